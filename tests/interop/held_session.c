@@ -1,6 +1,6 @@
 /* held_session PORTAL TARGET HOST: a libiscsi session that never reconnects. It answers each line
- * of its input, "ready LUN", "write LUN" or "reserve LUN", with "good", the status and sense, or
- * "lost". */
+ * of its input, "ready LUN", "write LUN", "unmap LUN" (the first 64 MiB) or "reserve LUN", with
+ * "good", the status and sense, or "lost". */
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
 #include <stdio.h>
@@ -25,6 +25,8 @@ static struct scsi_task *perform(struct iscsi_context *iscsi, const char *line) 
     int lun = (int)strtol(line + strcspn(line, " "), NULL, 10);
     if (strncmp(line, "write", 5) == 0)
         return iscsi_write10_sync(iscsi, lun, 7, block, sizeof block, sizeof block, 0, 0, 0, 0, 0);
+    if (strncmp(line, "unmap", 5) == 0)
+        return iscsi_unmap_sync(iscsi, lun, 0, 0, &(struct unmap_list){0, 64 * 2048}, 1);
     if (strncmp(line, "reserve", 7) == 0)
         return reserve(iscsi, lun);
     return iscsi_testunitready_sync(iscsi, lun);

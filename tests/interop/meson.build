@@ -12,5 +12,7 @@ endforeach
 
 interop_programs += executable('libnfs_exercise', 'libnfs_exercise.c',
   dependencies: [test_dependency, dependency('libnfs')])
+interop_programs += executable('by_handle', 'by_handle.c',
+  dependencies: [test_dependency, dependency('libnfs')])
 interop_programs += executable('held_session', 'held_session.c', dependencies: dependency('libiscsi'))
 interop_programs += shared_module('held_sync', 'held_sync.c', name_prefix: '')
