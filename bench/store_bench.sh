@@ -38,12 +38,13 @@ direct_round() {
 for file in cached direct; do
     dd if=/dev/urandom of="$files/$file" bs=4k count=64k status=none conv=fsync
 done
+# Neither the load nor fio flushes, and without write_cache only the load's writes would be durable.
 cat >"$SCRATCH/penstock.yaml" <<END
 version: 1
 disks:
   - {name: ram, ram: 256M}
-  - {name: cached, path: $files/cached}
-  - {name: direct, path: $files/direct, direct: true}
+  - {name: cached, path: $files/cached, write_cache: true}
+  - {name: direct, path: $files/direct, direct: true, write_cache: true}
 targets:
   - name: $NAME
     portals: [{listen: "127.0.0.1:$port", protocols: [iscsi], tag: 1}]

@@ -243,6 +243,9 @@ bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_r
             write_stamp(buffers + i, 0, seeded_next(&load->generator));
         for (uint32_t i = 0; i < plan->depth; i++)
             load->slots[i] = (struct slot){.load = load, .buffer = buffers + i * slot_words};
+        /* The library would flush before the first write, inside the timed part. */
+        if (plan->writes && penstock_flush(disk) < 0)
+            count_failure(load);
         run_timed(load);
         if (plan->writes && !load->result.errors && penstock_flush(disk) < 0)
             count_failure(load);

@@ -55,6 +55,13 @@ static void print_rates(const json_t *entry) {
     putchar('\n');
 }
 
+static const char *cache_text(const json_t *entry) {
+    const char *word = json_text_at(entry, "write_cache");
+    if (strcmp(word, "after-flush") == 0)
+        return "writes are durable until their session's first flush";
+    return strcmp(word, "on") == 0 ? "writes are cached until a flush" : "writes are durable";
+}
+
 static void print_disk(const json_t *disk) {
     size_t index;
     json_t *group, *gateway;
@@ -62,6 +69,8 @@ static void print_disk(const json_t *disk) {
                size_text((uint64_t)json_integer_at(disk, "size_bytes")).text,
                json_text_at(disk, "kind"), json_text_at(disk, "path"));
     print_problem(disk);
+    if (*json_text_at(disk, "write_cache"))
+        print_line("    write cache %s: %s", json_text_at(disk, "write_cache"), cache_text(disk));
     json_array_foreach(json_object_get(disk, "port_groups"), index, group) print_line(
         "    port group %lld: %s", json_integer_at(group, "id"), json_text_at(group, "state"));
     json_array_foreach(json_object_get(disk, "gateways"), index, gateway)
@@ -118,6 +127,8 @@ static void print_ledger(json_t *ledger) {
 }
 
 static void print_connection(const json_t *connection) {
+    size_t index;
+    json_t *disk;
     const char *host = json_text_at(connection, "host"),
                *target = json_text_at(connection, "target");
     struct counts_text waiting = counts_text(json_object_get(connection, "waiting"));
@@ -127,6 +138,8 @@ static void print_connection(const json_t *connection) {
     print_rates(connection);
     print_line("    %lld in flight%s%s", json_integer_at(connection, "in_flight"),
                *waiting.text ? ", waiting for: " : "", waiting.text);
+    json_array_foreach(json_object_get(connection, "disks"), index, disk)
+        print_line("    %s: %s", json_text_at(disk, "name"), cache_text(disk));
     if (json_is_object(json_object_get(connection, "ledger")))
         print_ledger(json_object_get(connection, "ledger"));
 }

@@ -39,6 +39,12 @@ struct scsi_disk {
     struct timer pause; /* while the disk is busy */
     bool is_aborting, is_closing;
 
+    /* A target may make each write durable until the session has shown that it flushes. So a flush
+     * goes ahead of the first write of each connection, and again after a unit attention, which may
+     * mean that the disk was reopened. The writes behind it do not wait for its answer. */
+    bool owes_flush;
+    struct error flush_failure; /* of such a flush, kept for the caller's next one */
+
     /* This clock moves only with the ticks, so time that the caller spends away from its loop is
      * not held against the target. */
     struct timer tick;
@@ -129,6 +135,12 @@ static void retry(struct scsi_disk *disk, struct piece *piece) {
 }
 
 static void take_success(struct scsi_disk *disk, struct piece *piece) {
+    if (piece->method == METHOD_FLUSH && disk->flush_failure.code) {
+        struct error failure = disk->flush_failure;
+        disk->flush_failure.code = 0;
+        fail_piece(disk, piece, &failure);
+        return;
+    }
     if (!piece_take_answer(piece, &disk->planner)) {
         fail_piece(disk, piece,
                    &(struct error){EIO, "the target reported success, but moved less data"});
@@ -168,6 +180,15 @@ static void take_failure(struct scsi_disk *disk, struct piece *piece, enum statu
     }
 }
 
+/* The write goes ahead whatever the answer. But a target may report lost writes to only one flush,
+ * so that news must reach the caller. */
+static void take_first_flush(struct scsi_disk *disk, struct piece *piece,
+                             enum status_verdict verdict, const struct error *error) {
+    if (verdict == VERDICT_FAILED && (error->code == EIO || error->code == ENOSPC))
+        disk->flush_failure = *error;
+    list_prepend(&disk->retries, &piece->node);
+}
+
 static void take_loss(struct scsi_disk *disk, struct piece *piece, enum initiator_outcome outcome) {
     bool is_raw = piece->method == METHOD_RAW;
     if (outcome == OUTCOME_LOST && piece_changes_disk(piece))
@@ -201,7 +222,12 @@ static void command_done(struct initiator_command *command, enum initiator_outco
     struct error error;
     enum status_verdict verdict =
         piece->method == METHOD_RAW ? VERDICT_GOOD : status_judge(command, &error);
-    if (verdict == VERDICT_GOOD) {
+    bool is_final =
+        verdict == VERDICT_GOOD || verdict == VERDICT_UNSUPPORTED || verdict == VERDICT_FAILED;
+    disk->owes_flush |= verdict == VERDICT_ATTENTION || (piece->flushes_first && !is_final);
+    if (piece->flushes_first && is_final) {
+        take_first_flush(disk, piece, verdict, &error);
+    } else if (verdict == VERDICT_GOOD) {
         take_success(disk, piece);
     } else {
         disk->last_refusal = error;
@@ -239,6 +265,9 @@ static void send_piece(struct scsi_disk *disk, struct piece *piece) {
                    &(struct error){EIO, "a write left on a dead path may still land here, and the "
                                         "target refused a LUN RESET"});
     } else {
+        if (disk->owes_flush && piece_may_be_cached(piece))
+            piece_flush_first(piece);
+        disk->owes_flush &= piece->method != METHOD_FLUSH;
         piece->sent_ns = disk->clock_ns;
         piece->is_aborted = false;
         list_append(&disk->sent, &piece->node);
@@ -361,6 +390,7 @@ static void up(void *owner) {
     text_copy(facts->transport, sizeof facts->transport, disk->route.initiator->transport);
     disk->planner.lun = scsi_lun_encode(route_url(&disk->route)->lun);
     disk->is_aborting = false;
+    disk->owes_flush = true;
     disk->heard_ns = disk->clock_ns;
     loop_defer(disk->loop, &disk->pump);
 }

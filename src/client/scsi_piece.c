@@ -125,6 +125,19 @@ static void make_unmap(struct piece *piece, uint64_t block, uint32_t count) {
     set_own_data(piece, SCSI_DATA_OUT, list, sizeof piece->parameters);
 }
 
+static void make_flush(struct piece *piece) {
+    memset(piece->command.cdb, 0, SCSI_CDB_BYTES);
+    piece->command.cdb[0] = SCSI_OP_SYNCHRONIZE_CACHE_10;
+    set_own_data(piece, SCSI_NO_DATA, NULL, 0);
+}
+
+void piece_flush_first(struct piece *piece) {
+    piece->flushes_first = true;
+    piece->method = METHOD_FLUSH;
+    piece->covered_bytes = 0;
+    make_flush(piece);
+}
+
 void piece_make_command(struct piece *piece, const struct piece_planner *planner) {
     const struct disk_description *description = planner->description;
     const struct client_request *request = piece->request;
@@ -135,6 +148,7 @@ void piece_make_command(struct piece *piece, const struct piece_planner *planner
     uint32_t count = piece->covered_bytes / block_bytes;
     uint8_t *cdb = memset(piece->command.cdb, 0, SCSI_CDB_BYTES);
     piece->command.lun = planner->lun;
+    piece->flushes_first = false;
     if (method == METHOD_READ || method == METHOD_WRITE) {
         bool durable = request->flags & PENSTOCK_DURABLE && description->honours_fua;
         put_transfer(cdb, method == METHOD_WRITE, durable ? SCSI_CDB_FUA : 0, block, count);
@@ -154,8 +168,7 @@ void piece_make_command(struct piece *piece, const struct piece_planner *planner
                    sizeof piece->parameters);
         set_own_data(piece, SCSI_DATA_IN, piece->parameters, sizeof piece->parameters);
     } else if (method == METHOD_FLUSH) {
-        cdb[0] = SCSI_OP_SYNCHRONIZE_CACHE_10;
-        set_own_data(piece, SCSI_NO_DATA, NULL, 0);
+        make_flush(piece);
     } else {
         memcpy(cdb, request->command->cdb, SCSI_CDB_BYTES);
         set_data(piece, request->command->writes ? SCSI_DATA_OUT : SCSI_DATA_IN, piece->cursor,
@@ -168,6 +181,11 @@ bool piece_changes_disk(const struct piece *piece) {
         return piece->command.direction != SCSI_DATA_IN &&
                piece->command.cdb[0] != SCSI_OP_TEST_UNIT_READY;
     return piece->command.direction == SCSI_DATA_OUT;
+}
+
+bool piece_may_be_cached(const struct piece *piece) {
+    return piece->method != METHOD_RAW && piece_changes_disk(piece) &&
+           !(piece->request->flags & PENSTOCK_DURABLE);
 }
 
 /* ---- Answers ---- */

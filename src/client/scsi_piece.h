@@ -39,6 +39,7 @@ struct piece {
     uint64_t troubled_ns;          /* when it began a wait that went wrong, or 0 */
     unsigned attempts, attentions; /* answered as busy, and with a unit attention */
     bool is_aborted;
+    bool flushes_first; /* its command is the connection's first flush, and its own is to follow */
 
     struct iovec own_vector;
     uint8_t parameters[24];
@@ -51,6 +52,12 @@ bool piece_cut(struct piece *piece, struct client_request *request,
 
 void piece_make_command(struct piece *piece, const struct piece_planner *planner);
 bool piece_changes_disk(const struct piece *piece);
+
+/* Whether its command changes the disk, and need not be durable when it is answered. */
+bool piece_may_be_cached(const struct piece *piece);
+
+/* Replaces its command, for this attempt, by a flush. */
+void piece_flush_first(struct piece *piece);
 
 /* After a good status: takes the answer and moves on. False if the data fell short. */
 bool piece_take_answer(struct piece *piece, const struct piece_planner *planner);

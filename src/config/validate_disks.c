@@ -89,7 +89,8 @@ static bool read_flags(struct config_disk *disk, struct error *error) {
         !setting_flag(&disk->write_cache, &has_write_cache, error) ||
         !setting_flag(&disk->direct, &is_direct, error))
         return false;
-    disk->scsi.write_through = !has_write_cache;
+    if (disk->write_cache.text)
+        disk->scsi.write_cache = has_write_cache ? SCSI_CACHE_ON : SCSI_CACHE_OFF;
     if (disk->direct.text)
         disk->direct_io = is_direct ? DIRECT_ON : DIRECT_OFF;
     if (!disk->may_create)

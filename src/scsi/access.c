@@ -27,6 +27,8 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
         return task_end(task, SCSI_STATUS_TASK_ABORTED);
     /* A command that has reached the medium is not refused for a later reservation. */
     task->stopped_by &= STOP_OFFLINE | STOP_SOFTWARE_PROTECTED;
+    if (action_writes(action))
+        session_note_write(path);
     if (action_writes(action) && tokens_may_cover(path->disk, offset_bytes, length_bytes))
         tokens_revoke(path->disk, offset_bytes, length_bytes,
                       loop_now_ns(task->session->shard->loop));

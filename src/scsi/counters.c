@@ -104,3 +104,13 @@ void scsi_session_describe(const struct scsi_session *session, struct scsi_sessi
         if (session->tasks[i].command)
             report->tasks[task_state(&session->tasks[i])]++;
 }
+
+void scsi_session_list_caching(const struct scsi_session *session, scsi_cache_visitor *visit,
+                               void *context) {
+    list_each (node, &session->written_paths) {
+        struct path *path = container_of(node, struct path, written_node);
+        path_update(path);
+        if (!path->passthrough)
+            visit(context, path->disk->name, path->write_cache);
+    }
+}

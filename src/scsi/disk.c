@@ -36,7 +36,8 @@ static bool disk_init(struct scsi_disk *disk, struct scsi_server *server,
         .medium.block_shift = (uint8_t)__builtin_ctz(max32(options->block_bytes, BLOCK_BYTES_MIN)),
         .block_bytes = options->block_bytes,
         .read_only = options->read_only,
-        .write_through = options->write_through,
+        .write_cache = options->write_cache,
+        .cache_epoch = 1,
         .passthrough = options->passthrough,
     };
     list_init(&disk->links);

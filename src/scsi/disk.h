@@ -34,6 +34,13 @@ struct scsi_port_group {
     size_t relative_port_count;
 };
 
+/* When a write may be acknowledged before it is durable. */
+enum scsi_write_cache {
+    SCSI_CACHE_AFTER_FLUSH, /* once its session has flushed the disk: some hosts never do */
+    SCSI_CACHE_ON,
+    SCSI_CACHE_OFF,
+};
+
 /* Everything is copied. */
 struct scsi_disk_options {
     const char *name;                        /* for the log */
@@ -47,7 +54,7 @@ struct scsi_disk_options {
     size_t designator_bytes;
     uint32_t block_bytes; /* 512 or 4096; 0 takes the store's */
     bool read_only;       /* a read-only store makes it so too */
-    bool write_through;   /* every write is durable */
+    enum scsi_write_cache write_cache;
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */
     bool shared;

@@ -46,8 +46,7 @@ static struct scsi_disk_report *describe(const struct scsi_disk *disk) {
         .is_online = disk->store && !disk->is_out_of_step,
         .is_read_only = disk->read_only || medium->read_only || disk->modes.write_protected,
         .is_thin = medium->is_thin,
-        .has_write_cache =
-            medium->has_write_cache && !disk->write_through && !disk->modes.cache_disabled,
+        .write_cache = disk_write_cache(disk),
         .size_bytes = medium->block_count << medium->block_shift,
         .block_bytes = UINT32_C(1) << medium->block_shift,
         .port_groups = (void *)&report->registrations[reservations->count],

@@ -49,6 +49,12 @@ struct scsi_session_report {
 
 void scsi_session_describe(const struct scsi_session *session, struct scsi_session_report *report);
 
+/* Visits each disk that the session has written or flushed, and says whether its next write there
+ * may be acknowledged before it is durable. */
+typedef void scsi_cache_visitor(void *context, const char *disk_name, bool is_cached);
+void scsi_session_list_caching(const struct scsi_session *session, scsi_cache_visitor *visit,
+                               void *context);
+
 /* How long the store has owed this shard an answer without giving any; 0 if it owes none. */
 uint64_t scsi_disk_silence_ns(const struct scsi_disk *disk, const struct shard *shard);
 
@@ -90,7 +96,8 @@ struct scsi_registration_report {
 };
 
 struct scsi_disk_report {
-    bool is_online, is_read_only, is_thin, has_write_cache;
+    bool is_online, is_read_only, is_thin;
+    enum scsi_write_cache write_cache; /* off too where the store has none, or a host said so */
     uint64_t size_bytes; /* as last seen; 0 if it has never been online */
     uint32_t block_bytes;
     struct scsi_port_group *port_groups; /* with no lists of ports */

@@ -27,6 +27,7 @@ void path_retire(struct path *path) {
     make_absent(path);
     path->conditions |= STOP_OFFLINE;
     path->cluster = NULL;
+    list_remove(&path->written_node);
     list_append(&path->session->retired_paths, &path->retired_node);
 }
 
@@ -65,6 +66,7 @@ void path_destroy(struct path *path, bool is_unmapped) {
     server_unlock(path->disk->server);
     deferred_cancel(&path->retry);
     list_remove(&path->side_node);
+    list_remove(&path->written_node);
     free(path);
 }
 
@@ -128,13 +130,25 @@ void path_refresh(struct path *path) {
     path->conditions = current_conditions(path);
     path->medium = disk->medium;
     path->modes = disk->modes;
+    path->cache_epoch = disk->cache_epoch;
+    enum scsi_write_cache cache = disk_write_cache(disk);
     server_unlock(disk->server);
 
-    path->write_cache =
-        path->medium.has_write_cache && !disk->write_through && !path->modes.cache_disabled;
+    /* A host that was told that the cache is off stops flushing, and need not notice when a reset
+     * turns it on again. So a flush counts only within its epoch. */
+    path->write_cache = cache == SCSI_CACHE_ON || (cache == SCSI_CACHE_AFTER_FLUSH &&
+                                                   path->flushed_epoch == path->cache_epoch);
     /* The store cannot close before this shard has answered the barrier that detaches it. */
     path->cluster = store ? store->cluster : NULL;
     path->queue = store ? store->operations->queue(store, path->session->shard) : NULL;
+}
+
+void path_note_flush(struct path *path) {
+    if (path->flushed_epoch == path->cache_epoch)
+        return;
+    path->flushed_epoch = path->cache_epoch;
+    session_note_write(path);
+    path_refresh(path);
 }
 
 enum scsi_sense_code condition_sense(unsigned conditions) {

@@ -39,7 +39,8 @@ struct path {
     unsigned conditions;
     struct medium medium;
     struct modes modes;
-    bool write_cache; /* enabled: a write needs FUA or a flush to be durable */
+    bool write_cache; /* a write by this session needs FUA or a flush to be durable */
+    uint32_t cache_epoch, flushed_epoch; /* the disk's, now and at this session's last flush */
     bool read_only, passthrough;
     uint16_t port_group;
     struct store_queue *queue;
@@ -56,7 +57,7 @@ struct path {
     struct scsi_session *session;
     struct scsi_disk *disk;
     struct link *link;
-    struct list_node side_node, retired_node;
+    struct list_node side_node, retired_node, written_node;
 };
 
 /* The session's `absent` path for a LUN that it lacks. NULL without memory. */
@@ -79,6 +80,9 @@ static inline void path_update(struct path *path) {
     if (__builtin_expect(path->generation != atomic_load(path->disk_generation), false))
         path_refresh(path);
 }
+
+/* The host has sent SYNCHRONIZE CACHE, and so shown that it knows of the cache. */
+void path_note_flush(struct path *path);
 
 /* For the first of `conditions` that has sense data; SENSE_NONE for a reservation conflict. */
 enum scsi_sense_code condition_sense(unsigned conditions);

@@ -224,6 +224,8 @@ void serve_write(struct scsi_task *task) {
 /* IMMED is ignored, so that a failure always reaches the host that asked. */
 void serve_synchronize_cache(struct scsi_task *task) {
     struct block_range range;
-    if (task_block_range(task, &range))
-        task_flush(task, task_finish);
+    if (!task_block_range(task, &range))
+        return;
+    path_note_flush(task->path);
+    task_flush(task, task_finish);
 }

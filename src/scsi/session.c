@@ -99,6 +99,7 @@ static bool session_init(struct scsi_session *session, struct scsi_server *serve
         .farewell_timer.expired = give_up_farewell,
     };
     list_init(&session->functions);
+    list_init(&session->written_paths);
     list_init(&session->retired_paths);
     list_append(&session->home->sessions, &session->node);
     path_init_absent(&session->absent, session);

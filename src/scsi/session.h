@@ -43,6 +43,7 @@ struct scsi_session {
     const struct scsi_target *target;
     const struct scsi_portal *portal;
     struct path absent;
+    struct list written_paths; /* or flushed: the ones that status shows */
     struct list retired_paths; /* see remap.c */
     bool luns_changed;         /* a unit attention that is due on whichever LUN is used next */
 
@@ -59,6 +60,11 @@ void session_give_task(struct scsi_session *session, struct scsi_task *task);
 
 static inline bool session_owns_buffer(const struct scsi_session *session, const uint8_t *bytes) {
     return (uintptr_t)bytes - (uintptr_t)session->mapping < session->mapping_bytes;
+}
+
+static inline void session_note_write(struct path *path) {
+    if (!list_is_linked(&path->written_node))
+        list_append(&path->session->written_paths, &path->written_node);
 }
 
 /* Aborts the tasks of a path, or with NULL of all paths. Unless `silently`, they end with the

@@ -78,6 +78,7 @@ void state_publish(struct scsi_disk *disk, const struct draft *draft,
     disk->is_reserved = draft->is_reserved &&
                         (draft->reserver.slot != disk->slot || has_link(disk, &draft->reserver));
     disk->reserver = draft->reserver;
+    disk->cache_epoch += disk->modes.cache_disabled != draft->modes.cache_disabled;
     disk->modes = draft->modes;
     for (size_t i = 0; i < draft->group_count; i++)
         alua_apply(disk, &draft->groups[i]);

@@ -121,12 +121,14 @@ struct scsi_disk {
     struct identity identity;
     uint8_t alua;
     uint32_t block_bytes; /* as configured, so perhaps 0 */
-    bool read_only, write_through, passthrough, is_shared;
+    enum scsi_write_cache write_cache;
+    bool read_only, passthrough, is_shared;
 
     /* Under the lock. */
     struct store *store; /* NULL while offline */
     struct medium medium;
     struct modes modes;
+    uint32_t cache_epoch; /* from 1; it grows when a host turns the cache off, and when that ends */
     struct list links, tokens;
     bool is_reserved; /* by RESERVE (6) or (10) */
     struct nexus_id reserver;
@@ -189,6 +191,11 @@ static inline uint16_t gateway_port(uint16_t number, uint8_t slot) {
 
 static inline void disk_changed(struct scsi_disk *disk) {
     atomic_fetch_add(&disk->generation, 1);
+}
+
+static inline enum scsi_write_cache disk_write_cache(const struct scsi_disk *disk) {
+    bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;
+    return lacks_cache || disk->modes.cache_disabled ? SCSI_CACHE_OFF : disk->write_cache;
 }
 
 struct link *link_obtain(struct nexus *nexus, struct scsi_disk *disk); /* NULL without memory */

@@ -70,13 +70,16 @@ static void add_counts(json_t *disk, const struct scsi_counts *counts) {
     json_object_set_new(disk, "histogram", histogram);
 }
 
-static void add_unit(json_t *disk, struct scsi_disk *unit) {
+static void add_unit(json_t *disk, struct scsi_disk *unit, bool is_passthrough) {
+    static const char *const cache_words[] = {
+        [SCSI_CACHE_AFTER_FLUSH] = "after-flush", [SCSI_CACHE_ON] = "on", [SCSI_CACHE_OFF] = "off"};
     struct scsi_disk_report *report = scsi_disk_describe(unit);
     if (!report)
         return;
     json_set_count(disk, "size_bytes", report->size_bytes);
     json_set_count(disk, "block_bytes", report->block_bytes);
     json_object_set_new(disk, "read_only", json_boolean(report->is_read_only));
+    json_set_text(disk, "write_cache", is_passthrough ? NULL : cache_words[report->write_cache]);
     json_t *groups = json_array();
     for (size_t index = 0; index < report->port_group_count; index++) {
         const struct scsi_port_group *group = &report->port_groups[index];
@@ -128,7 +131,7 @@ static json_t *describe_disk(const struct disk *disk, const struct tally *tally)
     json_set_text(entry, "naa", is_known ? naa_text(disk->identity.naa).text : NULL);
     if (config->kind == DISK_RBD)
         json_object_set_new(entry, "gateways", describe_gateways(disk->cluster));
-    add_unit(entry, disk->scsi);
+    add_unit(entry, disk->scsi, config->kind == DISK_PASSTHROUGH);
     add_counts(entry, &tally->counts);
     return entry;
 }

@@ -27,6 +27,11 @@ static json_t *describe_ledger(const struct channel *channel) {
     return ledger;
 }
 
+static void add_caching(void *disks, const char *disk_name, bool is_cached) {
+    json_array_append_new(disks, json_pack("{soss}", "name", json_text(disk_name), "write_cache",
+                                           is_cached ? "on" : "off"));
+}
+
 static void add_session(json_t *connection, const struct scsi_session *session) {
     struct scsi_session_report report;
     scsi_session_describe(session, &report);
@@ -42,6 +47,9 @@ static void add_session(json_t *connection, const struct scsi_session *session) 
     json_set_count(connection, "errors", report.traffic.errors);
     json_set_count(connection, "aborts", report.traffic.aborts);
     json_object_set_new(connection, "waiting", waiting);
+    json_t *disks = json_array();
+    scsi_session_list_caching(session, add_caching, disks);
+    json_object_set_new(connection, "disks", disks);
 }
 
 json_t *status_of_connection(const struct peer_report *peer, const struct shard *shard) {

@@ -131,6 +131,13 @@ static bool is_excused(const struct host *host, const struct request *request, i
     return waited && !host->is_recovering && faults_excuse_timeouts(host->world->faults);
 }
 
+/* A bare initiator never flushes. */
+static bool expects_durable_writes(const struct host *host) {
+    enum scsi_write_cache cache = host->disk->write_cache;
+    return cache == SCSI_CACHE_OFF ||
+           (cache == SCSI_CACHE_AFTER_FLUSH && host->plan->driver == DRIVER_INITIATOR);
+}
+
 static void check_success(struct host *host, struct request *request) {
     struct world *world = host->world;
     if (request->type == READ) {
@@ -140,7 +147,7 @@ static void check_success(struct host *host, struct request *request) {
         world->tally->sectors_checked += request->sector_count;
         return;
     }
-    if (request->durable || (request->type == WRITE && host->disk->write_through))
+    if (request->durable || (request->type == WRITE && expects_durable_writes(host)))
         request->view = model_take_view_of(world->model, request->change);
     if (request->view)
         medium_check(host->medium, request->view, request->first_sector, request->sector_count,

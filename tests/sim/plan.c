@@ -72,7 +72,10 @@ static void pick_everything(struct plan *plan, struct seeded *random) {
         disk->block_bytes = PICK(random, 512, 512, 4096);
         disk->delay_ns_max = PICK(random, 0, 20, 200, 5000) * MICROSECOND_NS;
         disk->is_ram = one_in(random, 4);
-        disk->write_through = one_in(random, 8);
+        uint32_t eighth = seeded_below(random, 8);
+        disk->write_cache = eighth == 0   ? SCSI_CACHE_OFF
+                            : eighth == 1 ? SCSI_CACHE_ON
+                                          : SCSI_CACHE_AFTER_FLUSH;
     }
     plan->host_count = PICK(random, 1, 1, 1, 1, 2, HOSTS_MAX);
     for (unsigned i = 0; i < plan->host_count; i++) {
@@ -225,6 +228,7 @@ static const char *profile_name(const struct strict_profile *profile) {
 
 void plan_trace(const struct plan *plan) {
     static const char *const driver_names[] = {"library", "initiator", "RPC client"};
+    static const char *const cache_names[] = {"after a flush", "on", "off"};
     const struct loop_provider_options *network = &plan->network;
     trace("seed %lu: server %s with %u shards, client %s, faults %#x once in %u requests",
           plan->seed, profile_name(plan->server_profile), plan->shard_count,
@@ -238,8 +242,8 @@ void plan_trace(const struct plan *plan) {
         trace("the client estimates its regions, and sends descriptor tables");
     for (unsigned i = 0; i < plan->disk_count; i++) {
         const struct disk_plan *disk = &plan->disks[i];
-        trace("disk %u: %s, blocks of %u, delays to %lu ns%s", i, disk->is_ram ? "RAM" : "store",
-              disk->block_bytes, disk->delay_ns_max, disk->write_through ? ", no cache" : "");
+        trace("disk %u: %s, blocks of %u, delays to %lu ns, cache %s", i, disk->is_ram ? "RAM" : "store",
+              disk->block_bytes, disk->delay_ns_max, cache_names[disk->write_cache]);
     }
     for (unsigned i = 0; i < plan->host_count; i++) {
         const struct host_plan *host = &plan->hosts[i];

@@ -3,6 +3,7 @@
 
 #include "rdma/loop/loop.h"
 #include "rdma/strict/strict.h"
+#include "scsi/disk.h"
 
 enum { HOSTS_MAX = 3, DISKS_MAX = 2, PATHS_MAX = 2, PLAN_SHARDS_MAX = 3 };
 
@@ -40,7 +41,8 @@ struct host_plan {
 struct disk_plan {
     uint32_t block_bytes;
     uint64_t delay_ns_max;
-    bool is_ram, write_through;
+    bool is_ram;
+    enum scsi_write_cache write_cache;
 };
 
 struct plan {

@@ -82,7 +82,7 @@ static void add_disk(struct site *site, unsigned number) {
         .name = serial,
         .serial = serial,
         .naa = {0x30, [7] = number},
-        .write_through = site->world->plan->disks[number].write_through,
+        .write_cache = site->world->plan->disks[number].write_cache,
     };
     struct error error;
     struct scsi_disk *disk = scsi_disk_create(site->server, &options, &error);

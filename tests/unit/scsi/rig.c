@@ -389,6 +389,10 @@ uint32_t test_ready(struct host *host, unsigned lun) {
     return run(host, lun, CDB(SCSI_OP_TEST_UNIT_READY), SCSI_NO_DATA, NULL, 0);
 }
 
+uint32_t flush_cache(struct host *host, unsigned lun) {
+    return run(host, lun, CDB(SCSI_OP_SYNCHRONIZE_CACHE_10), SCSI_NO_DATA, NULL, 0);
+}
+
 void start_read(struct request *request, struct host *host, unsigned lun, uint64_t lba) {
     static uint8_t block[BLOCK];
     start(request, host, lun, BLOCKS_CDB(SCSI_OP_READ_16, 0, lba, 1), SCSI_DATA_IN, block, BLOCK);

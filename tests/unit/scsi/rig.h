@@ -106,6 +106,7 @@ uint32_t run(struct host *host, unsigned lun, const uint8_t *cdb, enum scsi_dire
              void *data, uint32_t length_bytes);
 
 uint32_t test_ready(struct host *host, unsigned lun);
+uint32_t flush_cache(struct host *host, unsigned lun);
 uint32_t read_block(struct host *host, unsigned lun, uint64_t lba);
 uint32_t write_block(struct host *host, unsigned lun, uint64_t lba, uint8_t value);
 /* These two use one buffer for all their requests. */

@@ -74,6 +74,8 @@ static void full_and_failing_disks_say_so(void **state) {
 static void writes_are_durable_when_asked(void **state) {
     struct host *host = rig_host(rig, 0, 0, NULL), *other = rig_host(rig, 1, 0, NULL);
     struct test_store *store = &rig->stores[0];
+    expect(flush_cache(host, 0), GOOD);
+    expect(flush_cache(other, 0), GOOD);
     expect(write_block(host, 0, 0, 1), GOOD);
     assert_int_equal(store->durable_count, 0);
     expect(
@@ -86,7 +88,7 @@ static void writes_are_durable_when_asked(void **state) {
     assert_int_equal(reply[6], 0x04);
     uint8_t list[24] = {[4] = 0x08, 18};
     expect(run(host, 0, CDB(SCSI_OP_MODE_SELECT_6, 0x10, 0, 0, 24), SCSI_DATA_OUT, list, 24), GOOD);
-    assert_int_equal(store->flush_count, 1);
+    assert_int_equal(store->flush_count, 3);
     expect(test_ready(other, 0), SENSE_MODE_CHANGED);
     expect(write_block(other, 0, 0, 1), GOOD);
     assert_int_equal(store->durable_count, 2);
