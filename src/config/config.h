@@ -46,6 +46,7 @@ struct config_disk {
     struct place place;
     struct setting name, path, ram, passthrough, rbd, ceph_config, ceph_user;
     struct setting size, capacity, create, block_size, read_only, write_cache, direct;
+    struct setting physical_block_size;
     struct setting vendor, product, revision, serial, serial_nul, naa, alua;
     struct config_designator *designators;
     struct config_port_group *port_groups;

@@ -53,6 +53,7 @@ static const cyaml_schema_field_t disk_fields[] = {
     OPTIONAL(config_disk, capacity),
     FLAG(config_disk, create),
     OPTIONAL(config_disk, block_size),
+    OPTIONAL(config_disk, physical_block_size),
     FLAG(config_disk, read_only),
     FLAG(config_disk, write_cache),
     FLAG(config_disk, direct),

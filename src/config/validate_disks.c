@@ -44,13 +44,21 @@ static bool refuse_idle_settings(const struct config_disk *disk, struct error *e
         const struct setting *setting;
         unsigned kinds;
     } uses[] = {
-        {&disk->size, FILES},           {&disk->create, FILES},
-        {&disk->direct, FILES},         {&disk->ceph_config, CEPH},
-        {&disk->ceph_user, CEPH},       {&disk->block_size, EMULATED},
-        {&disk->write_cache, EMULATED}, {&disk->vendor, EMULATED},
-        {&disk->product, EMULATED},     {&disk->revision, EMULATED},
-        {&disk->serial, EMULATED},      {&disk->naa, EMULATED},
-        {&disk->capacity, FILES},       {&disk->serial_nul, EMULATED},
+        {&disk->size, FILES},
+        {&disk->create, FILES},
+        {&disk->direct, FILES},
+        {&disk->ceph_config, CEPH},
+        {&disk->ceph_user, CEPH},
+        {&disk->block_size, EMULATED},
+        {&disk->write_cache, EMULATED},
+        {&disk->vendor, EMULATED},
+        {&disk->product, EMULATED},
+        {&disk->revision, EMULATED},
+        {&disk->serial, EMULATED},
+        {&disk->naa, EMULATED},
+        {&disk->capacity, FILES},
+        {&disk->serial_nul, EMULATED},
+        {&disk->physical_block_size, EMULATED},
     };
     for (size_t index = 0; index < array_length(uses); index++) {
         const struct setting *setting = uses[index].setting;
@@ -58,6 +66,18 @@ static bool refuse_idle_settings(const struct config_disk *disk, struct error *e
             return fail_at(error, &setting->place, "%s does not apply to a '%s' disk; remove it",
                            setting->key, choice_word(disk_kind_choices, disk->kind));
     }
+    return true;
+}
+
+/* READ CAPACITY has four bits for the exponent. */
+static bool read_physical_block_size(struct config_disk *disk, struct error *error) {
+    const struct setting *setting = &disk->physical_block_size;
+    uint64_t size_bytes = 0;
+    if (setting->text &&
+        (!parse_size(setting->text, &size_bytes) || size_bytes & (size_bytes - 1) ||
+         size_bytes < max32(disk->scsi.block_bytes, SMALL_BLOCK_BYTES) || size_bytes > 16 * MIB))
+        return setting_refuse(setting, "a power of two from the block size to 16M", error);
+    disk->scsi.physical_block_bytes = (uint32_t)size_bytes;
     return true;
 }
 
@@ -187,8 +207,9 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
         disk->path.text = disk->location; /* so that configurations compare by what they open */
     disk->scsi.name = disk->name.text;
     disk->scsi.passthrough = disk->kind == DISK_PASSTHROUGH;
-    return read_sizes(disk, error) && read_flags(disk, error) &&
-           validate_identity(validation, disk) && read_port_groups(validation, disk);
+    return read_sizes(disk, error) && read_physical_block_size(disk, error) &&
+           read_flags(disk, error) && validate_identity(validation, disk) &&
+           read_port_groups(validation, disk);
 }
 
 static const struct config_disk *disk_with_naa(const void *setting) {

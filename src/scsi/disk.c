@@ -35,6 +35,7 @@ static bool disk_init(struct scsi_disk *disk, struct scsi_server *server,
         .is_shared = options->shared,
         .medium.block_shift = (uint8_t)__builtin_ctz(max32(options->block_bytes, BLOCK_BYTES_MIN)),
         .block_bytes = options->block_bytes,
+        .physical_block_bytes = options->physical_block_bytes,
         .read_only = options->read_only,
         .write_cache = options->write_cache,
         .cache_epoch = 1,
@@ -93,17 +94,23 @@ static bool describe_medium(const struct scsi_disk *disk, const struct store *st
     if (store->size_bytes < block_bytes && !disk->passthrough)
         return fail(error, EINVAL, "it is smaller than one block of %u bytes: make it larger",
                     block_bytes);
+    uint32_t physical_bytes = disk->physical_block_bytes;
+    if (!physical_bytes && store->has_physical_blocks)
+        physical_bytes = store->physical_block_bytes;
     *medium = (struct medium){
         .memory = store->memory,
         .block_count = store->size_bytes / block_bytes,
-        .physical_block_bytes = max32(store->physical_block_bytes, block_bytes),
+        .physical_block_bytes = max32(physical_bytes, block_bytes),
+        .layout = store->layout,
         .block_shift = (uint8_t)__builtin_ctz(block_bytes),
         .read_only = store->read_only,
-        .has_physical_blocks = store->has_physical_blocks,
         .is_thin = store->is_thin,
         .is_rotational = store->is_rotational,
         .has_write_cache = store->has_write_cache,
     };
+    uint32_t least_bytes = max32(store->physical_block_bytes, medium->physical_block_bytes);
+    medium->layout.chunk_bytes = max32(store->layout.chunk_bytes, least_bytes);
+    medium->layout.discard_unit_bytes = max32(store->layout.discard_unit_bytes, least_bytes);
     return true;
 }
 

@@ -53,7 +53,9 @@ struct scsi_disk_options {
     const uint8_t *designators;
     size_t designator_bytes;
     uint32_t block_bytes; /* 512 or 4096; 0 takes the store's */
-    bool read_only;       /* a read-only store makes it so too */
+    /* A power of two. 0 takes a device's, and otherwise the block size. */
+    uint32_t physical_block_bytes;
+    bool read_only; /* a read-only store makes it so too */
     enum scsi_write_cache write_cache;
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */

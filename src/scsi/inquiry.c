@@ -102,25 +102,39 @@ static size_t extended_page(const struct path *path, uint8_t *page) {
     return LONG_PAGE_BYTES;
 }
 
+/* A size that its field cannot hold, or that no command could have, is left unreported. */
+static uint32_t preferred_blocks(const struct path *path, uint32_t size_bytes) {
+    uint32_t block_count = size_bytes >> path->medium.block_shift;
+    bool is_usable = size_bytes % path_block_bytes(path) == 0 && size_bytes <= TRANSFER_BYTES_MAX;
+    return is_usable ? block_count : 0;
+}
+
 static size_t limits_page(const struct path *path, uint8_t *page) {
     const struct medium *medium = &path->medium;
-    put_be16(page + 6, (uint16_t)(medium->physical_block_bytes >> medium->block_shift));
-    put_be32(page + 8, (uint32_t)(TRANSFER_BYTES_MAX >> medium->block_shift));
+    const struct store_layout *layout = &medium->layout;
+    uint32_t chunk_blocks = preferred_blocks(path, layout->chunk_bytes);
     page[4] = 0x01; /* WRITE SAME needs a count */
     page[5] = (uint8_t)compare_blocks_max(path);
+    put_be16(page + 6, chunk_blocks <= UINT16_MAX ? (uint16_t)chunk_blocks : 0);
+    put_be32(page + 8, (uint32_t)(TRANSFER_BYTES_MAX >> medium->block_shift));
+    put_be32(page + 12, preferred_blocks(path, layout->stripe_bytes));
     if (medium->is_thin) {
         put_be32(page + 20, (uint32_t)(UNMAP_BYTES_MAX >> medium->block_shift));
         put_be32(page + 24, UNMAP_DESCRIPTORS_MAX);
-        put_be32(page + 28, medium->physical_block_bytes >> medium->block_shift);
-        page[32] = 0x80; /* those units start at block 0 */
+        put_be32(page + 28, layout->discard_unit_bytes >> medium->block_shift);
+        put_be32(page + 32, layout->discard_alignment_bytes >> medium->block_shift);
+        page[32] |= 0x80; /* that alignment is valid */
     }
     return LONG_PAGE_BYTES;
 }
 
 static size_t provisioning_page(const struct path *path, uint8_t *page) {
+    enum { BY_UNMAP = 0x80, BY_WRITE_SAME = 0x60, LEAVES_ZEROS = 0x04, THIN = 0x02 };
     if (path->medium.is_thin) {
-        page[5] = 0xe4; /* UNMAP and both WRITE SAME commands unmap, and leave zeros */
-        page[6] = 0x02; /* thin */
+        page[5] = BY_UNMAP;
+        if (!path->medium.layout.discard_is_a_hint)
+            page[5] |= BY_WRITE_SAME | LEAVES_ZEROS;
+        page[6] = THIN;
     }
     return 8;
 }

@@ -78,10 +78,11 @@ struct link {
 struct medium {
     uint8_t *memory;
     uint64_t block_count;
-    uint32_t serial; /* differs after each attachment */
-    uint32_t physical_block_bytes;
+    uint32_t serial;               /* differs after each attachment */
+    uint32_t physical_block_bytes; /* as hosts are told */
+    struct store_layout layout;    /* its chunk and its discard unit are at least a block */
     uint8_t block_shift;
-    bool read_only, is_thin, is_rotational, has_write_cache, has_physical_blocks;
+    bool read_only, is_thin, is_rotational, has_write_cache;
 };
 
 /* What MODE SELECT can change. The defaults are all false. */
@@ -120,7 +121,7 @@ struct scsi_disk {
     char *name, *reservation_path;
     struct identity identity;
     uint8_t alua;
-    uint32_t block_bytes; /* as configured, so perhaps 0 */
+    uint32_t block_bytes, physical_block_bytes; /* as configured, so perhaps 0 */
     enum scsi_write_cache write_cache;
     bool read_only, passthrough, is_shared;
 

@@ -46,15 +46,19 @@ void serve_read_capacity_10(struct scsi_task *task) {
 }
 
 void serve_read_capacity_16(struct scsi_task *task) {
+    enum { UNMAPS = 0x80, LEAVES_ZEROS = 0x40, ALIGNED_LBA_MAX = 0x3fff };
     const struct medium *medium = &task->path->medium;
     uint8_t *reply = task_buffer(task, 32);
     if (!reply)
         return;
     put_be64(reply, medium->block_count - 1);
     put_be32(reply + 8, path_block_bytes(task->path));
-    if (medium->has_physical_blocks)
-        reply[13] = (uint8_t)(__builtin_ctz(medium->physical_block_bytes) - medium->block_shift);
-    reply[14] = medium->is_thin ? 0xc0 : 0; /* blocks can be unmapped, and then read as zeros */
+    reply[13] = (uint8_t)(__builtin_ctz(medium->physical_block_bytes) - medium->block_shift);
+    uint32_t aligned_lba =
+        medium->layout.alignment_bytes % medium->physical_block_bytes >> medium->block_shift;
+    put_be16(reply + 14, aligned_lba <= ALIGNED_LBA_MAX ? (uint16_t)aligned_lba : 0);
+    if (medium->is_thin)
+        reply[14] |= medium->layout.discard_is_a_hint ? UNMAPS : UNMAPS | LEAVES_ZEROS;
     task_reply(task, 32, get_be32(task->command->cdb + 10));
 }
 

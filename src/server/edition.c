@@ -38,8 +38,8 @@ static bool has_all_ports_of(const struct scsi_disk_options *a, const struct scs
 }
 
 static bool same_behaviour(const struct scsi_disk_options *a, const struct scsi_disk_options *b) {
-    return a->block_bytes == b->block_bytes && a->read_only == b->read_only &&
-           a->write_cache == b->write_cache &&
+    return a->block_bytes == b->block_bytes && a->physical_block_bytes == b->physical_block_bytes &&
+           a->read_only == b->read_only && a->write_cache == b->write_cache &&
            a->without_implicit_alua == b->without_implicit_alua &&
            a->without_explicit_alua == b->without_explicit_alua && has_all_ports_of(a, b) &&
            has_all_ports_of(b, a);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "store/store.h"
 
 enum direct_io { DIRECT_FOR_DEVICES, DIRECT_ON, DIRECT_OFF };
 
@@ -10,6 +11,7 @@ struct backing {
     int fd;
     bool is_device, is_direct, is_read_only, is_thin, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
+    struct store_layout layout;
 };
 
 /* Fails with EBUSY if the disk is mounted, attached to a loop device or already served. */

@@ -238,6 +238,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
                                  .block_bytes = backing->block_bytes,
                                  .physical_block_bytes = backing->physical_block_bytes,
                                  .has_physical_blocks = backing->is_device,
+                                 .layout = backing->layout,
                                  .read_only = backing->is_read_only,
                                  .is_thin = backing->is_thin,
                                  .is_rotational = backing->is_rotational,

@@ -10,7 +10,7 @@ enum store_action {
     STORE_READ,
     STORE_WRITE,
     STORE_FLUSH,      /* every write that has completed, on any shard */
-    STORE_DISCARD,    /* frees what it can; the whole range then reads as zeros */
+    STORE_DISCARD,    /* frees what it can, and leaves zeros unless `discard_is_a_hint` */
     STORE_ZERO,       /* zeroes the range and keeps it allocated */
     STORE_MAP_EXTENT, /* answers in `extent_bytes` and `extent_is_mapped` */
     /* These two only go to a store with a `cluster`. */
@@ -42,12 +42,21 @@ struct store_queue {
     void (*submit)(struct store_queue *queue, struct store_request *request);
 };
 
+/* What a device says of its own arrangement. A size that it does not give is 0. */
+struct store_layout {
+    uint32_t alignment_bytes;           /* where its first whole physical block starts */
+    uint32_t chunk_bytes, stripe_bytes; /* the least and the best size of a transfer */
+    uint32_t discard_unit_bytes, discard_alignment_bytes; /* only whole units are freed */
+    bool discard_is_a_hint;                               /* the range may then hold anything */
+};
+
 struct store {
     const struct store_operations *operations;
     uint64_t size_bytes;           /* when opened */
     uint32_t block_bytes;          /* the least block size that it can serve */
-    uint32_t physical_block_bytes; /* also the unit in which a discard frees space */
+    uint32_t physical_block_bytes; /* also the least that a discard frees */
     bool has_physical_blocks;      /* as a device does; for a file that size is only advice */
+    struct store_layout layout;
     bool read_only, is_thin, is_rotational;
     bool has_write_cache; /* a completed write can be lost until it is flushed */
     /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and lend them to a send. An

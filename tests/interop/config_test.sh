@@ -51,6 +51,8 @@ mistakes_of_meaning() {
     local target="disks: [{name: a, ram: 1M}]\ntargets:\n- name: $TARGET\n  portals: [$PORTAL]\n  "
     refused 2 'exactly one of path' 'disks: [{name: a, ram: 1M, path: a}]'
     refused 2 '512 or 4096' 'disks: [{name: a, ram: 1M, block_size: 1024}]'
+    refused 2 'a power of two' 'disks: [{name: a, ram: 1M, physical_block_size: 1536}]'
+    refused 2 'from the block size' 'disks: [{name: a, ram: 1M, block_size: 4K, physical_block_size: 512}]'
     refused 2 'create needs a size' 'disks: [{name: a, path: a, create: true}]'
     refused 3 'duplicate of the one at .*bad.yaml:2' \
         'disks: [{name: a, ram: 1M, serial: x},\n  {name: b, ram: 1M, serial: x}]'
