@@ -20,6 +20,7 @@ static const struct command *const commands[] = {
     &apply_command,
     &offline_command,
     &online_command,
+    &accept_command,
     &flush_command,
     &disconnect_command,
     &reservations_command,

@@ -24,6 +24,10 @@ static int run_online(int argc, char **argv) {
     return ask(&online_command, "DISK", argc, argv);
 }
 
+static int run_accept(int argc, char **argv) {
+    return ask(&accept_command, "DISK", argc, argv);
+}
+
 static int run_flush(int argc, char **argv) {
     return ask(&flush_command, "DISK", argc, argv);
 }
@@ -53,6 +57,15 @@ const struct command online_command = {
     .help = "Usage: penstock online DISK [--state DIR]\n"
             "Opens the disk and serves it again. " DISK_HELP STATE_OPTION_HELP,
     .run = run_online,
+};
+
+const struct command accept_command = {
+    .name = "accept",
+    .summary = "serve a disk that is not what hosts last saw",
+    .help = "Usage: penstock accept DISK [--state DIR]\n"
+            "Serves a disk that went offline because its file or device changed, or lost writes.\n"
+            "Hosts may then find other data than they wrote, so unmount it there first.\n" DISK_HELP STATE_OPTION_HELP,
+    .run = run_accept,
 };
 
 const struct command flush_command = {

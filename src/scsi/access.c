@@ -6,6 +6,21 @@
 
 #include <errno.h>
 
+static void note_held(struct scsi_task *task, struct path *path, struct byte_range range) {
+    task->held_disk = path->disk;
+    task->held_range = range;
+    late_writes_watch(task->session);
+}
+
+static bool must_follow_late_write(struct scsi_task *task, struct path *path,
+                                   struct byte_range range) {
+    if (__builtin_expect(atomic_load(&path->disk->late_count) == 0, true) ||
+        !late_writes_stop(task, path, range))
+        return false;
+    note_held(task, path, range);
+    return true;
+}
+
 bool access_is_held(struct scsi_task *task, struct path *path, enum store_action action,
                     uint64_t offset_bytes, uint64_t length_bytes) {
     struct disk_shard *side = path->side;
@@ -13,6 +28,8 @@ bool access_is_held(struct scsi_task *task, struct path *path, enum store_action
         task_is_inside_barrier(task))
         return false;
     task_wait_in(task, &side->held_tasks);
+    if (action_writes(action))
+        note_held(task, path, (struct byte_range){offset_bytes, length_bytes});
     return true;
 }
 
@@ -25,6 +42,10 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
         return task_refuse_path(task, path, path->conditions & task->stopped_by);
     if (path->medium.serial != task->medium_serial)
         return task_end(task, SCSI_STATUS_TASK_ABORTED);
+    if (action_writes(action) &&
+        must_follow_late_write(task, path, (struct byte_range){offset_bytes, length_bytes}))
+        return false;
+    task->held_disk = NULL;
     /* A command that has reached the medium is not refused for a later reservation. */
     task->stopped_by &= STOP_OFFLINE | STOP_SOFTWARE_PROTECTED;
     if (action_writes(action))
@@ -68,6 +89,8 @@ static void report_failure(struct scsi_task *task, int code) {
 
     if (code == ESHUTDOWN && disk->is_shared) /* fenced: the host must try another gateway */
         task_fail(task, SENSE_OFFLINE);
+    else if (code == EMEDIUMTYPE)
+        task_fail(task, SENSE_OFFLINE);
     else if (disk->passthrough)
         task_fail(task, SENSE_COMMUNICATION_FAILURE);
     else if (reading)
@@ -84,6 +107,8 @@ static void store_done(struct store_request *request, int code) {
     side->store_count--;
     side->progress_ns = loop_now_ns(side->shard->loop);
     access_end(&task->access);
+    if (task->late.disk)
+        late_write_note(task);
     if (code == EILSEQ && request->action == STORE_COMPARE_AND_WRITE)
         task_miscompare(task, request->miscompare_bytes);
     else if (code)
@@ -102,6 +127,8 @@ void access_submit(struct scsi_task *task, uint8_t *buffer) {
     access->request.done = store_done;
     access->request.durable = action_writes(access->request.action) &&
                               path->medium.has_write_cache && (task->durable || !path->write_cache);
+    if (action_writes(access->request.action))
+        late_writes_watch(task->session);
     path->queue->submit(path->queue, &access->request);
 }
 

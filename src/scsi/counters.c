@@ -77,7 +77,8 @@ uint64_t scsi_disk_silence_ns(const struct scsi_disk *disk, const struct shard *
 }
 
 enum scsi_task_state task_state(const struct scsi_task *task) {
-    if (task->access.state == ACCESS_IN_STORE)
+    if (task->access.state == ACCESS_IN_STORE ||
+        (list_is_linked(&task->wait_node) && task->waits_in == &task->session->following_tasks))
         return SCSI_AWAITS_STORE;
     if (task->stepping)
         return SCSI_AWAITS_HOST;

@@ -44,6 +44,8 @@ static bool disk_init(struct scsi_disk *disk, struct scsi_server *server,
     list_init(&disk->links);
     list_init(&disk->tokens);
     list_init(&disk->barriers);
+    list_init(&disk->late_writes);
+    pthread_mutex_init(&disk->late_lock, NULL);
     init_sides(disk);
     work_lane_init(&disk->save_lane, server->workers, 1);
     work_lane_init(&disk->announce_lane, server->workers, 1);
@@ -73,6 +75,7 @@ void scsi_disk_destroy(struct scsi_disk *disk) {
     server_unlock(disk->server);
     for (unsigned i = 0; i < disk->server->shard_count; i++)
         free(disk->sides[i].counts);
+    pthread_mutex_destroy(&disk->late_lock);
     free(disk->reservations);
     free(disk->identity.designators);
     alua_free(disk);
@@ -86,7 +89,7 @@ static bool describe_medium(const struct scsi_disk *disk, const struct store *st
     uint32_t block_bytes =
         disk->block_bytes ? disk->block_bytes : max32(store->block_bytes, BLOCK_BYTES_MIN);
     if (block_bytes < store->block_bytes)
-        return fail(error, EINVAL, "its device has blocks of %u bytes: set block_size to that",
+        return fail(error, EINVAL, "its store cannot serve blocks of less than %u bytes",
                     store->block_bytes);
     if (block_bytes > PAGE_BYTES)
         return fail(error, EINVAL, "its blocks of %u bytes are too large: the limit is %zu",

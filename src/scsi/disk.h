@@ -106,4 +106,4 @@ bool scsi_disk_clear_reservations(struct scsi_disk *disk, struct shard *shard, s
                                   void *context);
 
 /* Opens /dev/sgN, which may block, as the store of a `passthrough` disk. Close it as any other. */
-struct store *scsi_passthrough_open(const char *path, struct workers *workers, struct error *error);
+struct store *scsi_passthrough_open(const char *path, struct error *error);

@@ -28,6 +28,7 @@ core_sources += files(
   'reserve_out.c',
   'provisioning.c',
   'compare.c',
+  'late_writes.c',
   'log_pages.c',
   'copy.c',
   'extended_copy.c',

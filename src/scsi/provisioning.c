@@ -92,7 +92,9 @@ static void start_write_same(struct scsi_task *task) {
     size_t block_bytes = path_block_bytes(task->path);
     uint8_t *block = task->buffer;
     if (!block[0] && memcmp(block, block + 1, block_bytes - 1) == 0) {
-        fill->action = task->command->cdb[1] & SCSI_CDB_UNMAP ? STORE_DISCARD : STORE_ZERO;
+        bool may_discard =
+            task->command->cdb[1] & SCSI_CDB_UNMAP && !task->path->medium.layout.discard_is_a_hint;
+        fill->action = may_discard ? STORE_DISCARD : STORE_ZERO;
     } else if (task->path->disk->is_shared) {
         fill->action = STORE_WRITE_SAME;
         task->access.request.pattern_bytes = (uint32_t)block_bytes;

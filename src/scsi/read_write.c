@@ -6,21 +6,46 @@
 #include "scsi/operations.h"
 #include "scsi/session.h"
 
-bool task_block_range(struct scsi_task *task, struct block_range *range) {
-    const uint8_t *cdb = task->command->cdb;
+static struct block_range range_in(const uint8_t *cdb) {
     switch (cdb[0] >> 5) {
     case OPCODE_GROUP_6:
-        *range = (struct block_range){get_be24(cdb + 1), cdb[4] ? cdb[4] : 256, 4};
-        break;
+        return (struct block_range){get_be24(cdb + 1), cdb[4] ? cdb[4] : 256, 4};
     case OPCODE_GROUP_16:
-        *range = (struct block_range){get_be64(cdb + 2), get_be32(cdb + 10), 10};
-        break;
+        return (struct block_range){get_be64(cdb + 2), get_be32(cdb + 10), 10};
     case OPCODE_GROUP_12:
-        *range = (struct block_range){get_be32(cdb + 2), get_be32(cdb + 6), 6};
-        break;
+        return (struct block_range){get_be32(cdb + 2), get_be32(cdb + 6), 6};
     default:
-        *range = (struct block_range){get_be32(cdb + 2), get_be16(cdb + 7), 7};
+        return (struct block_range){get_be32(cdb + 2), get_be16(cdb + 7), 7};
     }
+}
+
+struct byte_range task_written_range(const struct scsi_task *task) {
+    const uint8_t *cdb = task->command->cdb;
+    struct block_range range = range_in(cdb);
+    unsigned shift = task->path->medium.block_shift;
+    switch (cdb[0]) {
+    case SCSI_OP_WRITE_6:
+    case SCSI_OP_WRITE_10:
+    case SCSI_OP_WRITE_12:
+    case SCSI_OP_WRITE_16:
+    case SCSI_OP_WRITE_AND_VERIFY_10:
+    case SCSI_OP_WRITE_AND_VERIFY_12:
+    case SCSI_OP_WRITE_AND_VERIFY_16:
+    case SCSI_OP_WRITE_SAME_10:
+    case SCSI_OP_WRITE_SAME_16:
+    case SCSI_OP_ORWRITE_16:
+    case SCSI_OP_COMPARE_AND_WRITE:
+        return (struct byte_range){range.lba << shift, range.block_count << shift};
+    case SCSI_OP_UNMAP:
+        return (struct byte_range){0, INT64_MAX};
+    default:
+        return (struct byte_range){0, 0};
+    }
+}
+
+bool task_block_range(struct scsi_task *task, struct block_range *range) {
+    const uint8_t *cdb = task->command->cdb;
+    *range = range_in(cdb);
     if (!path_has_blocks(task->path, range->lba, range->block_count))
         return task_fail_field(task, SENSE_LBA_OUT_OF_RANGE, true, cdb[0] >> 5 ? 2 : 1);
     task->start_bytes = range->lba << task->path->medium.block_shift;

@@ -43,6 +43,7 @@ static void finish_closing(struct scsi_session *session) {
     struct loop *loop = session->shard->loop;
     timer_cancel(loop, &session->stall_timer);
     timer_cancel(loop, &session->recall_timer);
+    timer_cancel(loop, &session->late_timer);
     deferred_cancel(&session->settle);
     deferred_cancel(&session->absent.retry);
     for (size_t i = 0; i < session->luns.count; i++)
@@ -104,6 +105,7 @@ static bool session_init(struct scsi_session *session, struct scsi_server *serve
     list_append(&session->home->sessions, &session->node);
     path_init_absent(&session->absent, session);
     share_init(session);
+    late_writes_init(session);
     return session->paths && session->free_first_buffers && session->nexus && map_memory(session);
 }
 

@@ -26,6 +26,10 @@ struct scsi_session {
     struct timer stall_timer;
     bool has_stalled_disk;
 
+    /* See late_writes.c. */
+    struct timer late_timer;
+    struct list following_tasks;
+
     /* See recall.c. */
     struct peer *peer;
     struct timer recall_timer;
@@ -81,6 +85,10 @@ void management_settle(struct scsi_session *session);
 
 /* recall.c: for a session with a loan that a barrier awaits. */
 void recall_loans(struct scsi_session *session);
+
+/* late_writes.c */
+void late_writes_init(struct scsi_session *session);
+void late_writes_watch(struct scsi_session *session); /* for when one of its writes starts to wait */
 
 /* share.c */
 void share_init(struct scsi_session *session);

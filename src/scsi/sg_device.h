@@ -2,7 +2,6 @@
  * aborted as any other disk's are. */
 #pragma once
 
-#include "base/workers.h"
 #include "store/store.h"
 
 #include <scsi/sg.h>
@@ -12,9 +11,11 @@ enum { SG_DEVICE_COMMANDS_MAX = 8 }; /* at once; each holds its whole transfer o
 /* A request's `buffer` points at one of these. Its range is ignored. */
 struct sg_call {
     struct sg_io_hdr header; /* the device sets the timeout */
-    struct job job;
     struct store_request *request;
-    int fd, code;
+    struct loop *loop;
+    struct list_node node;
+    struct message message;
+    int code;
 };
 
 struct sg_limits {

@@ -103,6 +103,7 @@ bool share_enable(struct scsi_task *task) {
         if (may_stall(path) && is_stalled(path) && !path->passthrough)
             return task_end(task, SCSI_STATUS_TASK_SET_FULL);
         task_wait_in(task, &path->dormant_tasks);
+        late_writes_watch(task->session);
         watch_for_stalls(task->session);
         return false;
     }

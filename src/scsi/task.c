@@ -20,6 +20,7 @@ static void free_task(struct scsi_task *task) {
         task->buffer = NULL;
         task->work = NULL;
     }
+    late_write_end(task);
     share_disable(task);
     session_give_task(session, task);
 }
@@ -74,6 +75,11 @@ static void set_residual(const struct scsi_task *task) {
 /* True once the task can be released. */
 static bool wind_up(struct scsi_task *task) {
     give_windows(task);
+    if (task->access.state == ACCESS_IN_STORE)
+        late_write_note(task);
+    else if (task->late.disk)
+        late_write_end(task);
+    task->held_disk = NULL;
     if (task->stepping || (task->access.state == ACCESS_IN_STORE && !may_orphan(task)))
         return false;
     if (task->change || (task->barrier && !task_quit_barrier(task)))

@@ -35,6 +35,18 @@ struct access {
     struct store_request request;
 };
 
+struct byte_range {
+    uint64_t offset_bytes, length_bytes;
+};
+
+/* See late_writes.c. All but `disk` is under that disk's `late_lock`. */
+struct late_write {
+    struct scsi_disk *disk; /* NULL unless the task is late */
+    struct list_node node;
+    struct byte_range range;
+    bool is_in_store, is_superseded;
+};
+
 enum task_kind { TASK_OTHER, TASK_READ, TASK_WRITE };
 
 struct task_trace {
@@ -66,6 +78,7 @@ struct scsi_task {
     bool stepping, answered; /* the transport has a step; it has been given the status */
     bool ending, silent;     /* a silent task ends with no status */
     bool cancelled, status_escaped;
+    struct scsi_disk *held_disk; /* while a write of `held_range` is held back */
 
     /* Clear between commands. */
     struct window wire, disk; /* at the transport's end, and at the store's */
@@ -75,12 +88,14 @@ struct scsi_task {
     uint8_t *buffer; /* a rare command's parameters or reply */
     void *work;      /* and its own state, freed with it */
     struct task_barrier *barrier;
+    struct late_write late;
 
     struct scsi_session *session;
     struct scsi_task *next_free;
     task_step *next; /* follows task_receive, task_io and the barrier's steps */
     uint64_t arrival_ns;
     const struct list *waits_in;
+    struct byte_range held_range;
     struct access access;
     struct task_trace trace;
 };
@@ -163,6 +178,13 @@ static inline bool action_writes(enum store_action action) {
 void task_io(struct scsi_task *task, struct path *path, enum store_action action,
              uint64_t offset_bytes, uint64_t length_bytes, uint8_t *buffer, task_step *next);
 void task_flush(struct scsi_task *task, task_step *next);
+
+/* late_writes.c */
+
+/* True if a write must not go to the store now: its task then waits, or has been ended. */
+bool late_writes_stop(struct scsi_task *task, const struct path *path, struct byte_range range);
+void late_write_note(struct scsi_task *task); /* lists its access, if that is a write */
+void late_write_end(struct scsi_task *task);
 
 /* buffer.c: parameters and replies. They live on the heap, because a peer may be able to write the
  * pool, and because a task that waits for the barrier must hold none of it. */

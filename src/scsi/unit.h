@@ -114,6 +114,7 @@ struct disk_shard {
 struct scsi_disk {
     /* Read for every command, and rarely written. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t generation;
+    _Atomic uint32_t late_count;                           /* of `late_writes` */
     _Atomic uint64_t tokens_start_bytes, tokens_end_bytes; /* around all that are alive */
 
     /* Fixed. */
@@ -144,6 +145,9 @@ struct scsi_disk {
     uint64_t record_generation;
     uint8_t slot;
     bool has_record, is_out_of_step, is_detaching, owes_release;
+
+    pthread_mutex_t late_lock;
+    struct list late_writes; /* see late_writes.c */
 
     struct barrier *barrier; /* the active one, for the shards that it has messaged */
     atomic_uint shards_pending;

@@ -38,6 +38,7 @@ static bool dispatch(struct action *action, const char *command) {
         {"apply", apply_action},           {"offline", offline_action},
         {"online", online_action},         {"flush", flush_action},
         {"disconnect", disconnect_action}, {"reservations", reservations_action},
+        {"accept", accept_action},
     };
     for (size_t index = 0; index < array_length(table); index++)
         if (strcmp(command, table[index].command) == 0)

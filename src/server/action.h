@@ -24,6 +24,7 @@ void reclaim_editions(struct server *server);
 /* maintenance.c */
 bool offline_action(struct action *action);
 bool online_action(struct action *action);
+bool accept_action(struct action *action);
 bool flush_action(struct action *action);
 bool disconnect_action(struct action *action);
 bool reservations_action(struct action *action);

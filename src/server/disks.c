@@ -3,9 +3,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "server/opening.h"
+#include "server/troubles.h"
 #include "store/cluster.h"
 #include "store/file.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,7 +29,8 @@ struct upkeep {
     struct disks *all;
     struct list_node node;
     bool wants_open, wants_flush, wants_clear, wants_measure, wants_extend, had_last_flush;
-    bool is_lost; /* by its cluster, so its store must be closed and opened again */
+    bool wants_accept;
+    bool is_lost; /* by its cluster, or through trouble: its store must be closed */
 
     /* While there is a step, these are its own. */
     const struct step *step;
@@ -36,6 +39,9 @@ struct upkeep {
     struct job job;
     struct crew_call call;
     uint64_t size_bytes;
+    uint64_t saved_bytes;  /* the size in its record */
+    struct error *trouble; /* why it must not be opened, or NULL */
+    bool accepts;
     int code;
     struct error *failure;
 };
@@ -45,7 +51,7 @@ struct disks {
     struct work_lane lane, flush_lane; /* two, so that hung opens cannot hold up the last flush */
     struct timer check, watch_clusters;
     bool is_stopping;
-    struct list all;
+    struct list all, troubles;
     size_t count, file_count, busy_count;
 };
 
@@ -76,6 +82,33 @@ static bool publish_failure(struct upkeep *upkeep) {
     return is_news;
 }
 
+/* The causes that `penstock accept` overrules. */
+static void name_the_cure(struct error *error, const struct config_disk *config) {
+    if (error->code != EMEDIUMTYPE && error->code != ENOEXEC)
+        return;
+    struct error cause = *error;
+    fail(error, cause.code, "%.340s%s serve it as it is with 'penstock accept %.100s'", cause.message,
+         cause.code == EMEDIUMTYPE ? "; put that right, or" : ", or", config->name.text);
+}
+
+/* True if the store has stopped serving. Then the disk goes offline, and stays so. */
+static bool notice_trouble(struct upkeep *upkeep) {
+    struct error cause;
+    enum file_trouble kind =
+        is_open_file(upkeep) ? file_store_trouble(upkeep->store, &cause) : FILE_SOUND;
+    if (kind == FILE_SOUND || upkeep->is_lost)
+        return kind != FILE_SOUND;
+    struct error advice = cause;
+    name_the_cure(&advice, upkeep->disk.config);
+    log_error("the disk '%s' is offline: %s", name_of(upkeep), advice.message);
+    troubles_add(&upkeep->all->troubles, &upkeep->disk, kind, &cause);
+    free(upkeep->disk.failure);
+    if ((upkeep->disk.failure = malloc(sizeof advice)))
+        *upkeep->disk.failure = advice;
+    upkeep->is_lost = true;
+    return true;
+}
+
 static void schedule_check(struct disks *disks) {
     if (!disks->check.running && !disks->is_stopping)
         timer_start(disks->runtime->control, &disks->check,
@@ -88,14 +121,37 @@ static void run_close(struct upkeep *upkeep) {
     upkeep->store = NULL;
 }
 
-/* A RAM disk that was taken offline still has its store. */
-static void run_open(struct upkeep *upkeep) {
-    struct error error;
+static void save_medium(struct upkeep *upkeep, const struct medium_record *record) {
+    bool is_saved = medium_save(&upkeep->all->runtime->state, &upkeep->disk.identity, record);
+    upkeep->saved_bytes = is_saved ? record->size_bytes : 0;
+}
+
+/* A RAM disk that was taken offline still has its store, and needs no record. */
+static bool open_and_attach(struct upkeep *upkeep, struct error *error) {
+    const struct runtime *runtime = upkeep->all->runtime;
+    const struct config_disk *config = upkeep->config;
+    struct medium_record known = {0};
+    if (config->kind != DISK_RAM &&
+        !medium_load(&runtime->state, &upkeep->disk.identity, &known, error) &&
+        !(upkeep->accepts && error->code == EMEDIUMTYPE))
+        return false;
     if (!upkeep->store)
-        upkeep->store = open_store(upkeep->all->runtime, upkeep->config, &error);
-    if (upkeep->store && scsi_disk_attach(upkeep->disk.scsi, upkeep->store, &error))
+        upkeep->store = open_store(runtime, config, &known, upkeep->accepts, error);
+    if (!upkeep->store || !scsi_disk_attach(upkeep->disk.scsi, upkeep->store, error))
+        return false;
+    struct medium_record found = medium_of(config, upkeep->store);
+    upkeep->saved_bytes = known.size_bytes;
+    if (config->kind != DISK_RAM && !medium_equals(&known, &found))
+        save_medium(upkeep, &found);
+    return true;
+}
+
+static void run_open(struct upkeep *upkeep) {
+    struct error error = upkeep->trouble ? *upkeep->trouble : (struct error){0};
+    if (!upkeep->trouble && open_and_attach(upkeep, &error))
         return;
     run_close(upkeep);
+    name_the_cure(&error, upkeep->config);
     keep_failure(upkeep, &error);
 }
 
@@ -103,7 +159,9 @@ static void finish_open(struct upkeep *upkeep) {
     struct disk *disk = &upkeep->disk;
     const struct store *store = upkeep->store;
     bool had_failed = disk->failure != NULL, retries = upkeep->all->runtime->retries;
-    if (publish_failure(upkeep) && retries)
+    free(upkeep->trouble);
+    upkeep->trouble = NULL;
+    if (publish_failure(upkeep) && (retries || disk_awaits_acceptance(disk)))
         log_warning("the disk '%s' is offline, and will be retried: %s", name_of(upkeep),
                     disk->failure->message);
     if (!store) {
@@ -124,25 +182,25 @@ static void finish_open(struct upkeep *upkeep) {
         log_info("the disk '%s' is online", name_of(upkeep));
 }
 
+/* Growth is recorded before hosts learn of it. */
 static void run_measure(struct upkeep *upkeep) {
-    if (file_store_measure(upkeep->store, &upkeep->size_bytes) != 0)
-        upkeep->size_bytes = UINT64_MAX;
-    else if (upkeep->config->capacity.text)
-        upkeep->size_bytes = min64(upkeep->size_bytes, upkeep->config->size_bytes);
+    const struct config_disk *config = upkeep->config;
+    uint64_t limit_bytes = config->capacity.text ? config->size_bytes : UINT64_MAX;
+    if (file_store_measure(upkeep->store, limit_bytes, &upkeep->size_bytes) != 0)
+        upkeep->size_bytes = 0;
+    if (upkeep->size_bytes <= upkeep->saved_bytes)
+        return;
+    struct medium_record record = medium_of(config, upkeep->store);
+    record.size_bytes = upkeep->size_bytes;
+    save_medium(upkeep, &record);
 }
 
 static void finish_measure(struct upkeep *upkeep) {
     uint64_t size_bytes = upkeep->size_bytes;
-    if (size_bytes == UINT64_MAX || size_bytes == upkeep->disk.size_bytes)
+    if (size_bytes <= upkeep->disk.size_bytes)
         return;
-    if (size_bytes > upkeep->disk.size_bytes) {
-        scsi_disk_grow(upkeep->disk.scsi, size_bytes);
-        log_info("the disk '%s' has grown to %s", name_of(upkeep), size_text(size_bytes).text);
-    } else {
-        log_error("the disk '%s' has shrunk to %s; hosts keep the old size, and reads beyond the "
-                  "new one fail",
-                  name_of(upkeep), size_text(size_bytes).text);
-    }
+    scsi_disk_grow(upkeep->disk.scsi, size_bytes);
+    log_info("the disk '%s' has grown to %s", name_of(upkeep), size_text(size_bytes).text);
     upkeep->disk.size_bytes = size_bytes;
 }
 
@@ -178,6 +236,7 @@ static void finish_clear(struct upkeep *upkeep) {
 
 static void finish_detach(struct upkeep *upkeep) {
     finish_flush(upkeep);
+    notice_trouble(upkeep);
     upkeep->disk.is_online = false;
     upkeep->disk.cluster = NULL;
     if (upkeep->code && !upkeep->is_lost)
@@ -204,8 +263,22 @@ static bool take(bool *wish) {
     return was_wished;
 }
 
+/* NULL without memory, and the next check tries again. */
+static const struct step *prepare_opening(struct upkeep *upkeep) {
+    struct list *troubles = &upkeep->all->troubles;
+    upkeep->accepts = take(&upkeep->wants_accept);
+    if (upkeep->accepts)
+        troubles_forget(troubles, &upkeep->disk, false);
+    const struct error *trouble = troubles_find(troubles, &upkeep->disk);
+    if (trouble && (upkeep->trouble = malloc(sizeof *trouble)))
+        *upkeep->trouble = *trouble;
+    return trouble && !upkeep->trouble ? NULL : &opening;
+}
+
 static const struct step *choose_step(struct upkeep *upkeep) {
     const struct disk *disk = &upkeep->disk;
+    if (!upkeep->all->is_stopping)
+        notice_trouble(upkeep);
     /* A gateway that just vanished would make the others wait to fence it. */
     if (upkeep->is_lost || (upkeep->all->is_stopping && disk->config->kind == DISK_RBD)) {
         if (disk->is_online)
@@ -227,7 +300,7 @@ static const struct step *choose_step(struct upkeep *upkeep) {
         return upkeep->store && !keeps_content ? &closing : NULL;
     }
     if (!disk->is_online)
-        return take(&upkeep->wants_open) ? &opening : NULL;
+        return take(&upkeep->wants_open) ? prepare_opening(upkeep) : NULL;
     if (take(&upkeep->wants_flush))
         return &flushing;
     if (take(&upkeep->wants_extend) && is_open_file(upkeep))
@@ -303,7 +376,7 @@ static void watch_clusters(struct timer *timer) {
     }
 }
 
-void disks_note_connection(struct disks *disks) {
+void disks_check_soon(struct disks *disks) {
     if (disks->file_count > 0 && !disks->check.running)
         check_disks(disks, true);
 }
@@ -315,6 +388,27 @@ void disk_set_goal(struct disk *disk, enum disk_goal goal) {
     advance(upkeep);
     if (crew_has_peers(upkeep->all->runtime->crew))
         schedule_check(upkeep->all);
+}
+
+void disk_accept(struct disk *disk) {
+    upkeep_of(disk)->wants_accept = disk_has_trouble(disk) || !disk->is_online;
+    disk_set_goal(disk, DISK_SERVED);
+}
+
+void disk_forget_failed_flush(struct disk *disk) {
+    troubles_forget(&upkeep_of(disk)->all->troubles, disk, true);
+}
+
+bool disk_has_trouble(struct disk *disk) {
+    struct upkeep *upkeep = upkeep_of(disk);
+    bool has_trouble = notice_trouble(upkeep);
+    if (has_trouble)
+        advance(upkeep);
+    return has_trouble;
+}
+
+bool disk_awaits_acceptance(const struct disk *disk) {
+    return !disk->is_online && disk->failure && disk->failure->code == EMEDIUMTYPE;
 }
 
 void disk_flush(struct disk *disk) {
@@ -359,7 +453,7 @@ void disks_stop(struct disks *disks) {
 }
 
 bool disks_report_flush(const struct disks *disks) {
-    bool all_flushed = true;
+    bool all_flushed = !troubles_log_failed_flushes(&disks->troubles);
     list_each (node, &disks->all) {
         const struct upkeep *upkeep = container_of(node, struct upkeep, node);
         if (!is_open_file(upkeep) || (!upkeep->step && upkeep->disk.flush_code == 0))
@@ -408,8 +502,7 @@ void disk_destroy(struct disk *disk) {
 }
 
 struct disks *disks_create(const struct runtime *runtime, struct error *error) {
-    if (!prepare_disk_state(runtime, error))
-        return NULL;
+    prepare_disk_state(runtime);
     struct disks *disks = calloc(1, sizeof *disks);
     if (!disks) {
         fail_for_memory(error);
@@ -419,6 +512,7 @@ struct disks *disks_create(const struct runtime *runtime, struct error *error) {
     disks->check.expired = check_again;
     disks->watch_clusters.expired = watch_clusters;
     list_init(&disks->all);
+    list_init(&disks->troubles);
     work_lane_init(&disks->lane, runtime->workers, UPKEEP_THREADS_MAX);
     work_lane_init(&disks->flush_lane, runtime->workers, UPKEEP_THREADS_MAX);
     return disks;
@@ -427,5 +521,6 @@ struct disks *disks_create(const struct runtime *runtime, struct error *error) {
 void disks_destroy(struct disks *disks) {
     timer_cancel(disks->runtime->control, &disks->check);
     timer_cancel(disks->runtime->control, &disks->watch_clusters);
+    troubles_clear(&disks->troubles);
     free(disks);
 }

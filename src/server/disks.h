@@ -39,8 +39,8 @@ bool disks_are_settled(const struct disks *disks);
 /* After disks_stop: logs, and returns false, if any disk may have unflushed data. */
 bool disks_report_flush(const struct disks *disks);
 
-/* Sizes are checked only while some host is connected, so that an idle server never wakes. */
-void disks_note_connection(struct disks *disks);
+/* Files are checked from now on, for as long as some host is connected: an idle server never wakes. */
+void disks_check_soon(struct disks *disks);
 
 struct disk *disk_create(struct disks *disks, const struct config_disk *config,
                          struct error *error);
@@ -48,6 +48,16 @@ void disk_destroy(struct disk *disk); /* while it is idle, and no session maps i
 
 /* Asking again for DISK_SERVED retries at once. */
 void disk_set_goal(struct disk *disk, enum disk_goal goal);
+/* Serves whatever its store now holds, and records that. */
+void disk_accept(struct disk *disk);
+
+/* For when the administrator has been told of it. */
+void disk_forget_failed_flush(struct disk *disk);
+
+/* Whether a disk that `is_online` has just stopped serving. Then `failure` says why. */
+bool disk_has_trouble(struct disk *disk);
+bool disk_awaits_acceptance(const struct disk *disk);
+
 void disk_flush(struct disk *disk);
 void disk_clear_reservations(struct disk *disk);
 

@@ -147,7 +147,7 @@ static bool send_to_shard(const struct newcomer *model) {
     }
     *newcomer = *model;
     newcomer->arrival.arrived = arrive;
-    disks_note_connection(services->disks);
+    disks_check_soon(services->disks);
     crew_assign(services->crew, &newcomer->arrival);
     return true;
 }

@@ -37,7 +37,8 @@ static bool was_flushed(struct action *action, const struct disk *disk) {
     return disk->flush_code == 0 ||
            fail(&action->error, disk->flush_code,
                 "the disk '%s' was not flushed: %s; cached writes may be lost, so check its device",
-                disk->config->name.text, errno_text(disk->flush_code));
+                disk->config->name.text,
+                disk->flush_code == EMEDIUMTYPE ? "its file has changed" : errno_text(disk->flush_code));
 }
 
 static bool announce(struct action *action, const struct disk *disk, const char *news) {
@@ -51,21 +52,35 @@ bool offline_action(struct action *action) {
     if (!disk)
         return false;
     disk_set_goal(disk, DISK_HELD);
-    return await_disk(action, disk) && announce(action, disk, "is offline") &&
-           was_flushed(action, disk);
+    if (!await_disk(action, disk))
+        return false;
+    disk_forget_failed_flush(disk);
+    return announce(action, disk, "is offline") && was_flushed(action, disk);
 }
 
-bool online_action(struct action *action) {
-    struct disk *disk = find_disk(action);
-    if (!disk)
-        return false;
-    disk_set_goal(disk, DISK_SERVED);
+static bool comes_online(struct action *action, struct disk *disk) {
     if (!await_disk(action, disk))
         return false;
     if (disk->is_online)
         return announce(action, disk, "is online");
-    return fail(&action->error, EIO, "the disk '%s' is still offline, and will be retried: %.300s",
+    return fail(&action->error, EIO, "the disk '%s' is still offline, and will be retried: %.400s",
                 disk->config->name.text, disk->failure ? disk->failure->message : "no memory");
+}
+
+bool online_action(struct action *action) {
+    struct disk *disk = find_disk(action);
+    if (disk)
+        disk_set_goal(disk, DISK_SERVED);
+    return disk && comes_online(action, disk);
+}
+
+bool accept_action(struct action *action) {
+    struct disk *disk = find_disk(action);
+    if (!disk)
+        return false;
+    log_info("on request, accepting the disk '%s' as it is", disk->config->name.text);
+    disk_accept(disk);
+    return comes_online(action, disk);
 }
 
 bool flush_action(struct action *action) {
@@ -146,9 +161,6 @@ bool reservations_action(struct action *action) {
     struct disk *disk = find_disk(action);
     if (!disk)
         return false;
-    if (disk->config->kind == DISK_PASSTHROUGH)
-        return fail(&action->error, ENOTSUP,
-                    "a pass-through device keeps its own reservations; use sg_persist on it");
     if (!json_is_true(json_object_get(action->request, "clear")))
         return list_reservations(action, disk);
     disk_clear_reservations(disk);

@@ -2,10 +2,11 @@
  */
 #pragma once
 
-#include "server/identity.h"
+#include "server/medium.h"
 #include "server/runtime.h"
 
-bool prepare_disk_state(const struct runtime *runtime, struct error *error);
+/* A failure is logged: only what needs those directories fails, when it does. */
+void prepare_disk_state(const struct runtime *runtime);
 
 struct scsi_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
                               const struct disk_identity *identity, struct error *error);
@@ -13,6 +14,7 @@ struct scsi_disk *create_unit(const struct runtime *runtime, const struct config
 /* Notes that a disk's file has existed, and so must not be made again. Blocks. */
 bool record_creation(const struct state *state, const char *path, struct error *error);
 
-/* Blocks. Any thread may call it. */
+/* Fails with EMEDIUMTYPE if the store is not what `known` describes, unless it `accepts` any. Blocks.
+ * Any thread may call it. */
 struct store *open_store(const struct runtime *runtime, const struct config_disk *config,
-                         struct error *error);
+                         const struct medium_record *known, bool accepts, struct error *error);

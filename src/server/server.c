@@ -220,7 +220,7 @@ static bool start_runtime(struct server *server, struct error *error) {
 static bool disks_are_online(const struct edition *edition, struct error *error) {
     for (size_t index = 0; index < edition->config->disks_count; index++) {
         const struct disk *disk = edition->disks[index];
-        if (disk->is_online)
+        if (disk->is_online || disk_awaits_acceptance(disk))
             continue;
         if (!disk->failure)
             return fail_for_memory(error);

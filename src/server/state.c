@@ -1,10 +1,12 @@
 #include "server/state.h"
 
+#include "base/log.h"
 #include "base/random.h"
 #include "config/setting.h"
 #include "server/identity.h"
 #include "store/state_file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -70,12 +72,13 @@ static bool take_lock(struct state *state, struct error *error) {
                 "%s; give a state directory that you can write with --state DIR", error->message);
 }
 
-static bool create_server_id(struct state *state, const char *path, struct error *error) {
-    random_secret(state->server_id, sizeof state->server_id);
+static bool write_server_file(const struct state *state, const char *path, struct error *error) {
     char text[128];
-    int length =
-        snprintf(text, sizeof text, "{\"version\": %d, \"id\": \"%s\"}\n", SERVER_FILE_VERSION,
-                 hexadecimal_text(state->server_id, sizeof state->server_id).text);
+    int length = snprintf(text, sizeof text,
+                          "{\"version\": %d, \"id\": \"%s\", \"records_every_medium\": %s}\n",
+                          SERVER_FILE_VERSION,
+                          hexadecimal_text(state->server_id, sizeof state->server_id).text,
+                          state->records_every_medium ? "true" : "false");
     return state_file_replace(path, text, (size_t)length, error);
 }
 
@@ -83,6 +86,7 @@ static bool parse_server_id(struct state *state, const char *path, json_t *file,
                             struct error *error) {
     json_int_t version = json_integer_value(json_object_get(file, "version"));
     const char *id = json_string_value(json_object_get(file, "id"));
+    state->records_every_medium = json_is_true(json_object_get(file, "records_every_medium"));
     if (version > SERVER_FILE_VERSION)
         return fail(error, EINVAL,
                     "%s was written by a later version of Penstock; run that version", path);
@@ -90,22 +94,70 @@ static bool parse_server_id(struct state *state, const char *path, json_t *file,
         parse_hexadecimal(id, state->server_id, SERVER_ID_BYTES) == SERVER_ID_BYTES)
         return true;
     return fail(error, EINVAL,
-                "%s is damaged; restore it from a backup, or remove it, and hosts will see every "
-                "disk without a configured serial as a new one",
-                path);
+                "%s is damaged; restore it from a backup, or remove it to use the other copy", path);
 }
 
-static bool load_server_id(struct state *state, struct error *error) {
-    struct state_path path = state_path(state, "server.json");
+static bool read_server_file(struct state *state, const char *path, struct error *error) {
     size_t length_bytes = 0;
-    char *text = state_file_read(path.text, SERVER_FILE_BYTES_MAX, &length_bytes, error);
+    char *text = state_file_read(path, SERVER_FILE_BYTES_MAX, &length_bytes, error);
     if (!text)
-        return error->code == ENOENT && create_server_id(state, path.text, error);
+        return false;
     json_t *file = json_loadb(text, length_bytes, JSON_REJECT_DUPLICATES, NULL);
-    bool parsed = parse_server_id(state, path.text, file, error);
+    bool parsed = parse_server_id(state, path, file, error);
     json_decref(file);
     free(text);
     return parsed;
+}
+
+static bool has_entries(const struct state *state, const char *folder) {
+    DIR *directory = opendir(state_path(state, "%s", folder).text);
+    const struct dirent *entry = NULL;
+    while (directory && (entry = readdir(directory)) && entry->d_name[0] == '.')
+        continue;
+    bool found = entry != NULL;
+    if (directory)
+        closedir(directory);
+    return found;
+}
+
+/* A new id would give the disks new identities, without their reservations. */
+static bool create_server_id(struct state *state, const char *path, struct error *error) {
+    if (has_entries(state, "reservations") || has_entries(state, "created") ||
+        has_entries(state, "media"))
+        return fail(error, ENOENT,
+                    "%.200s is missing, though disks have been served from here; restore it from a "
+                    "backup, or start with an empty state directory, and hosts will see every disk "
+                    "without a configured serial as a new one",
+                    path);
+    random_secret(state->server_id, sizeof state->server_id);
+    state->records_every_medium = true;
+    return write_server_file(state, path, error);
+}
+
+/* The id is already known, so a full directory must not stop the start. */
+static void keep_copy(const struct state *state, const char *path) {
+    struct state copy = *state;
+    struct error error;
+    if ((!read_server_file(&copy, path, &error) ||
+         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0) &&
+        !write_server_file(state, path, &error))
+        log_warning("%s", error.message);
+}
+
+static bool load_server_id(struct state *state, struct error *error) {
+    struct state_path path = state_path(state, "server.json"),
+                      spare = state_path(state, "server-spare.json");
+    if (read_server_file(state, path.text, error)) {
+        keep_copy(state, spare.text);
+    } else if (error->code == ENOENT && read_server_file(state, spare.text, error)) {
+        log_warning("%s was missing, and is restored from its spare copy", path.text);
+        keep_copy(state, path.text);
+    } else if (error->code == ENOENT && create_server_id(state, path.text, error)) {
+        keep_copy(state, spare.text);
+    } else {
+        return false;
+    }
+    return true;
 }
 
 bool state_open(struct state *state, const char *directory, struct error *error) {

@@ -103,9 +103,9 @@ static json_t *describe_gateways(struct cluster *cluster) {
     return list;
 }
 
-static json_t *describe_disk(const struct disk *disk, const struct tally *tally) {
+static json_t *describe_disk(struct disk *disk, const struct tally *tally) {
     const struct config_disk *config = disk->config;
-    const char *state = disk->is_online ? "online" : "offline";
+    const char *state = disk->is_online && !disk_has_trouble(disk) ? "online" : "offline";
     const char *problem = disk->failure ? disk->failure->message : NULL;
     char silence[64];
     if (disk->cluster && !disk->cluster->operations->holds_lease(disk->cluster)) {
@@ -244,6 +244,7 @@ static void send_status(void *request, json_t *status) {
 /* With the digest a client can tell whether a file holds the running configuration. */
 void status_answer(struct server *server, struct request *request) {
     uint8_t digest[CONFIG_DIGEST_BYTES];
+    disks_check_soon(server->services.disks);
     if (json_is_true(json_object_get(request->body, "digest")) &&
         config_digest(server->edition->config, digest))
         json_set_text(request->body, "digest", hexadecimal_text(digest, sizeof digest).text);

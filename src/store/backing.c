@@ -1,20 +1,13 @@
 #include "store/backing.h"
 
-#include "base/log.h"
+#include "store/claim.h"
 #include "store/state_file.h"
+#include "store/sysfs.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
-#include <limits.h>
 #include <linux/fs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 enum { SECTOR_BYTES = 512 };
@@ -38,35 +31,12 @@ static bool explain_open_failure(const char *path, struct error *error) {
     return fail(error, code, "cannot open the disk %s: %s%s", path, errno_text(code), cure);
 }
 
-/* Returns the first line of a sysfs file, for the caller to free, or NULL. */
-static char *read_attribute(const char *path) {
-    struct error ignored;
-    size_t length_bytes;
-    char *text = state_file_read(path, PATH_MAX, &length_bytes, &ignored);
-    if (text)
-        text[strcspn(text, "\n")] = '\0';
-    return text;
+static uint32_t size_attribute(dev_t device, const char *name) {
+    return (uint32_t)min64(sysfs_block_number(device, name), UINT32_MAX);
 }
 
-static bool queue_attribute_is_set(dev_t device, const char *name) {
-    /* A partition's queue is its parent's. */
-    static const char *const places[] = {"queue", "../queue"};
-    for (size_t index = 0; index < array_length(places); index++) {
-        char path[PATH_MAX];
-        (void)snprintf(path, sizeof path, "/sys/dev/block/%u:%u/%s/%s", major(device),
-                       minor(device), places[index], name);
-        char *value = read_attribute(path);
-        if (value) {
-            bool is_set = strcmp(value, "0") != 0;
-            free(value);
-            return is_set;
-        }
-    }
-    return false;
-}
-
-static bool describe_device(struct backing *backing, const char *path, dev_t device,
-                            struct error *error) {
+static bool describe_device(struct backing *backing, const char *path, struct error *error) {
+    dev_t device = backing->file.st_rdev;
     int block_bytes = 0, is_write_protected = 0;
     if (ioctl(backing->fd, BLKSSZGET, &block_bytes) != 0 ||
         ioctl(backing->fd, BLKPBSZGET, &backing->physical_block_bytes) != 0 ||
@@ -74,85 +44,53 @@ static bool describe_device(struct backing *backing, const char *path, dev_t dev
         return fail_errno(error, "cannot query the device %s", path);
     backing->block_bytes = (uint32_t)block_bytes;
     backing->is_read_only |= is_write_protected != 0;
-    backing->is_rotational = queue_attribute_is_set(device, "rotational");
-    /* A plain discard does not promise zeros, so space is freed only by the zeroing command. */
-    backing->is_thin = queue_attribute_is_set(device, "discard_max_bytes") &&
-                       queue_attribute_is_set(device, "write_zeroes_max_bytes");
+    backing->is_rotational = sysfs_block_number(device, "rotational");
+    backing->is_thin = sysfs_block_number(device, "discard_max_bytes");
+    backing->layout = (struct store_layout){
+        .alignment_bytes = size_attribute(device, "alignment_offset"),
+        .chunk_bytes = size_attribute(device, "minimum_io_size"),
+        .stripe_bytes = size_attribute(device, "optimal_io_size"),
+        .discard_unit_bytes = size_attribute(device, "discard_granularity"),
+        .discard_alignment_bytes = size_attribute(device, "discard_alignment"),
+        /* Only the zeroing command both frees space and promises zeros. */
+        .discard_is_a_hint = !sysfs_block_number(device, "write_zeroes_max_bytes"),
+    };
     return true;
+}
+
+/* Before Linux 6.1, and on some file systems since, statx does not say. Then the file system's
+ * device does. One without a device, such as Btrfs or NFS, takes any whole sector. */
+static uint32_t direct_alignment_bytes(const struct backing *backing) {
+    struct statx details;
+    if (statx(backing->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) == 0 &&
+        details.stx_mask & STATX_DIOALIGN)
+        return max32(SECTOR_BYTES, details.stx_dio_offset_align);
+    return max32(SECTOR_BYTES, size_attribute(backing->file.st_dev, "logical_block_size"));
+}
+
+static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length_bytes) {
+    int result =
+        fallocate(fd, mode | FALLOC_FL_KEEP_SIZE, (off_t)offset_bytes, (off_t)length_bytes);
+    return result == 0 ? 0 : errno;
 }
 
 static void describe_file(struct backing *backing) {
-    struct statx details;
-    backing->block_bytes = SECTOR_BYTES;
-    if (backing->is_direct && statx(backing->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) == 0)
-        backing->block_bytes = max32(SECTOR_BYTES, details.stx_dio_offset_align);
+    backing->block_bytes = backing->is_direct ? direct_alignment_bytes(backing) : SECTOR_BYTES;
     backing->physical_block_bytes = max32(PAGE_BYTES, backing->block_bytes);
-    backing->is_thin = true;
+    /* A hole beyond the end changes nothing, and shows whether the file system can make one. */
+    uint64_t beyond_bytes = round_up((uint64_t)backing->file.st_size, MIB) + MIB;
+    backing->is_thin =
+        change_range(backing->fd, FALLOC_FL_PUNCH_HOLE, beyond_bytes, PAGE_BYTES) != EOPNOTSUPP;
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-/* A file is mounted through a loop device, which takes no lock on it. */
-static bool refuse_loop_device(const char *path, const struct stat *file, struct error *error) {
-    static const char prefix[] = "/sys/block/";
-    glob_t loops = {0};
-    bool is_free = true;
-    (void)glob("/sys/block/loop*/loop/backing_file", GLOB_NOSORT, NULL, &loops);
-    for (size_t index = 0; is_free && index < loops.gl_pathc; index++) {
-        char *attached_path = read_attribute(loops.gl_pathv[index]);
-        const char *name = loops.gl_pathv[index] + strlen(prefix);
-        struct stat attached;
-        if (attached_path && stat(attached_path, &attached) == 0 && is_same_file(file, &attached))
-            is_free = fail(error, EBUSY,
-                           "%s is in use by /dev/%.*s, and may be mounted; unmount and detach it "
-                           "(losetup -d)",
-                           path, (int)strcspn(name, "/"), name);
-        free(attached_path);
-    }
-    globfree(&loops);
-    return is_free;
-}
-
-/* flock follows the file through any path, and holds between two opens by one process. */
-static bool lock_file(int fd, const char *path, struct error *error) {
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return true;
-    if (errno == EWOULDBLOCK)
-        return fail(error, EBUSY,
-                    "%s is already served, by this server or another, or locked by some other "
-                    "program; list each disk once, and stop what holds it",
-                    path);
-    log_warning("cannot lock %s (%s): make sure that nothing else serves it", path,
-                errno_text(errno));
-    return true;
-}
-
-/* QEMU and qemu-nbd lock bytes of an image that they have open, and flock does not see that. */
-static bool refuse_locked_bytes(int fd, const char *path, struct error *error) {
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
-        return true;
-    return fail(error, EBUSY,
-                "%s is locked by another program, such as QEMU, or is already served; stop what "
-                "holds it ('fuser' finds it)",
-                path);
-}
-
-static bool claim(struct backing *backing, const char *path, const struct stat *expected,
-                  struct error *error) {
-    struct stat opened;
-    if (fstat(backing->fd, &opened) != 0 || !is_same_file(&opened, expected))
-        return fail(error, EAGAIN, "%s was replaced while it was being opened; try again", path);
+static bool describe(struct backing *backing, const char *path, struct error *error) {
     if (backing->is_direct && fcntl(backing->fd, F_SETFL, O_DIRECT) != 0)
         return fail(error, EINVAL,
                     "the file system of %s has no direct I/O; serve it with 'direct: false'", path);
     if (backing->is_device)
-        return describe_device(backing, path, opened.st_rdev, error);
+        return describe_device(backing, path, error);
     describe_file(backing);
-    return (backing->is_read_only || refuse_locked_bytes(backing->fd, path, error)) &&
-           lock_file(backing->fd, path, error) && refuse_loop_device(path, &opened, error);
+    return true;
 }
 
 bool backing_open(struct backing *backing, const char *path, bool read_only, enum direct_io direct,
@@ -175,15 +113,38 @@ bool backing_open(struct backing *backing, const char *path, bool read_only, enu
     };
     if (backing->fd < 0)
         return explain_open_failure(path, error);
-    if (claim(backing, path, &found, error))
+    bool is_claimed =
+        fstat(backing->fd, &backing->file) == 0 && is_same_file(&backing->file, &found)
+            ? claim_take(backing->fd, path, &backing->file, read_only, error)
+            : fail(error, EAGAIN, "%s was replaced while it was being opened; try again", path);
+    if (!is_claimed) {
+        close(backing->fd);
+        return false;
+    }
+    if (describe(backing, path, error))
         return true;
     backing_close(backing);
     return false;
 }
 
 void backing_close(struct backing *backing) {
+    claim_release(&backing->file);
     close(backing->fd);
     backing->fd = -1;
+}
+
+void backing_use_page_cache(struct backing *backing) {
+    (void)fcntl(backing->fd, F_SETFL, 0); /* clearing O_DIRECT cannot fail */
+    backing->is_direct = false;
+    /* A device discards only its own whole blocks. */
+    backing->layout.discard_is_a_hint |= backing->is_device;
+}
+
+bool backing_has_name(const struct backing *backing, const char *path) {
+    struct stat named;
+    /* A device's data does not go with its name. Any other failure says nothing of the name. */
+    return backing->is_device || (stat(path, &named) == 0 ? is_same_file(&named, &backing->file)
+                                                          : errno != ENOENT && errno != ENOTDIR);
 }
 
 bool backing_create(const char *path, struct error *error) {
@@ -223,23 +184,32 @@ static int write_zeros(int fd, uint64_t offset_bytes, uint64_t length_bytes) {
     return 0;
 }
 
-static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length_bytes) {
-    int result =
-        fallocate(fd, mode | FALLOC_FL_KEEP_SIZE, (off_t)offset_bytes, (off_t)length_bytes);
-    return result == 0 ? 0 : errno;
-}
-
 int backing_zero(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes) {
-    int code = length_bytes > ZERO_BY_WRITING_BYTES_MAX
+    bool is_aligned =
+        !backing->is_device || (offset_bytes | length_bytes) % backing->block_bytes == 0;
+    int code = length_bytes > ZERO_BY_WRITING_BYTES_MAX && is_aligned
                    ? change_range(backing->fd, FALLOC_FL_ZERO_RANGE, offset_bytes, length_bytes)
                    : EOPNOTSUPP;
     return code == EOPNOTSUPP ? write_zeros(backing->fd, offset_bytes, length_bytes) : code;
 }
 
+static int hint_discard(const struct backing *backing, uint64_t offset_bytes,
+                        uint64_t length_bytes) {
+    uint64_t start_bytes = round_up(offset_bytes, backing->block_bytes);
+    uint64_t end_bytes = (offset_bytes + length_bytes) / backing->block_bytes * backing->block_bytes;
+    if (end_bytes <= start_bytes)
+        return 0;
+    uint64_t range[2] = {start_bytes, end_bytes - start_bytes};
+    return ioctl(backing->fd, BLKDISCARD, range) == 0 || errno == EOPNOTSUPP ? 0 : errno;
+}
+
 int backing_discard(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes) {
     if (length_bytes == 0)
         return 0;
+    if (backing->layout.discard_is_a_hint)
+        return hint_discard(backing, offset_bytes, length_bytes);
     int code = change_range(backing->fd, FALLOC_FL_PUNCH_HOLE, offset_bytes, length_bytes);
+    /* A device may find out only now that it cannot, and hosts were promised zeros. */
     return code == EOPNOTSUPP ? backing_zero(backing, offset_bytes, length_bytes) : code;
 }
 

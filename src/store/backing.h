@@ -5,10 +5,13 @@
 #include "base/error.h"
 #include "store/store.h"
 
+#include <sys/stat.h>
+
 enum direct_io { DIRECT_FOR_DEVICES, DIRECT_ON, DIRECT_OFF };
 
 struct backing {
     int fd;
+    struct stat file; /* when opened */
     bool is_device, is_direct, is_read_only, is_thin, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
     struct store_layout layout;
@@ -18,6 +21,12 @@ struct backing {
 bool backing_open(struct backing *backing, const char *path, bool read_only, enum direct_io direct,
                   struct error *error);
 void backing_close(struct backing *backing);
+
+/* Gives up direct I/O, so that blocks smaller than `block_bytes` can be served. */
+void backing_use_page_cache(struct backing *backing);
+
+/* False once opening `path` again would not find this file's data. */
+bool backing_has_name(const struct backing *backing, const char *path);
 
 /* Makes an empty file for its owner alone, unless something is there already. */
 bool backing_create(const char *path, struct error *error);

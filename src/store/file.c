@@ -2,9 +2,11 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "store/sysfs.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -31,7 +33,11 @@ struct file_store {
     /* Linux reports a failed write-back to one caller, once, and may drop the pages. So syncs take
      * turns, and the first failure answers all that follow. */
     pthread_mutex_t sync_lock;
-    int sync_failure;
+    atomic_int sync_failure;
+    _Atomic enum file_trouble trouble; /* the first */
+    _Atomic uint64_t served_bytes;
+    bool needs_workers;
+    char device_id[STORE_DEVICE_ID_BYTES];
     struct queue queues[];
 };
 
@@ -50,6 +56,42 @@ static struct store_request *request_of(struct work *work) {
     return container_of(work, struct store_request, workspace);
 }
 
+static int note_trouble(struct file_store *store, enum file_trouble trouble) {
+    atomic_compare_exchange_strong(&store->trouble, &(enum file_trouble){FILE_SOUND}, trouble);
+    return EMEDIUMTYPE;
+}
+
+enum file_trouble file_store_trouble(struct store *base, struct error *cause) {
+    struct file_store *store = container_of(base, struct file_store, base);
+    enum file_trouble trouble = store->trouble;
+    if (trouble == FILE_UNSYNCED)
+        fail(cause, EMEDIUMTYPE, "a flush of %.200s failed (%s), so cached writes may be lost",
+             store->path, errno_text(store->sync_failure));
+    else if (trouble == FILE_CUT)
+        fail(cause, EMEDIUMTYPE, "%.200s was cut to less than its %s while it was served",
+             store->path, size_text(store->served_bytes).text);
+    else if (trouble == FILE_NAMELESS)
+        fail(cause, EMEDIUMTYPE, "%.200s was deleted, moved or replaced while it was served",
+             store->path);
+    return trouble;
+}
+
+/* Returns 0 or an errno value. */
+static int inspect(struct file_store *store, uint64_t *size_bytes) {
+    uint64_t served_bytes = store->served_bytes; /* first, since it may grow meanwhile */
+    int code = backing_measure(&store->backing, size_bytes);
+    if (!backing_has_name(&store->backing, store->path))
+        return note_trouble(store, FILE_NAMELESS);
+    if (!code && *size_bytes < served_bytes)
+        return note_trouble(store, FILE_CUT);
+    return code;
+}
+
+static int check_medium(struct file_store *store) {
+    uint64_t size_bytes;
+    return inspect(store, &size_bytes) == EMEDIUMTYPE ? EMEDIUMTYPE : 0;
+}
+
 int file_store_sync(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
     if (base->read_only)
@@ -57,13 +99,12 @@ int file_store_sync(struct store *base) {
     pthread_mutex_lock(&store->sync_lock);
     if (!store->sync_failure && fdatasync(store->backing.fd) != 0) {
         store->sync_failure = errno;
-        log_error("cannot sync %s: %s; cached writes may be lost, so every flush will fail until "
-                  "the server restarts",
-                  store->path, errno_text(store->sync_failure));
+        note_trouble(store, FILE_UNSYNCED);
+        log_error("cannot sync %s: %s", store->path, errno_text(store->sync_failure));
     }
     int code = store->sync_failure;
     pthread_mutex_unlock(&store->sync_lock);
-    return code;
+    return code ? code : check_medium(store);
 }
 
 static void run_sync(struct job *job) {
@@ -98,7 +139,7 @@ static void await_sync(struct work *work) {
 
 static void finish(struct work *work, int code, bool needs_sync) {
     struct store_request *request = request_of(work);
-    if (code)
+    if (code && code != EMEDIUMTYPE)
         log_error("cannot %s %s at byte %llu: %s", request->action == STORE_READ ? "read" : "write",
                   work->queue->store->path, (unsigned long long)request->offset_bytes,
                   errno_text(code));
@@ -112,7 +153,7 @@ static void finish_transfer(struct file_request *transfer, int code) {
     struct work *work = container_of(transfer, struct work, transfer);
     /* The file was cut short behind our back. Zeros would pass for the data that was there. */
     if (!code && transfer->transferred_bytes < transfer->length_bytes)
-        code = EIO;
+        code = note_trouble(work->queue->store, FILE_CUT);
     finish(work, code, transfer->is_write && request_of(work)->durable && !transfer->durable);
 }
 
@@ -131,31 +172,47 @@ static void start_transfer(struct work *work, const struct store_request *reques
     file_submit(&work->queue->transfers, transfer);
 }
 
-static void run_range_job(struct job *job) {
-    struct work *work = container_of(job, struct work, job);
-    struct store_request *request = request_of(work);
-    const struct backing *backing = &work->queue->store->backing;
-    work->code = 0;
-    if (request->action == STORE_DISCARD)
-        work->code = backing_discard(backing, request->offset_bytes, request->length_bytes);
-    else if (request->action == STORE_ZERO)
-        work->code = backing_zero(backing, request->offset_bytes, request->length_bytes);
-    else
+/* The medium is checked after an extent is mapped, because what was cut off looks like a hole. */
+static int do_range(struct file_store *store, struct store_request *request) {
+    const struct backing *backing = &store->backing;
+    if (request->action == STORE_MAP_EXTENT)
         request->extent_bytes = backing_map_extent(
             backing, request->offset_bytes, request->length_bytes, &request->extent_is_mapped);
+    int code = store->trouble ? EMEDIUMTYPE : check_medium(store);
+    if (!code && request->action == STORE_DISCARD)
+        return backing_discard(backing, request->offset_bytes, request->length_bytes);
+    if (!code && request->action == STORE_ZERO)
+        return backing_zero(backing, request->offset_bytes, request->length_bytes);
+    return code;
+}
+
+static void run_range_job(struct job *job) {
+    struct work *work = container_of(job, struct work, job);
+    work->code = do_range(work->queue->store, request_of(work));
 }
 
 static void finish_range_job(struct job *job) {
     struct work *work = container_of(job, struct work, job);
     const struct store_request *request = request_of(work);
-    finish(work, work->code, request->durable && request->action != STORE_MAP_EXTENT);
+    if (!work->code && request->action == STORE_WRITE)
+        start_transfer(work, request);
+    else
+        finish(work, work->code, request->durable && request->action != STORE_MAP_EXTENT);
+}
+
+/* A write of the last block would give a cut file its length back, and so hide the cut. */
+static bool needs_check(const struct file_store *store, const struct store_request *request) {
+    return store->trouble != FILE_SOUND ||
+           (request->action == STORE_WRITE && !store->backing.is_device &&
+            request->offset_bytes + request->length_bytes >= store->served_bytes);
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
     struct queue *queue = container_of(base, struct queue, base);
     struct work *work = (void *)request->workspace;
     work->queue = queue;
-    if (request->action == STORE_READ || request->action == STORE_WRITE) {
+    if ((request->action == STORE_READ || request->action == STORE_WRITE) &&
+        !needs_check(queue->store, request)) {
         start_transfer(work, request);
     } else if (request->action == STORE_FLUSH) {
         await_sync(work);
@@ -174,7 +231,7 @@ static struct store_queue *queue_of(struct store *base, struct shard *shard) {
         queue->sync_job = (struct job){.run = run_sync, .done = finish_sync};
         list_init(&queue->awaiting_sync);
         list_init(&queue->syncing);
-        file_queue_init(&queue->transfers, store->io, shard, &store->lane);
+        file_queue_init(&queue->transfers, store->io, shard, &store->lane, store->needs_workers);
     }
     return &queue->base;
 }
@@ -187,8 +244,18 @@ static void close_store(struct store *base) {
     free(store);
 }
 
-int file_store_measure(struct store *base, uint64_t *size_bytes) {
-    return backing_measure(&container_of(base, struct file_store, base)->backing, size_bytes);
+int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes) {
+    struct file_store *store = container_of(base, struct file_store, base);
+    int code = store->trouble ? EMEDIUMTYPE : inspect(store, size_bytes);
+    if (!code)
+        store->served_bytes = *size_bytes = min64(*size_bytes, limit_bytes);
+    return code;
+}
+
+int file_store_read_start(struct store *base, uint8_t page[PAGE_BYTES]) {
+    memset(page, 0, PAGE_BYTES);
+    int fd = container_of(base, struct file_store, base)->backing.fd;
+    return pread(fd, page, PAGE_BYTES, 0) >= 0 ? 0 : errno;
 }
 
 static bool find_size(const struct backing *backing, const struct file_store_options *options,
@@ -197,6 +264,9 @@ static bool find_size(const struct backing *backing, const struct file_store_opt
     int code = backing_measure(backing, size_bytes);
     if (code)
         return fail(error, code, "cannot measure %s: %s", path, errno_text(code));
+    if (*size_bytes < options->known_bytes)
+        return fail(error, EMEDIUMTYPE, "%.200s has %ju bytes, and hosts last saw %ju", path,
+                    (uintmax_t)*size_bytes, (uintmax_t)options->known_bytes);
     if (*size_bytes == 0 && !options->may_create)
         return fail(error, ENODATA, "the disk %s is empty; %s", path,
                     backing->is_device ? "load or attach its medium"
@@ -216,7 +286,8 @@ static bool find_size(const struct backing *backing, const struct file_store_opt
 
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error) {
     const struct file_store *store = container_of(base, struct file_store, base);
-    struct file_store_options options = {.path = store->path, .least_bytes = least_bytes};
+    struct file_store_options options = {
+        .path = store->path, .least_bytes = least_bytes, .known_bytes = store->served_bytes};
     uint64_t size_bytes = 0;
     return find_size(&store->backing, &options, &size_bytes, error);
 }
@@ -235,7 +306,8 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     }
     store->base = (struct store){.operations = &operations,
                                  .size_bytes = size_bytes,
-                                 .block_bytes = backing->block_bytes,
+                                 .block_bytes = options->block_bytes ? options->block_bytes : backing->block_bytes,
+                                 .device_id = store->device_id,
                                  .physical_block_bytes = backing->physical_block_bytes,
                                  .has_physical_blocks = backing->is_device,
                                  .layout = backing->layout,
@@ -246,6 +318,10 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     store->backing = *backing;
     store->path = path;
     store->io = options->io;
+    store->served_bytes = size_bytes;
+    store->needs_workers = !backing->is_device && file_needs_workers(backing->fd);
+    if (backing->is_device)
+        sysfs_identify_block(backing->file.st_rdev, path, store->device_id);
     work_lane_init(&store->lane, options->workers, FILE_STORE_THREADS_MAX);
     pthread_mutex_init(&store->sync_lock, NULL);
     return &store->base;
@@ -256,6 +332,12 @@ struct store *file_store_open(const struct file_store_options *options, struct e
     if ((options->may_create && !backing_create(options->path, error)) ||
         !backing_open(&backing, options->path, options->read_only, options->direct, error))
         return NULL;
+    if (options->block_bytes && options->block_bytes < backing.block_bytes) {
+        log_warning("%s is served through the page cache, because hosts know it by blocks of %u "
+                    "bytes and direct I/O needs %u",
+                    options->path, options->block_bytes, backing.block_bytes);
+        backing_use_page_cache(&backing);
+    }
     uint64_t size_bytes = 0;
     struct store *store = find_size(&backing, options, &size_bytes, error)
                               ? make_store(&backing, size_bytes, options, error)

@@ -15,13 +15,24 @@ struct file_store_options {
     bool is_capped;       /* and no more than that is served */
     /* Makes a missing file. Without it an empty file is refused too, for its content is gone. */
     bool may_create;
+    uint32_t block_bytes; /* to serve, through the page cache if need be; 0 takes its own */
+    /* What hosts have seen. A shorter one is refused with EMEDIUMTYPE, and never extended. */
+    uint64_t known_bytes;
     unsigned shard_count;
     struct file_io *io;
     struct workers *workers;
 };
 
-/* These block, and may be called from any thread. The last two return 0 or an errno value. */
+/* Why a store has stopped serving, for good. */
+enum file_trouble { FILE_SOUND, FILE_UNSYNCED, FILE_CUT, FILE_NAMELESS };
+
+/* These block, and may be called from any thread. The last three return 0 or an errno value. */
 struct store *file_store_open(const struct file_store_options *options, struct error *error);
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error);
-int file_store_measure(struct store *base, uint64_t *size_bytes);
 int file_store_sync(struct store *base);
+int file_store_read_start(struct store *base, uint8_t page[PAGE_BYTES]); /* page-aligned */
+/* Looks for trouble too. The size that it gives, at most `limit_bytes`, must then stay. */
+int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);
+
+/* From any thread, without blocking. Unless the store is sound, it describes the trouble. */
+enum file_trouble file_store_trouble(struct store *base, struct error *cause);

@@ -4,9 +4,11 @@
 
 #include <errno.h>
 #include <liburing.h>
+#include <linux/magic.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 
 enum {
     RING_SUBMISSIONS = 128,
@@ -22,6 +24,7 @@ struct ring {
     struct io_uring uring;
     struct loop *loop;
     unsigned requests; /* never more than RING_COMPLETIONS, so that none overflows */
+    bool has_failed;   /* it takes no more requests */
     struct deferred submit;
     struct timer resubmit;
     struct poller poller;
@@ -129,10 +132,25 @@ static void ring_ready(struct watch *watch, uint32_t events UNUSED) {
     reap(&ring->poller);
 }
 
+/* The kernel reads the submission queue only inside the call, so what it left can be taken back. */
+static void abandon_ring(struct ring *ring, int code) {
+    struct io_uring_sq *entries = &ring->uring.sq;
+    log_warning("io_uring has failed (%s): worker threads carry file data", errno_text(code));
+    ring->has_failed = true;
+    for (unsigned index = *entries->khead; index != entries->sqe_tail; index++) {
+        uint64_t address = entries->sqes[index & *entries->kring_mask].user_data;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): io_uring keeps pointers as numbers
+        complete_from_ring(ring, (struct file_request *)(uintptr_t)address, -ECANCELED);
+    }
+    *entries->ktail = entries->sqe_head = entries->sqe_tail = *entries->khead;
+}
+
 /* The kernel leaves entries behind when it is short of memory. */
 static void enter_kernel(struct ring *ring) {
-    io_uring_submit(&ring->uring);
-    if (io_uring_sq_ready(&ring->uring) > 0)
+    int code = ring->has_failed ? 0 : -io_uring_submit(&ring->uring);
+    if (code > 0 && code != EAGAIN && code != EBUSY && code != EINTR && code != ENOMEM)
+        abandon_ring(ring, code);
+    else if (io_uring_sq_ready(&ring->uring) > 0)
         timer_start(ring->loop, &ring->resubmit, RESUBMIT_DELAY_NS);
 }
 
@@ -192,7 +210,7 @@ static bool give_to_ring(struct ring *ring, struct file_request *request) {
         return false;
     if (io_uring_sq_space_left(&ring->uring) == 0)
         enter_kernel(ring);
-    struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
+    struct io_uring_sqe *entry = ring->has_failed ? NULL : io_uring_get_sqe(&ring->uring);
     if (!entry)
         return false;
     io_uring_prep_rw(request->is_write ? IORING_OP_WRITE : IORING_OP_READ, entry, request->fd,
@@ -208,7 +226,7 @@ static bool give_to_ring(struct ring *ring, struct file_request *request) {
 }
 
 static bool read_from_cache(struct file_request *request) {
-    if (request->is_write || request->is_direct)
+    if (request->is_write || request->is_direct || request->queue->needs_workers)
         return false;
     ssize_t result = transfer(request, RWF_NOWAIT);
     return result > 0 && account(request, result);
@@ -254,7 +272,8 @@ static void dispatch(struct deferred *deferred) {
     while (!list_is_empty(&queue->waiting) && queue->requests_in_ring < FILE_QUEUE_DEPTH) {
         struct file_request *request =
             container_of(list_pop(&queue->waiting), struct file_request, node);
-        struct ring *ring = request->is_write && !request->is_direct ? NULL : ring_of(queue);
+        bool suits_ring = !queue->needs_workers && (!request->is_write || request->is_direct);
+        struct ring *ring = suits_ring ? ring_of(queue) : NULL;
         if (ring && give_to_ring(ring, request))
             continue;
         if (read_from_cache(request))
@@ -278,9 +297,25 @@ void file_submit(struct file_queue *queue, struct file_request *request) {
     loop_defer(queue->shard->loop, &queue->dispatch);
 }
 
+bool file_needs_workers(int fd) {
+    static const __fsword_t local_types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                             F2FS_SUPER_MAGIC, TMPFS_MAGIC};
+    struct statfs found;
+    if (fstatfs(fd, &found) != 0)
+        return true;
+    for (size_t index = 0; index < array_length(local_types); index++)
+        if (found.f_type == local_types[index])
+            return false;
+    return true;
+}
+
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
-                     struct work_lane *lane) {
-    *queue = (struct file_queue){.io = io, .shard = shard, .lane = lane, .dispatch.run = dispatch};
+                     struct work_lane *lane, bool needs_workers) {
+    *queue = (struct file_queue){.io = io,
+                                 .shard = shard,
+                                 .lane = lane,
+                                 .dispatch.run = dispatch,
+                                 .needs_workers = needs_workers};
     list_init(&queue->waiting);
     list_init(&queue->cached_writes);
 }

@@ -29,11 +29,16 @@ struct file_queue {
     struct work_lane write_lane; /* on threads of this shard's own, so that shards share no lock */
     struct deferred dispatch;
     unsigned requests_in_ring;
+    bool needs_workers;
 };
+
+/* Whether even a call that is told not to wait may wait, as on FUSE or NFS, where it asks a server
+ * for the file's size. Only workers touch such a file. This call may block too. */
+bool file_needs_workers(int fd);
 
 /* All of a disk's queues share one `lane`, which caps its worker threads. */
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
-                     struct work_lane *lane);
+                     struct work_lane *lane, bool needs_workers);
 
 /* Requests run in no particular order. The descriptor and the buffer must last until `done`. */
 struct file_request {

@@ -1,9 +1,12 @@
 core_sources += files(
   'backing.c',
+  'claim.c',
   'file.c',
   'file_io.c',
+  'image_format.c',
   'ram.c',
   'state_file.c',
+  'sysfs.c',
 )
 
 if has_rbd

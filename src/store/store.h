@@ -6,6 +6,8 @@
 
 #define STORE_REQUEST_BYTES_MAX MIB /* of a read or a write */
 
+enum { STORE_DEVICE_ID_BYTES = 256 };
+
 enum store_action {
     STORE_READ,
     STORE_WRITE,
@@ -27,7 +29,8 @@ struct store_request {
     uint64_t offset_bytes, length_bytes;
     uint8_t *buffer;
     /* On the queue's shard, never from inside `submit`. `code` is 0 or an errno value. A short
-     * transfer is finished or failed by the store; a failed sync fails every later flush too. */
+     * transfer is finished or failed by the store; a failed sync fails every later flush too.
+     * EMEDIUMTYPE means that the store no longer holds what it did, and serves nothing more. */
     void (*done)(struct store_request *request, int code);
 
     uint64_t extent_bytes; /* the run from `offset_bytes` that is all mapped, or all not */
@@ -57,6 +60,7 @@ struct store {
     uint32_t physical_block_bytes; /* also the least that a discard frees */
     bool has_physical_blocks;      /* as a device does; for a file that size is only advice */
     struct store_layout layout;
+    const char *device_id; /* NULL or "" unless its name may pass to another device */
     bool read_only, is_thin, is_rotational;
     bool has_write_cache; /* a completed write can be lost until it is flushed */
     /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and lend them to a send. An
