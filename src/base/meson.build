@@ -9,6 +9,7 @@ core_sources += files(
   'random.c',
   'shard.c',
   'socket.c',
+  'socket_owner.c',
   'stream.c',
   'text.c',
   'timer_heap.c',

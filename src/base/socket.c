@@ -1,6 +1,7 @@
 #include "base/socket.h"
 
 #include "base/log.h"
+#include "base/random.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -39,22 +40,20 @@ static int open_socket(const struct address *address) {
     return fd;
 }
 
-static void try_privileged_ports(int fd, sa_family_t family) {
+static bool bind_port(int fd, sa_family_t family, uint16_t port) {
     struct address local = {.v6 = {0}};
     local.any.sa_family = family;
-    for (uint16_t port = IPPORT_RESERVED - 1; port >= PRIVILEGED_PORT_MIN; port--) {
-        address_set_port(&local, port);
-        if (bind(fd, &local.any, address_bytes(&local)) == 0 || errno != EADDRINUSE)
-            return;
-    }
+    address_set_port(&local, port);
+    /* Otherwise each connection would keep one of these few ports for a minute after its end. */
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    return bind(fd, &local.any, address_bytes(&local)) == 0;
 }
 
-static int start_connection(const struct address *address, bool is_privileged,
+/* From any port, if `source_port` is 0. */
+static int start_connection(const struct address *address, uint16_t source_port,
                             struct error *error) {
     int fd = open_socket(address);
-    if (fd >= 0 && is_privileged)
-        try_privileged_ports(fd, address->any.sa_family);
-    if (fd >= 0 &&
+    if (fd >= 0 && (!source_port || bind_port(fd, address->any.sa_family, source_port)) &&
         (connect(fd, &address->any, address_bytes(address)) == 0 || errno == EINPROGRESS))
         return fd;
     int code = errno;
@@ -65,11 +64,23 @@ static int start_connection(const struct address *address, bool is_privileged,
 }
 
 int socket_connect(const struct address *address, struct error *error) {
-    return start_connection(address, false, error);
+    return start_connection(address, 0, error);
 }
 
+/* It starts at random, because the server may still know the port that was used last. */
 int socket_connect_privileged(const struct address *address, struct error *error) {
-    return start_connection(address, true, error);
+    enum { PORT_COUNT = IPPORT_RESERVED - PRIVILEGED_PORT_MIN };
+    uint16_t first;
+    random_secret(&first, sizeof first);
+    for (unsigned tried = 0; tried < PORT_COUNT; tried++) {
+        uint16_t port = (uint16_t)(PRIVILEGED_PORT_MIN + (first + tried) % PORT_COUNT);
+        int fd = start_connection(address, port, error);
+        if (fd >= 0)
+            return fd;
+        if (error->code != EADDRINUSE && error->code != EADDRNOTAVAIL)
+            break;
+    }
+    return socket_connect(address, error);
 }
 
 static bool local_address(int fd, struct address *local) {

@@ -20,6 +20,7 @@ enum {
     OPTION_NFS_PORT,
     OPTION_NFS_RDMA_PORT,
     OPTION_NO_ROOT_SQUASH,
+    OPTION_INSECURE,
 };
 
 static const struct option options[] = {
@@ -38,6 +39,7 @@ static const struct option options[] = {
     {"nfs-port", required_argument, NULL, OPTION_NFS_PORT},
     {"nfs-rdma-port", required_argument, NULL, OPTION_NFS_RDMA_PORT},
     {"no-root-squash", no_argument, NULL, OPTION_NO_ROOT_SQUASH},
+    {"insecure", no_argument, NULL, OPTION_INSECURE},
     RDMA_OPTIONS,
     LAST_OPTIONS,
 };
@@ -114,6 +116,9 @@ static void take_option(struct invocation *invocation, int option) {
     case OPTION_NO_ROOT_SQUASH:
         flags->no_root_squash = true;
         break;
+    case OPTION_INSECURE:
+        flags->insecure = true;
+        break;
     default:
         take_rdma_option(&invocation->server.rdma, option, optarg);
     }
@@ -182,7 +187,9 @@ const struct command serve_command = {
         "Prints a URL for each disk and protocol, then 'ready'. SIGTERM flushes and stops it.\n"
         "\n"
         "  --listen ADDRESS           may repeat; any address but 127.0.0.1 needs --allow\n"
-        "  --allow WHO                an initiator name, a network or 'all'; may repeat\n"
+        "  --allow WHO                an initiator name, a network or 'all'; may repeat.\n"
+        "                             Without it, only you and root get in; 127.0.0.1 admits\n"
+        "                             every local user\n"
         "  --name IQN                 the target's name (" DEFAULT_TARGET_NAME ")\n"
         "  --port PORT                for iSCSI and iSER (3260)\n"
         "  --iser-port PORT           moves iSER to its own port, which an iWARP adapter needs\n"
@@ -192,6 +199,8 @@ const struct command serve_command = {
         "  --nfs-port PORT            for NFS and MOUNT on TCP (2049)\n"
         "  --nfs-rdma-port PORT       for NFS/RDMA (20049)\n"
         "  --no-root-squash           lets NFS clients act as root\n"
+        "  --insecure                 with --allow, root's exports admit only ports below 1024 and\n"
+        "                             RDMA adapters; this admits any port, on the built-in iWARP too\n"
         "\n"
         "With --config, only these:\n"
         "  --threads N                threads that serve connections (one for each core)\n"

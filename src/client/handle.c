@@ -70,7 +70,8 @@ static bool choose_provider(struct penstock *disk, size_t index, struct error *e
     path->provider = disk->provider;
     if (path->provider)
         return true;
-    struct rdma_options rdma = {.without_mpa_crc = !options->mpa_crc};
+    struct rdma_options rdma = {.without_mpa_crc = !options->mpa_crc,
+                                .is_privileged = path->url.scheme == URL_NFS};
     if ((*options->rdma && !rdma_parse_mode(&rdma, options->rdma, error)) ||
         (*options->rdma_profile && !rdma_parse_profile(&rdma, options->rdma_profile, error)) ||
         !rdma_choose_remote(&disk->choices[index], &rdma, &path->address, error))
@@ -125,9 +126,19 @@ static void tell_opener(struct penstock *disk) {
         opener.done(opener.context, disk->open_result);
 }
 
+/* A server that does not admit this user hangs up before any protocol could say so. */
+static int explain_open(struct penstock *disk, const struct error *error) {
+    if ((error->code != ECONNRESET && error->code != EPIPE) ||
+        !address_is_loopback(&disk->paths[0].address))
+        return adopt_error(disk, error);
+    return handle_fail(disk, error->code,
+                       "%s; another user's server admits you only with --allow 127.0.0.1",
+                       error->message);
+}
+
 static void opened(void *owner, const struct error *error) {
     struct penstock *disk = owner;
-    disk->open_result = error ? adopt_error(disk, error) : 0;
+    disk->open_result = error ? explain_open(disk, error) : 0;
     if (error || disk->found) {
         close_backend(disk);
         return;

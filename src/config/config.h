@@ -165,6 +165,7 @@ struct config {
     struct config_endpoint *endpoints;
     size_t endpoint_count;
     uint16_t nfs_port, nfs_rdma_port;
+    unsigned private_uses; /* endpoints with these admit only the server's own user and root */
 };
 
 /* An empty configuration, or NULL without memory. */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_ADDRESS "127.0.0.1"
 #define RAM_PREFIX "ram:"
@@ -170,6 +171,19 @@ static bool listens_beyond_loopback(const struct builder *builder) {
     return false;
 }
 
+/* Other users of this machine are hosts like any other, and get in only if --allow covers them.
+ * An initiator's name means nothing to NFS, so it opens no export. */
+static unsigned private_uses(const struct builder *builder) {
+    unsigned uses = builder->flags->allow.count ? 0 : USE_ISCSI | USE_ISER | USE_SRP;
+    bool allows_networks = builder->allows_all || builder->allowed.from_count > 0;
+    return allows_networks ? uses : uses | USE_NFS_TCP | USE_NFS_RDMA;
+}
+
+/* Root's server acts as whichever user a call names, so only a client's root may make calls. */
+static bool exports_are_secure(const struct serve_flags *flags) {
+    return geteuid() == 0 && flags->allow.count > 0 && !flags->insecure;
+}
+
 /* What every --export has in common. */
 static bool describe_exports(struct builder *builder, struct config_export *model) {
     struct arena *arena = builder->config->arena;
@@ -192,7 +206,7 @@ static bool describe_exports(struct builder *builder, struct config_export *mode
         model->clients[index] = (struct config_client){
             .from = allowed->from ? allowed->from[index] : (struct setting){.text = "*"},
             .root_squash.text = builder->flags->no_root_squash ? "false" : "true",
-            .secure.text = "false"};
+            .secure.text = exports_are_secure(builder->flags) ? "true" : "false"};
     return true;
 }
 
@@ -201,7 +215,7 @@ static bool add_exports(struct builder *builder) {
     const struct serve_flags *flags = builder->flags;
     struct config_export model = {0};
     if (flags->exports.count == 0)
-        return !(flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash) ||
+        return !(flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash || flags->insecure) ||
                fail(builder->error, EINVAL, "the NFS options need --export, which turns NFS on");
     config->exports = arena_array(config->arena, flags->exports.count, sizeof *config->exports);
     config->nfs = arena_array(config->arena, 1, sizeof *config->nfs);
@@ -230,6 +244,8 @@ bool config_from_flags(struct config *config, const struct serve_flags *flags,
                     "there is nothing to serve; give a file, a block device, ram:SIZE or --export "
                     "DIR, as in "
                     "'penstock serve ram:1G'");
-    return read_addresses(&builder) && read_allowed(&builder) && add_target(&builder) &&
-           add_exports(&builder) && (!builder.lacks_memory || fail_for_memory(error));
+    if (!read_addresses(&builder) || !read_allowed(&builder))
+        return false;
+    config->private_uses = private_uses(&builder);
+    return add_target(&builder) && add_exports(&builder) && (!builder.lacks_memory || fail_for_memory(error));
 }

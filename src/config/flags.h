@@ -14,7 +14,7 @@ struct words {
 struct serve_flags {
     struct words disks, exports, listen, allow;
     const char *name, *srp_guid, *nfs_port, *nfs_rdma_port;
-    bool no_root_squash;
+    bool no_root_squash, insecure;
     uint16_t port, iser_port, srp_port;
 };
 

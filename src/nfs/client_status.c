@@ -14,7 +14,8 @@ static const struct meaning {
     {NFS4ERR_IO, NFS_FAILED, EIO, "the server reports an I/O error"},
     {NFS4ERR_NXIO, NFS_FAILED, ENXIO, NULL},
     {NFS4ERR_ACCESS, NFS_FAILED, EACCES,
-     "permission denied; check the file's mode, and that the export admits this host and user"},
+     "permission denied; check the file's mode, and that the export admits this host and user; if "
+     "it is 'secure', connect as root"},
     {NFS4ERR_NOTDIR, NFS_FAILED, ENOTDIR, NULL},
     {NFS4ERR_SYMLINK, NFS_FAILED, ELOOP, "the path has a symbolic link; give the real path"},
     {NFS4ERR_ISDIR, NFS_FAILED, EISDIR, NULL},

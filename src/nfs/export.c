@@ -1,4 +1,4 @@
-/* The table of exports, and who may use them. */
+/* The table of exports. */
 #include "nfs/file_volume.h"
 
 #include <stdio.h>
@@ -10,26 +10,6 @@ const char *path_below(const char *directory, const char *path) {
         return NULL;
     const char *rest = path + length_bytes;
     return *rest == '\0' || *rest == '/' ? rest + strspn(rest, "/") : NULL;
-}
-
-static unsigned precedence(const struct export_client *client) {
-    return client->is_anyone ? 0 : client->from.prefix_bits + 1;
-}
-
-const struct export_client *export_admits(const struct export_description *export,
-                                          const struct rpc_origin *origin) {
-    bool is_served_here = export->listen_count == 0;
-    for (size_t index = 0; index < export->listen_count; index++)
-        is_served_here |= address_is_wildcard(&export->listen[index]) ||
-                          address_same_host(&export->listen[index], &origin->local);
-    const struct export_client *best = NULL;
-    for (size_t index = 0; is_served_here && index < export->client_count; index++) {
-        const struct export_client *client = &export->clients[index];
-        if ((client->is_anyone || network_contains(&client->from, &origin->remote)) &&
-            (!best || precedence(client) > precedence(best)))
-            best = client;
-    }
-    return best && (!best->secure || origin->is_privileged) ? best : NULL;
 }
 
 static int compare_id(const void *id, const void *entry) {

@@ -15,7 +15,7 @@ struct export_client {
     struct network from;
     bool read_only;
     bool root_squash, all_squash;
-    bool secure; /* on TCP, admit only ports below 1024 */
+    bool secure; /* admit only ports below 1024, and RDMA adapters */
     uint32_t anonuid, anongid;
 };
 

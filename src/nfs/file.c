@@ -16,8 +16,10 @@ int file_admit_root(struct file *file, const struct file_caller *caller,
                     const struct export_entry *entry) {
     const struct export_client *client = export_admits(&entry->description, caller->origin);
     *file = (struct file){.caller = *caller};
-    if (!client)
+    if (!client) {
+        export_log_refusal(&entry->description, caller->origin);
         return EACCES;
+    }
     file->entry = entry;
     file->read_only = client->read_only;
     file->identity = identity_of(caller, client);

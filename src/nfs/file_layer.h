@@ -49,6 +49,12 @@ bool file_layer_export_is_online(struct file_layer *layer, size_t index);
 const struct export_client *export_admits(const struct export_description *export,
                                           const struct rpc_origin *origin);
 
+/* These log the cause and cure of a refusal: by one export, or by those on the way to a path or
+ * below it. */
+void export_log_refusal(const struct export_description *export, const struct rpc_origin *origin);
+void exports_log_refusal(struct file_layer *layer, const struct rpc_origin *origin,
+                         const char *path);
+
 /* New at each start and after each failed sync, which makes clients resend unstable writes. */
 uint64_t file_layer_verifier(struct file_layer *layer);
 

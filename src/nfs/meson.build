@@ -8,6 +8,7 @@ core_sources += files(
   'v3_server.c',
   'v3_xdr.c',
   'export.c',
+  'export_access.c',
   'export_record.c',
   'file.c',
   'file_attributes.c',

@@ -80,6 +80,8 @@ static void mount_directory(struct rpc_call *rpc) {
     tidy_path(call->path, path);
     struct file_caller caller = {rpc->context, rpc->origin, &rpc->header.credential};
     call->code = file_admit_path(&call->file, &caller, call->path, &call->rest);
+    if (call->code == EACCES)
+        exports_log_refusal(rpc->context, rpc->origin, call->path);
     if (call->code)
         answer_mount(&call->job);
     else

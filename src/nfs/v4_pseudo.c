@@ -2,6 +2,8 @@
  * client sees only those that lead to an export which admits it. */
 #include "nfs/v4_compound.h"
 
+#include <stdio.h>
+
 enum { HANDLE_MARK = 0xff, HANDLE_HASH_AT = 4, HANDLE_BYTES = 12, FIRST_COOKIE = 3 };
 
 /* FNV-1a. Clients store it in handles, so it must never change. */
@@ -101,7 +103,14 @@ static size_t find_child(const struct nfs4_compound *compound, struct xdr_bytes 
 
 nfs4_result nfs4_lookup_pseudo(struct nfs4_compound *compound, struct xdr_bytes name) {
     struct nfs4_pseudo child;
-    return find_child(compound, name, &child) ? enter(compound, child) : NFS4ERR_NOENT;
+    if (find_child(compound, name, &child))
+        return enter(compound, child);
+    struct nfs4_pseudo parent = compound->current.pseudo;
+    char path[EXPORT_PATH_BYTES_MAX + 1];
+    (void)snprintf(path, sizeof path, "%.*s/%.*s", (int)parent.length_bytes, parent.path,
+                   (int)name.length_bytes, name.bytes);
+    exports_log_refusal(compound->caller.layer, compound->caller.origin, path);
+    return NFS4ERR_NOENT;
 }
 
 nfs4_result nfs4_go_above(struct nfs4_compound *compound, struct nfs4_pseudo below) {

@@ -23,6 +23,7 @@ static bool is_admitted_anywhere(const struct file_caller *caller) {
     for (size_t index = 0; (export = file_layer_export(caller->layer, index)); index++)
         if (export_admits(export, caller->origin))
             return true;
+    exports_log_refusal(caller->layer, caller->origin, "/");
     return false;
 }
 

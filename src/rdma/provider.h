@@ -130,6 +130,7 @@ struct queue_pair {
     size_t peer_data_bytes;
     uint32_t peer_reads_in; /* how many READs the peer takes at once */
     bool rejected;
+    bool is_on_adapter; /* it goes through verbs, and not through an ordinary socket */
 };
 
 struct queue_pair_operations {

@@ -35,7 +35,10 @@ bool rdma_parse_mpa_crc(struct rdma_options *options, const char *text, struct e
 static bool settle(struct rdma_choice *choice, const struct rdma_options *options,
                    const struct verbs_adapter *adapter, const char *why, struct error *error) {
     *choice = (struct rdma_choice){0};
-    choice->builtin = adapter ? NULL : iwarp_provider(!options->without_mpa_crc);
+    if (!adapter)
+        choice->builtin = options->is_privileged
+                              ? iwarp_privileged_provider(!options->without_mpa_crc)
+                              : iwarp_provider(!options->without_mpa_crc);
     choice->provider = adapter ? verbs_provider() : choice->builtin;
     snprintf(choice->description, sizeof choice->description, "%s%s%s%s%s%.120s%s",
              adapter ? "adapter " : "built-in iWARP", adapter ? adapter->name : "",

@@ -11,6 +11,7 @@ struct rdma_options {
     enum rdma_mode mode;
     const struct strict_profile *profile;
     bool without_mpa_crc;
+    bool is_privileged; /* the built-in iWARP dials from a port below 1024 when it may */
 };
 
 /* Each takes any letter case, and fails with EINVAL and a message that lists the choices. */

@@ -15,7 +15,7 @@ struct rpc_origin {
     struct shard *shard;
     struct address local, remote;
     bool is_rdma;
-    bool is_privileged;      /* from a port below 1024, or on RDMA, whose ports mean nothing */
+    bool is_privileged;      /* from a port below 1024, or through an RDMA adapter */
     uint32_t transfer_bytes; /* the largest READ or WRITE to advertise: a power of two */
     uint32_t calls_max;      /* in flight at once */
 };

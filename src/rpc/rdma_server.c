@@ -382,7 +382,7 @@ static void start_connection(struct rdma_connection *rdma, const struct rpc_serv
         .local = pair->local,
         .remote = pair->remote,
         .is_rdma = true,
-        .is_privileged = true,
+        .is_privileged = pair->is_on_adapter || address_port(&pair->remote) < IPPORT_RESERVED,
         .transfer_bytes = transfer_bytes_for(channel_pool(rdma->channel)),
         .calls_max = budget->credits,
     };

@@ -75,8 +75,16 @@ static void print_mount_operands(FILE *out, const struct address *address, const
     (void)fprintf(out, "%s /mnt\n", is_plain ? "" : "'");
 }
 
+static bool has_secure_client(const struct export_description *export) {
+    for (size_t index = 0; index < export->client_count; index++)
+        if (export->clients[index].secure)
+            return true;
+    return false;
+}
+
 static void announce_export(FILE *out, const struct config *config, const struct address *address,
-                            const char *path) {
+                            const struct export_description *export) {
+    const char *path = export->path;
     const char *family = address->any.sa_family == AF_INET6 ? "6" : "";
     print_export_url(out, *address, config->nfs_port, path, "tcp");
     print_export_url(out, *address, config->nfs_rdma_port, path, "rdma");
@@ -87,12 +95,18 @@ static void announce_export(FILE *out, const struct config *config, const struct
         out, "mount -t nfs -o vers=3,proto=rdma%s,port=%u,mountport=%u,mountproto=tcp%s,nolock",
         family, config->nfs_rdma_port, config->nfs_port, family);
     print_mount_operands(out, address, path);
+    /* Linux takes no reserved port for RDMA, so without an adapter here it needs TCP. */
+    if (has_secure_client(export)) {
+        (void)fprintf(out, "mount -t nfs -o vers=4.2,proto=tcp%s,port=%u", family,
+                      config->nfs_port);
+        print_mount_operands(out, address, path);
+    }
 }
 
 void announce_exports(FILE *out, const struct config *config) {
     for (size_t index = 0; index < config->exports_count; index++) {
         const struct export_description *export = &config->exports[index].nfs;
         for (size_t address = 0; address < export->listen_count; address++)
-            announce_export(out, config, &export->listen[address], export->path);
+            announce_export(out, config, &export->listen[address], export);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/socket.h"
+#include "base/socket_owner.h"
 #include "rdma/iwarp/iwarp.h"
 
 #include <errno.h>
@@ -152,9 +153,26 @@ static bool send_to_shard(const struct newcomer *model) {
     return true;
 }
 
+static bool is_own_user_or_root(int fd) {
+    uid_t owner = 0;
+    struct error why;
+    if (socket_peer_owner(fd, &owner, &why)) {
+        if (owner == 0 || owner == geteuid())
+            return true;
+        fail(&why, EACCES, "it belongs to user %u", owner);
+    }
+    struct address local, remote;
+    if (socket_addresses(fd, &local, &remote))
+        log_warning("refused a connection from %s to %s: %s; only root and the server's own user "
+                    "are admitted, unless you add --allow 127.0.0.1 (for root's exports, with "
+                    "--insecure)",
+                    address_text(&remote).text, address_text(&local).text, why.message);
+    return false;
+}
+
 void entrance_admit_socket(const struct entrance *entrance, const struct rdma_choice *builtin,
                            int fd) {
-    if (!send_to_shard(
+    if ((entrance->is_private && !is_own_user_or_root(fd)) || !send_to_shard(
             &(struct newcomer){.entrance = entrance, .builtin = builtin, .watch.fd = fd}))
         close(fd);
 }

@@ -18,6 +18,7 @@ struct services {
 struct entrance {
     const struct services *services;
     unsigned uses;
+    bool is_private; /* for the server's own user and root; only the main thread uses this */
 };
 
 /* Both take the connection over. `builtin` serves MPA on this port, and is NULL if nothing does. */

@@ -65,6 +65,14 @@ static bool check_locked_memory(struct error *error) {
                 size_text(limit.rlim_cur).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
 }
 
+/* An adapter's ports need not be TCP's, so no socket tells who is behind a connection. */
+static bool check_adapter_is_allowed(const struct listener *listener, struct error *error) {
+    return !listener->entrance.is_private ||
+           fail(error, EACCES,
+                "an RDMA adapter cannot tell the server's own user from others; add --allow "
+                "127.0.0.1 to admit every local user, or use --rdma builtin");
+}
+
 static bool choose_providers(struct listener *listener, struct rdma_options options,
                              struct error *error) {
     const struct config_endpoint *endpoint = &listener->endpoint;
@@ -80,7 +88,7 @@ static bool choose_providers(struct listener *listener, struct rdma_options opti
     }
     listener->adapter = choice;
     options.mode = RDMA_BUILTIN;
-    return check_locked_memory(error) &&
+    return check_adapter_is_allowed(listener, error) && check_locked_memory(error) &&
            (!choice.wants_builtin_too ||
             rdma_choose_local(&listener->builtin, &options, &endpoint->address, true, error));
 }
@@ -175,7 +183,7 @@ static struct listener *obtain(struct listeners *listeners,
     struct listener *listener = calloc(1, sizeof *listener);
     if (listener) {
         listener->endpoint = *endpoint;
-        listener->entrance = (struct entrance){listeners->services, endpoint->uses};
+        listener->entrance = (struct entrance){.services = listeners->services, .uses = endpoint->uses};
         list_append(&listeners->all, &listener->node);
     }
     return listener;
@@ -219,6 +227,7 @@ bool listeners_set(struct listeners *listeners, const struct config *config, str
         if (!listener)
             return fail_for_memory(error);
         listener->is_wanted = true;
+        listener->entrance.is_private = config->private_uses & listener->endpoint.uses;
         listener->endpoint.place = config->endpoints[index].place;
     }
     /* Closing comes first, because a new endpoint may overlap an old one. */

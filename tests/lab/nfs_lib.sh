@@ -4,7 +4,9 @@
 EXPORT=$SCRATCH/export
 
 # serve_export NAME [ARGUMENT...]: exports $EXPORT, which anyone may write, on the chosen fabric.
+# Linux takes no reserved port for RDMA, so only through verbs does it reach a secure export.
 serve_export() {
+    [[ $PROVIDER == verbs ]] || set -- "$@" --insecure
     at_server mkdir -p -m 1777 "$EXPORT"
     serve "$1" --export "$EXPORT" "${@:2}"
 }

@@ -15,6 +15,7 @@ unit_tests = [
   'iwarp',
   'pool',
   'provider',
+  'socket',
   'srp_target',
   'stream',
   'strict',

@@ -399,7 +399,9 @@ static struct queue_pair *dial(struct provider *provider, struct loop *loop,
                                const struct address *address,
                                const struct queue_pair_handler *handler, void *owner,
                                struct error *error) {
-    int fd = socket_connect(address, error);
+    int fd = container_of(provider, struct iwarp_provider, provider)->is_privileged
+                 ? socket_connect_privileged(address, error)
+                 : socket_connect(address, error);
     if (fd < 0)
         return NULL;
     struct iwarp_pair *pair = create_pair(provider, fd);
@@ -418,10 +420,17 @@ static struct queue_pair *dial(struct provider *provider, struct loop *loop,
 static void keep_provider(UNUSED struct provider *provider) {
 }
 
+static struct iwarp_provider providers[2][2] = {
+    {{{"built-in iWARP", iwarp_listen, dial, keep_provider}, false, false},
+     {{"built-in iWARP", iwarp_listen, dial, keep_provider}, false, true}},
+    {{{"built-in iWARP", iwarp_listen, dial, keep_provider}, true, false},
+     {{"built-in iWARP", iwarp_listen, dial, keep_provider}, true, true}},
+};
+
 struct provider *iwarp_provider(bool asks_for_crc) {
-    static struct iwarp_provider providers[] = {
-        {{"built-in iWARP", iwarp_listen, dial, keep_provider}, false},
-        {{"built-in iWARP", iwarp_listen, dial, keep_provider}, true},
-    };
-    return &providers[asks_for_crc].provider;
+    return &providers[asks_for_crc][false].provider;
+}
+
+struct provider *iwarp_privileged_provider(bool asks_for_crc) {
+    return &providers[asks_for_crc][true].provider;
 }

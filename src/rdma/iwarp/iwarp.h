@@ -10,6 +10,9 @@
 /* The CRC is used when either end asks for it. Never NULL. */
 struct provider *iwarp_provider(bool asks_for_crc);
 
+/* The same, but it dials from a port below 1024 when it may. */
+struct provider *iwarp_privileged_provider(bool asks_for_crc);
+
 /* Whether a connection that starts with these bytes speaks MPA. One byte tells it from iSCSI. */
 bool iwarp_is_mpa(const uint8_t *first_bytes, size_t length_bytes);
 

@@ -17,7 +17,7 @@ enum { IWARP_STAGE_BYTES = 4 * FPDU_PAYLOAD_BYTES_MAX };
 
 struct iwarp_provider {
     struct provider provider;
-    bool asks_for_crc;
+    bool asks_for_crc, is_privileged;
 };
 
 enum iwarp_state {

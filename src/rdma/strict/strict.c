@@ -61,6 +61,7 @@ static void mirror(struct strict_pair *pair) {
     outer->remote = inner->remote;
     outer->peer_reads_in = inner->peer_reads_in;
     outer->rejected = inner->rejected;
+    outer->is_on_adapter = inner->is_on_adapter;
     queued_set_peer_data(&pair->queued, inner->peer_data, inner->peer_data_bytes);
     snprintf(pair->device_name, sizeof pair->device_name, "%s as %s", inner->device_name,
              profile->name);

@@ -226,6 +226,7 @@ static struct verbs_pair *create_pair(struct error *error) {
     }
     queued_init(&pair->queued, &operations);
     pair->queued.pair.device_name = pair->device_name;
+    pair->queued.pair.is_on_adapter = true;
     pair->events = events;
     pair->event_watch = (struct watch){.ready = read_pair_event, .fd = events->fd};
     list_init(&pair->regions);
