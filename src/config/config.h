@@ -88,6 +88,7 @@ struct config_authentication {
     struct place place;
     struct config_account *chap, *mutual_chap, *more_chap;
     size_t more_chap_count;
+    struct setting chap_optional;
 
     struct chap_account account, mutual_account;
 };

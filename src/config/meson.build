@@ -14,6 +14,8 @@ core_sources += files(
   'listing.c',
   'import/entries.c',
   'import/exports.c',
+  'import/exports_clients.c',
+  'import/exports_options.c',
   'import/import.c',
   'import/lines.c',
   'import/lio.c',
@@ -21,6 +23,7 @@ core_sources += files(
   'import/lio_disks.c',
   'import/tgt.c',
   'import/tgt_disks.c',
+  'import/tgt_options.c',
   'import/tgt_syntax.c',
   'import/yaml.c',
 )

@@ -100,6 +100,7 @@ static const cyaml_schema_value_t account = ENTRY(config_account, account_fields
 static const cyaml_schema_field_t discovery_fields[] = {
     SECTION(config_authentication, "chap", chap, account_fields),
     LIST(config_authentication, more_chap, account),
+    FLAG(config_authentication, chap_optional),
     SECTION(config_authentication, "mutual_chap", mutual_chap, account_fields),
     CYAML_FIELD_END,
 };
@@ -111,6 +112,7 @@ static const cyaml_schema_field_t initiator_fields[] = {
     LIST(config_initiator, tags, scalar),
     SECTION(config_initiator, "chap", authentication.chap, account_fields),
     NAMED_LIST(config_initiator, "more_chap", authentication.more_chap, account),
+    NAMED_FLAG(config_initiator, "chap_optional", authentication.chap_optional),
     SECTION(config_initiator, "mutual_chap", authentication.mutual_chap, account_fields),
     LIST(config_initiator, luns, lun),
     CYAML_FIELD_END,

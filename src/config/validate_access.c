@@ -106,7 +106,12 @@ bool validate_authentication(struct validation *validation,
     struct config_account *mutual = authentication->mutual_chap;
     if (mutual && !authentication->chap)
         return fail_at(validation->error, &mutual->place, "mutual_chap needs chap too; add it");
+    if (authentication->chap_optional.text && !authentication->chap)
+        return fail_at(validation->error, &authentication->chap_optional.place,
+                       "chap_optional needs chap too; add it");
     if (!read_account(validation, authentication->chap, &authentication->account) ||
+        !setting_flag(&authentication->chap_optional, &authentication->account.is_optional,
+                      validation->error) ||
         !read_more_accounts(validation, authentication) ||
         !read_account(validation, mutual, &authentication->mutual_account))
         return false;

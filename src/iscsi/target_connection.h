@@ -82,6 +82,9 @@ enum connection_phase {
 
 enum authentication { AUTH_UNDECIDED, AUTH_AWAITS_ALGORITHM, AUTH_AWAITS_RESPONSE, AUTH_DONE };
 
+/* The account of a host that logged in without CHAP. */
+extern const struct chap_account no_chap_account;
+
 struct login {
     unsigned request_count, stage;
     bool identified, declared_segment;

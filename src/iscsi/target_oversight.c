@@ -33,8 +33,11 @@ static const char *rebind_accounts(struct login *login, const struct chap_accoun
                                    const struct chap_account *mutual_account) {
     if (login->authentication == AUTH_DONE && account->secret) {
         const char *user = login->account->user;
+        bool is_optional = account->is_optional;
         while (account && (!user || strcmp(account->user, user) != 0))
             account = account->next;
+        if (!account && is_optional)
+            account = &no_chap_account;
         if (!account)
             return "it must now log in with another CHAP account";
     } else if (login->authentication != AUTH_DONE && !account->secret != !login->account->secret) {

@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 
+const struct chap_account no_chap_account = {0};
+
 static enum iscsi_login_status identify_target(struct iscsi_connection *connection) {
     struct login *login = &connection->login;
     enum scsi_protocol protocol = connection->mover->protocol;
@@ -50,11 +52,16 @@ enum iscsi_login_status security_identify(struct iscsi_connection *connection) {
 
 static const char *choose_method(struct iscsi_connection *connection, bool wants_to_leave) {
     struct login *login = &connection->login;
-    bool needs_chap = login->account->secret != NULL;
-    const char *offer = connection_find_key(connection, "AuthMethod"),
-               *method = needs_chap ? "CHAP" : "None";
+    static const char *const methods[] = {"None", "CHAP"};
+    const char *offer = connection_find_key(connection, "AuthMethod");
     if (!offer && !wants_to_leave && login->stage == ISCSI_STAGE_SECURITY)
         return NULL;
+    /* Where CHAP is optional, the host gets the method that it lists first. */
+    if (login->account->is_optional &&
+        (!offer || keys_choose(offer, methods, array_length(methods)) == 0))
+        login->account = &no_chap_account;
+    bool needs_chap = login->account->secret != NULL;
+    const char *method = methods[needs_chap];
     if (needs_chap &&
         (!offer || login->stage != ISCSI_STAGE_SECURITY || keys_choose(offer, &method, 1) < 0))
         return "it must log in with CHAP, and did not offer to";

@@ -23,6 +23,7 @@ struct scsi_lun_map {
 struct chap_account {
     const char *user, *secret;       /* both NULL for none */
     const struct chap_account *next; /* another that is accepted in its place */
+    bool is_optional;                /* of the first: a host may also log in without CHAP */
 };
 
 struct scsi_portal {

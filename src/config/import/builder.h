@@ -54,18 +54,25 @@ json_t *import_account(const char *user, const char *secret);
 void import_add_mutual(struct import *import, const struct place *place, const char *owner,
                        json_t *entry, json_t *account);
 
-/* A text file, as lines that may continue after a backslash. */
+/* For discovery that demands CHAP but has no usable secret: nobody knows this one. */
+json_t *import_unknown_account(void);
+
+/* Whether `word` is in `list`, which has a space before and after each word. */
+bool is_listed(const char *list, const char *word);
+
+#define BLANKS_AFTER_BACKSLASH \
+    "the old server does not join the next line to this one, because blanks follow the backslash; remove them"
+
 struct import_lines {
     char *next;
     struct place place; /* of the line last returned */
-    unsigned lines_read;
 };
 
-/* Reads a whole file into `lines->next`, less any byte-order mark. */
+/* Reads a whole file into `lines->next`, less any byte-order mark and with line ends of "\n". */
 bool import_open(struct import *import, const char *path, struct import_lines *lines);
 
-/* The next line, trimmed, or NULL at the end. A comment is cut off where `find_comment` says. */
-char *import_next_line(struct import_lines *lines, char *(*find_comment)(char *line));
+/* NULL at the end. */
+char *import_next_line(struct import_lines *lines);
 char *trim(char *text);
 
 /* Fails unless the text is UTF-8, which alone can be written as YAML. */

@@ -1,4 +1,5 @@
 /* Disks, LUNs and accounts, made fit for the server whichever importer found them. */
+#include "base/random.h"
 #include "config/import/builder.h"
 
 #include <string.h>
@@ -107,6 +108,13 @@ json_t *import_account(const char *user, const char *secret) {
         strlen(secret) > CONFIG_CHAP_BYTES_MAX)
         return NULL;
     return json_pack("{s:s, s:s}", "user", user, "secret", secret);
+}
+
+json_t *import_unknown_account(void) {
+    unsigned long long halves[2];
+    random_fill(halves, sizeof halves);
+    return json_pack("{s:s, s:o}", "user", "nobody", "secret",
+                     json_sprintf("%016llx%016llx", halves[0], halves[1]));
 }
 
 static bool accepts_secret(const json_t *entry, const char *secret) {

@@ -22,6 +22,23 @@ static bool copy_file(struct import *import, const char *path, FILE *from, FILE 
     return !ferror(from) || fail_errno(import->error, "cannot read %s", path);
 }
 
+/* A file with carriage returns was saved on its way here, so blanks before them mean nothing. */
+static char *with_plain_line_ends(char *text) {
+    char *to = text;
+    for (const char *from = text; *from; from++) {
+        if (*from != '\r') {
+            *to++ = *from;
+            continue;
+        }
+        while (to > text && (to[-1] == ' ' || to[-1] == '\t'))
+            to--;
+        from += from[1] == '\n';
+        *to++ = '\n';
+    }
+    *to = '\0';
+    return text;
+}
+
 bool import_open(struct import *import, const char *path, struct import_lines *lines) {
     static const char mark[] = "\xef\xbb\xbf";
     char *text = NULL;
@@ -36,7 +53,7 @@ bool import_open(struct import *import, const char *path, struct import_lines *l
         copied = fail_for_memory(import->error);
     if (copied) {
         size_t skipped = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
-        *lines = (struct import_lines){.next = import_format(import, "%s", text + skipped),
+        *lines = (struct import_lines){.next = import_format(import, "%s", with_plain_line_ends(text + skipped)),
                                        .place.file = import_format(import, "%s", path)};
     }
     free(text);
@@ -51,29 +68,17 @@ char *trim(char *text) {
     return text;
 }
 
-static char *next_physical_line(struct import_lines *lines, char *(*find_comment)(char *line)) {
-    char *line = lines->next, *end = line + strcspn(line, "\r\n");
-    lines->next = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != '\0');
-    lines->lines_read++;
-    *end = '\0';
-    char *comment = find_comment(line);
-    if (comment)
-        *comment = '\0';
-    return trim(line);
+char *import_next_line(struct import_lines *lines) {
+    if (!lines->next || !*lines->next)
+        return NULL;
+    lines->place.line++;
+    return strsep(&lines->next, "\n");
 }
 
-char *import_next_line(struct import_lines *lines, char *(*find_comment)(char *line)) {
-    if (!*lines->next)
-        return NULL;
-    char *line = next_physical_line(lines, find_comment), *end = line + strlen(line);
-    lines->place.line = lines->lines_read;
-    while (end > line && end[-1] == '\\') {
-        const char *more = next_physical_line(lines, find_comment);
-        size_t more_bytes = strlen(more);
-        memmove(--end, more, more_bytes + 1);
-        end += more_bytes;
-    }
-    return trim(line);
+bool is_listed(const char *list, const char *word) {
+    char spaced[40];
+    return !strchr(word, ' ') &&
+           snprintf(spaced, sizeof spaced, " %s ", word) < (int)sizeof spaced && strstr(list, spaced);
 }
 
 bool import_check_text(struct import *import, const struct place *place, const char *text) {

@@ -29,9 +29,16 @@ json_int_t lio_attribute(const json_t *object, const char *key, json_int_t other
     return lio_number(json_object_get(object, "attributes"), key, otherwise);
 }
 
+/* LIO takes anything that starts with NULL as not set. */
+static const char *credential(struct lio *lio, const json_t *object, const char *prefix,
+                              const char *key) {
+    const char *text = text_in(object, import_format(lio->import, "%s%s", prefix, key));
+    return strncmp(text, "NULL", strlen("NULL")) == 0 ? "" : text;
+}
+
 json_t *lio_account(struct lio *lio, const json_t *object, const char *prefix) {
-    return import_account(text_in(object, import_format(lio->import, "%suserid", prefix)),
-                          text_in(object, import_format(lio->import, "%spassword", prefix)));
+    return import_account(credential(lio, object, prefix, "userid"),
+                          credential(lio, object, prefix, "password"));
 }
 
 static void add_portal(struct lio *lio, json_t *target, const char *listen, json_t *protocols,
@@ -162,16 +169,17 @@ static void import_target(struct lio *lio, const json_t *saved) {
 }
 
 static void import_discovery(struct lio *lio, const json_t *module) {
-    if (!lio_number(module, "discovery_enable_auth", 0))
-        return;
+    bool is_demanded = lio_number(module, "discovery_enable_auth", 0);
     json_t *account = lio_account(lio, module, "discovery_");
+    if (!account && !is_demanded)
+        return;
     if (!account) {
         import_omit(lio->import, &lio->place,
-                    "CHAP for discovery, which has no secret; hosts can now discover the targets "
-                    "that admit them");
-        return;
+                    "discovery, which needs CHAP but has no secret; replace the random one");
+        account = import_unknown_account();
     }
-    json_t *discovery = json_pack("{s:o}", "chap", account);
+    json_t *discovery =
+        json_pack("{s:o, s:o*}", "chap", account, "chap_optional", is_demanded ? NULL : json_true());
     import_add_mutual(lio->import, &lio->place, "discovery", discovery,
                       lio_account(lio, module, "discovery_mutual_"));
     json_object_set_new(lio->import->config, "discovery", discovery);
@@ -191,9 +199,7 @@ static bool check_types(struct lio *lio, json_t *value, const char *path) {
     if (!json_is_object(value))
         return fail_at(lio->import->error, &lio->place, "%s must be an object", path);
     json_object_foreach(value, key, member) {
-        char word[40];
-        (void)snprintf(word, sizeof word, " %s ", key);
-        bool is_list = strstr(lists, word), is_number = strstr(numbers, word);
+        bool is_list = is_listed(lists, key), is_number = is_listed(numbers, key);
         if (json_is_null(member))
             continue;
         if ((is_list && !json_is_array(member)) ||

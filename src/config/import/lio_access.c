@@ -12,6 +12,7 @@ struct portal_group {
     json_t *disk_names; /* by LUN */
     json_t *initiators;
     bool is_srp;
+    const char *unnamed_host; /* one with an ACL that no entry can name */
 };
 
 static int compare_luns(const void *a, const void *b) {
@@ -47,34 +48,43 @@ static json_t *map_luns(struct portal_group *group, const json_t *saved, const c
     return list;
 }
 
-/* Stored secrets alone demand nothing. An ACL's setting of -1 inherits the portal group's. */
-static bool demands_chap(const struct portal_group *group, const json_t *holder) {
+/* An empty list is LIO's default, which has both methods. */
+static bool offers_method(const struct portal_group *group, const char *method) {
     const char *methods = text_in(json_object_get(group->saved, "parameters"), "AuthMethod");
-    json_int_t own = lio_attribute(holder, "authentication", -1);
-    return !group->is_srp && ((*methods && !strstr(methods, "None")) ||
-                              (own >= 0 ? own : lio_attribute(group->saved, "authentication", 1)));
+    return !*methods || strstr(methods, method);
 }
 
-/* False if LIO could never have admitted this host. */
+/* Stored secrets alone demand nothing. An ACL's setting of -1 inherits the portal group's. */
+static bool demands_chap(const struct portal_group *group, const json_t *holder) {
+    json_int_t own = holder == group->saved ? -1 : lio_attribute(holder, "authentication", -1);
+    if (own >= 0)
+        return own;
+    return lio_attribute(group->saved, "authentication", 1) || !offers_method(group, "None");
+}
+
+/* False if LIO could never have admitted this host. One that need not use CHAP still may. */
 static bool set_chap(struct portal_group *group, const json_t *holder, json_t *entry) {
     struct lio *lio = group->lio;
+    if (group->is_srp)
+        return true;
     const char *owner =
         import_format(lio->import, "%s in %s", text_in(entry, "name"), group->label);
-    if (!demands_chap(group, holder)) {
-        if (*text_in(holder, "chap_password"))
-            import_omit(lio->import, &lio->place,
-                        "the CHAP secret of %s: with authentication=0 LIO did not demand it, and "
-                        "the host now logs in without it; add 'chap' to demand it",
-                        owner);
-        return true;
-    }
-    json_t *account = lio_account(lio, holder, "chap_");
+    bool is_demanded = demands_chap(group, holder), is_offered = offers_method(group, "CHAP");
+    json_t *account = is_offered ? lio_account(lio, holder, "chap_") : NULL;
     if (!account) {
-        import_omit(lio->import, &lio->place, "access for %s, which needs CHAP but has no secret",
-                    owner);
-        return false;
+        if (is_demanded)
+            import_omit(lio->import, &lio->place, "access for %s, which needs CHAP but %s", owner,
+                        is_offered ? "has no secret" : "has an AuthMethod without it");
+        return !is_demanded;
     }
     json_object_set_new(entry, "chap", account);
+    if (!is_demanded) {
+        json_object_set_new(entry, "chap_optional", json_true());
+        import_warn(lio->import, &lio->place,
+                    "%s may log in without its CHAP secret, as in LIO with authentication=0; "
+                    "remove 'chap_optional' to demand it",
+                    owner);
+    }
     import_add_mutual(lio->import, &lio->place, owner, entry,
                       lio_account(lio, holder, "chap_mutual_"));
     return true;
@@ -103,6 +113,7 @@ static void add_host(struct portal_group *group, const json_t *acl) {
     if (!(group->is_srp ? is_srp_host_name(name) : is_iscsi_name(name))) {
         import_omit(lio->import, &lio->place, "access for %s to %s: that is not %s", name,
                     group->label, group->is_srp ? "an SRP port id" : "an iSCSI name");
+        group->unnamed_host = name;
         return;
     }
     json_t *entry = json_pack("{s:s}", "name", name);
@@ -116,6 +127,12 @@ static void add_host(struct portal_group *group, const json_t *acl) {
 }
 
 static void add_anyone(struct portal_group *group, json_t *luns) {
+    if (group->unnamed_host) {
+        import_omit(group->lio->import, &group->lio->place,
+                    "access for anyone to %s, which would give %s more than its ACL does",
+                    group->label, group->unnamed_host);
+        return;
+    }
     json_t *entry = json_pack("{s:s}", "name", "*");
     if (!set_chap(group, group->saved, entry))
         json_decref(entry);

@@ -45,7 +45,8 @@ static void set_file(json_t *disk, const json_t *saved, json_int_t size_bytes) {
         json_object_set_new(disk, "capacity", size_value(size_bytes));
     if (is_direct || is_device_path(path))
         json_object_set_new(disk, "direct", json_boolean(is_direct));
-    json_object_set_new(disk, "write_cache", json_boolean(lio_number(saved, "write_back", 0)));
+    if (!lio_number(saved, "write_back", 0)) /* targetcli sets it unless it is told not to */
+        json_object_set_new(disk, "write_cache", json_false());
 }
 
 /* Fills in where the content is, and returns LIO's product name; NULL if we have no such disk. */
@@ -85,6 +86,10 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
     }
     if (block_bytes)
         json_object_set_new(disk, "block_size", json_integer(block_bytes));
+    /* Only a block backstore passes on its device's physical blocks. A file has none here either. */
+    if (block_bytes && strcmp(text_in(saved, "plugin"), "fileio") == 0 &&
+        is_device_path(text_in(saved, "dev")))
+        json_object_set_new(disk, "physical_block_size", json_integer(block_bytes));
     if (lio_number(saved, "readonly", 0))
         json_object_set_new(disk, "read_only", json_true());
     if (lio_attribute(saved, "pi_prot_type", 0))

@@ -5,15 +5,10 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { IDENTITY_BYTES = 36, NAA_DIGITS = 32, WRITE_CACHE_ENABLED = 0x04 };
-
-/* Lists of words, each between spaces. */
-static const char imported_keys[] =
-    " lun vendor_id product_id product_rev scsi_id scsi_sn readonly online path write-cache "
-    "block-size device-type bs-type bsoflags mode_page params allow-in-use thin_provisioning ";
-static const char omitted_keys[] = " sense_format removable lbppbe la_lba optimal_xfer_gran "
-                                   "optimal_xfer_len bsopts rotation_rate ";
+enum { IDENTITY_BYTES = 36, NAA_DIGITS = 32, USUAL_FILE_BLOCK_BYTES = 4096, EXPONENT_MAX = 15 };
+#define PHYSICAL_BLOCK_BYTES_MAX (16 * MIB)
 
 struct tgt_disk {
     struct import *import;
@@ -24,53 +19,6 @@ struct tgt_disk {
     uint64_t lun;
 };
 
-static bool is_listed(const char *list, const char *word) {
-    char spaced[32];
-    return snprintf(spaced, sizeof spaced, " %s ", word) < (int)sizeof spaced &&
-           strstr(list, spaced);
-}
-
-bool tgt_is_disk_key(const char *key) {
-    return is_listed(imported_keys, key) || is_listed(omitted_keys, key) ||
-           is_listed(" backing-store direct-store ", key);
-}
-
-/* A mode page is PAGE:SUBPAGE:LENGTH:BYTE:... */
-static void set_option(struct import *import, const struct place *place, json_t *options,
-                       const char *key, const char *value) {
-    if (strcmp(key, "mode_page") == 0 && strncmp(value, "8:0:18:", 7) == 0)
-        set_text(options, "write-cache",
-                 strtoul(value + 7, NULL, 0) & WRITE_CACHE_ENABLED ? "on" : "off");
-    else if (is_listed(imported_keys, key) && strcmp(key, "mode_page") != 0)
-        set_text(options, key, value);
-    else
-        import_omit(import, place, "the disk option %.40s", key);
-}
-
-static void read_params(struct import *import, const struct tgt_entry *first, json_t *options) {
-    for (const struct tgt_entry *entry = first; entry; entry = entry->next) {
-        char *rest = tgt_is(entry, "params") ? import_format(import, "%s", entry->value) : NULL;
-        while (rest) {
-            char *value = strsep(&rest, ",");
-            const char *key = trim(strsep(&value, "="));
-            set_option(import, &entry->place, options, key, value ? value : "");
-        }
-    }
-}
-
-static json_t *read_options(struct import *import, const struct tgt_entry *first, bool of_target) {
-    json_t *options = json_object();
-    for (const struct tgt_entry *entry = first; entry; entry = entry->next) {
-        if (of_target && tgt_is(entry, "block-size"))
-            import_omit(import, &entry->place,
-                        "block-size, which tgt obeys only in a disk's block");
-        else if (!is_listed(" params backing-store direct-store ", entry->key) &&
-                 (!of_target || tgt_is_disk_key(entry->key)))
-            set_option(import, &entry->place, options, entry->key, entry->value);
-    }
-    return options;
-}
-
 static const char *option(const struct tgt_disk *disk, const char *key, const char *otherwise) {
     const char *value = text_in(disk->options, key);
     return *value ? value : otherwise;
@@ -78,7 +26,12 @@ static const char *option(const struct tgt_disk *disk, const char *key, const ch
 
 static bool option_is(const struct tgt_disk *disk, const char *key, const char *otherwise,
                       const char *value) {
-    return strcasecmp(option(disk, key, otherwise), value) == 0;
+    return strcmp(option(disk, key, otherwise), value) == 0;
+}
+
+static const char *identity(const struct tgt_disk *disk, const char *key, const char *otherwise) {
+    return tgt_expand(disk->import, option(disk, key, otherwise),
+                      disk->target_id, disk->lun);
 }
 
 /* tgt reads each character of the id as a hexadecimal digit, and any other as 0. */
@@ -103,18 +56,57 @@ static void set_identity(const struct tgt_disk *disk, json_t *ours) {
     for (size_t index = 0; index < array_length(fields); index++)
         set_text(ours, fields[index].ours,
                  import_format(import, "%.*s", fields[index].characters,
-                               option(disk, fields[index].theirs, fields[index].otherwise)));
-    const char *serial = option(disk, "scsi_sn", import_format(import, "beaf%u%u", id, lun));
+                               identity(disk, fields[index].theirs, fields[index].otherwise)));
+    const char *serial = identity(disk, "scsi_sn", import_format(import, "beaf%u%u", id, lun));
     set_text(ours, "serial",
              import_format(import, "%*.*s", IDENTITY_BYTES, IDENTITY_BYTES, serial));
     const char *scsi_id =
         import_format(import, "%.*s", IDENTITY_BYTES,
-                      option(disk, "scsi_id", import_format(import, "IET     %04x%04x", id, lun)));
+                      identity(disk, "scsi_id", import_format(import, "IET     %04x%04x", id, lun)));
     json_object_set_new(ours, "designators",
                         json_pack("[{s:s, s:i}, {s:s}, {s:s}]", "t10", scsi_id, "bytes",
                                   IDENTITY_BYTES, "naa",
                                   import_format(import, "3%07x%08x", id, lun), "naa",
                                   registered_naa(import, scsi_id)));
+}
+
+/* Unless lbppbe is set, tgt reports a file's st_blksize, and nothing for a device. */
+static uint64_t physical_block_bytes(const struct tgt_disk *disk, uint64_t block_bytes) {
+    const char *path = disk->entry->value;
+    uint64_t exponent;
+    struct stat found;
+    if (parse_number(option(disk, "lbppbe", ""), EXPONENT_MAX, &exponent))
+        return block_bytes << exponent;
+    if (stat(path, &found) == 0)
+        return S_ISREG(found.st_mode) ? (uint64_t)found.st_blksize : block_bytes;
+    if (is_device_path(path))
+        return block_bytes;
+    if (import_claim(disk->import, "note", "st_blksize"))
+        import_warn(disk->import, &disk->entry->place,
+                    "a file that is not on this machine gets the physical_block_size that tgt "
+                    "reports on ext4, XFS and Btrfs; for another file system, import on the server");
+    return USUAL_FILE_BLOCK_BYTES;
+}
+
+static void set_physical_block(const struct tgt_disk *disk, json_t *ours, uint64_t block_bytes) {
+    uint64_t reported_bytes = physical_block_bytes(disk, block_bytes), size_bytes = block_bytes;
+    while (size_bytes && size_bytes < reported_bytes && size_bytes < PHYSICAL_BLOCK_BYTES_MAX)
+        size_bytes *= 2;
+    json_object_set_new(ours, "physical_block_size", json_integer((json_int_t)size_bytes));
+}
+
+/* The key is left out where the file asks for nothing, since our default is the safer one. */
+static void set_write_cache(const struct tgt_disk *disk, json_t *ours) {
+    const char *asked = option(disk, "write-cache", NULL);
+    if (asked && !is_listed(" on off ", asked))
+        import_warn(disk->import, &disk->entry->place,
+                    "tgt ignores 'write-cache %.40s', which is neither on nor off; it is off now",
+                    asked);
+    if ((asked && strcmp(asked, "on") != 0) || option_is(disk, "mode_page", "", "off") ||
+        strstr(option(disk, "bsoflags", ""), "sync"))
+        json_object_set_new(ours, "write_cache", json_false());
+    else if (asked || option_is(disk, "mode_page", "", "on"))
+        json_object_set_new(ours, "write_cache", json_true());
 }
 
 static void set_storage(const struct tgt_disk *disk, json_t *ours) {
@@ -126,11 +118,11 @@ static void set_storage(const struct tgt_disk *disk, json_t *ours) {
     (void)parse_number(option(disk, "block-size", "512"), UINT32_MAX, &block_bytes);
     if (!copies_device || option(disk, "block-size", NULL))
         json_object_set_new(ours, "block_size", json_integer((json_int_t)block_bytes));
+    if (!copies_device || option(disk, "lbppbe", NULL))
+        set_physical_block(disk, ours, block_bytes);
     if (is_direct || is_device_path(path))
         json_object_set_new(ours, "direct", json_boolean(is_direct));
-    json_object_set_new(
-        ours, "write_cache",
-        json_boolean(option_is(disk, "write-cache", "on", "on") && !strcasestr(flags, "sync")));
+    set_write_cache(disk, ours);
     if (copies_device)
         import_omit(
             disk->import, &disk->entry->place,
@@ -170,13 +162,27 @@ static const char *add_disk(const struct tgt_disk *disk, bool read_only) {
     return import_add_disk(disk->import, &disk->entry->place, *name ? name : "disk", ours);
 }
 
+/* tgt reads the value as a number, so "yes" protected nothing. The intent is clear, and safer. */
+static bool is_read_only(const struct tgt_disk *disk) {
+    const char *value = option(disk, "readonly", "0");
+    if (strtol(value, NULL, 10) != 0)
+        return true;
+    if (is_listed(" 0 no false off ", value))
+        return false;
+    import_warn(disk->import, &disk->entry->place,
+                "tgt let hosts write despite 'readonly %.40s', which is not 1; %s is read-only now",
+                value, disk->entry->value);
+    return true;
+}
+
 static void import_disk(const struct tgt_disk *disk, json_t *disk_names, json_t *luns) {
     const struct place *place = &disk->entry->place;
     const char *path = disk->entry->value, *reason = obstacle(disk);
     const char *name = text_in(disk_names, path);
-    bool read_only = !option_is(disk, "readonly", "0", "0") &&
-                     !option_is(disk, "readonly", "0", "no") &&
-                     !option_is(disk, "readonly", "0", "false");
+    bool read_only = is_read_only(disk);
+    if (!reason && *name && !option_is(disk, "allow-in-use", "", "yes"))
+        reason = "another LUN has it, so tgt-admin skips it wherever lsof is installed; add "
+                 "'allow-in-use yes' to share it";
     if (!reason && !import_claim(disk->import, disk->target_name,
                                  import_format(disk->import, "LUN %u", (unsigned)disk->lun)))
         reason = "another disk has its LUN";
@@ -221,33 +227,38 @@ static size_t length_of(struct tgt_entry **list) {
     return count;
 }
 
+/* tgt-admin takes a target's disks of one kind as lines or as blocks. */
+static bool check_form(struct import *import, struct tgt_entry **entries) {
+    for (struct tgt_entry **entry = entries; *entry; entry++)
+        if ((*entry)->is_block != (*entries)->is_block)
+            return fail_at(import->error, &(*entry)->place,
+                           "tgt-admin refuses a target with both %s lines and blocks; make them "
+                           "all blocks",
+                           (*entry)->key);
+    return true;
+}
+
 bool tgt_import_disks(struct import *import, struct tgt_entry *target, uint32_t target_id,
                       json_t *disk_names, json_t *luns) {
     struct tgt_entry **backed = tgt_sorted(import, target->children, "backing-store");
     struct tgt_entry **direct = tgt_sorted(import, target->children, "direct-store");
     size_t backed_count = length_of(backed), count = backed_count + length_of(direct);
     struct tgt_disk *disks = import_array(import, count, sizeof *disks);
-
-    /* A target's options are defaults, but its lun and its params beat those of a disk. */
-    json_t *defaults = read_options(import, target->children, true), *overrides = json_object();
-    read_params(import, target->children, overrides);
-    set_text(overrides, "lun", text_in(defaults, "lun"));
-    for (size_t index = 0; index < count; index++) {
+    json_t *of_target = json_object();
+    bool is_read = check_form(import, backed) && check_form(import, direct) &&
+                   tgt_target_options(import, target, of_target);
+    for (size_t index = 0; is_read && index < count; index++) {
         struct tgt_entry *entry =
             index < backed_count ? backed[index] : direct[index - backed_count];
-        json_t *options = read_options(import, entry->children, false);
-        read_params(import, entry->children, options);
-        json_object_update_missing(options, defaults);
-        json_object_update(options, overrides);
-        disks[index] = (struct tgt_disk){import, entry, options, target->value, target_id, 0};
+        disks[index] = (struct tgt_disk){import, entry, json_object(), target->value, target_id, 0};
+        is_read = tgt_disk_options(import, entry, of_target, disks[index].options);
     }
-    bool numbered = number_disks(import, disks, count);
+    is_read = is_read && number_disks(import, disks, count);
     for (size_t index = 0; index < count; index++) {
-        if (numbered)
+        if (is_read)
             import_disk(&disks[index], disk_names, luns);
         json_decref(disks[index].options);
     }
-    json_decref(defaults);
-    json_decref(overrides);
-    return numbered;
+    json_decref(of_target);
+    return is_read;
 }

@@ -2,18 +2,19 @@
 #include "config/import/tgt.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum { BLOCK_DEPTH_MAX = 8, INCLUDE_DEPTH_MAX = 16, INCLUDES_MAX = 20000 };
+#define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 struct parser {
     struct import *import;
     struct place top; /* relative includes start beside this file, however deep they are */
     struct tgt_entry *blocks[BLOCK_DEPTH_MAX], **ends[BLOCK_DEPTH_MAX + 1];
-    const char *open_files[INCLUDE_DEPTH_MAX];
     size_t block_depth, include_depth, include_count;
 };
 
@@ -48,9 +49,22 @@ static struct tgt_entry split(char *text, const struct place *place) {
     value += *value == '=';
     value = unquote(trim(value));
     *end = '\0';
-    for (char *letter = text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
     return (struct tgt_entry){.key = text, .value = value, .place = *place};
+}
+
+void tgt_omit(struct import *import, const struct place *place, const char *kind, const char *key) {
+    char *lower = import_format(import, "%.40s", key);
+    for (char *letter = lower; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    bool is_miscased = strcmp(lower, key) != 0 &&
+                       (tgt_is_disk_key(lower) ||
+                        is_listed(" target driver default-driver controller_tid initiator-address "
+                                  "initiator-name incominguser outgoinguser incomingdiscoveryuser "
+                                  "outgoingdiscoveryuser ",
+                                  lower));
+    import_omit(import, place, "the %s %.40s%s", kind, key,
+                is_miscased ? ", which tgt ignores too; write it in lower case to make it count"
+                            : "");
 }
 
 bool tgt_is(const struct tgt_entry *entry, const char *key) {
@@ -65,29 +79,58 @@ static struct tgt_entry *append(struct parser *parser, const struct tgt_entry *e
     return kept;
 }
 
+static int stop_unless_missing(const char *path, int code) {
+    (void)path;
+    return code != ENOENT && code != ENOTDIR;
+}
+
+static bool include_matches(struct parser *parser, const struct tgt_entry *entry,
+                            const glob_t *matches) {
+    for (size_t index = 0; index < matches->gl_pathc; index++) {
+        const char *path = matches->gl_pathv[index];
+        struct stat found = {0};
+        (void)stat(path, &found);
+        if (++parser->include_count > INCLUDES_MAX)
+            return fail_at(parser->import->error, &entry->place,
+                           "there are more than %d includes, which is the limit", INCLUDES_MAX);
+        if (S_ISREG(found.st_mode) && !parse_file(parser, path, &entry->place))
+            return false;
+        if (!S_ISREG(found.st_mode) && !S_ISDIR(found.st_mode))
+            import_omit(parser->import, &entry->place, "include %s, which is not a file", path);
+    }
+    return true;
+}
+
+/* A file that cannot be read may be the one that keeps hosts out, so that is a failure. */
 static bool include(struct parser *parser, const struct tgt_entry *entry) {
     struct import *import = parser->import;
+    const char *name = entry->value;
+    size_t length = strlen(name);
+    if (length > 2 && name[0] == '\'' && name[length - 1] == '\'')
+        name = import_format(import, "%.*s", (int)length - 2, name + 1);
     const char *pattern =
-        setting_path(&(struct setting){.text = entry->value, .place = parser->top}, import->arena);
-    struct stat found;
-    glob_t matches = {0};
+        setting_path(&(struct setting){.text = name, .place = parser->top}, import->arena);
     if (!pattern)
         return fail_for_memory(import->error);
-    if (stat(pattern, &found) == 0 && S_ISDIR(found.st_mode))
-        pattern = import_format(import, "%s/*", pattern);
-    if (!*entry->value || glob(pattern, 0, NULL, &matches) != 0)
-        import_omit(import, &entry->place, "include %s, which matches nothing", entry->value);
-    bool parsed = true;
-    for (size_t index = 0; parsed && index < matches.gl_pathc; index++) {
-        const char *path = matches.gl_pathv[index];
-        if (++parser->include_count > INCLUDES_MAX)
-            parsed = fail_at(import->error, &entry->place,
-                             "there are more than %d includes, which is the limit", INCLUDES_MAX);
-        else if (stat(path, &found) == 0 && S_ISREG(found.st_mode))
-            parsed = parse_file(parser, path, &entry->place);
-        else
-            import_omit(import, &entry->place, "include %s, which is not a file", path);
-    }
+    struct stat found;
+    bool exists = *name && stat(pattern, &found) == 0;
+    bool is_directory = exists && S_ISDIR(found.st_mode);
+    if (!exists && !strpbrk(name, "*?[{") && strcasecmp(entry->key, "include") == 0)
+        return fail_at(import->error, &entry->place,
+                       "cannot find %.200s, without which tgt-admin stops too; copy it here",
+                       pattern);
+    if (strchr(name, '{') != strrchr(name, '{')) /* each pair would multiply the work */
+        return fail_at(import->error, &entry->place,
+                       "an include may have one pair of braces; write several includes");
+    glob_t matches = {0};
+    int code = glob(is_directory ? import_format(import, "%s/*", pattern) : pattern,
+                    is_directory ? GLOB_PERIOD : GLOB_BRACE, stop_unless_missing, &matches);
+    if (code == GLOB_NOMATCH)
+        import_omit(import, &entry->place, "include %s, which matches nothing", name);
+    bool parsed = code && code != GLOB_NOMATCH
+                      ? fail_at(import->error, &entry->place,
+                                "cannot list %.200s; import as a user who can", pattern)
+                      : include_matches(parser, entry, &matches);
     globfree(&matches);
     return parsed;
 }
@@ -98,18 +141,11 @@ static bool parse_tag(struct parser *parser, char *line, const struct place *pla
     if (*last != '>')
         return fail_at(error, place, "a line that starts with '<' must end with '>'");
     *last = '\0';
-    if (line[1] == '<' && last[-1] == '>') {
-        last[-1] = '\0';
-        struct tgt_entry entry = split(trim(line + 2), place);
-        return tgt_is(&entry, "include") ? include(parser, &entry)
-                                         : fail_at(error, place, "only include may follow '<<'");
-    }
-    if (line[1] == '/') {
-        struct tgt_entry closing = split(trim(line + 2), place);
-        if (parser->block_depth == 0 ||
-            !tgt_is(parser->blocks[parser->block_depth - 1], closing.key))
-            return fail_at(error, place, "</%.40s> does not close the block that is open",
-                           closing.key);
+    if (line[1] == '<')
+        return fail_at(error, place, "tgt-admin does not read '<<...>>'; write 'include FILE'");
+    if (line[1] == '/') { /* any name closes the block */
+        if (parser->block_depth == 0)
+            return fail_at(error, place, "%.40s> closes no block; remove it", line);
         parser->block_depth--;
         return true;
     }
@@ -120,6 +156,7 @@ static bool parse_tag(struct parser *parser, char *line, const struct place *pla
         return fail_at(error, place, "blocks are nested more than %d deep; close some",
                        BLOCK_DEPTH_MAX);
     struct tgt_entry opening = split(trim(line + 1), place), *block = append(parser, &opening);
+    block->is_block = true;
     if (!is_empty) {
         parser->blocks[parser->block_depth++] = block;
         parser->ends[parser->block_depth] = &block->children;
@@ -133,53 +170,98 @@ static bool parse_line(struct parser *parser, char *line, const struct place *pl
     if (line[0] == '<')
         return parse_tag(parser, line, place);
     struct tgt_entry entry = split(line, place);
-    if (!*entry.key || entry.key[strspn(entry.key, "abcdefghijklmnopqrstuvwxyz0123456789_-")])
+    if (!*entry.key || entry.key[strspn(entry.key, KEY_CHARACTERS)])
         return fail_at(parser->import->error, place,
                        "this is not a line of tgt's targets.conf, which has 'key value' lines and "
                        "<target NAME> blocks");
-    if (tgt_is(&entry, "include"))
+    if (strncmp(entry.value, "<<", 2) == 0)
+        return fail_at(parser->import->error, place,
+                       "a here-document is not imported; put the value on this line");
+    if (strcasecmp(entry.key, "include") == 0 || strcasecmp(entry.key, "includeoptional") == 0)
         return include(parser, &entry);
     append(parser, &entry);
     return true;
 }
 
-static bool parse_lines(struct parser *parser, struct import_lines *lines) {
-    struct place comment = {0}; /* where a C comment began, while it is open */
-    for (char *line; (line = import_next_line(lines, find_comment));) {
-        if (!comment.file && strncmp(line, "/*", 2) == 0)
-            comment = lines->place;
-        if (comment.file) {
-            if (!(line = strstr(line, "*/")))
-                continue;
-            line = trim(line + 2);
-            comment.file = NULL;
-        }
-        if (*line && !parse_line(parser, line, &lines->place))
-            return false;
-    }
-    return !comment.file || fail_at(parser->import->error, &comment, "this comment has no '*/'");
+static char *last_comment_end(char *text) {
+    char *last = NULL;
+    for (char *mark = text; (mark = strstr(mark, "*/")); mark++)
+        last = mark;
+    return last;
 }
 
+/* A C comment may lie anywhere within one line, but a longer one must start its line. `open` is
+ * where that began, while it lasts. Returns what is left of the line, or NULL if it is all inside. */
+static char *cut_c_comment(char *line, const struct place *place, struct place *open) {
+    char *start = strstr(line, "/*"), *end = last_comment_end(line);
+    if (start && end && end >= start + 2) {
+        while (start > line && isblank((unsigned char)start[-1]))
+            start--;
+        end += 2 + strspn(end + 2, " \t");
+        memmove(start, end, strlen(end) + 1);
+    } else if (start == line + strspn(line, " \t")) {
+        *open = *place;
+    } else if (end) {
+        open->file = NULL;
+        line = end + 2;
+    }
+    return open->file ? NULL : line;
+}
+
+static bool ends_in_backslash(const char *text, size_t length) {
+    return length > 0 && text[length - 1] == '\\' && (length == 1 || text[length - 2] != '\\');
+}
+
+static bool parse_lines(struct parser *parser, struct import_lines *lines) {
+    struct error *error = parser->import->error;
+    struct place comment = {0}, start = {0};
+    char *joined = NULL, *end = NULL; /* lines that continue are moved together, in place */
+    for (char *line; (line = import_next_line(lines));) {
+        if (!(line = cut_c_comment(line, &lines->place, &comment)))
+            continue;
+        char *mark = find_comment(line);
+        if (mark)
+            *mark = '\0';
+        line += strspn(line, " \t");
+        size_t length = strlen(line);
+        if (!joined) {
+            joined = end = line;
+            start = lines->place;
+        }
+        bool continues = ends_in_backslash(line, length);
+        end = (char *)memmove(end, line, length + 1) + length - continues;
+        if (continues)
+            continue;
+        line = trim(joined);
+        joined = NULL;
+        if (ends_in_backslash(line, strlen(line)))
+            return fail_at(error, &lines->place, BLANKS_AFTER_BACKSLASH);
+        if (*line && !parse_line(parser, line, &start))
+            return false;
+    }
+    if (joined)
+        return fail_at(error, &start, "no line follows this one's backslash; remove it");
+    return !comment.file || fail_at(error, &comment, "this comment has no '*/'");
+}
+
+/* tgt-admin reads a file once under each of its names, which also ends any loop. */
 static bool parse_file(struct parser *parser, const char *path, const struct place *from) {
     struct import *import = parser->import;
     struct import_lines lines;
-    struct stat found = {0};
-    (void)stat(path, &found); /* opening it reports any failure */
-    const char *identity =
-        import_format(import, "%jx:%jx", (uintmax_t)found.st_dev, (uintmax_t)found.st_ino);
-    for (size_t depth = 0; depth < parser->include_depth; depth++)
-        if (strcmp(parser->open_files[depth], identity) == 0)
-            return fail_at(import->error, from, "including %.200s makes a loop; remove this line",
-                           path);
+    const char *name = path[0] == '/' && !strstr(path, "/./")
+                           ? path
+                           : absolute_path(import->arena, path, import->error);
+    if (!name)
+        return false;
+    if (!import_claim(import, "file", name)) {
+        import_warn(import, from, "%s was read before, and counts only there, as in tgt", path);
+        return true;
+    }
     if (parser->include_depth == INCLUDE_DEPTH_MAX)
         return fail_at(import->error, from,
                        "includes are nested more than %d deep, which is the limit",
                        INCLUDE_DEPTH_MAX);
-    if (!import_claim(import, "file", identity)) {
-        import_warn(import, from, "%s was included before, and counts only there, as in tgt", path);
-        return true;
-    }
-    parser->open_files[parser->include_depth++] = identity;
+    parser->include_depth++;
     bool parsed = import_open(import, path, &lines) && parse_lines(parser, &lines);
     parser->include_depth--;
     return parsed;

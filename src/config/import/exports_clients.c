@@ -1,0 +1,228 @@
+/* Which entry of an export applies to a host. Linux takes the first that matches, kind by kind; we
+ * take the longest prefix, and match no names. So an entry is left out if an earlier one covers it,
+ * and it keeps only the rights of every earlier one that is left out and may match its hosts. */
+#include "base/text.h"
+#include "config/import/exports.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+/* In the order in which Linux tries them. */
+enum client_kind { ONE_HOST, NETWORK, WILDCARD, NETGROUP, ANYONE, KERBEROS, CLIENT_KINDS };
+
+struct client {
+    const struct export_grant *grant;
+    enum client_kind kind;
+    const char *from; /* as our configuration spells it; NULL if its hosts are not known */
+    struct network network;
+    const char *doubt; /* why they are not known */
+};
+
+struct export_clients {
+    struct import *import;
+    json_t *export;
+    const char *path;
+    struct client *earlier;
+    size_t earlier_count;
+    size_t crossing_count;
+    bool is_whole;
+};
+
+static enum client_kind kind_of(const char *text) {
+    if (strcmp(text, "*") == 0)
+        return ANYONE;
+    if (strncmp(text, "gss/", strlen("gss/")) == 0)
+        return KERBEROS;
+    if (text[0] == '@')
+        return NETGROUP;
+    char mark = text[strcspn(text, "*?[/")];
+    return !mark ? ONE_HOST : mark == '/' ? NETWORK : WILDCARD;
+}
+
+/* Returns NULL, or why its hosts are not known. */
+static const char *read_network(struct import *import, struct client *client) {
+    static const char not_numeric[] = "only numeric addresses and networks are matched";
+    char *mask = import_format(import, "%s", client->grant->client);
+    const char *host = strsep(&mask, "/");
+    struct in6_addr v6;
+    struct in_addr v4;
+    uint64_t bits;
+    bool is_v4 = inet_pton(AF_INET, host, &v4) == 1;
+    if (host[0] == '[' && strchr(host, ':'))
+        return "exportfs takes brackets for a pattern of names, so remove them";
+    if (!is_v4 && (inet_pton(AF_INET6, host, &v6) != 1 || IN6_IS_ADDR_V4MAPPED(&v6)))
+        return not_numeric;
+    if (mask && parse_number(mask, 0, &bits))
+        return "nfs-utils does not take a prefix of 0 for everyone, so write * for that";
+    if (mask && is_v4 && inet_pton(AF_INET, mask, &v4) == 1) {
+        uint32_t host_bits = ~ntohl(v4.s_addr);
+        if (host_bits & (host_bits + 1))
+            return "its mask is no prefix";
+        mask = import_format(import, "%d", 32 - __builtin_popcount(host_bits));
+    }
+    const char *text = import_format(import, "%s%s%s", host, mask ? "/" : "", mask ? mask : "");
+    if (!network_parse(&client->network, text))
+        return "its mask is no prefix";
+    client->from = text;
+    return NULL;
+}
+
+static struct client read_client(struct import *import, const struct export_grant *grant) {
+    struct client client = {.grant = grant, .kind = kind_of(grant->client)};
+    if (client.kind == ANYONE)
+        client.from = "*";
+    else
+        client.doubt = read_network(import, &client);
+    return client;
+}
+
+static bool covers(const struct client *outer, const struct client *inner) {
+    if (!outer->from || !inner->from || outer->kind == ANYONE || inner->kind == ANYONE)
+        return outer->kind == ANYONE;
+    return outer->network.prefix_bits <= inner->network.prefix_bits &&
+           network_contains(&outer->network, &inner->network.base);
+}
+
+static bool squashes(const struct export_rights *rights) {
+    return rights->root_squash || rights->all_squash;
+}
+
+static uint32_t lesser_id(uint32_t own, bool own_is_used, uint32_t other, bool other_is_used) {
+    return !other_is_used || own == other ? own : own_is_used ? EXPORT_ANONYMOUS_ID : other;
+}
+
+/* What both allow. Of two anonymous users neither is the lesser, so that leaves nobody. */
+static struct export_rights common_rights(const struct export_rights *own,
+                                          const struct export_rights *other) {
+    return (struct export_rights){
+        .read_only = own->read_only || other->read_only,
+        .root_squash = own->root_squash || (other->root_squash && !own->all_squash),
+        .all_squash = own->all_squash || other->all_squash,
+        .secure = own->secure || other->secure,
+        .crossmnt = own->crossmnt && other->crossmnt,
+        .anonymous_user =
+            lesser_id(own->anonymous_user, squashes(own), other->anonymous_user, squashes(other)),
+        .anonymous_group =
+            lesser_id(own->anonymous_group, squashes(own), other->anonymous_group, squashes(other)),
+    };
+}
+
+static bool same_rights(const struct export_rights *a, const struct export_rights *b) {
+    return a->read_only == b->read_only && a->root_squash == b->root_squash &&
+           a->all_squash == b->all_squash && a->secure == b->secure && a->crossmnt == b->crossmnt &&
+           a->anonymous_user == b->anonymous_user && a->anonymous_group == b->anonymous_group;
+}
+
+/* The options that make `before` into `after`, each after a comma. */
+static const char *spell_loss(struct import *import, const struct export_rights *before,
+                              const struct export_rights *after) {
+    return import_format(
+        import, "%s%s%s%s%s%s%s", before->read_only != after->read_only ? ",ro" : "",
+        before->root_squash != after->root_squash ? ",root_squash" : "",
+        before->all_squash != after->all_squash ? ",all_squash" : "",
+        before->secure != after->secure ? ",secure" : "",
+        before->crossmnt != after->crossmnt ? ",nocrossmnt" : "",
+        before->anonymous_user == after->anonymous_user
+            ? ""
+            : import_format(import, ",anonuid=%u", after->anonymous_user),
+        before->anonymous_group == after->anonymous_group
+            ? ""
+            : import_format(import, ",anongid=%u", after->anonymous_group));
+}
+
+static json_t *id_unless_default(uint32_t id) {
+    return id == EXPORT_ANONYMOUS_ID ? NULL : json_integer(id);
+}
+
+static void add_entry(struct export_clients *clients, const char *from,
+                      const struct export_rights *rights) {
+    clients->crossing_count += rights->crossmnt;
+    json_array_append_new(list_in(clients->export, "clients"),
+                          json_pack("{s:s, s:b, s:b, s:o*, s:o*, s:o*, s:o*}", "from", from,
+                                    "read_only", rights->read_only, "root_squash",
+                                    rights->root_squash, "all_squash",
+                                    rights->all_squash ? json_true() : NULL, "anonuid",
+                                    id_unless_default(rights->anonymous_user), "anongid",
+                                    id_unless_default(rights->anonymous_group), "secure",
+                                    rights->secure ? NULL : json_false()));
+}
+
+static bool is_hidden(const struct export_clients *clients, const struct client *client) {
+    for (size_t index = 0; index < clients->earlier_count; index++) {
+        const struct client *earlier = &clients->earlier[index];
+        if (!covers(earlier, client))
+            continue;
+        import_warn(clients->import, &client->grant->place,
+                    "the entry for %s in %s never applied, because %s comes first",
+                    client->grant->client, clients->path, earlier->from);
+        return true;
+    }
+    return false;
+}
+
+/* False if an earlier entry keeps out some of its hosts, which no entry of ours can do. */
+static bool add_within_earlier(struct export_clients *clients, const struct client *client) {
+    struct import *import = clients->import;
+    const struct place *place = &client->grant->place;
+    struct export_rights rights = client->grant->rights;
+    for (size_t index = 0; index < clients->earlier_count; index++) {
+        const struct client *earlier = &clients->earlier[index];
+        const struct export_grant *other = earlier->grant;
+        if (earlier->from && !(other->obstacle && covers(client, earlier)))
+            continue;
+        if (other->obstacle) {
+            import_omit(import, place,
+                        "the client %s of %s: it could admit %s, which must stay out; list "
+                        "addresses and networks without that one",
+                        client->from, clients->path, other->client);
+            return false;
+        }
+        struct export_rights common = common_rights(&rights, &other->rights);
+        if (!same_rights(&rights, &common))
+            import_omit(import, place,
+                        "rights of %s in %s, which becomes (%s) because it may cover %s; put that "
+                        "client's addresses in its place, and import again",
+                        client->from, clients->path, spell_loss(import, &rights, &common) + 1,
+                        other->client);
+        rights = common;
+    }
+    add_entry(clients, client->from, &rights);
+    return true;
+}
+
+static void add_client(struct export_clients *clients, const struct client *client) {
+    const struct export_grant *grant = client->grant;
+    const char *obstacle = client->doubt ? client->doubt : grant->obstacle;
+    if (client->from && is_hidden(clients, client))
+        return;
+    if (obstacle)
+        import_omit(clients->import, &grant->place, "the client %s of %s: %s", grant->client,
+                    clients->path, obstacle);
+    if (obstacle || !add_within_earlier(clients, client))
+        clients->is_whole = false;
+    clients->earlier[clients->earlier_count++] = *client;
+}
+
+bool exports_set_clients(struct import *import, json_t *export, const struct export_grant *grants,
+                         size_t count) {
+    struct export_clients clients = {.import = import,
+                                     .export = export,
+                                     .path = text_in(export, "path"),
+                                     .earlier = import_array(import, count, sizeof(struct client)),
+                                     .is_whole = true};
+    for (enum client_kind kind = 0; kind < CLIENT_KINDS; kind++) {
+        for (const struct export_grant *grant = grants; grant < grants + count; grant++) {
+            if (kind_of(grant->client) != kind)
+                continue;
+            struct client client = read_client(import, grant);
+            add_client(&clients, &client);
+        }
+    }
+    if (clients.crossing_count == 0)
+        return clients.is_whole;
+    if (clients.crossing_count == json_array_size(json_object_get(export, "clients")))
+        json_object_set_new(export, "crossmnt", json_true());
+    else
+        import_omit(import, NULL, "crossmnt on %s, which not all its clients have", clients.path);
+    return clients.is_whole;
+}
