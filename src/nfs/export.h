@@ -25,6 +25,7 @@ struct export_description {
     /* Any text, or NULL. It replaces the path in handles, so that they survive a change of path. */
     const char *fsid;
     bool crossmnt;                /* also serve the file systems that are mounted below it */
+    bool trusts_inode_numbers;    /* write even where a new file can pass for a removed one */
     const struct address *listen; /* the local hosts that it is served on; none means all */
     size_t listen_count;
     const struct export_client *clients;

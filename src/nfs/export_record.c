@@ -1,6 +1,8 @@
-/* Each record is a file of its own: a line with the format's version, and then a path. */
+/* Each record is a file of its own: a line with the format's version, and then a path or a
+ * number. */
 #include "nfs/export_record.h"
 
+#include "base/log.h"
 #include "base/text.h"
 #include "store/state_file.h"
 
@@ -70,7 +72,23 @@ bool export_record_check_mounted(const struct share *share, struct error *error)
                     "%s is no longer mounted: mount it, or delete %s to serve what is there now",
                     earlier, record);
     trim_to_mount_point(path);
-    return strcmp(path, earlier) == 0 || write_record(record, path, error);
+    if (strcmp(path, earlier) != 0 && !write_record(record, path, error))
+        log_warning("%s; only %s will tell if %s is not mounted", error->message, _PATH_MNTTAB, path);
+    return true;
+}
+
+void export_record_keep_name(const struct share *share, uint64_t key, uint64_t *name) {
+    char record[PATH_MAX], text[PATH_MAX];
+    struct error error;
+    snprintf(record, sizeof record, "%s/name-%016" PRIx64 "-%016" PRIx64,
+             share->layer->state_directory, share->id, key);
+    if (read_record(record, text, &error)) {
+        *name = strtoull(text, NULL, 16);
+        return;
+    }
+    snprintf(text, sizeof text, "%016" PRIx64, *name);
+    if (error.code != ENOENT || !write_record(record, text, &error))
+        log_warning("%s; some handles of %s may not survive a restart", error.message, share->path);
 }
 
 static void name_volume_record(char record[PATH_MAX], const struct share *share, uint32_t id) {

@@ -4,12 +4,27 @@
 #include "nfs/file_paths.h"
 
 #include <inttypes.h>
+#include <linux/openat2.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 struct descriptor_path descriptor_path(int fd) {
     struct descriptor_path path;
     snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
     return path;
+}
+
+int descriptor_location(int fd, char location[PATH_MAX]) {
+    ssize_t length_bytes = readlink(descriptor_path(fd).text, location, PATH_MAX - 1);
+    location[length_bytes < 0 ? 0 : length_bytes] = '\0';
+    return file_result(length_bytes);
+}
+
+int open_beneath(int directory_fd, const char *path, int *fd) {
+    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    *fd = (int)syscall(SYS_openat2, directory_fd, path, &how, sizeof how);
+    return file_result(*fd);
 }
 
 int file_admit_root(struct file *file, const struct file_caller *caller,
@@ -44,11 +59,9 @@ int file_admit(struct file *file, const struct file_caller *caller, struct xdr_b
 
 int file_admit_path(struct file *file, const struct file_caller *caller, const char *path,
                     const char **rest) {
-    const struct export_table *table = atomic_load(&caller->layer->exports);
-    const struct export_entry *best = NULL;
+    const struct export_entry *best = NULL, *entry;
     *file = (struct file){0};
-    for (size_t index = 0; index < table->count; index++) {
-        const struct export_entry *entry = &table->entries[index];
+    for (size_t index = 0; (entry = export_at(caller->layer, index)); index++) {
         const char *below = path_below(entry->description.path, path);
         if (below && (!best || below > *rest) &&
             export_admits(&entry->description, caller->origin)) {
@@ -69,7 +82,7 @@ const char *file_export_path(const struct file *file) {
 }
 
 bool file_is_export_root(const struct file *file) {
-    return !file->volume->path[0] && file->attributes.fileid == file->volume->top.stx_ino;
+    return file->volume->is_own && file->attributes.fileid == file->volume->top.stx_ino;
 }
 
 struct file file_copy(const struct file *file) {
@@ -89,6 +102,7 @@ void file_close(struct file *file) {
 static void take(struct file *file, struct volume *volume, int fd, const struct statx *status) {
     file->volume = volume;
     file->fd = fd;
+    file->read_only |= !volume->tells_files_apart && !file->entry->description.trusts_inode_numbers;
     attributes_from_status(file->caller.layer, volume->fsid, status, &file->attributes);
 }
 
@@ -161,13 +175,10 @@ static int open_by_handle(struct volume *volume, const struct handle_fields *fie
 
 static int open_by_path(struct volume *volume, const struct handle_fields *fields, int *fd,
                         struct statx *status) {
-    struct handle_fields found;
     int code = paths_open(volume, fields->inode, fd, status);
     if (code)
         return code;
-    code = volume_identify(volume, *fd, status, &found);
-    if (!code && (!handle_same_identity(fields, &found) || status->stx_nlink == 0))
-        code = ESTALE;
+    code = status->stx_nlink ? volume_verify(volume, *fd, status, fields) : ESTALE;
     if (code)
         close(*fd);
     return code;
@@ -186,7 +197,7 @@ int file_open(struct file *file) {
     int code = handle_parse(&file->handle, &fields)
                    ? handle_verify(&file->handle, file->caller.layer->key)
                    : EBADF;
-    if (code || (code = share_volume(file->entry->share, fields.volume_id, &volume)))
+    if (code || (code = share_volume(file->entry->share, &fields, &volume)))
         return code;
     if (volume->needs_crossmnt && !file->entry->description.crossmnt)
         code = ESTALE;
@@ -294,6 +305,8 @@ int file_may_open(struct file *file, bool to_read, bool to_write) {
     int code = file_open_regular(file);
     if (!code && to_write && file->read_only)
         code = EROFS;
+    if (!code && to_write && is_served_as_disk(&file->attributes))
+        code = EBUSY;
     if (code || (code = act_as_caller(file)))
         return code;
     if (to_read && kernel_permits(file->fd, R_OK))

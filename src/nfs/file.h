@@ -7,6 +7,7 @@
  *   EBADF   not one of our handles            ESTALE  its file or export is gone
  *   EAGAIN  offline or busy: try again later  EILSEQ  an empty name, or one with '/' or a zero
  *   EACCES  also a client that the export does not admit
+ *   EBUSY   also a change to a file that is served as a disk, or to the path of an inner export
  */
 #pragma once
 
@@ -34,6 +35,7 @@ struct file_attributes {
     uint32_t device_major, device_minor; /* of a device node */
     uint64_t size_bytes, used_bytes;
     uint64_t fsid, fileid;
+    dev_t local_device; /* on the server; clients never see it */
     uint64_t change;
     struct timespec accessed, modified, changed;
 };

@@ -3,6 +3,8 @@
  * value falls back to the bare ctime, which differs from every value that followed a change. */
 #include "nfs/file_private.h"
 
+#include <sys/sysmacros.h>
+
 #define HALF_BITS 32
 #define ONE_BEGUN (UINT64_C(1) << HALF_BITS)
 
@@ -44,6 +46,7 @@ void attributes_from_status(struct file_layer *layer, uint64_t fsid, const struc
         .used_bytes = status->stx_blocks * S_BLKSIZE,
         .fsid = fsid,
         .fileid = status->stx_ino,
+        .local_device = makedev(status->stx_dev_major, status->stx_dev_minor),
         .accessed = time_from(status->stx_atime),
         .modified = time_from(status->stx_mtime),
         .changed = time_from(status->stx_ctime),

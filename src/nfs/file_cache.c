@@ -101,7 +101,7 @@ static struct open_file *add_file(struct file_cache *cache, struct list *bucket,
                                .lane = file_lane(admitted),
                                .handle = admitted->handle,
                                .read_fd = -1};
-    file_queue_init(&file->queue, layer->io, cache->shard, file->lane);
+    file_queue_init(&file->queue, layer->io, cache->shard, file->lane, true);
     list_init(&file->writes.waiting);
     list_init(&file->writes.running);
     list_init(&file->syncs.waiting);

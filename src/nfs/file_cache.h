@@ -7,6 +7,10 @@
 
 enum { OPEN_FILE_READERS = 4 };
 
+/* How long a file that has left the export, or a change of an access control list that leaves the
+ * mode alone, may go unnoticed. */
+#define OPEN_FILE_TRUST_NS SECOND_NS
+
 /* Transfers pass through in batches, one at a time: those that arrive during a batch share the
  * next one's thread switches, or its sync. */
 struct stage {
@@ -31,10 +35,10 @@ struct open_file {
     bool synced_at_close;
 
     /* For reads, on the shard. */
-    int read_fd; /* or -1 */
+    atomic_int read_fd; /* -1 until a worker opens it */
     struct file_queue queue;
     struct file_attributes attributes;
-    uint64_t attributes_ns;
+    uint64_t attributes_ns, read_trusted_until_ns;
     struct reader {
         struct file_identity identity;
         uint32_t mode, uid, gid; /* the file's, when the kernel let this identity read it */
@@ -44,6 +48,7 @@ struct open_file {
 
     /* For writes and commits. */
     struct writer *writer; /* set once, by a batch of `writes` */
+    uint64_t write_trusted_until_ns; /* a batch's too */
     struct stage writes, syncs;
     struct deferred start_writes;
 };

@@ -76,6 +76,8 @@ int file_change(struct file *file, const struct file_changes *changes) {
     int code = file_open(file);
     if (code || file->read_only)
         return code ? code : EROFS;
+    if (changes_anything(changes) && is_served_as_disk(&file->attributes))
+        return EBUSY;
     code = file_apply_changes(file, changes);
     return code || !changes_anything(changes) ? code : file_sync(file);
 }

@@ -32,7 +32,7 @@ struct file_transfer {
     struct open_file *open_file;
     uint64_t sync_failures;
     struct file_attributes seen;
-    int opened_fd;
+    bool needs_workers;
     struct list_node node;
     struct file_request request;
 };

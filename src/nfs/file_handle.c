@@ -104,6 +104,29 @@ int handle_identify(struct handle_fields *fields, int fd, const struct statx *st
     return 0;
 }
 
+/* Since Linux 6.6. The kernel's id cannot be opened, and may be too long, so its hash is kept. */
+int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struct statx *status,
+                               const struct handle_key *key) {
+    enum { HANDLE_ONLY_IDENTIFIES = 0x200 }; /* AT_HANDLE_FID */
+    union {
+        struct file_handle handle;
+        uint8_t room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+    } kernel = {.room = {0}};
+    kernel.handle.handle_bytes = MAX_HANDLE_SZ;
+    int mount_id;
+    uint64_t hash;
+    if (name_to_handle_at(fd, "", &kernel.handle, &mount_id,
+                          AT_EMPTY_PATH | HANDLE_ONLY_IDENTIFIES) != 0)
+        return errno;
+    if (!handle_key_hash(key, kernel.room, sizeof kernel.handle + kernel.handle.handle_bytes, &hash))
+        return EAGAIN;
+    fields->inode = status->stx_ino;
+    fields->identity_type = HANDLE_TYPE_FILE_ID;
+    fields->identity_bytes = sizeof hash;
+    put_be64(fields->identity, hash);
+    return 0;
+}
+
 void handle_identify_by_birth(struct handle_fields *fields, const struct statx *status) {
     uint64_t birth_ns = (uint64_t)status->stx_btime.tv_sec * SECOND_NS + status->stx_btime.tv_nsec;
     fields->inode = status->stx_ino;

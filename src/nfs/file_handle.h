@@ -6,6 +6,7 @@
 enum {
     HANDLE_IDENTITY_BYTES_MAX = 32,
     HANDLE_TYPE_BIRTH_TIME = 0xffff, /* for a file system that has no handles of its own */
+    HANDLE_TYPE_FILE_ID = 0xfffe,    /* for overlayfs, where a first write changes the birth time */
 };
 
 struct handle_fields {
@@ -28,8 +29,10 @@ void handle_key_free(struct handle_key *key);
 bool handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes,
                      uint64_t *hash);
 
-/* Both fill in the inode and the identity. `status` is that of `fd`. */
+/* These fill in the inode and the identity. `status` is that of `fd`. */
 int handle_identify(struct handle_fields *fields, int fd, const struct statx *status);
+int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struct statx *status,
+                               const struct handle_key *key);
 void handle_identify_by_birth(struct handle_fields *fields, const struct statx *status);
 
 bool handle_same_identity(const struct handle_fields *a, const struct handle_fields *b);

@@ -85,6 +85,8 @@ int kernel_permits(int fd, int wanted) {
 
 int caller_may_transfer(const struct file *file, int fd, const struct file_attributes *attributes,
                         bool is_write) {
+    if (is_write && is_served_as_disk(attributes))
+        return EBUSY;
     if (caller_owns(file, attributes))
         return 0;
     int code = kernel_permits(fd, is_write ? W_OK : R_OK);

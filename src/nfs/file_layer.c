@@ -46,7 +46,7 @@ static bool prepare(struct file_layer *layer, const char *state_directory, struc
     if (!layer->state_directory || !layer->paths || !learn_identity(layer) ||
         !handle_key_hash(layer->key, "server", strlen("server"), &layer->server_id))
         return fail(error, ENOMEM, "no memory for the NFS server");
-    return file_layer_set_exports(layer, NULL, 0, error);
+    return true;
 }
 
 struct file_layer *file_layer_create(const struct file_layer_options *options,
@@ -76,7 +76,7 @@ struct file_layer *file_layer_create(const struct file_layer_options *options,
 void file_layer_destroy(struct file_layer *layer) {
     if (!layer)
         return;
-    export_tables_free(layer);
+    exports_free(layer);
     path_table_free(layer->paths);
     handle_key_free(layer->key);
     pthread_mutex_destroy(&layer->writers_lock);

@@ -21,9 +21,8 @@ bool name_is_dots(const char *name) {
 /* An export inside another has its own options, for a client that it admits. */
 static bool admit_inner_export(const struct file *directory, const char *name,
                                const struct statx *status, struct file *child) {
-    const struct export_table *table = atomic_load(&directory->caller.layer->exports);
-    for (size_t index = 0; index < table->count; index++) {
-        const struct export_entry *entry = &table->entries[index];
+    const struct export_entry *entry;
+    for (size_t index = 0; (entry = export_at(directory->caller.layer, index)); index++) {
         const char *path = entry->description.path;
         const char *rest = path_below(file_export_path(directory), path);
         struct statx top;
@@ -70,12 +69,13 @@ int file_adopt_child(struct file *directory, const char *name, int fd, struct fi
 /* The directory that a volume is mounted in is somewhere in the middle of another. */
 static int open_above_volume(struct file *directory, struct file *parent) {
     char path[PATH_MAX];
-    const char *slash = strrchr(directory->volume->path, '/');
-    size_t length_bytes = slash ? (size_t)(slash - directory->volume->path) : 0;
-    memcpy(path, directory->volume->path, length_bytes);
-    path[length_bytes] = '\0';
     int code = file_admit_root(parent, &directory->caller, directory->entry);
-    return code ? code : file_walk(parent, path);
+    if (code || (code = file_open(parent)) ||
+        (code = volume_path_of(parent->volume, directory->fd, path)))
+        return code;
+    char *slash = strrchr(path, '/');
+    *(slash ? slash : path) = '\0';
+    return file_walk(parent, path);
 }
 
 /* The server's own rights apply: the caller's have been checked, or do not matter. */

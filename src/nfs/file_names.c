@@ -1,4 +1,5 @@
 /* Changes to directories: creating, removing, renaming and linking. */
+#include "nfs/export_path.h"
 #include "nfs/file_paths.h"
 
 #include <stdio.h>
@@ -191,12 +192,28 @@ static void release_named(struct file *named) {
     file_close(named);
 }
 
+/* A client that could move a directory could put one of its own in its place. */
+static bool must_stay(struct file *directory, const char *name) {
+    struct statx status;
+    char parent[PATH_MAX], location[PATH_MAX + sizeof(struct file_name)];
+    if (file_status(directory->fd, name, &status) != 0)
+        return false;
+    if (S_ISREG(status.stx_mode))
+        return claim_covers(makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino);
+    if (!S_ISDIR(status.stx_mode) || descriptor_location(directory->fd, parent) != 0)
+        return false;
+    snprintf(location, sizeof location, "%s/%s", parent[1] ? parent : "", name);
+    return claim_lies_below(location) || export_lies_within(directory->entry, location);
+}
+
 int file_remove(struct file *directory, struct xdr_bytes name, enum file_removal removal) {
     struct file_name text;
     struct file named;
     int code = prepare(directory, name, &text);
     if (code || name_is_dots(text.text))
         return code ? code : EINVAL;
+    if (must_stay(directory, text.text))
+        return EBUSY;
     find_named(directory, text.text, &named);
     bool is_directory = removal == FILE_REMOVE_EITHER
                             ? named.volume && S_ISDIR(named.attributes.mode)
@@ -240,6 +257,8 @@ int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
     struct volume *volume = from->volume;
     if (volume != to->volume)
         return EXDEV;
+    if (must_stay(from, old_name.text) || must_stay(to, new_name.text))
+        return EBUSY;
     if (!volume->opens_by_handle)
         pthread_mutex_lock(&volume->search_lock);
     find_named(from, old_name.text, &moved);

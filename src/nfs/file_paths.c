@@ -176,8 +176,11 @@ static bool search_entries(struct search *search, DIR *stream, uint64_t inode, u
         }
         if (name_is_dots(entry->d_name))
             continue;
-        bool is_wanted = entry->d_ino == search->inode;
-        if (!store(search->volume, entry->d_ino, inode, entry->d_name, is_wanted))
+        /* A directory is stored once it has been opened: a listing gives a Btrfs subvolume the
+         * number of some other file. */
+        bool is_entered = entry->d_type == DT_DIR && depth < PATHS_SEARCH_DEPTH_MAX;
+        bool is_wanted = !is_entered && entry->d_ino == search->inode;
+        if (!is_entered && !store(search->volume, entry->d_ino, inode, entry->d_name, is_wanted))
             search->table_is_full = true;
         search->is_found |= is_wanted;
         holds_file |= is_wanted;
@@ -195,20 +198,19 @@ static bool search_directory(struct search *search, int parent_fd, const char *n
         return false;
     int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
-    if (!stream) {
+    bool holds_file = stream && search_entries(search, stream, status.stx_ino, depth);
+    if (stream) {
+        closedir(stream);
+    } else {
         int code = file_errno();
         search->code = code == EAGAIN || code == EIO ? code : search->code;
         if (fd >= 0)
             close(fd);
-        return false;
     }
-    bool holds_file = search_entries(search, stream, status.stx_ino, depth);
-    closedir(stream);
-    /* On overlayfs, a listing may give a directory another number than statx does. */
     if (status.stx_ino == search->inode)
         search->is_found = holds_file = true;
-    if (depth > 0)
-        store(search->volume, status.stx_ino, parent_inode, name, holds_file);
+    if (depth > 0 && !store(search->volume, status.stx_ino, parent_inode, name, holds_file))
+        search->table_is_full = true;
     return holds_file;
 }
 

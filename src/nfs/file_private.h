@@ -3,9 +3,11 @@
 
 #include "nfs/file.h"
 #include "nfs/file_handle.h"
+#include "store/claim.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -18,6 +20,13 @@ struct change_slot {
     atomic_uint_least64_t activity; /* changes begun, and changes under way */
 };
 
+/* Calls read a table without a lock, so the layer has two that it fills in turn. A reader that is
+ * two changes late finds another set of entries, but each of them whole. */
+struct export_table {
+    atomic_size_t count;
+    _Atomic(const struct export_entry *) entries[EXPORTS_MAX], by_id[EXPORTS_MAX];
+};
+
 struct file_layer {
     char *state_directory;
     struct workers *workers;
@@ -28,7 +37,8 @@ struct file_layer {
     gid_t gid, *groups;
     size_t group_count;
     bool acts_as_callers, never_open_by_handle;
-    _Atomic(struct export_table *) exports;
+    _Atomic uint64_t table_version; /* its lowest bit picks the table */
+    struct export_table tables[2];
     struct list shares; /* every one that there has been */
     struct path_table *paths;
     atomic_uint_least64_t verifier;
@@ -40,23 +50,19 @@ struct file_layer {
     struct change_slot changes[CHANGE_SLOTS];
 };
 
-/* An export as one call of file_layer_set_exports described it. Constant. */
+/* An export with one set of options. It is constant, and lasts as long as its share, which uses it
+ * again whenever it has those options. */
 struct export_entry {
     struct export_description description;
     struct share *share;
     bool has_inner_exports;
+    struct export_entry *earlier;
 };
 
-/* Calls use a table without a lock, so a replaced one is kept until the layer ends. */
-struct export_table {
-    struct export_table *replaced;
-    size_t count;
-    struct export_entry **by_id;
-    struct export_entry entries[];
-};
-
+/* The exports in order, then NULL. */
+const struct export_entry *export_at(struct file_layer *layer, size_t index);
 const struct export_entry *export_find(struct file_layer *layer, uint64_t id);
-void export_tables_free(struct file_layer *layer);
+void exports_free(struct file_layer *layer);
 
 /* A shortage that passes is no reason to fail a client's program. */
 static inline int file_errno(void) {
@@ -78,12 +84,22 @@ static inline bool same_file(const struct statx *a, const struct statx *b) {
            a->stx_dev_minor == b->stx_dev_minor;
 }
 
+static inline bool is_served_as_disk(const struct file_attributes *attributes) {
+    return S_ISREG(attributes->mode) && claim_covers(attributes->local_device, attributes->fileid);
+}
+
 /* Names an O_PATH descriptor to the calls that take none. It never follows a symbolic link. */
 struct descriptor_path {
     char text[32];
 };
 
 struct descriptor_path descriptor_path(int fd);
+
+/* Where a descriptor's file is now, without symbolic links. */
+int descriptor_location(int fd, char location[PATH_MAX]);
+
+/* Opens a relative path with O_PATH, following no symbolic link. */
+int open_beneath(int directory_fd, const char *path, int *fd);
 
 /* file_identity.c: who the calling thread is to the kernel. */
 

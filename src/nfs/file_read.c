@@ -1,9 +1,7 @@
 /* A read of cached data never leaves the shard. A worker opens the file for the first read, and
  * asks the kernel about each reader who is not the owner. */
 #include "nfs/file_cache.h"
-
-/* How long a change of an access control list that leaves the mode alone may go unnoticed. */
-#define READER_TRUST_NS SECOND_NS
+#include "nfs/file_volume.h"
 
 static int refresh(struct open_file *file) {
     int code = attributes_refresh(file->layer, file->read_fd, &file->attributes);
@@ -45,6 +43,14 @@ static void read_data(struct file_transfer *transfer) {
     file_submit(&file->queue, &transfer->request);
 }
 
+/* Several first reads may get here at once. Even a close can block, so the losers close here. */
+static int open_once(struct open_file *open_file, struct file *file) {
+    int fd = -1, code = open_file->read_fd < 0 ? file_reopen(file, O_RDONLY, &fd) : 0;
+    if (fd >= 0 && !atomic_compare_exchange_strong(&open_file->read_fd, &(int){-1}, fd))
+        close(fd);
+    return code;
+}
+
 static void open_and_check(struct job *job) {
     struct file_transfer *transfer = container_of(job, struct file_transfer, request.job);
     struct file file = file_copy(transfer->file);
@@ -54,7 +60,8 @@ static void open_and_check(struct job *job) {
         act_as_server(&file);
     }
     transfer->seen = file.attributes;
-    transfer->code = code ? code : file_reopen(&file, O_RDONLY, &transfer->opened_fd);
+    transfer->needs_workers = code || file.volume->needs_workers;
+    transfer->code = code ? code : open_once(transfer->open_file, &file);
     file_close(&file);
 }
 
@@ -65,10 +72,8 @@ static void checked(struct job *job) {
         transfer_finish(transfer, transfer->code);
         return;
     }
-    if (file->read_fd < 0)
-        file->read_fd = transfer->opened_fd;
-    else
-        close(transfer->opened_fd); /* never the last, so it does not block */
+    file->queue.needs_workers = transfer->needs_workers;
+    file->read_trusted_until_ns = loop_now_ns(file->shard->loop) + OPEN_FILE_TRUST_NS;
     file->attributes = transfer->seen;
     file->attributes_ns = 0;
     file->readers[file->next_reader++ % OPEN_FILE_READERS] =
@@ -76,7 +81,7 @@ static void checked(struct job *job) {
                         .mode = transfer->seen.mode,
                         .uid = transfer->seen.uid,
                         .gid = transfer->seen.gid,
-                        .until_ns = loop_now_ns(file->shard->loop) + READER_TRUST_NS};
+                        .until_ns = loop_now_ns(file->shard->loop) + OPEN_FILE_TRUST_NS};
     read_data(transfer);
 }
 
@@ -103,7 +108,7 @@ static int refresh_if_old(struct open_file *file) {
 
 void start_read(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
-    if (file->read_fd >= 0 && refresh_if_old(file) == 0 && is_known_reader(file, transfer->file)) {
+    if (loop_now_ns(file->shard->loop) < file->read_trusted_until_ns && refresh_if_old(file) == 0 && is_known_reader(file, transfer->file)) {
         read_data(transfer);
         return;
     }

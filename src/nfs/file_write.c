@@ -49,7 +49,9 @@ static int open_writer(struct open_file *open_file, const struct file *admitted)
     struct file_layer *layer = open_file->layer;
     struct file file = file_copy(admitted);
     int fd, code = file_open_regular(&file);
-    if (!code && !(code = file_reopen(&file, O_WRONLY, &fd))) {
+    if (!code && file.read_only)
+        code = EROFS;
+    if (!code && !open_file->writer && !(code = file_reopen(&file, O_WRONLY, &fd))) {
         pthread_mutex_lock(&layer->writers_lock);
         open_file->writer = hold_writer(layer, &file, fd);
         pthread_mutex_unlock(&layer->writers_lock);
@@ -57,6 +59,8 @@ static int open_writer(struct open_file *open_file, const struct file *admitted)
             close(fd);
         code = open_file->writer ? 0 : EAGAIN;
     }
+    if (!code)
+        open_file->write_trusted_until_ns = monotonic_ns() + OPEN_FILE_TRUST_NS;
     file_close(&file);
     return code;
 }
@@ -153,9 +157,9 @@ static void run_writes(struct job *job) {
     for (struct list_node *node = ends->next, *end; node != ends; node = end) {
         struct file_transfer *transfer = transfer_at(node);
         end = node->next;
-        if (!file->writer)
+        if (monotonic_ns() >= file->write_trusted_until_ns)
             transfer->code = open_writer(file, transfer->file);
-        if (!file->writer || transfer->action == FILE_COMMIT)
+        if (transfer->code || transfer->action == FILE_COMMIT)
             continue;
         while (end != ends && joins(transfer, transfer_at(end)))
             end = end->next;

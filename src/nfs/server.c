@@ -11,7 +11,7 @@
 enum { NFS_PORT = 2049 };
 
 struct registration {
-    bool was_tried, is_listed;
+    bool is_listed;
     struct address listening;
 };
 
@@ -76,17 +76,22 @@ const struct rpc_service *nfs_server_service(const struct nfs_server *server) {
     return &server->service;
 }
 
-void nfs_server_register(struct nfs_server *server, const struct address *listening) {
-    struct registration *registration =
-        &server->registrations[listening->any.sa_family == AF_INET6];
-    if (registration->was_tried)
+static void change_registration(struct nfs_server *server, struct registration *registration,
+                                const struct address *listening) {
+    if (registration->is_listed && listening &&
+        address_same_host(listening, &registration->listening) &&
+        address_port(listening) == address_port(&registration->listening))
+        return;
+    if (registration->is_listed)
+        rpcbind_unregister(&server->service, &registration->listening);
+    registration->is_listed = false;
+    if (!listening)
         return;
     /* Whoever holds the standard port on every address is this machine's NFS server, and what
      * rpcbind lists is left over. Any other server must not displace one that is running. */
     bool replaces = address_port(listening) == NFS_PORT && address_is_wildcard(listening);
     struct error error;
     *registration = (struct registration){
-        .was_tried = true,
         .is_listed = rpcbind_register(&server->service, listening, replaces, &error),
         .listening = *listening,
     };
@@ -97,11 +102,8 @@ void nfs_server_register(struct nfs_server *server, const struct address *listen
                     error.message, address_port(listening), address_port(listening));
 }
 
-void nfs_server_unregister(struct nfs_server *server) {
-    for (size_t index = 0; index < array_length(server->registrations); index++) {
-        struct registration *registration = &server->registrations[index];
-        if (registration->is_listed)
-            rpcbind_unregister(&server->service, &registration->listening);
-        *registration = (struct registration){0};
-    }
+void nfs_server_register(struct nfs_server *server, const struct address *ipv4,
+                         const struct address *ipv6) {
+    change_registration(server, &server->registrations[0], ipv4);
+    change_registration(server, &server->registrations[1], ipv6);
 }

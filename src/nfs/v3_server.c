@@ -1,4 +1,5 @@
 /* A version 3 call is decoded and admitted on its shard, and carried out on a worker. */
+#include "nfs/file_handle.h"
 #include "nfs/v3_call.h"
 
 /* WRITE's offset, count and stability. */
@@ -117,6 +118,7 @@ static void serve(struct rpc_call *rpc) {
     } else {
         call->ticket.call = rpc;
         call->ticket.proceed = carry_out;
+        call->ticket.object = handle_signature(&call->file.handle);
         reply_cache_enter(server->replies, &call->ticket, telling_bytes(call, handle));
     }
 }

@@ -233,6 +233,7 @@ static nfs4_result run_operations(struct nfs4_compound *compound) {
         }
         end_operation(compound, status);
     }
+    compound->awaits_records |= nfs4_records_need_retry(compound->server);
     if (compound->awaits_records && nfs4_need_worker(compound, &compound->server->lane))
         return NFS4_TO_WORKER;
     if (compound->awaits_records)

@@ -14,6 +14,7 @@
 
 enum { RECORDS_VERSION = 1, HEADER_BYTES = 8, RECORD_OVERHEAD_BYTES = 12 };
 #define RECORDS_BYTES_MAX (64 * MIB)
+#define RETRY_NS SECOND_NS
 
 struct reclaimer {
     struct list_node node;
@@ -60,6 +61,7 @@ static bool add_reclaimer(struct nfs4_server *server, uint32_t held, struct xdr_
 
 bool nfs4_records_load(struct nfs4_server *server, struct error *error) {
     size_t length_bytes;
+    state_file_reserve(server->records_path);
     char *bytes = state_file_read(server->records_path, RECORDS_BYTES_MAX, &length_bytes, error);
     if (!bytes)
         return error->code == ENOENT;
@@ -116,6 +118,11 @@ static size_t put_records(struct nfs4_server *server, struct xdr_writer *writer)
     return size_bytes;
 }
 
+bool nfs4_records_need_retry(struct nfs4_server *server) {
+    uint64_t failed_ns = atomic_load(&server->save_failed_ns);
+    return failed_ns && server->now_ns() - failed_ns >= RETRY_NS;
+}
+
 bool nfs4_records_are_saved(struct nfs4_server *server) {
     return atomic_load(&server->saved_version) == atomic_load(&server->records_version);
 }
@@ -126,6 +133,8 @@ static void write_records(struct nfs4_server *server) {
     struct error error;
     pthread_mutex_lock(&server->lock);
     uint64_t version = atomic_load(&server->records_version);
+    bool has_forgotten = server->has_forgotten_record;
+    server->has_forgotten_record = false;
     size_t size_bytes = put_records(server, &writer);
     uint8_t *bytes = malloc(size_bytes);
     if (bytes) {
@@ -133,20 +142,24 @@ static void write_records(struct nfs4_server *server) {
         put_records(server, &writer);
     }
     pthread_mutex_unlock(&server->lock);
-    if (!(bytes
-              ? state_file_replace(server->records_path, bytes, xdr_written_bytes(&writer), &error)
-              : fail(&error, ENOMEM, "out of memory"))) {
-        log_error("NFS clients will lose their locks if the server restarts: %s", error.message);
-        /* An old list could let a client reclaim what has since gone to another. */
+    bool is_saved =
+        bytes ? state_file_replace(server->records_path, bytes, xdr_written_bytes(&writer), &error)
+              : fail(&error, ENOMEM, "out of memory");
+    if (is_saved)
+        state_file_reserve(server->records_path);
+    else
+        log_error("NFS clients may lose their locks if the server restarts: %s", error.message);
+    /* The old list could let a client reclaim what has since gone to another. */
+    if (!is_saved && has_forgotten)
         state_file_remove(server->records_path, &error);
-    }
+    atomic_store(&server->save_failed_ns, is_saved ? 0 : max64(server->now_ns(), 1));
     free(bytes);
     atomic_store(&server->saved_version, version);
 }
 
 void nfs4_records_save(struct nfs4_server *server) {
     pthread_mutex_lock(&server->saving_lock);
-    if (!nfs4_records_are_saved(server))
+    if (!nfs4_records_are_saved(server) || atomic_load(&server->save_failed_ns))
         write_records(server);
     pthread_mutex_unlock(&server->saving_lock);
 }
@@ -160,6 +173,7 @@ void nfs4_note_held(struct nfs4_server *server, struct nfs4_client *client, uint
 void nfs4_forget_held(struct nfs4_server *server, struct nfs4_client *client) {
     if (client->held)
         atomic_fetch_add(&server->records_version, 1);
+    server->has_forgotten_record |= client->held != 0;
     client->held = 0;
 }
 
@@ -183,6 +197,7 @@ void nfs4_end_reclaims(struct nfs4_server *server, struct nfs4_client *client) {
 bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held) {
     if (!list_is_empty(&server->reclaimers) && server->now_ns() >= server->grace_end_ns) {
         nfs4_records_free(server);
+        server->has_forgotten_record = true;
         reclaimers_changed(server);
     }
     return (atomic_load(&server->reclaimable) & held) != 0;

@@ -120,6 +120,8 @@ struct nfs4_server {
     atomic_uint reclaimable; /* what they held, together */
     uint64_t grace_end_ns;
     atomic_uint_least64_t records_version, saved_version;
+    atomic_uint_least64_t save_failed_ns; /* 0 unless the last save failed */
+    bool has_forgotten_record;            /* since the last save; under `lock` */
     pthread_mutex_t saving_lock; /* taken before the server's, and held while blocking */
 
     struct list files[NFS4_FILE_BUCKETS];
@@ -180,6 +182,7 @@ bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *h
 /* v4_grace.c. Loading and saving block, and take the server's lock themselves. */
 
 bool nfs4_records_load(struct nfs4_server *server, struct error *error);
+bool nfs4_records_need_retry(struct nfs4_server *server);
 bool nfs4_records_are_saved(struct nfs4_server *server);
 void nfs4_records_save(struct nfs4_server *server);
 void nfs4_records_free(struct nfs4_server *server);

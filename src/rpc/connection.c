@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define HOUSEKEEPING_NS (5 * SECOND_NS)
@@ -63,7 +64,7 @@ struct rpc_slot *rpc_slot_take(struct rpc_connection *connection) {
     slot->apart = NULL;
     slot->call.results.chunk_position = 0;
     connection->slots_out++;
-    connection->counts.calls++;
+    slot->call.number = connection->counts.calls++;
     connection->counts.deepest = max32(connection->counts.deepest, connection->slots_out);
     connection->last_call_ns = loop_now_ns(connection->loop);
     if (connection->dozing) {
@@ -159,11 +160,18 @@ static void reap(struct deferred *deferred) {
     connection->transport->destroy(connection);
 }
 
+static _Atomic uint64_t latest_serial;
+
+uint64_t rpc_latest_serial(void) {
+    return atomic_load(&latest_serial);
+}
+
 void rpc_connection_start(struct rpc_connection *connection) {
     const struct rpc_service *service = connection->service;
     for (size_t index = 0; index < service->program_count; index++)
         connection->workspace_bytes =
             max_size(connection->workspace_bytes, service->programs[index].workspace_bytes);
+    connection->origin.serial = atomic_fetch_add(&latest_serial, 1) + 1;
     connection->loop = connection->origin.shard->loop;
     connection->peer.close = close_peer;
     connection->peer.describe = describe_peer;

@@ -1,6 +1,8 @@
 /* A call's way to its program, and its results' way back. */
 #include "rpc/connection.h"
 
+#include <errno.h>
+
 static struct rpc_slot *slot_of(struct rpc_call *call) {
     return container_of(call, struct rpc_slot, call);
 }
@@ -26,6 +28,11 @@ void rpc_reply(struct rpc_call *call) {
 void rpc_fail(struct rpc_call *call, enum rpc_status status) {
     xdr_rewind(&call->results, 0);
     send_results(slot_of(call), status);
+}
+
+void rpc_hang_up(struct rpc_call *call, const char *reason) {
+    struct rpc_connection *connection = slot_of(call)->connection;
+    connection->transport->close(connection, ECONNABORTED, reason);
 }
 
 static void refuse_program(struct rpc_slot *slot) {

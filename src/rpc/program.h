@@ -14,6 +14,7 @@
 struct rpc_origin {
     struct shard *shard;
     struct address local, remote;
+    uint64_t serial; /* from 1, and higher for a later connection */
     bool is_rdma;
     bool is_privileged;      /* from a port below 1024, or through an RDMA adapter */
     uint32_t transfer_bytes; /* the largest READ or WRITE to advertise: a power of two */
@@ -25,6 +26,7 @@ struct rpc_call {
     const struct rpc_origin *origin;
     void *context;     /* the program's, from its table */
     void *workspace;   /* `workspace_bytes` for the program, aligned for any type, not zeroed */
+    uint64_t number;   /* among the calls of its connection */
     size_t call_bytes; /* the whole call, without a payload that RDMA moved apart */
     struct xdr_reader arguments;
     /* Starts empty, after the RPC header. It has room for RPC_SMALL_RESULTS_BYTES, unless an RDMA
@@ -64,3 +66,10 @@ bool rpc_payload_is_apart(const struct rpc_call *call);
 
 void rpc_reply(struct rpc_call *call);
 void rpc_fail(struct rpc_call *call, enum rpc_status status);
+
+/* Ends the call's connection, and with it the calls that are still unread. The call itself must
+ * still be answered. */
+void rpc_hang_up(struct rpc_call *call, const char *reason);
+
+/* The serial of the latest connection, on any shard. */
+uint64_t rpc_latest_serial(void);

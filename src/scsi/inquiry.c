@@ -27,6 +27,11 @@ static uint8_t peripheral(const struct path *path) {
     return path->passthrough ? DEVICE_NOT_CONNECTED : 0;
 }
 
+/* A host that may not write may not set states either, and only sees others change them. */
+static uint8_t alua_offered(const struct path *path) {
+    return path->read_only && path->disk->alua ? ALUA_IMPLICIT : path->disk->alua;
+}
+
 static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     enum { SAM_5 = 0x00a0, SPC_4 = 0x0460, SBC_3 = 0x04c0, ISCSI = 0x0960, SRP = 0x0940 };
     const struct scsi_disk *disk = task->path->disk;
@@ -34,7 +39,7 @@ static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     reply[2] = 0x06; /* SPC-4 */
     reply[3] = 0x12; /* hierarchical LUNs, and the only response format */
     reply[4] = STANDARD_BYTES - 5;
-    reply[5] = disk ? (uint8_t)(disk->alua << 4 | SCSI_INQUIRY_COPIES) : 0;
+    reply[5] = disk ? (uint8_t)(alua_offered(path) << 4 | SCSI_INQUIRY_COPIES) : 0;
     reply[6] = 0x10; /* several ports */
     reply[7] = 0x02; /* command queuing */
     put_padded(reply + 8, SCSI_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);

@@ -23,13 +23,14 @@ struct function {
 };
 
 static enum abort_manner choose_victims(const struct barrier *barrier, const struct path *path) {
-    const struct function *function =
-        container_of(barrier, struct function_barrier, change.barrier)->function;
+    const struct function_barrier *own =
+        container_of(barrier, struct function_barrier, change.barrier);
+    const struct function *function = own->function;
     if (path->session == function->session)
         return ABORT_NONE; /* what it has now was sent after the function */
     if (path->session->nexus == function->session->nexus)
         return ABORT_SILENTLY;
-    return function->resets ? ABORT_WITH_STATUS : ABORT_NONE;
+    return function->resets && !path_is_reader(own->path) ? ABORT_WITH_STATUS : ABORT_NONE;
 }
 
 static void drained(struct barrier *barrier) {
@@ -39,6 +40,11 @@ static void drained(struct barrier *barrier) {
         server_lock(barrier->disk->server);
         link_release(own->path->link, NULL);
         link_raise(own->path->link, ATTENTION_NEXUS_LOSS);
+        server_unlock(barrier->disk->server);
+    }
+    if (own->function->resets) {
+        server_lock(barrier->disk->server);
+        link_raise(own->path->link, ATTENTION_LUN_RESET);
         server_unlock(barrier->disk->server);
     }
     barrier_leave(barrier);
@@ -77,7 +83,8 @@ static void reach_other_sessions(struct function *function, struct path *path) {
         .function = function,
         .path = path,
     };
-    if (function->resets)
+    /* A reader's reset reaches only its own nexus. */
+    if (function->resets && !path_is_reader(path))
         state_change_start(&own->change);
     else
         barrier_enter(&own->change.barrier);

@@ -116,6 +116,10 @@ static unsigned current_conditions(const struct path *path) {
         conditions |= STOP_THICK;
     if (path->read_only || disk->medium.read_only)
         conditions |= STOP_READ_ONLY;
+    if (path->read_only)
+        conditions |= STOP_NO_EXPLICIT_ALUA;
+    if (path_is_reader(path))
+        conditions |= STOP_READER;
     if (disk->modes.write_protected)
         conditions |= STOP_SOFTWARE_PROTECTED;
     return conditions;
@@ -170,6 +174,7 @@ enum scsi_sense_code condition_sense(unsigned conditions) {
     case STOP_THICK:
         return SENSE_INVALID_OPCODE;
     case STOP_READ_ONLY:
+    case STOP_READER:
         return SENSE_WRITE_PROTECTED;
     case STOP_SOFTWARE_PROTECTED:
         return SENSE_SOFTWARE_WRITE_PROTECTED;

@@ -22,6 +22,7 @@ enum condition {
     STOP_THICK = 1 << 13, /* the store cannot unmap */
     STOP_READ_ONLY = 1 << 14,
     STOP_SOFTWARE_PROTECTED = 1 << 15,
+    STOP_READER = 1 << 16, /* this host may only read, so it must not hinder those who write */
 
     STOPS_UNSUPPORTED =
         STOP_NO_ALUA | STOP_NO_EXPLICIT_ALUA | STOP_NO_COPIES | STOP_SHARED | STOP_THICK,
@@ -86,6 +87,10 @@ void path_note_flush(struct path *path);
 
 /* For the first of `conditions` that has sense data; SENSE_NONE for a reservation conflict. */
 enum scsi_sense_code condition_sense(unsigned conditions);
+
+static inline bool path_is_reader(const struct path *path) {
+    return path->read_only && !path->disk->read_only;
+}
 
 static inline uint32_t path_block_bytes(const struct path *path) {
     return UINT32_C(1) << path->medium.block_shift;

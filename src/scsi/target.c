@@ -1,5 +1,6 @@
 #include "scsi/target.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -78,4 +79,28 @@ const struct scsi_host_rule *scsi_admit(const struct scsi_target *target,
     if (!rule)
         *refusal = reason ? reason : "its name is not among the target's initiators";
     return rule;
+}
+
+static int compare_addresses(const void *left, const void *right) {
+    uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
+    return (a > b) - (a < b);
+}
+
+bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_host_rule *rule) {
+    uintptr_t *writable = calloc(rule->luns.count + 1, sizeof *writable);
+    size_t count = 0;
+    for (size_t index = 0; writable && index < rule->luns.count; index++)
+        if (!rule->luns.luns[index].read_only)
+            writable[count++] = (uintptr_t)rule->luns.luns[index].disk;
+    bool writes_all = count > 0;
+    if (writes_all)
+        qsort(writable, count, sizeof *writable, compare_addresses);
+    for (size_t other = 0; writes_all && other < target->rule_count; other++) {
+        const struct scsi_lun_map *map = &target->rules[other].luns;
+        for (size_t index = 0; writes_all && index < map->count; index++)
+            writes_all = bsearch(&(uintptr_t){(uintptr_t)map->luns[index].disk}, writable, count,
+                                 sizeof *writable, compare_addresses);
+    }
+    free(writable);
+    return writes_all;
 }

@@ -72,3 +72,6 @@ const struct scsi_host_rule *scsi_admit(const struct scsi_target *target,
                                         const struct scsi_portal *portal, const char *host_name,
                                         const struct address *remote, enum scsi_protocol protocol,
                                         const char **refusal);
+
+/* Whether the rule's hosts may write every disk of the target, and so disturb any host of it. */
+bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_host_rule *rule);

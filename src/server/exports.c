@@ -63,10 +63,13 @@ static void set(void *context) {
     free(exports);
     if (!errand->succeeded)
         return;
-    nfs_server_unregister(errand->nfs);
-    for (size_t index = 0; index < config->endpoint_count; index++)
-        if (config->endpoints[index].uses == USE_NFS_TCP)
-            nfs_server_register(errand->nfs, &config->endpoints[index].address);
+    const struct address *listening[2] = {NULL, NULL};
+    for (size_t index = config->endpoint_count; index-- > 0;) {
+        const struct config_endpoint *endpoint = &config->endpoints[index];
+        if (endpoint->uses == USE_NFS_TCP)
+            listening[endpoint->address.any.sa_family == AF_INET6] = &endpoint->address;
+    }
+    nfs_server_register(errand->nfs, listening[0], listening[1]);
 }
 
 bool exports_set(struct server *server, const struct config *config, struct error *error) {
@@ -103,5 +106,5 @@ void exports_stop(struct server *server, struct exports_stop *stop) {
     stop->pending_count = crew_size(server->runtime.crew);
     stop->message.deliver = note_done;
     server_visit(server, stop_shard, stop);
-    nfs_server_unregister(server->services.nfs);
+    nfs_server_register(server->services.nfs, NULL, NULL);
 }

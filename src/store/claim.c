@@ -16,6 +16,7 @@
 struct claimed_file {
     dev_t device;
     ino_t inode;
+    char *location; /* without symbolic links */
 };
 
 static struct {
@@ -33,9 +34,13 @@ static int compare_files(const void *left, const void *right) {
 
 static bool remember(const char *path, const struct stat *file, struct error *error) {
     struct claimed_file *entry = malloc(sizeof *entry);
-    if (!entry)
-        return fail(error, ENOMEM, "no memory for the disk %s", path);
-    *entry = (struct claimed_file){file->st_dev, file->st_ino};
+    char *location = entry ? realpath(path, NULL) : NULL;
+    if (!location) {
+        fail_errno(error, "cannot open the disk %s", path);
+        free(entry);
+        return false;
+    }
+    *entry = (struct claimed_file){file->st_dev, file->st_ino, location};
     pthread_rwlock_wrlock(&claimed.lock);
     void **node = (void **)tsearch(entry, &claimed.tree, compare_files);
     bool is_added = node && *node == entry;
@@ -43,18 +48,20 @@ static bool remember(const char *path, const struct stat *file, struct error *er
     pthread_rwlock_unlock(&claimed.lock);
     if (is_added)
         return true;
+    free(location);
     free(entry);
     return node ? fail(error, EBUSY, "%s is already served; list each disk once", path)
                 : fail(error, ENOMEM, "no memory for the disk %s", path);
 }
 
 void claim_release(const struct stat *file) {
-    struct claimed_file key = {file->st_dev, file->st_ino};
+    struct claimed_file key = {file->st_dev, file->st_ino, NULL};
     pthread_rwlock_wrlock(&claimed.lock);
-    void *entry = *(void **)tfind(&key, &claimed.tree, compare_files);
+    struct claimed_file *entry = *(struct claimed_file **)tfind(&key, &claimed.tree, compare_files);
     tdelete(&key, &claimed.tree, compare_files);
     claimed.count--;
     pthread_rwlock_unlock(&claimed.lock);
+    free(entry->location);
     free(entry);
 }
 
@@ -62,9 +69,30 @@ bool claim_covers(dev_t device, ino_t inode) {
     if (atomic_load_explicit(&claimed.count, memory_order_relaxed) == 0)
         return false;
     pthread_rwlock_rdlock(&claimed.lock);
-    bool is_claimed = tfind(&(struct claimed_file){device, inode}, &claimed.tree, compare_files);
+    bool is_claimed = tfind(&(struct claimed_file){device, inode, NULL}, &claimed.tree, compare_files);
     pthread_rwlock_unlock(&claimed.lock);
     return is_claimed;
+}
+
+struct directory_search {
+    const char *directory;
+    bool is_found;
+};
+
+static void visit_claim(const void *node, UNUSED VISIT order, void *context) {
+    struct directory_search *search = context;
+    const char *location = (*(struct claimed_file *const *)node)->location;
+    size_t length_bytes = strlen(search->directory);
+    search->is_found |=
+        strncmp(location, search->directory, length_bytes) == 0 && location[length_bytes] == '/';
+}
+
+bool claim_lies_below(const char *directory) {
+    struct directory_search search = {.directory = directory};
+    pthread_rwlock_rdlock(&claimed.lock);
+    twalk_r(claimed.tree, visit_claim, &search);
+    pthread_rwlock_unlock(&claimed.lock);
+    return search.is_found;
 }
 
 /* A file is mounted through a loop device, which takes no lock on it. */

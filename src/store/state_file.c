@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define RESERVE_BYTES (128 * KIB)
+
 static bool too_long(const char *path, struct error *error) {
     return fail(error, ENAMETOOLONG, "the path %.100s... is too long", path);
 }
@@ -64,13 +66,39 @@ static bool write_durably(const char *path, const void *bytes, size_t length_byt
     return written;
 }
 
+static bool name_beside(char name[PATH_MAX], const char *path, const char *ending) {
+    return snprintf(name, PATH_MAX, "%s.%s", path, ending) < PATH_MAX;
+}
+
+void state_file_reserve(const char *path) {
+    char reserve[PATH_MAX];
+    int fd = name_beside(reserve, path, "reserve")
+                 ? open(reserve, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+                 : -1;
+    if (fd < 0)
+        return;
+    if (posix_fallocate(fd, 0, RESERVE_BYTES) != 0)
+        unlink(reserve);
+    close(fd);
+}
+
+/* The sync makes a file system that journals give the space back now. */
+static bool give_up_reserve(const char *path, const struct error *failure) {
+    char reserve[PATH_MAX];
+    return (failure->code == ENOSPC || failure->code == EDQUOT) &&
+           name_beside(reserve, path, "reserve") && unlink(reserve) == 0 &&
+           sync_parent_directory(path, &(struct error){0});
+}
+
 bool state_file_replace(const char *path, const void *bytes, size_t length_bytes,
                         struct error *error) {
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.new", path) >= (int)sizeof draft)
+    if (!name_beside(draft, path, "new"))
         return too_long(path, error);
-    if (write_durably(draft, bytes, length_bytes, error) &&
-        (rename(draft, path) == 0 || fail_errno(error, "cannot replace %s", path)))
+    bool is_written =
+        write_durably(draft, bytes, length_bytes, error) ||
+        (give_up_reserve(path, error) && write_durably(draft, bytes, length_bytes, error));
+    if (is_written && (rename(draft, path) == 0 || fail_errno(error, "cannot replace %s", path)))
         return sync_parent_directory(path, error);
     unlink(draft);
     return false;

@@ -8,6 +8,9 @@
 bool state_file_replace(const char *path, const void *bytes, size_t length_bytes,
                         struct error *error);
 
+/* Sets a little space aside, if there is any, for state_file_replace to use on a full disk. */
+void state_file_reserve(const char *path);
+
 /* The whole file and a terminator that `length_bytes` does not count; the caller frees it. On NULL
  * the error's code is ENOENT for a missing file, and EFBIG for one over `limit_bytes`. */
 char *state_file_read(const char *path, size_t limit_bytes, size_t *length_bytes,
