@@ -53,7 +53,6 @@ include_roots = include_directories('src', 'include')
 core_libraries = [
   dependency('jansson'),
   dependency('libcrypto'),
-  dependency('libcyaml'),
   dependency('libibverbs'),
   dependency('libisal'),
   dependency('libmicrohttpd'),

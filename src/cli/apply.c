@@ -16,7 +16,7 @@ static int run(int argc, char **argv) {
 
     /* The server reads the file too, but its warnings go to its own log. */
     struct error error;
-    struct config *config = config_reload(path, &error);
+    struct config *config = config_reload(path, NULL, &error);
     if (!config)
         return report_failure(EXIT_USAGE, "%s", error.message);
     config_destroy(config);

@@ -16,7 +16,7 @@ static void compare_with_file(json_t *configuration) {
     uint8_t digest[CONFIG_DIGEST_BYTES];
     struct error error;
     log_set_sink(NULL); /* its warnings were logged when it was applied */
-    struct config *config = *path ? config_reload(path, &error) : NULL;
+    struct config *config = *path ? config_reload(path, NULL, &error) : NULL;
     if (*path) {
         bool is_same = config && config_digest(config, digest) &&
                        strcmp(hexadecimal_text(digest, sizeof digest).text,

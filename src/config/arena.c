@@ -15,6 +15,7 @@ struct arena {
 struct block {
     struct list_node node;
     size_t capacity_bytes;
+    bool is_list; /* from arena_resize, so it holds no secret */
     _Alignas(max_align_t) uint8_t memory[];
 };
 
@@ -26,7 +27,8 @@ struct arena *arena_create(void) {
 }
 
 static void free_block(struct block *block) {
-    explicit_bzero(block->memory, block->capacity_bytes);
+    if (!block->is_list)
+        explicit_bzero(block->memory, block->capacity_bytes);
     free(block);
 }
 
@@ -45,23 +47,35 @@ void *arena_array(struct arena *arena, size_t count, size_t element_bytes) {
     return block->memory;
 }
 
-void *arena_resize(void *arena, void *memory, size_t size_bytes) {
-    if (!memory)
-        return size_bytes ? arena_array(arena, size_bytes, 1) : NULL;
-    struct block *old = container_of(memory, struct block, memory);
-    void *larger = NULL;
-    if (size_bytes > 0) {
-        if (size_bytes <= old->capacity_bytes)
-            return memory;
-        /* Doubling keeps a list that grows by one entry at a time from being copied each time. */
-        larger = arena_array(arena, max_size(size_bytes, 2 * old->capacity_bytes), 1);
-        if (!larger)
-            return NULL;
-        memcpy(larger, memory, old->capacity_bytes);
+void *arena_resize(struct arena *arena, void *memory, size_t size_bytes) {
+    struct block *old = memory ? container_of(memory, struct block, memory) : NULL;
+    if (old && size_bytes <= old->capacity_bytes)
+        return memory;
+    /* Doubling keeps a list that grows by one entry at a time from being copied each time. */
+    size_t capacity_bytes = max_size(size_bytes, old ? 2 * old->capacity_bytes : 0);
+    if (old)
+        list_remove(&old->node);
+    struct block *block = realloc(old, sizeof *block + capacity_bytes);
+    if (!block) {
+        if (old)
+            list_append(&arena->blocks, &old->node);
+        return NULL;
     }
-    list_remove(&old->node);
-    free_block(old);
-    return larger;
+    *block = (struct block){.capacity_bytes = capacity_bytes, .is_list = true};
+    list_append(&arena->blocks, &block->node);
+    return block->memory;
+}
+
+char *arena_join(struct arena *arena, const char *directory, size_t directory_bytes,
+                 const char *name) {
+    size_t name_bytes = strlen(name) + 1;
+    char *path = arena_array(arena, directory_bytes + 1 + name_bytes, 1);
+    if (path) {
+        memcpy(path, directory, directory_bytes);
+        path[directory_bytes] = '/';
+        memcpy(path + directory_bytes + 1, name, name_bytes);
+    }
+    return path;
 }
 
 char *arena_format_list(struct arena *arena, const char *format, va_list arguments) {

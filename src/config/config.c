@@ -1,5 +1,7 @@
 #include "config/validate.h"
 
+#include <string.h>
+
 struct config *config_create(void) {
     struct arena *arena = arena_create();
     struct config *config = arena ? arena_array(arena, 1, sizeof *config) : NULL;
@@ -11,8 +13,20 @@ struct config *config_create(void) {
 }
 
 void config_destroy(struct config *config) {
-    if (config)
-        arena_destroy(config->arena);
+    if (!config)
+        return;
+    setting_set_clear(&config->disk_names);
+    arena_destroy(config->arena);
+}
+
+const struct config_disk *config_find_disk(const struct config *config, const char *name,
+                                           size_t likely_index) {
+    if (likely_index < config->disks_count &&
+        strcmp(config->disks[likely_index].name.text, name) == 0)
+        return &config->disks[likely_index];
+    const struct setting *found =
+        setting_set_find(&config->disk_names, &(struct setting){.text = name});
+    return found ? container_of(found, struct config_disk, name) : NULL;
 }
 
 /* Only iSCSI and iSER can be told apart on one port. */
@@ -75,11 +89,9 @@ bool add_endpoint(struct validation *validation, const struct place *place,
 }
 
 bool config_validate(struct config *config, struct error *error) {
-    struct validation validation = {
-        .config = config, .disk_names.compare = compare_settings, .error = error};
-    bool valid = validate_disks(&validation) && validate_targets(&validation) &&
-                 validate_exports(&validation) &&
-                 (!config->discovery || validate_authentication(&validation, config->discovery));
-    setting_set_clear(&validation.disk_names);
-    return valid;
+    struct validation validation = {.config = config, .error = error};
+    config->disk_names.compare = compare_settings;
+    return validate_disks(&validation) && validate_targets(&validation) &&
+           validate_exports(&validation) &&
+           (!config->discovery || validate_authentication(&validation, config->discovery));
 }

@@ -123,7 +123,7 @@ struct config_client {
 
 struct config_export {
     struct place place;
-    struct setting path, fsid, crossmnt, *listen;
+    struct setting path, fsid, crossmnt, trust_inode_numbers, *listen;
     struct config_client *clients;
     size_t listen_count, clients_count;
 
@@ -167,6 +167,9 @@ struct config {
     size_t endpoint_count;
     uint16_t nfs_port, nfs_rdma_port;
     unsigned private_uses; /* endpoints with these admit only the server's own user and root */
+    struct setting_set disk_names;
+    const struct outline **outlines; /* of its files, in order of digest */
+    size_t outline_count;
 };
 
 /* An empty configuration, or NULL without memory. */
@@ -179,5 +182,10 @@ bool config_validate(struct config *config, struct error *error);
 /* Reads and validates a YAML file and those that it includes. */
 struct config *config_load(const char *path, struct error *error);
 
-/* The same, for a path that two processes read, or one process twice. It refuses a stream. */
-struct config *config_reload(const char *path, struct error *error);
+/* The same, for a path that two processes read, or one process twice. It refuses a stream. Every
+ * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL. */
+struct config *config_reload(const char *path, const struct config *earlier, struct error *error);
+
+/* NULL if there is none. `likely_index` is tried first, and may be any number. */
+const struct config_disk *config_find_disk(const struct config *config, const char *name,
+                                           size_t likely_index);

@@ -10,211 +10,319 @@
 #define OPENSSL_SUPPRESS_DEPRECATED /* the newer interface loads megabytes */
 #include <openssl/sha.h>
 
-/* Maps the title of each entry to its settings as they may be shown, and then to its secrets. */
-struct listing {
-    json_t *entries;
-    bool lacks_memory;
-};
+/* The schema bounds the depth of the recursion here. */
+/* NOLINTBEGIN(misc-no-recursion) */
+
+/* Every kind of field starts with a pointer, which is NULL if it was not given. */
+static const void *value_of(const struct field *field, const uint8_t *structure) {
+    return structure ? *(const void *const *)(const void *)(structure + field->offset_bytes) : NULL;
+}
+
+/* A section is a list of one entry, or of none. */
+static size_t count_of(const struct field *field, const uint8_t *structure) {
+    if (structure && field->kind == FIELD_LIST)
+        return *(const size_t *)(const void *)(structure + field->count_offset_bytes);
+    return value_of(field, structure) != NULL;
+}
+
+static const uint8_t *entry_of(const struct field *field, const uint8_t *structure, size_t index) {
+    return (const uint8_t *)value_of(field, structure) + index * field->schema->size_bytes;
+}
+
+/* However a flag was spelt, it is true or false. */
+static const char *text_of(const struct field *field, const uint8_t *structure) {
+    const struct setting *setting = (const void *)(structure + field->offset_bytes);
+    struct error error;
+    bool flag = false;
+    if (field->is_flag && setting_flag(setting, &flag, &error))
+        return flag ? "true" : "false";
+    return setting->text;
+}
+
+/* A target's lists are compared and shown entry by entry, and all others with their owner. */
+static bool has_parts(const struct field *field) {
+    return strcmp(field->key, "targets") == 0;
+}
+
+static bool same_entry(const struct schema *schema, const uint8_t *a, const uint8_t *b,
+                       bool with_lists);
+
+static bool same_field(const struct field *field, const uint8_t *a, const uint8_t *b) {
+    if (!value_of(field, a) || !value_of(field, b))
+        return value_of(field, a) == value_of(field, b);
+    if (field->kind == FIELD_SCALAR)
+        return strcmp(text_of(field, a), text_of(field, b)) == 0;
+    size_t count = count_of(field, a);
+    if (count != count_of(field, b))
+        return false;
+    for (size_t index = 0; index < count; index++)
+        if (!same_entry(field->schema, entry_of(field, a, index), entry_of(field, b, index), true))
+            return false;
+    return true;
+}
+
+static bool same_entry(const struct schema *schema, const uint8_t *a, const uint8_t *b,
+                       bool with_lists) {
+    if (!schema->fields)
+        return compare_settings(a, b) == 0;
+    for (const struct field *field = schema->fields; field->key; field++)
+        if ((with_lists || field->kind != FIELD_LIST) && !same_field(field, a, b))
+            return false;
+    return true;
+}
 
 struct writer {
     FILE *shown;
-    SHA256_CTX secrets;
+    SHA256_CTX *secrets; /* or NULL */
 };
 
-static const uint8_t *entries_of(const cyaml_schema_field_t *field, const uint8_t *structure,
-                                 size_t *count) {
-    *count = *(const size_t *)(const void *)(structure + field->count_offset);
-    return *(const uint8_t *const *)(const void *)(structure + field->data_offset);
+static void write_entry(const struct writer *writer, const struct schema *schema,
+                        const uint8_t *structure, bool with_lists);
+
+static void write_value(const struct writer *writer, const struct field *field,
+                        const uint8_t *structure) {
+    const char *text = field->kind == FIELD_SCALAR ? text_of(field, structure) : NULL;
+    if (text && strcmp(field->key, "secret") == 0) {
+        (void)fputs("(hidden)", writer->shown);
+        if (writer->secrets)
+            SHA256_Update(writer->secrets, text, strlen(text) + 1);
+    } else if (text) {
+        (void)fputs(text, writer->shown);
+    } else {
+        (void)fputs(field->kind == FIELD_LIST ? "[" : "", writer->shown);
+        for (size_t index = 0; index < count_of(field, structure); index++) {
+            (void)fputs(index ? ", " : "", writer->shown);
+            write_entry(writer, field->schema, entry_of(field, structure, index), true);
+        }
+        (void)fputs(field->kind == FIELD_LIST ? "]" : "", writer->shown);
+    }
 }
 
-/* Every kind of field starts with a pointer, which is NULL if it was not given. */
-static const void *value_of(const cyaml_schema_field_t *field, const uint8_t *structure) {
-    return *(const void *const *)(const void *)(structure + field->data_offset);
-}
-
-/* However a flag was spelt, it is listed as true or false. */
-static bool read_flag(const cyaml_schema_field_t *field, const uint8_t *structure, bool *flag) {
-    struct error error;
-    return schema_is_flag(field) &&
-           setting_flag((const void *)(structure + field->data_offset), flag, &error);
-}
-
-static void write_fields(struct writer *writer, const cyaml_schema_value_t *schema,
-                         const uint8_t *structure, bool with_lists);
-
-static void write_value(struct writer *writer, const cyaml_schema_value_t *schema,
-                        const void *value) {
-    if (schema->type == CYAML_STRING) {
-        (void)fputs(((const struct setting *)value)->text, writer->shown);
+static void write_entry(const struct writer *writer, const struct schema *schema,
+                        const uint8_t *structure, bool with_lists) {
+    if (!schema->fields) {
+        (void)fputs(((const struct setting *)(const void *)structure)->text, writer->shown);
         return;
     }
-    (void)fputc('{', writer->shown);
-    write_fields(writer, schema, value, true);
-    (void)fputc('}', writer->shown);
-}
-
-static void write_list(struct writer *writer, const cyaml_schema_field_t *field,
-                       const uint8_t *structure) {
-    size_t count;
-    const uint8_t *entries = entries_of(field, structure, &count);
-    (void)fputc('[', writer->shown);
-    for (size_t index = 0; index < count; index++) {
-        (void)fputs(index ? ", " : "", writer->shown);
-        write_value(writer, field->value.sequence.entry, entries + index * field->value.data_size);
-    }
-    (void)fputc(']', writer->shown);
-}
-
-static void write_fields(struct writer *writer, const cyaml_schema_value_t *schema,
-                         const uint8_t *structure, bool with_lists) {
     const char *separator = "";
-    for (const cyaml_schema_field_t *field = schema->mapping.fields; field->key; field++) {
-        const void *value = value_of(field, structure);
-        if (!value || (field->value.type == CYAML_SEQUENCE && !with_lists))
+    (void)fputc('{', writer->shown);
+    for (const struct field *field = schema->fields; field->key; field++) {
+        if (!value_of(field, structure) || (field->kind == FIELD_LIST && !with_lists))
             continue;
         (void)fprintf(writer->shown, "%s%s: ", separator, field->key);
         separator = ", ";
-        bool flag = false;
-        if (read_flag(field, structure, &flag)) {
-            (void)fputs(flag ? "true" : "false", writer->shown);
-        } else if (strcmp(field->key, "secret") == 0) {
-            (void)fputs("(hidden)", writer->shown);
-            SHA256_Update(&writer->secrets, value, strlen(value) + 1);
-        } else if (field->value.type == CYAML_SEQUENCE) {
-            write_list(writer, field, structure);
-        } else {
-            write_value(writer, &field->value,
-                        field->value.type == CYAML_STRING ? structure + field->data_offset : value);
-        }
+        write_value(writer, field, structure);
     }
+    (void)fputc('}', writer->shown);
 }
 
-/* Entries may repeat a title, and then their order matters. */
-static void store_entry(struct listing *listing, const char *title, json_t *entry) {
-    char key[1024];
-    text_escape(key, sizeof key - sizeof " (4294967295)", title);
-    json_t *first = json_object_get(listing->entries, key);
-    if (first) {
-        listing->lacks_memory |= json_array_append_new(first, json_null()) != 0;
-        (void)sprintf(key + strlen(key), " (%u)", (unsigned)json_array_size(first) - 1);
-    }
-    listing->lacks_memory |= json_object_set_new(listing->entries, key, entry) != 0;
-}
-
-static void add_entry(struct listing *listing, const char *title,
-                      const cyaml_schema_value_t *schema, const void *structure, bool with_lists) {
-    char *shown = NULL;
-    size_t shown_bytes = 0;
-    struct writer writer = {.shown = open_memstream(&shown, &shown_bytes)};
-    uint8_t secrets[SHA256_DIGEST_LENGTH];
-    if (!writer.shown) {
-        listing->lacks_memory = true;
-        return;
-    }
-    SHA256_Init(&writer.secrets);
-    write_fields(&writer, schema, structure, with_lists);
-    SHA256_Final(secrets, &writer.secrets);
-    json_int_t mark;
-    memcpy(&mark, secrets, sizeof mark);
+/* What is shown of an entry, for the caller to free. NULL without memory. */
+static char *show_entry(const struct field *field, const uint8_t *structure, SHA256_CTX *secrets) {
+    char *text = NULL;
+    size_t length_bytes = 0;
+    struct writer writer = {open_memstream(&text, &length_bytes), secrets};
+    if (!writer.shown)
+        return NULL;
+    write_entry(&writer, field->schema, structure, !has_parts(field));
     if (fclose(writer.shown) == 0)
-        store_entry(listing, title, json_pack("[oI]", json_text(shown), mark));
-    else
-        listing->lacks_memory = true;
-    free(shown);
+        return text;
+    free(text);
+    return NULL;
 }
 
 /* Its first setting, or the first of its first list: a name, an address, a number or a path. */
-static const char *name_of(const cyaml_schema_value_t *schema, const uint8_t *structure) {
-    for (const cyaml_schema_field_t *field = schema->mapping.fields; field->key; field++) {
-        size_t count = 0;
+static const char *name_of(const struct field *list, const uint8_t *structure) {
+    if (list->kind == FIELD_SECTION)
+        return "";
+    for (const struct field *field = list->schema->fields; field->key; field++) {
         const void *value = value_of(field, structure);
-        if (value && field->value.type == CYAML_STRING)
+        if (value && field->kind == FIELD_SCALAR)
             return value;
-        if (value && field->value.type == CYAML_SEQUENCE && entries_of(field, structure, &count) &&
-            count > 0)
+        if (value && field->kind == FIELD_LIST && count_of(field, structure) > 0)
             return ((const struct setting *)value)->text;
     }
     return "";
 }
 
-static void add_parts(struct listing *listing, const cyaml_schema_value_t *schema,
-                      const void *structure, const char *owner) {
-    for (const cyaml_schema_field_t *field = schema->mapping.fields; field->key; field++) {
-        if (field->value.type == CYAML_MAPPING && value_of(field, structure))
-            add_entry(listing, field->key, &field->value, value_of(field, structure), true);
-        if (field->value.type != CYAML_SEQUENCE)
-            continue;
-        const cyaml_schema_value_t *entry_schema = field->value.sequence.entry;
-        bool is_target = strcmp(field->key, "targets") == 0;
-        size_t count;
-        const uint8_t *entry = entries_of(field, structure, &count);
-        for (; count > 0; count--, entry += field->value.data_size) {
-            char title[1024];
-            (void)snprintf(title, sizeof title, "%.*s %s%s%s", (int)strlen(field->key) - 1,
-                           field->key, name_of(entry_schema, entry), *owner ? " of " : "", owner);
-            add_entry(listing, title, entry_schema, entry, !is_target);
-            if (is_target)
-                add_parts(listing, entry_schema, entry, name_of(entry_schema, entry));
+struct entry {
+    const uint8_t *structure;
+    const char *name;
+    unsigned repeat;             /* entries may share a name, and then their order matters */
+    const struct entry *partner; /* in the other configuration, or NULL */
+};
+
+struct listing {
+    size_t count;
+    struct entry *entries, **by_name;
+};
+
+static int compare_names(const void *a, const void *b) {
+    const struct entry *first = *(struct entry *const *)a, *second = *(struct entry *const *)b;
+    int order = strcmp(first->name, second->name);
+    return order ? order : (first > second) - (first < second);
+}
+
+static void listing_free(struct listing *listing) {
+    free(listing->entries);
+    free((void *)listing->by_name);
+}
+
+/* `structure` may be NULL. The listing must be freed even if this fails. */
+static bool list_entries(struct listing *listing, const struct field *field,
+                         const uint8_t *structure) {
+    size_t count = count_of(field, structure);
+    *listing = (struct listing){count, calloc(count + 1, sizeof(struct entry)),
+                                (struct entry **)calloc(count + 1, sizeof(struct entry *))};
+    if (!listing->entries || !listing->by_name)
+        return false;
+    for (size_t index = 0; index < count; index++) {
+        struct entry *entry = listing->by_name[index] = &listing->entries[index];
+        entry->structure = entry_of(field, structure, index);
+        entry->name = name_of(field, entry->structure);
+    }
+    qsort((void *)listing->by_name, count, sizeof(struct entry *), compare_names);
+    for (size_t index = 1; index < count; index++)
+        if (strcmp(listing->by_name[index]->name, listing->by_name[index - 1]->name) == 0)
+            listing->by_name[index]->repeat = listing->by_name[index - 1]->repeat + 1;
+    return true;
+}
+
+static void pair_entries(const struct listing *old, const struct listing *new) {
+    for (size_t old_index = 0, new_index = 0; old_index < old->count && new_index < new->count;) {
+        struct entry *before = old->by_name[old_index], *after = new->by_name[new_index];
+        int order = strcmp(before->name, after->name);
+        if (order == 0) {
+            before->partner = after;
+            after->partner = before;
         }
+        old_index += order <= 0;
+        new_index += order >= 0;
     }
 }
 
-static json_t *list(const struct config *config) {
-    struct listing listing = {.entries = json_object()};
-    add_parts(&listing, &config_schema, config, "");
-    if (!listing.lacks_memory)
-        return listing.entries;
-    json_decref(listing.entries);
-    return NULL;
+/* As in "lun 2 of iqn.2026-12.com.example:store". `owner` is a target's name, or empty. */
+static json_t *title_of(const struct field *field, const struct entry *entry, const char *owner) {
+    char title[1024], escaped[sizeof title];
+    if (field->kind == FIELD_SECTION)
+        return json_string(field->key);
+    (void)snprintf(title, sizeof title, "%.*s %s%s%s", (int)strlen(field->key) - 1, field->key,
+                   entry->name, *owner ? " of " : "", owner);
+    text_escape(escaped, sizeof escaped, title);
+    return entry->repeat ? json_sprintf("%s (%u)", escaped, entry->repeat + 1)
+                         : json_string(escaped);
 }
 
-static const char *shown_in(const json_t *entry) {
-    return json_string_value(json_array_get(entry, 0));
+static json_t *shown_in(const struct field *field, const struct entry *entry) {
+    char *text = entry ? show_entry(field, entry->structure, NULL) : NULL;
+    json_t *shown = text ? json_text(text) : NULL;
+    free(text);
+    return shown;
 }
 
-static json_int_t secrets_in(const json_t *entry) {
-    return json_integer_value(json_array_get(entry, 1));
-}
-
-static bool add_change(json_t *lines, const char *title, const json_t *old, const json_t *new) {
+/* One of the entries may be NULL. Returns NULL without memory. */
+static json_t *describe_change(const struct field *field, const struct entry *old,
+                               const struct entry *new, const char *owner) {
+    json_t *texts[] = {title_of(field, new ? new : old, owner), shown_in(field, new ? old : NULL),
+                       shown_in(field, new)};
+    const char *title = json_string_value(texts[0]), *before = json_string_value(texts[1]),
+               *after = json_string_value(texts[2]);
     json_t *line = NULL;
-    if (!old)
-        line = json_sprintf("+ %s: {%s}", title, shown_in(new));
-    else if (strcmp(shown_in(old), shown_in(new)) != 0)
-        line = json_sprintf("~ %s: {%s} becomes {%s}", title, shown_in(old), shown_in(new));
-    else if (secrets_in(old) != secrets_in(new))
-        line = json_sprintf("~ %s: a secret changes", title);
-    else
-        return true;
-    return json_array_append_new(lines, line) == 0;
+    if (title && !new)
+        line = json_sprintf("- %s", title);
+    else if (title && after && !old)
+        line = json_sprintf("+ %s: %s", title, after);
+    else if (title && after && before)
+        line = strcmp(before, after) == 0
+                   ? json_sprintf("~ %s: a secret changes", title)
+                   : json_sprintf("~ %s: %s becomes %s", title, before, after);
+    for (size_t index = 0; index < array_length(texts); index++)
+        json_decref(texts[index]);
+    return line;
+}
+
+struct difference {
+    json_t *removals, *others;
+};
+
+static bool compare_parts(const struct difference *difference, const struct schema *schema,
+                          const uint8_t *from, const uint8_t *to, const char *owner);
+
+static bool compare_entries(const struct difference *difference, const struct field *field,
+                            const struct entry *old, const struct entry *new, const char *owner) {
+    const uint8_t *from = old ? old->structure : NULL, *to = new ? new->structure : NULL;
+    bool is_same = from && to && same_entry(field->schema, from, to, !has_parts(field));
+    if (!is_same && json_array_append_new(new ? difference->others : difference->removals,
+                                          describe_change(field, old, new, owner)) != 0)
+        return false;
+    return !has_parts(field) ||
+           compare_parts(difference, field->schema, from, to, (new ? new : old)->name);
+}
+
+static bool compare_lists(const struct difference *difference, const struct field *field,
+                          const uint8_t *from, const uint8_t *to, const char *owner) {
+    struct listing old = {0}, new = {0};
+    bool is_whole = list_entries(&old, field, from) && list_entries(&new, field, to);
+    if (is_whole)
+        pair_entries(&old, &new);
+    for (size_t index = 0; is_whole && index < old.count; index++)
+        is_whole = old.entries[index].partner ||
+                   compare_entries(difference, field, &old.entries[index], NULL, owner);
+    for (size_t index = 0; is_whole && index < new.count; index++)
+        is_whole = compare_entries(difference, field, new.entries[index].partner,
+                                   &new.entries[index], owner);
+    listing_free(&old);
+    listing_free(&new);
+    return is_whole;
+}
+
+/* Either structure may be NULL. Only what differs is ever written out. */
+static bool compare_parts(const struct difference *difference, const struct schema *schema,
+                          const uint8_t *from, const uint8_t *to, const char *owner) {
+    for (const struct field *field = schema->fields; field->key; field++)
+        if (field->kind != FIELD_SCALAR && !same_field(field, from, to) &&
+            !compare_lists(difference, field, from, to, owner))
+            return false;
+    return true;
 }
 
 json_t *config_difference(const struct config *from, const struct config *to) {
-    json_t *old = list(from), *new = list(to), *lines = json_array(), *entry;
-    const char *title;
-    bool is_whole = old && new &&lines;
-    json_object_foreach(old, title, entry) if (!json_object_get(new, title)) is_whole &=
-        json_array_append_new(lines, json_sprintf("- %s", title)) == 0;
-    json_object_foreach(new, title, entry) is_whole &=
-        add_change(lines, title, json_object_get(old, title), entry);
-    json_decref(old);
-    json_decref(new);
-    if (is_whole)
-        return lines;
-    json_decref(lines);
-    return NULL;
+    struct difference difference = {json_array(), json_array()};
+    if (!compare_parts(&difference, &config_schema, (const void *)from, (const void *)to, "") ||
+        json_array_extend(difference.removals, difference.others) != 0) {
+        json_decref(difference.removals);
+        difference.removals = NULL;
+    }
+    json_decref(difference.others);
+    return difference.removals;
 }
 
-static int add_to_digest(const char *text, size_t length_bytes, void *context) {
-    return SHA256_Update(context, text, length_bytes) ? 0 : -1;
+static bool digest_parts(SHA256_CTX *context, const struct schema *schema,
+                         const uint8_t *structure) {
+    bool is_whole = true;
+    for (const struct field *field = schema->fields; is_whole && field->key; field++) {
+        if (field->kind == FIELD_SCALAR)
+            continue;
+        struct listing listing;
+        is_whole = list_entries(&listing, field, structure);
+        SHA256_Update(context, &listing.count, sizeof listing.count);
+        for (size_t index = 0; is_whole && index < listing.count; index++) {
+            const uint8_t *entry = listing.by_name[index]->structure;
+            char *shown = show_entry(field, entry, context);
+            is_whole = shown && SHA256_Update(context, shown, strlen(shown) + 1) &&
+                       (!has_parts(field) || digest_parts(context, field->schema, entry));
+            free(shown);
+        }
+        listing_free(&listing);
+    }
+    return is_whole;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 bool config_digest(const struct config *config, uint8_t digest[CONFIG_DIGEST_BYTES]) {
-    json_t *entries = list(config);
     SHA256_CTX context;
     SHA256_Init(&context);
-    bool dumped = json_dump_callback(entries, add_to_digest, &context, JSON_SORT_KEYS) == 0;
+    bool is_whole = digest_parts(&context, &config_schema, (const void *)config);
     SHA256_Final(digest, &context);
-    json_decref(entries);
-    return dumped;
+    return is_whole;
 }

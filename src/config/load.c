@@ -1,7 +1,6 @@
 /* Reads a configuration file, and merges into it the files that it includes. */
 #include "base/text.h"
 #include "config/outline.h"
-#include "config/schema.h"
 #include "store/state_file.h"
 
 #include <dirent.h>
@@ -11,59 +10,95 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define OPENSSL_SUPPRESS_DEPRECATED /* the newer interface loads megabytes */
+#include <openssl/sha.h>
+
 enum { INCLUDED_FILES_MAX = 16384 };
 
 struct loader {
     struct config *config;
+    const struct config *earlier;
     struct error *error;
     size_t text_bytes; /* of all the files so far */
+    struct setting_set target_names;
 };
 
-static struct config *fill(struct loader *loader, struct outline *outline, const char *text,
-                           size_t length_bytes) {
-    struct arena *arena = loader->config->arena;
-    const cyaml_config_t options = {
-        .mem_fn = arena_resize, .mem_ctx = arena, .flags = CYAML_CFG_CASE_INSENSITIVE};
-    struct place start = {outline->file, 1};
-    struct config *part = NULL;
-    if (outline_is_empty(outline)) {
-        if ((part = arena_array(arena, 1, sizeof *part)))
-            part->place = start;
-        else
-            fail_for_memory(loader->error);
-        return part;
-    }
-    cyaml_err_t result = cyaml_load_data((const uint8_t *)text, length_bytes, &options,
-                                         &config_schema, (void **)&part, NULL);
-    if (result == CYAML_OK)
-        return outline_set_places(outline, part, arena, loader->error) ? part : NULL;
-    fail_at(loader->error, &start, "cannot load this file: %s; write it without aliases",
-            cyaml_strerror(result));
-    return NULL;
+/* The list of targets moves as it grows, so the set of their names cannot point into it. */
+struct known_target {
+    struct setting name;
+    size_t index;
+};
+
+static int compare_digest(const void *digest, const void *outline) {
+    return memcmp(digest, (*(const struct outline *const *)outline)->digest, OUTLINE_DIGEST_BYTES);
 }
 
-static struct config *read_part(struct loader *loader, const char *path) {
+static int compare_outlines(const void *a, const void *b) {
+    return compare_digest((*(const struct outline *const *)a)->digest, b);
+}
+
+static const struct outline *find_outline(const struct config *config, const uint8_t *digest) {
+    if (!config || config->outline_count == 0)
+        return NULL;
+    const struct outline *const *found = (const struct outline *const *)bsearch(
+        digest, (const void *)config->outlines, config->outline_count, sizeof *found,
+        compare_digest);
+    return found ? *found : NULL;
+}
+
+/* Only the bytes say whether a file is unchanged. Its times can be cached, coarse or set by hand. */
+static const struct outline *obtain_outline(struct loader *loader, const char *path,
+                                            const char *text, size_t length_bytes) {
+    struct arena *arena = loader->config->arena;
+    uint8_t digest[OUTLINE_DIGEST_BYTES];
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    SHA256_Update(&context, text, length_bytes);
+    SHA256_Final(digest, &context);
+    const struct outline *known = find_outline(loader->earlier, digest);
+    if (known) {
+        void *copy = arena_array(arena, 1, known->size_bytes);
+        if (!copy)
+            fail_for_memory(loader->error);
+        return copy ? memcpy(copy, known, known->size_bytes) : NULL;
+    }
+    struct outline *outline = outline_parse(arena, path, text, length_bytes, loader->error);
+    if (!outline || !outline_check(outline, path, loader->error))
+        return NULL;
+    memcpy(outline->digest, digest, sizeof digest);
+    return outline;
+}
+
+static bool keep_outline(struct config *config, const struct outline *outline) {
+    config->outlines = (const struct outline **)arena_resize(
+        config->arena, (void *)config->outlines, (config->outline_count + 1) * sizeof(void *));
+    if (config->outlines)
+        config->outlines[config->outline_count++] = outline;
+    return config->outlines != NULL;
+}
+
+/* `path` must last as long as the configuration. */
+static bool read_part(struct loader *loader, const char *path, struct config *part) {
     size_t length_bytes = 0;
     char *text = state_file_read(path, CONFIG_TEXT_BYTES_MAX, &length_bytes, loader->error);
     if (!text)
-        return NULL;
-    struct outline outline;
-    struct config *part = NULL;
+        return false;
+    const struct outline *outline = NULL;
     loader->text_bytes += length_bytes;
-    if (loader->text_bytes > CONFIG_TEXT_BYTES_MAX) {
+    if (loader->text_bytes > CONFIG_TEXT_BYTES_MAX)
         fail(loader->error, EFBIG, "with %s the configuration is over the limit of %s; shorten it",
              path, size_text(CONFIG_TEXT_BYTES_MAX).text);
-    } else if (outline_read(&outline, path, text, length_bytes, loader->error)) {
-        part = fill(loader, &outline, text, length_bytes);
-        outline_free(&outline);
-    }
+    else
+        outline = obtain_outline(loader, path, text, length_bytes);
     explicit_bzero(text, length_bytes);
     free(text);
-    if (part && part->version.text && strcmp(part->version.text, "1") != 0) {
-        setting_refuse(&part->version, "1, the only one that this release knows", loader->error);
-        return NULL;
-    }
-    return part;
+    if (!outline)
+        return false;
+    if (!keep_outline(loader->config, outline) ||
+        !outline_fill(outline, path, part, loader->config->arena))
+        return fail_for_memory(loader->error);
+    return !part->version.text || strcmp(part->version.text, "1") == 0 ||
+           setting_refuse(&part->version, "1, the only one that this release knows", loader->error);
 }
 
 static bool append(struct loader *loader, void **list, size_t *count, const void *more,
@@ -84,45 +119,61 @@ static bool append(struct loader *loader, void **list, size_t *count, const void
     append(loader, (void **)&(into)->list, &(into)->list##_count, (from)->list, \
            (from)->list##_count, sizeof *(into)->list)
 
-static bool merge_target(struct loader *loader, const struct config_target *from) {
-    struct config *config = loader->config;
-    for (size_t index = 0; index < min_size(config->targets_count, CONFIG_TARGETS_MAX); index++) {
-        struct config_target *into = &config->targets[index];
-        if (strcasecmp(into->name.text, from->name.text) != 0)
-            continue;
-        if (from->srp_guid.text && into->srp_guid.text)
-            return fail_as_duplicate(loader->error, &from->srp_guid, &into->srp_guid);
-        if (from->srp_guid.text)
-            into->srp_guid = from->srp_guid;
-        return append_list(loader, into, from, portals) && append_list(loader, into, from, luns) &&
-               append_list(loader, into, from, initiators);
-    }
-    return append(loader, (void **)&config->targets, &config->targets_count, from, 1, sizeof *from);
+/* A name that the main file repeats is left for validation to refuse. */
+static bool note_target(struct loader *loader, size_t index) {
+    const struct setting *name = &loader->config->targets[index].name;
+    if (setting_set_find(&loader->target_names, name))
+        return true;
+    struct known_target *known = arena_array(loader->config->arena, 1, sizeof *known);
+    if (!known)
+        return fail_for_memory(loader->error);
+    *known = (struct known_target){*name, index};
+    return setting_set_add(&loader->target_names, &known->name, loader->error);
 }
 
-static bool include_file(struct loader *loader, const char *directory, const char *name) {
+static bool merge_target(struct loader *loader, const struct config_target *from) {
     struct config *config = loader->config;
-    const char *path = arena_format(config->arena, "%s/%s", directory, name);
+    const struct setting *name = setting_set_find(&loader->target_names, &from->name);
+    if (!name)
+        return append(loader, (void **)&config->targets, &config->targets_count, from, 1,
+                      sizeof *from) &&
+               note_target(loader, config->targets_count - 1);
+    struct config_target *into =
+        &config->targets[container_of(name, struct known_target, name)->index];
+    if (from->srp_guid.text && into->srp_guid.text)
+        return fail_as_duplicate(loader->error, &from->srp_guid, &into->srp_guid);
+    if (from->srp_guid.text)
+        into->srp_guid = from->srp_guid;
+    return append_list(loader, into, from, portals) && append_list(loader, into, from, luns) &&
+           append_list(loader, into, from, initiators);
+}
+
+static bool include_file(struct loader *loader, const char *directory, const struct dirent *entry) {
+    struct config *config = loader->config;
+    const char *path = arena_join(config->arena, directory, strlen(directory), entry->d_name);
     struct stat file;
     if (!path)
         return fail_for_memory(loader->error);
-    if (stat(path, &file) == 0 && !S_ISREG(file.st_mode))
+    if (entry->d_type != DT_REG && stat(path, &file) == 0 && !S_ISREG(file.st_mode))
         return fail_at(loader->error, &config->include.place,
                        "%s is not a regular file; move or rename it", path);
-    const struct config *part = read_part(loader, path);
-    if (!part)
+    /* Disks are large, so they go straight to the end of the whole list. */
+    struct config part = {.disks = config->disks, .disks_count = config->disks_count};
+    if (!read_part(loader, path, &part))
         return false;
-    if (part->include.text)
-        return fail_at(loader->error, &part->include.place,
+    config->disks = part.disks;
+    config->disks_count = part.disks_count;
+    if (part.include.text)
+        return fail_at(loader->error, &part.include.place,
                        "an included file cannot include, which could make a loop; remove this "
                        "line, and keep the main file out of the included directory");
-    if (part->discovery || part->nfs)
-        return fail_at(loader->error, part->nfs ? &part->nfs->place : &part->discovery->place,
+    if (part.discovery || part.nfs)
+        return fail_at(loader->error, part.nfs ? &part.nfs->place : &part.discovery->place,
                        "discovery and nfs belong in the main file; move them there");
-    for (size_t index = 0; index < part->targets_count; index++)
-        if (!merge_target(loader, &part->targets[index]))
+    for (size_t index = 0; index < part.targets_count; index++)
+        if (!merge_target(loader, &part.targets[index]))
             return false;
-    return append_list(loader, config, part, disks) && append_list(loader, config, part, exports);
+    return append_list(loader, config, &part, exports);
 }
 
 /* Editors' and package managers' spare copies have other endings, or are hidden. */
@@ -146,44 +197,54 @@ static bool include_directory(struct loader *loader, const struct setting *inclu
                     fail_at(loader->error, &include->place,
                             "%s has more than %d files, which is the limit; merge some", directory,
                             INCLUDED_FILES_MAX);
+    for (size_t index = 0; included && index < loader->config->targets_count; index++)
+        included = note_target(loader, index);
     for (int index = 0; index < count; index++) {
-        included = included && include_file(loader, directory, entries[index]->d_name);
+        included = included && include_file(loader, directory, entries[index]);
         free(entries[index]);
     }
     free((void *)entries);
+    setting_set_clear(&loader->target_names);
     return included;
 }
 
-static bool load(struct config *config, const char *path, struct error *error) {
-    struct loader loader = {.config = config, .error = error};
-    struct arena *arena = config->arena;
-    const char *own_path = arena_format(arena, "%s", path);
+static bool load(struct loader *loader, const char *path) {
+    struct config *config = loader->config;
+    const char *own_path = arena_format(config->arena, "%s", path);
     if (!own_path)
-        return fail_for_memory(error);
-    const struct config *part = read_part(&loader, own_path);
-    if (!part)
+        return fail_for_memory(loader->error);
+    if (!read_part(loader, own_path, config))
         return false;
-    *config = *part;
-    config->arena = arena;
     if (!config->version.text)
-        return fail_at(error, &config->place, "there is no version; start with 'version: 1'");
-    return (!config->include.text || include_directory(&loader, &config->include)) &&
-           config_validate(config, error);
+        return fail_at(loader->error, &config->place,
+                       "there is no version; start with 'version: 1'");
+    if (config->include.text && !include_directory(loader, &config->include))
+        return false;
+    qsort((void *)config->outlines, config->outline_count, sizeof(void *), compare_outlines);
+    return config_validate(config, loader->error);
 }
 
-struct config *config_load(const char *path, struct error *error) {
-    struct config *config = config_create();
-    if (config ? load(config, path, error) : fail_for_memory(error))
-        return config;
-    config_destroy(config);
+static struct config *load_after(const char *path, const struct config *earlier,
+                                 struct error *error) {
+    struct loader loader = {.config = config_create(),
+                            .earlier = earlier,
+                            .error = error,
+                            .target_names.compare = compare_settings_in_any_case};
+    if (loader.config ? load(&loader, path) : fail_for_memory(error))
+        return loader.config;
+    config_destroy(loader.config);
     return NULL;
 }
 
-struct config *config_reload(const char *path, struct error *error) {
+struct config *config_load(const char *path, struct error *error) {
+    return load_after(path, NULL, error);
+}
+
+struct config *config_reload(const char *path, const struct config *earlier, struct error *error) {
     struct stat file;
     bool names_descriptor = fnmatch("/@(dev/stdin|dev/fd/*|proc/self/*)", path, FNM_EXTMATCH) == 0;
     if (!names_descriptor && (stat(path, &file) != 0 || S_ISREG(file.st_mode)))
-        return config_load(path, error);
+        return load_after(path, earlier, error);
     fail(error, EINVAL, "%s is not a file that the server can read again; save it as a file", path);
     return NULL;
 }

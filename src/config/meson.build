@@ -9,6 +9,8 @@ core_sources += files(
   'validate_targets.c',
   'load.c',
   'outline.c',
+  'outline_check.c',
+  'outline_fill.c',
   'schema.c',
   'validate_identity.c',
   'listing.c',

@@ -2,46 +2,49 @@
 
 #include "config/config.h"
 
+#include <ctype.h>
+#include <strings.h>
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments name members */
-#define SCALAR(type, key, flags)                                                         \
-    CYAML_FIELD_STRING_PTR(#key, CYAML_FLAG_POINTER | (flags), struct type, key.text, 0, \
-                           CYAML_UNLIMITED)
-#define REQUIRED(type, key) SCALAR(type, key, CYAML_FLAG_DEFAULT)
-#define OPTIONAL(type, key) SCALAR(type, key, CYAML_FLAG_OPTIONAL)
-/* libcyaml reads it as any other scalar: the style only matters to writing, and marks it for us. */
-#define FLAG(type, key) SCALAR(type, key, CYAML_FLAG_OPTIONAL | CYAML_FLAG_SCALAR_PLAIN)
-#define NAMED_LIST(type, key, member, entry)                                                      \
-    CYAML_FIELD_SEQUENCE(key, CYAML_FLAG_POINTER_NULL | CYAML_FLAG_OPTIONAL, struct type, member, \
-                         &(entry), 0, CYAML_UNLIMITED)
+#define FIELD(type, name, member, ...) \
+    { .key = name, .offset_bytes = offsetof(struct type, member), __VA_ARGS__ }
+#define REQUIRED(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_required = true)
+#define OPTIONAL(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR)
+#define FLAG(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_flag = true)
+#define NAMED_LIST(type, key, member, entry)                       \
+    FIELD(type, key, member, .kind = FIELD_LIST, .schema = &entry, \
+          .count_offset_bytes = offsetof(struct type, member##_count))
 #define LIST(type, key, entry) NAMED_LIST(type, #key, key, entry)
-#define SECTION(type, key, member, fields) \
-    CYAML_FIELD_MAPPING_PTR(key, CYAML_FLAG_OPTIONAL, struct type, member, fields)
+#define SECTION(type, key, member, fields)          \
+    FIELD(type, key, member, .kind = FIELD_SECTION, \
+          .schema = &(const struct schema){fields, sizeof *((struct type *)NULL)->member})
 #define ENTRY(type, fields) \
-    { CYAML_VALUE_MAPPING(CYAML_FLAG_DEFAULT, struct type, fields) }
+    { fields, sizeof(struct type) }
+#define LAST_FIELD \
+    { .key = NULL }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static const cyaml_schema_value_t scalar = {
-    CYAML_VALUE_STRING(CYAML_FLAG_POINTER, char, 0, CYAML_UNLIMITED)};
+static const struct schema scalar = ENTRY(setting, NULL);
 
-static const cyaml_schema_field_t designator_fields[] = {
+static const struct field designator_fields[] = {
     OPTIONAL(config_designator, naa),
     OPTIONAL(config_designator, t10),
     OPTIONAL(config_designator, bytes),
     OPTIONAL(config_designator, lu_group),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t designator = ENTRY(config_designator, designator_fields);
+static const struct schema designator = ENTRY(config_designator, designator_fields);
 
-static const cyaml_schema_field_t port_group_fields[] = {
+static const struct field port_group_fields[] = {
     REQUIRED(config_port_group, id),
     OPTIONAL(config_port_group, state),
     FLAG(config_port_group, preferred),
     LIST(config_port_group, relative_ports, scalar),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t port_group = ENTRY(config_port_group, port_group_fields);
+static const struct schema port_group = ENTRY(config_port_group, port_group_fields);
 
-static const cyaml_schema_field_t disk_fields[] = {
+static const struct field disk_fields[] = {
     REQUIRED(config_disk, name),
     OPTIONAL(config_disk, path),
     OPTIONAL(config_disk, ram),
@@ -66,46 +69,46 @@ static const cyaml_schema_field_t disk_fields[] = {
     LIST(config_disk, designators, designator),
     OPTIONAL(config_disk, alua),
     LIST(config_disk, port_groups, port_group),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t disk = ENTRY(config_disk, disk_fields);
+static const struct schema disk = ENTRY(config_disk, disk_fields);
 
-static const cyaml_schema_field_t portal_fields[] = {
+static const struct field portal_fields[] = {
     REQUIRED(config_portal, listen),
     LIST(config_portal, protocols, scalar),
     OPTIONAL(config_portal, tag),
     OPTIONAL(config_portal, rdma),
     OPTIONAL(config_portal, relative_port),
     OPTIONAL(config_portal, port_group),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t portal = ENTRY(config_portal, portal_fields);
+static const struct schema portal = ENTRY(config_portal, portal_fields);
 
-static const cyaml_schema_field_t lun_fields[] = {
+static const struct field lun_fields[] = {
     REQUIRED(config_lun, lun),
     REQUIRED(config_lun, disk),
     FLAG(config_lun, read_only),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t lun = ENTRY(config_lun, lun_fields);
+static const struct schema lun = ENTRY(config_lun, lun_fields);
 
-static const cyaml_schema_field_t account_fields[] = {
+static const struct field account_fields[] = {
     REQUIRED(config_account, user),
     OPTIONAL(config_account, secret),
     OPTIONAL(config_account, secret_file),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t account = ENTRY(config_account, account_fields);
+static const struct schema account = ENTRY(config_account, account_fields);
 
-static const cyaml_schema_field_t discovery_fields[] = {
+static const struct field discovery_fields[] = {
     SECTION(config_authentication, "chap", chap, account_fields),
     LIST(config_authentication, more_chap, account),
     FLAG(config_authentication, chap_optional),
     SECTION(config_authentication, "mutual_chap", mutual_chap, account_fields),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
 
-static const cyaml_schema_field_t initiator_fields[] = {
+static const struct field initiator_fields[] = {
     OPTIONAL(config_initiator, name),
     LIST(config_initiator, names, scalar),
     LIST(config_initiator, from, scalar),
@@ -115,43 +118,44 @@ static const cyaml_schema_field_t initiator_fields[] = {
     NAMED_FLAG(config_initiator, "chap_optional", authentication.chap_optional),
     SECTION(config_initiator, "mutual_chap", authentication.mutual_chap, account_fields),
     LIST(config_initiator, luns, lun),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t initiator = ENTRY(config_initiator, initiator_fields);
+static const struct schema initiator = ENTRY(config_initiator, initiator_fields);
 
-static const cyaml_schema_field_t target_fields[] = {
+static const struct field target_fields[] = {
     REQUIRED(config_target, name),
     OPTIONAL(config_target, srp_guid),
     LIST(config_target, portals, portal),
     LIST(config_target, luns, lun),
     LIST(config_target, initiators, initiator),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
-static const cyaml_schema_value_t target = ENTRY(config_target, target_fields);
+static const struct schema target = ENTRY(config_target, target_fields);
 
-static const cyaml_schema_field_t client_fields[] = {
+static const struct field client_fields[] = {
     REQUIRED(config_client, from),    FLAG(config_client, read_only),
     FLAG(config_client, root_squash), FLAG(config_client, all_squash),
     OPTIONAL(config_client, anonuid), OPTIONAL(config_client, anongid),
-    FLAG(config_client, secure),      CYAML_FIELD_END,
+    FLAG(config_client, secure),      LAST_FIELD,
 };
-static const cyaml_schema_value_t client = ENTRY(config_client, client_fields);
+static const struct schema client = ENTRY(config_client, client_fields);
 
-static const cyaml_schema_field_t export_fields[] = {
+static const struct field export_fields[] = {
     REQUIRED(config_export, path),        LIST(config_export, listen, scalar),
     OPTIONAL(config_export, fsid),        FLAG(config_export, crossmnt),
-    LIST(config_export, clients, client), CYAML_FIELD_END,
+    FLAG(config_export, trust_inode_numbers),
+    LIST(config_export, clients, client), LAST_FIELD,
 };
-static const cyaml_schema_value_t export = ENTRY(config_export, export_fields);
+static const struct schema export = ENTRY(config_export, export_fields);
 
-static const cyaml_schema_field_t nfs_fields[] = {
+static const struct field nfs_fields[] = {
     OPTIONAL(config_nfs, port),
     OPTIONAL(config_nfs, rdma_port),
     OPTIONAL(config_nfs, rdma),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
 
-static const cyaml_schema_field_t config_fields[] = {
+static const struct field config_fields[] = {
     OPTIONAL(config, version),
     OPTIONAL(config, include),
     LIST(config, disks, disk),
@@ -159,16 +163,18 @@ static const cyaml_schema_field_t config_fields[] = {
     SECTION(config, "discovery", discovery, discovery_fields),
     LIST(config, exports, export),
     SECTION(config, "nfs", nfs, nfs_fields),
-    CYAML_FIELD_END,
+    LAST_FIELD,
 };
 
-const cyaml_schema_value_t config_schema = {
-    CYAML_VALUE_MAPPING(CYAML_FLAG_POINTER, struct config, config_fields)};
+const struct schema config_schema = ENTRY(config, config_fields);
 
-bool schema_holds_secret(const cyaml_schema_value_t *schema) {
-    return schema->mapping.fields == account_fields;
+bool schema_holds_secret(const struct schema *schema) {
+    return schema->fields == account_fields;
 }
 
-bool schema_is_flag(const cyaml_schema_field_t *field) {
-    return field->value.flags & CYAML_FLAG_SCALAR_PLAIN;
+const struct field *schema_find(const struct schema *schema, const char *key) {
+    for (const struct field *field = schema->fields; field->key; field++)
+        if (field->key[0] == tolower((unsigned char)key[0]) && strcasecmp(field->key, key) == 0)
+            return field;
+    return NULL;
 }

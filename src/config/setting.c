@@ -148,16 +148,17 @@ const char *setting_path(const struct setting *setting, struct arena *arena) {
     const char *slash = file ? strrchr(file, '/') : NULL;
     if (setting->text[0] == '/' || !slash)
         return setting->text;
-    return arena_format(arena, "%.*s/%s", (int)(slash - file), file, setting->text);
+    return arena_join(arena, file, (size_t)(slash - file), setting->text);
 }
 
 char *absolute_path(struct arena *arena, const char *path, struct error *error) {
-    char directory[PATH_MAX] = "";
+    char directory[PATH_MAX];
+    directory[0] = '\0';
     if (path[0] != '/' && !getcwd(directory, sizeof directory)) {
         fail_errno(error, "cannot find the current directory");
         return NULL;
     }
-    char *absolute = arena_format(arena, "%s/%s", directory, path);
+    char *absolute = arena_join(arena, directory, strlen(directory), path);
     if (!absolute) {
         fail_for_memory(error);
         return NULL;

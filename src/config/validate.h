@@ -5,7 +5,6 @@
 
 struct validation {
     struct config *config;
-    struct setting_set disk_names;
     struct error *error;
 };
 

@@ -248,7 +248,7 @@ bool validate_disks(struct validation *validation) {
     for (size_t index = 0; valid && index < config->disks_count; index++) {
         struct config_disk *disk = &config->disks[index];
         valid = validate_disk(validation, disk) &&
-                setting_set_add(&validation->disk_names, &disk->name, error) &&
+                setting_set_add(&config->disk_names, &disk->name, error) &&
                 setting_set_add(&paths, &disk->path, error) &&
                 setting_set_add(&devices, &disk->passthrough, error) &&
                 setting_set_add(&images, &disk->rbd, error) &&

@@ -27,19 +27,22 @@ static int compare_luns(const void *a, const void *b) {
 
 bool validate_luns(struct validation *validation, struct config_lun *luns, size_t count) {
     struct error *error = validation->error;
+    bool is_sorted = true;
     for (size_t index = 0; index < count; index++) {
         struct config_lun *lun = &luns[index];
         if (!setting_number16(&lun->lun, 0, SCSI_LUN_MAX, &lun->number, error) ||
             !setting_flag(&lun->read_only, &lun->is_read_only, error))
             return false;
-        const struct setting *name = setting_set_find(&validation->disk_names, &lun->disk);
-        if (!name)
+        const struct config_disk *disk = config_find_disk(
+            validation->config, lun->disk.text, index ? luns[index - 1].disk_index + 1 : 0);
+        if (!disk)
             return setting_refuse(&lun->disk, "the name of an entry under 'disks'", error);
-        lun->disk_index =
-            (size_t)(container_of(name, struct config_disk, name) - validation->config->disks);
+        lun->disk_index = (size_t)(disk - validation->config->disks);
+        is_sorted &= index == 0 || luns[index - 1].number < lun->number;
     }
-    if (count > 1)
-        qsort(luns, count, sizeof *luns, compare_luns);
+    if (is_sorted)
+        return true;
+    qsort(luns, count, sizeof *luns, compare_luns);
     for (size_t index = 1; index < count; index++)
         if (luns[index].number == luns[index - 1].number)
             return fail_as_duplicate(error, &luns[index].lun, &luns[index - 1].lun);

@@ -87,7 +87,7 @@ static void *copy_of(const void *bytes, size_t length_bytes) {
 static bool same_client(const struct export_client *a, const struct export_client *b) {
     return a->is_anyone == b->is_anyone &&
            (a->is_anyone || (a->from.prefix_bits == b->from.prefix_bits &&
-                             address_same_host(&a->from.address, &b->from.address))) &&
+                             address_same_host(&a->from.base, &b->from.base))) &&
            a->read_only == b->read_only && a->root_squash == b->root_squash &&
            a->all_squash == b->all_squash && a->secure == b->secure && a->anonuid == b->anonuid &&
            a->anongid == b->anongid;

@@ -4,6 +4,8 @@
 #include "nfs/file.h"
 #include "nfs/v3_call.h"
 
+#include <errno.h>
+
 #include <stdio.h>
 
 struct mount_call {

@@ -6,14 +6,14 @@
 
 #include <errno.h>
 
-static void note_held(struct scsi_task *task, struct path *path, struct byte_range range) {
+static void note_held(struct scsi_task *task, struct path *path, struct write_range range) {
     task->held_disk = path->disk;
     task->held_range = range;
     late_writes_watch(task->session);
 }
 
 static bool must_follow_late_write(struct scsi_task *task, struct path *path,
-                                   struct byte_range range) {
+                                   struct write_range range) {
     if (__builtin_expect(atomic_load(&path->disk->late_count) == 0, true) ||
         !late_writes_stop(task, path, range))
         return false;
@@ -29,7 +29,7 @@ bool access_is_held(struct scsi_task *task, struct path *path, enum store_action
         return false;
     task_wait_in(task, &side->held_tasks);
     if (action_writes(action))
-        note_held(task, path, (struct byte_range){offset_bytes, length_bytes});
+        note_held(task, path, (struct write_range){offset_bytes, length_bytes});
     return true;
 }
 
@@ -43,7 +43,7 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
     if (path->medium.serial != task->medium_serial)
         return task_end(task, SCSI_STATUS_TASK_ABORTED);
     if (action_writes(action) &&
-        must_follow_late_write(task, path, (struct byte_range){offset_bytes, length_bytes}))
+        must_follow_late_write(task, path, (struct write_range){offset_bytes, length_bytes}))
         return false;
     task->held_disk = NULL;
     /* A command that has reached the medium is not refused for a later reservation. */

@@ -39,7 +39,7 @@ static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     reply[2] = 0x06; /* SPC-4 */
     reply[3] = 0x12; /* hierarchical LUNs, and the only response format */
     reply[4] = STANDARD_BYTES - 5;
-    reply[5] = disk ? (uint8_t)(alua_offered(path) << 4 | SCSI_INQUIRY_COPIES) : 0;
+    reply[5] = disk ? (uint8_t)(alua_offered(task->path) << 4 | SCSI_INQUIRY_COPIES) : 0;
     reply[6] = 0x10; /* several ports */
     reply[7] = 0x02; /* command queuing */
     put_padded(reply + 8, SCSI_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);

@@ -16,7 +16,7 @@
 /* Those who wait look again this often, so that no message can outlive a disk or a session. */
 #define RETRY_NS (5 * MILLISECOND_NS)
 
-static void publish(struct scsi_task *task, struct scsi_disk *disk, struct byte_range range,
+static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write_range range,
                     bool is_in_store) {
     struct late_write *late = &task->late;
     if (late->disk != disk)
@@ -33,9 +33,9 @@ static void publish(struct scsi_task *task, struct scsi_disk *disk, struct byte_
     pthread_mutex_unlock(&disk->late_lock);
 }
 
-static struct byte_range range_in_store(const struct scsi_task *task) {
+static struct write_range range_in_store(const struct scsi_task *task) {
     const struct store_request *request = &task->access.request;
-    return (struct byte_range){request->offset_bytes, request->length_bytes};
+    return (struct write_range){request->offset_bytes, request->length_bytes};
 }
 
 void late_write_note(struct scsi_task *task) {
@@ -55,14 +55,14 @@ void late_write_end(struct scsi_task *task) {
     task->late.disk = NULL;
 }
 
-static bool overlaps(struct byte_range a, struct byte_range b) {
+static bool overlaps(struct write_range a, struct write_range b) {
     return a.length_bytes && b.length_bytes && a.offset_bytes < b.offset_bytes + b.length_bytes &&
            b.offset_bytes < a.offset_bytes + a.length_bytes;
 }
 
 /* With the disk's lock. True if the store still has a write that this one must follow. */
 static bool supersede_overlapping(const struct scsi_task *task, struct scsi_disk *disk,
-                                  struct byte_range range) {
+                                  struct write_range range) {
     bool must_wait = false;
     list_each (node, &disk->late_writes) {
         struct scsi_task *other = container_of(node, struct scsi_task, late.node);
@@ -75,7 +75,7 @@ static bool supersede_overlapping(const struct scsi_task *task, struct scsi_disk
     return must_wait;
 }
 
-bool late_writes_stop(struct scsi_task *task, const struct path *path, struct byte_range range) {
+bool late_writes_stop(struct scsi_task *task, const struct path *path, struct write_range range) {
     struct scsi_disk *disk = path->disk;
     struct late_write *own = task->late.disk == disk ? &task->late : NULL;
     pthread_mutex_lock(&disk->late_lock);

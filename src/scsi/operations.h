@@ -55,7 +55,7 @@ struct block_range {
 };
 
 /* What its CDB alone says that it may overwrite, unchecked. */
-struct byte_range task_written_range(const struct scsi_task *task);
+struct write_range task_written_range(const struct scsi_task *task);
 
 /* Reads and checks the range of a CDB that is laid out as READ's, and sets `start_bytes`. */
 bool task_block_range(struct scsi_task *task, struct block_range *range);

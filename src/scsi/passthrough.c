@@ -96,7 +96,7 @@ static void call_device(struct scsi_task *task) {
         .sbp = relay->sense,
         .flags = SG_FLAG_LUN_INHIBIT,
     };
-    struct byte_range range = task_written_range(task);
+    struct write_range range = task_written_range(task);
     task_io(task, task->path, command->direction == SCSI_DATA_IN ? STORE_READ : STORE_WRITE,
             range.offset_bytes, range.length_bytes, (uint8_t *)&relay->call, answer);
 }

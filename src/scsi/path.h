@@ -73,8 +73,6 @@ void path_retire(struct path *path);
 /* A nexus that has lost its last way to a disk loses its RESERVE and attentions there too. */
 void path_destroy(struct path *path, bool is_unmapped);
 
-const struct scsi_lun *lun_map_find(const struct scsi_lun_map *map, uint16_t number); /* or NULL */
-
 void path_refresh(struct path *path);
 
 static inline void path_update(struct path *path) {

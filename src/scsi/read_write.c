@@ -19,7 +19,7 @@ static struct block_range range_in(const uint8_t *cdb) {
     }
 }
 
-struct byte_range task_written_range(const struct scsi_task *task) {
+struct write_range task_written_range(const struct scsi_task *task) {
     const uint8_t *cdb = task->command->cdb;
     struct block_range range = range_in(cdb);
     unsigned shift = task->path->medium.block_shift;
@@ -35,11 +35,11 @@ struct byte_range task_written_range(const struct scsi_task *task) {
     case SCSI_OP_WRITE_SAME_16:
     case SCSI_OP_ORWRITE_16:
     case SCSI_OP_COMPARE_AND_WRITE:
-        return (struct byte_range){range.lba << shift, range.block_count << shift};
+        return (struct write_range){range.lba << shift, range.block_count << shift};
     case SCSI_OP_UNMAP:
-        return (struct byte_range){0, INT64_MAX};
+        return (struct write_range){0, INT64_MAX};
     default:
-        return (struct byte_range){0, 0};
+        return (struct write_range){0, 0};
     }
 }
 

@@ -104,3 +104,16 @@ bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_ho
     free(writable);
     return writes_all;
 }
+
+static int compare_lun(const void *number, const void *lun) {
+    return *(const uint16_t *)number - ((const struct scsi_lun *)lun)->number;
+}
+
+const struct scsi_lun *lun_map_find(const struct scsi_lun_map *map, uint16_t number) {
+    if (!map->count)
+        return NULL;
+    size_t index = (size_t)number - map->luns[0].number; /* right unless the map has gaps */
+    if (index < map->count && map->luns[index].number == number)
+        return &map->luns[index];
+    return bsearch(&number, map->luns, map->count, sizeof *map->luns, compare_lun);
+}

@@ -20,6 +20,8 @@ struct scsi_lun_map {
     size_t count;
 };
 
+const struct scsi_lun *lun_map_find(const struct scsi_lun_map *map, uint16_t number); /* or NULL */
+
 struct chap_account {
     const char *user, *secret;       /* both NULL for none */
     const struct chap_account *next; /* another that is accepted in its place */

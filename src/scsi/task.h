@@ -35,7 +35,7 @@ struct access {
     struct store_request request;
 };
 
-struct byte_range {
+struct write_range {
     uint64_t offset_bytes, length_bytes;
 };
 
@@ -43,7 +43,7 @@ struct byte_range {
 struct late_write {
     struct scsi_disk *disk; /* NULL unless the task is late */
     struct list_node node;
-    struct byte_range range;
+    struct write_range range;
     bool is_in_store, is_superseded;
 };
 
@@ -95,7 +95,7 @@ struct scsi_task {
     task_step *next; /* follows task_receive, task_io and the barrier's steps */
     uint64_t arrival_ns;
     const struct list *waits_in;
-    struct byte_range held_range;
+    struct write_range held_range;
     struct access access;
     struct task_trace trace;
 };
@@ -182,7 +182,7 @@ void task_flush(struct scsi_task *task, task_step *next);
 /* late_writes.c */
 
 /* True if a write must not go to the store now: its task then waits, or has been ended. */
-bool late_writes_stop(struct scsi_task *task, const struct path *path, struct byte_range range);
+bool late_writes_stop(struct scsi_task *task, const struct path *path, struct write_range range);
 void late_write_note(struct scsi_task *task); /* lists its access, if that is a write */
 void late_write_end(struct scsi_task *task);
 

@@ -21,6 +21,9 @@ bool apply_action(struct action *action);
 /* Frees earlier editions once nothing points into them, and otherwise tries again later. */
 void reclaim_editions(struct server *server);
 
+/* harm.c: says who would lose a disk, and fails with EBUSY if anybody would. */
+bool change_is_harmless(struct action *action, const struct edition *next);
+
 /* maintenance.c */
 bool offline_action(struct action *action);
 bool online_action(struct action *action);

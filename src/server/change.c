@@ -7,7 +7,7 @@
 
 #include <errno.h>
 #include <malloc.h>
-#include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #define PROMPT_NS (200 * MILLISECOND_NS)
@@ -15,109 +15,14 @@
 
 struct loading {
     const char *path;
+    const struct config *running;
     struct config *config;
     struct error *error;
 };
 
 static void load(void *context) {
     struct loading *loading = context;
-    loading->config = config_reload(loading->path, loading->error);
-}
-
-/* Maps what would be done to a disk to the set of hosts that are using it. */
-struct harm {
-    const struct edition *running, *next;
-    pthread_mutex_t lock;
-    json_t *victims;
-    bool lacks_memory;
-};
-
-static const struct scsi_host_rule *rule_for(const struct scsi_catalog *catalog,
-                                             const struct peer_report *host) {
-    const char *refusal;
-    const struct scsi_target *target = scsi_find_target(catalog, host->target_name);
-    const struct scsi_portal *portal =
-        target ? scsi_find_portal(target, &host->local, host->scsi_protocol) : NULL;
-    return portal ? scsi_admit(target, portal, host->host_name, &host->remote, host->scsi_protocol,
-                               &refusal)
-                  : NULL;
-}
-
-/* NULL if the map has the disk at the same number. */
-static const char *fate_in_map(const struct scsi_lun_map *map, const struct scsi_lun *lun) {
-    const char *fate = "unmap";
-    for (const struct scsi_lun *other = map->luns; other < map->luns + map->count; other++) {
-        if (other->disk == lun->disk && other->number == lun->number)
-            return NULL;
-        if (other->disk == lun->disk)
-            fate = "renumber";
-    }
-    return fate;
-}
-
-static void note_victim(struct harm *harm, const char *fate, const struct disk *disk,
-                        const char *host_name) {
-    char deed[512], name[SCSI_NAME_BYTES_MAX];
-    text_escape(name, sizeof name, disk->config->name.text);
-    (void)snprintf(deed, sizeof deed, "%s the disk '%s'", fate, name);
-    text_escape(name, sizeof name, host_name);
-    pthread_mutex_lock(&harm->lock);
-    if (!json_object_get(harm->victims, deed))
-        json_object_set_new(harm->victims, deed, json_object());
-    harm->lacks_memory |=
-        json_object_set_new(json_object_get(harm->victims, deed), name, json_null()) != 0;
-    pthread_mutex_unlock(&harm->lock);
-}
-
-/* A host that loses its entry or its portal is meant to lose its disks, and that needs no force. */
-static void assess_host(struct harm *harm, const struct peer_report *host) {
-    const struct scsi_host_rule *old = rule_for(&harm->running->catalog, host),
-                                *new = rule_for(&harm->next->catalog, host);
-    bool target_stays = scsi_find_target(&harm->next->catalog, host->target_name);
-    for (size_t index = 0; old && index < old->luns.count; index++) {
-        const struct scsi_lun *lun = &old->luns.luns[index];
-        const struct disk *disk = edition_find_disk(harm->running, scsi_disk_name(lun->disk));
-        const char *fate = edition_fate_of(harm->next, disk);
-        if (!fate && new)
-            fate = fate_in_map(&new->luns, lun);
-        if (!fate && !target_stays)
-            fate = "unmap";
-        if (fate)
-            note_victim(harm, fate, disk, host->host_name);
-    }
-}
-
-static void assess_shard(void *context, struct shard *shard) {
-    list_each (node, &shard->peers) {
-        struct peer_report host;
-        if (peer_describe(container_of(node, struct peer, node), &host) && host.target_name)
-            assess_host(context, &host);
-    }
-}
-
-/* Says who would be harmed, and fails if anybody would. */
-static bool is_harmless(struct action *action, const struct edition *next) {
-    struct harm harm = {action->server->edition, next, PTHREAD_MUTEX_INITIALIZER, json_object(),
-                        false};
-    const char *deed, *host;
-    json_t *hosts, *unused;
-    bool harmless = true;
-    server_visit(action->server, assess_shard, &harm);
-    json_object_foreach(harm.victims, deed, hosts) {
-        char names[300] = "";
-        json_object_foreach(hosts, host, unused) {
-            action_say(action, "! this would %s, which %s is using", deed, host);
-            (void)snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
-                           *names ? ", " : "", host);
-        }
-        if (harmless)
-            harmless = fail(&action->error, EBUSY,
-                            "this would %s, which is in use by %s; log those hosts out, or use "
-                            "'penstock apply --force'",
-                            deed, names);
-    }
-    json_decref(harm.victims);
-    return harm.lacks_memory ? fail_for_memory(&action->error) : harmless;
+    loading->config = config_reload(loading->path, loading->running, loading->error);
 }
 
 static bool open_doors(struct action *action, const struct config *config) {
@@ -252,12 +157,13 @@ static bool may_apply(struct action *action, const struct edition *next, size_t 
         return fail_for_memory(&action->error);
     if (*change_count == 0)
         action_say(action, "no difference");
-    return is_harmless(action, next) || has_flag(action, "force");
+    return change_is_harmless(action, next) || has_flag(action, "force");
 }
 
 bool apply_action(struct action *action) {
     struct server *server = action->server;
     struct loading loading = {.path = json_text_at(action->request, "file"),
+                              .running = server->edition->config,
                               .error = &action->error};
     server_block(server, load, &loading);
     struct edition *next = loading.config

@@ -64,15 +64,17 @@ static const char *fate_of(const struct disk *disk, const struct config_disk *wa
     return NULL;
 }
 
-static const struct config_disk *find_config(const struct edition *edition, const char *name) {
-    const struct setting *found =
-        setting_set_find(&edition->disk_names, &(struct setting){.text = name});
-    return found ? container_of(found, struct config_disk, name) : NULL;
+static struct disk *find_disk_near(const struct edition *edition, const char *name,
+                                   size_t *likely_index) {
+    const struct config_disk *config = config_find_disk(edition->config, name, *likely_index);
+    if (!config)
+        return NULL;
+    *likely_index = (size_t)(config - edition->config->disks) + 1;
+    return edition->disks[*likely_index - 1];
 }
 
 struct disk *edition_find_disk(const struct edition *edition, const char *name) {
-    const struct config_disk *config = find_config(edition, name);
-    return config ? edition->disks[config - edition->config->disks] : NULL;
+    return find_disk_near(edition, name, &(size_t){0});
 }
 
 struct disk *edition_resolve_disk(const struct edition *edition, const char *word,
@@ -88,7 +90,7 @@ const char *edition_fate_of(const struct edition *edition, const struct disk *di
     const char *name = disk->config->name.text;
     if (edition_find_disk(edition, name) == disk)
         return NULL;
-    const char *fate = fate_of(disk, find_config(edition, name));
+    const char *fate = fate_of(disk, config_find_disk(edition->config, name, 0));
     return fate ? fate : "reopen";
 }
 
@@ -128,20 +130,22 @@ static bool refuse_twins(const struct edition *edition, int (*compare)(const voi
 static bool gather_disks(struct edition *edition, const struct edition *running,
                          struct disks *disks, struct error *error) {
     const struct config *config = edition->config;
+    size_t likely_index = 0;
+    bool has_new_disk = false;
     for (size_t index = 0; index < config->disks_count; index++) {
         const struct config_disk *wanted = &config->disks[index];
-        struct disk *disk = running ? edition_find_disk(running, wanted->name.text) : NULL;
-        if (!disk || fate_of(disk, wanted))
+        struct disk *disk = running ? find_disk_near(running, wanted->name.text, &likely_index) : NULL;
+        if (!disk || fate_of(disk, wanted)) {
             disk = disk_create(disks, wanted, error);
+            has_new_disk = true;
+        }
         if (!disk)
             return false;
         disk->holders++;
         edition->disks[index] = disk;
-        if (!setting_set_add(&edition->disk_names, &wanted->name, error))
-            return false;
     }
-    return refuse_twins(edition, compare_serials, error) &&
-           refuse_twins(edition, compare_naas, error);
+    return !has_new_disk || (refuse_twins(edition, compare_serials, error) &&
+                             refuse_twins(edition, compare_naas, error));
 }
 
 struct edition *edition_create(struct config *config, const struct edition *running,
@@ -155,7 +159,7 @@ struct edition *edition_create(struct config *config, const struct edition *runn
         return NULL;
     }
     *edition =
-        (struct edition){.config = config, .disks = list, .disk_names.compare = compare_settings};
+        (struct edition){.config = config, .disks = list};
     if (gather_disks(edition, running, disks, error) &&
         (edition_build_catalog(edition, runtime) || fail_for_memory(error)))
         return edition;
@@ -170,6 +174,5 @@ void edition_destroy(struct edition *edition) {
             disk_destroy(disk);
     }
     list_remove(&edition->node);
-    setting_set_clear(&edition->disk_names);
     config_destroy(edition->config);
 }

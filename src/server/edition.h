@@ -9,7 +9,6 @@ struct edition {
     struct config *config;
     struct disk **disks; /* beside the configuration's */
     struct scsi_catalog catalog;
-    struct setting_set disk_names;
     struct list_node node;
 };
 

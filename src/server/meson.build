@@ -4,6 +4,7 @@ core_sources += files(
   'crew.c',
   'disks.c',
   'entrance.c',
+  'harm.c',
   'identity.c',
   'listeners.c',
   'server.c',

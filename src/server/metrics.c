@@ -3,26 +3,44 @@
 #include "base/socket.h"
 #include "server/status.h"
 
+#include <malloc.h>
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 30 };
+/* While slow readers hold this much text, no more is made: later scrapes get the newest. */
+#define TEXT_BYTES_MAX (64 * MIB)
+
+/* One survey's text, which all the scrapes that waited for it share. */
+struct page {
+    struct metrics *metrics;
+    json_t *status;
+    struct job writing;
+    char *text;
+    size_t length_bytes;
+    unsigned reader_count;
+    struct list_node node;
+};
 
 struct metrics {
     struct server *server;
     struct MHD_Daemon *daemon;
     struct acceptor acceptor;
     struct watch watch;
-    struct timer timer;
+    struct timer timer, next_survey;
+    struct work_lane lane;
+    struct list waiting, surveying; /* scrapes, for the next survey and for the present one */
+    struct list pages;              /* the newest first */
+    size_t text_bytes;
+    uint64_t survey_start_ns, rest_until_ns;
 };
 
-/* A request's connection is suspended while the shards are surveyed. */
+/* Its connection is suspended until it has its page. */
 struct scrape {
-    struct metrics *metrics;
     struct MHD_Connection *connection;
-    char *text;
-    size_t length_bytes;
+    struct page *page; /* NULL if there was no memory */
+    struct list_node node;
 };
 
 static void run_soon(struct metrics *metrics, uint64_t delay_ns) {
@@ -44,17 +62,91 @@ static void run_for_timer(struct timer *timer) {
     run(container_of(timer, struct metrics, timer));
 }
 
-static void surveyed(void *context, json_t *status) {
-    struct scrape *scrape = context;
-    FILE *out = status ? open_memstream(&scrape->text, &scrape->length_bytes) : NULL;
-    if (out) {
-        metrics_write(out, status);
-        if (fclose(out) != 0)
-            scrape->length_bytes = 0;
+static void release_page(struct page *page) {
+    if (!page || --page->reader_count > 0)
+        return;
+    page->metrics->text_bytes -= page->length_bytes;
+    list_remove(&page->node);
+    free(page->text);
+    free(page);
+}
+
+static void hand_out(struct metrics *metrics, struct list *scrapes, struct page *page) {
+    for (struct list_node *node; (node = list_pop(scrapes));) {
+        struct scrape *scrape = container_of(node, struct scrape, node);
+        scrape->page = page;
+        if (page)
+            page->reader_count++;
+        MHD_resume_connection(scrape->connection);
     }
-    json_decref(status);
-    MHD_resume_connection(scrape->connection);
-    run_soon(scrape->metrics, 0);
+    run_soon(metrics, 0);
+}
+
+static void schedule_survey(struct metrics *metrics) {
+    struct loop *loop = metrics->server->runtime.control;
+    uint64_t now_ns = monotonic_ns();
+    if (list_is_empty(&metrics->surveying) && !list_is_empty(&metrics->waiting) &&
+        !metrics->next_survey.running)
+        timer_start(loop, &metrics->next_survey, max64(metrics->rest_until_ns, now_ns) - now_ns);
+}
+
+/* The main thread also admits connections, so it rests for as long as the survey took. */
+static void end_survey(struct metrics *metrics, struct page *page) {
+    metrics->rest_until_ns = 2 * monotonic_ns() - metrics->survey_start_ns;
+    hand_out(metrics, &metrics->surveying, page);
+    schedule_survey(metrics);
+}
+
+static void write_page(struct job *job) {
+    struct page *page = container_of(job, struct page, writing);
+    FILE *out = open_memstream(&page->text, &page->length_bytes);
+    if (out) {
+        metrics_write(out, page->status);
+        if (fclose(out) != 0)
+            page->length_bytes = 0;
+    }
+    json_decref(page->status);
+    if (page->length_bytes > MIB)
+        malloc_trim(0);
+}
+
+static void page_written(struct job *job) {
+    struct page *page = container_of(job, struct page, writing);
+    struct metrics *metrics = page->metrics;
+    metrics->server->survey_count--;
+    metrics->text_bytes += page->length_bytes;
+    list_prepend(&metrics->pages, &page->node);
+    end_survey(metrics, page->length_bytes ? page : NULL);
+    release_page(page);
+}
+
+static void surveyed(void *context, json_t *status) {
+    struct metrics *metrics = context;
+    struct page *page = status ? malloc(sizeof *page) : NULL;
+    if (!page) {
+        json_decref(status);
+        end_survey(metrics, NULL);
+        return;
+    }
+    *page = (struct page){.metrics = metrics,
+                          .status = status,
+                          .writing = {.run = write_page, .done = page_written},
+                          .reader_count = 1};
+    metrics->server->survey_count++; /* so that a stop waits for it */
+    job_submit(&metrics->lane, metrics->server->runtime.control, &page->writing);
+}
+
+static void start_survey(struct timer *timer) {
+    struct metrics *metrics = container_of(timer, struct metrics, next_survey);
+    if (metrics->text_bytes >= TEXT_BYTES_MAX) {
+        hand_out(metrics, &metrics->waiting,
+                 container_of(list_first(&metrics->pages), struct page, node));
+        return;
+    }
+    list_splice(&metrics->surveying, &metrics->waiting);
+    metrics->survey_start_ns = monotonic_ns();
+    if (!status_survey(metrics->server, surveyed, metrics))
+        end_survey(metrics, NULL);
 }
 
 /* The text must last until the request is complete. */
@@ -77,16 +169,16 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     struct metrics *metrics = context;
     struct scrape *scrape = *request_state;
     if (scrape)
-        return scrape->length_bytes ? respond(connection, MHD_HTTP_OK, scrape->text) : MHD_NO;
+        return scrape->page ? respond(connection, MHD_HTTP_OK, scrape->page->text) : MHD_NO;
     if (strcmp(url, "/metrics") != 0)
         return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics.\n");
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
     if (!(*request_state = scrape = malloc(sizeof *scrape)))
         return MHD_NO;
-    *scrape = (struct scrape){.metrics = metrics, .connection = connection};
-    if (!status_survey(metrics->server, surveyed, scrape))
-        return MHD_NO;
+    *scrape = (struct scrape){.connection = connection};
+    list_append(&metrics->waiting, &scrape->node);
+    schedule_survey(metrics);
     MHD_suspend_connection(connection);
     return MHD_YES;
 }
@@ -95,7 +187,7 @@ static void completed(void *context UNUSED, struct MHD_Connection *connection UN
                       void **request_state, enum MHD_RequestTerminationCode code UNUSED) {
     struct scrape *scrape = *request_state;
     if (scrape)
-        free(scrape->text);
+        release_page(scrape->page);
     free(scrape);
 }
 
@@ -130,7 +222,12 @@ struct metrics *metrics_open(struct server *server, struct error *error) {
     *metrics = (struct metrics){.server = server,
                                 .acceptor.accepted = accepted,
                                 .watch.ready = run_for_event,
-                                .timer.expired = run_for_timer};
+                                .timer.expired = run_for_timer,
+                                .next_survey.expired = start_survey};
+    work_lane_init(&metrics->lane, server->runtime.workers, 1);
+    list_init(&metrics->waiting);
+    list_init(&metrics->surveying);
+    list_init(&metrics->pages);
     if (start_daemon(metrics, error) && acceptor_open(&metrics->acceptor, server->runtime.control,
                                                       &server->options.metrics_address, error))
         return metrics;
@@ -142,6 +239,8 @@ void metrics_close(struct metrics *metrics) {
     struct loop *loop = metrics->server->runtime.control;
     acceptor_close(&metrics->acceptor);
     loop_unwatch(loop, &metrics->watch);
+    hand_out(metrics, &metrics->waiting, NULL); /* the library stops with none suspended */
+    timer_cancel(loop, &metrics->next_survey);
     timer_cancel(loop, &metrics->timer);
     if (metrics->daemon)
         MHD_stop_daemon(metrics->daemon);

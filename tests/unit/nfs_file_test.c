@@ -336,11 +336,11 @@ static void a_missing_export_is_offline_until_it_appears(void **state) {
     struct file root;
     ok(rmdir("export"));
     export_rig_restart();
-    assert_false(file_layer_export_is_online(rig.layer, 0));
+    assert_int_equal(file_layer_export_state(rig.layer, 0), EXPORT_OFFLINE);
     assert_int_equal(open_root(&root), EAGAIN);
     ok(mkdir("export", 0777));
     find("");
-    assert_true(file_layer_export_is_online(rig.layer, 0));
+    assert_int_equal(file_layer_export_state(rig.layer, 0), EXPORT_ONLINE);
 }
 
 static void creation_follows_its_rule_and_ignores_the_umask(void **state) {
