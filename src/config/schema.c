@@ -10,7 +10,8 @@
     { .key = name, .offset_bytes = offsetof(struct type, member), __VA_ARGS__ }
 #define REQUIRED(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_required = true)
 #define OPTIONAL(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR)
-#define FLAG(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_flag = true)
+#define NAMED_FLAG(type, key, member) FIELD(type, key, member, .kind = FIELD_SCALAR, .is_flag = true)
+#define FLAG(type, key) NAMED_FLAG(type, #key, key)
 #define NAMED_LIST(type, key, member, entry)                       \
     FIELD(type, key, member, .kind = FIELD_LIST, .schema = &entry, \
           .count_offset_bytes = offsetof(struct type, member##_count))

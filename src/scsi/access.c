@@ -3,10 +3,13 @@
 #include "scsi/barrier.h"
 #include "scsi/session.h"
 #include "scsi/token.h"
+#include "store/cluster.h"
 
 #include <errno.h>
 
 static void note_held(struct scsi_task *task, struct path *path, struct write_range range) {
+    if (!task->held_disk)
+        task->held_ns = loop_now_ns(task->session->shard->loop);
     task->held_disk = path->disk;
     task->held_range = range;
     late_writes_watch(task->session);
@@ -19,6 +22,14 @@ static bool must_follow_late_write(struct scsi_task *task, struct path *path,
         return false;
     note_held(task, path, range);
     return true;
+}
+
+/* Other gateways were not told of a write that was held here, and its host may have gone to one. */
+__attribute__((cold)) static bool was_held_too_long(const struct scsi_task *task, const struct path *path) {
+    struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
+    return path->cluster &&
+           loop_now_ns(task->session->shard->loop) - task->held_ns > CLUSTER_WRITE_DELAY_NS_MAX &&
+           path->cluster->operations->gateways(path->cluster, gateways) > 1;
 }
 
 bool access_is_held(struct scsi_task *task, struct path *path, enum store_action action,
@@ -45,6 +56,8 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
     if (action_writes(action) &&
         must_follow_late_write(task, path, (struct write_range){offset_bytes, length_bytes}))
         return false;
+    if (task->held_disk && was_held_too_long(task, path))
+        return task_end(task, SCSI_STATUS_BUSY);
     task->held_disk = NULL;
     /* A command that has reached the medium is not refused for a later reservation. */
     task->stopped_by &= STOP_OFFLINE | STOP_SOFTWARE_PROTECTED;

@@ -109,6 +109,7 @@ static bool describe_medium(const struct scsi_disk *disk, const struct store *st
         .read_only = store->read_only,
         .is_thin = store->is_thin,
         .is_rotational = store->is_rotational,
+        .cannot_compare = store->uncomparable_bytes && block_bytes >= store->uncomparable_bytes,
         .has_write_cache = store->has_write_cache,
     };
     uint32_t least_bytes = max32(store->physical_block_bytes, medium->physical_block_bytes);

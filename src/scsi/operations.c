@@ -100,7 +100,7 @@ const struct operation operations[] = {
      {SCSI_OP_COPY_IN, SCSI_ACTION_TOKEN_INFORMATION, ANY32, 0, 0, 0, 0, ANY32}},
     {serve_read, STOPS_READ, {SCSI_OP_READ_16, DPO_FUA, BLOCKS_16}},
     {serve_compare_and_write,
-     STOPS_WRITE,
+     STOPS_WRITE | STOP_NO_COMPARE,
      {SCSI_OP_COMPARE_AND_WRITE, DPO_FUA, ANY64, 0, 0, 0, 0xff, 0x3f}},
     {serve_write, STOPS_WRITE, {SCSI_OP_WRITE_16, DPO_FUA, BLOCKS_16}},
     {serve_orwrite, STOPS_WRITE | STOP_SHARED, {SCSI_OP_ORWRITE_16, DPO_FUA, BLOCKS_16}},
@@ -216,12 +216,19 @@ static void refuse_unknown(struct scsi_task *task) {
         task_fail_field(task, SENSE_INVALID_OPCODE, true, 0);
 }
 
-/* A fenced gateway's store refuses reads and writes. Any other answer would come from memory. */
+static bool is_for_the_store(task_step *serve) {
+    return serve == serve_read || serve == serve_write || serve == serve_write_same ||
+           serve == serve_unmap || serve == serve_compare_and_write ||
+           serve == serve_synchronize_cache;
+}
+
+/* A fenced gateway's store refuses reads and writes. Any other answer would come from memory. One
+ * hung OSD ends every gateway's lease, so hosts are told to try again, and not that the path failed. */
 static bool may_answer(struct scsi_task *task, const struct operation *operation) {
-    bool goes_to_store = (operation->serve == serve_read || operation->serve == serve_write) &&
-                         !(task->path->conditions & operation->stopped_by);
+    bool goes_to_store =
+        is_for_the_store(operation->serve) && !(task->path->conditions & operation->stopped_by);
     return goes_to_store || !operation->stopped_by || sharing_is_current(task->path) ||
-           task_fail(task, SENSE_OFFLINE);
+           task_fail(task, task->path->cluster->is_lost ? SENSE_OFFLINE : SENSE_BECOMING_READY);
 }
 
 void operation_dispatch(struct scsi_task *task) {

@@ -34,7 +34,7 @@ static inline bool operation_is_offered(const struct operation *operation,
 
 /* The most that COMPARE AND WRITE may compare. */
 static inline uint32_t compare_blocks_max(const struct path *path) {
-    return path->disk->is_shared ? 1
+    return path->disk->is_shared ? !path->medium.cannot_compare
                                  : min32(CHUNK_BYTES / 2 >> path->medium.block_shift, UINT8_MAX);
 }
 

@@ -105,6 +105,8 @@ static unsigned current_conditions(const struct path *path) {
         conditions |= STOP_READ_ONLY;
     if (path->read_only)
         conditions |= STOP_NO_EXPLICIT_ALUA;
+    if (disk->medium.cannot_compare)
+        conditions |= STOP_NO_COMPARE;
     if (path_is_reader(path))
         conditions |= STOP_READER;
     if (disk->modes.write_protected)
@@ -159,6 +161,7 @@ enum scsi_sense_code condition_sense(unsigned conditions) {
     case STOP_NO_COPIES:
     case STOP_SHARED:
     case STOP_THICK:
+    case STOP_NO_COMPARE:
         return SENSE_INVALID_OPCODE;
     case STOP_READ_ONLY:
     case STOP_READER:

@@ -96,6 +96,7 @@ struct scsi_task {
     uint64_t arrival_ns;
     const struct list *waits_in;
     struct write_range held_range;
+    uint64_t held_ns;
     struct access access;
     struct task_trace trace;
 };

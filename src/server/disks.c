@@ -186,7 +186,9 @@ static void finish_open(struct upkeep *upkeep) {
 static void run_measure(struct upkeep *upkeep) {
     const struct config_disk *config = upkeep->config;
     uint64_t limit_bytes = config->capacity.text ? config->size_bytes : UINT64_MAX;
-    if (file_store_measure(upkeep->store, limit_bytes, &upkeep->size_bytes) != 0)
+    if (upkeep->store->cluster)
+        upkeep->size_bytes = upkeep->store->cluster->size_bytes;
+    else if (file_store_measure(upkeep->store, limit_bytes, &upkeep->size_bytes) != 0)
         upkeep->size_bytes = 0;
     if (upkeep->size_bytes <= upkeep->saved_bytes)
         return;
@@ -303,6 +305,8 @@ static const struct step *choose_step(struct upkeep *upkeep) {
         return take(&upkeep->wants_open) ? prepare_opening(upkeep) : NULL;
     if (take(&upkeep->wants_flush))
         return &flushing;
+    if (disk->cluster && disk->cluster->size_bytes > disk->size_bytes)
+        return &measuring;
     if (take(&upkeep->wants_extend) && is_open_file(upkeep))
         return &extending;
     return take(&upkeep->wants_measure) && is_open_file(upkeep) ? &measuring : NULL;
@@ -367,11 +371,11 @@ static void watch_clusters(struct timer *timer) {
         if (!upkeep->disk.cluster)
             continue;
         timer_start(disks->runtime->control, timer, RETRY_NS);
-        if (upkeep->is_lost || !upkeep->disk.cluster->is_lost)
-            continue;
-        log_warning("the disk '%s' has lost its place among the gateways, and will be reopened",
-                    name_of(upkeep));
-        upkeep->is_lost = true;
+        if (!upkeep->is_lost && upkeep->disk.cluster->is_lost) {
+            log_warning("the disk '%s' has lost its place among the gateways, and will be reopened",
+                        name_of(upkeep));
+            upkeep->is_lost = true;
+        }
         advance(upkeep);
     }
 }

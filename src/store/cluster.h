@@ -17,6 +17,9 @@
 enum { CLUSTER_GATEWAYS_MAX = 128, CLUSTER_ID_BYTES = 16, CLUSTER_NAME_BYTES_MAX = 80 };
 #define CLUSTER_RECORD_BYTES_MAX (2 * MIB) /* and of an announcement */
 
+/* The store orders writes between gateways only if it gets each within this time. */
+#define CLUSTER_WRITE_DELAY_NS_MAX (2 * SECOND_NS)
+
 /* A store whose record was never written has an empty one, of generation 0. */
 struct cluster_record {
     uint64_t generation;
@@ -41,6 +44,7 @@ struct cluster {
     const struct cluster_operations *operations;
     uint8_t store_id[CLUSTER_ID_BYTES]; /* the same on every gateway, and for no other store */
     unsigned slot;                      /* this gateway's number from 0, kept across restarts */
+    _Atomic uint64_t size_bytes;        /* as last seen; a store that shrinks is lost */
     atomic_bool is_lost;                /* for good: close the store, and open it again */
 };
 

@@ -11,11 +11,14 @@ core_sources += files(
 
 if has_rbd
   core_sources += files(
+    'ceph/admission.c',
     'ceph/gateway.c',
     'ceph/image.c',
     'ceph/image_io.c',
     'ceph/library.c',
+    'ceph/probe.c',
     'ceph/record.c',
+    'ceph/roll_call.c',
     'ceph/roster.c',
   )
 else

@@ -112,7 +112,7 @@ json_t *import_account(const char *user, const char *secret) {
 
 json_t *import_unknown_account(void) {
     unsigned long long halves[2];
-    random_fill(halves, sizeof halves);
+    random_secret(halves, sizeof halves);
     return json_pack("{s:s, s:o}", "user", "nobody", "secret",
                      json_sprintf("%016llx%016llx", halves[0], halves[1]));
 }

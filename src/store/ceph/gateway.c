@@ -1,13 +1,10 @@
-/* Every gateway watches the roster's object. A notification there is a roll call: whoever is on the
- * roster and does not answer is fenced. Announcements are roll calls, and so is a ping that one
- * gateway or another sends every second. */
-#include "store/ceph/gateway.h"
+/* Joining an image's gateways, answering their roll calls, and keeping this one's place. */
+#include "store/ceph/roll_call.h"
 
 #include "base/list.h"
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/text.h"
-#include "store/ceph/roster.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -16,21 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    ANSWER_MS = 4000, /* and the lease, so that it ends before a gateway can be fenced */
-    WATCH_SECONDS = 30,
-    /* A paused process may wake at any time with writes still in its queues. */
-    BLOCKLIST_SECONDS = 365 * 24 * 3600,
-};
+enum { WATCH_SECONDS = 30 };
 #define PING_INTERVAL_NS SECOND_NS
-
-/* The first byte of a notification. */
-enum {
-    CALL_PING = 'P',
-    CALL_ROSTER = 'R', /* it has changed */
-    CALL_MAP = 'M',    /* answer once you have the latest OSD map */
-    CALL_ANNOUNCEMENT = 'A',
-};
+#define HELD_INTERVAL_NS (50 * MILLISECOND_NS) /* between pings, while writes stay held */
 
 /* One that the hearer has yet to answer. */
 struct call {
@@ -40,139 +25,18 @@ struct call {
     uint8_t bytes[];
 };
 
-struct gateway {
-    struct cluster cluster;
-    struct gateway_options options;
-    char roster_object[64], state_object[64];
-    uint64_t instance, watch;
-    bool is_watching;
-    pthread_t threads[2];
-    unsigned thread_count;
-    _Atomic uint64_t last_call_ns;
-    atomic_bool roster_changed;
-
-    pthread_mutex_t lock; /* for what follows */
-    pthread_cond_t changed;
-    struct list calls;
-    bool is_leaving;
-    struct cluster_gateway seen[CLUSTER_GATEWAYS_MAX];
-    size_t seen_count, serving_count;
-
-    pthread_mutex_t listener_lock; /* held across each call of it */
-    const struct cluster_listener *listener;
-    void *context;
-};
-
 static struct gateway *gateway_of(struct cluster *cluster) {
     return container_of(cluster, struct gateway, cluster);
 }
 
-static void lose(struct gateway *gateway, int code) {
-    if (!atomic_exchange(&gateway->cluster.is_lost, true))
-        log_error("this gateway has lost its place at %s: %s; it will join again",
-                  gateway->options.image_name,
-                  code == ESHUTDOWN ? "the others fenced it" : errno_text(code));
-}
-
-/* ---- Calling the roll ---- */
-
-static int load_roster(struct gateway *gateway, struct roster *roster) {
-    int code = roster_load(gateway->options.pool, gateway->roster_object, roster);
-    if (code)
-        return code;
-    pthread_mutex_lock(&gateway->lock);
-    gateway->seen_count = roster->count;
-    gateway->serving_count = 0;
-    for (unsigned slot = 0; slot < roster->count; slot++) {
-        struct cluster_gateway *seen = &gateway->seen[slot];
-        *seen = (struct cluster_gateway){slot, roster->entries[slot].instance != 0, ""};
-        memcpy(seen->name, roster->entries[slot].name, sizeof seen->name);
-        gateway->serving_count += seen->is_serving;
-    }
-    pthread_mutex_unlock(&gateway->lock);
-    return 0;
-}
-
-/* Notifies every watcher, and clears the instance of each entry that answers. */
-static int notify(struct gateway *gateway, const uint8_t *call, size_t length_bytes,
-                  struct roster *roster) {
-    char *reply = NULL;
-    size_t reply_bytes = 0, answer_count, silent_count;
-    struct notify_ack_t *answers;
-    struct notify_timeout_t *silent;
-    int result =
-        ceph.rados_notify2(gateway->options.pool, gateway->roster_object, (const char *)call,
-                           (int)length_bytes, ANSWER_MS, &reply, &reply_bytes);
-    if (result == 0 || (result == -ETIMEDOUT && reply_bytes))
-        result = ceph.rados_decode_notify_response(reply, reply_bytes, &answers, &answer_count,
-                                                   &silent, &silent_count);
-    ceph.rados_buffer_free(reply);
-    if (result)
-        return -result;
-    for (size_t slot = 0; slot < roster->count; slot++)
-        for (size_t i = 0; i < answer_count; i++)
-            if (roster->entries[slot].instance == answers[i].notifier_id)
-                roster->entries[slot].instance = 0;
-    ceph.rados_free_notify_response(answers, answer_count, silent);
-    return 0;
-}
-
-/* Makes one call, blocklists those who are silent, and adds them to `fenced`. */
-static int call_once(struct gateway *gateway, const uint8_t *call, size_t length_bytes,
-                     struct roster *fenced) {
-    struct roster silent, current;
-    int code = load_roster(gateway, &silent);
-    if (!code && silent.count)
-        code = notify(gateway, call, length_bytes, &silent);
-    for (size_t slot = 0; !code && slot < silent.count; slot++) {
-        struct roster_entry *entry = &silent.entries[slot];
-        if (!entry->instance || entry->instance == gateway->instance ||
-            entry->instance == fenced->entries[slot].instance)
-            continue;
-        /* It may have left in good order. This also fails if we are the one who was fenced. */
-        code = load_roster(gateway, &current);
-        if (code || slot >= current.count || current.entries[slot].instance != entry->instance)
-            continue;
-        log_warning("fencing the gateway %s (%s), which did not answer for %s", entry->name,
-                    entry->address, gateway->options.image_name);
-        code =
-            -ceph.rados_blocklist_add(gateway->options.client, entry->address, BLOCKLIST_SECONDS);
-        if (code && code != ESHUTDOWN)
-            log_error("cannot fence the gateway %s: %s; its late writes could still land. Check "
-                      "the monitors, and that the Ceph user has 'profile rbd' on them",
-                      entry->name, errno_text(code));
-        fenced->entries[slot] = *entry;
-        fenced->count++;
-    }
-    return code;
-}
-
-/* An OSD refuses a blocklisted client once it has the new map, and gets that before it serves
- * anyone who has it. So a silent gateway stays on the roster until all the others have the map. */
-static int call_roll(struct gateway *gateway, const uint8_t *call, size_t length_bytes) {
-    struct roster fenced = {0};
-    int code = call_once(gateway, call, length_bytes, &fenced);
-    for (size_t known_count = 0; !code && known_count < fenced.count;) {
-        known_count = fenced.count;
-        code = -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
-        if (!code)
-            code = call_once(gateway, &(uint8_t){CALL_MAP}, 1, &fenced);
-    }
-    for (size_t slot = 0; !code && fenced.count && slot < CLUSTER_GATEWAYS_MAX; slot++)
-        if (fenced.entries[slot].instance)
-            code = roster_strike(gateway->options.pool, gateway->roster_object,
-                                 fenced.entries[slot].instance);
-    if (!code && fenced.count)
-        notify(gateway, &(uint8_t){CALL_ROSTER}, 1, &(struct roster){0});
-    if (code == ESHUTDOWN)
-        lose(gateway, code);
-    return code;
-}
-
 /* ---- Answering ---- */
 
-static void answer(struct gateway *gateway, uint64_t id, uint64_t cookie) {
-    ceph.rados_notify_ack(gateway->options.pool, gateway->roster_object, id, cookie, NULL, 0);
+/* Before the answer, which lets a new gateway write. */
+static void note_roster_change(struct gateway *gateway) {
+    pthread_mutex_lock(&gateway->lock);
+    gateway->roster_changed = true;
+    admission_set_alone(gateway->options.admission, false);
+    pthread_mutex_unlock(&gateway->lock);
 }
 
 /* On Ceph's thread, which must not block. What we cannot handle goes unanswered, and fences us. */
@@ -183,9 +47,9 @@ static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t calle
     if (caller != gateway->instance)
         gateway->last_call_ns = monotonic_ns();
     if (kind == CALL_ROSTER)
-        gateway->roster_changed = true;
+        note_roster_change(gateway);
     if (caller == gateway->instance || kind == CALL_PING || kind == CALL_ROSTER) {
-        answer(gateway, id, cookie);
+        roll_answer(gateway, id, cookie);
         return;
     }
     struct call *call = malloc(sizeof *call + length_bytes);
@@ -200,7 +64,7 @@ static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t calle
 }
 
 static void watch_failed(void *context, UNUSED uint64_t cookie, int result) {
-    lose(context, -result);
+    gateway_lose(context, -result);
 }
 
 static bool hear(struct gateway *gateway, const struct call *call) {
@@ -228,24 +92,50 @@ static void *run_hearer(void *context) {
     struct gateway *gateway = context;
     for (struct call *call; (call = await_call(gateway)); free(call))
         if (hear(gateway, call))
-            answer(gateway, call->id, call->cookie);
+            roll_answer(gateway, call->id, call->cookie);
     return NULL;
 }
 
 /* ---- Upkeep ---- */
 
+void gateway_call_soon(struct cluster *cluster) {
+    struct gateway *gateway = gateway_of(cluster);
+    pthread_mutex_lock(&gateway->lock);
+    gateway->wants_call = true;
+    pthread_cond_broadcast(&gateway->changed);
+    pthread_mutex_unlock(&gateway->lock);
+}
+
 /* False when it is time to leave. */
 static bool await_upkeep(struct gateway *gateway, bool *has_company) {
-    uint64_t due_ns = monotonic_ns() + PING_INTERVAL_NS;
-    struct timespec due = {(time_t)(due_ns / SECOND_NS), (long)(due_ns % SECOND_NS)};
     pthread_mutex_lock(&gateway->lock);
-    while (!gateway->is_leaving &&
+    bool still_holds = admission_holds_writes(gateway->options.admission);
+    uint64_t due_ns = monotonic_ns() + (still_holds ? HELD_INTERVAL_NS : PING_INTERVAL_NS);
+    struct timespec due = {(time_t)(due_ns / SECOND_NS), (long)(due_ns % SECOND_NS)};
+    while (!gateway->is_leaving && (still_holds || !gateway->wants_call) &&
            pthread_cond_clockwait(&gateway->changed, &gateway->lock, CLOCK_MONOTONIC, &due) == 0)
         continue;
     bool stays = !gateway->is_leaving;
+    gateway->wants_call = false;
     *has_company = gateway->serving_count > 1;
     pthread_mutex_unlock(&gateway->lock);
     return stays && !gateway->cluster.is_lost;
+}
+
+static void follow_roster(struct gateway *gateway) {
+    struct roster roster;
+    if (!atomic_exchange(&gateway->roster_changed, false))
+        return;
+    if (roll_load(gateway, &roster) != 0) {
+        gateway->roster_changed = true;
+        return;
+    }
+    bool is_alone = true;
+    for (size_t slot = 0; slot < roster.count; slot++)
+        is_alone &= !roster.entries[slot].instance || slot == gateway->cluster.slot;
+    pthread_mutex_lock(&gateway->lock);
+    admission_set_alone(gateway->options.admission, is_alone && !gateway->roster_changed);
+    pthread_mutex_unlock(&gateway->lock);
 }
 
 static void follow_size(struct gateway *gateway) {
@@ -253,10 +143,15 @@ static void follow_size(struct gateway *gateway) {
     if (ceph.rbd_get_size(gateway->options.image, &size_bytes) != 0 ||
         size_bytes == gateway->options.size_bytes)
         return;
+    if (size_bytes < gateway->options.size_bytes) {
+        log_error("%s has shrunk to %s", gateway->options.image_name, size_text(size_bytes).text);
+        gateway_lose(gateway, EMEDIUMTYPE);
+        return;
+    }
     pthread_mutex_lock(&gateway->listener_lock);
     if (gateway->listener) {
         log_info("%s now has %s", gateway->options.image_name, size_text(size_bytes).text);
-        gateway->options.size_bytes = size_bytes;
+        gateway->cluster.size_bytes = gateway->options.size_bytes = size_bytes;
         gateway->listener->resized(gateway->context, size_bytes);
     }
     pthread_mutex_unlock(&gateway->listener_lock);
@@ -264,16 +159,17 @@ static void follow_size(struct gateway *gateway) {
 
 static void *run_keeper(void *context) {
     struct gateway *gateway = context;
-    struct roster roster;
+    struct admission *admission = gateway->options.admission;
     for (bool has_company; await_upkeep(gateway, &has_company);) {
         int age_ms = ceph.rados_watch_check(gateway->options.pool, gateway->watch);
         if (age_ms < 0)
-            lose(gateway, -age_ms);
+            gateway_lose(gateway, -age_ms);
         follow_size(gateway);
-        if (atomic_exchange(&gateway->roster_changed, false) && load_roster(gateway, &roster) != 0)
-            gateway->roster_changed = true;
-        if (has_company && monotonic_ns() - gateway->last_call_ns > PING_INTERVAL_NS * 5 / 4)
-            call_roll(gateway, &(uint8_t){CALL_PING}, 1);
+        follow_roster(gateway);
+        bool is_due = monotonic_ns() - gateway->last_call_ns > PING_INTERVAL_NS * 5 / 4 ||
+                      admission_expects_writes(admission);
+        if ((has_company && is_due) || admission_holds_writes(admission))
+            roll_call(gateway, &(uint8_t){CALL_PING}, 1);
     }
     return NULL;
 }
@@ -297,7 +193,7 @@ static int announce(struct cluster *cluster, const uint8_t *bytes, size_t length
     call[0] = CALL_ANNOUNCEMENT;
     if (length_bytes)
         memcpy(call + 1, bytes, length_bytes);
-    int code = call_roll(gateway_of(cluster), call, 1 + length_bytes);
+    int code = roll_call(gateway_of(cluster), call, 1 + length_bytes);
     free(call);
     return code;
 }
@@ -330,7 +226,7 @@ static size_t list_gateways(struct cluster *cluster, struct cluster_gateway *gat
 
 static int take_slot(struct gateway *gateway, const struct roster_entry *own) {
     struct roster roster;
-    int code = load_roster(gateway, &roster);
+    int code = roll_load(gateway, &roster);
     if (code)
         return code;
     unsigned slot = 0;
@@ -388,11 +284,11 @@ static int join(struct gateway *gateway) {
     int code = start_thread(gateway, run_hearer);
     code = code ? code : start_watching(gateway);
     /* This fences what is left of this server's last run, if that crashed. */
-    code = code ? code : call_roll(gateway, &(uint8_t){CALL_PING}, 1);
+    code = code ? code : roll_call(gateway, &(uint8_t){CALL_PING}, 1);
     code = code ? code : enrol(gateway);
     code = code ? code : -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
-    code = code ? code : call_roll(gateway, &(uint8_t){CALL_ROSTER}, 1);
-    code = code ? code : load_roster(gateway, &roster);
+    code = code ? code : roll_call(gateway, &(uint8_t){CALL_ROSTER}, 1);
+    code = code ? code : roll_load(gateway, &roster);
     return code ? code : start_thread(gateway, run_keeper);
 }
 
@@ -454,7 +350,7 @@ void gateway_leave(struct cluster *cluster) {
     rados_ioctx_t pool = gateway->options.pool;
     /* Off the roster first: from then on, silence is no fault. */
     if (gateway->is_watching && roster_strike(pool, gateway->roster_object, gateway->instance) == 0)
-        notify(gateway, &(uint8_t){CALL_ROSTER}, 1, &(struct roster){0});
+        roll_announce_roster(gateway);
     pthread_mutex_lock(&gateway->lock);
     gateway->is_leaving = true;
     pthread_cond_broadcast(&gateway->changed);

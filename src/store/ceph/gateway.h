@@ -1,18 +1,23 @@
 /* This server as one of an image's gateways: store/cluster.h on RADOS. */
 #pragma once
 
-#include "store/ceph/library.h"
+#include "store/ceph/probe.h"
 #include "store/cluster.h"
 
 struct gateway_options {
     rados_t client;
     rados_ioctx_t pool;
     rbd_image_t image;
+    struct admission *admission;
+    struct probe *probe;
     const char *image_name, *image_id, *gateway_id;
     uint64_t size_bytes;
     bool must_be_alone; /* otherwise joining fails with EBUSY */
 };
 
-/* Both block. The client, pool, image and `image_name` must last until gateway_leave returns. */
+/* Both block. What the options point to, but for the ids, must last until gateway_leave returns. */
 struct cluster *gateway_join(const struct gateway_options *options, struct error *error);
 void gateway_leave(struct cluster *cluster);
+
+/* For a write that is held until the next roll call. It does not block. */
+void gateway_call_soon(struct cluster *cluster);

@@ -25,6 +25,9 @@ static bool configure(struct image *image, const struct rbd_store_options *optio
         {"rados_mon_op_timeout", connect_seconds},
         {"rados_osd_op_timeout", "0"},   /* a write that timed out could still land */
         {"objecter_tick_interval", "1"}, /* how often the lease is renewed */
+        /* Admission bounds the requests. At these limits a roll call would wait too. */
+        {"objecter_inflight_ops", "0"},
+        {"objecter_inflight_op_bytes", "0"},
     };
     int result = ceph.rados_create(&image->client, options->ceph_user);
     if (!result)
@@ -63,6 +66,7 @@ static bool open_image(struct image *image, struct error *error) {
                     pool, errno_text(code));
     if (first != last)
         ceph.rados_ioctx_set_namespace(image->pool, first + 1);
+    ceph.rados_set_pool_full_try(image->pool); /* fail on a full pool, where it would wait */
     code = -ceph.rbd_open(image->pool, last + 1, &image->rbd, NULL);
     if (code == ENOENT)
         return fail(error, code, "there is no RBD image %s; make it with 'rbd create'",
@@ -95,6 +99,18 @@ static bool refuse_caches(struct image *image, struct error *error) {
     return is_uncached;
 }
 
+/* librbd looks a miscompare's place up as if a whole block followed it, and aborts the process if
+ * that crosses into another stripe. */
+static void learn_compare_limit(struct image *image) {
+    uint64_t unit_bytes = 0, count = 1;
+    if (ceph.rbd_get_stripe_count(image->rbd, &count) != 0 ||
+        ceph.rbd_get_stripe_unit(image->rbd, &unit_bytes) != 0)
+        count = UINT64_MAX;
+    uint64_t limit_bytes = ceph.compares_beyond_a_sector ? PAGE_BYTES : image->base.block_bytes;
+    image->base.uncomparable_bytes =
+        (uint32_t)min64(limit_bytes, count > 1 ? unit_bytes / 2 : UINT64_MAX) + 1;
+}
+
 /* Hosts know a disk by this, so it must never change. */
 static void identify(struct image *image, const char *fsid, const char *image_id) {
     char text[256];
@@ -113,9 +129,12 @@ static bool join(struct image *image, const char *gateway_id, struct error *erro
         ceph.rbd_get_features(image->rbd, &features) != 0)
         return fail(error, ENOTSUP, "%s has no id; copy it to format 2 with 'rbd copy'",
                     image->name);
+    learn_compare_limit(image);
     struct gateway_options options = {.client = image->client,
                                       .pool = image->pool,
                                       .image = image->rbd,
+ .admission = &image->admission,
+ .probe = &image->probe,
                                       .image_name = image->name,
                                       .image_id = image_id,
                                       .gateway_id = gateway_id,
@@ -145,6 +164,7 @@ static void *release(void *context) {
         ceph.rados_ioctx_destroy(image->pool);
     if (image->client)
         ceph.rados_shutdown(image->client);
+    admission_destroy(&image->admission);
     free(image->name);
     free(image);
     return NULL;
@@ -176,6 +196,7 @@ struct store *rbd_store_open(const struct rbd_store_options *options, struct err
                                  .physical_block_bytes = PAGE_BYTES,
                                  .read_only = options->read_only,
                                  .is_thin = true};
+    admission_init(&image->admission);
     work_lane_init(&image->lane, options->workers, THREADS_MAX);
     if (configure(image, options, error) && connect_client(image, error) &&
         open_image(image, error) && refuse_caches(image, error) &&

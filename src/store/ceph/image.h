@@ -1,7 +1,7 @@
 /* The inside of an RBD store, for its own two files. */
 #pragma once
 
-#include "store/ceph/library.h"
+#include "store/ceph/probe.h"
 #include "store/rbd.h"
 
 struct image_queue {
@@ -18,6 +18,8 @@ struct image {
     rados_ioctx_t pool;
     rbd_image_t rbd;
     struct work_lane lane;
+    struct admission admission;
+    struct probe probe;
     struct image_queue queues[];
 };
 

@@ -1,6 +1,7 @@
 /* Store requests as librbd's asynchronous calls. Nothing is cached, so a completed write is durable
  * and a flush has nothing to do. */
 #include "base/log.h"
+#include "store/ceph/gateway.h"
 #include "store/ceph/image.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@ struct work {
     struct image_queue *queue;
     int code;
     uint64_t mismatch_bytes;
+    struct admission_ticket ticket;
     union {
         struct message message;
         struct job job;
@@ -51,6 +53,7 @@ static void completed(rbd_completion_t completion, void *context) {
     ceph.rbd_aio_release(completion);
     if (request->action == STORE_READ && result >= 0 && (uint64_t)result < request->length_bytes)
         result = -EIO; /* the image has shrunk */
+    admission_leave(&work->queue->image->admission, &work->ticket);
     post_result(work, result < 0 ? (int)-result : 0);
 }
 
@@ -111,9 +114,46 @@ static void extent_mapped(struct job *job) {
     finish(container_of(job, struct work, job));
 }
 
+static void send_to_ceph(struct message *message) {
+    struct work *work = container_of(message, struct work, message);
+    rbd_completion_t completion;
+    loop_give_way(work->queue->loop);
+    ceph.rbd_aio_create_completion(work, completed, &completion);
+    ssize_t result = start(work, completion);
+    if (result >= 0)
+        return;
+    ceph.rbd_aio_release(completion);
+    admission_leave(&work->queue->image->admission, &work->ticket);
+    post_result(work, (int)-result);
+}
+
+static void resume(struct admission_ticket *ticket, int code) {
+    struct work *work = container_of(ticket, struct work, ticket);
+    if (code) {
+        post_result(work, code);
+        return;
+    }
+    work->message.deliver = send_to_ceph;
+    loop_post(work->queue->loop, &work->message);
+}
+
+static void seek_admission(struct work *work, const struct store_request *request) {
+    struct image *image = work->queue->image;
+    work->ticket = (struct admission_ticket){.is_write = request->action != STORE_READ,
+                                             .offset_bytes = request->offset_bytes,
+                                             .length_bytes = request->length_bytes,
+                                             .resume = resume};
+    enum admission_verdict verdict = admission_enter(&image->admission, &work->ticket);
+    if (verdict == ADMISSION_SEND)
+        send_to_ceph(&work->message);
+    else if (verdict == ADMISSION_HELD)
+        gateway_call_soon(image->base.cluster);
+    else if (verdict == ADMISSION_REFUSED)
+        post_result(work, ESHUTDOWN);
+}
+
 static void submit(struct store_queue *base, struct store_request *request) {
     struct work *work = (void *)request->workspace;
-    rbd_completion_t completion;
     *work = (struct work){.queue = container_of(base, struct image_queue, base)};
     if (request->action == STORE_FLUSH) {
         post_result(work, 0);
@@ -121,13 +161,7 @@ static void submit(struct store_queue *base, struct store_request *request) {
         work->job = (struct job){.run = map_extent, .done = extent_mapped};
         job_submit(&work->queue->image->lane, work->queue->loop, &work->job);
     } else {
-        loop_give_way(work->queue->loop);
-        ceph.rbd_aio_create_completion(work, completed, &completion);
-        ssize_t result = start(work, completion);
-        if (result < 0) {
-            ceph.rbd_aio_release(completion);
-            post_result(work, (int)-result);
-        }
+        seek_admission(work, request);
     }
 }
 

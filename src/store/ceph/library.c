@@ -10,6 +10,8 @@ static bool find_functions(void *library) {
     bool found = true;
 #define CEPH_FIND(name) found = found && (ceph.name = dlsym(library, #name)) != NULL;
     CEPH_FUNCTIONS(CEPH_FIND)
+    /* This call came with the release that lifted the limit of 512 bytes. */
+    ceph.compares_beyond_a_sector = dlsym(library, "rbd_aio_compare_and_writev") != NULL;
     return found;
 }
 

@@ -40,7 +40,9 @@ int record_swap(rados_ioctx_t pool, const char *object, const struct cluster_rec
     ceph.rados_write_op_cmpext(operation, (const char *)expected, sizeof expected, 0, NULL);
     ceph.rados_write_op_write_full(operation, (const char *)next,
                                    GENERATION_BYTES + record->length_bytes);
-    int result = ceph.rados_write_op_operate(operation, pool, object, NULL, 0);
+    /* A gateway must be able to join a full pool, since hosts free its space through one. */
+    int result =
+        ceph.rados_write_op_operate(operation, pool, object, NULL, LIBRADOS_OPERATION_FULL_FORCE);
     ceph.rados_release_write_op(operation);
     free(next);
     return result <= MISMATCH_AT_START ? ESTALE : -result;

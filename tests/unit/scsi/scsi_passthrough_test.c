@@ -1,4 +1,5 @@
-/* The limits of pass-through, with /dev/null posing as a SCSI generic device. */
+/* The limits of pass-through, with /dev/null posing as a SCSI generic device. Once it is open, a
+ * socket takes its place, and a thread answers the commands that are written there. */
 #include "scsi/sg_device.h"
 #include "support/gate.h"
 #include "unit/scsi/rig.h"
@@ -6,7 +7,10 @@
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <linux/major.h>
+#include <poll.h>
+#include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -17,6 +21,8 @@ static struct mock_device {
     bool times_out;
     atomic_uint timeout_ms;
     struct gate gate;
+    int sockets[2];
+    pthread_t thread;
 } device;
 
 static struct store *store;
@@ -35,28 +41,43 @@ int ioctl(int fd, unsigned long request, ...) {
     void *argument = va_arg(arguments, void *);
     va_end(arguments);
     if (request == SG_GET_SCSI_ID) {
+        dup2(device.sockets[0], fd);
         *(struct sg_scsi_id *)argument = (struct sg_scsi_id){.scsi_type = device.type};
     } else if (request == BLKSECTGET) {
         *(int *)argument = device.transfer_bytes;
     } else if (request == SG_GET_SG_TABLESIZE) {
         *(int *)argument = device.segments;
-    } else if (request == SG_IO) {
-        struct sg_io_hdr *header = argument;
-        gate_pass(&device.gate);
-        device.timeout_ms = header->timeout;
-        header->host_status = device.times_out ? HOST_TIMED_OUT : 0;
-        header->resid = (int)header->dxfer_len;
     } else {
         return -1;
     }
     return 0;
 }
 
+static void *run_device(void *unused) {
+    struct sg_io_hdr headers[16];
+    for (size_t count = 0;;) {
+        if (poll(&(struct pollfd){device.sockets[1], POLLIN, 0}, 1, 2) == 1) {
+            if (recv(device.sockets[1], &headers[count++], sizeof *headers, 0) <= 0)
+                return NULL;
+            device.gate.arrived_count++;
+        }
+        while (count > 0 && device.gate.is_open) {
+            struct sg_io_hdr *header = &headers[--count];
+            device.timeout_ms = header->timeout;
+            header->host_status = device.times_out ? HOST_TIMED_OUT : 0;
+            header->resid = (int)header->dxfer_len;
+            send(device.sockets[1], header, sizeof *header, 0);
+        }
+    }
+}
+
 static struct host *plug_in(int type, int transfer_bytes, int segments) {
     struct error error;
     device = (struct mock_device){type, transfer_bytes, segments, .gate.is_open = true};
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, device.sockets), 0);
+    assert_int_equal(pthread_create(&device.thread, NULL, run_device, NULL), 0);
     rig = rig_open(&(struct scsi_disk_options){.name = "sg", .serial = "sg", .passthrough = true});
-    store = scsi_passthrough_open("/dev/null", rig->workers, &error);
+    store = scsi_passthrough_open("/dev/null", &error);
     if (!store || !scsi_disk_attach(rig->disks[0], store, &error))
         fail_msg("%s", error.message);
     return rig_host(rig, 0, 0, NULL);
@@ -65,12 +86,16 @@ static struct host *plug_in(int type, int transfer_bytes, int segments) {
 static void unplug(void) {
     rig_close(rig);
     store->operations->close(store);
+    close(device.sockets[0]);
+    pthread_join(device.thread, NULL);
+    close(device.sockets[1]);
 }
 
 static void a_ninth_command_waits(void **state) {
     static struct request requests[8 + 1];
     struct host *host = plug_in(TYPE_OF_DISK, MIB, 128);
-    device.gate = (struct gate){0};
+    device.gate.arrived_count = 0;
+    device.gate.is_open = false;
     for (size_t i = 0; i < array_length(requests); i++)
         start_read(&requests[i], host, 0, i);
     unsigned held_count = gate_release(&device.gate, rig_loop, 8);

@@ -1,0 +1,64 @@
+/* Which of an image's requests may go to Ceph now. Any thread may call these, and none blocks.
+ *
+ * A host that gives up on one gateway resends its writes through another, by default after 5 s. So
+ * a write waits until every write that the other gateways took WRITE_ORDER_NS before it is known to
+ * be over. Requests also wait for room, so that no backlog delays a roll call. */
+#pragma once
+
+#include "base/list.h"
+
+#include <pthread.h>
+
+/* Half of those 5 s. The rest allows for the time that a write spends on its way here. */
+#define WRITE_ORDER_NS (2500 * MILLISECOND_NS)
+
+enum { CEPH_REQUESTS_MAX = 512 };
+#define CEPH_REQUEST_BYTES_MAX (128 * MIB)
+
+struct admission_ticket {
+    bool is_write;
+    uint64_t offset_bytes, length_bytes;
+    /* For one that had to wait, with a lock held. Unless `code` is 0, it has left already. */
+    void (*resume)(struct admission_ticket *ticket, int code);
+
+    uint64_t taken_ns, sent_ns;
+    struct list_node wait_node, write_node;
+};
+
+/* What a gateway says of its writes at a roll call. */
+struct write_report {
+    uint64_t oldest_ns; /* the age of the oldest that is not over, or 0 */
+    uint64_t stuck_ns;  /* the longest that Ceph has had one, which is the one at: */
+    uint64_t offset_bytes, length_bytes;
+};
+
+struct admission {
+    pthread_mutex_t lock;
+    struct list writes;       /* all that are not over, oldest first */
+    struct list held, queued; /* for the other gateways, and for room */
+    size_t sent_count, sent_bytes;
+    uint64_t horizon_ns, last_write_ns;
+    bool is_alone, is_lost;
+};
+
+void admission_init(struct admission *admission);
+void admission_destroy(struct admission *admission);
+
+enum admission_verdict {
+    ADMISSION_SEND,
+    ADMISSION_QUEUED,
+    ADMISSION_HELD, /* until a roll call has moved the horizon */
+    ADMISSION_REFUSED,
+};
+
+enum admission_verdict admission_enter(struct admission *admission, struct admission_ticket *ticket);
+void admission_leave(struct admission *admission, struct admission_ticket *ticket);
+
+/* Every write that another gateway took before this time is over, or can never land. */
+void admission_set_horizon(struct admission *admission, uint64_t horizon_ns);
+void admission_set_alone(struct admission *admission, bool is_alone);
+void admission_lose(struct admission *admission); /* refuses all but what Ceph has already */
+
+bool admission_holds_writes(struct admission *admission);
+bool admission_expects_writes(struct admission *admission); /* it has had some lately */
+struct write_report admission_report(struct admission *admission);

@@ -1,0 +1,24 @@
+/* Tells a gateway that cannot reach an OSD from an OSD that answers nobody, by reading where that
+ * gateway's write is stuck. Only the first kind is worth fencing. */
+#pragma once
+
+#include "store/ceph/admission.h"
+#include "store/ceph/library.h"
+
+#include <stdatomic.h>
+
+#define PROBE_AFTER_NS (5 * SECOND_NS)
+
+/* Zeroed at first, and used by one thread. It must last until the image has been closed. */
+struct probe {
+    uint64_t instance, offset_bytes, started_ns;
+    atomic_uint pending_count;
+    atomic_bool has_failed;
+    _Atomic uint64_t answered_ns;
+    char sectors[2][512];
+};
+
+/* True once Ceph has answered us, and long enough before this report for its gateway to have had an
+ * answer too. `asked_ns` is when the report was asked for. It does not wait for Ceph. */
+bool probe_finds_cut_off(struct probe *probe, rbd_image_t image, uint64_t instance,
+                         const struct write_report *report, uint64_t asked_ns);
