@@ -1,5 +1,6 @@
 /* Carries requests through a bare SCSI initiator. The library aborts only what is overdue; this
- * aborts commands at any moment, above all while their data is moving. */
+ * aborts commands at any moment, above all while their data is moving. With two paths it fails
+ * over as multipath does: it resends on the other path with no reset, and trusts the server. */
 #include "client/link.h"
 #include "client/scsi_status.h"
 #include "scsi/wire.h"
@@ -21,6 +22,7 @@ struct initiator_driver {
     struct backend_path path;
     struct initiator *initiator;
     bool is_ready, is_leaving;
+    unsigned number, connection_count;
 
     struct list waiting, sent;
     uint32_t sent_count;
@@ -183,7 +185,7 @@ static void tick(struct timer *timer) {
 static void ready(void *context) {
     struct initiator_driver *owner = context;
     owner->is_ready = !owner->is_leaving;
-    if (owner->initiator->reinstated)
+    if (owner->initiator->reinstated || owner->plan->path_count > 1)
         list_each (node, &owner->waiting)
             command_at(node)->may_still_land = false;
     send_commands(owner);
@@ -193,7 +195,7 @@ static void closed(void *context, const struct error *error) {
     struct initiator_driver *owner = context;
     trace("the initiator closed: %s", error->message);
     check(!owner->sent_count, "an initiator closed before it had ended its commands");
-    bool hurries = owner->initiator->commands_max && !world_one_in(owner->world, 4);
+    bool hurries = owner->plan->path_count == 1 && owner->initiator->commands_max && !world_one_in(owner->world, 4);
     owner->initiator->operations->destroy(owner->initiator);
     owner->initiator = NULL;
     owner->is_ready = owner->is_aborting = false;
@@ -210,6 +212,21 @@ static void finish_leaving(struct initiator_driver *owner) {
     free(owner);
 }
 
+static void choose_path(struct initiator_driver *owner) {
+    unsigned path = owner->connection_count++ % owner->plan->path_count;
+    if (owner->connection_count > 1 && owner->plan->path_count == 1)
+        return;
+    struct client_options options;
+    client_options_init(&options);
+    memset(options.port_id, (int)(owner->number + 1 + 16 * path), sizeof options.port_id);
+    struct url *url = &owner->path.url;
+    struct error error;
+    check(url_parse(url, site_url(owner->plan->transports[path], path, owner->plan->disk).text,
+                    &options, &error),
+          "%s", error.message);
+    address_parse(&owner->path.address, url->host, url->port);
+}
+
 static void connect_or_finish(struct timer *timer) {
     static const struct initiator_handler handler = {ready, managed, closed};
     struct initiator_driver *owner = container_of(timer, struct initiator_driver, connecting);
@@ -218,6 +235,7 @@ static void connect_or_finish(struct timer *timer) {
         return;
     }
     struct error error;
+    choose_path(owner);
     owner->initiator =
         link_connect(owner->world->loop, &owner->path, &handler, NULL, owner, &error);
     check(owner->initiator, "%s", error.message);
@@ -246,6 +264,7 @@ struct driver *initiator_driver_create(struct world *world, struct host *host, u
         .world = world,
         .host = host,
         .plan = plan,
+        .number = number,
         .path.provider = world->client_provider,
         .tick.expired = tick,
         .whim.expired = abort_on_a_whim,
@@ -253,14 +272,6 @@ struct driver *initiator_driver_create(struct world *world, struct host *host, u
     };
     list_init(&owner->waiting);
     list_init(&owner->sent);
-    struct client_options options;
-    client_options_init(&options);
-    memset(options.port_id, (int)number + 1, sizeof options.port_id);
-    struct url *url = &owner->path.url;
-    struct error error;
-    check(url_parse(url, site_url(plan->transports[0], 0, plan->disk).text, &options, &error), "%s",
-          error.message);
-    address_parse(&owner->path.address, url->host, url->port);
     connect_or_finish(&owner->connecting);
     return &owner->driver;
 }

@@ -160,6 +160,23 @@ static void make_failover(struct plan *plan) {
     host->request_bytes_max = 4 * KIB;
 }
 
+/* Writes stick in the store, their path is cut or falls silent, and the host carries on elsewhere. */
+static void make_multipath(struct plan *plan) {
+    plan->server_profile = plan->client_profile = find_profile("mlx5");
+    plan->network.locked_bytes = 0;
+    plan->faults = 1 << FAULT_STALL | 1 << FAULT_CUT | 1 << FAULT_SILENCE | 1 << FAULT_EVICTION;
+    plan->fault_one_in = 4;
+    plan->host_count = 1;
+    struct host_plan *host = &plan->hosts[0];
+    plan->disks[host->disk].is_ram = false;
+    plan->disks[host->disk].delay_ns_max = 2 * SECOND_NS;
+    host->driver = DRIVER_INITIATOR;
+    host->path_count = PATHS_MAX;
+    host->depth = min32(host->depth, 8);
+    host->abort_one_in = 0;
+    host->timeout_seconds = 10;
+}
+
 static bool apply_scenario(struct plan *plan, const char *name) {
     static const struct {
         const char *name;
@@ -168,6 +185,7 @@ static bool apply_scenario(struct plan *plan, const char *name) {
         {"aborts", make_aborts},       {"crowded", make_crowded},
         {"failover", make_failover},   {"scattered", make_scattered},
         {"estimated", make_estimated}, {"estimated-whole", make_estimated_whole},
+        {"multipath", make_multipath},
     };
     for (size_t i = 0; i < array_length(scenarios); i++) {
         if (strcmp(name, scenarios[i].name) == 0) {

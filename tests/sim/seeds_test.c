@@ -30,6 +30,12 @@ static void a_reset_fences_writes_that_the_server_has_yet_to_read(void **state) 
     assert_true(tally.faults[FAULT_PORTAL] > 0);
 }
 
+static void an_old_write_never_lands_on_one_from_another_path(void **state) {
+    struct tally tally = {0};
+    assert_int_equal(run_seeds(0, 100, &(struct choices){"multipath"}, false, &tally), 0);
+    assert_true(tally.faults[FAULT_STALL] > 0 && tally.faults[FAULT_SILENCE] > 0);
+}
+
 /* The adapter on which Linux's NFS client wrapped its send queue. */
 static void rpc_runs_on_mlx4(void **state) {
     struct tally tally = {0};
@@ -54,6 +60,7 @@ int main(void) {
         {"aborts_cut_srp_transfers_short", aborts_cut_transfers_short, .initial_state = "srp"},
         cmocka_unit_test(a_small_server_offers_only_what_fits),
         cmocka_unit_test(a_reset_fences_writes_that_the_server_has_yet_to_read),
+        cmocka_unit_test(an_old_write_never_lands_on_one_from_another_path),
         cmocka_unit_test(rpc_runs_on_mlx4),
         cmocka_unit_test(a_seed_replays_exactly),
     };

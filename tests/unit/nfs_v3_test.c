@@ -1,10 +1,12 @@
 /* NFS version 3 and MOUNT over real files, with calls that a well-behaved client never sends. */
+#include "nfs/file_data.h"
 #include "nfs/v3_server.h"
 #include "nfs/v3_wire.h"
 #include "support/export_rig.h"
 #include "support/rpc_rig.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -273,6 +275,58 @@ static void a_resent_removal_is_not_carried_out_again(void **state) {
     assert_int_equal(status_of(&call), NFS3ERR_NOENT);
 }
 
+static struct xdr_writer write_of(uint32_t word, enum file_stability stability) {
+    struct xdr_writer call = begin(NFS3_WRITE, &file);
+    put_words(&call, 0, 0, 4, stability, 4, word);
+    return call;
+}
+
+static uint32_t first_word(void) {
+    char path[sizeof export_rig.path + sizeof "/file"];
+    uint8_t word[4] = {0};
+    (void)snprintf(path, sizeof path, "%s/file", export_rig.path);
+    int file_fd = open(path, O_RDONLY);
+    assert_true(read(file_fd, word, sizeof word) >= 0);
+    close(file_fd);
+    return get_be32(word);
+}
+
+static void the_first_copy_of_a_resent_write_is_dropped(void **state) {
+    uint8_t bytes[512];
+    int old_fd = fd;
+    fd = rpc_rig_connect("192.0.2.1:701");
+    struct xdr_writer call = write_of(1, FILE_UNSTABLE), first_copy = xdr_writer(bytes, sizeof bytes);
+    xdr_put_fixed(&first_copy, call.start, xdr_written_bytes(&call));
+    assert_int_equal(status_of(&call), NFS3_OK);
+    for (unsigned count = 0; count <= REPLY_CACHE_GROUP_REPLIES; count++) {
+        call = write_of(2, FILE_UNSTABLE);
+        assert_int_equal(status_of(&call), NFS3_OK);
+    }
+    rpc_rig_send(old_fd, &first_copy);
+    rpc_rig_expect_hang_up(old_fd);
+    assert_int_equal(first_word(), 2);
+}
+
+static void a_rebooted_client_waits_for_its_stalled_write(void **state) {
+    int old_fd = fd;
+    syncs_stall = true;
+    stalled_count = 0;
+    struct xdr_writer call = write_of(1, FILE_SYNC);
+    rpc_rig_send(old_fd, &call);
+    uint64_t reboot_ns = monotonic_ns() + 1100 * MILLISECOND_NS;
+    turn_until(rpc_rig.loop, stalled_count == 1 && monotonic_ns() > reboot_ns);
+    fd = rpc_rig_connect("192.0.2.1:701");
+    call = write_of(2, FILE_UNSTABLE);
+    rpc_rig_send(fd, &call);
+    turn_until(rpc_rig.loop, monotonic_ns() > reboot_ns + 200 * MILLISECOND_NS);
+    uint32_t word_while_stalled = first_word();
+    syncs_stall = false;
+    assert_int_equal(rpc_rig_receive(fd, &results), RPC_SUCCESS);
+    assert_int_equal(word_while_stalled, 1);
+    assert_int_equal(first_word(), 2);
+    rpc_rig_expect_hang_up(old_fd); /* and so whatever was unread there is gone */
+}
+
 static void a_failed_sync_is_an_error_and_renews_the_verifier(void **state) {
     struct xdr_writer call = sample(NFS3_WRITE, &file);
     assert_int_equal(status_of(&call), NFS3_OK);
@@ -304,6 +358,7 @@ static void a_stalled_export_holds_up_no_other_on_its_connection(void **state) {
     struct handle other = get_handle();
 
     syncs_stall = true;
+    stalled_count = 0;
     for (int count = 0; count < 2 * EXPORT_WORKERS; count++) {
         struct xdr_writer call = begin_named(
             NFS3_MKDIR, (char[]){(char)('A' + count % 26), (char)('0' + count / 26), 0});
@@ -351,6 +406,8 @@ int main(void) {
         TEST(a_guarded_change_needs_the_right_time),
         TEST(a_listing_keeps_to_its_size),
         TEST(a_resent_removal_is_not_carried_out_again),
+        TEST(the_first_copy_of_a_resent_write_is_dropped),
+        TEST(a_rebooted_client_waits_for_its_stalled_write),
         TEST(a_failed_sync_is_an_error_and_renews_the_verifier),
         TEST(a_stalled_export_holds_up_no_other_on_its_connection),
         TEST(mount_gives_only_exported_directories_to_admitted_hosts),
