@@ -243,7 +243,7 @@ bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_r
             write_stamp(buffers + i, 0, seeded_next(&load->generator));
         for (uint32_t i = 0; i < plan->depth; i++)
             load->slots[i] = (struct slot){.load = load, .buffer = buffers + i * slot_words};
-        /* The library would flush before the first write, inside the timed part. */
+        /* A target may keep its write cache from a session that has never flushed. */
         if (plan->writes && penstock_flush(disk) < 0)
             count_failure(load);
         run_timed(load);

@@ -172,6 +172,9 @@ static void copy_tail(struct copy *copy) {
 
 static void copy_stretch(struct copy *copy) {
     copy->stretch_end_data_bytes = copy->data_bytes + STRETCH_DATA_BYTES;
+    /* A target may keep its write cache from a session that has never flushed. */
+    if (copy->to.remote && copy->ended_bytes == 0)
+        copy_flush(&copy->to);
     copy_body(copy);
     if (!copy->error.code && copy->ended_bytes == copy->body_bytes &&
         copy->body_bytes < copy->from.size_bytes)

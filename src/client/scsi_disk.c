@@ -39,10 +39,11 @@ struct scsi_disk {
     struct timer pause; /* while the disk is busy */
     bool is_aborting, is_closing;
 
-    /* A target may make each write durable until the session has shown that it flushes. So a flush
-     * goes ahead of the first write of each connection, and again after a unit attention, which may
-     * mean that the disk was reopened. The writes behind it do not wait for its answer. */
-    bool owes_flush;
+    /* A target may make each write durable until the session has shown that it flushes. So once the
+     * caller has flushed, a flush goes ahead of the first write of each later connection, and again
+     * after a unit attention, which may mean that the disk was reopened. The writes behind it do
+     * not wait for its answer. */
+    bool caller_flushes, owes_flush;
     struct error flush_failure; /* of such a flush, kept for the caller's next one */
 
     /* This clock moves only with the ticks, so time that the caller spends away from its loop is
@@ -265,7 +266,8 @@ static void send_piece(struct scsi_disk *disk, struct piece *piece) {
                    &(struct error){EIO, "a write left on a dead path may still land here, and the "
                                         "target refused a LUN RESET"});
     } else {
-        if (disk->owes_flush && piece_may_be_cached(piece))
+        disk->caller_flushes |= piece->method == METHOD_FLUSH;
+        if (disk->caller_flushes && disk->owes_flush && piece_may_be_cached(piece))
             piece_flush_first(piece);
         disk->owes_flush &= piece->method != METHOD_FLUSH;
         piece->sent_ns = disk->clock_ns;

@@ -119,6 +119,9 @@ static void *collect(void *unused) {
 static int after_fork(void) {
     if (open_disk() < 0)
         return -1;
+    /* A target may keep its write cache from a session that has never flushed. */
+    if (is_writable && penstock_flush(disk) < 0)
+        nbdkit_debug("the first flush failed: %s", penstock_error(disk));
     stop_fd = eventfd(0, EFD_CLOEXEC);
     int code = stop_fd < 0 ? errno : pthread_create(&collector, NULL, collect, NULL);
     if (!code)

@@ -150,8 +150,8 @@ static bool lock_bytes(int fd, const char *path, struct error *error) {
 bool claim_take(int fd, const char *path, const struct stat *file, bool read_only,
                 struct error *error) {
     /* A device was opened with O_EXCL. */
-    return (read_only || lock_bytes(fd, path, error)) &&
-           (S_ISBLK(file->st_mode) ||
+    return (S_ISBLK(file->st_mode) ||
             (lock_file(fd, path, error) && refuse_loop_device(path, file, error))) &&
+           (read_only || lock_bytes(fd, path, error)) &&
            remember(path, file, error);
 }

@@ -73,9 +73,13 @@ disk_in_use_needs_force() {
 reopened_disk_keeps_its_data() {
     serve "$A" "$A0"
     qemu-io -f raw -c 'write -P 9 0 4k' "$LUN/0"
-    apply "${A/size/block_size: 4096, size}" "$A0"
+    apply "${A/size/physical_block_size: 4096, size}" "$A0"
     qemu-io -f raw -c 'read -P 9 0 4k' "$LUN/0"
+    expect_match "$(iscsi-readcapacity16 "$LUN/0")" 'PER PHYSICAL BLOCK EXPONENT:3'
     expect_no_match "$(server_log main)" offline
+    expect_match "$(apply "${A/size/block_size: 4096, size}" "$A0")" "blocks of 512.*'penstock accept a'"
+    control accept a
+    qemu-io -f raw -c 'read -P 9 0 4k' "$LUN/0"
 }
 
 access_changes_at_once() {

@@ -2,41 +2,9 @@
 # timeout: 600
 # Two gateways to one image of a real Ceph cluster.
 . "$(dirname "$0")/lib.sh"
-. "$ROOT/tests/support/ceph.sh"
+. "$ROOT/tests/interop/ceph_lib.sh"
 
-GATEWAY_TARGET=iqn.2026-12.test:gateway
 USER_PROGRAM=$BUILD/tests/interop/busy_host
-declare -A port=([a]=$(free_port) [b]=$(free_port))
-trap 'stop_ceph; clean_up' EXIT
-cd "$SCRATCH" || exit
-
-after_case() {
-    local status=0
-    (($1 == 0)) || show_logs
-    stop_all_servers || status=1
-    rm -rf "$SCRATCH"/{stop,*.state,*.log}
-    return "$status"
-}
-
-url() { # GATEWAY [SCHEME [LUN]]
-    echo "${2:-iscsi}://127.0.0.1:${port[$1]}/$GATEWAY_TARGET/${3:-0}"
-}
-
-is_online() { # GATEWAY
-    iscsi-readcapacity16 "$(url "$1")" &>/dev/null
-}
-
-gateway() { # NAME IMAGE [DISK_KEYS]
-    start_gateway "$1" "$2" 127.0.0.1 "${port[$1]}" "${@:3}"
-}
-
-two_gateways() { # IMAGE
-    create_image "$1" 64M
-    gateway a "$1"
-    wait_until 60 is_online a
-    gateway b "$1"
-    wait_until 60 is_online b
-}
 
 a_write_through_one_is_read_through_the_other() {
     two_gateways shared
@@ -210,6 +178,28 @@ the_129th_gateway_stays_offline() {
     a_fault_is_named_and_other_disks_are_served crowded 'has had 128 gateways'
 }
 
+a_shrunken_image_is_offline_until_accepted() {
+    create_image shrunk 8M
+    gateway a shrunk
+    wait_until 60 is_online a
+    in_ceph rbd resize --no-progress --allow-shrink --size 4M shrunk
+    wait_until 60 has_logged a "hosts last saw 8388608.*penstock accept image"
+    expect_failure is_online a
+    "$PENSTOCK" accept image --state a.state
+    has_size a $((4 << 20))
+}
+
+# The suite skips what is not offered, and fails what is offered and does not work.
+compare_and_write_is_offered_only_where_it_works() {
+    local report
+    in_ceph rbd create --image-feature layering --stripe-unit 4K --stripe-count 4 --size 16M striped
+    gateway a striped "ceph_config: $SCRATCH/ceph/ceph.conf, block_size: 4096"
+    wait_until 60 is_online a
+    expect_match "$(iscsi-inq -e 1 -c 176 "$(url a)")" 'maximum compare and write length:0'
+    report=$(iscsi-test-cu --dataloss --test ALL.CompareAndWrite.Miscompare "$(url a)")
+    expect_match "$report" 'COMPAREANDWRITE is not implemented'
+}
+
 start_ceph || exit
 check "a write through one gateway is read through the other" a_write_through_one_is_read_through_the_other
 check "hosts see one disk and two ports, across restarts" hosts_see_one_disk_and_two_ports
@@ -220,6 +210,8 @@ check "verified writes survive kill -9 of a gateway" writes_survive_a_gateway KI
 check "a paused gateway's late writes do not land" writes_survive_a_gateway STOP
 check "a gateway that is cut off stops serving" a_gateway_that_is_cut_off_stops_answering_for_the_disk
 check "exclusive-lock admits one gateway, until the cure" exclusive_lock_admits_one_gateway_until_the_printed_cure
+check "a shrunken image is offline until accepted" a_shrunken_image_is_offline_until_accepted
+check "COMPARE AND WRITE is offered only where it works" compare_and_write_is_offered_only_where_it_works
 check "a missing image is named" a_fault_is_named_and_other_disks_are_served missing 'no RBD image'
 check "an unreachable cluster is named" a_fault_is_named_and_other_disks_are_served any \
     'no Ceph monitor answered' "s|^mon_host.*|mon_host = [v2:127.0.0.1:$(free_port)]|"

@@ -11,6 +11,7 @@ after_case() {
     local status=0
     stop_all_servers || status=1
     find "$WORK" -mindepth 1 -delete
+    rm -rf "$SCRATCH"/*.state/media # with the disks that it describes
     return "$status"
 }
 

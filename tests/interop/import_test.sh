@@ -59,7 +59,14 @@ omissions_are_named() {
     expect_status 1 "$PENSTOCK" import --strict targetcli "$SAMPLES/saveconfig.json" >output
     expect_equal "$(<output)" ""
     "$PENSTOCK" import tgt "$SAMPLES/targets.conf" --strict
-    expect_match "$("$PENSTOCK" import exports "$SAMPLES/exports" --strict)" 'must remount'
+    echo '/a 10.0.0.1(rw,sync,no_subtree_check)' >exports
+    expect_match "$("$PENSTOCK" import exports exports --strict)" 'must remount'
+    local option
+    for option in async fsid=101; do
+        echo "/a 10.0.0.1(rw,$option)" >exports
+        expect_status 1 "$PENSTOCK" import exports exports --strict 2>notes
+        expect_match "$(<notes)" "omitted: .*$option"
+    done
     import_changed_lio '(.storage_objects[] | select(.name == "logs")).attributes.block_size = 1024'
     expect_match "$notes" 'omitted: .*disk logs and its LUNs: its block size'
     expect_no_match "$result" 'logs|lun: 5'
@@ -80,7 +87,8 @@ lio_access_never_widens() {
     import_changed_lio "$OPEN.tpgs[].enable = false"
     expect_no_match "$result" 'example:open'
     import_changed_lio "$STORE.tpgs[].node_acls[].attributes.authentication = -1"
-    expect_match "$notes" 'omitted: .*CHAP secret of iqn.2026-12.com.example:backup'
+    expect_match "$notes" 'warning: .*iqn.2026-12.com.example:backup .*without its CHAP secret'
+    has 'chap_optional: true'
     jq "$STORE.tpgs[0].node_acls[0].mapped_luns[0].write_protect = \"maybe\"" \
         "$SAMPLES/saveconfig.json" >changed.json
     refused targetcli changed.json 'mapped_luns\[0\].write_protect must be'
@@ -103,6 +111,9 @@ tgt_numbers_as_tgt_does() {
     has 'naa: 3000001200000003'
     has 'serial: Y '
     expect_match "$notes" 'one.conf:8: disk /cd: device-type cd'
+    # shellcheck disable=SC2016 # tgt-admin fills these in
+    import_target 'controller_tid 7' 'backing-store /a' 'params scsi_sn=t${tid}l${lun}'
+    has 'serial: t7l1 '
     import_target 'backing-store /a/disk' 'backing-store /b/disk' 'scsi_id same'
     has '{lun: 2, disk: disk-2}'
     expect_match "$notes" 'designator of disk disk-2, because another disk has it'
@@ -120,8 +131,10 @@ tgt_access_never_widens() {
     expect_no_match "$result" initiators
     import_target 'incominguser a "two words"'
     expect_no_match "$result" 'initiators|two'
-    import_target 'incominguser a first\#secret # comment' 'IncomingUser = b "second-secret"'
+    import_target 'incominguser a first\#secret # comment' 'incominguser = b "second-secret"'
     has 'chap: {user: a, secret: first#secret} more_chap: - {user: b, secret: second-secret}'
+    import_target 'IncomingUser b second-secret'
+    expect_match "$notes" 'omitted: .*IncomingUser.*lower case'
 }
 
 tgt_includes() {
@@ -132,7 +145,8 @@ tgt_includes() {
     expect_match "$notes" 'pipe, which is not a file'
     echo 'include b.conf' >a.conf
     printf '\ninclude ./a.conf\n' >b.conf
-    refused tgt a.conf 'b.conf:2: including .*a.conf makes a loop'
+    import tgt a.conf
+    expect_match "$notes" 'b.conf:2: .*a.conf was read before, perhaps in a loop'
 }
 
 exports_never_widen() {
@@ -143,6 +157,9 @@ exports_never_widen() {
     expect_equal "$result" \
         'version: 1 exports: - path: /a clients: - {from: *, read_only: true, root_squash: true} '
     expect_match "$notes" 'exports:3: the client host of /c'
+    import_exports '/a 192.0.2.0/24(rw) kiosk(ro)'
+    has '{from: 192.0.2.0/24, read_only: true'
+    expect_match "$notes" 'omitted: .*192.0.2.0/24 .*may cover kiosk'
     import_exports '/a\040b 10.0.0.1 (rw)'
     has 'path: /a b'
     expect_match "$notes" 'to everyone for writing'
@@ -185,6 +202,21 @@ imported_tgt_disk_is_served() {
     stop_server main
 }
 
+chap_stays_optional() {
+    local port url
+    port=$(free_port)
+    url=127.0.0.1:$port/iqn.2026-12.com.example:a/0
+    echo "{version: 1, disks: [{name: a, ram: 1M}], targets: [{name: 'iqn.2026-12.com.example:a',
+        portals: [{listen: '127.0.0.1:$port'}], luns: [{lun: 0, disk: a}],
+        initiators: [{name: '*', chap: {user: a, secret: the-first-secret}, chap_optional: true}]}]}" >own.yaml
+    start_server main --config own.yaml
+    iscsi-inq "iscsi://$url"
+    iscsi-inq "iscsi://a%the-first-secret@$url"
+    expect_failure iscsi-inq "iscsi://a%the-wrong-secret@$url"
+    stop_server main
+}
+
+check "a host may use a secret that LIO did not demand" chap_stays_optional
 check "LIO's sample, as saved and as Windows would save it" \
     sample_gives_its_result targetcli saveconfig.json
 check "tgt's sample, likewise" sample_gives_its_result tgt targets.conf

@@ -135,11 +135,11 @@ import_has_limits() {
 
 an_import_drops_only_networks_within_earlier_ones() {
     echo '/a 10.1.0.0/17 10.1.128.0/17 10.1.0.0/16 10.1.127.0/24 10.1.0.1 10.1.0.1 a01::/17 a01::/64
-/b 10.1.127.0/24 0.0.0.0/0
+/b 10.1.127.0/24 128.0.0.0/1
 /b 192.0.2.0/24' >exports
     "$PENSTOCK" import exports exports >/dev/null 2>message
     expect_equal "$(sed -n 's/.*entry for \(.*\) in .* because \(.*\) comes.*/\1<\2/p' message | xargs)" \
-        '10.1.127.0/24<10.1.0.0/17 10.1.0.1<10.1.0.1 a01::/64<a01::/17 192.0.2.0/24<0.0.0.0/0'
+        '10.1.0.1<10.1.0.1 10.1.127.0/24<10.1.0.0/17 a01::/64<a01::/17 192.0.2.0/24<128.0.0.0/1'
 }
 
 # ---- The command line ----

@@ -198,7 +198,8 @@ a_full_state_directory_stops_nothing() {
     stop_server main
     start_server main a.img new.img --export shared --port "$PORT" --name "$TARGET" --state fs/state
     has_size "$LUN/1" $((1 << 20))
-    nfs-ls "nfs://127.0.0.1$SCRATCH/shared?version=4"
+    echo text >shared/file
+    "$PENSTOCK" info "nfs://127.0.0.1$SCRATCH/shared/file?version=4.1"
 }
 
 check_on() { # KIND NAME FUNCTION

@@ -86,7 +86,7 @@ cut_file_is_not_read_as_zeros() {
     serve disk
     truncate -s 1M disk
     expect_failure qemu-io -f raw -c 'read 2M 4k' "$LUN/0"
-    wait_until 30 logged 'has shrunk'
+    wait_until 30 logged 'is offline: .* was cut'
 }
 
 identities() { # ARGUMENT...: prints the serials of LUNs 0 and 1

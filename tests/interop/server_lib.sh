@@ -15,7 +15,7 @@ cd "$SCRATCH" || exit
 # A failed case must not leave its server in the way of the next.
 after_case() { # STATUS
     (($1 == 0)) || show_logs
-    stop_all_servers
+    stop_all_servers && rm -rf "$SCRATCH"/*.state/media # the next case brings other disks
 }
 
 # expect_refusal STATUS REGEX ARGUMENT...: penstock exits so, with one message and no output.

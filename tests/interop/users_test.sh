@@ -20,7 +20,7 @@ GUID=0002c90300a1b2c3
 DISK=127.0.0.1/iqn.2026-12.local.penstock:disks/0
 EXPORT=$SCRATCH/export
 FILE=nfs://127.0.0.1$EXPORT/secret
-EVERY_WAY="libiscsi iscsi iser srp libnfs3 libnfs4 tcp3 tcp4.1 rdma3 rdma4.1"
+EVERY_WAY="libiscsi iscsi iser srp libnfs tcp3 tcp4.1 rdma3 rdma4.1"
 EVERY_DISK_WAY="libiscsi iscsi iser srp"
 
 mkdir "$EXPORT"
@@ -46,8 +46,8 @@ serve_as() { # USER ARGUMENT...
 }
 
 # libnfs claims to be the file's owner, whoever runs it.
-libnfs_reads() { # USER URL VERSION
-    [[ $(as "$1" nfs-cat "$2?version=$3&nfsport=2049&mountport=2049&uid=$OWNER") == private ]]
+libnfs_reads() { # USER URL
+    [[ $(as "$1" nfs-cat "$2?nfsport=2049&mountport=2049&uid=$OWNER") == private ]]
 }
 
 gets_in() { # USER WAY
@@ -55,7 +55,7 @@ gets_in() { # USER WAY
     libiscsi) as "$1" iscsi-inq -i $HOST "iscsi://$DISK" ;;
     iscsi | iser) as "$1" "$PENSTOCK" info "$2://$DISK?initiator_name=$HOST" ;;
     srp) as "$1" "$PENSTOCK" info "srp://127.0.0.1:5555/$GUID/0" ;;
-    libnfs*) libnfs_reads "$1" "$FILE" "${2#libnfs}" ;;
+    libnfs) libnfs_reads "$1" "$FILE" ;;
     *) as "$1" "$PENSTOCK" info "${FILE%/*}/public?proto=${2%%[0-9]*}&version=${2##*[a-z]}" ;;
     esac
 }

@@ -212,9 +212,12 @@ nfs_call() { # CALL ARGUMENT...
     "$BUILD/tests/interop/by_handle" "$GROUND_NFS_PORT" "$@"
 }
 
-libnfs_works_on_an_export() {
+libnfs_works_on_an_export() { # TRUSTS_INODE_NUMBERS
     mkdir "$GROUND/export"
-    serve_exports --export "$GROUND/export"
+    echo "{version: 1, nfs: {port: $GROUND_NFS_PORT, rdma_port: $((GROUND_PORT + 2))},
+        exports: [{path: $GROUND/export, listen: [127.0.0.1], trust_inode_numbers: $1,
+            clients: [{from: '*', root_squash: false, secure: false}]}]}" >"$SCRATCH/ground.yaml"
+    start_server ground --config "$SCRATCH/ground.yaml" --threads 2
     "$BUILD/tests/interop/libnfs_exercise" \
         "nfs://127.0.0.1$GROUND/export?nfsport=$GROUND_NFS_PORT&mountport=$GROUND_NFS_PORT" \
         "$GROUND/export"
@@ -268,7 +271,8 @@ check_file_system() { # NAME DIRECTORY
     check "$1: a deleted file takes no write" a_file_that_lost_its_name_takes_no_write rm
     check "$1: a file that was renamed over takes no write" \
         a_file_that_lost_its_name_takes_no_write mv "$GROUND/other"
-    check "$1: libnfs works on an export" libnfs_works_on_an_export
+    check "$1: libnfs works on an export" libnfs_works_on_an_export \
+        "$([[ $1 == bindfs ]] && echo true || echo false)"
     check "$1: a handle names one file for ever" a_handle_names_one_file_for_ever
     check "$1: a served file is safe from NFS clients" a_served_file_is_safe_from_nfs_clients
     GROUND=

@@ -235,7 +235,8 @@ static void a_failed_sync_fails_every_later_one(void **state) {
     assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, ENOSPC);
     struct store_request write = {
         .action = STORE_WRITE, .durable = true, .length_bytes = PAGE_BYTES};
-    assert_int_equal(perform(store, write).code, ENOSPC);
+    assert_int_equal(perform(store, write).code, EMEDIUMTYPE);
+    assert_int_equal(act(store, STORE_READ, 0, PAGE_BYTES).code, EMEDIUMTYPE);
     assert_int_equal(file_store_sync(store), ENOSPC);
     store->operations->close(store);
 }
@@ -243,7 +244,7 @@ static void a_failed_sync_fails_every_later_one(void **state) {
 static void a_read_past_a_cut_fails(void **state) {
     struct store *store = open_file(file_options());
     assert_int_equal(truncate(rig.path, MIB + 512), 0);
-    assert_int_equal(act(store, STORE_READ, MIB, PAGE_BYTES).code, EIO);
+    assert_int_equal(act(store, STORE_READ, MIB, PAGE_BYTES).code, EMEDIUMTYPE);
     store->operations->close(store);
 }
 

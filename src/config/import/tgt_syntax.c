@@ -254,7 +254,7 @@ static bool parse_file(struct parser *parser, const char *path, const struct pla
     if (!name)
         return false;
     if (!import_claim(import, "file", name)) {
-        import_warn(import, from, "%s was read before, and counts only there, as in tgt", path);
+        import_warn(import, from, "%s was read before, perhaps in a loop, and counts only there, as in tgt", path);
         return true;
     }
     if (parser->include_depth == INCLUDE_DEPTH_MAX)

@@ -2,9 +2,9 @@ version: 1
 exports:
 - path: "/srv/home"
   clients:
-  - {from: "192.0.2.0/24", read_only: false, root_squash: true}
   - {from: "192.0.2.7", read_only: false, root_squash: false}
   - {from: "203.0.113.9", read_only: true, root_squash: true}
+  - {from: "192.0.2.0/24", read_only: false, root_squash: true}
 - path: "/srv/public"
   clients:
   - from: "*"

@@ -43,7 +43,6 @@ disks:
 - name: "virtual-machines-01"
   path: "/srv/disks/vm.img"
   capacity: "64M"
-  write_cache: true
   block_size: 512
   vendor: "LIO-ORG"
   product: "virtual-machine"

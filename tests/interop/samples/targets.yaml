@@ -3,7 +3,7 @@ disks:
 - name: "data.img"
   path: "/srv/disks/data.img"
   block_size: 4096
-  write_cache: true
+  physical_block_size: 4096
   vendor: "Example"
   product: "Fast Disk"
   revision: "2b"
@@ -15,7 +15,7 @@ disks:
 - name: "iso.img"
   path: "/srv/disks/iso.img"
   block_size: 512
-  write_cache: true
+  physical_block_size: 4096
   read_only: true
   vendor: "IET"
   product: "VIRTUAL-DISK"
@@ -28,6 +28,7 @@ disks:
 - name: "disk10.img"
   path: "/srv/disks/disk10.img"
   block_size: 512
+  physical_block_size: 4096
   write_cache: false
   vendor: "IET"
   product: "VIRTUAL-DISK"
@@ -40,6 +41,7 @@ disks:
 - name: "disk2.img"
   path: "/srv/disks/disk2.img"
   block_size: 512
+  physical_block_size: 4096
   write_cache: false
   vendor: "IET"
   product: "VIRTUAL-DISK"

@@ -286,6 +286,8 @@ static void fenced_gateway_sends_hosts_elsewhere(void **state) {
     struct host *host = rig_host(right, 0, 0, NULL);
     gateways[1].is_fenced = true;
     right->stores[0].failure = ESHUTDOWN;
+    expect(test_ready(host, 0), SENSE_BECOMING_READY); /* for all it knows, only an OSD hangs */
+    right->stores[0].store.cluster->is_lost = true;
     expect(test_ready(host, 0), SENSE_OFFLINE);
     expect(read_block(host, 0, 0), SENSE_OFFLINE);
     expect(write_block(host, 0, 0, 1), SENSE_OFFLINE);

@@ -1,0 +1,161 @@
+#!/usr/bin/env bash
+# timeout: 600
+# Two gateways while parts of a Ceph cluster with two OSDs fail, and hosts fail over after 5 s.
+. "$(dirname "$0")/lib.sh"
+. "$ROOT/tests/support/peers.sh"
+
+if ! unshare --net --mount true 2>/dev/null; then
+    skip "gateways while Ceph fails" "they need root, to cut a connection"
+    finish
+fi
+ceph_root >/dev/null # while there is still a network
+enter_private_network "$@"
+. "$ROOT/tests/interop/ceph_lib.sh"
+
+FAILOVER_SECONDS=5
+
+daemon() { # mon|OSD_NUMBER
+    local ids
+    read -ra ids <ceph/pids
+    if [[ $1 == mon ]]; then echo "${ids[0]}"; else echo "${ids[$1 + 1]}"; fi
+}
+
+osd_of() { # OBJECT
+    in_ceph ceph osd map rbd "$1" --format json | jq .acting_primary
+}
+
+# Sets `roster_osd` and `other_osd`, and `offset`, which lies on the latter.
+survey() { # IMAGE
+    local id number
+    id=$(in_ceph rbd info --format json "$1" | jq -r .id)
+    roster_osd=$(osd_of "penstock_gateways.$id") other_osd=$((1 - roster_osd))
+    for number in {0..15}; do
+        offset=$((number * 4))M
+        [[ $(osd_of "$(printf 'rbd_data.%s.%016x' "$id" "$number")") != "$other_osd" ]] || return 0
+    done
+    fail "all of the image lies on one OSD"
+}
+
+io() { # GATEWAY COMMAND
+    qemu-io -f raw -c "$2" "$(url "$1")"
+}
+
+in_background() { # NAME GATEWAY COMMAND
+    start_process "$1" qemu-io -f raw -c "$3" "$(url "$2")"
+}
+
+has_written() { # NAME
+    wait_until 90 process_ended "$1"
+    expect_equal "$(end_process "$1")" 0
+}
+
+is_in_store() { # GATEWAY
+    "$PENSTOCK" status --state "$1.state" --json | jq -e '[.connections[].waiting.store] | add > 0' >/dev/null
+}
+
+# The rule drops what the gateway sends to that OSD, and TCP sends it again once the rule has gone.
+cut_off() { # GATEWAY OSD
+    local address source
+    address=$(in_ceph ceph osd find "$2" --format json | jq -r '.addrs.addrvec[0].addr')
+    source=$(ss -Htnp dst "$address" | awk "/pid=$(process_id "$1"),/ { print \$4 }")
+    ip rule add preference 1 ipproto tcp sport "${source##*:}" blackhole
+}
+
+a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent() {
+    two_gateways parted
+    survey parted
+    io a "write -P 1 $offset 4k"
+    cut_off a "$other_osd"
+    trap 'ip rule delete preference 1' EXIT
+    in_background old a "write -P 2 $offset 4k"
+    wait_until 30 is_in_store a
+    end_process old KILL
+    sleep $FAILOVER_SECONDS
+    io b "write -P 3 $offset 4k"
+    has_logged b fencing
+    trap - EXIT
+    ip rule delete preference 1
+    wait_until 90 has_logged a 'lost its place'
+    wait_until 90 is_online a
+    io a "read -P 3 $offset 4k"
+}
+
+writes_wait_while_a_silent_gateway_cannot_be_fenced() {
+    two_gateways unfenced
+    io b 'write -P 1 0 4k'
+    kill -s STOP "$(daemon mon)" "$(process_id a)"
+    trap 'kill -s CONT "$(daemon mon)" "$(process_id a)"' EXIT
+    sleep $FAILOVER_SECONDS
+    in_background new b 'write -P 2 0 4k'
+    wait_until 30 is_in_store b
+    io b 'read -P 1 0 4k'
+    kill -s CONT "$(daemon mon)"
+    has_written new
+    has_logged b fencing
+}
+
+a_hung_osd_gets_no_gateway_fenced() {
+    local number
+    two_gateways patient
+    survey patient
+    kill -s STOP "$(daemon "$other_osd")"
+    trap 'kill -s CONT "$(daemon "$other_osd")"' EXIT
+    # More requests than librados takes at once by default.
+    for number in {1..10}; do
+        start_process "load$number" qemu-img bench -w -f raw -d 128 -c 128 -s 4k -o "$offset" "$(url a)"
+    done
+    wait_until 30 is_in_store a
+    sleep $FAILOVER_SECONDS
+    in_background new b "write -P 2 $offset 4k"
+    sleep 8
+    kill -s CONT "$(daemon "$other_osd")"
+    has_written new
+    for number in {1..10}; do has_written "load$number"; done
+    expect_no_match "$(server_log a && server_log b)" fencing
+}
+
+says_becoming_ready() { # GATEWAY
+    [[ $(iscsi-readcapacity16 "$(url "$1")" 2>&1) == *0x0401* ]]
+}
+
+a_hung_osd_fails_no_path() {
+    two_gateways waiting
+    survey waiting
+    kill -s STOP "$(daemon "$roster_osd")"
+    trap 'kill -s CONT "$(daemon "$roster_osd")"' EXIT
+    wait_until 30 says_becoming_ready a
+    wait_until 30 says_becoming_ready b
+    kill -s CONT "$(daemon "$roster_osd")"
+    wait_until 60 is_online a
+    wait_until 60 is_online b
+}
+
+pool_is_full() {
+    [[ $(in_ceph ceph osd pool ls detail) =~ flags\ [a-z,_]*full ]]
+}
+
+a_full_pool_fails_writes_and_can_be_emptied() {
+    create_image full 64M
+    gateway a full
+    wait_until 60 is_online a
+    io a 'write -P 1 0 32M'
+    in_ceph ceph osd set-full-ratio 0.0001
+    trap 'in_ceph ceph osd set-full-ratio 0.95' EXIT
+    wait_until 60 pool_is_full
+    gateway b full
+    wait_until 60 is_online b
+    expect_match "$(timeout 30 qemu-io -f raw -c 'write 60M 4k' "$(url b)" 2>&1 || true)" 'No space'
+    timeout 30 qemu-io -f raw -d unmap -c 'discard 0 32M' -c 'read -P 0 0 32M' "$(url b)"
+}
+
+# Rules come after the table of local addresses, unless that is moved.
+ip rule add preference 2 lookup local && ip rule delete preference 0
+CEPH_OSDS=2 start_ceph || exit
+in_ceph ceph osd set nodown
+check "a gateway that lost one OSD is fenced before its write is resent" \
+    a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent
+check "writes wait while a silent gateway cannot be fenced" writes_wait_while_a_silent_gateway_cannot_be_fenced
+check "a hung OSD and a backlog get no gateway fenced" a_hung_osd_gets_no_gateway_fenced
+check "a hung OSD fails no path" a_hung_osd_fails_no_path
+check "a full pool fails writes, and can be joined and emptied" a_full_pool_fails_writes_and_can_be_emptied
+finish
