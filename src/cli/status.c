@@ -98,6 +98,7 @@ static void print_target(const json_t *target) {
 
 static void print_export(const json_t *export) {
     print_line("  %s: %s", json_text_at(export, "path"), json_text_at(export, "state"));
+    print_problem(export);
 }
 
 static void print_listener(const json_t *listener) {
