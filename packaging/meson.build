@@ -1,5 +1,6 @@
 documents = get_option('datadir') / 'doc/penstock'
 install_subdir('../docs', install_dir: documents, strip_directory: true)
+install_data('../CHANGELOG.md', install_dir: documents)
 install_data('penstock.yaml', '../examples/read_block.c', '../examples/poll_loop.c',
   install_dir: documents / 'examples',
 )

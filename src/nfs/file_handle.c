@@ -1,5 +1,6 @@
 #include "nfs/file_handle.h"
 
+#include "base/log.h"
 #include "base/random.h"
 #include "store/state_file.h"
 
@@ -42,7 +43,12 @@ static bool load_key_file(const char *path, uint8_t *stored, struct error *error
     if (!bytes) {
         put_be32(stored, KEY_VERSION);
         random_secret(stored + SECRET_AT, SECRET_BYTES);
-        return error->code == ENOENT && state_file_replace(path, stored, KEY_FILE_BYTES, error);
+        if (error->code != ENOENT)
+            return false;
+        /* A full state directory must not stop the start, which would take every disk with it. */
+        if (!state_file_replace(path, stored, KEY_FILE_BYTES, error))
+            log_warning("%s; NFS clients must remount after the next restart", error->message);
+        return true;
     }
     bool is_known = length_bytes == KEY_FILE_BYTES && get_be32(bytes) == KEY_VERSION;
     if (is_known)

@@ -1,5 +1,6 @@
 #include "server/exports.h"
 
+#include "base/log.h"
 #include "store/state_file.h"
 
 #include <errno.h>
@@ -34,9 +35,11 @@ static void create(void *context) {
     struct nfs_server_options options = {.files = {.state_directory = directory.text,
                                                    .workers = runtime->workers,
                                                    .io = runtime->io}};
-    if ((runtime->retries || are_directories(errand->config, errand->error)) &&
-        make_private_directory(directory.text, errand->error))
-        errand->nfs = nfs_server_create(&options, errand->error);
+    if (!runtime->retries && !are_directories(errand->config, errand->error))
+        return;
+    if (!make_private_directory(directory.text, errand->error))
+        log_warning("%s", errand->error->message);
+    errand->nfs = nfs_server_create(&options, errand->error);
 }
 
 bool exports_prepare(struct server *server, const struct config *config, struct error *error) {

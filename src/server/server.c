@@ -6,6 +6,7 @@
 #include "server/metrics.h"
 #include "server/readiness.h"
 #include "server/trace.h"
+#include "store/rbd.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -338,6 +339,8 @@ enum server_outcome server_run(struct config *config, const struct server_option
     if (!is_quiet)
         exit_untidily(outcome == SERVER_STOPPED);
     destroy(&server);
+    if (rbd_stores_are_closing())
+        exit_untidily(outcome == SERVER_STOPPED);
     log_writer_flush();
     return outcome;
 }

@@ -94,23 +94,28 @@ writes_wait_while_a_silent_gateway_cannot_be_fenced() {
     has_logged b fencing
 }
 
+has_connections() { # GATEWAY COUNT
+    [[ $("$PENSTOCK" status --state "$1.state" --json | jq '[.connections[] | select(.written_bytes > 0)] | length') == "$2" ]]
+}
+
 a_hung_osd_gets_no_gateway_fenced() {
     local number
     two_gateways patient
     survey patient
+    # More requests than librados takes at once by default.
+    for number in {1..12}; do
+        start_process "load$number" "$PENSTOCK" bench --rw randwrite --depth 96 --seconds 12 \
+            --timeout 200 "$(url a)"
+    done
+    wait_until 60 has_connections a 12
     kill -s STOP "$(daemon "$other_osd")"
     trap 'kill -s CONT "$(daemon "$other_osd")"' EXIT
-    # More requests than librados takes at once by default.
-    for number in {1..10}; do
-        start_process "load$number" qemu-img bench -w -f raw -d 128 -c 128 -s 4k -o "$offset" "$(url a)"
-    done
-    wait_until 30 is_in_store a
     sleep $FAILOVER_SECONDS
     in_background new b "write -P 2 $offset 4k"
     sleep 8
     kill -s CONT "$(daemon "$other_osd")"
     has_written new
-    for number in {1..10}; do has_written "load$number"; done
+    for number in {1..12}; do has_written "load$number"; done
     expect_no_match "$(server_log a && server_log b)" fencing
 }
 
@@ -130,6 +135,12 @@ a_hung_osd_fails_no_path() {
     wait_until 60 is_online b
 }
 
+# An OSD goes by the highest of the three.
+set_full_ratio() { # RATIO
+    local kind
+    for kind in nearfull backfillfull full; do in_ceph ceph osd "set-$kind-ratio" "$1"; done
+}
+
 pool_is_full() {
     [[ $(in_ceph ceph osd pool ls detail) =~ flags\ [a-z,_]*full ]]
 }
@@ -139,8 +150,8 @@ a_full_pool_fails_writes_and_can_be_emptied() {
     gateway a full
     wait_until 60 is_online a
     io a 'write -P 1 0 32M'
-    in_ceph ceph osd set-full-ratio 0.0001
-    trap 'in_ceph ceph osd set-full-ratio 0.95' EXIT
+    set_full_ratio 0.0001
+    trap 'set_full_ratio 0.95' EXIT
     wait_until 60 pool_is_full
     gateway b full
     wait_until 60 is_online b

@@ -9,7 +9,7 @@ cd "$SCRATCH" || exit
 
 after_case() {
     local status=0
-    (($1 == 0)) || show_logs
+    (($1 == 0)) || { show_logs && tail -n 20 "$SCRATCH/ceph.said"; }
     stop_all_servers || status=1
     rm -rf "$SCRATCH"/{stop,*.state,*.log}
     return "$status"

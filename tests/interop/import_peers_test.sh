@@ -67,13 +67,14 @@ rights_in_etab() {
     }' /var/lib/nfs/etab | sort
 }
 
+# A long entry has a line for each key, so those are joined first.
 rights_in_import() {
-    tr -d '"' | awk '
+    tr -d '"' | sed -z 's/\n    \([a-z]\)/, \1/g' | awk '
         function number(key) {
             return match($0, key ": [0-9]+") ? substr($0, RSTART + 9, RLENGTH - 9) : 65534
         }
         /^- path: / { path = substr($0, 9) }
-        /^  - \{from: / {
+        /^  - \{?from: / {
             sub(/,$/, "", $3)
             print path, $3, /read_only: true/, /root_squash: true/, /all_squash: true/,
                 !/secure: false/, number("anonuid"), number("anongid")

@@ -5,8 +5,8 @@
 . "$ROOT/tests/support/ceph.sh"
 
 NAME=iqn.2026-12.test:gateway
-# The settings of docs/ceph.md.
-PATIENCE=(node.session.timeo.replacement_timeout=15 'node.conn[0].timeo.noop_out_interval=2'
+# Failover after 5 s, as multipath has it by default.
+PATIENCE=(node.session.timeo.replacement_timeout=5 'node.conn[0].timeo.noop_out_interval=2'
     'node.conn[0].timeo.noop_out_timeout=10')
 
 signal_gateway() { # NAME SIGNAL
@@ -34,7 +34,7 @@ verified_writes_survive() { # KILL|STOP
     local second
     second=$(find_disk 0 2)
     start_multipath 'path_grouping_policy multibus' 'path_selector "round-robin 0"' \
-        'fast_io_fail_tmo 15' 'no_path_retry queue' '}' 'blacklist {' 'devnode "^sd[bd]"'
+        'no_path_retry queue' '}' 'blacklist {' 'devnode "^sd[bd]"'
     disk=$(find_multipath_disk 2)
 
     run_fio "${job[@]}" --filename="$disk" --rate=,4m &

@@ -8,3 +8,7 @@ struct store *rbd_store_open(const struct rbd_store_options *options, struct err
          options->image);
     return NULL;
 }
+
+bool rbd_stores_are_closing(void) {
+    return false;
+}

@@ -154,8 +154,7 @@ static bool join(struct image *image, const char *gateway_id, struct error *erro
     return image->base.cluster != NULL;
 }
 
-static void *release(void *context) {
-    struct image *image = context;
+static void release(struct image *image) {
     if (image->base.cluster)
         gateway_leave(image->base.cluster);
     if (image->rbd)
@@ -167,18 +166,30 @@ static void *release(void *context) {
     admission_destroy(&image->admission);
     free(image->name);
     free(image);
+}
+
+static atomic_uint closing_count;
+
+static void *release_unawaited(void *image) {
+    release(image);
+    closing_count--;
     return NULL;
+}
+
+bool rbd_stores_are_closing(void) {
+    return closing_count > 0;
 }
 
 /* While Ceph cannot be reached, its calls wait for as long as that lasts. The caller need not. */
 static void close_store(struct store *store) {
     struct image *image = container_of(store, struct image, base);
     pthread_t thread;
+    closing_count++;
     if (!store->cluster->operations->holds_lease(store->cluster) &&
-        pthread_create(&thread, NULL, release, image) == 0)
+        pthread_create(&thread, NULL, release_unawaited, image) == 0)
         pthread_detach(thread);
     else
-        release(image);
+        release_unawaited(image);
 }
 
 struct store *rbd_store_open(const struct rbd_store_options *options, struct error *error) {
