@@ -70,7 +70,7 @@ a_gateway_keeps_its_place_and_reservation() { # FOLDER
 its_program_runs() { # PROGRAM
     truncate -s 64M "$SCRATCH/disk.img"
     start_server main "$SCRATCH/disk.img"
-    LIGHT_LOAD=1 LD_LIBRARY_PATH=$BUILD LD_PRELOAD=$(cc -print-file-name=libasan.so) \
+    LD_LIBRARY_PATH=$BUILD LD_PRELOAD=$(cc -print-file-name=libasan.so) \
         "$1" "$(server_url main iser)" shapes holes raw misuse own_loop
 }
 

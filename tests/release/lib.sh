@@ -29,9 +29,9 @@ host_says() {
 describe_disks() {
     local lun
     for lun in 0 1; do
-        iscsi-inq -e 1 -c 131 "${URL/\/\//\/\/host%twelve-or-more@}/$lun"
-        iscsi-readcapacity16 "${URL/\/\//\/\/host%twelve-or-more@}/$lun"
-    done | tr -cd '[:print:]\n'
+        "$PENSTOCK" info --json "$URL/$lun?user=host&secret=twelve-or-more" |
+            jq -c '{identity, serial, vendor, product, size, block_size}'
+    done
     server_output main | grep -o 'ioc_guid=[0-9a-f]*'
     "$PENSTOCK" reservations first --state $PLACE/state
 }
