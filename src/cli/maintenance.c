@@ -64,7 +64,8 @@ const struct command accept_command = {
     .summary = "serve a disk that is not what hosts last saw",
     .help = "Usage: penstock accept DISK [--state DIR]\n"
             "Serves a disk that went offline because its file or device changed, or lost writes.\n"
-            "Hosts may then find other data than they wrote, so unmount it there first.\n" DISK_HELP STATE_OPTION_HELP,
+            "Hosts may then find other data than they wrote, so unmount it there first.\n" DISK_HELP
+                STATE_OPTION_HELP,
     .run = run_accept,
 };
 

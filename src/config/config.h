@@ -183,7 +183,8 @@ bool config_validate(struct config *config, struct error *error);
 struct config *config_load(const char *path, struct error *error);
 
 /* The same, for a path that two processes read, or one process twice. It refuses a stream. Every
- * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL. */
+ * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL.
+ */
 struct config *config_reload(const char *path, const struct config *earlier, struct error *error);
 
 /* NULL if there is none. `likely_index` is tried first, and may be any number. */

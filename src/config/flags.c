@@ -215,7 +215,8 @@ static bool add_exports(struct builder *builder) {
     const struct serve_flags *flags = builder->flags;
     struct config_export model = {0};
     if (flags->exports.count == 0)
-        return !(flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash || flags->insecure) ||
+        return !(flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash ||
+                 flags->insecure) ||
                fail(builder->error, EINVAL, "the NFS options need --export, which turns NFS on");
     config->exports = arena_array(config->arena, flags->exports.count, sizeof *config->exports);
     config->nfs = arena_array(config->arena, 1, sizeof *config->nfs);
@@ -247,5 +248,6 @@ bool config_from_flags(struct config *config, const struct serve_flags *flags,
     if (!read_addresses(&builder) || !read_allowed(&builder))
         return false;
     config->private_uses = private_uses(&builder);
-    return add_target(&builder) && add_exports(&builder) && (!builder.lacks_memory || fail_for_memory(error));
+    return add_target(&builder) && add_exports(&builder) &&
+           (!builder.lacks_memory || fail_for_memory(error));
 }

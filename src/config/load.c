@@ -46,7 +46,8 @@ static const struct outline *find_outline(const struct config *config, const uin
     return found ? *found : NULL;
 }
 
-/* Only the bytes say whether a file is unchanged. Its times can be cached, coarse or set by hand. */
+/* Only the bytes say whether a file is unchanged. Its times can be cached, coarse or set by hand.
+ */
 static const struct outline *obtain_outline(struct loader *loader, const char *path,
                                             const char *text, size_t length_bytes) {
     struct arena *arena = loader->config->arena;

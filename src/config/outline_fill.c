@@ -74,6 +74,7 @@ static bool fill_mapping(const struct source *source, const struct schema *schem
 bool outline_fill(const struct outline *outline, const char *file, struct config *config,
                   struct arena *arena) {
     config->place = (struct place){file, 1};
-    return outline_is_empty(outline) || fill_mapping(&(struct source){outline, file, arena},
-                                                     &config_schema, outline->nodes, (void *)config);
+    return outline_is_empty(outline) ||
+           fill_mapping(&(struct source){outline, file, arena}, &config_schema, outline->nodes,
+                        (void *)config);
 }

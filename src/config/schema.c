@@ -10,7 +10,8 @@
     { .key = name, .offset_bytes = offsetof(struct type, member), __VA_ARGS__ }
 #define REQUIRED(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_required = true)
 #define OPTIONAL(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR)
-#define NAMED_FLAG(type, key, member) FIELD(type, key, member, .kind = FIELD_SCALAR, .is_flag = true)
+#define NAMED_FLAG(type, key, member) \
+    FIELD(type, key, member, .kind = FIELD_SCALAR, .is_flag = true)
 #define FLAG(type, key) NAMED_FLAG(type, #key, key)
 #define NAMED_LIST(type, key, member, entry)                       \
     FIELD(type, key, member, .kind = FIELD_LIST, .schema = &entry, \
@@ -142,10 +143,13 @@ static const struct field client_fields[] = {
 static const struct schema client = ENTRY(config_client, client_fields);
 
 static const struct field export_fields[] = {
-    REQUIRED(config_export, path),        LIST(config_export, listen, scalar),
-    OPTIONAL(config_export, fsid),        FLAG(config_export, crossmnt),
+    REQUIRED(config_export, path),
+    LIST(config_export, listen, scalar),
+    OPTIONAL(config_export, fsid),
+    FLAG(config_export, crossmnt),
     FLAG(config_export, trust_inode_numbers),
-    LIST(config_export, clients, client), LAST_FIELD,
+    LIST(config_export, clients, client),
+    LAST_FIELD,
 };
 static const struct schema export = ENTRY(config_export, export_fields);
 

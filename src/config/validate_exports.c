@@ -97,7 +97,7 @@ static bool validate_export(struct validation *validation, struct config_export 
     export->nfs.path = export->path.text;
     export->nfs.fsid = export->fsid.text;
     return export->path.text && setting_flag(&export->crossmnt, &export->nfs.crossmnt, error) &&
- setting_flag(&export->trust_inode_numbers, &export->nfs.trusts_inode_numbers, error) &&
+           setting_flag(&export->trust_inode_numbers, &export->nfs.trusts_inode_numbers, error) &&
            read_addresses(validation, export) && read_clients(validation, export);
 }
 

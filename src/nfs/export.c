@@ -106,9 +106,8 @@ static bool same_options(const struct export_description *a, const struct export
 }
 
 /* NULL without memory. */
-static const struct export_entry *obtain_entry(struct share *share,
-                                               const struct export_description *export,
-                                               bool has_inner_exports) {
+static const struct export_entry *
+obtain_entry(struct share *share, const struct export_description *export, bool has_inner_exports) {
     struct export_entry *entry = share->entries;
     while (entry && !(entry->has_inner_exports == has_inner_exports &&
                       same_options(&entry->description, export)))
@@ -142,7 +141,8 @@ static const struct export_entry *entry_for(struct file_layer *layer,
         has_inner_exports |= rest != NULL;
     }
     struct share *share = share_for(layer, export);
-    const struct export_entry *entry = share ? obtain_entry(share, export, has_inner_exports) : NULL;
+    const struct export_entry *entry =
+        share ? obtain_entry(share, export, has_inner_exports) : NULL;
     if (!entry)
         fail(error, ENOMEM, "no memory for the exports");
     return entry;

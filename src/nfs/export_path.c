@@ -58,10 +58,11 @@ static bool resolve(struct file_layer *layer, const char *path, char done[PATH_M
             continue;
         const char *outer = writable_export_over(layer, done);
         if (outer)
-            return fail(error, ELOOP,
-                        "%.150s is a symbolic link inside the export %.150s, whose clients may have "
-                        "made it; put a directory there, or export the real path",
-                        done, outer);
+            return fail(
+                error, ELOOP,
+                "%.150s is a symbolic link inside the export %.150s, whose clients may have "
+                "made it; put a directory there, or export the real path",
+                done, outer);
         text_copy(target + target_bytes, PATH_MAX, next);
         if (++link_count > LINKS_MAX || !text_copy(left, sizeof left, target))
             return fail(error, ELOOP, "its path has too many symbolic links");
@@ -85,8 +86,9 @@ int export_path_open(struct file_layer *layer, const char *path, struct error *e
 
 bool export_lies_within(const struct export_entry *outer, const char *location) {
     char top[PATH_MAX];
-    const char *moved =
-        outer->has_inner_exports && share_locate(outer->share, top) ? path_below(top, location) : NULL;
+    const char *moved = outer->has_inner_exports && share_locate(outer->share, top)
+                            ? path_below(top, location)
+                            : NULL;
     const struct export_entry *entry;
     for (size_t index = 0; moved && (entry = export_at(outer->share->layer, index)); index++) {
         const char *inner = path_below(outer->description.path, entry->description.path);

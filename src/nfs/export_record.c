@@ -73,7 +73,8 @@ bool export_record_check_mounted(const struct share *share, struct error *error)
                     earlier, record);
     trim_to_mount_point(path);
     if (strcmp(path, earlier) != 0 && !write_record(record, path, error))
-        log_warning("%s; only %s will tell if %s is not mounted", error->message, _PATH_MNTTAB, path);
+        log_warning("%s; only %s will tell if %s is not mounted", error->message, _PATH_MNTTAB,
+                    path);
     return true;
 }
 

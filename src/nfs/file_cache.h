@@ -47,7 +47,7 @@ struct open_file {
     unsigned next_reader;
 
     /* For writes and commits. */
-    struct writer *writer; /* set once, by a batch of `writes` */
+    struct writer *writer;           /* set once, by a batch of `writes` */
     uint64_t write_trusted_until_ns; /* a batch's too */
     struct stage writes, syncs;
     struct deferred start_writes;

@@ -124,7 +124,8 @@ int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struc
     if (name_to_handle_at(fd, "", &kernel.handle, &mount_id,
                           AT_EMPTY_PATH | HANDLE_ONLY_IDENTIFIES) != 0)
         return errno;
-    if (!handle_key_hash(key, kernel.room, sizeof kernel.handle + kernel.handle.handle_bytes, &hash))
+    if (!handle_key_hash(key, kernel.room, sizeof kernel.handle + kernel.handle.handle_bytes,
+                         &hash))
         return EAGAIN;
     fields->inode = status->stx_ino;
     fields->identity_type = HANDLE_TYPE_FILE_ID;

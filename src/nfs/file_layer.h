@@ -44,9 +44,10 @@ void file_layer_destroy(struct file_layer *layer);
 /* The exports in order, then NULL. A description lasts as long as the layer. */
 const struct export_description *file_layer_export(struct file_layer *layer, size_t index);
 
-#define EXPORT_READ_ONLY_REASON \
+#define EXPORT_READ_ONLY_REASON                                                                    \
     "its file system cannot tell a new file from a removed one, so a client could write into the " \
-    "wrong file; export the file system beneath it, or set 'trust_inode_numbers: true' if it never " \
+    "wrong file; export the file system beneath it, or set 'trust_inode_numbers: true' if it "     \
+    "never "                                                                                       \
     "reuses an inode number"
 enum export_state { EXPORT_OFFLINE, EXPORT_ONLINE, EXPORT_READ_ONLY };
 enum export_state file_layer_export_state(struct file_layer *layer, size_t index);

@@ -108,7 +108,8 @@ static int refresh_if_old(struct open_file *file) {
 
 void start_read(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
-    if (loop_now_ns(file->shard->loop) < file->read_trusted_until_ns && refresh_if_old(file) == 0 && is_known_reader(file, transfer->file)) {
+    if (loop_now_ns(file->shard->loop) < file->read_trusted_until_ns && refresh_if_old(file) == 0 &&
+        is_known_reader(file, transfer->file)) {
         read_data(transfer);
         return;
     }

@@ -122,8 +122,9 @@ static void learn_abilities(struct volume *volume, const struct statfs *system) 
     volume->has_file_ids =
         !volume->has_kernel_handles && system->f_type == OVERLAYFS_SUPER_MAGIC &&
         handle_identify_by_file_id(&top, volume->fd, &volume->top, volume->layer->key) == 0;
-    volume->tells_files_apart = volume->has_kernel_handles || volume->has_file_ids ||
-                                (volume->top.stx_mask & STATX_BTIME && volume->top.stx_btime.tv_sec);
+    volume->tells_files_apart =
+        volume->has_kernel_handles || volume->has_file_ids ||
+        (volume->top.stx_mask & STATX_BTIME && volume->top.stx_btime.tv_sec);
     if (volume->has_kernel_handles && !volume->layer->never_open_by_handle) {
         int fd = handle_open(&top, volume->fd);
         volume->opens_by_handle = fd >= 0;
@@ -169,8 +170,8 @@ int volume_open(struct share *share, int top_fd, const char *path, struct volume
     struct volume *volume = malloc(sizeof *volume);
     if (!volume)
         return EAGAIN;
-    *volume = (struct volume){
-        .holds = 1, .layer = share->layer, .path = strdup(path), .is_own = !*path};
+    *volume =
+        (struct volume){.holds = 1, .layer = share->layer, .path = strdup(path), .is_own = !*path};
     pthread_mutex_init(&volume->fd_lock, NULL);
     pthread_mutex_init(&volume->modes_lock, NULL);
     pthread_mutex_init(&volume->search_lock, NULL);

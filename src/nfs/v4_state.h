@@ -122,7 +122,7 @@ struct nfs4_server {
     atomic_uint_least64_t records_version, saved_version;
     atomic_uint_least64_t save_failed_ns; /* 0 unless the last save failed */
     bool has_forgotten_record;            /* since the last save; under `lock` */
-    pthread_mutex_t saving_lock; /* taken before the server's, and held while blocking */
+    pthread_mutex_t saving_lock;          /* taken before the server's, and held while blocking */
 
     struct list files[NFS4_FILE_BUCKETS];
 };

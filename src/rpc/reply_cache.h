@@ -47,7 +47,8 @@ void reply_cache_destroy(struct reply_cache *cache);
 
 /* Either replies to the ticket's call with the results that it had before, or calls `proceed`,
  * after which reply_cache_reply must answer it. While the same call is still being served, or
- * one on the same object that is older than this call's connection, both wait for its end. `arguments` are whichever bytes tell two calls with one XID apart. */
+ * one on the same object that is older than this call's connection, both wait for its end.
+ * `arguments` are whichever bytes tell two calls with one XID apart. */
 void reply_cache_enter(struct reply_cache *cache, struct reply_ticket *ticket,
                        struct xdr_bytes arguments);
 

@@ -25,7 +25,8 @@ static bool must_follow_late_write(struct scsi_task *task, struct path *path,
 }
 
 /* Other gateways were not told of a write that was held here, and its host may have gone to one. */
-__attribute__((cold)) static bool was_held_too_long(const struct scsi_task *task, const struct path *path) {
+__attribute__((cold)) static bool was_held_too_long(const struct scsi_task *task,
+                                                    const struct path *path) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
     return path->cluster &&
            loop_now_ns(task->session->shard->loop) - task->held_ns > CLUSTER_WRITE_DELAY_NS_MAX &&

@@ -98,7 +98,7 @@ struct scsi_registration_report {
 struct scsi_disk_report {
     bool is_online, is_read_only, is_thin;
     enum scsi_write_cache write_cache; /* off too where the store has none, or a host said so */
-    uint64_t size_bytes; /* as last seen; 0 if it has never been online */
+    uint64_t size_bytes;               /* as last seen; 0 if it has never been online */
     uint32_t block_bytes;
     struct scsi_port_group *port_groups; /* with no lists of ports */
     size_t port_group_count;

@@ -223,7 +223,8 @@ static bool is_for_the_store(task_step *serve) {
 }
 
 /* A fenced gateway's store refuses reads and writes. Any other answer would come from memory. One
- * hung OSD ends every gateway's lease, so hosts are told to try again, and not that the path failed. */
+ * hung OSD ends every gateway's lease, so hosts are told to try again, and not that the path
+ * failed. */
 static bool may_answer(struct scsi_task *task, const struct operation *operation) {
     bool goes_to_store =
         is_for_the_store(operation->serve) && !(task->path->conditions & operation->stopped_by);

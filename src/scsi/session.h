@@ -88,7 +88,8 @@ void recall_loans(struct scsi_session *session);
 
 /* late_writes.c */
 void late_writes_init(struct scsi_session *session);
-void late_writes_watch(struct scsi_session *session); /* for when one of its writes starts to wait */
+void late_writes_watch(
+    struct scsi_session *session); /* for when one of its writes starts to wait */
 
 /* share.c */
 void share_init(struct scsi_session *session);

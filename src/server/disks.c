@@ -87,8 +87,9 @@ static void name_the_cure(struct error *error, const struct config_disk *config)
     if (error->code != EMEDIUMTYPE && error->code != ENOEXEC)
         return;
     struct error cause = *error;
-    fail(error, cause.code, "%.340s%s serve it as it is with 'penstock accept %.100s'", cause.message,
-         cause.code == EMEDIUMTYPE ? "; put that right, or" : ", or", config->name.text);
+    fail(error, cause.code, "%.340s%s serve it as it is with 'penstock accept %.100s'",
+         cause.message, cause.code == EMEDIUMTYPE ? "; put that right, or" : ", or",
+         config->name.text);
 }
 
 /* True if the store has stopped serving. Then the disk goes offline, and stays so. */

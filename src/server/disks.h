@@ -39,7 +39,8 @@ bool disks_are_settled(const struct disks *disks);
 /* After disks_stop: logs, and returns false, if any disk may have unflushed data. */
 bool disks_report_flush(const struct disks *disks);
 
-/* Files are checked from now on, for as long as some host is connected: an idle server never wakes. */
+/* Files are checked from now on, for as long as some host is connected: an idle server never wakes.
+ */
 void disks_check_soon(struct disks *disks);
 
 struct disk *disk_create(struct disks *disks, const struct config_disk *config,

@@ -134,7 +134,8 @@ static bool gather_disks(struct edition *edition, const struct edition *running,
     bool has_new_disk = false;
     for (size_t index = 0; index < config->disks_count; index++) {
         const struct config_disk *wanted = &config->disks[index];
-        struct disk *disk = running ? find_disk_near(running, wanted->name.text, &likely_index) : NULL;
+        struct disk *disk =
+            running ? find_disk_near(running, wanted->name.text, &likely_index) : NULL;
         if (!disk || fate_of(disk, wanted)) {
             disk = disk_create(disks, wanted, error);
             has_new_disk = true;
@@ -158,8 +159,7 @@ struct edition *edition_create(struct config *config, const struct edition *runn
         fail_for_memory(error);
         return NULL;
     }
-    *edition =
-        (struct edition){.config = config, .disks = list};
+    *edition = (struct edition){.config = config, .disks = list};
     if (gather_disks(edition, running, disks, error) &&
         (edition_build_catalog(edition, runtime) || fail_for_memory(error)))
         return edition;

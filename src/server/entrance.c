@@ -172,7 +172,8 @@ static bool is_own_user_or_root(int fd) {
 
 void entrance_admit_socket(const struct entrance *entrance, const struct rdma_choice *builtin,
                            int fd) {
-    if ((entrance->is_private && !is_own_user_or_root(fd)) || !send_to_shard(
+    if ((entrance->is_private && !is_own_user_or_root(fd)) ||
+        !send_to_shard(
             &(struct newcomer){.entrance = entrance, .builtin = builtin, .watch.fd = fd}))
         close(fd);
 }

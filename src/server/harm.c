@@ -36,17 +36,20 @@ static void list_users(void *context, struct shard *shard) {
     struct harm *harm = context;
     list_each (node, &shard->peers) {
         struct peer_report host;
-        bool is_host = peer_describe(container_of(node, struct peer, node), &host) && host.target_name;
-        const struct scsi_host_rule *old = is_host ? rule_for(&harm->running->catalog, &host) : NULL;
+        bool is_host =
+            peer_describe(container_of(node, struct peer, node), &host) && host.target_name;
+        const struct scsi_host_rule *old =
+            is_host ? rule_for(&harm->running->catalog, &host) : NULL;
         struct user *user = old ? malloc(sizeof *user) : NULL;
         if (!user) {
             harm->lacks_memory |= old != NULL;
             continue;
         }
-        *user = (struct user){.next = harm->users[shard->index],
-                              .old = old,
-                              .new = rule_for(&harm->next->catalog, &host),
-                              .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
+        *user =
+            (struct user){.next = harm->users[shard->index],
+                          .old = old,
+                          .new = rule_for(&harm->next->catalog, &host),
+                          .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
         text_escape(user->name, sizeof user->name, host.host_name);
         harm->users[shard->index] = user;
     }
@@ -86,7 +89,8 @@ static void assess_user(struct harm *harm, const struct user *user) {
     struct scsi_lun *by_disk = NULL;
     for (size_t index = 0; index < user->old->luns.count; index++) {
         const struct scsi_lun *lun = &user->old->luns.luns[index];
-        const struct scsi_lun *kept = user->new ? lun_map_find(&user->new->luns, lun->number) : NULL;
+        const struct scsi_lun *kept =
+            user->new ? lun_map_find(&user->new->luns, lun->number) : NULL;
         if (kept && kept->disk == lun->disk)
             continue;
         const struct disk *disk = edition_find_disk(harm->running, scsi_disk_name(lun->disk));

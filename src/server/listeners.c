@@ -183,7 +183,8 @@ static struct listener *obtain(struct listeners *listeners,
     struct listener *listener = calloc(1, sizeof *listener);
     if (listener) {
         listener->endpoint = *endpoint;
-        listener->entrance = (struct entrance){.services = listeners->services, .uses = endpoint->uses};
+        listener->entrance =
+            (struct entrance){.services = listeners->services, .uses = endpoint->uses};
         list_append(&listeners->all, &listener->node);
     }
     return listener;

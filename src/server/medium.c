@@ -55,10 +55,10 @@ bool medium_load(const struct state *state, const struct disk_identity *identity
 
 bool medium_save(const struct state *state, const struct disk_identity *identity,
                  const struct medium_record *record) {
-    json_t *file = json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
-                             (json_int_t)record->size_bytes, "block_bytes", (int)record->block_bytes,
-                             "device", record->device_id, "path_digest",
-                             (json_int_t)record->path_digest);
+    json_t *file =
+        json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
+                  (json_int_t)record->size_bytes, "block_bytes", (int)record->block_bytes, "device",
+                  record->device_id, "path_digest", (json_int_t)record->path_digest);
     char *text = json_dumps(file, 0);
     struct error error;
     bool is_saved =

@@ -72,7 +72,8 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
                                          .least_bytes = config->size_bytes,
                                          .is_capped = config->capacity.text != NULL,
                                          .block_bytes = block_bytes,
-                                         .known_bytes = accepts ? 0 : medium_least_bytes(known, config),
+                                         .known_bytes =
+                                             accepts ? 0 : medium_least_bytes(known, config),
                                          .shard_count = crew_size(runtime->crew),
                                          .io = runtime->io,
                                          .workers = runtime->workers};

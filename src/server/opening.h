@@ -14,7 +14,7 @@ struct scsi_disk *create_unit(const struct runtime *runtime, const struct config
 /* Notes that a disk's file has existed, and so must not be made again. Blocks. */
 bool record_creation(const struct state *state, const char *path, struct error *error);
 
-/* Fails with EMEDIUMTYPE if the store is not what `known` describes, unless it `accepts` any. Blocks.
- * Any thread may call it. */
+/* Fails with EMEDIUMTYPE if the store is not what `known` describes, unless it `accepts` any.
+ * Blocks. Any thread may call it. */
 struct store *open_store(const struct runtime *runtime, const struct config_disk *config,
                          const struct medium_record *known, bool accepts, struct error *error);

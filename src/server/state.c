@@ -74,11 +74,10 @@ static bool take_lock(struct state *state, struct error *error) {
 
 static bool write_server_file(const struct state *state, const char *path, struct error *error) {
     char text[128];
-    int length = snprintf(text, sizeof text,
-                          "{\"version\": %d, \"id\": \"%s\", \"records_every_medium\": %s}\n",
-                          SERVER_FILE_VERSION,
-                          hexadecimal_text(state->server_id, sizeof state->server_id).text,
-                          state->records_every_medium ? "true" : "false");
+    int length = snprintf(
+        text, sizeof text, "{\"version\": %d, \"id\": \"%s\", \"records_every_medium\": %s}\n",
+        SERVER_FILE_VERSION, hexadecimal_text(state->server_id, sizeof state->server_id).text,
+        state->records_every_medium ? "true" : "false");
     return state_file_replace(path, text, (size_t)length, error);
 }
 
@@ -94,7 +93,8 @@ static bool parse_server_id(struct state *state, const char *path, json_t *file,
         parse_hexadecimal(id, state->server_id, SERVER_ID_BYTES) == SERVER_ID_BYTES)
         return true;
     return fail(error, EINVAL,
-                "%s is damaged; restore it from a backup, or remove it to use the other copy", path);
+                "%s is damaged; restore it from a backup, or remove it to use the other copy",
+                path);
 }
 
 static bool read_server_file(struct state *state, const char *path, struct error *error) {

@@ -196,7 +196,8 @@ int backing_zero(const struct backing *backing, uint64_t offset_bytes, uint64_t 
 static int hint_discard(const struct backing *backing, uint64_t offset_bytes,
                         uint64_t length_bytes) {
     uint64_t start_bytes = round_up(offset_bytes, backing->block_bytes);
-    uint64_t end_bytes = (offset_bytes + length_bytes) / backing->block_bytes * backing->block_bytes;
+    uint64_t end_bytes =
+        (offset_bytes + length_bytes) / backing->block_bytes * backing->block_bytes;
     if (end_bytes <= start_bytes)
         return 0;
     uint64_t range[2] = {start_bytes, end_bytes - start_bytes};

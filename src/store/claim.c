@@ -69,7 +69,8 @@ bool claim_covers(dev_t device, ino_t inode) {
     if (atomic_load_explicit(&claimed.count, memory_order_relaxed) == 0)
         return false;
     pthread_rwlock_rdlock(&claimed.lock);
-    bool is_claimed = tfind(&(struct claimed_file){device, inode, NULL}, &claimed.tree, compare_files);
+    bool is_claimed =
+        tfind(&(struct claimed_file){device, inode, NULL}, &claimed.tree, compare_files);
     pthread_rwlock_unlock(&claimed.lock);
     return is_claimed;
 }
@@ -135,8 +136,9 @@ static bool lock_bytes(int fd, const char *path, struct error *error) {
     /* A lock on one of these tells QEMU that it may not write, or resize. It may still read. */
     static const off_t forbidding_bytes[] = {201, 203};
     for (size_t index = 0; index < array_length(forbidding_bytes); index++)
-        (void)fcntl(fd, F_OFD_SETLK,
-                    &(struct flock){.l_type = F_RDLCK, .l_start = forbidding_bytes[index], .l_len = 1});
+        (void)fcntl(
+            fd, F_OFD_SETLK,
+            &(struct flock){.l_type = F_RDLCK, .l_start = forbidding_bytes[index], .l_len = 1});
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     if (fcntl(fd, F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK)
         return true;
@@ -146,12 +148,10 @@ static bool lock_bytes(int fd, const char *path, struct error *error) {
                 path);
 }
 
-
 bool claim_take(int fd, const char *path, const struct stat *file, bool read_only,
                 struct error *error) {
     /* A device was opened with O_EXCL. */
     return (S_ISBLK(file->st_mode) ||
             (lock_file(fd, path, error) && refuse_loop_device(path, file, error))) &&
-           (read_only || lock_bytes(fd, path, error)) &&
-           remember(path, file, error);
+           (read_only || lock_bytes(fd, path, error)) && remember(path, file, error);
 }

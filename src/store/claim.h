@@ -15,6 +15,7 @@ bool claim_take(int fd, const char *path, const struct stat *file, bool read_onl
                 struct error *error);
 void claim_release(const struct stat *file);
 
-/* Whether this process has claimed that file, or any below a real path. From any thread, without blocking. */
+/* Whether this process has claimed that file, or any below a real path. From any thread, without
+ * blocking. */
 bool claim_covers(dev_t device, ino_t inode);
 bool claim_lies_below(const char *directory);

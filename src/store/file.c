@@ -306,7 +306,8 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     }
     store->base = (struct store){.operations = &operations,
                                  .size_bytes = size_bytes,
-                                 .block_bytes = options->block_bytes ? options->block_bytes : backing->block_bytes,
+                                 .block_bytes = options->block_bytes ? options->block_bytes
+                                                                     : backing->block_bytes,
                                  .device_id = store->device_id,
                                  .physical_block_bytes = backing->physical_block_bytes,
                                  .has_physical_blocks = backing->is_device,

@@ -11,9 +11,12 @@ const char *image_format_of(const uint8_t first_page[PAGE_BYTES]) {
         const char *signature;
         size_t length_bytes;
     } formats[] = {
-        {"qcow2", 0, SIGNATURE("QFI\xfb\0\0\0")}, {"qed", 0, SIGNATURE("QED\0")},
-        {"vmdk", 0, SIGNATURE("KDMV")},           {"vmdk", 0, SIGNATURE("# Disk DescriptorFile")},
-        {"vhdx", 0, SIGNATURE("vhdxfile")},       {"vpc", 0, SIGNATURE("conectix")},
+        {"qcow2", 0, SIGNATURE("QFI\xfb\0\0\0")},
+        {"qed", 0, SIGNATURE("QED\0")},
+        {"vmdk", 0, SIGNATURE("KDMV")},
+        {"vmdk", 0, SIGNATURE("# Disk DescriptorFile")},
+        {"vhdx", 0, SIGNATURE("vhdxfile")},
+        {"vpc", 0, SIGNATURE("conectix")},
         {"vdi", 64, SIGNATURE("\x7f\x10\xda\xbe")},
     };
     for (size_t index = 0; index < array_length(formats); index++)

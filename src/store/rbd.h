@@ -18,5 +18,6 @@ struct rbd_store_options {
 enum { RBD_CONNECT_SECONDS = 10 };
 struct store *rbd_store_open(const struct rbd_store_options *options, struct error *error);
 
-/* An image that Ceph has not let go of yet. The libraries' exit handlers would free what it uses. */
+/* An image that Ceph has not let go of yet. The libraries' exit handlers would free what it uses.
+ */
 bool rbd_stores_are_closing(void);

@@ -87,7 +87,7 @@ static int send_call(char *call, char *subject, char *text) {
         return rpc_nfs3_remove_async(rpc, answered, &(REMOVE3args){{handle, text}}, call);
     if (strcmp(call, "rename") == 0)
         return rpc_nfs3_rename_async(rpc, answered,
- &(RENAME3args){{handle, text}, {handle, "renamed"}}, call);
+                                     &(RENAME3args){{handle, text}, {handle, "renamed"}}, call);
     if (strcmp(call, "read") == 0)
         return rpc_nfs3_read_async(rpc, answered, &(READ3args){handle, 0, 4096}, call);
     if (strcmp(call, "write") == 0) {

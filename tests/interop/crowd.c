@@ -44,7 +44,8 @@ static struct penstock *open_one(const char *url, const char *timeout) {
     if (!disk)
         err(1, "cannot make a handle");
     penstock_set_option(disk, "timeout", timeout);
-    /* After a flush it may use the write cache, so that no timeout depends on the machine's disk. */
+    /* After a flush it may use the write cache, so that no timeout depends on the machine's disk.
+     */
     if (penstock_open(disk, url) == 0 && penstock_flush(disk) == 0) {
         penstock_on_notice(disk, count_notice, NULL);
         return disk;

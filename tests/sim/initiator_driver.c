@@ -195,7 +195,8 @@ static void closed(void *context, const struct error *error) {
     struct initiator_driver *owner = context;
     trace("the initiator closed: %s", error->message);
     check(!owner->sent_count, "an initiator closed before it had ended its commands");
-    bool hurries = owner->plan->path_count == 1 && owner->initiator->commands_max && !world_one_in(owner->world, 4);
+    bool hurries = owner->plan->path_count == 1 && owner->initiator->commands_max &&
+                   !world_one_in(owner->world, 4);
     owner->initiator->operations->destroy(owner->initiator);
     owner->initiator = NULL;
     owner->is_ready = owner->is_aborting = false;

@@ -160,7 +160,8 @@ static void make_failover(struct plan *plan) {
     host->request_bytes_max = 4 * KIB;
 }
 
-/* Writes stick in the store, their path is cut or falls silent, and the host carries on elsewhere. */
+/* Writes stick in the store, their path is cut or falls silent, and the host carries on elsewhere.
+ */
 static void make_multipath(struct plan *plan) {
     plan->server_profile = plan->client_profile = find_profile("mlx5");
     plan->network.locked_bytes = 0;
@@ -260,8 +261,9 @@ void plan_trace(const struct plan *plan) {
         trace("the client estimates its regions, and sends descriptor tables");
     for (unsigned i = 0; i < plan->disk_count; i++) {
         const struct disk_plan *disk = &plan->disks[i];
-        trace("disk %u: %s, blocks of %u, delays to %lu ns, cache %s", i, disk->is_ram ? "RAM" : "store",
-              disk->block_bytes, disk->delay_ns_max, cache_names[disk->write_cache]);
+        trace("disk %u: %s, blocks of %u, delays to %lu ns, cache %s", i,
+              disk->is_ram ? "RAM" : "store", disk->block_bytes, disk->delay_ns_max,
+              cache_names[disk->write_cache]);
     }
     for (unsigned i = 0; i < plan->host_count; i++) {
         const struct host_plan *host = &plan->hosts[i];

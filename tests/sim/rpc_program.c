@@ -70,7 +70,8 @@ static void serve(struct rpc_call *call) {
         request->length_bytes = xdr_get32(arguments);
     } else if (call->header.procedure == PROCEDURE_WRITE) {
         request->action = STORE_WRITE;
-        request->durable = xdr_get_bool(arguments) || world->plan->disks[disk].write_cache == SCSI_CACHE_OFF;
+        request->durable =
+            xdr_get_bool(arguments) || world->plan->disks[disk].write_cache == SCSI_CACHE_OFF;
         job->data = xdr_get_payload(arguments);
         request->length_bytes = job->data.length_bytes;
     }

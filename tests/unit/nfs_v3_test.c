@@ -295,7 +295,8 @@ static void the_first_copy_of_a_resent_write_is_dropped(void **state) {
     uint8_t bytes[512];
     int old_fd = fd;
     fd = rpc_rig_connect("192.0.2.1:701");
-    struct xdr_writer call = write_of(1, FILE_UNSTABLE), first_copy = xdr_writer(bytes, sizeof bytes);
+    struct xdr_writer call = write_of(1, FILE_UNSTABLE),
+                      first_copy = xdr_writer(bytes, sizeof bytes);
     xdr_put_fixed(&first_copy, call.start, xdr_written_bytes(&call));
     assert_int_equal(status_of(&call), NFS3_OK);
     for (unsigned count = 0; count <= REPLY_CACHE_GROUP_REPLIES; count++) {

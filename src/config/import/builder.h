@@ -60,8 +60,9 @@ json_t *import_unknown_account(void);
 /* Whether `word` is in `list`, which has a space before and after each word. */
 bool is_listed(const char *list, const char *word);
 
-#define BLANKS_AFTER_BACKSLASH \
-    "the old server does not join the next line to this one, because blanks follow the backslash; remove them"
+#define BLANKS_AFTER_BACKSLASH                                                           \
+    "the old server does not join the next line to this one, because blanks follow the " \
+    "backslash; remove them"
 
 struct import_lines {
     char *next;

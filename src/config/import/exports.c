@@ -94,7 +94,7 @@ static struct export *export_for(struct exports *exports, const char *path) {
     export = *exports->end = import_array(exports->import, 1, sizeof *export);
     exports->end = &export->next;
     export->ours = json_pack("{s:s}", "path", path);
-    json_object_set_new(exports->by_path, path, json_integer((intptr_t)export));
+    json_object_set_new(exports->by_path, path, json_integer((intptr_t) export));
     return export;
 }
 
@@ -148,7 +148,8 @@ static bool read_client(struct exports_file *file, const char *path, const struc
     char *list = word;
     const char *client = strsep(&list, "(");
     if (strchr(client, ')') || (list && strcmp(list + strcspn(list, "()"), ")") != 0))
-        return refuse(file, place, "a client must be written as CLIENT(OPTION,...), with no spaces");
+        return refuse(file, place,
+                      "a client must be written as CLIENT(OPTION,...), with no spaces");
     return read_options(file, path, place, &options, strsep(&list, ")")) &&
            add_grant(file, path, client, place, &options);
 }

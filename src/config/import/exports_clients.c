@@ -116,18 +116,18 @@ static bool same_rights(const struct export_rights *a, const struct export_right
 /* The options that make `before` into `after`, each after a comma. */
 static const char *spell_loss(struct import *import, const struct export_rights *before,
                               const struct export_rights *after) {
-    return import_format(
-        import, "%s%s%s%s%s%s%s", before->read_only != after->read_only ? ",ro" : "",
-        before->root_squash != after->root_squash ? ",root_squash" : "",
-        before->all_squash != after->all_squash ? ",all_squash" : "",
-        before->secure != after->secure ? ",secure" : "",
-        before->crossmnt != after->crossmnt ? ",nocrossmnt" : "",
-        before->anonymous_user == after->anonymous_user
-            ? ""
-            : import_format(import, ",anonuid=%u", after->anonymous_user),
-        before->anonymous_group == after->anonymous_group
-            ? ""
-            : import_format(import, ",anongid=%u", after->anonymous_group));
+    return import_format(import, "%s%s%s%s%s%s%s",
+                         before->read_only != after->read_only ? ",ro" : "",
+                         before->root_squash != after->root_squash ? ",root_squash" : "",
+                         before->all_squash != after->all_squash ? ",all_squash" : "",
+                         before->secure != after->secure ? ",secure" : "",
+                         before->crossmnt != after->crossmnt ? ",nocrossmnt" : "",
+                         before->anonymous_user == after->anonymous_user
+                             ? ""
+                             : import_format(import, ",anonuid=%u", after->anonymous_user),
+                         before->anonymous_group == after->anonymous_group
+                             ? ""
+                             : import_format(import, ",anongid=%u", after->anonymous_group));
 }
 
 static json_t *id_unless_default(uint32_t id) {

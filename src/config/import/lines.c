@@ -53,8 +53,9 @@ bool import_open(struct import *import, const char *path, struct import_lines *l
         copied = fail_for_memory(import->error);
     if (copied) {
         size_t skipped = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
-        *lines = (struct import_lines){.next = import_format(import, "%s", with_plain_line_ends(text + skipped)),
-                                       .place.file = import_format(import, "%s", path)};
+        *lines = (struct import_lines){
+            .next = import_format(import, "%s", with_plain_line_ends(text + skipped)),
+            .place.file = import_format(import, "%s", path)};
     }
     free(text);
     return copied;
@@ -78,7 +79,8 @@ char *import_next_line(struct import_lines *lines) {
 bool is_listed(const char *list, const char *word) {
     char spaced[40];
     return !strchr(word, ' ') &&
-           snprintf(spaced, sizeof spaced, " %s ", word) < (int)sizeof spaced && strstr(list, spaced);
+           snprintf(spaced, sizeof spaced, " %s ", word) < (int)sizeof spaced &&
+           strstr(list, spaced);
 }
 
 bool import_check_text(struct import *import, const struct place *place, const char *text) {

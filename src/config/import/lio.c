@@ -178,8 +178,8 @@ static void import_discovery(struct lio *lio, const json_t *module) {
                     "discovery, which needs CHAP but has no secret; replace the random one");
         account = import_unknown_account();
     }
-    json_t *discovery =
-        json_pack("{s:o, s:o*}", "chap", account, "chap_optional", is_demanded ? NULL : json_true());
+    json_t *discovery = json_pack("{s:o, s:o*}", "chap", account, "chap_optional",
+                                  is_demanded ? NULL : json_true());
     import_add_mutual(lio->import, &lio->place, "discovery", discovery,
                       lio_account(lio, module, "discovery_mutual_"));
     json_object_set_new(lio->import->config, "discovery", discovery);

@@ -86,7 +86,8 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
     }
     if (block_bytes)
         json_object_set_new(disk, "block_size", json_integer(block_bytes));
-    /* Only a block backstore passes on its device's physical blocks. A file has none here either. */
+    /* Only a block backstore passes on its device's physical blocks. A file has none here either.
+     */
     if (block_bytes && strcmp(text_in(saved, "plugin"), "fileio") == 0 &&
         is_device_path(text_in(saved, "dev")))
         json_object_set_new(disk, "physical_block_size", json_integer(block_bytes));

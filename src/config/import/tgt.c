@@ -56,10 +56,11 @@ static json_t *read_account(struct tgt *tgt, const struct tgt_entry *entry) {
         account = import_account(user, text_in(tgt->secrets, user));
     }
     if (!account)
-        import_omit(import, &entry->place,
-                    "this %s, which needs a name and its real secret, with no spaces and nothing "
-                    "that tgt-admin's shell acts on; put the secret that hosts use in single quotes",
-                    entry->key);
+        import_omit(
+            import, &entry->place,
+            "this %s, which needs a name and its real secret, with no spaces and nothing "
+            "that tgt-admin's shell acts on; put the secret that hosts use in single quotes",
+            entry->key);
     return account;
 }
 
@@ -167,7 +168,8 @@ static const char *closure(const struct tgt *tgt, const struct tgt_entry *target
     for (const struct tgt_entry *entry = target->children; entry; entry = entry->next)
         if (tgt_is(entry, "state") && strcmp(entry->value, "ready") != 0)
             return "because its state is not ready";
-    return tgt->isns_admits ? "because iSNSAccessControl let an iSNS server choose its hosts" : NULL;
+    return tgt->isns_admits ? "because iSNSAccessControl let an iSNS server choose its hosts"
+                            : NULL;
 }
 
 /* tgt admits a host whose address or name matches, and with no address rule every address does. */
@@ -214,7 +216,8 @@ static void set_initiators(struct tgt *tgt, const struct tgt_entry *target, json
 }
 
 static bool is_access_key(const struct tgt_entry *entry) {
-    return is_listed(" incominguser outgoinguser initiator-address initiator-name state ", entry->key);
+    return is_listed(" incominguser outgoinguser initiator-address initiator-name state ",
+                     entry->key);
 }
 
 /* Takes the target's id, and returns its driver; NULL on a mistake. */

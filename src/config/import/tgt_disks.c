@@ -30,8 +30,7 @@ static bool option_is(const struct tgt_disk *disk, const char *key, const char *
 }
 
 static const char *identity(const struct tgt_disk *disk, const char *key, const char *otherwise) {
-    return tgt_expand(disk->import, option(disk, key, otherwise),
-                      disk->target_id, disk->lun);
+    return tgt_expand(disk->import, option(disk, key, otherwise), disk->target_id, disk->lun);
 }
 
 /* tgt reads each character of the id as a hexadecimal digit, and any other as 0. */
@@ -60,9 +59,9 @@ static void set_identity(const struct tgt_disk *disk, json_t *ours) {
     const char *serial = identity(disk, "scsi_sn", import_format(import, "beaf%u%u", id, lun));
     set_text(ours, "serial",
              import_format(import, "%*.*s", IDENTITY_BYTES, IDENTITY_BYTES, serial));
-    const char *scsi_id =
-        import_format(import, "%.*s", IDENTITY_BYTES,
-                      identity(disk, "scsi_id", import_format(import, "IET     %04x%04x", id, lun)));
+    const char *scsi_id = import_format(
+        import, "%.*s", IDENTITY_BYTES,
+        identity(disk, "scsi_id", import_format(import, "IET     %04x%04x", id, lun)));
     json_object_set_new(ours, "designators",
                         json_pack("[{s:s, s:i}, {s:s}, {s:s}]", "t10", scsi_id, "bytes",
                                   IDENTITY_BYTES, "naa",
@@ -82,9 +81,10 @@ static uint64_t physical_block_bytes(const struct tgt_disk *disk, uint64_t block
     if (is_device_path(path))
         return block_bytes;
     if (import_claim(disk->import, "note", "st_blksize"))
-        import_warn(disk->import, &disk->entry->place,
-                    "a file that is not on this machine gets the physical_block_size that tgt "
-                    "reports on ext4, XFS and Btrfs; for another file system, import on the server");
+        import_warn(
+            disk->import, &disk->entry->place,
+            "a file that is not on this machine gets the physical_block_size that tgt "
+            "reports on ext4, XFS and Btrfs; for another file system, import on the server");
     return USUAL_FILE_BLOCK_BYTES;
 }
 

@@ -191,7 +191,8 @@ static char *last_comment_end(char *text) {
 }
 
 /* A C comment may lie anywhere within one line, but a longer one must start its line. `open` is
- * where that began, while it lasts. Returns what is left of the line, or NULL if it is all inside. */
+ * where that began, while it lasts. Returns what is left of the line, or NULL if it is all inside.
+ */
 static char *cut_c_comment(char *line, const struct place *place, struct place *open) {
     char *start = strstr(line, "/*"), *end = last_comment_end(line);
     if (start && end && end >= start + 2) {
@@ -254,7 +255,9 @@ static bool parse_file(struct parser *parser, const char *path, const struct pla
     if (!name)
         return false;
     if (!import_claim(import, "file", name)) {
-        import_warn(import, from, "%s was read before, perhaps in a loop, and counts only there, as in tgt", path);
+        import_warn(import, from,
+                    "%s was read before, perhaps in a loop, and counts only there, as in tgt",
+                    path);
         return true;
     }
     if (parser->include_depth == INCLUDE_DEPTH_MAX)

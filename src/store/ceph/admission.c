@@ -68,7 +68,8 @@ static enum admission_verdict judge(struct admission *admission, struct admissio
     return ADMISSION_QUEUED;
 }
 
-enum admission_verdict admission_enter(struct admission *admission, struct admission_ticket *ticket) {
+enum admission_verdict admission_enter(struct admission *admission,
+                                       struct admission_ticket *ticket) {
     pthread_mutex_lock(&admission->lock);
     enum admission_verdict verdict = judge(admission, ticket);
     pthread_mutex_unlock(&admission->lock);

@@ -51,7 +51,8 @@ enum admission_verdict {
     ADMISSION_REFUSED,
 };
 
-enum admission_verdict admission_enter(struct admission *admission, struct admission_ticket *ticket);
+enum admission_verdict admission_enter(struct admission *admission,
+                                       struct admission_ticket *ticket);
 void admission_leave(struct admission *admission, struct admission_ticket *ticket);
 
 /* Every write that another gateway took before this time is over, or can never land. */

@@ -39,7 +39,8 @@ bool probe_finds_cut_off(struct probe *probe, rbd_image_t image, uint64_t instan
     if (report->stuck_ns < PROBE_AFTER_NS || probe->pending_count > 0)
         return false;
     bool is_ripe = asked_ns >= probe->answered_ns + PROBE_AFTER_NS;
-    bool is_same_write = probe->instance == instance && probe->offset_bytes == report->offset_bytes &&
+    bool is_same_write = probe->instance == instance &&
+                         probe->offset_bytes == report->offset_bytes &&
                          probe->started_ns + report->stuck_ns >= asked_ns;
     if (!is_ripe)
         return false;

@@ -90,7 +90,7 @@ static int notify(struct gateway *gateway, const uint8_t *call, size_t length_by
     for (size_t slot = 0; slot < roster->count; slot++)
         for (size_t i = 0; i < answer_count; i++)
             if (roster->entries[slot].instance == answers[i].notifier_id &&
- take_answer(gateway, &answers[i], round))
+                take_answer(gateway, &answers[i], round))
                 roster->entries[slot].instance = 0;
     ceph.rados_free_notify_response(answers, answer_count, silent);
     return 0;
@@ -116,8 +116,8 @@ static int call_once(struct gateway *gateway, const uint8_t *call, size_t length
         code = roll_load(gateway, &current);
         if (code || slot >= current.count || current.entries[slot].instance != entry->instance)
             continue;
-        log_warning("fencing the gateway %s (%s), which is silent or cut off from the OSDs of %s", entry->name,
-                    entry->address, gateway->options.image_name);
+        log_warning("fencing the gateway %s (%s), which is silent or cut off from the OSDs of %s",
+                    entry->name, entry->address, gateway->options.image_name);
         code =
             -ceph.rados_blocklist_add(gateway->options.client, entry->address, BLOCKLIST_SECONDS);
         if (code && code != ESHUTDOWN)

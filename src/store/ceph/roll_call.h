@@ -1,7 +1,8 @@
 /* Every gateway watches the roster's object. A notification there is a roll call: whoever is on the
  * roster and does not answer is fenced, and each answer says how old that gateway's writes are.
- * Announcements are roll calls, and so are the pings: one gateway or another sends one every second,
- * and so does each that is writing. This is the inside of a gateway, for its own two files. */
+ * Announcements are roll calls, and so are the pings: one gateway or another sends one every
+ * second, and so does each that is writing. This is the inside of a gateway, for its own two files.
+ */
 #pragma once
 
 #include "store/ceph/gateway.h"
