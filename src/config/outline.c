@@ -151,6 +151,7 @@ static bool take_event(struct builder *builder, const yaml_event_t *event) {
         return open_node(builder, event, event->data.mapping_start.anchor, OUTLINE_MAPPING);
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): libyaml ends only what it began
         builder->nodes[builder->open_nodes[--builder->depth]].link = builder->node_count;
         return true;
     default:

@@ -101,9 +101,8 @@ static void report_failure(struct scsi_task *task, int code) {
                   (uintmax_t)request->length_bytes, (uintmax_t)request->offset_bytes,
                   errno_text(code));
 
-    if (code == ESHUTDOWN && disk->is_shared) /* fenced: the host must try another gateway */
-        task_fail(task, SENSE_OFFLINE);
-    else if (code == EMEDIUMTYPE)
+    bool is_fenced = code == ESHUTDOWN && disk->is_shared; /* the host must try another gateway */
+    if (is_fenced || code == EMEDIUMTYPE)
         task_fail(task, SENSE_OFFLINE);
     else if (disk->passthrough)
         task_fail(task, SENSE_COMMUNICATION_FAILURE);

@@ -147,16 +147,17 @@ static void keep_copy(const struct state *state, const char *path) {
 static bool load_server_id(struct state *state, struct error *error) {
     struct state_path path = state_path(state, "server.json"),
                       spare = state_path(state, "server-spare.json");
-    if (read_server_file(state, path.text, error)) {
-        keep_copy(state, spare.text);
-    } else if (error->code == ENOENT && read_server_file(state, spare.text, error)) {
-        log_warning("%s was missing, and is restored from its spare copy", path.text);
-        keep_copy(state, path.text);
-    } else if (error->code == ENOENT && create_server_id(state, path.text, error)) {
-        keep_copy(state, spare.text);
-    } else {
-        return false;
+    if (!read_server_file(state, path.text, error)) {
+        if (error->code != ENOENT)
+            return false;
+        if (read_server_file(state, spare.text, error)) {
+            log_warning("%s was missing, and is restored from its spare copy", path.text);
+            keep_copy(state, path.text);
+        } else if (error->code != ENOENT || !create_server_id(state, path.text, error)) {
+            return false;
+        }
     }
+    keep_copy(state, spare.text);
     return true;
 }
 

@@ -70,7 +70,7 @@ a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent() {
     in_background old a "write -P 2 $offset 4k"
     wait_until 30 is_in_store a
     end_process old KILL
-    sleep $FAILOVER_SECONDS
+    sleep "$FAILOVER_SECONDS"
     io b "write -P 3 $offset 4k"
     has_logged b fencing
     trap - EXIT
@@ -85,7 +85,7 @@ writes_wait_while_a_silent_gateway_cannot_be_fenced() {
     io b 'write -P 1 0 4k'
     kill -s STOP "$(daemon mon)" "$(process_id a)"
     trap 'kill -s CONT "$(daemon mon)" "$(process_id a)"' EXIT
-    sleep $FAILOVER_SECONDS
+    sleep "$FAILOVER_SECONDS"
     in_background new b 'write -P 2 0 4k'
     wait_until 30 is_in_store b
     io b 'read -P 1 0 4k'
@@ -110,7 +110,7 @@ a_hung_osd_gets_no_gateway_fenced() {
     wait_until 60 has_connections a 12
     kill -s STOP "$(daemon "$other_osd")"
     trap 'kill -s CONT "$(daemon "$other_osd")"' EXIT
-    sleep $FAILOVER_SECONDS
+    sleep "$FAILOVER_SECONDS"
     in_background new b "write -P 2 $offset 4k"
     sleep 8
     kill -s CONT "$(daemon "$other_osd")"

@@ -156,7 +156,7 @@ a_new_snapshot_is_served() { # USER
     outer=$(handle_of outer)
     for name in a b c d; do
         btrfs -q subvolume snapshot -r "$TOP/volume" "$TOP/$name"
-        answers inner read "$(handle_of $name file)"
+        answers inner read "$(handle_of "$name" file)"
     done
     btrfs -q subvolume snapshot "$TOP" "$TOP/whole"
     answers outer read "$(handle_of whole outer)"

@@ -169,6 +169,10 @@ a_devices_name_may_pass_to_another() {
     losetup --detach "$device"
 }
 
+is_stalled() {
+    [[ $(status_of '.disks[0].state') == stalled ]]
+}
+
 hung_fuse_stops_no_other_disk() {
     make_file_system ext4 "$SCRATCH/fs.under" 32M
     mkdir fs
@@ -178,7 +182,7 @@ hung_fuse_stops_no_other_disk() {
     serve_image '' fs/a.img --threads 1
     kill -s STOP "$(process_id fuse)"
     start_process reader qemu-io -f raw -c 'read 0 64k' "$LUN/0"
-    wait_until 30 eval '[[ $(status_of ".disks[0].state") == stalled ]]'
+    wait_until 30 is_stalled
     timeout 20 qemu-io -f raw -c 'read 0 64k' "$LUN/1"
     kill -s CONT "$(process_id fuse)"
     wait_until 30 process_ended reader

@@ -16,9 +16,9 @@ after_case() { # STATUS
 }
 
 unpack() { # FOLDER
-    mkdir $PLACE
-    tar -C $PLACE -xzf "$1/server.tar.gz"
-    mount -o loop $PLACE/export.img $PLACE/export
+    mkdir "$PLACE"
+    tar -C "$PLACE" -xzf "$1/server.tar.gz"
+    mount -o loop "$PLACE"/export.img "$PLACE"/export
 }
 
 disks_are_the_same() { # FOLDER
@@ -35,7 +35,7 @@ disks_are_the_same() { # FOLDER
 
 a_created_disk_is_not_made_twice() { # FOLDER
     unpack "$1"
-    rm $PLACE/first.img
+    rm "$PLACE"/first.img
     serve_stored
     has_logged main 'is not created twice'
 }
@@ -48,8 +48,8 @@ nfs_clients_carry_on() { # FOLDER
     has_logged main 'earlier clients have .* to reclaim'
     expect_equal "$(nfs_call read "${handles[1]}")" stored
     nfs_call write "${handles[1]}" STORED
-    expect_equal "$(<$PLACE/export/file)" STORED
-    expect_equal "$(nfs_call mount $PLACE/export) $(nfs_call lookup "${handles[0]}" file)" "${handles[*]}"
+    expect_equal "$(<"$PLACE"/export/file)" STORED
+    expect_equal "$(nfs_call mount "$PLACE"/export) $(nfs_call lookup "${handles[0]}" file)" "${handles[*]}"
 }
 
 a_gateway_keeps_its_place_and_reservation() { # FOLDER
@@ -58,12 +58,12 @@ a_gateway_keeps_its_place_and_reservation() { # FOLDER
     trap stop_ceph EXIT
     create_image disk 16M
     for object in gateways state; do
-        in_ceph rados -p rbd put "$(ceph_object $object)" "$1/penstock_$object"
+        in_ceph rados -p rbd put "$(ceph_object "$object")" "$1/penstock_$object"
     done
     install -D -m 600 "$1/gateway.json" "$SCRATCH/gateway.state/server.json"
     start_stored_gateway
     expect_equal "$(describe_gateway)" "$(<"$1/gateway.txt")"
-    expect_equal "$(CHAP_USER='' host_says 3270 $GATEWAY_TARGET other write)" 18/00/0000
+    expect_equal "$(CHAP_USER='' host_says 3270 "$GATEWAY_TARGET" other write)" 18/00/0000
     stop_server gateway
 }
 

@@ -42,7 +42,7 @@ as() { # USER COMMAND...
 serve_as() { # USER ARGUMENT...
     install -d -m 700 -o "$1" main.state
     SERVER_WRAPPER="setpriv --reuid=$1 --regid=$1 --clear-groups" \
-        start_server main image --srp-port 5555 --srp-guid $GUID --export "$EXPORT" "${@:2}"
+        start_server main image --srp-port 5555 --srp-guid "$GUID" --export "$EXPORT" "${@:2}"
 }
 
 # libnfs claims to be the file's owner, whoever runs it.
@@ -52,7 +52,7 @@ libnfs_reads() { # USER URL
 
 gets_in() { # USER WAY
     case $2 in
-    libiscsi) as "$1" iscsi-inq -i $HOST "iscsi://$DISK" ;;
+    libiscsi) as "$1" iscsi-inq -i "$HOST" "iscsi://$DISK" ;;
     iscsi | iser) as "$1" "$PENSTOCK" info "$2://$DISK?initiator_name=$HOST" ;;
     srp) as "$1" "$PENSTOCK" info "srp://127.0.0.1:5555/$GUID/0" ;;
     libnfs) libnfs_reads "$1" "$FILE" ;;
@@ -71,28 +71,28 @@ expect_ways() { # USER WAYS_THAT_WORK
 
 roots_server_admits_root_alone() {
     local way
-    serve_as $ROOT_USER
-    expect_ways $ROOT_USER "$EVERY_WAY"
-    expect_ways $OTHER ""
+    serve_as "$ROOT_USER"
+    expect_ways "$ROOT_USER" "$EVERY_WAY"
+    expect_ways "$OTHER" ""
     has_logged main "refused .* belongs to user $OTHER; .* --allow 127.0.0.1"
-    for way in iscsi iser srp tcp3 rdma4.1; do expect_match "$(cat $way.said)" '--allow 127.0.0.1'; done
-    expect_failure as $OTHER iscsi-ls iscsi://127.0.0.1
-    expect_failure as $OTHER iscsi-inq "iscsi://[::ffff:127.0.0.1]/${DISK#*/}"
+    for way in iscsi iser srp tcp3 rdma4.1; do expect_match "$(cat "$way".said)" '--allow 127.0.0.1'; done
+    expect_failure as "$OTHER" iscsi-ls iscsi://127.0.0.1
+    expect_failure as "$OTHER" iscsi-inq "iscsi://[::ffff:127.0.0.1]/${DISK#*/}"
     iscsi-inq "iscsi://[::ffff:127.0.0.1]/${DISK#*/}"
 }
 
 a_users_server_admits_that_user_and_root() {
-    serve_as $OWNER --insecure
-    expect_ways $OWNER "$EVERY_WAY"
-    expect_ways $ROOT_USER "$EVERY_WAY"
-    expect_ways $OTHER ""
+    serve_as "$OWNER" --insecure
+    expect_ways "$OWNER" "$EVERY_WAY"
+    expect_ways "$ROOT_USER" "$EVERY_WAY"
+    expect_ways "$OTHER" ""
 }
 
 # The server is stopped meanwhile, so that the socket has closed before it is accepted.
 a_closed_socket_is_refused() {
-    serve_as $ROOT_USER
+    serve_as "$ROOT_USER"
     kill -s STOP "$(process_id main)"
-    as $OTHER bash -c 'echo request >/dev/tcp/127.0.0.1/2049'
+    as "$OTHER" bash -c 'echo request >/dev/tcp/127.0.0.1/2049'
     kill -s CONT "$(process_id main)"
     wait_until 30 has_logged main 'refused .*: its socket has already closed'
 }
@@ -100,14 +100,14 @@ a_closed_socket_is_refused() {
 # Inside, the server's user and all others are alike the overflow user.
 unmapped_users_are_not_the_servers_own() {
     SERVER_WRAPPER="unshare --user" start_server main ram:1M
-    expect_failure gets_in $OTHER libiscsi
+    expect_failure gets_in "$OTHER" libiscsi
     has_logged main 'not known in the server.s user namespace; .* --allow'
 }
 
 roots_exports_are_secure_with_allow() {
-    serve_as $ROOT_USER --allow 127.0.0.1
-    expect_ways $ROOT_USER "$EVERY_WAY"
-    expect_ways $OTHER "$EVERY_DISK_WAY"
+    serve_as "$ROOT_USER" --allow 127.0.0.1
+    expect_ways "$ROOT_USER" "$EVERY_WAY"
+    expect_ways "$OTHER" "$EVERY_DISK_WAY"
     has_logged main "access to $EXPORT: the export is secure.* 1024; .*--insecure"
     has_logged main "access to $EXPORT: the export is secure.* built-in iWARP .*--insecure"
     expect_match "$(cat rdma3.said)" "'secure', connect as root"
@@ -116,12 +116,12 @@ roots_exports_are_secure_with_allow() {
 
 everyone_gets_in() { # SERVER_USER ARGUMENT...
     serve_as "$@"
-    expect_ways $OTHER "$EVERY_WAY"
+    expect_ways "$OTHER" "$EVERY_WAY"
 }
 
 a_name_opens_no_export() {
-    serve_as $OWNER --allow $HOST
-    expect_ways $OTHER "libiscsi iscsi iser"
+    serve_as "$OWNER" --allow "$HOST"
+    expect_ways "$OTHER" "libiscsi iscsi iser"
 }
 
 serve_exports() { # YAML_LIST
@@ -135,10 +135,10 @@ a_configured_export_is_secure_on_every_transport() {
     mkdir -p open
     serve_exports "{path: $EXPORT, clients: [{from: '*'}]},
         {path: $SCRATCH/open, clients: [{from: '*', secure: false}]}" --rdma-profile mlx5
-    expect_failure gets_in $OTHER rdma4.1
+    expect_failure gets_in "$OTHER" rdma4.1
     has_logged main "access to $EXPORT: the export is secure.*'secure: false'"
-    expect_ways $OTHER ""
-    expect_ways $ROOT_USER "${EVERY_WAY#"$EVERY_DISK_WAY "}"
+    expect_ways "$OTHER" ""
+    expect_ways "$ROOT_USER" "${EVERY_WAY#"$EVERY_DISK_WAY "}"
 }
 
 a_wildcard_covers_one_family() { # LISTEN REACHED NOT_REACHED

@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # The common cases of disks and exports on the device mapper and md, and what hosts are told of them.
 # timeout: 900
-# routine: device|hosts are told|UNMAP
 . "$ROOT/tests/lab/lib.sh"
 . "$ROOT/tests/support/ground_cases.sh"
 
