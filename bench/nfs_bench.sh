@@ -74,7 +74,7 @@ compare_iscsi() {
         "NFSv3 on TCP=nfs://127.0.0.1:2050$url=3" \
         "NFSv3 on iWARP=nfs://127.0.0.1$url=3&proto=rdma" \
         "NFSv4.1 on iWARP=nfs://127.0.0.1$url=4.1&proto=rdma"
-    report "Our client and server, without checksums: one cached file $where" iSCSI
+    report "Our client and server, without checksums: a cached file $where" iSCSI
 }
 
 for server in penstock Ganesha; do
@@ -82,6 +82,9 @@ for server in penstock Ganesha; do
     dd if=/dev/urandom of="$files/$server/image" bs=4k count=64k status=none conv=fsync
 done
 start_ganesha Ganesha "${port[Ganesha]}" "${mount_port[Ganesha]}" "$files/Ganesha"
-start_server penstock "$files/penstock/image" --export "$files/penstock" --no-root-squash \
+# NFS may not write to a file that is served as a disk.
+dd if="$files/penstock/image" of="$files/disk" bs=4k status=none conv=fsync
+start_server penstock "$files/disk" --export "$files/penstock" --no-root-squash \
     --nfs-port "${port[penstock]}" --threads 1 --mpa-crc off
 for part in ${BENCH_PARTS:-data names iscsi}; do "compare_$part"; done
+stop_server penstock # before its files go

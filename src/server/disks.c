@@ -237,13 +237,18 @@ static void finish_clear(struct upkeep *upkeep) {
     upkeep->wants_open = true;
 }
 
+const char *flush_failure_text(int code) {
+    return code == EMEDIUMTYPE ? "its file was cut, deleted or replaced" : errno_text(code);
+}
+
 static void finish_detach(struct upkeep *upkeep) {
     finish_flush(upkeep);
     notice_trouble(upkeep);
     upkeep->disk.is_online = false;
     upkeep->disk.cluster = NULL;
     if (upkeep->code && !upkeep->is_lost)
-        log_error("the disk '%s' was not flushed: %s", name_of(upkeep), errno_text(upkeep->code));
+        log_error("the disk '%s' was not flushed: %s", name_of(upkeep),
+                  flush_failure_text(upkeep->code));
 }
 
 static void finish_close(struct upkeep *upkeep) {
@@ -464,7 +469,8 @@ bool disks_report_flush(const struct disks *disks) {
         if (!is_open_file(upkeep) || (!upkeep->step && upkeep->disk.flush_code == 0))
             continue;
         log_error("the disk '%s' was not flushed: %s", name_of(upkeep),
-                  upkeep->step ? "it does not answer" : errno_text(upkeep->disk.flush_code));
+                  upkeep->step ? "it does not answer"
+                               : flush_failure_text(upkeep->disk.flush_code));
         all_flushed = false;
     }
     return all_flushed;

@@ -38,6 +38,7 @@ bool disks_are_settled(const struct disks *disks);
 
 /* After disks_stop: logs, and returns false, if any disk may have unflushed data. */
 bool disks_report_flush(const struct disks *disks);
+const char *flush_failure_text(int code);
 
 /* Files are checked from now on, for as long as some host is connected: an idle server never wakes.
  */

@@ -37,9 +37,7 @@ static bool was_flushed(struct action *action, const struct disk *disk) {
     return disk->flush_code == 0 ||
            fail(&action->error, disk->flush_code,
                 "the disk '%s' was not flushed: %s; cached writes may be lost, so check its device",
-                disk->config->name.text,
-                disk->flush_code == EMEDIUMTYPE ? "its file has changed"
-                                                : errno_text(disk->flush_code));
+                disk->config->name.text, flush_failure_text(disk->flush_code));
 }
 
 static bool announce(struct action *action, const struct disk *disk, const char *news) {
