@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# NFS over loopback TCP beside Ganesha, and beside our own iSCSI on the same file. It needs root.
+# NFS over loopback TCP beside Ganesha, and beside our own iSCSI on a like file. It needs root.
 # BENCH_DIRECTORY holds the files; BENCH_PARTS may name some of "data", "names" and "iscsi".
 # Without either, it runs on disk and on tmpfs. We sync each new file before we answer and Ganesha
 # does not, so only tmpfs compares like with like.
