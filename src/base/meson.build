@@ -5,6 +5,7 @@ core_sources += files(
   'log_writer.c',
   'loop.c',
   'outbox.c',
+  'path.c',
   'pool.c',
   'random.c',
   'shard.c',

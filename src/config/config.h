@@ -52,6 +52,7 @@ struct config_disk {
     struct config_port_group *port_groups;
     size_t designators_count, port_groups_count;
 
+    const struct config *owner;
     enum disk_kind kind;
     const char *location;       /* the path to open, if there is one */
     const char *plain_location; /* the same, spelt for finding duplicates */

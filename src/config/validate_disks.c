@@ -205,6 +205,7 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
         return false;
     if (disk->path.text)
         disk->path.text = disk->location; /* so that configurations compare by what they open */
+    disk->owner = validation->config;
     disk->scsi.name = disk->name.text;
     disk->scsi.passthrough = disk->kind == DISK_PASSTHROUGH;
     return read_sizes(disk, error) && read_physical_block_size(disk, error) &&

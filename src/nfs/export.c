@@ -4,14 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const char *path_below(const char *directory, const char *path) {
-    size_t length_bytes = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-    if (strncmp(directory, path, length_bytes) != 0)
-        return NULL;
-    const char *rest = path + length_bytes;
-    return *rest == '\0' || *rest == '/' ? rest + strspn(rest, "/") : NULL;
-}
-
 const struct export_entry *export_at(struct file_layer *layer, size_t index) {
     struct export_table *table = &layer->tables[layer->table_version % 2];
     return index < table->count ? table->entries[index] : NULL;
@@ -127,8 +119,9 @@ obtain_entry(struct share *share, const struct export_description *export, bool 
 }
 
 static const struct export_entry *entry_for(struct file_layer *layer,
-                                            const struct export_description *exports, size_t count,
-                                            size_t index, struct error *error) {
+                                            const struct export_description *exports,
+                                            char *const *locations, size_t count, size_t index,
+                                            struct error *error) {
     const struct export_description *export = &exports[index];
     bool has_inner_exports = false;
     for (const struct export_description *other = exports; other < exports + count; other++) {
@@ -138,7 +131,9 @@ static const struct export_entry *entry_for(struct file_layer *layer,
                  export->path);
             return NULL;
         }
-        has_inner_exports |= rest != NULL;
+        const char *location = locations[other - exports];
+        has_inner_exports |= rest || (other != export && locations[index] && location &&
+                                      path_below(locations[index], location));
     }
     struct share *share = share_for(layer, export);
     const struct export_entry *entry =
@@ -154,13 +149,29 @@ static int compare_entries(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+/* A symbolic link can put one export inside another. */
+static bool find_entries(struct file_layer *layer, const struct export_description *exports,
+                         size_t count, const struct export_entry **entries, struct error *error) {
+    char *locations[EXPORTS_MAX], location[PATH_MAX];
+    bool is_found = true;
+    for (size_t index = 0; index < count; index++) {
+        struct share *share = share_for(layer, &exports[index]);
+        locations[index] = share && share_locate(share, location) ? strdup(location) : NULL;
+    }
+    for (size_t index = 0; is_found && index < count; index++)
+        is_found = (entries[index] = entry_for(layer, exports, locations, count, index, error));
+    for (size_t index = 0; index < count; index++)
+        free(locations[index]);
+    return is_found;
+}
+
 static bool fill_table(struct file_layer *layer, struct export_table *table,
                        const struct export_description *exports, size_t count,
                        struct error *error) {
     const struct export_entry *entries[EXPORTS_MAX], *sorted[EXPORTS_MAX];
-    for (size_t index = 0; index < count; index++)
-        if (!(sorted[index] = entries[index] = entry_for(layer, exports, count, index, error)))
-            return false;
+    if (!find_entries(layer, exports, count, entries, error))
+        return false;
+    memcpy((void *)sorted, (const void *)entries, count * sizeof *entries);
     qsort((void *)sorted, count, sizeof *sorted, compare_entries);
     for (size_t index = 1; index < count; index++)
         if (sorted[index - 1]->share->id == sorted[index]->share->id)
@@ -218,4 +229,14 @@ enum export_state file_layer_export_state(struct file_layer *layer, size_t index
     return entry && state == EXPORT_READ_ONLY && entry->description.trusts_inode_numbers
                ? EXPORT_ONLINE
                : state;
+}
+
+bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure) {
+    const struct export_entry *entry = export_at(layer, index);
+    if (!entry)
+        return false;
+    pthread_mutex_lock(&entry->share->location_lock);
+    *failure = entry->share->failure;
+    pthread_mutex_unlock(&entry->share->location_lock);
+    return failure->code != 0;
 }

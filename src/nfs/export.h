@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/path.h"
 
 enum {
     EXPORTS_MAX = 4096,
@@ -32,5 +33,8 @@ struct export_description {
     size_t client_count;
 };
 
-/* What follows `directory` in `path`, with no leading slash, or NULL if it lies elsewhere. */
-const char *path_below(const char *directory, const char *path);
+bool export_has_writer(const struct export_description *export);
+
+/* False, with the reason, for a symbolic link below `top`, which is the export's real path. */
+bool export_spares_link(const struct export_description *export, const char *top, const char *link,
+                        struct error *error);

@@ -2,6 +2,8 @@
 #include "base/log.h"
 #include "nfs/file_layer.h"
 
+#include <errno.h>
+
 static unsigned precedence(const struct export_client *client) {
     return client->is_anyone ? 0 : client->from.prefix_bits + 1;
 }
@@ -61,4 +63,21 @@ void exports_log_refusal(struct file_layer *layer, const struct rpc_origin *orig
             meant = export;
     if (meant)
         export_log_refusal(meant, origin);
+}
+
+bool export_has_writer(const struct export_description *export) {
+    for (size_t index = 0; index < export->client_count; index++)
+        if (!export->clients[index].read_only)
+            return true;
+    return false;
+}
+
+bool export_spares_link(const struct export_description *export, const char *top, const char *link,
+                        struct error *error) {
+    const char *rest = path_below(top, link);
+    return !rest || !*rest ||
+           fail(error, ELOOP,
+                "%.150s is a symbolic link inside the export %.150s, whose clients may have made "
+                "it; put the real thing there, or give the real path",
+                link, export->path);
 }

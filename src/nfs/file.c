@@ -247,6 +247,27 @@ int file_reopen(struct file *file, int flags, int *fd) {
     return code;
 }
 
+/* The hard links of a lower file share a handle, and without its option "index" overlayfs copies
+ * only one of them up, as a new file. That may not be the name that the client meant. So the copy is
+ * made first, and if it has another identity the client must look its name up again. */
+int file_prepare_change(struct file *file) {
+    if (!file->volume->is_overlay || !S_ISREG(file->attributes.mode) || file->attributes.link_count < 2)
+        return 0;
+    struct handle_fields fields;
+    struct statx status;
+    int fd, code = file_reopen(file, O_WRONLY, &fd);
+    if (code)
+        return code;
+    close(fd);
+    if ((code = file_status(file->fd, "", &status)) || !handle_parse(&file->handle, &fields))
+        return code;
+    if ((code = volume_verify(file->volume, file->fd, &status, &fields)) == ESTALE)
+        log_warning("a change to a hard link in the lower layer of %s made its handle stale; mount "
+                    "the overlay with index=on",
+                    file_export_path(file));
+    return code;
+}
+
 static int judge_sync(struct file_layer *layer, int result) {
     if (result == 0)
         return 0;

@@ -11,6 +11,8 @@ static int open_for_transfer(struct file *file, bool is_write, int *fd) {
         return code;
     code = caller_may_transfer(file, file->fd, &file->attributes, is_write);
     act_as_server(file);
+    if (!code && is_write)
+        code = file_prepare_change(file);
     return code ? code : file_reopen(file, is_write ? O_WRONLY : O_RDONLY, fd);
 }
 
@@ -59,7 +61,8 @@ int file_apply_changes(struct file *file, const struct file_changes *changes) {
         return 0;
     if (changes->sets_size && changes->size_bytes > FILE_SIZE_BYTES_MAX)
         return EFBIG;
-    if (changes->sets_size && (code = open_for_transfer(file, true, &fd)))
+    code = changes->sets_size ? open_for_transfer(file, true, &fd) : file_prepare_change(file);
+    if (code)
         return code;
     file_begin_change(file);
     if (!(code = act_as_caller(file))) {

@@ -51,6 +51,8 @@ const struct export_description *file_layer_export(struct file_layer *layer, siz
     "reuses an inode number"
 enum export_state { EXPORT_OFFLINE, EXPORT_ONLINE, EXPORT_READ_ONLY };
 enum export_state file_layer_export_state(struct file_layer *layer, size_t index);
+/* Why it was last found offline. False if it never was. */
+bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure);
 
 /* The entry that admits a peer to an export, or NULL. */
 const struct export_client *export_admits(const struct export_description *export,

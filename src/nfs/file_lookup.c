@@ -1,4 +1,5 @@
 /* Reading directories: one name, a path, or all of them. */
+#include "nfs/export_path.h"
 #include "nfs/file_paths.h"
 
 #include <dirent.h>
@@ -23,12 +24,13 @@ static bool admit_inner_export(const struct file *directory, const char *name,
                                const struct statx *status, struct file *child) {
     const struct export_entry *entry;
     for (size_t index = 0; (entry = export_at(directory->caller.layer, index)); index++) {
-        const char *path = entry->description.path;
-        const char *rest = path_below(file_export_path(directory), path);
+        char room[PATH_MAX];
+        const char *path = entry->description.path,
+                   *rest = export_below(directory->entry, entry, room);
         struct statx top;
-        if (rest && *rest && strcmp(strrchr(path, '/') + 1, name) == 0 &&
+        if (rest && strcmp(basename(rest), name) == 0 &&
             export_admits(&entry->description, directory->caller.origin) &&
-            file_status(AT_FDCWD, path, &top) == 0 && same_file(&top, status))
+            statx(AT_FDCWD, path, 0, STATX_INO, &top) == 0 && same_file(&top, status))
             return file_admit_root(child, &directory->caller, entry) == 0;
     }
     return false;

@@ -286,7 +286,7 @@ int file_link(struct file *file, struct file *directory, struct xdr_bytes name) 
         return EXDEV;
     if (S_ISDIR(file->attributes.mode))
         return EISDIR;
-    if ((code = begin_as_caller(directory)))
+    if ((code = file_prepare_change(file)) || (code = begin_as_caller(directory)))
         return code;
     file_begin_change(file);
     code = file_result(linkat(AT_FDCWD, descriptor_path(file->fd).text, directory->fd, text.text,

@@ -164,6 +164,14 @@ struct search {
 static bool search_directory(struct search *search, int parent_fd, const char *name,
                              uint64_t parent_inode, unsigned depth);
 
+/* With layers on different file systems, overlayfs lists a copied file under another number. */
+static uint64_t inode_of_entry(const struct volume *volume, DIR *stream, const struct dirent *entry) {
+    struct statx status;
+    return volume->is_overlay && file_status(dirfd(stream), entry->d_name, &status) == 0
+               ? status.stx_ino
+               : entry->d_ino;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by PATHS_SEARCH_DEPTH_MAX */
 static bool search_entries(struct search *search, DIR *stream, uint64_t inode, unsigned depth) {
     bool holds_file = false;
@@ -179,8 +187,9 @@ static bool search_entries(struct search *search, DIR *stream, uint64_t inode, u
         /* A directory is stored once it has been opened: a listing gives a Btrfs subvolume the
          * number of some other file. */
         bool is_entered = entry->d_type == DT_DIR && depth < PATHS_SEARCH_DEPTH_MAX;
-        bool is_wanted = !is_entered && entry->d_ino == search->inode;
-        if (!is_entered && !store(search->volume, entry->d_ino, inode, entry->d_name, is_wanted))
+        uint64_t listed = is_entered ? 0 : inode_of_entry(search->volume, stream, entry);
+        bool is_wanted = !is_entered && listed == search->inode;
+        if (!is_entered && !store(search->volume, listed, inode, entry->d_name, is_wanted))
             search->table_is_full = true;
         search->is_found |= is_wanted;
         holds_file |= is_wanted;

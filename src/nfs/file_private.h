@@ -154,6 +154,7 @@ int file_open_directory(struct file *file);
 
 /* A descriptor for I/O on an open file, whatever the caller's rights. */
 int file_reopen(struct file *file, int flags, int *fd);
+int file_prepare_change(struct file *file); /* before an open file is written, changed or linked */
 
 /* Renews the verifier if it fails. */
 int sync_descriptor(struct file_layer *layer, int fd, bool only_data);

@@ -71,6 +71,9 @@ static int bring_online(struct share *share) {
             log_warning("export %s is offline, and its clients wait: %s", share->path,
                         error.message);
         share->reported_offline = true;
+        pthread_mutex_lock(&share->location_lock);
+        share->failure = error;
+        pthread_mutex_unlock(&share->location_lock);
         return EAGAIN;
     }
     share->state = own_volume(share)->tells_files_apart ? EXPORT_ONLINE : EXPORT_READ_ONLY;

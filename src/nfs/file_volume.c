@@ -113,6 +113,7 @@ static void learn_abilities(struct volume *volume, const struct statfs *system) 
     volume->syncs_name_with_file = system->f_type == EXT4_SUPER_MAGIC ||
                                    system->f_type == XFS_SUPER_MAGIC ||
                                    system->f_type == BTRFS_SUPER_MAGIC;
+    volume->is_overlay = system->f_type == OVERLAYFS_SUPER_MAGIC;
     volume->needs_workers = file_needs_workers(volume->fd);
     volume->is_subvolume = system->f_type == BTRFS_SUPER_MAGIC && !volume->is_own &&
                            !(volume->top.stx_attributes & STATX_ATTR_MOUNT_ROOT);
@@ -120,7 +121,7 @@ static void learn_abilities(struct volume *volume, const struct statfs *system) 
     volume->has_kernel_handles =
         system->f_type != FUSE_SUPER_MAGIC && handle_identify(&top, volume->fd, &volume->top) == 0;
     volume->has_file_ids =
-        !volume->has_kernel_handles && system->f_type == OVERLAYFS_SUPER_MAGIC &&
+        !volume->has_kernel_handles && volume->is_overlay &&
         handle_identify_by_file_id(&top, volume->fd, &volume->top, volume->layer->key) == 0;
     volume->tells_files_apart =
         volume->has_kernel_handles || volume->has_file_ids ||
@@ -159,7 +160,7 @@ static int name_volume(struct volume *volume, const struct share *share,
         !hash_top(volume, volume->is_subvolume, volume->is_subvolume ? system_id : volume->path,
                   &key))
         return EAGAIN;
-    if (volume->is_subvolume || system->f_type == OVERLAYFS_SUPER_MAGIC)
+    if (volume->is_subvolume || volume->is_overlay)
         export_record_keep_name(share, key, &name);
     volume->id = (uint32_t)name;
     volume->fsid = share->id ^ name;

@@ -19,7 +19,7 @@ struct volume {
     uint32_t id;
     uint64_t fsid;
     char *path; /* in the export, as last seen; under the share's lock */
-    bool is_own, needs_crossmnt;
+    bool is_own, needs_crossmnt, is_overlay;
     bool has_kernel_handles, has_file_ids, opens_by_handle;
     bool tells_files_apart; /* a new file from a removed one that had its inode number */
     bool needs_workers;     /* see file_needs_workers */
@@ -51,6 +51,7 @@ struct share {
 
     pthread_mutex_t location_lock; /* never held while blocking */
     char *location;                /* its real path when last opened, or NULL */
+    struct error failure;          /* the latest, to open it */
 
     pthread_mutex_t lock;
     struct list volumes; /* the export's own comes first */

@@ -7,29 +7,20 @@
 
 #include <errno.h>
 
-static void note_held(struct scsi_task *task, struct path *path, struct write_range range) {
-    if (!task->held_disk)
-        task->held_ns = loop_now_ns(task->session->shard->loop);
-    task->held_disk = path->disk;
-    task->held_range = range;
-    late_writes_watch(task->session);
-}
-
 static bool must_follow_late_write(struct scsi_task *task, struct path *path,
                                    struct write_range range) {
     if (__builtin_expect(atomic_load(&path->disk->late_count) == 0, true) ||
         !late_writes_stop(task, path, range))
         return false;
-    note_held(task, path, range);
+    late_write_expect(task, path->disk, range);
     return true;
 }
 
-/* Other gateways were not told of a write that was held here, and its host may have gone to one. */
-__attribute__((cold)) static bool was_held_too_long(const struct scsi_task *task,
-                                                    const struct path *path) {
+/* Other gateways were not told of a write that waited here, and its host may have gone to one. */
+static bool has_waited_too_long(const struct scsi_task *task, const struct path *path) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
-    return path->cluster &&
-           loop_now_ns(task->session->shard->loop) - task->held_ns > CLUSTER_WRITE_DELAY_NS_MAX &&
+    return loop_now_ns(task->session->shard->loop) - task->heard_ns > CLUSTER_WRITE_DELAY_NS_MAX &&
+           !(task->late.disk == path->disk && task->late.running_since_ns) &&
            path->cluster->operations->gateways(path->cluster, gateways) > 1;
 }
 
@@ -41,7 +32,7 @@ bool access_is_held(struct scsi_task *task, struct path *path, enum store_action
         return false;
     task_wait_in(task, &side->held_tasks);
     if (action_writes(action))
-        note_held(task, path, (struct write_range){offset_bytes, length_bytes});
+        late_write_expect(task, path->disk, (struct write_range){offset_bytes, length_bytes});
     return true;
 }
 
@@ -54,12 +45,13 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
         return task_refuse_path(task, path, path->conditions & task->stopped_by);
     if (path->medium.serial != task->medium_serial)
         return task_end(task, SCSI_STATUS_TASK_ABORTED);
-    if (action_writes(action) &&
-        must_follow_late_write(task, path, (struct write_range){offset_bytes, length_bytes}))
-        return false;
-    if (task->held_disk && was_held_too_long(task, path))
-        return task_end(task, SCSI_STATUS_BUSY);
-    task->held_disk = NULL;
+    if (action_writes(action)) {
+        if (path->cluster && has_waited_too_long(task, path))
+            return task_end(task, SCSI_STATUS_BUSY);
+        if (must_follow_late_write(task, path, (struct write_range){offset_bytes, length_bytes}))
+            return false;
+        task->held_disk = NULL;
+    }
     /* A command that has reached the medium is not refused for a later reservation. */
     task->stopped_by &= STOP_OFFLINE | STOP_SOFTWARE_PROTECTED;
     if (action_writes(action))
@@ -120,8 +112,10 @@ static void store_done(struct store_request *request, int code) {
     side->store_count--;
     side->progress_ns = loop_now_ns(side->shard->loop);
     access_end(&task->access);
-    if (task->late.disk)
+    if (task->late.disk) {
+        task->progress_ns = side->progress_ns;
         late_write_note(task);
+    }
     if (code == EILSEQ && request->action == STORE_COMPARE_AND_WRITE)
         task_miscompare(task, request->miscompare_bytes);
     else if (code)
@@ -138,6 +132,7 @@ void access_submit(struct scsi_task *task, uint8_t *buffer) {
     list_append(&path->side->accesses, &access->node);
     access->request.buffer = buffer;
     access->request.done = store_done;
+    access->request.heard_ns = task->heard_ns;
     access->request.durable = action_writes(access->request.action) &&
                               path->medium.has_write_cache && (task->durable || !path->write_cache);
     if (action_writes(access->request.action))

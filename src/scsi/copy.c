@@ -153,12 +153,15 @@ static void start_chunk(struct scsi_task *task) {
     const struct copy_extent *extent = &copy->extents[copy->extent_index];
     copy->chunk_bytes = (uint32_t)min64(extent->length_bytes - copy->extent_done_bytes,
                                         extent->from.path ? CHUNK_BYTES : SLICE_BYTES);
-    if (!copy->chunk_bytes)
+    if (!copy->chunk_bytes) {
         finish_chunk(task);
-    else if (extent->from.path)
+    } else if (extent->from.path) {
+        late_write_expect(task, extent->to.path->disk,
+                          (struct write_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
         end_io(task, &extent->from, STORE_READ, write_chunk);
-    else
+    } else {
         end_io(task, &extent->to, STORE_ZERO, finish_chunk);
+    }
 }
 
 void copy_run(struct scsi_task *task, task_step *finished) {

@@ -6,6 +6,9 @@
  * shards to see. A write that overlaps one waits until the store has finished with it. If it is a
  * younger write of another session, it may be the second copy, so the late one writes no more.
  *
+ * Other gateways learn the age of the late writes that are under way, so that a command is known to
+ * them between its pieces too. One that waits for its host or for a barrier must not hold them up.
+ *
  * While a disk has no late write, all that a write pays is one load. */
 #include "scsi/operations.h"
 #include "scsi/session.h"
@@ -15,12 +18,17 @@
 #define CHECK_NS (200 * MILLISECOND_NS)
 /* Those who wait look again this often, so that no message can outlive a disk or a session. */
 #define RETRY_NS (5 * MILLISECOND_NS)
+#define BETWEEN_PIECES_NS SECOND_NS /* a command that pauses for longer is no longer under way */
 
 static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write_range range,
                     bool is_in_store) {
     struct late_write *late = &task->late;
-    if (late->disk != disk)
+    if (late->disk != disk) {
         late_write_end(task);
+        task->progress_ns = 0;
+    }
+    bool is_running = is_in_store || (task->progress_ns && loop_now_ns(task->session->shard->loop) <
+                                                               task->progress_ns + BETWEEN_PIECES_NS);
     pthread_mutex_lock(&disk->late_lock);
     if (!late->disk) {
         late->disk = disk;
@@ -30,6 +38,7 @@ static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write
     }
     late->range = range;
     late->is_in_store = is_in_store;
+    late->running_since_ns = is_running ? task->heard_ns : 0;
     pthread_mutex_unlock(&disk->late_lock);
 }
 
@@ -53,6 +62,24 @@ void late_write_end(struct scsi_task *task) {
     atomic_fetch_sub(&disk->late_count, 1);
     pthread_mutex_unlock(&disk->late_lock);
     task->late.disk = NULL;
+}
+
+void late_write_expect(struct scsi_task *task, struct scsi_disk *disk, struct write_range range) {
+    task->held_disk = disk;
+    task->held_range = range;
+    late_writes_watch(task->session);
+}
+
+uint64_t late_writes_running_since_ns(struct scsi_disk *disk) {
+    uint64_t since_ns = UINT64_MAX;
+    pthread_mutex_lock(&disk->late_lock);
+    list_each (node, &disk->late_writes) {
+        const struct late_write *late = container_of(node, struct late_write, node);
+        if (late->running_since_ns)
+            since_ns = min64(since_ns, late->running_since_ns);
+    }
+    pthread_mutex_unlock(&disk->late_lock);
+    return since_ns;
 }
 
 static bool overlaps(struct write_range a, struct write_range b) {
@@ -85,6 +112,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     if (own && !is_superseded) {
         own->range = range;
         own->is_in_store = !must_wait && !path->medium.memory;
+        own->running_since_ns = own->is_in_store ? task->heard_ns : 0;
     }
     pthread_mutex_unlock(&disk->late_lock);
 
@@ -101,13 +129,15 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
 
 static void check_task(struct scsi_task *task) {
     bool is_waiting = list_is_linked(&task->wait_node);
-    if (task->access.state == ACCESS_IN_STORE)
+    if (task->access.state == ACCESS_IN_STORE && action_writes(task->access.request.action))
         late_write_note(task);
     else if (task->held_disk)
         publish(task, task->held_disk, task->held_range, false);
     else if (is_waiting && task->waits_in == &task->path->dormant_tasks && task->path->disk &&
              task->command->direction == SCSI_DATA_OUT)
         publish(task, task->path->disk, task_written_range(task), false);
+    else if (task->late.disk)
+        publish(task, task->late.disk, task->late.range, false);
 }
 
 static void check_session(struct timer *timer) {

@@ -68,7 +68,7 @@ const struct operation operations[] = {
     {serve_reserve_in, STOPS_PROBE, {RESERVE_IN(SCSI_ACTION_READ_FULL_STATUS)}},
     {serve_reserve_out, STOPS_PROBE, {RESERVE_OUT(SCSI_ACTION_REGISTER)}},
     {serve_reserve_out, STOPS_PROBE | STOP_READER, {RESERVE_OUT(SCSI_ACTION_RESERVE)}},
-    {serve_reserve_out, STOPS_PROBE, {RESERVE_OUT(SCSI_ACTION_RELEASE)}},
+    {serve_reserve_out, STOPS_PROBE | STOP_READER, {RESERVE_OUT(SCSI_ACTION_RELEASE)}},
     {serve_reserve_out, STOPS_PROBE | STOP_READER, {RESERVE_OUT(SCSI_ACTION_CLEAR)}},
     {serve_reserve_out, STOPS_PROBE | STOP_READER, {RESERVE_OUT(SCSI_ACTION_PREEMPT)}},
     {serve_reserve_out, STOPS_PROBE | STOP_READER, {RESERVE_OUT(SCSI_ACTION_PREEMPT_AND_ABORT)}},

@@ -46,7 +46,9 @@ static bool accept_result(struct scsi_task *task, enum reservation_result result
 }
 
 static bool set_persistence(struct scsi_task *task, struct reservations *draft, size_t flags_byte) {
-    draft->persistent = task->buffer[flags_byte] & PERSISTS;
+    /* A host that only reads must not make the others' fencing end at the next restart. */
+    draft->persistent = task->buffer[flags_byte] & PERSISTS ||
+                        (draft->persistent && path_is_reader(task->path));
     return !draft->persistent || task->path->disk->reservation_path ||
            task->path->disk->is_shared || task_fail_parameter(task, flags_byte);
 }
@@ -131,7 +133,7 @@ static bool register_named_hosts(struct scsi_task *task, struct reservations *dr
 static bool draft_registration(struct scsi_task *task, struct reservations *draft,
                                bool is_registered) {
     bool names_hosts = task->buffer[LIST_FLAGS] & NAMES_HOSTS;
-    if (names_hosts && is_registered)
+    if (names_hosts && (is_registered || path_is_reader(task->path)))
         return task_fail_parameter(task, LIST_FLAGS);
     if (!register_host(task, draft, link_id(task->path->link)))
         return false;

@@ -102,8 +102,12 @@ static void resized(void *disk, uint64_t size_bytes) {
     scsi_disk_grow(disk, size_bytes);
 }
 
+static uint64_t writing_since_ns(void *disk) {
+    return late_writes_running_since_ns(disk);
+}
+
 bool sharing_join(struct scsi_disk *disk, struct cluster *cluster, struct error *error) {
-    static const struct cluster_listener listener = {heard, resized};
+    static const struct cluster_listener listener = {heard, resized, writing_since_ns};
     server_lock(disk->server);
     disk->cluster = cluster;
     if (disk->slot != cluster->slot) /* others read it without the lock */

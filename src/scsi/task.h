@@ -45,6 +45,7 @@ struct late_write {
     struct list_node node;
     struct write_range range;
     bool is_in_store, is_superseded;
+    uint64_t running_since_ns; /* its `heard_ns` while it is under way here, and otherwise 0 */
 };
 
 enum task_kind { TASK_OTHER, TASK_READ, TASK_WRITE };
@@ -78,7 +79,7 @@ struct scsi_task {
     bool stepping, answered; /* the transport has a step; it has been given the status */
     bool ending, silent;     /* a silent task ends with no status */
     bool cancelled, status_escaped;
-    struct scsi_disk *held_disk; /* while a write of `held_range` is held back */
+    struct scsi_disk *held_disk; /* while a write of `held_range` has yet to go to the store */
 
     /* Clear between commands. */
     struct window wire, disk; /* at the transport's end, and at the store's */
@@ -96,7 +97,8 @@ struct scsi_task {
     uint64_t arrival_ns;
     const struct list *waits_in;
     struct write_range held_range;
-    uint64_t held_ns;
+    uint64_t heard_ns;    /* when its host last sent any of it */
+    uint64_t progress_ns; /* when the store last answered it; only while it is late */
     struct access access;
     struct task_trace trace;
 };
@@ -186,6 +188,8 @@ void task_flush(struct scsi_task *task, task_step *next);
 bool late_writes_stop(struct scsi_task *task, const struct path *path, struct write_range range);
 void late_write_note(struct scsi_task *task); /* lists its access, if that is a write */
 void late_write_end(struct scsi_task *task);
+/* For a write that must first wait for something else. It may become late meanwhile. */
+void late_write_expect(struct scsi_task *task, struct scsi_disk *disk, struct write_range range);
 
 /* buffer.c: parameters and replies. They live on the heap, because a peer may be able to write the
  * pool, and because a task that waits for the barrier must hold none of it. */

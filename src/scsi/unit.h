@@ -212,3 +212,6 @@ enum scsi_sense_code link_first_attention(const struct link *link); /* or SENSE_
 
 /* Raises an attention for every nexus but `except`, which may be NULL. */
 void disk_raise(struct scsi_disk *disk, enum attention attention, const struct nexus *except);
+
+/* late_writes.c. From any thread. UINT64_MAX if none is under way. */
+uint64_t late_writes_running_since_ns(struct scsi_disk *disk);

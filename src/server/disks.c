@@ -82,14 +82,17 @@ static bool publish_failure(struct upkeep *upkeep) {
     return is_news;
 }
 
-/* The causes that `penstock accept` overrules. */
-static void name_the_cure(struct error *error, const struct config_disk *config) {
-    if (error->code != EMEDIUMTYPE && error->code != ENOEXEC)
+/* The causes that `penstock accept` overrules. An image on the command line ends the server. */
+static void name_the_cure(struct error *error, const struct upkeep *upkeep,
+                          const struct config_disk *config, bool arose_while_served) {
+    const char *otherwise = arose_while_served ? "; put that right and restart the server, or" : "; put that right, or";
+    if (error->code == ENOEXEC && upkeep->all->runtime->retries)
+        otherwise = ", or";
+    else if (error->code != EMEDIUMTYPE)
         return;
     struct error cause = *error;
-    fail(error, cause.code, "%.340s%s serve it as it is with 'penstock accept %.100s'",
-         cause.message, cause.code == EMEDIUMTYPE ? "; put that right, or" : ", or",
-         config->name.text);
+    fail(error, cause.code, "%.320s%s serve it as it is with 'penstock accept %.100s'",
+         cause.message, otherwise, config->name.text);
 }
 
 /* True if the store has stopped serving. Then the disk goes offline, and stays so. */
@@ -100,7 +103,7 @@ static bool notice_trouble(struct upkeep *upkeep) {
     if (kind == FILE_SOUND || upkeep->is_lost)
         return kind != FILE_SOUND;
     struct error advice = cause;
-    name_the_cure(&advice, upkeep->disk.config);
+    name_the_cure(&advice, upkeep, upkeep->disk.config, true);
     log_error("the disk '%s' is offline: %s", name_of(upkeep), advice.message);
     troubles_add(&upkeep->all->troubles, &upkeep->disk, kind, &cause);
     free(upkeep->disk.failure);
@@ -117,6 +120,10 @@ static void schedule_check(struct disks *disks) {
 }
 
 static void run_close(struct upkeep *upkeep) {
+    struct error cause;
+    if (upkeep->store && upkeep->config->kind == DISK_FILE &&
+        file_store_trouble(upkeep->store, &cause) == FILE_NAMELESS)
+        medium_note_replacement(&upkeep->all->runtime->state, &upkeep->disk.identity, upkeep->config);
     if (upkeep->store)
         upkeep->store->operations->close(upkeep->store);
     upkeep->store = NULL;
@@ -152,7 +159,7 @@ static void run_open(struct upkeep *upkeep) {
     if (!upkeep->trouble && open_and_attach(upkeep, &error))
         return;
     run_close(upkeep);
-    name_the_cure(&error, upkeep->config);
+    name_the_cure(&error, upkeep, upkeep->config, upkeep->trouble != NULL);
     keep_failure(upkeep, &error);
 }
 
@@ -170,6 +177,7 @@ static void finish_open(struct upkeep *upkeep) {
         return;
     }
     disk->is_online = true;
+    upkeep->wants_accept = false; /* it would otherwise apply to some later change */
     disk->flush_code = 0;
     disk->cluster = store->cluster;
     if (disk->cluster && !upkeep->all->watch_clusters.running)

@@ -7,10 +7,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum { RECORD_VERSION = 1, BLOCK_BYTES_MIN = 512 };
 #define RECORD_BYTES_MAX (64 * KIB)
-#define RECORD_FORMAT "{sisIsisssI}"
+#define RECORD_FORMAT "{sisIsisssIsI}"
 
 static struct state_path record_path(const struct state *state,
                                      const struct disk_identity *identity) {
@@ -20,14 +21,14 @@ static struct state_path record_path(const struct state *state,
 static bool parse(json_t *file, const char *path, struct medium_record *record,
                   struct error *error) {
     int version = 0, block_bytes = 0;
-    json_int_t size_bytes = 0, path_digest = 0;
+    json_int_t size_bytes = 0, path_digest = 0, replacement_ns = 0;
     const char *device_id = "";
     if (json_integer_at(file, "version") > RECORD_VERSION)
         return fail(error, EINVAL,
                     "%s was written by a later version of Penstock; run that version", path);
     if (json_unpack(file, RECORD_FORMAT, "version", &version, "size_bytes", &size_bytes,
                     "block_bytes", &block_bytes, "device", &device_id, "path_digest",
-                    &path_digest) != 0 ||
+                    &path_digest, "replacement_ns", &replacement_ns) != 0 ||
         version != RECORD_VERSION || size_bytes < 0 ||
         (block_bytes != 0 && (block_bytes < BLOCK_BYTES_MIN || block_bytes & (block_bytes - 1))) ||
         !text_copy(record->device_id, sizeof record->device_id, device_id))
@@ -35,6 +36,7 @@ static bool parse(json_t *file, const char *path, struct medium_record *record,
     record->size_bytes = (uint64_t)size_bytes;
     record->block_bytes = (uint32_t)block_bytes;
     record->path_digest = (uint64_t)path_digest;
+    record->replacement_ns = replacement_ns;
     return true;
 }
 
@@ -58,7 +60,7 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
     json_t *file =
         json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
                   (json_int_t)record->size_bytes, "block_bytes", (int)record->block_bytes, "device",
-                  record->device_id, "path_digest", (json_int_t)record->path_digest);
+                  record->device_id, "path_digest", (json_int_t)record->path_digest, "replacement_ns", (json_int_t)record->replacement_ns);
     char *text = json_dumps(file, 0);
     struct error error;
     bool is_saved =
@@ -72,17 +74,42 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
     return is_saved;
 }
 
+static int64_t change_time_ns(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 ? file.st_ctim.tv_sec * (int64_t)SECOND_NS + file.st_ctim.tv_nsec : 0;
+}
+
+void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
+                             const struct config_disk *config) {
+    struct medium_record record;
+    struct error ignored;
+    if (medium_load(state, identity, &record, &ignored) &&
+        (record.replacement_ns = change_time_ns(config->location)))
+        medium_save(state, identity, &record);
+}
+
+bool medium_is_no_replacement(const struct medium_record *known, const struct config_disk *config,
+                              struct error *error) {
+    return !known->replacement_ns || known->replacement_ns != change_time_ns(config->location) ||
+           fail(error, EMEDIUMTYPE, "%.200s took the place of the file that was being served, and lacks its last writes",
+                config->location);
+}
+
+uint64_t medium_path_digest(const struct config_disk *config) {
+    uint8_t digest[DIGEST_BYTES];
+    derive_digest(digest, "path", NULL, config->location);
+    return get_be32(digest);
+}
+
 struct medium_record medium_of(const struct config_disk *config, const struct store *store) {
     struct medium_record found = {.size_bytes = store->size_bytes};
     if (config->kind != DISK_PASSTHROUGH)
         found.block_bytes = config->scsi.block_bytes ? config->scsi.block_bytes
                                                      : max32(store->block_bytes, BLOCK_BYTES_MIN);
-    if (store->device_id && *store->device_id) {
-        uint8_t digest[DIGEST_BYTES];
-        derive_digest(digest, "path", NULL, config->location);
-        found.path_digest = get_be32(digest);
+    if (store->device_id)
         text_copy(found.device_id, sizeof found.device_id, store->device_id);
-    }
+    if (*found.device_id || config->may_create)
+        found.path_digest = medium_path_digest(config);
     return found;
 }
 
@@ -94,7 +121,7 @@ uint64_t medium_least_bytes(const struct medium_record *known, const struct conf
 
 bool medium_is_unchanged(const struct medium_record *known, const struct medium_record *found,
                          const struct config_disk *config, struct error *error) {
-    if (found->path_digest && known->path_digest == found->path_digest &&
+    if (*known->device_id && *found->device_id && known->path_digest == found->path_digest &&
         strcmp(known->device_id, found->device_id) != 0)
         return fail(error, EMEDIUMTYPE, "%.80s is now the device '%.110s', and was '%.110s'",
                     config->location, found->device_id, known->device_id);

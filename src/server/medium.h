@@ -12,7 +12,8 @@ struct medium_record {
     uint64_t size_bytes;
     uint32_t block_bytes;
     char device_id[STORE_DEVICE_ID_BYTES];
-    uint64_t path_digest; /* of the name that `device_id` was found at */
+    uint64_t path_digest; /* of the name that `device_id` was found at, or that `create` applied to */
+    int64_t replacement_ns; /* the change time of a file that took its place while it was served */
 };
 
 /* A disk without a record gets an empty one. A damaged one fails with EMEDIUMTYPE. */
@@ -23,6 +24,14 @@ bool medium_load(const struct state *state, const struct disk_identity *identity
 bool medium_save(const struct state *state, const struct disk_identity *identity,
                  const struct medium_record *record);
 
+/* Records the file that is now at the disk's path as one that must not be served. */
+void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
+                             const struct config_disk *config);
+/* Fails with EMEDIUMTYPE while that file is still there, untouched. */
+bool medium_is_no_replacement(const struct medium_record *known, const struct config_disk *config,
+                              struct error *error);
+
+uint64_t medium_path_digest(const struct config_disk *config);
 struct medium_record medium_of(const struct config_disk *config, const struct store *store);
 
 /* The least that the store must still hold. A lower `capacity` is the administrator's own word. */
@@ -33,6 +42,6 @@ bool medium_is_unchanged(const struct medium_record *known, const struct medium_
                          const struct config_disk *config, struct error *error);
 
 static inline bool medium_equals(const struct medium_record *a, const struct medium_record *b) {
-    return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes &&
+    return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes && a->replacement_ns == b->replacement_ns &&
            a->path_digest == b->path_digest && strcmp(a->device_id, b->device_id) == 0;
 }

@@ -2,12 +2,13 @@
 
 #include "base/log.h"
 #include "store/file.h"
-#include "store/image_format.h"
 #include "store/ram.h"
 #include "store/rbd.h"
 #include "store/state_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -44,12 +45,20 @@ bool record_creation(const struct state *state, const char *path, struct error *
            state_file_replace(record.text, path, strlen(path), error);
 }
 
+/* `was_here` says that the disk was last served with `create` from this path. Only then does a
+ * missing record of its creation mean that somebody wants it blank. */
 static struct store *open_or_create(const struct state *state, struct file_store_options *options,
-                                    struct error *error) {
+                                    bool was_here, struct error *error) {
     struct state_path record = creation_record(state, options->path);
     options->may_create = access(record.text, F_OK) != 0 && errno == ENOENT;
-    if (options->may_create && access(options->path, F_OK) != 0)
-        options->known_bytes = 0; /* a new and blank disk was asked for */
+    if (options->may_create && access(options->path, F_OK) != 0) {
+        if (options->known_bytes && !was_here) {
+            fail(error, EMEDIUMTYPE, "%.200s is missing, and would be blank, though hosts have had this disk",
+                 options->path);
+            return NULL;
+        }
+        options->known_bytes = 0;
+    }
     struct store *store = file_store_open(options, error);
     if (!store && !options->may_create && error->code == ENOENT)
         fail(error, ENOENT,
@@ -62,11 +71,21 @@ static struct store *open_or_create(const struct state *state, struct file_store
     return NULL;
 }
 
+/* A file that was born before the records began may have been served without one. */
+static enum file_history history_of(const struct state *state, const char *path) {
+    struct statx file;
+    bool is_younger = statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0 ||
+                      (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s);
+    return !state->records_since_s || is_younger ? FILE_NEVER_SERVED : FILE_PERHAPS_SERVED;
+}
+
 static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
-                               const struct medium_record *known, bool accepts,
+                               const char *location, const struct medium_record *known, bool accepts,
                                struct error *error) {
     uint32_t block_bytes = config->scsi.block_bytes ? config->scsi.block_bytes : known->block_bytes;
     struct file_store_options options = {.path = config->location,
+ .location = location,
+ .history = accepts || known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location),
                                          .read_only = config->scsi.read_only,
                                          .direct = config->direct_io,
                                          .least_bytes = config->size_bytes,
@@ -77,7 +96,7 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
                                          .shard_count = crew_size(runtime->crew),
                                          .io = runtime->io,
                                          .workers = runtime->workers};
-    return config->may_create ? open_or_create(&runtime->state, &options, error)
+    return config->may_create ? open_or_create(&runtime->state, &options, known->path_digest == medium_path_digest(config), error)
                               : file_store_open(&options, error);
 }
 
@@ -94,48 +113,41 @@ static struct store *open_image(const struct runtime *runtime, const struct conf
     return rbd_store_open(&options, error);
 }
 
-static struct store *open_kind(const struct runtime *runtime, const struct config_disk *config,
-                               const struct medium_record *known, bool accepts,
-                               struct error *error) {
-    switch (config->kind) {
-    case DISK_RAM:
-        return ram_store_open(config->size_bytes, crew_size(runtime->crew), error);
-    case DISK_PASSTHROUGH:
-        return scsi_passthrough_open(config->location, error);
-    case DISK_RBD:
-        return open_image(runtime, config, error);
-    default:
-        return open_file(runtime, config, known, accepts, error);
+static bool may_follow(const void *context, const char *link, struct error *error) {
+    const struct config *config = context;
+    char top[PATH_MAX];
+    for (size_t index = 0; index < config->exports_count; index++) {
+        const struct export_description *export = &config->exports[index].nfs;
+        if (export_has_writer(export) && realpath(export->path, top) &&
+            !export_spares_link(export, top, link, error))
+            return false;
     }
+    return true;
 }
 
-/* A host may have written those bytes itself, so only a file that no host has had is refused. */
-static bool is_raw_enough(const struct config_disk *config, struct store *store, bool is_new,
-                          struct error *error) {
-    _Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES];
-    const char *format = config->kind == DISK_FILE && file_store_read_start(store, page) == 0
-                             ? image_format_of(page)
-                             : NULL;
-    if (format && is_new && !store->has_physical_blocks)
-        return fail(error, ENOEXEC,
-                    "%.200s is a %s image, and hosts would see its format in place of its data; "
-                    "convert it with 'qemu-img convert -O raw'",
-                    config->location, format);
-    if (format)
-        log_warning("%s starts as a %s image does, and is served as plain bytes", config->location,
-                    format);
-    return true;
+/* An NFS client must not be able to turn a disk's path to a file outside its export. */
+static struct store *open_path(const struct runtime *runtime, const struct config_disk *config,
+                               const struct medium_record *known, bool accepts, struct error *error) {
+    char room[PATH_MAX], *location = config->owner->exports_count ? room : NULL;
+    if (location && !path_resolve(config->location, may_follow, config->owner, location, error))
+        return NULL;
+    if (config->kind == DISK_PASSTHROUGH)
+        return scsi_passthrough_open(location ? location : config->location, error);
+    if (!accepts && !medium_is_no_replacement(known, config, error))
+        return NULL;
+    return open_file(runtime, config, location, known, accepts, error);
 }
 
 struct store *open_store(const struct runtime *runtime, const struct config_disk *config,
                          const struct medium_record *known, bool accepts, struct error *error) {
-    struct store *store = open_kind(runtime, config, known, accepts, error);
-    if (!store || config->kind == DISK_RAM)
+    if (config->kind == DISK_RAM)
+        return ram_store_open(config->size_bytes, crew_size(runtime->crew), error);
+    struct store *store = config->kind == DISK_RBD ? open_image(runtime, config, error)
+                                                   : open_path(runtime, config, known, accepts, error);
+    if (!store || accepts)
         return store;
     struct medium_record found = medium_of(config, store);
-    bool is_new = !accepts && !known->size_bytes && runtime->state.records_every_medium;
-    if ((accepts || medium_is_unchanged(known, &found, config, error)) &&
-        is_raw_enough(config, store, is_new, error))
+    if (medium_is_unchanged(known, &found, config, error))
         return store;
     store->operations->close(store);
     return NULL;

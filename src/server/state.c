@@ -6,7 +6,6 @@
 #include "server/identity.h"
 #include "store/state_file.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -16,9 +15,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SERVER_FILE_VERSION = 1 };
+enum { UNRECORDED = -1 }; /* for `records_since_s`, in a file that does not have it yet */
 #define SERVER_FILE_BYTES_MAX (64 * KIB)
 
 struct state_path state_path(const struct state *state, const char *format, ...) {
@@ -75,9 +76,9 @@ static bool take_lock(struct state *state, struct error *error) {
 static bool write_server_file(const struct state *state, const char *path, struct error *error) {
     char text[128];
     int length = snprintf(
-        text, sizeof text, "{\"version\": %d, \"id\": \"%s\", \"records_every_medium\": %s}\n",
+        text, sizeof text, "{\"version\": %d, \"id\": \"%s\", \"records_since\": %jd}\n",
         SERVER_FILE_VERSION, hexadecimal_text(state->server_id, sizeof state->server_id).text,
-        state->records_every_medium ? "true" : "false");
+        (intmax_t)state->records_since_s);
     return state_file_replace(path, text, (size_t)length, error);
 }
 
@@ -85,7 +86,8 @@ static bool parse_server_id(struct state *state, const char *path, json_t *file,
                             struct error *error) {
     json_int_t version = json_integer_value(json_object_get(file, "version"));
     const char *id = json_string_value(json_object_get(file, "id"));
-    state->records_every_medium = json_is_true(json_object_get(file, "records_every_medium"));
+    json_t *since = json_object_get(file, "records_since");
+    state->records_since_s = since ? json_integer_value(since) : UNRECORDED;
     if (version > SERVER_FILE_VERSION)
         return fail(error, EINVAL,
                     "%s was written by a later version of Penstock; run that version", path);
@@ -109,28 +111,16 @@ static bool read_server_file(struct state *state, const char *path, struct error
     return parsed;
 }
 
-static bool has_entries(const struct state *state, const char *folder) {
-    DIR *directory = opendir(state_path(state, "%s", folder).text);
-    const struct dirent *entry = NULL;
-    while (directory && (entry = readdir(directory)) && entry->d_name[0] == '.')
-        continue;
-    bool found = entry != NULL;
-    if (directory)
-        closedir(directory);
-    return found;
-}
-
 /* A new id would give the disks new identities, without their reservations. */
 static bool create_server_id(struct state *state, const char *path, struct error *error) {
-    if (has_entries(state, "reservations") || has_entries(state, "created") ||
-        has_entries(state, "media"))
+    if (access(state_path(state, "reservations").text, F_OK) == 0)
         return fail(error, ENOENT,
                     "%.200s is missing, though disks have been served from here; restore it from a "
                     "backup, or start with an empty state directory, and hosts will see every disk "
                     "without a configured serial as a new one",
                     path);
     random_secret(state->server_id, sizeof state->server_id);
-    state->records_every_medium = true;
+    state->records_since_s = 0;
     return write_server_file(state, path, error);
 }
 
@@ -139,7 +129,7 @@ static void keep_copy(const struct state *state, const char *path) {
     struct state copy = *state;
     struct error error;
     if ((!read_server_file(&copy, path, &error) ||
-         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0) &&
+         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0 || copy.records_since_s != state->records_since_s) &&
         !write_server_file(state, path, &error))
         log_warning("%s", error.message);
 }
@@ -150,13 +140,14 @@ static bool load_server_id(struct state *state, struct error *error) {
     if (!read_server_file(state, path.text, error)) {
         if (error->code != ENOENT)
             return false;
-        if (read_server_file(state, spare.text, error)) {
+        if (read_server_file(state, spare.text, error))
             log_warning("%s was missing, and is restored from its spare copy", path.text);
-            keep_copy(state, path.text);
-        } else if (error->code != ENOENT || !create_server_id(state, path.text, error)) {
+        else if (error->code != ENOENT || !create_server_id(state, path.text, error))
             return false;
-        }
     }
+    if (state->records_since_s == UNRECORDED)
+        state->records_since_s = time(NULL);
+    keep_copy(state, path.text);
     keep_copy(state, spare.text);
     return true;
 }

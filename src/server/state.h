@@ -12,7 +12,7 @@ struct state {
     char directory[PATH_MAX - NAME_MAX];
     int lock_fd;
     uint8_t server_id[SERVER_ID_BYTES];
-    bool records_every_medium; /* no disk was ever served from it without a record in media/ */
+    int64_t records_since_s; /* disks were served without a record in media/ until then, or 0 */
 };
 
 /* Creates what is missing, and takes the lock. A NULL `directory` is this user's default. */

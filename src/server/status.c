@@ -168,12 +168,14 @@ static void add_exports(json_t *exports, struct file_layer *layer) {
     const struct export_description *export;
     for (size_t index = 0; (export = file_layer_export(layer, index)); index++) {
         enum export_state state = file_layer_export_state(layer, index);
-        json_array_append_new(exports,
-                              json_pack("{sossso}", "path", json_text(export->path), "state",
-                                        state == EXPORT_OFFLINE ? "offline" : "online", "problem",
-                                        json_text(state == EXPORT_READ_ONLY
-                                                      ? "it is read-only: " EXPORT_READ_ONLY_REASON
-                                                      : NULL)));
+        struct error failure;
+        const char *problem = NULL;
+        if (state == EXPORT_READ_ONLY)
+            problem = "it is read-only: " EXPORT_READ_ONLY_REASON;
+        else if (state == EXPORT_OFFLINE && file_layer_export_failure(layer, index, &failure))
+            problem = failure.message;
+        json_array_append_new(exports, json_pack("{sossso}", "path", json_text(export->path), "state",
+                               state == EXPORT_OFFLINE ? "offline" : "online", "problem", json_text(problem)));
     }
 }
 

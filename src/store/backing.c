@@ -1,5 +1,6 @@
 #include "store/backing.h"
 
+#include "base/path.h"
 #include "store/claim.h"
 #include "store/state_file.h"
 #include "store/sysfs.h"
@@ -7,7 +8,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 enum { SECTOR_BYTES = 512 };
@@ -42,7 +45,7 @@ static bool describe_device(struct backing *backing, const char *path, struct er
         ioctl(backing->fd, BLKPBSZGET, &backing->physical_block_bytes) != 0 ||
         ioctl(backing->fd, BLKROGET, &is_write_protected) != 0)
         return fail_errno(error, "cannot query the device %s", path);
-    backing->block_bytes = (uint32_t)block_bytes;
+    backing->block_bytes = backing->usual_block_bytes = (uint32_t)block_bytes;
     backing->is_read_only |= is_write_protected != 0;
     backing->is_rotational = sysfs_block_number(device, "rotational");
     backing->is_thin = sysfs_block_number(device, "discard_max_bytes");
@@ -60,12 +63,18 @@ static bool describe_device(struct backing *backing, const char *path, struct er
 
 /* Before Linux 6.1, and on some file systems since, statx does not say. Then the file system's
  * device does. One without a device, such as Btrfs or NFS, takes any whole sector. */
-static uint32_t direct_alignment_bytes(const struct backing *backing) {
+static void learn_direct_alignment(struct backing *backing) {
     struct statx details;
-    if (statx(backing->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) == 0 &&
-        details.stx_mask & STATX_DIOALIGN)
-        return max32(SECTOR_BYTES, details.stx_dio_offset_align);
-    return max32(SECTOR_BYTES, size_attribute(backing->file.st_dev, "logical_block_size"));
+    struct statfs system;
+    uint32_t device_bytes = max32(SECTOR_BYTES, size_attribute(backing->file.st_dev, "logical_block_size"));
+    backing->block_bytes = device_bytes;
+    if (statx(backing->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) != 0 ||
+        !(details.stx_mask & STATX_DIOALIGN))
+        return;
+    backing->block_bytes = max32(SECTOR_BYTES, details.stx_dio_offset_align);
+    backing->shares_blocks = backing->block_bytes > device_bytes &&
+                             fstatfs(backing->fd, &system) == 0 && system.f_type == XFS_SUPER_MAGIC;
+    backing->usual_block_bytes = backing->shares_blocks ? device_bytes : backing->block_bytes;
 }
 
 static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length_bytes) {
@@ -75,7 +84,9 @@ static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length
 }
 
 static void describe_file(struct backing *backing) {
-    backing->block_bytes = backing->is_direct ? direct_alignment_bytes(backing) : SECTOR_BYTES;
+    backing->block_bytes = backing->usual_block_bytes = SECTOR_BYTES;
+    if (backing->is_direct)
+        learn_direct_alignment(backing);
     backing->physical_block_bytes = max32(PAGE_BYTES, backing->block_bytes);
     /* A hole beyond the end changes nothing, and shows whether the file system can make one. */
     uint64_t beyond_bytes = round_up((uint64_t)backing->file.st_size, MIB) + MIB;
@@ -93,7 +104,11 @@ static bool describe(struct backing *backing, const char *path, struct error *er
     return true;
 }
 
-bool backing_open(struct backing *backing, const char *path, bool read_only, enum direct_io direct,
+static int open_at(const char *path, const char *location, int flags, mode_t mode) {
+    return location ? path_open_resolved(location, flags, mode) : open(path, flags, mode);
+}
+
+bool backing_open(struct backing *backing, const char *path, const char *location, bool read_only, enum direct_io direct,
                   struct error *error) {
     /* Looked at first, because opening a pipe waits and opening a tape rewinds it. */
     struct stat found;
@@ -106,7 +121,7 @@ bool backing_open(struct backing *backing, const char *path, bool read_only, enu
                     path);
     bool is_device = S_ISBLK(found.st_mode);
     *backing = (struct backing){
-        .fd = open(path, (read_only ? O_RDONLY : O_RDWR) | (is_device ? O_EXCL : 0) | O_CLOEXEC),
+        .fd = open_at(path, location, (read_only ? O_RDONLY : O_RDWR) | (is_device ? O_EXCL : 0) | O_CLOEXEC, 0),
         .is_device = is_device,
         .is_direct = direct == DIRECT_ON || (direct == DIRECT_FOR_DEVICES && is_device),
         .is_read_only = read_only,
@@ -147,8 +162,8 @@ bool backing_has_name(const struct backing *backing, const char *path) {
                                                           : errno != ENOENT && errno != ENOTDIR);
 }
 
-bool backing_create(const char *path, struct error *error) {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+bool backing_create(const char *path, const char *location, struct error *error) {
+    int fd = open_at(path, location, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
         close(fd);
     else if (errno != EEXIST)

@@ -14,12 +14,15 @@ struct backing {
     struct stat file; /* when opened */
     bool is_device, is_direct, is_read_only, is_thin, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
+    uint32_t usual_block_bytes; /* for a new disk; unlike `block_bytes`, a copy does not change it */
+    bool shares_blocks;         /* and so has a larger `block_bytes` than it would otherwise */
     struct store_layout layout;
 };
 
-/* Fails with EBUSY if the disk is mounted, attached to a loop device or already served. */
-bool backing_open(struct backing *backing, const char *path, bool read_only, enum direct_io direct,
-                  struct error *error);
+/* Fails with EBUSY if the disk is mounted, attached to a loop device or already served. `location`,
+ * unless it is NULL, is the resolved path, which is opened in its place. */
+bool backing_open(struct backing *backing, const char *path, const char *location, bool read_only,
+                  enum direct_io direct, struct error *error);
 void backing_close(struct backing *backing);
 
 /* Gives up direct I/O, so that blocks smaller than `block_bytes` can be served. */
@@ -29,7 +32,7 @@ void backing_use_page_cache(struct backing *backing);
 bool backing_has_name(const struct backing *backing, const char *path);
 
 /* Makes an empty file for its owner alone, unless something is there already. */
-bool backing_create(const char *path, struct error *error);
+bool backing_create(const char *path, const char *location, struct error *error);
 
 /* These return 0 or an errno value. */
 int backing_measure(const struct backing *backing, uint64_t *size_bytes);

@@ -17,7 +17,8 @@
 enum { CLUSTER_GATEWAYS_MAX = 128, CLUSTER_ID_BYTES = 16, CLUSTER_NAME_BYTES_MAX = 80 };
 #define CLUSTER_RECORD_BYTES_MAX (2 * MIB) /* and of an announcement */
 
-/* The store orders writes between gateways only if it gets each within this time. */
+/* The store orders writes between gateways only if it gets each within this time of its `heard_ns`,
+ * or if `writing_since_ns` has covered it. */
 #define CLUSTER_WRITE_DELAY_NS_MAX (2 * SECOND_NS)
 
 /* A store whose record was never written has an empty one, of generation 0. */
@@ -38,6 +39,9 @@ struct cluster_gateway {
 struct cluster_listener {
     void (*heard)(void *context, const uint8_t *bytes, size_t length_bytes);
     void (*resized)(void *context, uint64_t size_bytes);
+    /* The earliest `heard_ns` of a command that is under way and may write more, or UINT64_MAX.
+     * This one comes at any time, and must not block. */
+    uint64_t (*writing_since_ns)(void *context);
 };
 
 struct cluster {

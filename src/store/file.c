@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "store/image_format.h"
 #include "store/sysfs.h"
 
 #include <errno.h>
@@ -21,6 +22,7 @@ struct queue {
     struct list awaiting_sync, syncing;
     struct job sync_job;
     int sync_code;
+    uint64_t measured_ns;
     uint8_t padding[CACHE_LINE_BYTES]; /* the next queue is another shard's */
 };
 
@@ -200,11 +202,25 @@ static void finish_range_job(struct job *job) {
         finish(work, work->code, request->durable && request->action != STORE_MAP_EXTENT);
 }
 
-/* A write of the last block would give a cut file its length back, and so hide the cut. */
-static bool needs_check(const struct file_store *store, const struct store_request *request) {
+/* A write beyond a cut would turn what was lost into a hole, which reads as zeros. So the length is
+ * looked at once in each turn of the loop, on the file systems where that cannot block. */
+static bool looks_cut(struct queue *queue) {
+    struct file_store *store = queue->store;
+    uint64_t now_ns = loop_now_ns(queue->transfers.shard->loop), served_bytes = store->served_bytes,
+             size_bytes;
+    if (store->needs_workers || queue->measured_ns == now_ns)
+        return false;
+    queue->measured_ns = now_ns;
+    return backing_measure(&store->backing, &size_bytes) == 0 && size_bytes < served_bytes &&
+           note_trouble(store, FILE_CUT);
+}
+
+/* A write of the last block would give a cut file its length back, and so hide the cut for good. */
+static bool needs_check(struct queue *queue, const struct store_request *request) {
+    const struct file_store *store = queue->store;
     return store->trouble != FILE_SOUND ||
            (request->action == STORE_WRITE && !store->backing.is_device &&
-            request->offset_bytes + request->length_bytes >= store->served_bytes);
+            (request->offset_bytes + request->length_bytes >= store->served_bytes || looks_cut(queue)));
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
@@ -212,7 +228,7 @@ static void submit(struct store_queue *base, struct store_request *request) {
     struct work *work = (void *)request->workspace;
     work->queue = queue;
     if ((request->action == STORE_READ || request->action == STORE_WRITE) &&
-        !needs_check(queue->store, request)) {
+        !needs_check(queue, request)) {
         start_transfer(work, request);
     } else if (request->action == STORE_FLUSH) {
         await_sync(work);
@@ -252,12 +268,6 @@ int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_
     return code;
 }
 
-int file_store_read_start(struct store *base, uint8_t page[PAGE_BYTES]) {
-    memset(page, 0, PAGE_BYTES);
-    int fd = container_of(base, struct file_store, base)->backing.fd;
-    return pread(fd, page, PAGE_BYTES, 0) >= 0 ? 0 : errno;
-}
-
 static bool find_size(const struct backing *backing, const struct file_store_options *options,
                       uint64_t *size_bytes, struct error *error) {
     const char *path = options->path;
@@ -278,6 +288,8 @@ static bool find_size(const struct backing *backing, const struct file_store_opt
     if (backing->is_device || backing->is_read_only)
         return fail(error, ENOSPC, "%s has only %s and cannot be extended; lower or remove 'size'",
                     path, size_text(*size_bytes).text);
+    if (*size_bytes > 0)
+        log_info("extending %s from %s to its 'size'", path, size_text(*size_bytes).text);
     *size_bytes = options->least_bytes;
     code = backing_extend(backing, *size_bytes);
     return !code || fail(error, code, "cannot extend %s to %s: %s", path,
@@ -307,7 +319,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     store->base = (struct store){.operations = &operations,
                                  .size_bytes = size_bytes,
                                  .block_bytes = options->block_bytes ? options->block_bytes
-                                                                     : backing->block_bytes,
+                                                                     : backing->usual_block_bytes,
                                  .device_id = store->device_id,
                                  .physical_block_bytes = backing->physical_block_bytes,
                                  .has_physical_blocks = backing->is_device,
@@ -328,19 +340,47 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     return &store->base;
 }
 
+/* A host may have written those bytes itself, so only a file that no host has had is refused. */
+static bool is_raw_enough(const struct backing *backing, const struct file_store_options *options,
+                          struct error *error) {
+    _Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES] = {0};
+    const char *format = pread(backing->fd, page, PAGE_BYTES, 0) > 0 ? image_format_of(page) : NULL;
+    if (format && options->history == FILE_NEVER_SERVED && !backing->is_device)
+        return fail(error, ENOEXEC,
+                    "%.200s is a %s image, and hosts would see its format in place of its data; "
+                    "convert it with 'qemu-img convert -O raw'",
+                    options->path, format);
+    if (format)
+        log_warning("%s starts as a %s image does, and is served as plain bytes", options->path, format);
+    return true;
+}
+
+static bool settle_block_size(struct backing *backing, const struct file_store_options *options,
+                              struct error *error) {
+    uint32_t block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes;
+    if (!options->block_bytes && backing->shares_blocks && options->history == FILE_PERHAPS_SERVED)
+        return fail(error, EMEDIUMTYPE,
+                    "%.150s has shared blocks with a copy, so an earlier version may have served it "
+                    "in blocks of %u or of %u bytes, and no 'block_size' says which its hosts know",
+                    options->path, block_bytes, backing->block_bytes);
+    if (block_bytes < backing->block_bytes) {
+        log_warning("%s is served through the page cache, because its blocks have %u bytes and "
+                    "direct I/O needs %u",
+                    options->path, block_bytes, backing->block_bytes);
+        backing_use_page_cache(backing);
+    }
+    return true;
+}
+
 struct store *file_store_open(const struct file_store_options *options, struct error *error) {
     struct backing backing;
-    if ((options->may_create && !backing_create(options->path, error)) ||
-        !backing_open(&backing, options->path, options->read_only, options->direct, error))
+    if ((options->may_create && !backing_create(options->path, options->location, error)) ||
+        !backing_open(&backing, options->path, options->location, options->read_only, options->direct, error))
         return NULL;
-    if (options->block_bytes && options->block_bytes < backing.block_bytes) {
-        log_warning("%s is served through the page cache, because hosts know it by blocks of %u "
-                    "bytes and direct I/O needs %u",
-                    options->path, options->block_bytes, backing.block_bytes);
-        backing_use_page_cache(&backing);
-    }
     uint64_t size_bytes = 0;
-    struct store *store = find_size(&backing, options, &size_bytes, error)
+    struct store *store = is_raw_enough(&backing, options, error) &&
+                                  settle_block_size(&backing, options, error) &&
+                                  find_size(&backing, options, &size_bytes, error)
                               ? make_store(&backing, size_bytes, options, error)
                               : NULL;
     if (!store)

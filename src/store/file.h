@@ -7,8 +7,13 @@
 
 enum { FILE_STORE_THREADS_MAX = 32 };
 
+/* Whether hosts have had a file. Without a record, that may not be known. */
+enum file_history { FILE_SERVED, FILE_PERHAPS_SERVED, FILE_NEVER_SERVED };
+
 struct file_store_options {
     const char *path;
+    const char *location; /* NULL, or where `path` leads: then no symbolic link is followed */
+    enum file_history history;
     bool read_only;
     enum direct_io direct;
     uint64_t least_bytes; /* a shorter file is extended; nothing is ever cut */
@@ -26,11 +31,10 @@ struct file_store_options {
 /* Why a store has stopped serving, for good. */
 enum file_trouble { FILE_SOUND, FILE_UNSYNCED, FILE_CUT, FILE_NAMELESS };
 
-/* These block, and may be called from any thread. The last three return 0 or an errno value. */
+/* These block, and may be called from any thread. The last two return 0 or an errno value. */
 struct store *file_store_open(const struct file_store_options *options, struct error *error);
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error);
 int file_store_sync(struct store *base);
-int file_store_read_start(struct store *base, uint8_t page[PAGE_BYTES]); /* page-aligned */
 /* Looks for trouble too. The size that it gives, at most `limit_bytes`, must then stay. */
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);
 

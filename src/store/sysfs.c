@@ -58,7 +58,11 @@ void sysfs_identify_block(dev_t device, const char *path, char id[STORE_DEVICE_I
         return;
     for (size_t index = 0; index < array_length(names); index++)
         if (keep_id(read_attribute("block", device, folder, names[index]), id))
-            return;
+            break;
+    char *offset = read_attribute("block", device, folder, "loop/offset");
+    if (offset && strcmp(offset, "0") != 0)
+        (void)snprintf(id + strlen(id), STORE_DEVICE_ID_BYTES - strlen(id), " from byte %s", offset);
+    free(offset);
 }
 
 void sysfs_identify_generic(dev_t device, char id[STORE_DEVICE_ID_BYTES]) {

@@ -60,6 +60,22 @@ an_inner_export_cannot_be_turned_elsewhere() {
     expect_failure nfs mount "$TOP/middle/inner"
 }
 
+an_inner_export_may_be_spelt_otherwise() {
+    mkdir -p "$TOP/inner"
+    ln -s export fs/link
+    serve_as 0 --export "$SCRATCH/fs/link/inner"
+    answers ACCES rename "$(handle_of)" inner
+    expect_equal "$(handle_of inner)" "$(nfs mount "$SCRATCH/fs/link/inner")"
+}
+
+an_offline_export_says_why() {
+    mkdir -p "$TOP"
+    serve_as 0
+    rmdir "$TOP"
+    expect_failure nfs mount "$TOP"
+    expect_match "$("$PENSTOCK" status --state main.state)" 'offline.*No such file'
+}
+
 an_administrators_link_is_followed() {
     mkdir -p fs/real/export
     ln -s ../fs/./real/export "$TOP"
@@ -97,6 +113,39 @@ a_lower_file_keeps_its_handle() { # USER
     nfs write "$file" new
     expect_equal "$(handle_of file)" "$file"
     restart_as "$1"
+    answers new read "$file"
+}
+
+a_write_reaches_no_other_hard_link() {
+    make_file_system overlay "$SCRATCH/fs" 32M
+    mkdir fs.under/lower/export
+    echo old >fs.under/lower/export/first
+    ln fs.under/lower/export/{first,second}
+    mount -o remount fs
+    serve_as 0
+    local first
+    first=$(handle_of first)
+    handle_of second
+    for _ in 1 2 3; do
+        nfs write "$first" new && break
+        first=$(handle_of first)
+    done
+    answers new read "$first"
+    expect_equal "$(<"$TOP/first")" new
+    # With the option "index" they are still one file.
+    [[ $TOP/first -ef $TOP/second ]] || expect_equal "$(<"$TOP/second")" old
+}
+
+layers_may_lie_on_two_file_systems() {
+    make_file_system ext4 "$SCRATCH/fs.under" 32M
+    mkdir -p fs /run/layers/{upper,work} fs.under/export
+    echo old >fs.under/export/file
+    mount -t overlay -o lowerdir=fs.under,upperdir=/run/layers/upper,workdir=/run/layers/work none fs
+    serve_as 0
+    local file
+    file=$(handle_of file)
+    nfs write "$file" new
+    restart_as 0
     answers new read "$file"
 }
 
@@ -171,6 +220,10 @@ check_on() { # KIND NAME FUNCTION ARGUMENT...
 check "an inner export cannot be turned elsewhere" an_inner_export_cannot_be_turned_elsewhere
 check "a symbolic link outside every export is followed" an_administrators_link_is_followed
 check_on bindfs "FUSE is read-only unless it is trusted" fuse_is_read_only_unless_trusted
+check "an inner export may be spelt otherwise" an_inner_export_may_be_spelt_otherwise
+check "an offline export says why" an_offline_export_says_why
+check_on overlay "a write reaches no other hard link" a_write_reaches_no_other_hard_link
+check_on overlay "layers may lie on two file systems" layers_may_lie_on_two_file_systems
 for user in 0 2000; do
     check_on overlay "user $user: a lower file keeps its handle" a_lower_file_keeps_its_handle $user
     check_on btrfs "user $user: a subvolume that left the export is stale" \

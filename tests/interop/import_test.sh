@@ -160,6 +160,9 @@ exports_never_widen() {
     import_exports '/a 192.0.2.0/24(rw) kiosk(ro)'
     has '{from: 192.0.2.0/24, read_only: true'
     expect_match "$notes" 'omitted: .*192.0.2.0/24 .*may cover kiosk'
+    mkdir -p real && ln -sfn real link
+    import_exports "$PWD/real 192.0.2.0/24(rw)" "$PWD/link kiosk(ro)"
+    has '{from: 192.0.2.0/24, read_only: true'
     import_exports '/a\040b 10.0.0.1 (rw)'
     has 'path: /a b'
     expect_match "$notes" 'to everyone for writing'

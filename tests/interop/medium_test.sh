@@ -169,8 +169,8 @@ a_devices_name_may_pass_to_another() {
     losetup --detach "$device"
 }
 
-is_stalled() {
-    [[ $(status_of '.disks[0].state') == stalled ]]
+has_state() { # STATE
+    [[ $(status_of '.disks[0].state') == "$1" ]]
 }
 
 hung_fuse_stops_no_other_disk() {
@@ -182,7 +182,7 @@ hung_fuse_stops_no_other_disk() {
     serve_image '' fs/a.img --threads 1
     kill -s STOP "$(process_id fuse)"
     start_process reader qemu-io -f raw -c 'read 0 64k' "$LUN/0"
-    wait_until 30 is_stalled
+    wait_until 30 has_state stalled
     timeout 20 qemu-io -f raw -c 'read 0 64k' "$LUN/1"
     kill -s CONT "$(process_id fuse)"
     wait_until 30 process_ended reader
@@ -206,6 +206,83 @@ a_full_state_directory_stops_nothing() {
     "$PENSTOCK" info "nfs://127.0.0.1$SCRATCH/shared/file?version=4.1"
 }
 
+a_new_path_makes_no_blank_disk() {
+    serve_image 'size: 1M, create: true'
+    stop_server main
+    serve_image 'size: 1M, create: true' elsewhere.img
+    expect_offline 'is missing, and would be blank'
+    test ! -e elsewhere.img
+    control accept a
+    has_size "$LUN/0" $((1 << 20))
+}
+
+a_restart_serves_no_replacement() {
+    truncate -s 1M a.img older.img
+    serve_image
+    mv older.img a.img
+    wait_until 30 has_state offline
+    stop_server main
+    serve_image
+    expect_offline 'took the place of'
+    head -c 1M /dev/urandom >a.img
+    wait_until 30 has_size "$LUN/0" $((1 << 20))
+}
+
+a_write_beyond_a_cut_makes_no_hole() {
+    truncate -s 1M a.img
+    serve_image 'write_cache: true'
+    hold first "$HOST1"
+    truncate -s 0 a.img
+    expect_answers first 'write 0' 02/02/0403
+    test ! -s a.img
+}
+
+# As the release left it, which kept no records.
+forget_records() {
+    rm -r main.state/{media,server-spare.json}
+    sed -i 's/, "records_since": [0-9]*//' main.state/server.json
+}
+
+an_upgrade_guesses_no_block_size() {
+    make_file_system xfs "$SCRATCH/fs"
+    head -c 1M /dev/urandom >fs/a.img
+    serve_image 'direct: true' fs/a.img
+    stop_server main
+    forget_records
+    cp --reflink=always fs/a.img fs/backup.img
+    serve_image 'direct: true' fs/a.img
+    [[ $(status_of '.disks[0].block_bytes') == 512 && $(status_of '.disks[0].state') == online ]] ||
+        expect_offline "no 'block_size' says which"
+    stop_server main
+    serve_image 'direct: true, block_size: 512' fs/a.img
+    has_size "$LUN/0" $((1 << 20))
+}
+
+an_image_made_after_an_upgrade_is_refused() {
+    qemu-img create -q -f qcow2 a.img 1G
+    serve_image
+    stop_server main
+    forget_records
+    serve_image
+    logged 'starts as a qcow2 image does'
+    stop_server main
+    sleep 1.1 # birth times count in seconds
+    qemu-img create -q -f qcow2 new.img 1G
+    expect_refusal 1 "is a qcow2 image.*convert -O raw'$" serve new.img --state main.state
+}
+
+a_clients_link_leads_no_disk_elsewhere() {
+    mkdir -p shared
+    truncate -s 1M secret.img
+    ln -sf ../secret.img shared/planted.img
+    expect_refusal 1 'symbolic link inside the export' \
+        serve shared/planted.img --export shared --state main.state
+    ln -sf secret.img own.img
+    start_server main own.img --export shared --port "$PORT" --name "$TARGET" --nfs-port "$(free_port)" \
+        --nfs-rdma-port "$(free_port)"
+    has_size "$LUN/0" $((1 << 20))
+}
+
 check_on() { # KIND NAME FUNCTION
     if [[ -n ${PRIVATE_NETWORK:-} ]] && can_mount "$1"; then
         check "${@:2}"
@@ -223,6 +300,12 @@ check "a write of the last block hides no cut" a_write_of_the_last_block_hides_n
 check "a failed flush is not hidden by a reopening" a_failed_flush_is_not_hidden_by_a_reopening
 check "QEMU may read a served file, but not write it" qemu_may_read_a_served_file_but_not_write
 check "only an image that no host has had is refused" only_an_image_that_no_host_has_had_is_refused
+check "a new path makes no blank disk" a_new_path_makes_no_blank_disk
+check "a restart serves no replacement" a_restart_serves_no_replacement
+check "a write beyond a cut makes no hole" a_write_beyond_a_cut_makes_no_hole
+check "an image made after an upgrade is refused" an_image_made_after_an_upgrade_is_refused
+check "a client's link leads no disk elsewhere" a_clients_link_leads_no_disk_elsewhere
+check_on xfs "an upgrade guesses no block size" an_upgrade_guesses_no_block_size
 check_on ext4 "a device's name may pass to another" a_devices_name_may_pass_to_another
 check_on bindfs "hung FUSE stops no other disk" hung_fuse_stops_no_other_disk
 check_on ext4 "a full state directory stops nothing" a_full_state_directory_stops_nothing

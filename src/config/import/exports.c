@@ -20,6 +20,7 @@ struct exports {
     struct import *import;
     struct export *first, **end;
     json_t *by_path; /* the address of each struct export */
+    json_t *by_location; /* the first name of each directory that is on this machine */
 };
 
 struct exports_file {
@@ -85,6 +86,19 @@ static struct export *find_export(const struct exports *exports, const char *pat
                                   size_t length_bytes) {
     json_int_t address = json_integer_value(json_object_getn(exports->by_path, path, length_bytes));
     return (struct export *)(intptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* exportfs follows symbolic links, so two names of a directory are one export. */
+static const char *first_name_of(struct exports *exports, const char *path, const struct place *place) {
+    char location[PATH_MAX];
+    if (!realpath(path, location))
+        return path;
+    const char *first = json_string_value(json_object_get(exports->by_location, location));
+    if (!first)
+        json_object_set_new_nocheck(exports->by_location, location, json_string(path));
+    else if (strcmp(first, path) != 0)
+        import_omit(exports->import, place, "the name %s: its clients must mount the same directory as %s", path, first);
+    return first ? import_format(exports->import, "%s", first) : path;
 }
 
 static struct export *export_for(struct exports *exports, const char *path) {
@@ -180,7 +194,7 @@ static bool read_line(struct exports_file *file) {
                       "before it ends in a backslash outside any comment");
     file->has_failed = !import_check_text(import, &place, path) ||
                        !(path = absolute_path(import->arena, path, import->error));
-    return !file->has_failed && read_clients(file, path);
+    return !file->has_failed && read_clients(file, first_name_of(file->exports, path, &place));
 }
 
 static bool read_file(struct exports *exports, const char *path) {
@@ -246,7 +260,7 @@ static void add_exports(const struct exports *exports) {
 }
 
 bool import_exports(struct import *import, const char *path) {
-    struct exports exports = {.import = import, .end = &exports.first, .by_path = json_object()};
+    struct exports exports = {.import = import, .end = &exports.first, .by_path = json_object(), .by_location = json_object()};
     bool imported =
         read_file(&exports, path) && read_directory(&exports, import_format(import, "%s.d", path));
     if (imported)
@@ -254,5 +268,6 @@ bool import_exports(struct import *import, const char *path) {
     for (const struct export *export = exports.first; export; export = export->next)
         json_decref(export->ours);
     json_decref(exports.by_path);
+    json_decref(exports.by_location);
     return imported;
 }

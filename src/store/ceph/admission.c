@@ -28,7 +28,7 @@ static size_t weight_bytes(const struct admission_ticket *ticket) {
 
 static bool is_in_order(const struct admission *admission, const struct admission_ticket *ticket) {
     return !ticket->is_write || admission->is_alone ||
-           ticket->taken_ns <= admission->horizon_ns + WRITE_ORDER_NS;
+           ticket->heard_ns <= admission->horizon_ns + WRITE_ORDER_NS;
 }
 
 static bool take_room(struct admission *admission, struct admission_ticket *ticket) {
@@ -51,6 +51,14 @@ static void resume_what_may_go(struct admission *admission) {
     }
 }
 
+static void hold(struct admission *admission, struct admission_ticket *ticket) {
+    struct list_node *place = admission->held.ends.previous;
+    while (place != &admission->held.ends &&
+           container_of(place, struct admission_ticket, wait_node)->heard_ns > ticket->heard_ns)
+        place = place->previous;
+    list_insert_after(place, &ticket->wait_node);
+}
+
 static enum admission_verdict judge(struct admission *admission, struct admission_ticket *ticket) {
     if (admission->is_lost)
         return ADMISSION_REFUSED;
@@ -59,7 +67,7 @@ static enum admission_verdict judge(struct admission *admission, struct admissio
         list_append(&admission->writes, &ticket->write_node);
     }
     if (!is_in_order(admission, ticket)) {
-        list_append(&admission->held, &ticket->wait_node);
+        hold(admission, ticket);
         return ADMISSION_HELD;
     }
     if (list_is_empty(&admission->queued) && take_room(admission, ticket))
@@ -128,15 +136,15 @@ bool admission_expects_writes(struct admission *admission) {
 struct write_report admission_report(struct admission *admission) {
     struct write_report report = {0};
     pthread_mutex_lock(&admission->lock);
-    struct list_node *first = list_first(&admission->writes);
-    if (first) {
-        /* Writes are sent in the order in which they were taken. */
-        const struct admission_ticket *oldest =
-            container_of(first, struct admission_ticket, write_node);
-        uint64_t now_ns = monotonic_ns();
-        report = (struct write_report){now_ns - oldest->taken_ns,
-                                       oldest->sent_ns ? now_ns - oldest->sent_ns : 0,
-                                       oldest->offset_bytes, oldest->length_bytes};
+    uint64_t now_ns = monotonic_ns();
+    list_each (node, &admission->writes) {
+        const struct admission_ticket *ticket = container_of(node, struct admission_ticket, write_node);
+        report.oldest_ns = max64(report.oldest_ns, now_ns - ticket->taken_ns);
+        if (ticket->sent_ns && now_ns - ticket->sent_ns > report.stuck_ns) {
+            report.stuck_ns = now_ns - ticket->sent_ns;
+            report.offset_bytes = ticket->offset_bytes;
+            report.length_bytes = ticket->length_bytes;
+        }
     }
     pthread_mutex_unlock(&admission->lock);
     return report;

@@ -202,8 +202,10 @@ static void set_listener(struct cluster *cluster, const struct cluster_listener 
                          void *context) {
     struct gateway *gateway = gateway_of(cluster);
     pthread_mutex_lock(&gateway->listener_lock);
+    pthread_mutex_lock(&gateway->lock);
     gateway->listener = listener;
     gateway->context = context;
+    pthread_mutex_unlock(&gateway->lock);
     pthread_mutex_unlock(&gateway->listener_lock);
 }
 

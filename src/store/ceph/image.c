@@ -101,11 +101,12 @@ static bool refuse_caches(struct image *image, struct error *error) {
 
 /* librbd looks a miscompare's place up as if a whole block followed it, and aborts the process if
  * that crosses into another stripe. */
-static void learn_compare_limit(struct image *image) {
+static void learn_striping(struct image *image) {
     uint64_t unit_bytes = 0, count = 1;
     if (ceph.rbd_get_stripe_count(image->rbd, &count) != 0 ||
         ceph.rbd_get_stripe_unit(image->rbd, &unit_bytes) != 0)
         count = UINT64_MAX;
+    image->probe.stripe_unit_bytes = unit_bytes;
     uint64_t limit_bytes = ceph.compares_beyond_a_sector ? PAGE_BYTES : image->base.block_bytes;
     image->base.uncomparable_bytes =
         (uint32_t)min64(limit_bytes, count > 1 ? unit_bytes / 2 : UINT64_MAX) + 1;
@@ -129,7 +130,7 @@ static bool join(struct image *image, const char *gateway_id, struct error *erro
         ceph.rbd_get_features(image->rbd, &features) != 0)
         return fail(error, ENOTSUP, "%s has no id; copy it to format 2 with 'rbd copy'",
                     image->name);
-    learn_compare_limit(image);
+    learn_striping(image);
     struct gateway_options options = {.client = image->client,
                                       .pool = image->pool,
                                       .image = image->rbd,

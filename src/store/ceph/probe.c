@@ -2,7 +2,7 @@
 
 #include "base/loop.h"
 
-static void sector_read(rbd_completion_t completion, void *context) {
+static void byte_read(rbd_completion_t completion, void *context) {
     struct probe *probe = context;
     if (ceph.rbd_aio_get_return_value(completion) < 0)
         probe->has_failed = true;
@@ -11,22 +11,26 @@ static void sector_read(rbd_completion_t completion, void *context) {
     probe->pending_count--;
 }
 
-/* Both ends, since a write may span two objects. */
+/* A byte of each stripe unit, since the write may be stuck at any of its objects. */
 static void start(struct probe *probe, rbd_image_t image, uint64_t instance,
                   const struct write_report *report) {
-    size_t sector_bytes = sizeof probe->sectors[0];
-    uint64_t offsets[] = {report->offset_bytes,
-                          report->offset_bytes + report->length_bytes - sector_bytes};
+    uint64_t unit_bytes = probe->stripe_unit_bytes;
     probe->instance = instance;
     probe->offset_bytes = report->offset_bytes;
     probe->started_ns = monotonic_ns();
+    probe->has_failed = true;
+    if (!unit_bytes)
+        return;
+    uint64_t first = report->offset_bytes / unit_bytes;
+    uint64_t count = (report->offset_bytes + report->length_bytes - 1) / unit_bytes - first + 1;
+    if (count == 0 || count > PROBE_READS_MAX)
+        return;
     probe->has_failed = false;
-    probe->pending_count = array_length(offsets);
-    for (size_t index = 0; index < array_length(offsets); index++) {
+    probe->pending_count = (unsigned)count;
+    for (size_t index = 0; index < count; index++) {
         rbd_completion_t completion;
-        ceph.rbd_aio_create_completion(probe, sector_read, &completion);
-        if (ceph.rbd_aio_read(image, offsets[index], sector_bytes, probe->sectors[index],
-                              completion) >= 0)
+        ceph.rbd_aio_create_completion(probe, byte_read, &completion);
+        if (ceph.rbd_aio_read(image, (first + index) * unit_bytes, 1, &probe->bytes[index], completion) >= 0)
             continue;
         ceph.rbd_aio_release(completion);
         probe->has_failed = true;

@@ -8,14 +8,16 @@
 #include <stdatomic.h>
 
 #define PROBE_AFTER_NS (5 * SECOND_NS)
+enum { PROBE_READS_MAX = 256 }; /* a write that needs more gets nobody fenced */
 
-/* Zeroed at first, and used by one thread. It must last until the image has been closed. */
+/* Zeroed at first but for its stripe unit, and used by one thread. It must last until the image has been closed. */
 struct probe {
+    uint64_t stripe_unit_bytes; /* the image's, or 0 if that is not known */
     uint64_t instance, offset_bytes, started_ns;
     atomic_uint pending_count;
     atomic_bool has_failed;
     _Atomic uint64_t answered_ns;
-    char sectors[2][512];
+    char bytes[PROBE_READS_MAX];
 };
 
 /* True once Ceph has answered us, and long enough before this report for its gateway to have had an

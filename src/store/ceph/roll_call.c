@@ -29,7 +29,13 @@ void gateway_lose(struct gateway *gateway, int code) {
 }
 
 void roll_answer(struct gateway *gateway, uint64_t id, uint64_t cookie) {
+    pthread_mutex_lock(&gateway->lock);
+    uint64_t since_ns =
+        gateway->listener ? gateway->listener->writing_since_ns(gateway->context) : UINT64_MAX;
+    pthread_mutex_unlock(&gateway->lock);
     struct write_report report = admission_report(gateway->options.admission);
+    uint64_t now_ns = monotonic_ns();
+    report.oldest_ns = max64(report.oldest_ns, now_ns - min64(since_ns, now_ns));
     uint8_t answer[ANSWER_BYTES];
     put_be64(answer + OLDEST_AT, report.oldest_ns);
     put_be64(answer + STUCK_AT, report.stuck_ns);

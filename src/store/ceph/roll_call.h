@@ -36,7 +36,7 @@ struct gateway {
     struct cluster_gateway seen[CLUSTER_GATEWAYS_MAX];
     size_t seen_count, serving_count;
 
-    pthread_mutex_t listener_lock; /* held across each call of it */
+    pthread_mutex_t listener_lock; /* held across its calls that block; both locks to change it */
     const struct cluster_listener *listener;
     void *context;
 };

@@ -168,6 +168,17 @@ static void running_copy_stops_at_a_new_reservation(void **state) {
     expect_untouched(1);
 }
 
+static void copy_that_is_stuck_in_its_read_gives_way_to_a_newer_write(void **state) {
+    struct request request;
+    rig->stores[0].is_stalled = true;
+    start_copy(&request, copying_host(NULL), 0, 0, 1, 0, 8);
+    rig_pass(5 * SECOND_NS);
+    expect(write_block(rig_host(rig, 1, 1, NULL), 1, 3, 0x77), GOOD);
+    store_resume(&rig->stores[0]);
+    expect(finish(&request), ABORTED);
+    assert_int_equal(*block_at(1, 3), 0x77);
+}
+
 static void token_stands_for_its_ranges(void **state) {
     populate(copying_host(NULL));
     struct host *other = rig_host(rig, 1, 1, NULL);
@@ -262,6 +273,7 @@ int main(void) {
         RIG_TEST(reserved_destination_is_refused),
         RIG_TEST(standby_and_offline_ends_are_refused),
         RIG_TEST(running_copy_stops_at_a_new_reservation),
+        RIG_TEST(copy_that_is_stuck_in_its_read_gives_way_to_a_newer_write),
         RIG_TEST(token_stands_for_its_ranges),
         RIG_TEST(tokens_cannot_be_guessed_or_altered),
         RIG_TEST(tokens_expire_and_make_way),

@@ -282,6 +282,37 @@ static void logout_awaits_only_its_own_release_and_not_for_ever(void **state) {
     pool_destroy(holder->pool);
 }
 
+static uint64_t writing_since_ns(const struct gateway *gateway) {
+    return gateway->listener->writing_since_ns(gateway->context);
+}
+
+static void others_are_told_of_a_command_between_its_pieces(void **state) {
+    struct host *host = rig_host(right, 0, 0, NULL);
+    struct request write;
+    uint64_t start_ns = loop_now_ns(rig_loop);
+    right->stores[0].is_stalled = true;
+    start_write(&write, host, 0, 1);
+    rig_pass(3 * SECOND_NS);
+    assert_in_range(writing_since_ns(&gateways[1]), start_ns, start_ns + SECOND_NS);
+    store_resume(&right->stores[0]);
+    expect(finish(&write), GOOD);
+    assert_int_equal(writing_since_ns(&gateways[1]), UINT64_MAX);
+}
+
+static void write_that_waited_unknown_to_others_is_not_sent(void **state) {
+    struct host *host = rig_host(right, 0, 0, NULL);
+    struct request read, write;
+    right->stores[0].is_stalled = true;
+    start_read(&read, host, 0, 0);
+    host->attribute = SCSI_ORDERED;
+    start_write(&write, host, 0, 1);
+    rig_pass(3 * SECOND_NS);
+    assert_int_equal(writing_since_ns(&gateways[1]), UINT64_MAX);
+    store_resume(&right->stores[0]);
+    expect(finish(&read), GOOD);
+    expect(finish(&write), SCSI_STATUS_BUSY << 24);
+}
+
 static void fenced_gateway_sends_hosts_elsewhere(void **state) {
     struct host *host = rig_host(right, 0, 0, NULL);
     gateways[1].is_fenced = true;
@@ -368,6 +399,8 @@ int main(void) {
         GATEWAY_TEST(settings_and_resets_reach_the_other_gateway),
         GATEWAY_TEST(reserve_ends_with_its_nexus_or_its_gateway),
         GATEWAY_TEST(logout_awaits_only_its_own_release_and_not_for_ever),
+        GATEWAY_TEST(others_are_told_of_a_command_between_its_pieces),
+        GATEWAY_TEST(write_that_waited_unknown_to_others_is_not_sent),
         GATEWAY_TEST(fenced_gateway_sends_hosts_elsewhere),
         GATEWAY_TEST(change_that_was_not_announced_is_not_confirmed),
         GATEWAY_TEST(retry_announces_what_the_first_attempt_could_not),

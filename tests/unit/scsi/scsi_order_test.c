@@ -115,6 +115,20 @@ static void a_host_that_only_reads_cannot_hinder_a_writer(void **state) {
     expect(write_block(writer, 0, 0, 1), GOOD);
 }
 
+static void a_host_that_only_reads_cannot_undo_fencing(void **state) {
+    enum { ALL_REGISTRANTS = 7, NAMES_HOSTS = 0x08 };
+    struct scsi_lun lun = {0, true, rig->disks[0]};
+    struct host *holder = rig_host(rig, 0, 0, NULL), *fenced = rig_host(rig, 2, 0, NULL);
+    struct host *reader = rig_host(rig, 1, 0, &(struct scsi_lun_map){&lun, 1});
+    uint8_t list[28] = {[15] = 7, [20] = NAMES_HOSTS};
+    expect(reserve_out(holder, 0, SCSI_ACTION_REGISTER, 0, 0, 5, 0), GOOD);
+    expect(reserve_out(holder, 0, SCSI_ACTION_RESERVE, ALL_REGISTRANTS, 5, 0, 0), GOOD);
+    expect(run(reader, 0, CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, [8] = sizeof list), SCSI_DATA_OUT, list, sizeof list), SENSE_INVALID_PARAMETER);
+    expect(reserve_out(reader, 0, SCSI_ACTION_REGISTER, 0, 0, 7, 0), GOOD);
+    expect(reserve_out(reader, 0, SCSI_ACTION_RELEASE, ALL_REGISTRANTS, 7, 0, 0), SENSE_WRITE_PROTECTED);
+    expect(write_block(fenced, 0, 0, 1), CONFLICT);
+}
+
 static void only_a_host_that_writes_every_disk_may_end_other_sessions(void **state) {
     struct scsi_lun readers[] = {{0, false, rig->disks[0]}, {1, true, rig->disks[1]}};
     struct scsi_host_rule rules[] = {
@@ -132,6 +146,7 @@ int main(void) {
         RIG_TEST(a_write_waits_for_one_that_has_been_stuck_for_a_second),
         RIG_TEST(a_waiting_write_gives_way_to_its_next_copy),
         RIG_TEST(a_host_that_only_reads_cannot_hinder_a_writer),
+        RIG_TEST(a_host_that_only_reads_cannot_undo_fencing),
         RIG_TEST(only_a_host_that_writes_every_disk_may_end_other_sessions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,65 @@
+#include "base/path.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { LINKS_MAX = 40 }; /* as the kernel has it */
+
+const char *path_below(const char *directory, const char *path) {
+    size_t length_bytes = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+    if (strncmp(directory, path, length_bytes) != 0)
+        return NULL;
+    const char *rest = path + length_bytes;
+    return *rest == '\0' || *rest == '/' ? rest + strspn(rest, "/") : NULL;
+}
+
+/* `done` has no symbolic links, so its parent is found by cutting it. */
+static bool append_name(char done[PATH_MAX], const char *name, size_t name_bytes) {
+    size_t done_bytes = strlen(done);
+    if (name_bytes == 2 && name[0] == '.' && name[1] == '.' && done_bytes)
+        *strrchr(done, '/') = '\0';
+    else if (strspn(name, ".") != name_bytes || name_bytes > 2)
+        return (size_t)snprintf(done + done_bytes, PATH_MAX - done_bytes, "/%.*s", (int)name_bytes,
+                                name) < PATH_MAX - done_bytes;
+    return true;
+}
+
+bool path_resolve(const char *path, link_judge *may_follow, const void *context,
+                  char location[PATH_MAX], struct error *error) {
+    char left[PATH_MAX], target[2 * PATH_MAX];
+    text_copy(left, sizeof left, path);
+    if (*path != '/' && !getcwd(location, PATH_MAX))
+        return fail_errno(error, "cannot find the directory that %s starts from", path);
+    if (*path == '/' || !location[1])
+        *location = '\0';
+    unsigned link_count = 0;
+    for (const char *next = left; *(next += strspn(next, "/"));) {
+        size_t name_bytes = strcspn(next, "/");
+        if (!append_name(location, next, name_bytes))
+            return fail(error, ENAMETOOLONG, "its path is too long");
+        next += name_bytes;
+        ssize_t target_bytes = readlink(location, target, PATH_MAX);
+        if (target_bytes <= 0)
+            continue;
+        if (!may_follow(context, location, error))
+            return false;
+        text_copy(target + target_bytes, PATH_MAX, next);
+        if (++link_count > LINKS_MAX || !text_copy(left, sizeof left, target))
+            return fail(error, ELOOP, "its path has too many symbolic links");
+        *(*left == '/' ? location : strrchr(location, '/')) = '\0';
+        next = left;
+    }
+    return *location || text_copy(location, PATH_MAX, "/");
+}
+
+int path_open_resolved(const char *location, int flags, mode_t mode) {
+    struct open_how how = {.flags = (unsigned)flags, .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
+    return (int)syscall(SYS_openat2, AT_FDCWD, location, &how, sizeof how);
+}
