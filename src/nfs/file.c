@@ -248,10 +248,11 @@ int file_reopen(struct file *file, int flags, int *fd) {
 }
 
 /* The hard links of a lower file share a handle, and without its option "index" overlayfs copies
- * only one of them up, as a new file. That may not be the name that the client meant. So the copy is
- * made first, and if it has another identity the client must look its name up again. */
+ * only one of them up, as a new file. That may not be the name that the client meant. So the copy
+ * is made first, and if it has another identity the client must look its name up again. */
 int file_prepare_change(struct file *file) {
-    if (!file->volume->is_overlay || !S_ISREG(file->attributes.mode) || file->attributes.link_count < 2)
+    if (!file->volume->is_overlay || !S_ISREG(file->attributes.mode) ||
+        file->attributes.link_count < 2)
         return 0;
     struct handle_fields fields;
     struct statx status;

@@ -165,7 +165,8 @@ static bool search_directory(struct search *search, int parent_fd, const char *n
                              uint64_t parent_inode, unsigned depth);
 
 /* With layers on different file systems, overlayfs lists a copied file under another number. */
-static uint64_t inode_of_entry(const struct volume *volume, DIR *stream, const struct dirent *entry) {
+static uint64_t inode_of_entry(const struct volume *volume, DIR *stream,
+                               const struct dirent *entry) {
     struct statx status;
     return volume->is_overlay && file_status(dirfd(stream), entry->d_name, &status) == 0
                ? status.stx_ino

@@ -51,7 +51,8 @@ static int open_writer(struct open_file *open_file, const struct file *admitted)
     int fd, code = file_open_regular(&file);
     if (!code && file.read_only)
         code = EROFS;
-    if (!code && !open_file->writer && !(code = file_reopen(&file, O_WRONLY, &fd))) {
+    if (!code && !open_file->writer && !(code = file_prepare_change(&file)) &&
+        !(code = file_reopen(&file, O_WRONLY, &fd))) {
         pthread_mutex_lock(&layer->writers_lock);
         open_file->writer = hold_writer(layer, &file, fd);
         pthread_mutex_unlock(&layer->writers_lock);

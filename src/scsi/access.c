@@ -86,7 +86,9 @@ static void report_failure(struct scsi_task *task, int code) {
     bool reading = request->action == STORE_READ || request->action == STORE_MAP_EXTENT;
     const char *verb = reading ? "read" : "write";
     atomic_fetch_add(reading ? &disk->read_errors : &disk->write_errors, 1);
-    if (request->action == STORE_FLUSH)
+    if (code == EMEDIUMTYPE)
+        log_error("disk %s: its store no longer holds what it did", disk->name);
+    else if (request->action == STORE_FLUSH)
         log_error("disk %s: cannot flush: %s", disk->name, errno_text(code));
     else
         log_error("disk %s: cannot %s %ju bytes at offset %ju: %s", disk->name, verb,

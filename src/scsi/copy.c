@@ -156,8 +156,9 @@ static void start_chunk(struct scsi_task *task) {
     if (!copy->chunk_bytes) {
         finish_chunk(task);
     } else if (extent->from.path) {
-        late_write_expect(task, extent->to.path->disk,
-                          (struct write_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
+        late_write_expect(
+            task, extent->to.path->disk,
+            (struct write_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
         end_io(task, &extent->from, STORE_READ, write_chunk);
     } else {
         end_io(task, &extent->to, STORE_ZERO, finish_chunk);

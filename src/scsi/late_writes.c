@@ -27,8 +27,9 @@ static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write
         late_write_end(task);
         task->progress_ns = 0;
     }
-    bool is_running = is_in_store || (task->progress_ns && loop_now_ns(task->session->shard->loop) <
-                                                               task->progress_ns + BETWEEN_PIECES_NS);
+    bool is_running =
+        is_in_store || (task->progress_ns && loop_now_ns(task->session->shard->loop) <
+                                                 task->progress_ns + BETWEEN_PIECES_NS);
     pthread_mutex_lock(&disk->late_lock);
     if (!late->disk) {
         late->disk = disk;

@@ -47,8 +47,8 @@ static bool accept_result(struct scsi_task *task, enum reservation_result result
 
 static bool set_persistence(struct scsi_task *task, struct reservations *draft, size_t flags_byte) {
     /* A host that only reads must not make the others' fencing end at the next restart. */
-    draft->persistent = task->buffer[flags_byte] & PERSISTS ||
-                        (draft->persistent && path_is_reader(task->path));
+    draft->persistent =
+        task->buffer[flags_byte] & PERSISTS || (draft->persistent && path_is_reader(task->path));
     return !draft->persistent || task->path->disk->reservation_path ||
            task->path->disk->is_shared || task_fail_parameter(task, flags_byte);
 }

@@ -85,7 +85,8 @@ static bool publish_failure(struct upkeep *upkeep) {
 /* The causes that `penstock accept` overrules. An image on the command line ends the server. */
 static void name_the_cure(struct error *error, const struct upkeep *upkeep,
                           const struct config_disk *config, bool arose_while_served) {
-    const char *otherwise = arose_while_served ? "; put that right and restart the server, or" : "; put that right, or";
+    const char *otherwise =
+        arose_while_served ? "; put that right and restart the server, or" : "; put that right, or";
     if (error->code == ENOEXEC && upkeep->all->runtime->retries)
         otherwise = ", or";
     else if (error->code != EMEDIUMTYPE)
@@ -119,14 +120,19 @@ static void schedule_check(struct disks *disks) {
                     RETRY_NS + disks->count * CHECK_DELAY_PER_DISK_NS);
 }
 
-static void run_close(struct upkeep *upkeep) {
-    struct error cause;
-    if (upkeep->store && upkeep->config->kind == DISK_FILE &&
-        file_store_trouble(upkeep->store, &cause) == FILE_NAMELESS)
-        medium_note_replacement(&upkeep->all->runtime->state, &upkeep->disk.identity, upkeep->config);
+static void close_store(struct upkeep *upkeep) {
     if (upkeep->store)
         upkeep->store->operations->close(upkeep->store);
     upkeep->store = NULL;
+}
+
+static void run_close(struct upkeep *upkeep) {
+    struct error cause;
+    if (upkeep->config->kind == DISK_FILE &&
+        file_store_trouble(upkeep->store, &cause) == FILE_NAMELESS)
+        medium_note_replacement(&upkeep->all->runtime->state, &upkeep->disk.identity,
+                                upkeep->config);
+    close_store(upkeep);
 }
 
 static void save_medium(struct upkeep *upkeep, const struct medium_record *record) {
@@ -158,7 +164,7 @@ static void run_open(struct upkeep *upkeep) {
     struct error error = upkeep->trouble ? *upkeep->trouble : (struct error){0};
     if (!upkeep->trouble && open_and_attach(upkeep, &error))
         return;
-    run_close(upkeep);
+    close_store(upkeep);
     name_the_cure(&error, upkeep, upkeep->config, upkeep->trouble != NULL);
     keep_failure(upkeep, &error);
 }
@@ -515,7 +521,7 @@ void disk_destroy(struct disk *disk) {
     upkeep->all->count--;
     upkeep->all->file_count -= disk->config->kind == DISK_FILE;
     scsi_disk_destroy(disk->scsi);
-    run_close(upkeep);
+    close_store(upkeep);
     free(disk->failure);
     free(upkeep);
 }

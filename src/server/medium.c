@@ -27,8 +27,8 @@ static bool parse(json_t *file, const char *path, struct medium_record *record,
         return fail(error, EINVAL,
                     "%s was written by a later version of Penstock; run that version", path);
     if (json_unpack(file, RECORD_FORMAT, "version", &version, "size_bytes", &size_bytes,
-                    "block_bytes", &block_bytes, "device", &device_id, "path_digest",
-                    &path_digest, "replacement_ns", &replacement_ns) != 0 ||
+                    "block_bytes", &block_bytes, "device", &device_id, "path_digest", &path_digest,
+                    "replacement_ns", &replacement_ns) != 0 ||
         version != RECORD_VERSION || size_bytes < 0 ||
         (block_bytes != 0 && (block_bytes < BLOCK_BYTES_MIN || block_bytes & (block_bytes - 1))) ||
         !text_copy(record->device_id, sizeof record->device_id, device_id))
@@ -57,10 +57,10 @@ bool medium_load(const struct state *state, const struct disk_identity *identity
 
 bool medium_save(const struct state *state, const struct disk_identity *identity,
                  const struct medium_record *record) {
-    json_t *file =
-        json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
-                  (json_int_t)record->size_bytes, "block_bytes", (int)record->block_bytes, "device",
-                  record->device_id, "path_digest", (json_int_t)record->path_digest, "replacement_ns", (json_int_t)record->replacement_ns);
+    json_t *file = json_pack(
+        RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes", (json_int_t)record->size_bytes,
+        "block_bytes", (int)record->block_bytes, "device", record->device_id, "path_digest",
+        (json_int_t)record->path_digest, "replacement_ns", (json_int_t)record->replacement_ns);
     char *text = json_dumps(file, 0);
     struct error error;
     bool is_saved =
@@ -76,7 +76,8 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
 
 static int64_t change_time_ns(const char *path) {
     struct stat file;
-    return stat(path, &file) == 0 ? file.st_ctim.tv_sec * (int64_t)SECOND_NS + file.st_ctim.tv_nsec : 0;
+    return stat(path, &file) == 0 ? file.st_ctim.tv_sec * (int64_t)SECOND_NS + file.st_ctim.tv_nsec
+                                  : 0;
 }
 
 void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
@@ -91,8 +92,10 @@ void medium_note_replacement(const struct state *state, const struct disk_identi
 bool medium_is_no_replacement(const struct medium_record *known, const struct config_disk *config,
                               struct error *error) {
     return !known->replacement_ns || known->replacement_ns != change_time_ns(config->location) ||
-           fail(error, EMEDIUMTYPE, "%.200s took the place of the file that was being served, and lacks its last writes",
-                config->location);
+           fail(
+               error, EMEDIUMTYPE,
+               "%.200s took the place of the file that was being served, and lacks its last writes",
+               config->location);
 }
 
 uint64_t medium_path_digest(const struct config_disk *config) {

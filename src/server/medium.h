@@ -12,7 +12,8 @@ struct medium_record {
     uint64_t size_bytes;
     uint32_t block_bytes;
     char device_id[STORE_DEVICE_ID_BYTES];
-    uint64_t path_digest; /* of the name that `device_id` was found at, or that `create` applied to */
+    uint64_t
+        path_digest; /* of the name that `device_id` was found at, or that `create` applied to */
     int64_t replacement_ns; /* the change time of a file that took its place while it was served */
 };
 
@@ -42,6 +43,7 @@ bool medium_is_unchanged(const struct medium_record *known, const struct medium_
                          const struct config_disk *config, struct error *error);
 
 static inline bool medium_equals(const struct medium_record *a, const struct medium_record *b) {
-    return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes && a->replacement_ns == b->replacement_ns &&
-           a->path_digest == b->path_digest && strcmp(a->device_id, b->device_id) == 0;
+    return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes &&
+           a->replacement_ns == b->replacement_ns && a->path_digest == b->path_digest &&
+           strcmp(a->device_id, b->device_id) == 0;
 }

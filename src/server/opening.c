@@ -53,7 +53,8 @@ static struct store *open_or_create(const struct state *state, struct file_store
     options->may_create = access(record.text, F_OK) != 0 && errno == ENOENT;
     if (options->may_create && access(options->path, F_OK) != 0) {
         if (options->known_bytes && !was_here) {
-            fail(error, EMEDIUMTYPE, "%.200s is missing, and would be blank, though hosts have had this disk",
+            fail(error, EMEDIUMTYPE,
+                 "%.200s is missing, and would be blank, though hosts have had this disk",
                  options->path);
             return NULL;
         }
@@ -74,30 +75,34 @@ static struct store *open_or_create(const struct state *state, struct file_store
 /* A file that was born before the records began may have been served without one. */
 static enum file_history history_of(const struct state *state, const char *path) {
     struct statx file;
-    bool is_younger = statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0 ||
-                      (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s);
+    bool is_younger =
+        statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0 ||
+        (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s);
     return !state->records_since_s || is_younger ? FILE_NEVER_SERVED : FILE_PERHAPS_SERVED;
 }
 
 static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
-                               const char *location, const struct medium_record *known, bool accepts,
-                               struct error *error) {
+                               const char *location, const struct medium_record *known,
+                               bool accepts, struct error *error) {
     uint32_t block_bytes = config->scsi.block_bytes ? config->scsi.block_bytes : known->block_bytes;
-    struct file_store_options options = {.path = config->location,
- .location = location,
- .history = accepts || known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location),
-                                         .read_only = config->scsi.read_only,
-                                         .direct = config->direct_io,
-                                         .least_bytes = config->size_bytes,
-                                         .is_capped = config->capacity.text != NULL,
-                                         .block_bytes = block_bytes,
-                                         .known_bytes =
-                                             accepts ? 0 : medium_least_bytes(known, config),
-                                         .shard_count = crew_size(runtime->crew),
-                                         .io = runtime->io,
-                                         .workers = runtime->workers};
-    return config->may_create ? open_or_create(&runtime->state, &options, known->path_digest == medium_path_digest(config), error)
-                              : file_store_open(&options, error);
+    struct file_store_options options = {
+        .path = config->location,
+        .location = location,
+        .history = accepts || known->size_bytes ? FILE_SERVED
+                                                : history_of(&runtime->state, config->location),
+        .read_only = config->scsi.read_only,
+        .direct = config->direct_io,
+        .least_bytes = config->size_bytes,
+        .is_capped = config->capacity.text != NULL,
+        .block_bytes = block_bytes,
+        .known_bytes = accepts ? 0 : medium_least_bytes(known, config),
+        .shard_count = crew_size(runtime->crew),
+        .io = runtime->io,
+        .workers = runtime->workers};
+    return config->may_create
+               ? open_or_create(&runtime->state, &options,
+                                known->path_digest == medium_path_digest(config), error)
+               : file_store_open(&options, error);
 }
 
 static struct store *open_image(const struct runtime *runtime, const struct config_disk *config,
@@ -127,7 +132,8 @@ static bool may_follow(const void *context, const char *link, struct error *erro
 
 /* An NFS client must not be able to turn a disk's path to a file outside its export. */
 static struct store *open_path(const struct runtime *runtime, const struct config_disk *config,
-                               const struct medium_record *known, bool accepts, struct error *error) {
+                               const struct medium_record *known, bool accepts,
+                               struct error *error) {
     char room[PATH_MAX], *location = config->owner->exports_count ? room : NULL;
     if (location && !path_resolve(config->location, may_follow, config->owner, location, error))
         return NULL;
@@ -142,8 +148,9 @@ struct store *open_store(const struct runtime *runtime, const struct config_disk
                          const struct medium_record *known, bool accepts, struct error *error) {
     if (config->kind == DISK_RAM)
         return ram_store_open(config->size_bytes, crew_size(runtime->crew), error);
-    struct store *store = config->kind == DISK_RBD ? open_image(runtime, config, error)
-                                                   : open_path(runtime, config, known, accepts, error);
+    struct store *store = config->kind == DISK_RBD
+                              ? open_image(runtime, config, error)
+                              : open_path(runtime, config, known, accepts, error);
     if (!store || accepts)
         return store;
     struct medium_record found = medium_of(config, store);

@@ -129,7 +129,8 @@ static void keep_copy(const struct state *state, const char *path) {
     struct state copy = *state;
     struct error error;
     if ((!read_server_file(&copy, path, &error) ||
-         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0 || copy.records_since_s != state->records_since_s) &&
+         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0 ||
+         copy.records_since_s != state->records_since_s) &&
         !write_server_file(state, path, &error))
         log_warning("%s", error.message);
 }

@@ -174,8 +174,10 @@ static void add_exports(json_t *exports, struct file_layer *layer) {
             problem = "it is read-only: " EXPORT_READ_ONLY_REASON;
         else if (state == EXPORT_OFFLINE && file_layer_export_failure(layer, index, &failure))
             problem = failure.message;
-        json_array_append_new(exports, json_pack("{sossso}", "path", json_text(export->path), "state",
-                               state == EXPORT_OFFLINE ? "offline" : "online", "problem", json_text(problem)));
+        json_array_append_new(exports,
+                              json_pack("{sossso}", "path", json_text(export->path), "state",
+                                        state == EXPORT_OFFLINE ? "offline" : "online", "problem",
+                                        json_text(problem)));
     }
 }
 

@@ -66,7 +66,8 @@ static bool describe_device(struct backing *backing, const char *path, struct er
 static void learn_direct_alignment(struct backing *backing) {
     struct statx details;
     struct statfs system;
-    uint32_t device_bytes = max32(SECTOR_BYTES, size_attribute(backing->file.st_dev, "logical_block_size"));
+    uint32_t device_bytes =
+        max32(SECTOR_BYTES, size_attribute(backing->file.st_dev, "logical_block_size"));
     backing->block_bytes = device_bytes;
     if (statx(backing->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &details) != 0 ||
         !(details.stx_mask & STATX_DIOALIGN))
@@ -108,8 +109,8 @@ static int open_at(const char *path, const char *location, int flags, mode_t mod
     return location ? path_open_resolved(location, flags, mode) : open(path, flags, mode);
 }
 
-bool backing_open(struct backing *backing, const char *path, const char *location, bool read_only, enum direct_io direct,
-                  struct error *error) {
+bool backing_open(struct backing *backing, const char *path, const char *location, bool read_only,
+                  enum direct_io direct, struct error *error) {
     /* Looked at first, because opening a pipe waits and opening a tape rewinds it. */
     struct stat found;
     if (stat(path, &found) != 0)
@@ -121,7 +122,8 @@ bool backing_open(struct backing *backing, const char *path, const char *locatio
                     path);
     bool is_device = S_ISBLK(found.st_mode);
     *backing = (struct backing){
-        .fd = open_at(path, location, (read_only ? O_RDONLY : O_RDWR) | (is_device ? O_EXCL : 0) | O_CLOEXEC, 0),
+        .fd = open_at(path, location,
+                      (read_only ? O_RDONLY : O_RDWR) | (is_device ? O_EXCL : 0) | O_CLOEXEC, 0),
         .is_device = is_device,
         .is_direct = direct == DIRECT_ON || (direct == DIRECT_FOR_DEVICES && is_device),
         .is_read_only = read_only,

@@ -14,8 +14,9 @@ struct backing {
     struct stat file; /* when opened */
     bool is_device, is_direct, is_read_only, is_thin, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
-    uint32_t usual_block_bytes; /* for a new disk; unlike `block_bytes`, a copy does not change it */
-    bool shares_blocks;         /* and so has a larger `block_bytes` than it would otherwise */
+    uint32_t
+        usual_block_bytes; /* for a new disk; unlike `block_bytes`, a copy does not change it */
+    bool shares_blocks;    /* and so has a larger `block_bytes` than it would otherwise */
     struct store_layout layout;
 };
 

@@ -220,7 +220,8 @@ static bool needs_check(struct queue *queue, const struct store_request *request
     const struct file_store *store = queue->store;
     return store->trouble != FILE_SOUND ||
            (request->action == STORE_WRITE && !store->backing.is_device &&
-            (request->offset_bytes + request->length_bytes >= store->served_bytes || looks_cut(queue)));
+            (request->offset_bytes + request->length_bytes >= store->served_bytes ||
+             looks_cut(queue)));
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
@@ -351,7 +352,8 @@ static bool is_raw_enough(const struct backing *backing, const struct file_store
                     "convert it with 'qemu-img convert -O raw'",
                     options->path, format);
     if (format)
-        log_warning("%s starts as a %s image does, and is served as plain bytes", options->path, format);
+        log_warning("%s starts as a %s image does, and is served as plain bytes", options->path,
+                    format);
     return true;
 }
 
@@ -359,10 +361,11 @@ static bool settle_block_size(struct backing *backing, const struct file_store_o
                               struct error *error) {
     uint32_t block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes;
     if (!options->block_bytes && backing->shares_blocks && options->history == FILE_PERHAPS_SERVED)
-        return fail(error, EMEDIUMTYPE,
-                    "%.150s has shared blocks with a copy, so an earlier version may have served it "
-                    "in blocks of %u or of %u bytes, and no 'block_size' says which its hosts know",
-                    options->path, block_bytes, backing->block_bytes);
+        return fail(
+            error, EMEDIUMTYPE,
+            "%.150s has shared blocks with a copy, so an earlier version may have served it "
+            "in blocks of %u or of %u bytes, and no 'block_size' says which its hosts know",
+            options->path, block_bytes, backing->block_bytes);
     if (block_bytes < backing->block_bytes) {
         log_warning("%s is served through the page cache, because its blocks have %u bytes and "
                     "direct I/O needs %u",
@@ -375,7 +378,8 @@ static bool settle_block_size(struct backing *backing, const struct file_store_o
 struct store *file_store_open(const struct file_store_options *options, struct error *error) {
     struct backing backing;
     if ((options->may_create && !backing_create(options->path, options->location, error)) ||
-        !backing_open(&backing, options->path, options->location, options->read_only, options->direct, error))
+        !backing_open(&backing, options->path, options->location, options->read_only,
+                      options->direct, error))
         return NULL;
     uint64_t size_bytes = 0;
     struct store *store = is_raw_enough(&backing, options, error) &&

@@ -61,7 +61,8 @@ void sysfs_identify_block(dev_t device, const char *path, char id[STORE_DEVICE_I
             break;
     char *offset = read_attribute("block", device, folder, "loop/offset");
     if (offset && strcmp(offset, "0") != 0)
-        (void)snprintf(id + strlen(id), STORE_DEVICE_ID_BYTES - strlen(id), " from byte %s", offset);
+        (void)snprintf(id + strlen(id), STORE_DEVICE_ID_BYTES - strlen(id), " from byte %s",
+                       offset);
     free(offset);
 }
 

@@ -54,7 +54,7 @@ an_inner_export_cannot_be_turned_elsewhere() {
     rmdir "$TOP/middle/inner"
     ln -s "$SCRATCH/fs/secret" "$TOP/middle/inner"
     expect_failure nfs mount "$TOP/middle/inner"
-    has_logged main 'symbolic link inside the export .*export the real path'
+    has_logged main 'symbolic link inside the export .*give the real path'
     stop_server main
     serve_as 0 --export "$TOP/middle/inner"
     expect_failure nfs mount "$TOP/middle/inner"
@@ -73,7 +73,7 @@ an_offline_export_says_why() {
     serve_as 0
     rmdir "$TOP"
     expect_failure nfs mount "$TOP"
-    expect_match "$("$PENSTOCK" status --state main.state)" 'offline.*No such file'
+    expect_match "$("$PENSTOCK" status --state main.state)" 'cannot open .*No such file'
 }
 
 an_administrators_link_is_followed() {

@@ -235,6 +235,7 @@ a_write_beyond_a_cut_makes_no_hole() {
     truncate -s 0 a.img
     expect_answers first 'write 0' 02/02/0403
     test ! -s a.img
+    expect_offline 'was cut'
 }
 
 # As the release left it, which kept no records.

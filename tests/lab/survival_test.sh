@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # timeout: 600
-# routine: fua|4.1|failed sync|stalls nothing
+# routine: unflushed|fua|4.1|failed sync|stalls nothing
 # Power loss, a frozen file system, a crash and a vanishing adapter, with Linux at both ends.
 . "$ROOT/tests/lab/lib.sh"
 . "$ROOT/tests/lab/nfs_lib.sh"
@@ -48,7 +48,7 @@ has_content() { # FILE MIB_OFFSET
 }
 
 # Whatever is promised comes last before the cut, so that no later sync can rescue it.
-promised_writes_survive_power_loss() { # fua|flush|3|4.1
+promised_writes_survive_power_loss() { # unflushed|fua|flush|3|4.1
     local disk file=$EXPORT/disk.img
     use_fabric rxe
     mount_backing
@@ -57,7 +57,11 @@ promised_writes_survive_power_loss() { # fua|flush|3|4.1
     iscsi_login iser "$ADDRESS:3260" "$TARGET"
     disk=$(find_disk 0)
     head -c 256K /dev/urandom >"$SCRATCH/content"
+    # A session uses a disk's write cache once it has flushed it.
+    sg_sync "$(find_disk 1)"
+    [[ $1 == unflushed ]] || sg_sync "$disk"
     case $1 in
+    unflushed) write_raw "$disk" 0 ;;
     fua) write_raw "$disk" 0 fua ;;
     flush) write_raw "$disk" 0 && sg_sync "$disk" ;;
     *)
@@ -86,6 +90,7 @@ a_failed_sync_is_never_forgotten() {
     iscsi_login iser "$ADDRESS:3260" "$TARGET"
     disk=$(find_disk 0)
     head -c 256K /dev/urandom >"$SCRATCH/content"
+    sg_sync "$disk"
     write_raw "$disk" 0
     switch_backing flakey 0 1000 1 error_writes
     expect_failure sg_sync "$disk"
@@ -183,7 +188,7 @@ a_vanished_adapter_takes_only_its_own_connections() {
     expect_no_kernel_message 'conn error'
 }
 
-for promise in fua flush 3 4.1; do
+for promise in unflushed fua flush 3 4.1; do
     check "power loss, $promise: what was promised survives" promised_writes_survive_power_loss $promise
 done
 check "after a failed sync, no flush succeeds" a_failed_sync_is_never_forgotten

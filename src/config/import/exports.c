@@ -19,7 +19,7 @@ struct export {
 struct exports {
     struct import *import;
     struct export *first, **end;
-    json_t *by_path; /* the address of each struct export */
+    json_t *by_path;     /* the address of each struct export */
     json_t *by_location; /* the first name of each directory that is on this machine */
 };
 
@@ -89,7 +89,8 @@ static struct export *find_export(const struct exports *exports, const char *pat
 }
 
 /* exportfs follows symbolic links, so two names of a directory are one export. */
-static const char *first_name_of(struct exports *exports, const char *path, const struct place *place) {
+static const char *first_name_of(struct exports *exports, const char *path,
+                                 const struct place *place) {
     char location[PATH_MAX];
     if (!realpath(path, location))
         return path;
@@ -97,7 +98,8 @@ static const char *first_name_of(struct exports *exports, const char *path, cons
     if (!first)
         json_object_set_new_nocheck(exports->by_location, location, json_string(path));
     else if (strcmp(first, path) != 0)
-        import_omit(exports->import, place, "the name %s: its clients must mount the same directory as %s", path, first);
+        import_omit(exports->import, place,
+                    "the name %s: its clients must mount the same directory as %s", path, first);
     return first ? import_format(exports->import, "%s", first) : path;
 }
 
@@ -260,7 +262,10 @@ static void add_exports(const struct exports *exports) {
 }
 
 bool import_exports(struct import *import, const char *path) {
-    struct exports exports = {.import = import, .end = &exports.first, .by_path = json_object(), .by_location = json_object()};
+    struct exports exports = {.import = import,
+                              .end = &exports.first,
+                              .by_path = json_object(),
+                              .by_location = json_object()};
     bool imported =
         read_file(&exports, path) && read_directory(&exports, import_format(import, "%s.d", path));
     if (imported)

@@ -138,7 +138,8 @@ struct write_report admission_report(struct admission *admission) {
     pthread_mutex_lock(&admission->lock);
     uint64_t now_ns = monotonic_ns();
     list_each (node, &admission->writes) {
-        const struct admission_ticket *ticket = container_of(node, struct admission_ticket, write_node);
+        const struct admission_ticket *ticket =
+            container_of(node, struct admission_ticket, write_node);
         report.oldest_ns = max64(report.oldest_ns, now_ns - ticket->taken_ns);
         if (ticket->sent_ns && now_ns - ticket->sent_ns > report.stuck_ns) {
             report.stuck_ns = now_ns - ticket->sent_ns;

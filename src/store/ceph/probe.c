@@ -30,7 +30,8 @@ static void start(struct probe *probe, rbd_image_t image, uint64_t instance,
     for (size_t index = 0; index < count; index++) {
         rbd_completion_t completion;
         ceph.rbd_aio_create_completion(probe, byte_read, &completion);
-        if (ceph.rbd_aio_read(image, (first + index) * unit_bytes, 1, &probe->bytes[index], completion) >= 0)
+        if (ceph.rbd_aio_read(image, (first + index) * unit_bytes, 1, &probe->bytes[index],
+                              completion) >= 0)
             continue;
         ceph.rbd_aio_release(completion);
         probe->has_failed = true;

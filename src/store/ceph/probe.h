@@ -10,7 +10,8 @@
 #define PROBE_AFTER_NS (5 * SECOND_NS)
 enum { PROBE_READS_MAX = 256 }; /* a write that needs more gets nobody fenced */
 
-/* Zeroed at first but for its stripe unit, and used by one thread. It must last until the image has been closed. */
+/* Zeroed at first but for its stripe unit, and used by one thread. It must last until the image has
+ * been closed. */
 struct probe {
     uint64_t stripe_unit_bytes; /* the image's, or 0 if that is not known */
     uint64_t instance, offset_bytes, started_ns;

@@ -300,17 +300,16 @@ static void others_are_told_of_a_command_between_its_pieces(void **state) {
 }
 
 static void write_that_waited_unknown_to_others_is_not_sent(void **state) {
-    struct host *host = rig_host(right, 0, 0, NULL);
-    struct request read, write;
+    struct host *first = rig_host(right, 0, 0, NULL), *second = rig_host(right, 1, 0, NULL);
+    struct request stuck, waiting;
     right->stores[0].is_stalled = true;
-    start_read(&read, host, 0, 0);
-    host->attribute = SCSI_ORDERED;
-    start_write(&write, host, 0, 1);
+    start_write(&stuck, first, 0, 1);
+    rig_pass(SECOND_NS);
+    start_write(&waiting, second, 0, 1);
     rig_pass(3 * SECOND_NS);
-    assert_int_equal(writing_since_ns(&gateways[1]), UINT64_MAX);
     store_resume(&right->stores[0]);
-    expect(finish(&read), GOOD);
-    expect(finish(&write), SCSI_STATUS_BUSY << 24);
+    expect(finish(&stuck), GOOD);
+    expect(finish(&waiting), SCSI_STATUS_BUSY << 24);
 }
 
 static void fenced_gateway_sends_hosts_elsewhere(void **state) {

@@ -123,9 +123,12 @@ static void a_host_that_only_reads_cannot_undo_fencing(void **state) {
     uint8_t list[28] = {[15] = 7, [20] = NAMES_HOSTS};
     expect(reserve_out(holder, 0, SCSI_ACTION_REGISTER, 0, 0, 5, 0), GOOD);
     expect(reserve_out(holder, 0, SCSI_ACTION_RESERVE, ALL_REGISTRANTS, 5, 0, 0), GOOD);
-    expect(run(reader, 0, CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, [8] = sizeof list), SCSI_DATA_OUT, list, sizeof list), SENSE_INVALID_PARAMETER);
+    expect(run(reader, 0, CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, [8] = sizeof list), SCSI_DATA_OUT,
+               list, sizeof list),
+           SENSE_INVALID_PARAMETER);
     expect(reserve_out(reader, 0, SCSI_ACTION_REGISTER, 0, 0, 7, 0), GOOD);
-    expect(reserve_out(reader, 0, SCSI_ACTION_RELEASE, ALL_REGISTRANTS, 7, 0, 0), SENSE_WRITE_PROTECTED);
+    expect(reserve_out(reader, 0, SCSI_ACTION_RELEASE, ALL_REGISTRANTS, 7, 0, 0),
+           SENSE_WRITE_PROTECTED);
     expect(write_block(fenced, 0, 0, 1), CONFLICT);
 }
 
