@@ -67,6 +67,7 @@ disk_in_use_needs_force() {
     [[ ! -e other.img ]]
     end_process host
     wait_until 30 control apply "$CONFIG"
+    control accept a # its new file would be blank
     [[ -e other.img ]]
 }
 
