@@ -179,13 +179,15 @@ hung_fuse_stops_no_other_disk() {
     truncate -s 1M fs.under/a.img
     start_process fuse bindfs -f -o attr_timeout=0 fs.under fs
     wait_until 30 mountpoint -q fs
-    serve_image '' fs/a.img --threads 1
+    serve_image 'direct: true' fs/a.img --threads 1
     kill -s STOP "$(process_id fuse)"
-    start_process reader qemu-io -f raw -c 'read 0 64k' "$LUN/0"
+    trap 'kill -s CONT "$(process_id fuse)"' EXIT
+    start_process writer qemu-io -f raw -c 'write 0 64k' "$LUN/0"
     wait_until 30 has_state stalled
     timeout 20 qemu-io -f raw -c 'read 0 64k' "$LUN/1"
+    trap - EXIT
     kill -s CONT "$(process_id fuse)"
-    wait_until 30 process_ended reader
+    wait_until 30 process_ended writer
     stop_server main
     umount fs
 }
