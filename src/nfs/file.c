@@ -256,8 +256,12 @@ int file_prepare_change(struct file *file) {
         return 0;
     struct handle_fields fields;
     struct statx status;
-    int fd, code = file_reopen(file, O_WRONLY, &fd);
+    int fd, code = act_as_caller(file);
     if (code)
+        return code;
+    code = caller_may_transfer(file, file->fd, &file->attributes, true);
+    act_as_server(file);
+    if (code || (code = file_reopen(file, O_WRONLY, &fd)))
         return code;
     close(fd);
     if ((code = file_status(file->fd, "", &status)) || !handle_parse(&file->handle, &fields))

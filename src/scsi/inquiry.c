@@ -123,6 +123,8 @@ static size_t limits_page(const struct path *path, uint8_t *page) {
     put_be16(page + 6, chunk_blocks <= UINT16_MAX ? (uint16_t)chunk_blocks : 0);
     put_be32(page + 8, (uint32_t)(TRANSFER_BYTES_MAX >> medium->block_shift));
     put_be32(page + 12, preferred_blocks(path, layout->stripe_bytes));
+    if (path->disk->is_shared)
+        put_be64(page + 36, SHARED_WRITE_SAME_BYTES_MAX >> medium->block_shift);
     if (medium->is_thin) {
         put_be32(page + 20, (uint32_t)(UNMAP_BYTES_MAX >> medium->block_shift));
         put_be32(page + 24, UNMAP_DESCRIPTORS_MAX);

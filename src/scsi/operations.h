@@ -5,6 +5,8 @@
 
 #define PARAMETER_BYTES_MAX (64 * KIB)
 #define UNMAP_BYTES_MAX (512 * MIB)
+/* The other gateways' writes wait for a command that takes seconds. */
+#define SHARED_WRITE_SAME_BYTES_MAX (128 * MIB)
 enum { UNMAP_DESCRIPTORS_MAX = 256 };
 
 struct operation {

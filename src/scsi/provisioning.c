@@ -113,7 +113,10 @@ void serve_write_same(struct scsi_task *task) {
     struct block_range range;
     if (!task_block_range(task, &range))
         return;
-    if (!range.block_count) /* it could mean the rest of the disk: too much to risk on a zero */
+    bool is_too_long = task->path->disk->is_shared &&
+                       range.block_count > SHARED_WRITE_SAME_BYTES_MAX >> medium->block_shift;
+    /* A count of zero could mean the rest of the disk: too much to risk. */
+    if (!range.block_count || is_too_long)
         task_fail_cdb(task, range.count_byte);
     else if (command->cdb[1] & SCSI_CDB_UNMAP && !medium->is_thin)
         task_fail_cdb_bit(task, 1, 3);

@@ -75,7 +75,7 @@ static void set_residual(const struct scsi_task *task) {
 /* True once the task can be released. */
 static bool wind_up(struct scsi_task *task) {
     give_windows(task);
-    if (task->access.state == ACCESS_IN_STORE)
+    if (task->access.state == ACCESS_IN_STORE && action_writes(task->access.request.action))
         late_write_note(task);
     else if (task->late.disk)
         late_write_end(task);

@@ -126,12 +126,15 @@ static void close_store(struct upkeep *upkeep) {
     upkeep->store = NULL;
 }
 
-static void run_close(struct upkeep *upkeep) {
-    struct error cause;
-    if (upkeep->config->kind == DISK_FILE &&
-        file_store_trouble(upkeep->store, &cause) == FILE_NAMELESS)
+/* So that no restart serves it by itself. */
+static void note_replacement(struct upkeep *upkeep) {
+    if (upkeep->config->kind == DISK_FILE && file_store_was_replaced(upkeep->store))
         medium_note_replacement(&upkeep->all->runtime->state, &upkeep->disk.identity,
                                 upkeep->config);
+}
+
+static void run_close(struct upkeep *upkeep) {
+    note_replacement(upkeep);
     close_store(upkeep);
 }
 
@@ -239,6 +242,7 @@ static void finish_extend(struct upkeep *upkeep) {
 
 static void run_sync(struct upkeep *upkeep) {
     upkeep->code = file_store_sync(upkeep->store);
+    note_replacement(upkeep);
 }
 
 static void finish_flush(struct upkeep *upkeep) {

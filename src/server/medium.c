@@ -11,7 +11,7 @@
 
 enum { RECORD_VERSION = 1, BLOCK_BYTES_MIN = 512 };
 #define RECORD_BYTES_MAX (64 * KIB)
-#define RECORD_FORMAT "{sisIsisssIsI}"
+#define RECORD_FORMAT "{sisIsisssIs[II]}"
 
 static struct state_path record_path(const struct state *state,
                                      const struct disk_identity *identity) {
@@ -21,14 +21,14 @@ static struct state_path record_path(const struct state *state,
 static bool parse(json_t *file, const char *path, struct medium_record *record,
                   struct error *error) {
     int version = 0, block_bytes = 0;
-    json_int_t size_bytes = 0, path_digest = 0, replacement_ns = 0;
+    json_int_t size_bytes = 0, path_digest = 0, replacement[2] = {0};
     const char *device_id = "";
     if (json_integer_at(file, "version") > RECORD_VERSION)
         return fail(error, EINVAL,
                     "%s was written by a later version of Penstock; run that version", path);
     if (json_unpack(file, RECORD_FORMAT, "version", &version, "size_bytes", &size_bytes,
                     "block_bytes", &block_bytes, "device", &device_id, "path_digest", &path_digest,
-                    "replacement_ns", &replacement_ns) != 0 ||
+                    "replacement", &replacement[0], &replacement[1]) != 0 ||
         version != RECORD_VERSION || size_bytes < 0 ||
         (block_bytes != 0 && (block_bytes < BLOCK_BYTES_MIN || block_bytes & (block_bytes - 1))) ||
         !text_copy(record->device_id, sizeof record->device_id, device_id))
@@ -36,7 +36,8 @@ static bool parse(json_t *file, const char *path, struct medium_record *record,
     record->size_bytes = (uint64_t)size_bytes;
     record->block_bytes = (uint32_t)block_bytes;
     record->path_digest = (uint64_t)path_digest;
-    record->replacement_ns = replacement_ns;
+    record->replacement_inode = replacement[0];
+    record->replacement_ns = replacement[1];
     return true;
 }
 
@@ -57,10 +58,11 @@ bool medium_load(const struct state *state, const struct disk_identity *identity
 
 bool medium_save(const struct state *state, const struct disk_identity *identity,
                  const struct medium_record *record) {
-    json_t *file = json_pack(
-        RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes", (json_int_t)record->size_bytes,
-        "block_bytes", (int)record->block_bytes, "device", record->device_id, "path_digest",
-        (json_int_t)record->path_digest, "replacement_ns", (json_int_t)record->replacement_ns);
+    json_t *file =
+        json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
+                  (json_int_t)record->size_bytes, "block_bytes", (int)record->block_bytes, "device",
+                  record->device_id, "path_digest", (json_int_t)record->path_digest, "replacement",
+                  (json_int_t)record->replacement_inode, (json_int_t)record->replacement_ns);
     char *text = json_dumps(file, 0);
     struct error error;
     bool is_saved =
@@ -74,10 +76,14 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
     return is_saved;
 }
 
-static int64_t change_time_ns(const char *path) {
+static bool take_as_replacement(struct medium_record *record, const char *path) {
     struct stat file;
-    return stat(path, &file) == 0 ? file.st_ctim.tv_sec * (int64_t)SECOND_NS + file.st_ctim.tv_nsec
-                                  : 0;
+    if (stat(path, &file) != 0)
+        return false;
+    record->replacement_inode = (int64_t)file.st_ino;
+    record->replacement_ns =
+        (int64_t)((uint64_t)file.st_mtim.tv_sec * SECOND_NS + (uint64_t)file.st_mtim.tv_nsec);
+    return true;
 }
 
 void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
@@ -85,17 +91,18 @@ void medium_note_replacement(const struct state *state, const struct disk_identi
     struct medium_record record;
     struct error ignored;
     if (medium_load(state, identity, &record, &ignored) &&
-        (record.replacement_ns = change_time_ns(config->location)))
+        take_as_replacement(&record, config->location))
         medium_save(state, identity, &record);
 }
 
 bool medium_is_no_replacement(const struct medium_record *known, const struct config_disk *config,
                               struct error *error) {
-    return !known->replacement_ns || known->replacement_ns != change_time_ns(config->location) ||
-           fail(
-               error, EMEDIUMTYPE,
-               "%.200s took the place of the file that was being served, and lacks its last writes",
-               config->location);
+    struct medium_record found;
+    return !known->replacement_inode || !take_as_replacement(&found, config->location) ||
+           found.replacement_inode != known->replacement_inode ||
+           found.replacement_ns != known->replacement_ns ||
+           fail(error, EMEDIUMTYPE, "%.200s took the place of the file that was being served",
+                config->location);
 }
 
 uint64_t medium_path_digest(const struct config_disk *config) {

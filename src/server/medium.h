@@ -14,7 +14,8 @@ struct medium_record {
     char device_id[STORE_DEVICE_ID_BYTES];
     uint64_t
         path_digest; /* of the name that `device_id` was found at, or that `create` applied to */
-    int64_t replacement_ns; /* the change time of a file that took its place while it was served */
+    /* A file that took its place while it was served: its inode and modification time. */
+    int64_t replacement_inode, replacement_ns;
 };
 
 /* A disk without a record gets an empty one. A damaged one fails with EMEDIUMTYPE. */
@@ -28,7 +29,7 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
 /* Records the file that is now at the disk's path as one that must not be served. */
 void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
                              const struct config_disk *config);
-/* Fails with EMEDIUMTYPE while that file is still there, untouched. */
+/* Fails with EMEDIUMTYPE while that file is still there, and has not been written since. */
 bool medium_is_no_replacement(const struct medium_record *known, const struct config_disk *config,
                               struct error *error);
 
@@ -44,6 +45,6 @@ bool medium_is_unchanged(const struct medium_record *known, const struct medium_
 
 static inline bool medium_equals(const struct medium_record *a, const struct medium_record *b) {
     return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes &&
-           a->replacement_ns == b->replacement_ns && a->path_digest == b->path_digest &&
+           a->replacement_inode == b->replacement_inode && a->path_digest == b->path_digest &&
            strcmp(a->device_id, b->device_id) == 0;
 }

@@ -84,12 +84,13 @@ static enum file_history history_of(const struct state *state, const char *path)
 static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
                                const char *location, const struct medium_record *known,
                                bool accepts, struct error *error) {
+    enum file_history history =
+        known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location);
     uint32_t block_bytes = config->scsi.block_bytes ? config->scsi.block_bytes : known->block_bytes;
     struct file_store_options options = {
         .path = config->location,
         .location = location,
-        .history = accepts || known->size_bytes ? FILE_SERVED
-                                                : history_of(&runtime->state, config->location),
+        .history = accepts && history == FILE_NEVER_SERVED ? FILE_SERVED : history,
         .read_only = config->scsi.read_only,
         .direct = config->direct_io,
         .least_bytes = config->size_bytes,
@@ -118,13 +119,17 @@ static struct store *open_image(const struct runtime *runtime, const struct conf
     return rbd_store_open(&options, error);
 }
 
+/* Devices' names are links in /dev, and a hung export must not hold those up. So for them only the
+ * exports' own spelling counts. */
 static bool may_follow(const void *context, const char *link, struct error *error) {
     const struct config *config = context;
-    char top[PATH_MAX];
+    char room[PATH_MAX];
     for (size_t index = 0; index < config->exports_count; index++) {
         const struct export_description *export = &config->exports[index].nfs;
-        if (export_has_writer(export) && realpath(export->path, top) &&
-            !export_spares_link(export, top, link, error))
+        if (!export_has_writer(export))
+            continue;
+        const char *top = path_below("/dev", link) ? export->path : realpath(export->path, room);
+        if (top && !export_spares_link(export, top, link, error))
             return false;
     }
     return true;

@@ -261,6 +261,11 @@ static void close_store(struct store *base) {
     free(store);
 }
 
+bool file_store_was_replaced(struct store *base) {
+    const struct file_store *store = container_of(base, struct file_store, base);
+    return store->trouble == FILE_NAMELESS && !backing_has_name(&store->backing, store->path);
+}
+
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes) {
     struct file_store *store = container_of(base, struct file_store, base);
     int code = store->trouble ? EMEDIUMTYPE : inspect(store, size_bytes);
@@ -362,9 +367,9 @@ static bool settle_block_size(struct backing *backing, const struct file_store_o
     uint32_t block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes;
     if (!options->block_bytes && backing->shares_blocks && options->history == FILE_PERHAPS_SERVED)
         return fail(
-            error, EMEDIUMTYPE,
-            "%.150s has shared blocks with a copy, so an earlier version may have served it "
-            "in blocks of %u or of %u bytes, and no 'block_size' says which its hosts know",
+            error, EINVAL,
+            "%.150s has shared blocks with a copy, so an earlier version may have served it in "
+            "blocks of %u or of %u bytes; set 'block_size' to the one that its hosts show",
             options->path, block_bytes, backing->block_bytes);
     if (block_bytes < backing->block_bytes) {
         log_warning("%s is served through the page cache, because its blocks have %u bytes and "

@@ -31,9 +31,10 @@ struct file_store_options {
 /* Why a store has stopped serving, for good. */
 enum file_trouble { FILE_SOUND, FILE_UNSYNCED, FILE_CUT, FILE_NAMELESS };
 
-/* These block, and may be called from any thread. The last two return 0 or an errno value. */
+/* These block, and may be called from any thread. An int is 0 or an errno value. */
 struct store *file_store_open(const struct file_store_options *options, struct error *error);
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error);
+bool file_store_was_replaced(struct store *base); /* and has not been put back */
 int file_store_sync(struct store *base);
 /* Looks for trouble too. The size that it gives, at most `limit_bytes`, must then stay. */
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);

@@ -224,9 +224,21 @@ a_restart_serves_no_replacement() {
     mv older.img a.img
     wait_until 30 has_state offline
     stop_server main
+    chmod 600 a.img
     serve_image
     expect_offline 'took the place of'
     head -c 1M /dev/urandom >a.img
+    wait_until 30 has_size "$LUN/0" $((1 << 20))
+}
+
+a_stop_notices_a_replacement() {
+    truncate -s 1M a.img older.img
+    serve_image
+    mv a.img served.img && mv older.img a.img
+    end_process main
+    serve_image
+    expect_offline 'took the place of'
+    mv served.img a.img
     wait_until 30 has_size "$LUN/0" $((1 << 20))
 }
 
@@ -255,7 +267,7 @@ an_upgrade_guesses_no_block_size() {
     cp --reflink=always fs/a.img fs/backup.img
     serve_image 'direct: true' fs/a.img
     [[ $(status_of '.disks[0].block_bytes') == 512 && $(status_of '.disks[0].state') == online ]] ||
-        expect_offline "no 'block_size' says which"
+        expect_match "$(expect_failure control accept a 2>&1)" "set 'block_size'"
     stop_server main
     serve_image 'direct: true, block_size: 512' fs/a.img
     has_size "$LUN/0" $((1 << 20))
@@ -305,6 +317,7 @@ check "QEMU may read a served file, but not write it" qemu_may_read_a_served_fil
 check "only an image that no host has had is refused" only_an_image_that_no_host_has_had_is_refused
 check "a new path makes no blank disk" a_new_path_makes_no_blank_disk
 check "a restart serves no replacement" a_restart_serves_no_replacement
+check "a stop notices a replacement" a_stop_notices_a_replacement
 check "a write beyond a cut makes no hole" a_write_beyond_a_cut_makes_no_hole
 check "an image made after an upgrade is refused" an_image_made_after_an_upgrade_is_refused
 check "a client's link leads no disk elsewhere" a_clients_link_leads_no_disk_elsewhere

@@ -106,7 +106,9 @@ static void learn_striping(struct image *image) {
     if (ceph.rbd_get_stripe_count(image->rbd, &count) != 0 ||
         ceph.rbd_get_stripe_unit(image->rbd, &unit_bytes) != 0)
         count = UINT64_MAX;
-    image->probe.stripe_unit_bytes = unit_bytes;
+    rbd_image_info_t details;
+    if (unit_bytes && ceph.rbd_stat(image->rbd, &details, sizeof details) == 0)
+        image->probe.striping = (struct striping){unit_bytes, count, details.obj_size};
     uint64_t limit_bytes = ceph.compares_beyond_a_sector ? PAGE_BYTES : image->base.block_bytes;
     image->base.uncomparable_bytes =
         (uint32_t)min64(limit_bytes, count > 1 ? unit_bytes / 2 : UINT64_MAX) + 1;

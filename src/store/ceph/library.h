@@ -21,7 +21,7 @@
     X(rbd_aio_read) X(rbd_aio_release) X(rbd_aio_write) X(rbd_aio_write_zeroes)                  \
     X(rbd_aio_writesame) X(rbd_close) X(rbd_config_image_list) X(rbd_config_image_list_cleanup)  \
     X(rbd_diff_iterate2) X(rbd_get_features) X(rbd_get_id) X(rbd_get_size) X(rbd_open)     \
-    X(rbd_get_stripe_count) X(rbd_get_stripe_unit) X(rados_set_pool_full_try)
+    X(rbd_stat) X(rbd_get_stripe_count) X(rbd_get_stripe_unit) X(rados_set_pool_full_try)
 // clang-format on
 
 #define CEPH_DECLARE(name) __typeof__(name) *(name);

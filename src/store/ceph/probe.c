@@ -11,27 +11,37 @@ static void byte_read(rbd_completion_t completion, void *context) {
     probe->pending_count--;
 }
 
-/* A byte of each stripe unit, since the write may be stuck at any of its objects. */
+/* One offset in each object that the write touches. Returns how many, or 0 if they do not fit. */
+static size_t find_objects(const struct striping *striping, const struct write_report *report,
+                           uint64_t offsets[PROBE_READS_MAX]) {
+    uint64_t set_bytes = striping->object_bytes * striping->count, in_set = 0,
+             end_bytes = report->offset_bytes + report->length_bytes;
+    size_t count = 0;
+    for (uint64_t offset = report->offset_bytes; set_bytes && offset < end_bytes;) {
+        if (count == PROBE_READS_MAX)
+            return 0;
+        offsets[count++] = offset;
+        uint64_t step_bytes = ++in_set == striping->count ? set_bytes : striping->unit_bytes;
+        offset = (offset / step_bytes + 1) * step_bytes;
+        if (offset % set_bytes == 0)
+            in_set = 0;
+    }
+    return count;
+}
+
 static void start(struct probe *probe, rbd_image_t image, uint64_t instance,
                   const struct write_report *report) {
-    uint64_t unit_bytes = probe->stripe_unit_bytes;
+    uint64_t offsets[PROBE_READS_MAX];
+    size_t count = find_objects(&probe->striping, report, offsets);
     probe->instance = instance;
     probe->offset_bytes = report->offset_bytes;
     probe->started_ns = monotonic_ns();
-    probe->has_failed = true;
-    if (!unit_bytes)
-        return;
-    uint64_t first = report->offset_bytes / unit_bytes;
-    uint64_t count = (report->offset_bytes + report->length_bytes - 1) / unit_bytes - first + 1;
-    if (count == 0 || count > PROBE_READS_MAX)
-        return;
-    probe->has_failed = false;
+    probe->has_failed = count == 0;
     probe->pending_count = (unsigned)count;
     for (size_t index = 0; index < count; index++) {
         rbd_completion_t completion;
         ceph.rbd_aio_create_completion(probe, byte_read, &completion);
-        if (ceph.rbd_aio_read(image, (first + index) * unit_bytes, 1, &probe->bytes[index],
-                              completion) >= 0)
+        if (ceph.rbd_aio_read(image, offsets[index], 1, &probe->bytes[index], completion) >= 0)
             continue;
         ceph.rbd_aio_release(completion);
         probe->has_failed = true;

@@ -10,10 +10,15 @@
 #define PROBE_AFTER_NS (5 * SECOND_NS)
 enum { PROBE_READS_MAX = 256 }; /* a write that needs more gets nobody fenced */
 
-/* Zeroed at first but for its stripe unit, and used by one thread. It must last until the image has
+/* Units go round a set of `count` objects until those are full, and then start on the next set. */
+struct striping {
+    uint64_t unit_bytes, count, object_bytes;
+};
+
+/* Zeroed at first but for its striping, and used by one thread. It must last until the image has
  * been closed. */
 struct probe {
-    uint64_t stripe_unit_bytes; /* the image's, or 0 if that is not known */
+    struct striping striping; /* the image's, or zeros if that is not known */
     uint64_t instance, offset_bytes, started_ns;
     atomic_uint pending_count;
     atomic_bool has_failed;

@@ -381,6 +381,8 @@ static void only_what_is_atomic_everywhere_is_offered(void **state) {
                BLOCK),
            GOOD);
     assert_int_equal(left->stores[0].bytes[106 * BLOCK + 9], 1);
+    expect(ask(far, CDB(SCSI_OP_INQUIRY, 1, 0xb0, 0, 64)), GOOD);
+    assert_int_equal(get_be64(reply + 36), 128 * MIB / BLOCK);
     expect(run(far, 0, BLOCKS_CDB(SCSI_OP_ORWRITE_16, 0, 0, 1), SCSI_DATA_OUT, blocks, BLOCK),
            SENSE_INVALID_OPCODE);
     expect(ask(far, CDB(SCSI_OP_COPY_OUT, SCSI_ACTION_POPULATE_TOKEN)), SENSE_INVALID_OPCODE);
