@@ -108,7 +108,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     struct late_write *own = task->late.disk == disk ? &task->late : NULL;
     pthread_mutex_lock(&disk->late_lock);
     bool is_superseded = own && own->is_superseded;
-    bool must_wait = !is_superseded && supersede_overlapping(task, disk, range);
+    bool must_wait = supersede_overlapping(task, disk, range);
     /* Within the same lock, or another shard could supersede it just too late. */
     if (own && !is_superseded) {
         own->range = range;
@@ -118,7 +118,8 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     pthread_mutex_unlock(&disk->late_lock);
 
     struct scsi_session *session = task->session;
-    if (is_superseded)
+    /* Not while the stall lasts, or two hosts would use up their retries on each other. */
+    if (is_superseded && !must_wait)
         return !task_end(task, SCSI_STATUS_TASK_ABORTED);
     if (!must_wait)
         return false;

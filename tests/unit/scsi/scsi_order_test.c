@@ -92,6 +92,7 @@ static void a_waiting_write_gives_way_to_its_next_copy(void **state) {
         start_write(&copies[i], rig_host(rig, i, 0, NULL), 0, 5);
         rig_pass(5 * SECOND_NS);
     }
+    assert_false(copies[1].is_released); /* or its retry would displace the third, and so on */
     store_resume(&rig->stores[0]);
     rig_pass(SECOND_NS);
     expect(finish(&copies[0]), GOOD);
