@@ -142,7 +142,7 @@ set_full_ratio() { # RATIO
 }
 
 pool_is_full() {
-    [[ $(in_ceph ceph osd pool ls detail) =~ flags\ [a-z,_]*full ]]
+    [[ $(in_ceph ceph osd pool ls detail) =~ ,full[,\ ] ]] # and not just nearfull
 }
 
 a_full_pool_fails_writes_and_can_be_emptied() {
