@@ -165,7 +165,8 @@ sparse_files_and_copies() { # FABRIC PROFILE VERSION
 
 tear_down() {
     ! mountpoint -q "$EXPORT" || umount --lazy "$EXPORT"
-    [[ ! -b /dev/mapper/flawed ]] || dmsetup remove --noudevsync --deferred flawed
+    [[ ! -b /dev/mapper/flawed ]] || dmsetup remove --noudevsync --deferred flawed || return
+    rm -f /dev/mapper/flawed # a deferred removal leaves the node
 }
 
 # Shows /dev/ram0 under other device numbers, with one block that cannot be written.

@@ -138,6 +138,7 @@ sigterm_reports_a_stalled_disk() {
     serve main "$EXPORT/disk.img" --name "$TARGET"
     head -c 256K /dev/urandom >"$SCRATCH/content"
     iscsi_login iser "$ADDRESS:3260" "$TARGET"
+    sg_sync "$(find_disk 0)" # so that the write is cached
     write_raw "$(find_disk 0)" 0
     dmsetup suspend --noudevsync --nolockfs backing
     kill "$(process_id main)"
