@@ -13,6 +13,13 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+/* Of this header. penstock_version gives that of the library in use. */
+#define PENSTOCK_VERSION_MAJOR 0
+#define PENSTOCK_VERSION_MINOR 2
+#define PENSTOCK_VERSION_PATCH 0
+#define PENSTOCK_VERSION_AT_LEAST(major, minor) \
+    (PENSTOCK_VERSION_MAJOR * 1000 + PENSTOCK_VERSION_MINOR >= (major)*1000 + (minor))
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -32,7 +39,7 @@ void penstock_destroy(struct penstock *disk);
  * is valid until the next call on the handle. */
 const char *penstock_error(const struct penstock *disk);
 
-/* Before opening: "timeout", "initiator_name", "rdma" and the others in the manual. */
+/* Before opening: "read_only", "timeout", "initiator_name" and the others in the manual. */
 int penstock_set_option(struct penstock *disk, const char *name, const char *value);
 
 /* Hears of lost connections, failovers and the like. Without it, the library prints nothing. */
@@ -48,10 +55,12 @@ int penstock_open(struct penstock *disk, const char *url);
 int penstock_open_paths(struct penstock *disk, const char *const *urls, size_t url_count);
 
 /* On a handle that is not open. For iscsi://HOST or iser://HOST, gives `found` the URL of each
- * target; for a URL that names a target but no LUN, the URL of each LUN. */
+ * target; for a URL that names a target but no LUN, the URL of each LUN. For nfs://HOST, it gives
+ * each export; for a directory, each file and directory in it. */
 int penstock_discover(struct penstock *disk, const char *url, penstock_listener *found,
                       void *context);
 
+/* It grows when the handle learns that the disk has, or writes past the end of a file. */
 uint64_t penstock_size(const struct penstock *disk);
 uint32_t penstock_block_size(const struct penstock *disk); /* 1 for a file */
 
@@ -83,12 +92,24 @@ int penstock_flush(struct penstock *disk);
  * 0. Its length, at least one block, goes to `length`. */
 int penstock_extent(struct penstock *disk, uint64_t offset, uint64_t *length);
 
+/* Checks that it is still the same disk or file, and brings its size and properties up to date. */
+int penstock_refresh(struct penstock *disk);
+
+/* Makes the call that is waiting on this handle, or else the next that would, return -EINTR. A
+ * request that is interrupted may be partly done; queued ones carry on. Safe from any thread and
+ * from a signal handler, until penstock_destroy is called. With the option "interruptible", any
+ * signal that is handled during a wait does the same. */
+void penstock_interrupt(struct penstock *disk);
+
 /* Queued requests: any number, ending in any order. If the call returns 0, `done` follows exactly
  * once, from inside a later penstock_poll or blocking call, with 0 or a negative errno value. Until
  * then the buffers and the vector are the library's. `done` may queue more, but may not block,
  * poll or destroy the handle. */
 typedef void penstock_done(void *context, int result);
 
+/* The URLs are copied. A host's name, unlike an address, is looked up before this returns. */
+int penstock_queue_open(struct penstock *disk, const char *const *urls, size_t url_count,
+                        penstock_done *done, void *context);
 int penstock_queue_read(struct penstock *disk, void *buffer, size_t length, uint64_t offset,
                         penstock_done *done, void *context);
 int penstock_queue_readv(struct penstock *disk, const struct iovec *vector, size_t count,
@@ -102,6 +123,11 @@ int penstock_queue_zero(struct penstock *disk, uint64_t length, uint64_t offset,
 int penstock_queue_discard(struct penstock *disk, uint64_t length, uint64_t offset,
                            penstock_done *done, void *context);
 int penstock_queue_flush(struct penstock *disk, penstock_done *done, void *context);
+int penstock_queue_refresh(struct penstock *disk, penstock_done *done, void *context);
+
+/* `done` gets what penstock_extent would return, and `length` is the library's until then. */
+int penstock_queue_extent(struct penstock *disk, uint64_t offset, uint64_t *length,
+                          penstock_done *done, void *context);
 
 /* Sends what is queued, and waits up to `timeout_ms` for at least one request to end. With -1 it
  * waits for as long as any is unfinished. Returns how many ended. */

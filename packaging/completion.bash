@@ -13,7 +13,7 @@ _penstock_words() { # PROGRAM CURRENT PREVIOUS
         *" --rdma") echo auto verbs builtin ;;
         *" --rdma-profile") echo cxgb4 mlx4 mlx5 x722 tiny ;;
         *" --mpa-crc") echo on off ;;
-        *" --rw") echo read write randread randwrite ;;
+        *" --rw") echo read write rw randread randwrite randrw ;;
         esac
     fi
 }

@@ -174,6 +174,10 @@ void loop_remove_poller(UNUSED struct loop *loop, struct poller *poller) {
     list_remove(&poller->node);
 }
 
+void loop_wake(struct loop *loop) {
+    eventfd_write(loop->wake.fd, 1);
+}
+
 void loop_post(struct loop *loop, struct message *message) {
     struct mailbox *mailbox = &loop->mailbox;
     atomic_fetch_add(&mailbox->senders, 1);
@@ -182,7 +186,7 @@ void loop_post(struct loop *loop, struct message *message) {
         message->next = newest;
     while (!atomic_compare_exchange_weak(&mailbox->newest, &newest, message));
     if (atomic_exchange(&mailbox->sleeping, false))
-        eventfd_write(loop->wake.fd, 1);
+        loop_wake(loop);
     atomic_fetch_sub(&mailbox->senders, 1);
 }
 
@@ -338,7 +342,7 @@ void loop_stop(struct loop *loop) {
 
 void loop_park(struct loop *loop) {
     if (!prepare_to_sleep(loop))
-        eventfd_write(loop->wake.fd, 1);
+        loop_wake(loop);
     uint64_t deadline_ns = loop->timers ? loop->timers->deadline_ns : 0;
     if (deadline_ns == loop->alarm_ns)
         return;

@@ -1,4 +1,5 @@
-/* The event loop. Everything here belongs to the loop's own thread, except loop_post.
+/* The event loop. Everything here belongs to the loop's own thread, except loop_post and
+ * loop_wake.
  *
  * Callers embed the small structures below in their own, zeroed, with the callback set. Each may be
  * freed once it is removed or cancelled, even from its own callback.
@@ -89,6 +90,7 @@ void loop_add_poller(struct loop *loop, struct poller *poller); /* harmless if i
 void loop_remove_poller(struct loop *loop, struct poller *poller);
 
 void loop_post(struct loop *loop, struct message *message);
+void loop_wake(struct loop *loop); /* ends the present or next sleep; safe in a signal handler */
 
 /* A buffer that any callback may use until it returns. */
 #define LOOP_SCRATCH_BYTES (260 * KIB)

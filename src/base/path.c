@@ -1,9 +1,11 @@
 #include "base/path.h"
 
+#include "base/crc32c.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
@@ -62,4 +64,16 @@ bool path_resolve(const char *path, link_judge *may_follow, const void *context,
 int path_open_resolved(const char *location, int flags, mode_t mode) {
     struct open_how how = {.flags = (unsigned)flags, .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
     return (int)syscall(SYS_openat2, AT_FDCWD, location, &how, sizeof how);
+}
+
+struct partial_name partial_name(const char *name, size_t name_bytes, uint64_t token) {
+    struct partial_name partial;
+    (void)snprintf(partial.text, sizeof partial.text, ".penstock-partial-%08x-%016" PRIx64,
+                   crc32c_add(CRC32C_START, name, name_bytes), token);
+    return partial;
+}
+
+bool partial_name_is_like(const struct partial_name *partial, const char *other) {
+    return strlen(other) == strlen(partial->text) &&
+           strncmp(other, partial->text, strlen(other) - 2 * sizeof(uint64_t)) == 0;
 }

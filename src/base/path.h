@@ -1,4 +1,4 @@
-/* Paths that may lead through directories in which others can make symbolic links. */
+/* Paths, which may lead through directories in which others can make symbolic links. */
 #pragma once
 
 #include "base/error.h"
@@ -18,3 +18,12 @@ bool path_resolve(const char *path, link_judge *may_follow, const void *context,
 
 /* Like open, for a resolved path: a link that has appeared in it since fails with ELOOP. */
 int path_open_resolved(const char *location, int flags, mode_t mode);
+
+/* The name of a file that will replace `name` in its directory once it is whole. Those for one name
+ * differ only in the token. */
+struct partial_name {
+    char text[sizeof ".penstock-partial-01234567-0123456789abcdef"];
+};
+
+struct partial_name partial_name(const char *name, size_t name_bytes, uint64_t token);
+bool partial_name_is_like(const struct partial_name *partial, const char *other);

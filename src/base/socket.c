@@ -83,7 +83,7 @@ int socket_connect_privileged(const struct address *address, struct error *error
     return socket_connect(address, error);
 }
 
-static bool local_address(int fd, struct address *local) {
+bool socket_local_address(int fd, struct address *local) {
     struct address raw = {.v6 = {0}};
     socklen_t length = sizeof raw;
     if (getsockname(fd, &raw.any, &length) != 0)
@@ -98,7 +98,7 @@ bool socket_addresses(int fd, struct address *local, struct address *remote) {
     if (getpeername(fd, &raw.any, &length) != 0)
         return false;
     *remote = address_from(&raw.any);
-    return local_address(fd, local);
+    return socket_local_address(fd, local);
 }
 
 static void resume_accepting(struct timer *timer) {
@@ -164,7 +164,7 @@ bool acceptor_open(struct acceptor *acceptor, struct loop *loop, const struct ad
         if (address->any.sa_family == AF_INET6)
             set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
         if (bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            local_address(fd, &acceptor->address) && loop_watch(loop, &acceptor->watch, EPOLLIN))
+            socket_local_address(fd, &acceptor->address) && loop_watch(loop, &acceptor->watch, EPOLLIN))
             return true;
     }
     int code = errno;

@@ -10,6 +10,7 @@ int socket_connect(const struct address *address, struct error *error);
 /* The same from a port below 1024, if this process may have one and one is free. */
 int socket_connect_privileged(const struct address *address, struct error *error);
 
+bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 
 struct acceptor {

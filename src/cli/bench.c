@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "base/json.h"
 #include "cli/bench_load.h"
 #include "cli/client.h"
 
@@ -16,14 +16,20 @@ enum {
     OPTION_SECONDS,
     OPTION_VERIFY,
     OPTION_JSON,
+    OPTION_READ_PERCENT,
+    OPTION_OFFSET,
+    OPTION_SIZE,
 };
 
-/* Odd ones write, and the last two are random. */
-static const char *const patterns[] = {"read", "write", "randread", "randwrite"};
+/* fio's names. */
+static const char *const patterns[] = {"read", "write", "rw", "randread", "randwrite", "randrw"};
+enum { KIND_READ, KIND_WRITE, KIND_MIXED, KINDS };
 
 struct bench {
     struct load_plan plan;
     struct client_flags flags;
+    size_t pattern;
+    const char *read_percent; /* NULL unless it was given */
     bool in_json;
 };
 
@@ -39,9 +45,14 @@ static uint64_t seconds_option(const char *value) {
 static void take_option(struct bench *bench, int option, const char *value) {
     struct load_plan *plan = &bench->plan;
     if (option == OPTION_RW) {
-        size_t pattern = choice_option("--rw", value, patterns, array_length(patterns));
-        plan->writes = pattern % 2;
-        plan->is_random = pattern / 2;
+        bench->pattern = choice_option("--rw", value, patterns, array_length(patterns));
+    } else if (option == OPTION_READ_PERCENT) {
+        bench->read_percent = value;
+    } else if (option == OPTION_OFFSET) {
+        plan->offset_bytes = size_option("--offset", value);
+    } else if (option == OPTION_SIZE) {
+        if (!(plan->range_bytes = size_option("--size", value)))
+            exit_with_usage_error("--size must be at least --bs");
     } else if (option == OPTION_BS) {
         plan->request_bytes = size_option("--bs", value);
     } else if (option == OPTION_DEPTH) {
@@ -57,9 +68,22 @@ static void take_option(struct bench *bench, int option, const char *value) {
     }
 }
 
+static void choose_mix(struct bench *bench) {
+    size_t kind = bench->pattern % KINDS;
+    bench->plan.is_random = bench->pattern / KINDS;
+    bench->plan.read_percent = kind == KIND_READ ? 100 : kind == KIND_WRITE ? 0 : 50;
+    if (bench->read_percent && kind != KIND_MIXED)
+        exit_with_usage_error("--rwmixread needs --rw rw or randrw");
+    if (bench->read_percent)
+        bench->plan.read_percent = (unsigned)number_option("--rwmixread", bench->read_percent, 0, 100);
+}
+
 static void parse(struct bench *bench, int argc, char **argv) {
     static const struct option options[] = {
         {"rw", required_argument, NULL, OPTION_RW},
+        {"rwmixread", required_argument, NULL, OPTION_READ_PERCENT},
+        {"offset", required_argument, NULL, OPTION_OFFSET},
+        {"size", required_argument, NULL, OPTION_SIZE},
         {"bs", required_argument, NULL, OPTION_BS},
         {"depth", required_argument, NULL, OPTION_DEPTH},
         {"seconds", required_argument, NULL, OPTION_SECONDS},
@@ -70,6 +94,7 @@ static void parse(struct bench *bench, int argc, char **argv) {
     };
     for (int option; (option = next_option(&bench_command, argc, argv, options)) != OPTION_END;)
         take_option(bench, option, optarg);
+    choose_mix(bench);
     const struct load_plan *plan = &bench->plan;
     if (optind == argc)
         exit_with_usage_error("bench needs a URL: see 'penstock bench --help'");
@@ -87,7 +112,7 @@ static double in_microseconds(uint64_t time_ns) {
 static void print_result(const struct bench *bench, const struct load_result *result,
                          const char *transport) {
     const struct load_plan *plan = &bench->plan;
-    const char *pattern = patterns[2 * plan->is_random + plan->writes];
+    const char *pattern = patterns[bench->pattern];
     double seconds = (double)result->elapsed_ns / (double)SECOND_NS;
     double iops = (double)result->requests / seconds;
     double mib_per_s = iops * (double)plan->request_bytes / (double)MIB;
@@ -97,6 +122,9 @@ static void print_result(const struct bench *bench, const struct load_result *re
                pattern, size_text(plan->request_bytes).text, plan->depth, seconds, transport, iops,
                mib_per_s, in_microseconds(result->p50_ns), in_microseconds(result->p99_ns),
                in_microseconds(result->longest_ns));
+        if (bench->pattern % KINDS == KIND_MIXED)
+            printf("reads: %" PRIu64 ", writes: %" PRIu64 "\n", result->reads,
+                   result->requests - result->reads);
         if (plan->verifies)
             printf("verified: %s\n", size_text(result->verified_bytes).text);
         printf("errors: %" PRIu64 "\n", result->errors);
@@ -109,23 +137,43 @@ static void print_result(const struct bench *bench, const struct load_result *re
         "p50_us", in_microseconds(result->p50_ns), "p99_us", in_microseconds(result->p99_ns),
         "max_us", in_microseconds(result->longest_ns), "verified_bytes",
         (json_int_t)result->verified_bytes, "errors", (json_int_t)result->errors);
+    json_set_count(object, "reads", result->reads);
+    json_set_count(object, "writes", result->requests - result->reads);
+    json_set_count(object, "offset", plan->offset_bytes);
+    json_set_count(object, "size", plan->range_bytes);
     json_dumpf(object, stdout, JSON_REAL_PRECISION(9));
     putchar('\n');
     json_decref(object);
 }
 
-static int measure(struct penstock *disk, const struct bench *bench) {
+static int fit_range(struct load_plan *plan, const struct penstock *disk) {
+    const char *url = penstock_property(disk, "url");
+    uint64_t size_bytes = penstock_size(disk);
+    if (plan->offset_bytes > size_bytes || plan->range_bytes > size_bytes - plan->offset_bytes)
+        return report_failure(EXIT_USAGE, "--offset and --size pass the end of %s, which holds %s",
+                              url, size_text(size_bytes).text);
+    if (!plan->range_bytes)
+        plan->range_bytes = size_bytes - plan->offset_bytes;
+    if (plan->request_bytes > plan->range_bytes)
+        return report_failure(EXIT_USAGE, "--bs is larger than %s%s, which holds %s",
+                              plan->range_bytes < size_bytes ? "the range of " : "", url,
+                              size_text(plan->range_bytes).text);
+    uint32_t block_bytes = penstock_block_size(disk);
+    if (plan->request_bytes % block_bytes || plan->offset_bytes % block_bytes)
+        return report_failure(EXIT_USAGE, "%s must be a multiple of %u, the block size of %s",
+                              plan->request_bytes % block_bytes ? "--bs" : "--offset", block_bytes,
+                              url);
+    return EXIT_SUCCESS;
+}
+
+static int measure(struct penstock *disk, struct bench *bench) {
     const struct load_plan *plan = &bench->plan;
     const char *url = penstock_property(disk, "url");
-    if (plan->request_bytes > penstock_size(disk))
-        return report_failure(EXIT_USAGE, "--bs is larger than %s, which holds %s", url,
-                              size_text(penstock_size(disk)).text);
-    if (plan->request_bytes % penstock_block_size(disk))
-        return report_failure(EXIT_USAGE, "--bs must be a multiple of %u, the block size of %s",
-                              penstock_block_size(disk), url);
-    if (plan->writes && strcmp(penstock_property(disk, "read_only"), "yes") == 0)
+    if (fit_range(&bench->plan, disk) != EXIT_SUCCESS)
+        return EXIT_USAGE;
+    if (load_writes(plan) && strcmp(penstock_property(disk, "read_only"), "yes") == 0)
         return report_failure(EXIT_FAILURE, "%s is read-only: use --rw read or randread", url);
-    if (plan->writes)
+    if (load_writes(plan))
         report_notice("this will overwrite the data on %s", url);
     struct load_result result;
     if (!load_run(disk, plan, &result))
@@ -138,12 +186,14 @@ static int measure(struct penstock *disk, const struct bench *bench) {
 }
 
 static int run(int argc, char **argv) {
-    struct bench bench = {.plan = {.is_random = true,
+    struct bench bench = {.pattern = KINDS + KIND_READ, .plan = {
                                    .request_bytes = 4 * KIB,
                                    .depth = 32,
                                    .duration_ns = 5 * SECOND_NS}};
     parse(&bench, argc, argv);
     struct penstock *disk = create_client(&bench.flags);
+    if (!load_writes(&bench.plan))
+        penstock_set_option(disk, "read_only", "on");
     int result =
         penstock_open_paths(disk, (const char *const *)argv + optind, (size_t)(argc - optind));
     int status = result < 0 ? report_open_failure(disk, result) : measure(disk, &bench);
@@ -158,7 +208,10 @@ const struct command bench_command = {
         "Usage: penstock bench [OPTION]... URL...\n"
         "Measures a disk or file. A write load will overwrite its data.\n"
         "Several URLs are paths to one disk.\n\n"
-        "  --rw PATTERN               read, write, randread or randwrite (randread)\n"
+        "  --rw PATTERN               read, write, rw, randread, randwrite or randrw (randread)\n"
+        "  --rwmixread PERCENT        the share of reads in rw and randrw (50)\n"
+        "  --offset SIZE              where the load's range starts (0)\n"
+        "  --size SIZE                how long that range is (to the end)\n"
         "  --bs SIZE                  the size of each request (4k)\n"
         "  --depth N                  requests in flight (32)\n"
         "  --seconds N                how long to run (5)\n"

@@ -1,5 +1,6 @@
-/* A verified write load covers the disk in passes, each place once a pass, and a pass ends before
- * the next begins. So what every place should hold follows from the number of requests alone. */
+/* A verified load that writes covers its range in passes, each place once a pass, and a pass ends
+ * before the next begins. Whether a request writes follows from its number, and so what every place
+ * should hold follows from the number of requests alone. */
 #include "cli/bench_load.h"
 
 #include "base/loop.h"
@@ -17,8 +18,10 @@ enum { STAMP_WORDS = STAMP_BYTES / sizeof(uint64_t), STAMP_OFFSET = 0, STAMP_SEE
 
 struct slot {
     struct load *load;
-    uint64_t *buffer;
+    uint64_t *buffer, *read_buffer; /* the same, unless the load is mixed */
     uint64_t offset_bytes, seed, started_ns;
+    bool writes;
+    bool knows_content; /* this run has written its place, with `seed` */
 };
 
 struct load {
@@ -26,7 +29,7 @@ struct load {
     struct load_plan plan;
     struct load_result result;
     bool reads_back;
-    uint64_t places, stride; /* the disk, in requests; a step that visits each of them once */
+    uint64_t places, stride; /* the range, in requests; a step that visits each of them once */
     uint64_t started, limit; /* requests */
     uint64_t written, deadline_ns, run_seed;
     uint32_t in_flight;
@@ -92,15 +95,15 @@ static bool check_stamp(struct slot *slot, const uint64_t *words, uint64_t offse
     static const uint64_t blank[STAMP_WORDS];
     struct load *load = slot->load;
     char fault[96] = "";
-    if (!load->reads_back && memcmp(words, blank, STAMP_BYTES) == 0)
+    if (!slot->knows_content && memcmp(words, blank, STAMP_BYTES) == 0)
         load->result.blank_bytes += STAMP_BYTES;
     else if (!is_whole_stamp(words))
         (void)snprintf(fault, sizeof fault, "is damaged%s",
-                       load->reads_back ? "" : ", or was not written by bench");
+                       slot->knows_content ? "" : ", or was not written by bench");
     else if (le64toh(words[STAMP_OFFSET]) != offset_bytes)
         (void)snprintf(fault, sizeof fault, "belongs at byte %" PRIu64,
                        le64toh(words[STAMP_OFFSET]));
-    else if (load->reads_back && le64toh(words[STAMP_SEED]) != verified_seed(slot, offset_bytes))
+    else if (slot->knows_content && le64toh(words[STAMP_SEED]) != verified_seed(slot, offset_bytes))
         (void)snprintf(fault, sizeof fault, "is not the last that was written there");
     else
         load->result.verified_bytes += STAMP_BYTES;
@@ -111,15 +114,24 @@ static bool check_stamp(struct slot *slot, const uint64_t *words, uint64_t offse
 
 static void check_stamps(struct slot *slot) {
     for (size_t i = 0; i < slot->load->plan.request_bytes / STAMP_BYTES; i++)
-        if (!check_stamp(slot, slot->buffer + i * STAMP_WORDS,
+        if (!check_stamp(slot, slot->read_buffer + i * STAMP_WORDS,
                          slot->offset_bytes + i * STAMP_BYTES))
             return;
 }
 
 /* ---- Requests ---- */
 
-static bool is_writing(const struct load *load) {
-    return load->plan.writes && !load->reads_back;
+static bool request_writes(const struct load *load, uint64_t number) {
+    unsigned percent = load->plan.read_percent;
+    return !percent ||
+           (percent < 100 && seeded_below(&(struct seeded){~load->run_seed + number}, 100) >= percent);
+}
+
+/* Looks at the requests for one place, from that number back to the last that wrote. */
+static void recall_content(const struct load *load, struct slot *slot, uint64_t number) {
+    while (!(slot->knows_content = request_writes(load, number)) && number >= load->places)
+        number -= load->places;
+    slot->seed = seeded_next(&(struct seeded){load->run_seed + number / load->places});
 }
 
 static void count_failure(struct load *load) {
@@ -130,16 +142,17 @@ static void count_failure(struct load *load) {
 static void choose_place(struct load *load, struct slot *slot) {
     const struct load_plan *plan = &load->plan;
     uint64_t number = load->started++, place;
-    if (plan->verifies && plan->writes) {
-        uint64_t pass = (load->reads_back ? load->written - 1 - number : number) / load->places;
-        slot->seed = seeded_next(&(struct seeded){load->run_seed + pass});
+    slot->writes = !load->reads_back && request_writes(load, number);
+    if (plan->verifies && load_writes(plan)) {
+        uint64_t later_passes = load->reads_back ? (load->written - 1 - number) / load->places : 0;
+        recall_content(load, slot, number + later_passes * load->places);
         place = (uint64_t)((unsigned __int128)number * load->stride % load->places);
     } else if (plan->is_random) {
         place = (uint64_t)((unsigned __int128)seeded_next(&load->generator) * load->places >> 64);
     } else {
         place = number % load->places;
     }
-    slot->offset_bytes = place * plan->request_bytes;
+    slot->offset_bytes = plan->offset_bytes + place * plan->request_bytes;
 }
 
 static void request_done(void *context, int result);
@@ -152,12 +165,14 @@ static void start_request(struct slot *slot, uint64_t now_ns) {
     struct load *load = slot->load;
     size_t length_bytes = load->plan.request_bytes;
     choose_place(load, slot);
-    if (is_writing(load))
+    if (slot->writes)
         write_stamps(slot);
+    /* Reads must not land in what a later write sends with only its offsets changed. */
+    uint64_t *buffer = slot->writes ? slot->buffer : slot->read_buffer;
     slot->started_ns = now_ns;
-    int result = is_writing(load) ? penstock_queue_write(load->disk, slot->buffer, length_bytes,
+    int result = slot->writes ? penstock_queue_write(load->disk, buffer, length_bytes,
                                                          slot->offset_bytes, 0, request_done, slot)
-                                  : penstock_queue_read(load->disk, slot->buffer, length_bytes,
+                                  : penstock_queue_read(load->disk, buffer, length_bytes,
                                                         slot->offset_bytes, request_done, slot);
     if (result < 0)
         count_failure(load);
@@ -176,7 +191,8 @@ static void request_done(void *context, int result) {
     }
     if (!load->reads_back)
         count_latency(load, now_ns - slot->started_ns);
-    if (load->plan.verifies && !is_writing(load))
+    load->result.reads += !load->reads_back && !slot->writes;
+    if (load->plan.verifies && !slot->writes && (slot->knows_content || !load_writes(&load->plan)))
         check_stamps(slot);
     if (may_start(load, now_ns))
         start_request(slot, now_ns);
@@ -195,7 +211,7 @@ static void run_timed(struct load *load) {
     uint64_t start_ns = monotonic_ns();
     load->deadline_ns = start_ns + load->plan.duration_ns;
     do
-        run_pass(load, load->plan.verifies && load->plan.writes ? load->places : UINT64_MAX / 2);
+        run_pass(load, load->plan.verifies && load_writes(&load->plan) ? load->places : UINT64_MAX / 2);
     while (!load->result.errors && monotonic_ns() < load->deadline_ns);
     load->result.elapsed_ns = monotonic_ns() - start_ns;
     load->result.p50_ns = percentile_ns(load, 50);
@@ -230,26 +246,28 @@ static uint64_t scattering_stride(uint64_t places) {
 bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_result *result) {
     size_t slot_words = round_up(plan->request_bytes, PAGE_BYTES) / sizeof(uint64_t);
     struct load *load = calloc(1, sizeof *load + plan->depth * sizeof *load->slots);
-    uint64_t *buffers = aligned_alloc(PAGE_BYTES, plan->depth * slot_words * sizeof *buffers);
+    size_t apart_words = plan->read_percent % 100 ? plan->depth * slot_words : 0;
+    uint64_t *buffers =
+        aligned_alloc(PAGE_BYTES, (plan->depth * slot_words + apart_words) * sizeof *buffers);
     bool has_memory = load && buffers;
     if (has_memory) {
         load->disk = disk;
         load->plan = *plan;
-        load->places = penstock_size(disk) / plan->request_bytes;
+        load->places = plan->range_bytes / plan->request_bytes;
         load->stride = plan->is_random ? scattering_stride(load->places) : 1;
         random_secret(&load->run_seed, sizeof load->run_seed);
         load->generator.state = load->run_seed;
         for (size_t i = 0; i < plan->depth * slot_words; i += STAMP_WORDS)
             write_stamp(buffers + i, 0, seeded_next(&load->generator));
         for (uint32_t i = 0; i < plan->depth; i++)
-            load->slots[i] = (struct slot){.load = load, .buffer = buffers + i * slot_words};
+            load->slots[i] = (struct slot){.load = load, .buffer = buffers + i * slot_words, .read_buffer = buffers + i * slot_words + apart_words};
         /* A target may keep its write cache from a session that has never flushed. */
-        if (plan->writes && penstock_flush(disk) < 0)
+        if (load_writes(plan) && penstock_flush(disk) < 0)
             count_failure(load);
         run_timed(load);
-        if (plan->writes && !load->result.errors && penstock_flush(disk) < 0)
+        if (load_writes(plan) && !load->result.errors && penstock_flush(disk) < 0)
             count_failure(load);
-        if (plan->writes && plan->verifies)
+        if (load_writes(plan) && plan->verifies)
             read_back(load);
         *result = load->result;
     }

@@ -17,7 +17,7 @@ struct command {
     int (*run)(int argc, char **argv);
 };
 
-extern const struct command info_command, copy_command, bench_command;
+extern const struct command info_command, copy_command, compare_command, bench_command;
 extern const struct command serve_command, check_command, doctor_command;
 extern const struct command import_command;
 extern const struct command status_command, top_command, trace_command, apply_command;

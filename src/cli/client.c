@@ -22,6 +22,13 @@ void take_client_option(struct client_flags *flags, int option, const char *valu
         flags->mpa_crc = value;
 }
 
+uint64_t rate_option(const char *value) {
+    uint64_t rate_bytes = size_option("--rate", value);
+    if (!rate_bytes)
+        exit_with_usage_error("--rate takes the bytes for each second, such as 100M, and not 0");
+    return rate_bytes;
+}
+
 static void print_notice(UNUSED void *context, const char *text) {
     report_notice("%s", text);
 }

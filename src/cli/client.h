@@ -1,4 +1,4 @@
-/* What info, copy and bench share: their common options, and opening a disk. */
+/* What info, copy, compare and bench share: their common options, and opening a disk. */
 #pragma once
 
 #include "cli/cli.h"
@@ -18,7 +18,7 @@ enum { OPTION_TIMEOUT = OPTION_FIRST_OWN, OPTION_FIRST_AFTER_CLIENT };
     "URLs:\n"                                                                                    \
     "  iscsi://[USER%SECRET@]HOST[:PORT]/IQN/LUN    iser://...the same...\n"                     \
     "  srp://HOST:PORT/GUID/LUN\n"                                                               \
-    "  nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1\n"
+    "  nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1|4.2\n"
 
 /* Each is NULL until it is given. */
 struct client_flags {
@@ -27,6 +27,8 @@ struct client_flags {
 
 /* Takes one of CLIENT_OPTIONS. */
 void take_client_option(struct client_flags *flags, int option, const char *value);
+
+uint64_t rate_option(const char *value); /* of --rate */
 
 /* A handle with those options, whose notices go to standard error. Exits on failure. */
 struct penstock *create_client(const struct client_flags *flags);

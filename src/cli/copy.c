@@ -1,235 +1,294 @@
-/* A copy passes through a fixed ring of buffers: each is read, then written, then free, in the
- * order of the disk. Holes in the source are never read, and zeros in its data become holes too. */
+/* A copy writes the source's chunks in order. Its holes, and zeros in its data, become holes. */
 #include "base/text.h"
-#include "cli/copy_end.h"
+#include "cli/copy_reader.h"
+#include "store/image_format.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
-#include <stdio.h>
-#include <string.h>
+#include <isa-l/crc64.h>
 #include <unistd.h>
 
-enum { SLOT_COUNT = 12, STRETCH_ATTEMPTS_MAX = 8 };
-enum { OPTION_FROM_PATH = OPTION_FIRST_AFTER_CLIENT, OPTION_TO_PATH };
-
-#define SLOT_BYTES MIB
-#define HOLE_STEP_BYTES GIB          /* so that progress shows */
-#define STRETCH_DATA_BYTES (4 * GIB) /* between flushes */
-#define PROGRESS_NS (200 * MILLISECOND_NS)
-
-struct slot {
-    struct copy_wait wait;
-    uint8_t *buffer;
-    uint64_t offset_bytes, length_bytes;
-    bool is_hole;
+enum { STRETCH_ATTEMPTS_MAX = 8 };
+enum {
+    OPTION_FROM_PATH = OPTION_FIRST_AFTER_CLIENT,
+    OPTION_TO_PATH,
+    OPTION_VERIFY,
+    OPTION_RATE,
+    OPTION_IN_PLACE,
+    OPTION_RAW,
+    OPTION_JSON,
 };
+
+#define STRETCH_DATA_BYTES (4 * GIB) /* between flushes */
 
 struct copy {
-    struct copy_end from, to;
-    struct error error;
-    size_t grain_bytes;  /* the smallest hole: whole blocks at both ends */
-    uint64_t body_bytes; /* the whole grains; a tail may follow */
-
-    uint64_t planned_bytes, stretch_end_data_bytes;
-    uint64_t reads_begun, writes_begun, slots_ended; /* each counts round the ring */
-    struct slot slots[SLOT_COUNT];
-
-    uint64_t ended_bytes, data_bytes;
-    uint64_t start_ns, shown_ns;
-    bool shows_progress;
+    struct copy_job job;
+    bool verifies, in_place, is_raw, has_written;
+    struct copy_reader source, result;
+    struct copy_requests requests; /* those that need no chunk */
+    /* Zeros that are still to be written. A thin disk may free only large, whole units. */
+    uint64_t zeros_start_bytes, zeros_bytes;
+    uint64_t digest; /* of a source that cannot be read twice */
 };
 
-static double seconds_spent(const struct copy *copy) {
-    return (double)(monotonic_ns() - copy->start_ns) / (double)SECOND_NS;
+/* ---- One chunk ---- */
+
+static void write_zeros(struct copy *copy, struct copy_requests *requests) {
+    if (copy->zeros_bytes)
+        copy_zero(requests, copy->zeros_bytes, copy->zeros_start_bytes);
+    copy->zeros_bytes = 0;
 }
 
-static void show_progress(struct copy *copy, const char *activity) {
-    if (!copy->shows_progress)
+static void add_zeros(struct copy *copy, struct chunk *chunk, uint64_t start_bytes,
+                      uint64_t length_bytes) {
+    if (!copy->zeros_bytes)
+        copy->zeros_start_bytes = chunk->offset_bytes + start_bytes;
+    copy->zeros_bytes += length_bytes;
+    if (copy->zeros_bytes >= GIB)
+        write_zeros(copy, &chunk->requests);
+}
+
+/* Where the source ends inside a block of the destination, the rest of that block is kept. Returns
+ * the chunk's length with it. */
+static uint64_t complete_last_block(struct copy *copy, struct chunk *chunk) {
+    static uint8_t block[64 * KIB];
+    struct copy_end *to = &copy->job.to;
+    size_t used_bytes = chunk->length_bytes % to->block_bytes;
+    if (!used_bytes)
+        return chunk->length_bytes;
+    uint64_t start_bytes = chunk->length_bytes - used_bytes;
+    copy_read(&copy->requests, block, to->block_bytes, chunk->offset_bytes + start_bytes);
+    copy_drain(to);
+    if (chunk->is_hole) {
+        add_zeros(copy, chunk, 0, start_bytes);
+        chunk->offset_bytes += start_bytes;
+        chunk->is_hole = false;
+        start_bytes = 0;
+        memset(chunk->buffer, 0, used_bytes);
+    }
+    memcpy(chunk->buffer + start_bytes + used_bytes, block + used_bytes, to->block_bytes - used_bytes);
+    return start_bytes + to->block_bytes;
+}
+
+static void write_chunk(struct copy *copy, struct chunk *chunk) {
+    size_t grain_bytes = copy->job.grain_bytes;
+    chunk->requests.end = &copy->job.to;
+    uint64_t length_bytes = complete_last_block(copy, chunk);
+    copy->has_written = true;
+    if (chunk->is_hole) {
+        add_zeros(copy, chunk, 0, length_bytes);
         return;
-    copy->shown_ns = monotonic_ns();
-    uint64_t size_bytes = copy->from.size_bytes;
-    (void)fprintf(
-        stderr, "\r%s: %u%% of %s, %.0f MiB/s\033[K", activity,
-        size_bytes ? (unsigned)(100 * (double)copy->ended_bytes / (double)size_bytes) : 100,
-        size_text(size_bytes).text, (double)copy->data_bytes / (double)MIB / seconds_spent(copy));
-}
-
-/* ---- One slot ---- */
-
-static uint64_t whole_grains(const struct copy *copy, uint64_t length_bytes) {
-    return length_bytes - length_bytes % copy->grain_bytes;
-}
-
-static void begin_read(struct copy *copy, struct slot *slot) {
-    uint64_t offset_bytes = copy->planned_bytes;
-    uint64_t hole_bytes = copy_hole_bytes(&copy->from, offset_bytes);
-    slot->is_hole = hole_bytes >= copy->grain_bytes;
-    slot->offset_bytes = offset_bytes;
-    slot->length_bytes =
-        whole_grains(copy, min64(copy->body_bytes - offset_bytes,
-                                 slot->is_hole ? min64(hole_bytes, HOLE_STEP_BYTES) : SLOT_BYTES));
-    slot->wait.end = &copy->from;
-    copy->planned_bytes += slot->length_bytes;
-    if (!slot->is_hole)
-        copy_read(&slot->wait, slot->buffer, slot->length_bytes, offset_bytes);
-}
-
-static bool is_zero(const uint8_t *bytes, size_t length_bytes) {
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length_bytes - 1) == 0;
-}
-
-static void begin_write(struct copy *copy, struct slot *slot) {
-    size_t grain_bytes = copy->grain_bytes;
-    slot->wait.end = &copy->to;
-    if (slot->is_hole) {
-        copy_zero(&slot->wait, slot->length_bytes, slot->offset_bytes);
-        return;
     }
-    for (size_t start = 0, end; start < slot->length_bytes; start = end) {
-        bool zeros = is_zero(slot->buffer + start, grain_bytes);
-        end = start + grain_bytes;
-        while (end < slot->length_bytes && is_zero(slot->buffer + end, grain_bytes) == zeros)
-            end += grain_bytes;
-        if (zeros)
-            copy_zero(&slot->wait, end - start, slot->offset_bytes + start);
-        else
-            copy_write(&slot->wait, slot->buffer + start, end - start, slot->offset_bytes + start);
-        copy->data_bytes += zeros ? 0 : end - start;
+    for (size_t start = 0, end = 0; start < length_bytes && copy_is_sound(&copy->job); start = end) {
+        bool zeros = is_zero(chunk->buffer + start, min_size(grain_bytes, length_bytes - start));
+        do
+            end = min_size(end + grain_bytes, length_bytes);
+        while (end < length_bytes &&
+               is_zero(chunk->buffer + end, min_size(grain_bytes, length_bytes - end)) == zeros);
+        if (zeros) {
+            add_zeros(copy, chunk, start, end - start);
+            continue;
+        }
+        write_zeros(copy, &chunk->requests);
+        copy_write(&chunk->requests, chunk->buffer + start, end - start, chunk->offset_bytes + start);
+        copy->job.data_bytes += end - start;
     }
 }
 
-/* ---- The ring ---- */
-
-static void serve_remote_ends(struct copy *copy, int timeout_ms) {
-    struct penstock *remotes[] = {copy->from.remote, copy->to.remote};
-    struct pollfd descriptors[array_length(remotes)];
-    for (size_t i = 0; i < array_length(remotes); i++)
-        descriptors[i] =
-            (struct pollfd){remotes[i] ? penstock_descriptor(remotes[i]) : -1, POLLIN, 0};
-    poll(descriptors, array_length(descriptors), timeout_ms);
-    for (size_t i = 0; i < array_length(remotes); i++)
-        if (descriptors[i].revents)
-            penstock_poll(remotes[i], 0);
-}
-
-static bool stretch_has_more(const struct copy *copy) {
-    return copy->planned_bytes < copy->body_bytes &&
-           copy->data_bytes < copy->stretch_end_data_bytes;
-}
-
-/* Takes each stage one slot further where it can. False if all of them wait. */
-static bool advance(struct copy *copy) {
-    uint64_t before = copy->reads_begun + copy->writes_begun + copy->slots_ended;
-    struct slot *oldest = &copy->slots[copy->slots_ended % SLOT_COUNT];
-    if (copy->slots_ended < copy->writes_begun && !oldest->wait.unfinished) {
-        copy->ended_bytes += oldest->length_bytes;
-        copy->slots_ended++;
+/* Zeros add nothing, so that it does not matter which of them are holes. */
+static uint64_t add_to_digest(uint64_t digest, const struct chunk *chunk, size_t grain_bytes) {
+    for (size_t start = 0; !chunk->is_hole && start < chunk->length_bytes; start += grain_bytes) {
+        size_t length_bytes = min_size(grain_bytes, chunk->length_bytes - start);
+        uint64_t offset_bytes = chunk->offset_bytes + start;
+        if (is_zero(chunk->buffer + start, length_bytes))
+            continue;
+        digest = crc64_ecma_refl(digest, (const uint8_t *)&offset_bytes, sizeof offset_bytes);
+        digest = crc64_ecma_refl(digest, chunk->buffer + start, length_bytes);
     }
-    if (copy->reads_begun - copy->slots_ended < SLOT_COUNT && stretch_has_more(copy))
-        begin_read(copy, &copy->slots[copy->reads_begun++ % SLOT_COUNT]);
-    struct slot *read = &copy->slots[copy->writes_begun % SLOT_COUNT];
-    if (copy->writes_begun < copy->reads_begun && !read->wait.unfinished && !copy->error.code) {
-        begin_write(copy, read);
-        copy->writes_begun++;
-    }
-    return copy->reads_begun + copy->writes_begun + copy->slots_ended != before;
+    return digest;
 }
 
-static void copy_body(struct copy *copy) {
-    while ((copy->ended_bytes < copy->planned_bytes || stretch_has_more(copy)) &&
-           !copy->error.code) {
-        serve_remote_ends(copy, advance(copy) ? 0 : -1);
-        if (monotonic_ns() - copy->shown_ns >= PROGRESS_NS)
-            show_progress(copy, "copying");
-    }
+static bool is_disk(const struct copy_end *end) {
+    return !end->is_file && !end->is_stream;
 }
 
-static bool await(struct copy *copy, const struct copy_wait *wait) {
-    while (wait->unfinished)
-        serve_remote_ends(copy, -1);
-    return !copy->error.code;
+static bool check_format(struct copy *copy, const struct chunk *first) {
+    uint8_t page[PAGE_BYTES] = {0};
+    if (copy->is_raw || first->is_hole || is_disk(&copy->job.from) || !is_disk(&copy->job.to))
+        return true;
+    const char *format =
+        image_format_of(memcpy(page, first->buffer, min_size(first->length_bytes, sizeof page)));
+    return !format || copy_fail(&copy->job, EMEDIUMTYPE,
+                                "%s is a %s image, which no host could use as it is: convert it "
+                                "with 'qemu-img convert -O raw', or give --raw for its plain bytes",
+                                copy->job.from.name, format);
 }
 
-/* Where the source ends inside a block of the destination, the rest of that block is kept. */
-static void copy_tail(struct copy *copy) {
-    uint8_t *buffer = copy->slots[0].buffer;
-    size_t tail_bytes = copy->from.size_bytes - copy->body_bytes,
-           block_bytes = copy->to.block_bytes;
-    size_t written_bytes = (tail_bytes + block_bytes - 1) / block_bytes * block_bytes;
-    struct copy_wait from = {.end = &copy->from}, to = {.end = &copy->to};
-    if (written_bytes > tail_bytes)
-        copy_read(&to, buffer, written_bytes, copy->body_bytes);
-    if (await(copy, &to))
-        copy_read(&from, buffer, tail_bytes, copy->body_bytes);
-    if (await(copy, &from) && !(copy->to.is_blank && is_zero(buffer, written_bytes))) {
-        copy_write(&to, buffer, written_bytes, copy->body_bytes);
-        copy->data_bytes += tail_bytes;
-    }
-    await(copy, &to);
-    copy->ended_bytes += tail_bytes;
+static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
+    struct copy_job *job = &copy->job;
+    uint64_t end_bytes = chunk->offset_bytes + chunk->length_bytes;
+    if (chunk->offset_bytes == 0 && !check_format(copy, chunk))
+        return false;
+    if (is_disk(&job->to) && end_bytes > job->to.size_bytes)
+        return copy_fail(job, EFBIG, "the destination is too small: %s holds %s, and %s has more",
+                         job->to.name, size_text(job->to.size_bytes).text, job->from.name);
+    if (job->from.is_stream)
+        copy->digest = add_to_digest(copy->digest, chunk, job->grain_bytes);
+    write_chunk(copy, chunk);
+    job->done_bytes = end_bytes;
+    return copy_is_sound(job);
 }
 
-static void copy_stretch(struct copy *copy) {
-    copy->stretch_end_data_bytes = copy->data_bytes + STRETCH_DATA_BYTES;
+/* ---- The whole ---- */
+
+/* Neither holes nor zeros that were left out make a file longer. */
+static bool extend_file(struct copy *copy) {
+    struct copy_end *to = &copy->job.to;
+    uint64_t size_bytes = copy->job.done_bytes;
+    if (!to->is_file || !copy_drain(to))
+        return copy_is_sound(&copy->job);
+    if (!to->remote)
+        return ftruncate(to->fd, (off_t)size_bytes) == 0 || copy_fail_errno(to, "set the size of");
+    return penstock_size(to->remote) >= size_bytes ||
+           copy_check_remote(to, penstock_zero(to->remote, 1, size_bytes - 1, 0));
+}
+
+/* Copies up to the next flush. Returns whether there is more. */
+static bool copy_stretch(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    uint64_t end_data_bytes = job->data_bytes + STRETCH_DATA_BYTES;
+    copy_begin_activity(job, "copying");
+    struct chunk *chunk;
+    while ((chunk = reader_next(&copy->source)) && copy_chunk(copy, chunk) &&
+           job->data_bytes < end_data_bytes)
+        continue;
+    if (!chunk && !job->done_bytes && job->from.is_stream)
+        copy_refuse(job, "%s has no size, and gave no data", job->from.name);
+    if (!copy_is_sound(job))
+        return false;
+    write_zeros(copy, &copy->requests);
+    if (!chunk && extend_file(copy))
+        copy_begin_activity(job, "flushing");
+    return copy_flush(&job->to) && copy_source_is_unchanged(&job->from) && chunk;
+}
+
+/* A disk that was out of reach may have lost power, and with it whatever was not yet flushed. The
+ * library makes that good itself on NFS. What came from a pipe can only be checked. */
+static bool transfer(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    reader_seek(&copy->source, 0, job->from.size_bytes);
     /* A target may keep its write cache from a session that has never flushed. */
-    if (copy->to.remote && copy->ended_bytes == 0)
-        copy_flush(&copy->to);
-    copy_body(copy);
-    if (!copy->error.code && copy->ended_bytes == copy->body_bytes &&
-        copy->body_bytes < copy->from.size_bytes)
-        copy_tail(copy);
-    if (!copy->error.code) {
-        show_progress(copy, "flushing");
-        copy_flush(&copy->to);
-    }
-}
-
-/* A target that was out of reach may have lost power, and with it whatever was not yet flushed. */
-static void copy_stretch_safely(struct copy *copy) {
-    uint64_t start_bytes = copy->ended_bytes, data_bytes = copy->data_bytes;
-    for (int attempt = 0; attempt < STRETCH_ATTEMPTS_MAX; attempt++) {
-        copy->to.was_interrupted = false;
-        copy_stretch(copy);
-        if (copy->error.code || !copy->to.was_interrupted)
-            return;
+    bool has_more = !job->to.remote || job->to.is_file || copy_flush(&job->to);
+    for (int attempts = 0; has_more && copy_is_sound(job);) {
+        uint64_t start_bytes = job->done_bytes, data_bytes = job->data_bytes;
+        job->to.was_interrupted = false;
+        has_more = copy_stretch(copy);
+        bool may_have_lost = job->to.was_interrupted && !job->to.is_file && copy_is_sound(job);
+        copy->verifies |= may_have_lost && job->from.is_stream;
+        attempts = may_have_lost && !job->from.is_stream ? attempts + 1 : 0;
+        if (attempts == STRETCH_ATTEMPTS_MAX)
+            return copy_fail(job, ECONNRESET, "the connection to %s keeps breaking", job->to.name);
+        if (!attempts)
+            continue;
         report_notice("copying again from byte %" PRIu64 ", in case %s lost its cache", start_bytes,
-                      copy->to.name);
-        copy->planned_bytes = copy->ended_bytes = start_bytes;
-        copy->data_bytes = data_bytes;
-        copy->from.extent_end_bytes = copy->to.extent_end_bytes = 0;
+                      job->to.name);
+        reader_seek(&copy->source, job->done_bytes = start_bytes, job->from.size_bytes);
+        job->data_bytes = data_bytes;
+        has_more = true;
     }
-    fail(&copy->error, ECONNRESET, "the connection to %.400s keeps breaking", copy->to.name);
+    return copy_is_sound(job);
 }
 
-static int transfer(struct copy *copy, uint8_t *buffers) {
-    size_t from_block = copy->from.block_bytes, to_block = copy->to.block_bytes;
-    copy->grain_bytes = from_block;
-    while (copy->grain_bytes < PAGE_BYTES || copy->grain_bytes % to_block)
-        copy->grain_bytes += from_block;
-    if (copy->grain_bytes > SLOT_BYTES)
-        return report_failure(EXIT_FAILURE,
-                              "blocks of %zu and %zu bytes do not fit: copy through a file",
-                              from_block, to_block);
-    copy->body_bytes = whole_grains(copy, copy->from.size_bytes);
-    for (size_t i = 0; i < SLOT_COUNT; i++)
-        copy->slots[i].buffer = buffers + i * SLOT_BYTES;
-    copy->shows_progress = isatty(STDERR_FILENO);
-    copy->start_ns = monotonic_ns();
+static bool verify_digest(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    uint64_t digest = 0;
+    for (struct chunk *chunk; (chunk = reader_next(&copy->result));) {
+        digest = add_to_digest(digest, chunk, job->grain_bytes);
+        job->done_bytes = chunk->offset_bytes + chunk->length_bytes;
+    }
+    return digest == copy->digest ||
+           copy_fail(job, EIO, "verification failed: %s differs from what %s gave", job->to.name,
+                     job->from.name);
+}
 
-    do
-        copy_stretch_safely(copy);
-    while (copy->ended_bytes < copy->from.size_bytes && !copy->error.code);
-    if (copy->shows_progress)
-        (void)fputs("\r\033[K", stderr);
-    if (copy->error.code)
-        return report_failure(EXIT_FAILURE, "%s; the copy is incomplete", copy->error.message);
-    report_notice("copied %s (%s of data) in %.1f s", size_text(copy->from.size_bytes).text,
-                  size_text(copy->data_bytes).text, seconds_spent(copy));
-    return EXIT_SUCCESS;
+static bool verify(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    uint64_t size_bytes = job->done_bytes, offset_bytes;
+    if (!reader_init(&copy->result, &job->to))
+        return false;
+    if (!job->to.remote)
+        (void)posix_fadvise(job->to.fd, 0, 0, POSIX_FADV_DONTNEED); /* so that the disk is read */
+    job->done_bytes = 0;
+    copy_begin_activity(job, "verifying");
+    reader_seek(&copy->result, 0, size_bytes);
+    if (job->from.is_stream)
+        return verify_digest(copy) && copy_is_sound(job);
+    reader_seek(&copy->source, 0, size_bytes);
+    bool differs = readers_differ(&copy->source, &copy->result, &offset_bytes);
+    return copy_source_is_unchanged(&job->from) &&
+           (!differs ||
+            copy_fail(job, EIO, "verification failed: %s differs from %s at byte %" PRIu64 "%s",
+                      job->to.name, job->from.name, offset_bytes,
+                      job->from.has_writer || !job->from.is_file ? ", or the source has changed" : ""));
+}
+
+static bool finish(struct copy *copy) {
+    struct copy_end *to = &copy->job.to;
+    if (!copy_hold_signals(&copy->job))
+        return false;
+    if (to->is_partial)
+        return to->remote ? copy_publish_nfs(to) : copy_publish(to);
+    if (!to->remote || !to->is_file || penstock_size(to->remote) == copy->job.done_bytes)
+        return true;
+    to->errand.size_bytes = copy->job.done_bytes;
+    return copy_check_remote(to, copy_run_errand(to, NFS_RESIZE));
+}
+
+/* A change through a mapping need not show in a file's times, so a second reading looks for it. */
+static bool carry_out(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    if (!copy_open_source(&job->from) || !copy_open_destination(&job->to, copy->in_place))
+        return false;
+    if (copy->verifies && job->to.is_stream)
+        return copy_refuse(job, "--verify cannot read %s back", job->to.name);
+    copy->verifies |= job->from.has_writer && !job->to.is_stream;
+    copy->requests.end = &job->to;
+    job->start_ns = monotonic_ns();
+    return copy_choose_grain(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
+           (!copy->verifies || verify(copy)) && finish(copy);
 }
 
 /* ---- The command ---- */
+
+static const char *aftermath(const struct copy *copy) {
+    const struct copy_end *to = &copy->job.to;
+    int code = copy->job.error.code;
+    if (to->is_in_doubt)
+        return "the destination is whole, but may be the old file or the new one";
+    if (!copy->has_written)
+        return "nothing was written";
+    if (!to->is_partial)
+        return to->is_stream ? "the copy is incomplete"
+                             : "the copy is incomplete, and the destination is partly overwritten";
+    if (!to->replaces)
+        return "the copy is incomplete, so no file was made";
+    return code == ENOSPC || code == EDQUOT
+               ? "the copy is incomplete, and the old file is unchanged; if there is no room for "
+                 "two, " IN_PLACE_CURE
+               : "the copy is incomplete, and the old file is unchanged";
+}
+
+static void report(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    copy_end_progress(job);
+    if (job->error.code)
+        report_notice("%s; %s", job->error.message, aftermath(copy));
+    else if (job->progress != PROGRESS_IN_JSON)
+        report_notice("copied %s%s (%s of data) in %.1f s", copy->verifies ? "and verified " : "",
+                      size_text(job->done_bytes).text, size_text(job->data_bytes).text,
+                      copy_seconds(job));
+}
 
 static void add_path(struct copy_end *end, const char *url) {
     if (end->word_count == array_length(end->words))
@@ -237,52 +296,76 @@ static void add_path(struct copy_end *end, const char *url) {
     end->words[end->word_count++] = url;
 }
 
-static void parse(struct copy *copy, struct client_flags *flags, int argc, char **argv) {
+static void take_option(struct copy *copy, int option, const char *value) {
+    struct copy_job *job = &copy->job;
+    if (option == OPTION_FROM_PATH || option == OPTION_TO_PATH)
+        add_path(option == OPTION_FROM_PATH ? &job->from : &job->to, value);
+    else if (option == OPTION_VERIFY)
+        copy->verifies = true;
+    else if (option == OPTION_IN_PLACE)
+        copy->in_place = true;
+    else if (option == OPTION_RAW)
+        copy->is_raw = true;
+    else if (option == OPTION_JSON)
+        job->progress = PROGRESS_IN_JSON;
+    else if (option == OPTION_RATE)
+        job->rate_bytes = rate_option(value);
+    else
+        take_client_option(&job->flags, option, value);
+}
+
+static void parse(struct copy *copy, int argc, char **argv) {
     static const struct option options[] = {
         {"from-path", required_argument, NULL, OPTION_FROM_PATH},
         {"to-path", required_argument, NULL, OPTION_TO_PATH},
+        {"verify", no_argument, NULL, OPTION_VERIFY},
+        {"rate", required_argument, NULL, OPTION_RATE},
+        {"in-place", no_argument, NULL, OPTION_IN_PLACE},
+        {"raw", no_argument, NULL, OPTION_RAW},
+        {"json", no_argument, NULL, OPTION_JSON},
         CLIENT_OPTIONS,
         LAST_OPTIONS,
     };
-    copy->from = copy->to = (struct copy_end){.word_count = 1, .error = &copy->error, .fd = -1};
-    for (int option; (option = next_option(&copy_command, argc, argv, options)) != OPTION_END;) {
-        if (option == OPTION_FROM_PATH || option == OPTION_TO_PATH)
-            add_path(option == OPTION_FROM_PATH ? &copy->from : &copy->to, optarg);
-        else
-            take_client_option(flags, option, optarg);
-    }
+    copy->job.progress = isatty(STDERR_FILENO) ? PROGRESS_ON_TERMINAL : PROGRESS_NONE;
+    for (int option; (option = next_option(&copy_command, argc, argv, options)) != OPTION_END;)
+        take_option(copy, option, optarg);
     if (argc - optind != 2)
         exit_with_usage_error("copy takes a source and a destination: see 'penstock copy --help'");
-    copy->from.words[0] = argv[optind];
-    copy->to.words[0] = argv[optind + 1];
+    copy->job.from.words[0] = argv[optind];
+    copy->job.to.words[0] = argv[optind + 1];
+    copy->job.to.is_output = strcmp(argv[optind + 1], "-") == 0;
 }
 
 static int run(int argc, char **argv) {
-    struct copy copy = {0};
-    struct client_flags flags = {0};
-    parse(&copy, &flags, argc, argv);
-    uint8_t *buffers = aligned_alloc(PAGE_BYTES, SLOT_COUNT * SLOT_BYTES);
-    if (!buffers)
-        return report_failure(EXIT_FAILURE, "no memory for the buffers");
-    int status = copy_open_source(&copy.from, &flags);
-    if (status == EXIT_SUCCESS)
-        status = copy_open_destination(&copy.to, &copy.from, &flags);
-    if (status == EXIT_SUCCESS)
-        status = transfer(&copy, buffers);
-    copy.error.code = ECANCELED; /* what closing cancels is no news */
-    copy_close(&copy.from);
-    copy_close(&copy.to);
-    free(buffers);
-    return status;
+    static struct copy copy;
+    struct copy_job *job = &copy.job;
+    copy_job_init(job);
+    parse(&copy, argc, argv);
+    bool is_done = carry_out(&copy);
+    report(&copy);
+    if (job->to.is_partial)
+        (job->to.remote ? copy_abandon_nfs : copy_abandon)(&job->to);
+    copy_job_close(job);
+    reader_free(&copy.source);
+    reader_free(&copy.result);
+    if (is_done)
+        return EXIT_SUCCESS;
+    copy_obey_signal();
+    return job->failure_status;
 }
 
 const struct command copy_command = {
     .name = "copy",
-    .summary = "copy between files, devices and remote disks",
+    .summary = "copy between files, devices, pipes and remote disks",
     .help = "Usage: penstock copy [OPTION]... FROM TO\n"
             "Copies a whole file, block device or URL to another, keeping its holes, and flushes.\n"
-            "A file is replaced. A disk must be large enough, and keeps what lies past the copy.\n"
-            "TO may be - for standard output.\n\n"
+            "A file is replaced only by a finished copy. A disk must be large enough, and keeps\n"
+            "what lies past the copy. FROM may be - for standard input, and TO for the output.\n\n"
+            "  --verify                   read the copy back, and compare it\n"
+            "  --rate SIZE                read at most this much in a second\n"
+            "  --in-place                 overwrite a file, where there is no room for two\n"
+            "  --raw                      write a qcow2 or similar image to a disk as it is\n"
+            "  --json                     print progress as lines of JSON\n"
             "  --from-path URL            another path to the source, to fail over to; may repeat\n"
             "  --to-path URL              the same for the destination\n" CLIENT_OPTIONS_HELP,
     .run = run,

@@ -1,50 +1,139 @@
-/* One end of a copy: a local file or device, or a remote disk or file. */
+/* The two ends of a copy or a comparison: each a local file, device or pipe, or a remote disk or
+ * file. A function that fails records why in the job, where the first reason stands. */
 #pragma once
 
 #include "cli/client.h"
-#include "client/backend.h"
+#include "client/extras.h"
 
 #include <sys/stat.h>
 
 struct copy_end {
-    /* Set before opening. */
+    struct copy_job *job;
     const char *words[CLIENT_PATHS_MAX]; /* a file's name, or URLs */
     size_t word_count;
-    struct error *error; /* shared by both ends; the first failure stands */
-    int fd;              /* -1 */
 
-    struct penstock *remote;
-    struct stat status; /* of a local end */
-    const char *name;   /* holds no secret */
-    uint64_t size_bytes;
+    char name[256]; /* for messages: it holds no secret */
+    struct penstock *_Atomic remote;
+    int fd;
+    struct stat status;  /* of a local end, at its opening */
+    uint64_t size_bytes; /* of a stream, what has been read */
     uint32_t block_bytes;
-    bool is_blank;        /* a new file: it reads as zeros already */
-    bool is_stream;       /* standard output, a pipe or a character device: written in order */
-    bool was_interrupted; /* a connection was lost */
-    bool extent_is_hole;  /* the last extent found */
-    uint64_t extent_end_bytes;
+    bool is_stream; /* a pipe or a character device: read or written in order */
+    bool is_file;   /* here or on NFS, as opposed to a disk */
+    unsigned unfinished;
+    uint64_t timeout_ns; /* of a remote end */
+
+    /* A source. */
+    char version[64];    /* of an NFS file, at its opening */
+    bool has_writer;     /* another program had it open for writing */
+    bool awaits_input;   /* a read of this stream could block */
+    bool extent_is_hole; /* the last extent found */
+    uint64_t extent_start_bytes, extent_end_bytes;
+
+    /* A destination. */
+    bool is_output;       /* it is the standard output */
+    bool is_partial;      /* a new file, which reads as zeros and lacks its name as yet */
+    bool replaces;        /* it will take the name from another */
+    bool is_in_doubt;     /* whether it has is unknown */
+    bool was_interrupted; /* a disk may have lost its write cache */
+    uint64_t written_back_bytes;
+    int old_fd;           /* of the file that is claimed, or -1 */
+    int directory_fd;
+    char file_name[NAME_MAX + 1];
+    struct nfs_errand errand; /* its token and partial name serve a local file too */
 };
 
-/* Both return an exit status, having reported any failure. A destination that is refused is left
- * as it was. */
-int copy_open_source(struct copy_end *end, const struct client_flags *flags);
-int copy_open_destination(struct copy_end *end, const struct copy_end *source,
-                          const struct client_flags *flags);
-void copy_close(struct copy_end *end);
+struct copy_job {
+    struct client_flags flags;
+    struct copy_end from, to;
+    struct error error;
+    int failure_status;
 
-/* Counts the unfinished requests on one end. A local request is over when its call returns. */
-struct copy_wait {
+    size_t grain_bytes;  /* the smallest hole: whole blocks at both ends */
+    uint64_t rate_bytes; /* to read in a second, or 0 */
+    uint64_t next_read_ns;
+
+    /* See copy_progress.c. */
+    enum { PROGRESS_NONE, PROGRESS_ON_TERMINAL, PROGRESS_IN_JSON } progress;
+    const char *activity;
+    uint64_t done_bytes, data_bytes, start_ns, shown_ns;
+};
+
+/* ---- copy_job.c ---- */
+
+/* From here on, a signal that asks the program to end makes the job fail. */
+void copy_job_init(struct copy_job *job);
+void copy_job_close(struct copy_job *job);
+
+bool copy_is_sound(struct copy_job *job); /* neither failed nor interrupted */
+
+/* These return false. copy_refuse is for a mistake in the command. */
+bool copy_fail(struct copy_job *job, int code, const char *format, ...) PRINTF_LIKE(3);
+bool copy_refuse(struct copy_job *job, const char *format, ...) PRINTF_LIKE(2);
+bool copy_fail_errno(struct copy_end *end, const char *action);
+
+/* Past the point of no return, signals wait for the program's end. False if one came first. */
+bool copy_hold_signals(struct copy_job *job);
+
+/* If a signal made the job fail, ends the program as that signal would have. */
+void copy_obey_signal(void);
+
+/* Lets the remote ends work, waiting at most that long for something to happen. True if `fd`, which
+ * may be -1, has the `events`. */
+bool copy_wait(struct copy_job *job, uint64_t wait_ns, int fd, short events);
+bool copy_drain(struct copy_end *end); /* until it has no request left, or the job fails */
+
+/* ---- copy_progress.c ---- */
+
+void copy_begin_activity(struct copy_job *job, const char *activity);
+void copy_show_progress(struct copy_job *job); /* if it is time */
+void copy_end_progress(struct copy_job *job);
+double copy_seconds(const struct copy_job *job);
+
+/* ---- copy_open.c ---- */
+
+bool copy_open_source(struct copy_end *end);
+bool copy_open_destination(struct copy_end *end, bool in_place);
+bool copy_choose_grain(struct copy_job *job);
+bool copy_source_is_unchanged(struct copy_end *end);
+
+/* ---- copy_remote.c ---- */
+
+/* Each replaces the end's handle. The first two return the library's result, and record nothing. */
+int copy_open_remote(struct copy_end *end, bool read_only);
+int copy_run_errand(struct copy_end *end, enum nfs_intent intent);
+void copy_close_remote(struct copy_end *end);
+bool copy_check_open(struct copy_end *end, int result);
+
+bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes);
+bool copy_publish_nfs(struct copy_end *end);
+void copy_abandon_nfs(struct copy_end *end);
+
+/* ---- copy_replace.c ---- */
+
+/* For a local file; `old_fd` is the one that it replaces, if any. */
+bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes);
+bool copy_publish(struct copy_end *end);
+void copy_abandon(struct copy_end *end);
+
+#define IN_PLACE_CURE "--in-place overwrites it instead, but a failure then leaves it damaged"
+
+/* ---- copy_io.c ---- */
+
+/* Counts unfinished requests on one end. A local request is over when its call returns. */
+struct copy_requests {
     struct copy_end *end;
     unsigned unfinished;
 };
 
-/* These record a failure in the end's `error`. */
-void copy_read(struct copy_wait *wait, uint8_t *buffer, size_t length_bytes, uint64_t offset_bytes);
-void copy_write(struct copy_wait *wait, const uint8_t *buffer, size_t length_bytes,
+void copy_read(struct copy_requests *requests, uint8_t *buffer, size_t length_bytes,
+               uint64_t offset_bytes);
+size_t copy_read_stream(struct copy_end *end, uint8_t *buffer, size_t length_bytes); /* short at the end */
+void copy_write(struct copy_requests *requests, const uint8_t *buffer, size_t length_bytes,
                 uint64_t offset_bytes);
-void copy_zero(struct copy_wait *wait, uint64_t length_bytes, uint64_t offset_bytes);
-void copy_flush(struct copy_end *end);
+void copy_zero(struct copy_requests *requests, uint64_t length_bytes, uint64_t offset_bytes);
+bool copy_flush(struct copy_end *end);
+bool copy_check_remote(struct copy_end *end, int result);
 
-/* How many bytes from the offset on are known to be a hole. To ask about a lower offset than
- * before, first clear `extent_end_bytes`. */
+/* How many bytes from the offset on are known to be a hole. */
 uint64_t copy_hole_bytes(struct copy_end *end, uint64_t offset_bytes);

@@ -1,204 +1,284 @@
 /* Opening the two ends of a copy, and every reason to refuse one. */
+#include "base/random.h"
 #include "base/text.h"
-#include "cli/copy_end.h"
+#include "cli/copy_reader.h"
+#include "store/claim.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <signal.h>
 #include <sys/file.h>
+#include <sys/vfs.h>
+#include <time.h>
 #include <unistd.h>
 
-static int report_errno(const struct copy_end *end, const char *action) {
-    return report_failure(EXIT_FAILURE, "cannot %s %s: %s", action, end->name, errno_text(errno));
+enum { PIPE_WRITER_WAIT_MS = 2000 };
+
+/* A change within the same tick of the clock as the last one would leave the same times. */
+#define TIME_TICK_NS (20 * MILLISECOND_NS)
+#define COARSE_TIME_TICK_NS (2 * SECOND_NS)
+
+static bool name_locally(struct copy_end *end, const char *standard_name) {
+    text_copy(end->name, sizeof end->name,
+              strcmp(end->words[0], "-") == 0 ? standard_name : end->words[0]);
+    end->block_bytes = 1;
+    return end->word_count == 1 ||
+           copy_refuse(end->job, "%s is a local file, so it has no other paths", end->name);
 }
 
-static int refuse_same(const struct copy_end *end) {
-    return report_failure(EXIT_USAGE, "%s is both the source and the destination", end->name);
+/* Takes the descriptor, which may be the -1 of a failure. */
+static bool adopt(struct copy_end *end, int fd) {
+    end->fd = fd;
+    if (fd < 0 || fstat(fd, &end->status) != 0)
+        return copy_fail_errno(end, "open");
+    end->is_file = S_ISREG(end->status.st_mode);
+    end->is_stream = !end->is_file && !S_ISBLK(end->status.st_mode);
+    if (S_ISFIFO(end->status.st_mode))
+        (void)fcntl(fd, F_SETPIPE_SZ, (int)CHUNK_BYTES_MAX);
+    return true;
 }
 
-static int check_room(const struct copy_end *end, const struct copy_end *source) {
-    if (end->size_bytes >= source->size_bytes)
-        return EXIT_SUCCESS;
-    return report_failure(EXIT_FAILURE,
-                          "the destination is too small: %s holds %" PRIu64
-                          " bytes (%s), and the source needs %" PRIu64 " (%s); nothing was written",
-                          end->name, end->size_bytes, size_text(end->size_bytes).text,
-                          source->size_bytes, size_text(source->size_bytes).text);
+static bool measure(struct copy_end *end) {
+    off_t size_bytes = end->is_stream ? 0 : lseek(end->fd, 0, SEEK_END);
+    end->size_bytes = (uint64_t)size_bytes;
+    return size_bytes >= 0 || copy_fail_errno(end, "find the size of");
 }
 
-/* An NFS file's identity ends in ".INODE.HASH". 0 for a disk. */
-static uint64_t inode_number(const struct copy_end *end) {
-    if (!end->remote)
-        return end->status.st_ino;
-    const char *identity = penstock_property(end->remote, "identity");
-    if (!identity || strncmp(identity, "nfs.", 4) != 0)
-        return 0;
-    const char *dot = memrchr(identity, '.', (size_t)(strrchr(identity, '.') - identity));
-    return dot ? strtoull(dot + 1, NULL, 10) : 0;
+/* The kernel gives a lease for reading only while nobody may write. Returns 0, EAGAIN if somebody
+ * may, or another code if it will not say. Network file systems refuse for reasons of their own. */
+static int test_for_writers(int fd) {
+    struct statfs system;
+    if (fstatfs(fd, &system) != 0 || system.f_type == NFS_SUPER_MAGIC ||
+        (uint32_t)system.f_type == CIFS_SUPER_MAGIC || (uint32_t)system.f_type == SMB2_SUPER_MAGIC)
+        return EOPNOTSUPP;
+    (void)signal(SIGIO, SIG_IGN);
+    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 ? fcntl(fd, F_SETLEASE, F_UNLCK) : errno;
 }
 
-/* NFS can give one file many names. Emptying it would destroy the source, so a destination that may
- * be the source is overwritten in place. */
-static bool may_be_source(const struct copy_end *end, const struct copy_end *source) {
-    return end->size_bytes == source->size_bytes && inode_number(end) == inode_number(source);
+/* ---- Sources ---- */
+
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec;
 }
 
-/* ---- Remote ends ---- */
-
-static bool has_property(const struct copy_end *end, const char *name, const char *value) {
-    const char *own = end->remote ? penstock_property(end->remote, name) : NULL;
-    return own && strcmp(own, value) == 0;
+static void pause_for(struct copy_job *job, uint64_t pause_ns) {
+    for (uint64_t now_ns = monotonic_ns(), end_ns = now_ns + pause_ns;
+         now_ns < end_ns && copy_is_sound(job); now_ns = monotonic_ns())
+        copy_wait(job, end_ns - now_ns, -1, 0);
 }
 
-static void note_interruption(void *end, const char *text) {
-    ((struct copy_end *)end)->was_interrupted = true;
-    report_notice("%s", text);
+/* Makes sure that any change from now on shows in the file's times. One through a mapping does only
+ * if the page was clean. */
+static void prepare_to_see_changes(struct copy_end *end) {
+    int writers = test_for_writers(end->fd);
+    end->has_writer = writers == EAGAIN;
+    if (writers)
+        (void)fdatasync(end->fd);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t tick_ns = end->status.st_ctim.tv_nsec ? TIME_TICK_NS : COARSE_TIME_TICK_NS;
+    if (nanoseconds(now) < nanoseconds(end->status.st_ctim) + tick_ns)
+        pause_for(end->job, tick_ns);
 }
 
-/* `create` is the length to give an NFS file, or NULL. */
-static int open_remote(struct copy_end *end, const struct client_flags *flags, const char *create) {
-    penstock_destroy(end->remote);
-    end->remote = create_client(flags);
-    penstock_on_notice(end->remote, note_interruption, end);
-    int result = create ? penstock_set_option(end->remote, "create", create) : 0;
-    if (result == 0)
-        result = penstock_open_paths(end->remote, end->words, end->word_count);
-    end->name = penstock_property(end->remote, "url");
-    end->size_bytes = penstock_size(end->remote);
-    end->block_bytes = penstock_block_size(end->remote);
-    return result;
+bool copy_source_is_unchanged(struct copy_end *end) {
+    if (!end->is_file)
+        return copy_is_sound(end->job);
+    struct stat now;
+    bool is_unchanged;
+    if (end->remote) {
+        is_unchanged = copy_check_remote(end, penstock_refresh(end->remote)) &&
+                       strcmp(client_facts(end->remote)->version, end->version) == 0;
+    } else {
+        /* The first call makes a network file system ask its server. */
+        (void)statx(end->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS,
+                    &(struct statx){0});
+        is_unchanged = (fstat(end->fd, &now) == 0 || copy_fail_errno(end, "examine")) &&
+                       now.st_size == end->status.st_size &&
+                       nanoseconds(now.st_mtim) == nanoseconds(end->status.st_mtim) &&
+                       nanoseconds(now.st_ctim) == nanoseconds(end->status.st_ctim);
+    }
+    return is_unchanged ? copy_is_sound(end->job)
+                        : copy_fail(end->job, EIO,
+                                    "%s changed while it was being read; stop what writes to it, "
+                                    "or take a snapshot",
+                                    end->name);
 }
 
-static int check_remote(const struct copy_end *end, int result) {
-    if (result < 0)
-        return report_open_failure(end->remote, result);
-    if (has_property(end, "type", "other"))
-        return report_failure(EXIT_FAILURE, "%s is not a disk: try another LUN", end->name);
-    return EXIT_SUCCESS;
+static bool open_local_source(struct copy_end *end) {
+    bool is_standard = strcmp(end->words[0], "-") == 0;
+    /* Without O_NONBLOCK, opening a pipe would wait for ever for a writer. */
+    if (!name_locally(end, "standard input") ||
+        !adopt(end, is_standard ? dup(STDIN_FILENO)
+                                : open(end->words[0], O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
+        return false;
+    if (end->is_stream && !S_ISFIFO(end->status.st_mode) && !S_ISSOCK(end->status.st_mode))
+        return copy_refuse(end->job,
+                           "%s has no size: the source must be a file, a block device, a pipe or a URL",
+                           end->name);
+    if (end->is_stream && !is_standard)
+        poll(&(struct pollfd){end->fd, POLLIN, 0}, 1, PIPE_WRITER_WAIT_MS);
+    end->awaits_input = is_standard;
+    /* Another program has read a part of standard input, and the rest is meant. */
+    end->is_stream |= lseek(end->fd, 0, SEEK_CUR) > 0;
+    if (end->is_file)
+        prepare_to_see_changes(end);
+    return measure(end);
+}
+
+bool copy_open_source(struct copy_end *end) {
+    if (!url_is_meant(end->words[0]))
+        return open_local_source(end);
+    if (!copy_check_open(end, copy_open_remote(end, true)))
+        return false;
+    if (end->is_file)
+        pause_for(end->job, TIME_TICK_NS);
+    return copy_is_sound(end->job);
+}
+
+/* ---- Destinations ---- */
+
+static bool refuse_same(struct copy_end *end) {
+    return copy_refuse(end->job, "%s is both the source and the destination", end->name);
+}
+
+static bool check_room(struct copy_end *end) {
+    uint64_t needed_bytes = end->job->from.size_bytes;
+    return end->size_bytes >= needed_bytes ||
+           copy_fail(end->job, EFBIG,
+                     "the destination is too small: %s holds %" PRIu64
+                     " bytes (%s), and the source needs %" PRIu64 " (%s)",
+                     end->name, end->size_bytes, size_text(end->size_bytes).text, needed_bytes,
+                     size_text(needed_bytes).text);
 }
 
 static bool is_same_remote(const struct copy_end *end, const struct copy_end *source) {
-    const char *identity = penstock_property(end->remote, "identity");
-    return has_property(source, "url", end->name) ||
-           /* tgt gives the same identity to the disks of every host. */
-           (identity && has_property(source, "identity", identity) &&
-            source->size_bytes == end->size_bytes && !has_property(end, "vendor", "IET"));
+    if (!source->remote)
+        return false;
+    const struct backend_facts *a = client_facts(end->remote), *b = client_facts(source->remote);
+    /* tgt gives the same identity to the disks of every host. */
+    return strcmp(a->identity, b->identity) == 0 && a->size_bytes == b->size_bytes &&
+           ((*a->identity && strcmp(a->vendor, "IET") != 0) ||
+            strcmp(a->url->text, b->url->text) == 0);
 }
 
-/* Emptying the file first turns all of it into one hole. */
-static int recreate_remote_file(struct copy_end *end, const struct copy_end *source,
-                                const struct client_flags *flags) {
-    char length[24];
-    (void)snprintf(length, sizeof length, "%" PRIu64, source->size_bytes);
-    int result = end->size_bytes ? open_remote(end, flags, "0") : 0;
-    if (result == 0)
-        result = open_remote(end, flags, length);
-    end->is_blank = true;
-    return result < 0 ? report_open_failure(end->remote, result) : check_room(end, source);
-}
-
-static int open_remote_destination(struct copy_end *end, const struct copy_end *source,
-                                   const struct client_flags *flags) {
+static bool open_remote_destination(struct copy_end *end, bool in_place) {
+    const struct copy_end *source = &end->job->from;
     bool is_file = strncasecmp(end->words[0], "nfs:", 4) == 0;
-    int result = open_remote(end, flags, NULL);
+    int result = is_file ? copy_run_errand(end, NFS_OVERWRITE) : copy_open_remote(end, false);
     if (is_file && result == -ENOENT)
-        return recreate_remote_file(end, source, flags);
-    int status = check_remote(end, result);
-    if (status != EXIT_SUCCESS)
-        return status;
+        return copy_begin_nfs_replacement(end, source->size_bytes);
+    if (!copy_check_open(end, result))
+        return false;
     if (is_same_remote(end, source))
         return refuse_same(end);
-    if (has_property(end, "read_only", "yes"))
-        return report_failure(EXIT_FAILURE, "%s is read-only; nothing was written", end->name);
-    return is_file && !may_be_source(end, source) ? recreate_remote_file(end, source, flags)
-                                                  : check_room(end, source);
+    if (strcmp(penstock_property(end->remote, "read_only"), "yes") == 0)
+        return copy_fail(end->job, EROFS, "%s is read-only%s", end->name,
+                         is_file ? ", or is served as a disk" : "");
+    if (!is_file)
+        return check_room(end);
+    end->replaces = !in_place;
+    return in_place || copy_begin_nfs_replacement(end, source->size_bytes);
 }
 
-/* ---- Local ends ---- */
-
-static int open_local(struct copy_end *end, int open_flags) {
-    end->name = end->words[0];
-    end->block_bytes = 1;
-    if (end->word_count > 1)
-        return report_failure(EXIT_USAGE, "%s is a local file, so it has no other paths",
-                              end->name);
-    end->fd = open(end->name, open_flags | O_CLOEXEC | O_NOCTTY, 0666);
-    if (end->fd < 0 || fstat(end->fd, &end->status) != 0)
-        return report_errno(end, "open");
-    end->is_stream = !S_ISREG(end->status.st_mode) && !S_ISBLK(end->status.st_mode);
-    off_t size_bytes = end->is_stream ? 0 : lseek(end->fd, 0, SEEK_END);
-    if (size_bytes < 0)
-        return report_errno(end, "find the size of");
-    end->size_bytes = (uint64_t)size_bytes;
-    return EXIT_SUCCESS;
-}
-
-static int open_local_source(struct copy_end *end) {
-    /* Without O_NONBLOCK, opening a pipe would wait for its writer. */
-    int status = open_local(end, O_RDONLY | O_NONBLOCK);
-    if (status == EXIT_SUCCESS && end->is_stream)
-        return report_failure(EXIT_USAGE,
-                              "%s has no size: the source must be a file, a block device or a URL",
-                              end->name);
-    return status;
-}
-
-static bool is_same_local(const struct copy_end *end, const struct copy_end *source) {
-    const struct stat *a = &end->status, *b = &source->status;
+static bool is_same_local(const struct stat *a, const struct copy_end *source) {
+    const struct stat *b = &source->status;
     if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
         return a->st_rdev == b->st_rdev;
-    return !source->remote && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+    return !source->remote && !S_ISSOCK(a->st_mode) && is_same_file(a, b);
 }
 
-static int open_standard_output(struct copy_end *end) {
-    end->name = "standard output";
-    end->block_bytes = 1;
+static bool open_stream(struct copy_end *end, int fd) {
+    if (!adopt(end, fd))
+        return false;
     end->is_stream = true;
-    if (isatty(STDOUT_FILENO))
-        return report_failure(EXIT_USAGE, "a disk's content is not for a terminal: redirect it");
-    end->fd = dup(STDOUT_FILENO);
-    return end->fd < 0 ? report_errno(end, "open") : EXIT_SUCCESS;
+    end->is_file = false;
+    return !isatty(fd) || copy_refuse(end->job, "a disk's content is not for a terminal: redirect it");
 }
 
-static int open_local_destination(struct copy_end *end, const struct copy_end *source) {
-    if (strcmp(end->words[0], "-") == 0)
-        return open_standard_output(end);
+/* tgt and others take no lock on a file that they serve, and would carry on with the old one. */
+static bool may_be_behind_source(const struct copy_end *end) {
+    const struct copy_end *source = &end->job->from;
+    if (!source->remote || source->is_file || !S_ISREG(end->status.st_mode) ||
+        (uint64_t)end->status.st_size / source->block_bytes != source->size_bytes / source->block_bytes)
+        return false;
+    int fd = open(end->words[0], O_RDONLY | O_CLOEXEC);
+    bool has_writer = fd >= 0 && test_for_writers(fd) == EAGAIN;
+    if (fd >= 0)
+        close(fd);
+    return has_writer;
+}
+
+/* Keeps servers and QEMU away from a file or device until the copy is over. */
+static bool open_and_claim(struct copy_end *end, bool in_place) {
+    bool is_suspect = !in_place && may_be_behind_source(end);
     /* On a block device O_EXCL means "not mounted or otherwise claimed". */
-    bool is_device = stat(end->words[0], &end->status) == 0 && S_ISBLK(end->status.st_mode);
-    int status = open_local(end, O_WRONLY | (is_device ? O_EXCL : O_CREAT));
-    if (status != EXIT_SUCCESS || end->is_stream)
-        return status;
-    if (is_same_local(end, source))
-        return refuse_same(end);
+    int flags = O_RDWR | O_CLOEXEC | (S_ISBLK(end->status.st_mode) ? O_EXCL : 0);
+    if (!adopt(end, open(end->words[0], flags)) || !measure(end))
+        return false;
     if (flock(end->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return report_failure(
-            EXIT_FAILURE, "%s is locked, perhaps by a server: copy to its URL instead", end->name);
-    if (is_device || may_be_source(end, source))
-        return check_room(end, source);
-    /* Growing it first finds a file system's size limit while the old content is still there. */
-    off_t size_bytes = (off_t)source->size_bytes;
-    if (ftruncate(end->fd, size_bytes) != 0 || ftruncate(end->fd, 0) != 0 ||
-        ftruncate(end->fd, size_bytes) != 0)
-        return report_errno(end, "set the size of");
-    end->is_blank = true;
-    return EXIT_SUCCESS;
+        return copy_fail(end->job, EBUSY,
+                         "%s is locked, perhaps by a server or another copy; a served disk is "
+                         "written through its URL",
+                         end->name);
+    struct error error;
+    if (!claim_take(end->fd, end->words[0], &end->status, false, &error))
+        return copy_fail(end->job, error.code, "%s", error.message);
+    end->old_fd = end->fd;
+    end->fd = -1;
+    return !is_suspect ||
+           copy_fail(end->job, EBUSY,
+                     "%s has the source's size and another program has it open for writing, so it "
+                     "may be the source's own file; stop that program",
+                     end->name);
 }
 
-int copy_open_source(struct copy_end *end, const struct client_flags *flags) {
-    return url_is_meant(end->words[0]) ? check_remote(end, open_remote(end, flags, NULL))
-                                       : open_local_source(end);
+static bool open_local_destination(struct copy_end *end, bool in_place) {
+    const char *path = end->words[0];
+    const struct copy_end *source = &end->job->from;
+    struct stat output = {0};
+    if (!name_locally(end, "standard output"))
+        return false;
+    (void)fstat(STDOUT_FILENO, &output);
+    if (end->is_output)
+        end->status = output;
+    else if (stat(path, &end->status) != 0)
+        return errno == ENOENT && *path && strchr(path, '\0')[-1] != '/'
+                   ? copy_begin_replacement(end, source->size_bytes)
+                   : copy_fail_errno(end, "open");
+    if (is_same_local(&end->status, source))
+        return refuse_same(end);
+    /* With a name such as /dev/stdout, the shell has chosen where to write. */
+    end->is_output |= !S_ISBLK(output.st_mode) && !S_ISCHR(output.st_mode) &&
+                      is_same_file(&end->status, &output);
+    if (end->is_output)
+        return open_stream(end, dup(STDOUT_FILENO));
+    if (!S_ISREG(end->status.st_mode) && !S_ISBLK(end->status.st_mode))
+        return open_stream(end, open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY));
+    if (!open_and_claim(end, in_place))
+        return false;
+    end->replaces = end->is_file && !in_place;
+    if (end->replaces)
+        return copy_begin_replacement(end, source->size_bytes);
+    end->fd = dup(end->old_fd);
+    return (end->fd >= 0 || copy_fail_errno(end, "open")) && (end->is_file || check_room(end));
 }
 
-int copy_open_destination(struct copy_end *end, const struct copy_end *source,
-                          const struct client_flags *flags) {
-    return url_is_meant(end->words[0]) ? open_remote_destination(end, source, flags)
-                                       : open_local_destination(end, source);
+bool copy_open_destination(struct copy_end *end, bool in_place) {
+    random_secret(&end->errand.token, sizeof end->errand.token);
+    return url_is_meant(end->words[0]) ? open_remote_destination(end, in_place)
+                                       : open_local_destination(end, in_place);
 }
 
-void copy_close(struct copy_end *end) {
-    penstock_destroy(end->remote);
-    if (end->fd >= 0)
-        close(end->fd);
+bool copy_choose_grain(struct copy_job *job) {
+    size_t from_bytes = job->from.block_bytes, to_bytes = job->to.block_bytes;
+    job->grain_bytes = from_bytes;
+    while (job->grain_bytes < PAGE_BYTES || job->grain_bytes % to_bytes)
+        job->grain_bytes += from_bytes;
+    return job->grain_bytes <= CHUNK_BYTES_MAX ||
+           copy_fail(job, EINVAL, "blocks of %zu and %zu bytes do not fit: go through a file",
+                     from_bytes, to_bytes);
 }

@@ -2,12 +2,14 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static const struct command *const commands[] = {
-    &info_command,       &copy_command,         &bench_command,
+    &info_command,       &copy_command, &compare_command,        &bench_command,
     &serve_command,      &check_command,        &import_command,
     &doctor_command,     &status_command,       &top_command,
     &trace_command,      &apply_command,        &offline_command,
@@ -58,7 +60,19 @@ static int run(int argc, char **argv) {
     return command_named(name)->run(argc - 1, argv + 1);
 }
 
+/* Otherwise the next file to be opened would take a closed stream's number, and get its messages.
+ * Input and output are opened the wrong way round, so that using them still fails. */
+static bool occupy_standard_descriptors(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 &&
+            open("/dev/null", fd == STDOUT_FILENO ? O_RDONLY : O_WRONLY) != fd)
+            return false;
+    return true;
+}
+
 int main(int argc, char **argv) {
+    if (!occupy_standard_descriptors())
+        return EXIT_FAILURE;
     /* A closed socket and a file-size limit are errors to report, not reasons to die. */
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);

@@ -22,7 +22,13 @@ enum client_operation {
     OPERATION_ZERO,    /* always: a back end with no better way writes zeros */
     OPERATION_EXTENT,  /* only with `knows_extents`; the length runs to the end of the disk */
     OPERATION_COMMAND, /* only with `is_scsi` */
+    OPERATION_REFRESH, /* brings the facts up to date */
 };
+
+static inline bool operation_changes(enum client_operation operation) {
+    return operation == OPERATION_WRITE || operation == OPERATION_ZERO ||
+           operation == OPERATION_DISCARD;
+}
 
 struct client_request {
     enum client_operation operation;
@@ -46,6 +52,7 @@ struct client_request {
     char *failure_text;
     struct penstock *handle;
     struct iovec single;
+    uint64_t *extent_answer;
     penstock_done *done;
     void *context;
 };
@@ -67,7 +74,9 @@ struct backend_facts {
     char vendor[16], product[24], revision[8], serial[256];
     char identity[256]; /* equal for two URLs of one disk or file */
     char transport[96]; /* for people: "iSER on rxe0" */
-    const char *url;    /* the text of the path in use */
+    const struct url *url; /* of the path in use */
+    char origin[32];  /* where Penstock serves a disk from: see SCSI_ORIGIN_MARK */
+    char version[64]; /* of a file: it differs after any change */
 };
 
 struct backend {
@@ -77,6 +86,9 @@ struct backend {
 
 struct backend_operations {
     void (*submit)(struct backend *backend, struct client_request *request);
+    /* From outside a turn. The request ends, now or as soon as its buffers are out of reach. */
+    void (*cancel)(struct backend *backend, struct client_request *request,
+                   const struct error *why);
     /* In any state, once. Ends every request with ECANCELED, says goodbye for a second or two at
      * most, frees the back end and then calls `closed`. No `opened` follows. */
     void (*close)(struct backend *backend);
@@ -90,6 +102,7 @@ struct backend_handler {
 };
 
 struct provider;
+struct nfs_errand;
 
 struct backend_path {
     struct url url;
@@ -105,4 +118,5 @@ struct backend_request {
     size_t path_count;
     const struct backend_handler *handler;
     void *owner;
+    struct nfs_errand *errand; /* NULL to open a file for I/O */
 };

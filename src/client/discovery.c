@@ -1,103 +1,80 @@
 #include "client/discovery.h"
 
+#include "base/text.h"
 #include "client/link.h"
-#include "client/scsi_status.h"
-#include "scsi/wire.h"
+#include "client/lun_list.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-enum { LUN_BYTES = 8, ATTENTIONS_MAX = 8 };
+#include <string.h>
 
 struct discovery {
     struct backend backend;
     struct backend_request setup;
+    struct link_history history;
     struct initiator *initiator;
     struct timer timer;
     bool is_reported, is_closing;
-    unsigned attempts;
-    struct initiator_command command;
-    struct iovec vector;
-    uint8_t report[LUN_BYTES * (URL_LUN_MAX + 2)];
+    struct lun_list luns;
 };
 
 static const struct url *url_of(const struct discovery *discovery) {
     return &discovery->setup.paths[0].url;
 }
 
-static void report(struct discovery *discovery, const struct error *cause) {
+static void report(struct discovery *discovery, const struct error *error) {
     if (discovery->is_reported || discovery->is_closing)
         return;
     discovery->is_reported = true;
-    struct error error;
-    if (cause)
-        link_explain(&error, discovery->setup.paths, cause,
-                     discovery->initiator->messages_received);
-    discovery->setup.handler->opened(discovery->setup.owner, cause ? &error : NULL);
+    discovery->setup.handler->opened(discovery->setup.owner, error);
 }
 
+static void report_url(struct discovery *discovery, const struct url *url) {
+    discovery->setup.handler->found(discovery->setup.owner, url_whole(url).text);
+}
+
+/* A portal that no URL can name, or that means "this machine", is replaced by the one asked. */
 static void found_portal(void *owner, const char *target_name, const char *portal) {
     struct discovery *discovery = owner;
-    const struct url *url = url_of(discovery);
-    char text[1024];
-    if (portal)
-        (void)snprintf(text, sizeof text, "%s://%s/%s", url_scheme_name(url->scheme), portal,
-                       target_name);
-    else
-        (void)snprintf(text, sizeof text, "%s/%s", url->text, target_name);
-    discovery->setup.handler->found(discovery->setup.owner, text);
-}
-
-static void list_luns(struct discovery *discovery) {
-    uint32_t valid_bytes = discovery->command.transferred_bytes;
-    uint64_t end_bytes = min64((uint64_t)get_be32(discovery->report) + LUN_BYTES, valid_bytes);
-    for (uint32_t at_bytes = LUN_BYTES; at_bytes + LUN_BYTES <= end_bytes; at_bytes += LUN_BYTES) {
-        uint16_t lun;
-        if (!scsi_lun_decode(get_be64(discovery->report + at_bytes), &lun))
-            continue;
-        char text[1024];
-        (void)snprintf(text, sizeof text, "%s/%u", url_of(discovery)->text, lun);
-        discovery->setup.handler->found(discovery->setup.owner, text);
+    struct url url = *url_of(discovery), listed;
+    struct address address;
+    if (portal && url_parse_portal(&listed, portal) &&
+        !(address_parse(&address, listed.host, 0) && address_is_wildcard(&address))) {
+        text_copy(url.host, sizeof url.host, listed.host);
+        url.port = listed.port;
     }
+    text_copy(url.target, sizeof url.target, target_name);
+    report_url(discovery, &url);
+    explicit_bzero(&url, sizeof url);
 }
 
-static void luns_reported(struct initiator_command *command, enum initiator_outcome outcome) {
-    struct discovery *discovery = container_of(command, struct discovery, command);
-    if (outcome != OUTCOME_ANSWERED)
-        return;
+static void luns_listed(struct lun_list *list, const struct error *cause) {
+    struct discovery *discovery = container_of(list, struct discovery, luns);
+    struct url url = *url_of(discovery);
+    url.has_lun = true;
+    for (size_t index = 0; index < list->count; index++)
+        if (lun_list_number(list, index, &url.lun))
+            report_url(discovery, &url);
+    explicit_bzero(&url, sizeof url);
     struct error error;
-    enum status_verdict verdict = status_judge(command, &error);
-    if (verdict == VERDICT_ATTENTION && ++discovery->attempts < ATTENTIONS_MAX) {
-        discovery->initiator->operations->submit(discovery->initiator, command);
-        return;
-    }
-    if (verdict == VERDICT_GOOD)
-        list_luns(discovery);
-    report(discovery, verdict == VERDICT_GOOD ? NULL : &error);
+    if (cause)
+        link_explain(&error, discovery->setup.paths, cause);
+    report(discovery, cause ? &error : NULL);
 }
 
 static void ready(void *owner) {
     struct discovery *discovery = owner;
-    if (!*url_of(discovery)->target) {
+    if (*url_of(discovery)->target)
+        lun_list_ask(&discovery->luns, discovery->initiator);
+    else
         report(discovery, NULL);
-        return;
-    }
-    discovery->vector = (struct iovec){discovery->report, sizeof discovery->report};
-    discovery->command = (struct initiator_command){
-        .cdb = {SCSI_OP_REPORT_LUNS},
-        .direction = SCSI_DATA_IN,
-        .vector = &discovery->vector,
-        .length_bytes = sizeof discovery->report,
-        .done = luns_reported,
-    };
-    put_be32(discovery->command.cdb + 6, sizeof discovery->report);
-    discovery->initiator->operations->submit(discovery->initiator, &discovery->command);
 }
 
-static void closed(void *owner, const struct error *error) {
+static void closed(void *owner, const struct error *cause) {
     struct discovery *discovery = owner;
-    report(discovery, error);
+    struct error error = *cause;
+    if (!link_ended(&discovery->history, discovery->initiator, &error))
+        report(discovery, &error);
     discovery->initiator->operations->destroy(discovery->initiator);
     discovery->initiator = NULL;
     timer_start(discovery->setup.loop, &discovery->timer, 0);
@@ -107,15 +84,31 @@ static uint64_t patience_ns(const struct discovery *discovery) {
     return url_of(discovery)->options.timeout_ns / 2;
 }
 
+static void log_in(struct discovery *discovery) {
+    static const struct initiator_handler handler = {.ready = ready, .closed = closed};
+    struct error error;
+    discovery->initiator =
+        link_connect(discovery->setup.loop, &discovery->history, &handler,
+                     *url_of(discovery)->target ? NULL : found_portal, discovery, &error);
+    if (discovery->initiator) {
+        timer_start(discovery->setup.loop, &discovery->timer, patience_ns(discovery));
+    } else {
+        link_ended(&discovery->history, NULL, &error);
+        report(discovery, &error);
+    }
+}
+
 static void timer_expired(struct timer *timer) {
     struct discovery *discovery = container_of(timer, struct discovery, timer);
+    struct backend_request setup = discovery->setup;
     if (discovery->initiator) {
         link_give_up(discovery->initiator, patience_ns(discovery));
-        return;
+    } else if (discovery->is_closing) {
+        free(discovery);
+        setup.handler->closed(setup.owner);
+    } else {
+        log_in(discovery);
     }
-    struct backend_request setup = discovery->setup;
-    free(discovery);
-    setup.handler->closed(setup.owner);
 }
 
 static void close_discovery(struct backend *backend) {
@@ -130,7 +123,6 @@ static void close_discovery(struct backend *backend) {
 
 struct backend *discovery_open(const struct backend_request *setup, struct error *error) {
     static const struct backend_operations operations = {.close = close_discovery};
-    static const struct initiator_handler handler = {.ready = ready, .closed = closed};
     struct discovery *discovery = calloc(1, sizeof *discovery);
     if (!discovery) {
         fail_errno(error, "cannot start discovery");
@@ -139,13 +131,8 @@ struct backend *discovery_open(const struct backend_request *setup, struct error
     discovery->backend.operations = &operations;
     discovery->setup = *setup;
     discovery->timer.expired = timer_expired;
-    discovery->initiator =
-        link_connect(setup->loop, setup->paths, &handler,
-                     *url_of(discovery)->target ? NULL : found_portal, discovery, error);
-    if (!discovery->initiator) {
-        free(discovery);
-        return NULL;
-    }
-    timer_start(setup->loop, &discovery->timer, patience_ns(discovery));
+    discovery->history.path = setup->paths;
+    discovery->luns.done = luns_listed;
+    timer_start(setup->loop, &discovery->timer, 0);
     return &discovery->backend;
 }

@@ -12,10 +12,6 @@
 /* Every RDMA path uses `provider` as it is, whatever the options say. Both outlive the handle. */
 struct penstock *client_create_embedded(struct loop *loop, struct provider *provider);
 
-/* If this returns 0, `done` follows. After a failure, the handle may be opened again. */
-int client_start_open(struct penstock *disk, const char *const *urls, size_t url_count,
-                      penstock_done *done, void *context);
-
 /* In any state. Unfinished requests end with -ECANCELED, the handle is freed, and `done` follows.
  */
 void client_start_destroy(struct penstock *disk, penstock_done *done, void *context);

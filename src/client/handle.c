@@ -44,6 +44,10 @@ int penstock_set_option(struct penstock *disk, const char *name, const char *val
     return client_options_set(&disk->options, name, value, &error) ? 0 : adopt_error(disk, &error);
 }
 
+void client_ignore_create(struct penstock *disk) {
+    disk->ignores_create = true;
+}
+
 void penstock_on_notice(struct penstock *disk, penstock_listener *notice, void *context) {
     disk->notice = notice;
     disk->notice_context = context;
@@ -82,11 +86,14 @@ static bool choose_provider(struct penstock *disk, size_t index, struct error *e
 
 static bool check_purpose(const struct penstock *disk, const struct url *url, struct error *error) {
     bool is_file = url->scheme == URL_NFS;
-    if (disk->found && (is_file || url->has_lun))
+    if (disk->found && url->has_lun)
         return fail(error, EINVAL, "discovery takes the URL of a host or a target, with no LUN");
     if (!disk->found && !is_file && !url->has_lun)
         return fail(error, EDESTADDRREQ, "%s names no %s: 'penstock info' on it lists the choices",
                     url->text, *url->target ? "LUN" : "target");
+    if (!disk->found && is_file && !url->path[1])
+        return fail(error, EDESTADDRREQ, "%s names no file: 'penstock info' on it lists the exports",
+                    url->text);
     if (is_file != (disk->paths[0].url.scheme == URL_NFS))
         return fail(error, EINVAL, "a disk and an NFS file cannot be paths to the same thing");
     return true;
@@ -100,6 +107,7 @@ static bool prepare_paths(struct penstock *disk, const char *const *urls, size_t
     if (!disk->paths)
         return fail_errno(error, "cannot open");
     disk->path_count = count;
+    disk->is_read_only = disk->options.read_only;
     for (size_t i = 0; i < count; i++) {
         struct backend_path *path = &disk->paths[i];
         if (!url_parse(&path->url, urls[i], &disk->options, error) ||
@@ -107,6 +115,11 @@ static bool prepare_paths(struct penstock *disk, const char *const *urls, size_t
             !address_resolve(&path->address, path->url.host, path->url.port, error) ||
             !choose_provider(disk, i, error))
             return false;
+        disk->is_read_only |= path->url.options.read_only;
+    }
+    for (size_t i = 0; i < count; i++) {
+        disk->paths[i].url.options.read_only = disk->is_read_only;
+        disk->paths[i].url.options.create &= !disk->is_read_only && !disk->ignores_create;
     }
     return true;
 }
@@ -122,8 +135,12 @@ static void tell_opener(struct penstock *disk) {
     struct waiter opener = disk->opener;
     disk->opener.done = NULL;
     disk->found = NULL;
-    if (opener.done)
-        opener.done(opener.context, disk->open_result);
+    disk->errand = NULL;
+    if (!opener.done)
+        return;
+    disk->unfinished_count--;
+    disk->ended_count++;
+    opener.done(opener.context, disk->open_result);
 }
 
 /* A server that does not admit this user hangs up before any protocol could say so. */
@@ -139,7 +156,7 @@ static int explain_open(struct penstock *disk, const struct error *error) {
 static void opened(void *owner, const struct error *error) {
     struct penstock *disk = owner;
     disk->open_result = error ? explain_open(disk, error) : 0;
-    if (error || disk->found) {
+    if (error || (disk->errand && !nfs_intent_opens(disk->errand->intent))) {
         close_backend(disk);
         return;
     }
@@ -149,21 +166,18 @@ static void opened(void *owner, const struct error *error) {
     tell_opener(disk);
 }
 
-static void tell(penstock_listener *listener, void *context, const char *text) {
-    char escaped[1024];
-    text_escape(escaped, sizeof escaped, text);
-    if (listener)
-        listener(context, escaped);
-}
-
 static void notice(void *owner, const char *text) {
     struct penstock *disk = owner;
-    tell(disk->notice, disk->notice_context, text);
+    char escaped[1024];
+    text_escape(escaped, sizeof escaped, text);
+    if (disk->notice)
+        disk->notice(disk->notice_context, escaped);
 }
 
 static void pass_on_url(void *owner, const char *url) {
     struct penstock *disk = owner;
-    tell(disk->found, disk->found_context, url);
+    if (disk->state == HANDLE_OPENING)
+        disk->found(disk->found_context, url);
 }
 
 static void closed(void *owner) {
@@ -191,18 +205,19 @@ static void settle(struct deferred *deferred) {
 /* ---- Opening ---- */
 
 static struct backend *open_backend(struct penstock *disk, struct error *error) {
-    struct backend_request request = {disk->loop, disk->paths, disk->path_count, &handler, disk};
-    if (disk->found)
-        return discovery_open(&request, error);
+    struct backend_request request = {disk->loop, disk->paths, disk->path_count,
+                                      &handler,   disk,        disk->errand};
     if (disk->paths[0].url.scheme == URL_NFS)
         return nfs_file_open(&request, error);
-    return scsi_disk_open(&request, error);
+    return disk->found ? discovery_open(&request, error) : scsi_disk_open(&request, error);
 }
 
-int client_start_open(struct penstock *disk, const char *const *urls, size_t url_count,
-                      penstock_done *done, void *context) {
+int penstock_queue_open(struct penstock *disk, const char *const *urls, size_t url_count,
+                        penstock_done *done, void *context) {
     if (disk->state != HANDLE_CLOSED)
         return handle_fail(disk, EISCONN, "this handle is already open: create another");
+    if (!done)
+        return handle_fail(disk, EINVAL, "a queued request needs a function to call");
     struct error error;
     if (prepare_paths(disk, urls, url_count, &error)) {
         loop_update_clock(disk->loop);
@@ -214,7 +229,17 @@ int client_start_open(struct penstock *disk, const char *const *urls, size_t url
     }
     disk->state = HANDLE_OPENING;
     disk->opener = (struct waiter){done, context};
+    disk->unfinished_count++;
+    disk->latest_request = NULL;
+    handle_ask_for_turn(disk);
     return 0;
+}
+
+void handle_cancel_open(struct penstock *disk, const struct error *why) {
+    if (disk->state != HANDLE_OPENING)
+        return;
+    disk->open_result = adopt_error(disk, why);
+    close_backend(disk);
 }
 
 int penstock_open_paths(struct penstock *disk, const char *const *urls, size_t url_count) {
@@ -222,7 +247,7 @@ int penstock_open_paths(struct penstock *disk, const char *const *urls, size_t u
     if (!outcome_begin(&outcome, disk))
         return outcome.result;
     return outcome_await(&outcome,
-                         client_start_open(disk, urls, url_count, outcome_done, &outcome));
+                         penstock_queue_open(disk, urls, url_count, outcome_done, &outcome));
 }
 
 int penstock_open(struct penstock *disk, const char *url) {
@@ -236,12 +261,24 @@ int penstock_discover(struct penstock *disk, const char *url, penstock_listener 
                            "discovery needs a listener, and a handle that is not open");
     disk->found = found;
     disk->found_context = context;
-    int result = penstock_open(disk, url);
+    int result = client_run_errand(disk, &url, 1, &(struct nfs_errand){.intent = NFS_LIST});
     disk->found = NULL;
     return result;
 }
 
+int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
+                      struct nfs_errand *errand) {
+    disk->errand = errand;
+    int result = penstock_open_paths(disk, urls, url_count);
+    disk->errand = NULL;
+    return result;
+}
+
 /* ---- Facts ---- */
+
+const struct backend_facts *client_facts(const struct penstock *disk) {
+    return &disk->backend->facts;
+}
 
 uint64_t penstock_size(const struct penstock *disk) {
     return disk->state == HANDLE_OPEN ? disk->backend->facts.size_bytes : 0;
@@ -256,7 +293,7 @@ const char *penstock_property(const struct penstock *disk, const char *name) {
         return NULL;
     const struct backend_facts *facts = &disk->backend->facts;
     const char *const properties[][2] = {
-        {"url", facts->url},
+        {"url", facts->url->text},
         {"transport", facts->transport},
         {"type", facts->holds_no_blocks ? "other"
                  : facts->is_scsi       ? "disk"
@@ -266,7 +303,8 @@ const char *penstock_property(const struct penstock *disk, const char *name) {
         {"revision", facts->revision},
         {"serial", facts->serial},
         {"identity", facts->identity},
-        {"read_only", facts->read_only ? "yes" : "no"},
+        {"origin", facts->origin},
+        {"read_only", facts->read_only || disk->is_read_only ? "yes" : "no"},
         {"discard", facts->can_discard ? "yes" : "no"},
         {"max_transfer", disk->transfer_text},
     };
@@ -307,9 +345,8 @@ struct penstock *penstock_create(void) {
 static void begin_destroying(struct penstock *disk, penstock_done *done, void *context) {
     disk->destroying = true;
     disk->destroyer = (struct waiter){done, context};
-    if (disk->state == HANDLE_OPENING)
-        disk->open_result = handle_fail(disk, ECANCELED, "the handle was destroyed");
-    if (disk->state == HANDLE_OPENING || disk->state == HANDLE_OPEN)
+    handle_cancel_open(disk, &(struct error){ECANCELED, "the handle was destroyed"});
+    if (disk->state == HANDLE_OPEN)
         close_backend(disk);
     disk->state = HANDLE_CLOSING;
     loop_defer(disk->loop, &disk->settle);
@@ -340,7 +377,9 @@ void penstock_destroy(struct penstock *disk) {
     if (!disk || !outcome_begin(&outcome, disk))
         return;
     begin_destroying(disk, outcome_done, &outcome);
-    outcome_await(&outcome, 0);
+    disk->turning = true;
+    while (!outcome.ended)
+        loop_turn(disk->loop, LOOP_FOREVER);
     struct loop *loop = disk->loop;
     free_handle(disk);
     loop_destroy(loop);

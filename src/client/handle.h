@@ -3,7 +3,10 @@
 
 #include "client/backend.h"
 #include "client/embedded.h"
+#include "client/extras.h"
 #include "rdma/select.h"
+
+#include <stdatomic.h>
 
 enum handle_state { HANDLE_CLOSED, HANDLE_OPENING, HANDLE_OPEN, HANDLE_CLOSING };
 
@@ -23,11 +26,14 @@ struct penstock {
     struct list empty_requests; /* they end on the next turn, without the back end */
     struct deferred settle;
     size_t unfinished_count, ended_count;
-    uint64_t extent_bytes; /* the answer to the one extent query, which blocks */
+    struct client_request *latest_request; /* of a blocking call, its own */
+    atomic_bool is_interrupted;
     bool turning;
     bool is_polled_outside, turn_is_due; /* for penstock_descriptor */
 
     struct client_options options;
+    bool is_read_only, ignores_create;
+    struct nfs_errand *errand;
     struct backend_path *paths;
     struct rdma_choice choices[CLIENT_PATHS_MAX];
     size_t path_count;
@@ -56,7 +62,4 @@ int outcome_await(struct outcome *outcome, int queued_result);
 
 void handle_ask_for_turn(struct penstock *disk);
 void handle_end_empty_requests(struct penstock *disk);
-
-/* `done` gets 1 for an extent of zeros. */
-int handle_queue_extent(struct penstock *disk, uint64_t offset_bytes, penstock_done *done,
-                        void *context);
+void handle_cancel_open(struct penstock *disk, const struct error *why);

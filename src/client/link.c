@@ -6,14 +6,22 @@
 #include <errno.h>
 #include <string.h>
 
-struct initiator *link_connect(struct loop *loop, const struct backend_path *path,
+enum { MOVES_MAX = 8, CHAP_MD5 = 5 };
+
+struct initiator *link_connect(struct loop *loop, struct link_history *history,
                                const struct initiator_handler *handler, portal_function *found,
                                void *owner, struct error *error) {
+    const struct backend_path *path = history->path;
     const struct client_options *options = &path->url.options;
+    if (!history->is_following) {
+        history->next = history->has_new_home ? history->home : path->address;
+        history->has_moved_for_now = false;
+        history->moves = 0;
+    }
     struct initiator_request request = {
         .loop = loop,
         .provider = path->provider,
-        .address = path->address,
+        .address = history->next,
         .target_name = path->url.target,
         .handler = handler,
         .owner = owner,
@@ -27,7 +35,7 @@ struct initiator *link_connect(struct loop *loop, const struct backend_path *pat
         .secret = options->secret,
         .target_user = options->target_user,
         .target_secret = options->target_secret,
-        .chap_algorithm = options->chap_algorithm,
+        .chap_algorithm = history->offers_md5 ? CHAP_MD5 : options->chap_algorithm,
         .header_digest = options->header_digest,
         .data_digest = options->data_digest,
         .found = found,
@@ -42,12 +50,59 @@ void link_give_up(struct initiator *initiator, uint64_t waited_ns) {
     initiator->operations->close(initiator, error.code, error.message);
 }
 
-void link_explain(struct error *error, const struct backend_path *path, const struct error *cause,
-                  bool was_heard) {
-    const char *cure = was_heard        ? ""
-                       : path->provider ? "; check that this protocol is served there, on the same "
-                                          "kind of RDMA as this end uses"
-                                        : "; check that an iSCSI target listens there";
-    fail(error, cause->code ? cause->code : ECONNRESET, "%.200s: %.200s%s", path->url.text,
-         cause->message, cure);
+void link_explain(struct error *error, const struct backend_path *path, const struct error *cause) {
+    struct error copy = *cause;
+    fail(error, copy.code ? copy.code : ECONNRESET, "%.200s: %.300s", path->url.text, copy.message);
+}
+
+static bool follow_move(struct link_history *history, const struct initiator *initiator,
+                        struct error *error) {
+    struct url portal;
+    if (++history->moves > MOVES_MAX)
+        return fail(error, EREMOTE, "the login was redirected more than %d times, last to %.100s",
+                    MOVES_MAX, initiator->new_portal);
+    if (!url_parse_portal(&portal, initiator->new_portal))
+        return fail(error, EREMOTE, "the target has moved to '%.100s', which is no address",
+                    initiator->new_portal);
+    if (!address_resolve(&history->next, portal.host, portal.port, error))
+        return false;
+    history->has_moved_for_now |= initiator->advice == LOGIN_MOVED_FOR_NOW;
+    if (!history->has_moved_for_now) {
+        history->home = history->next;
+        history->has_new_home = true;
+    }
+    return true;
+}
+
+static bool take_advice(struct link_history *history, const struct initiator *initiator,
+                        struct error *error) {
+    if (!initiator || !initiator->advice || error->code == ECANCELED || error->code == ETIMEDOUT)
+        return false;
+    if (initiator->advice != LOGIN_TRY_MD5)
+        return follow_move(history, initiator, error);
+    history->offers_md5 = true;
+    return true;
+}
+
+bool link_ended(struct link_history *history, const struct initiator *initiator,
+                struct error *error) {
+    history->is_following = take_advice(history, initiator, error);
+    if (history->is_following)
+        return true;
+    /* SRP's refusals are no messages, but say their own cure. */
+    bool was_heard =
+        initiator && (initiator->messages_received || error->code == EACCES || error->code == ENOENT);
+    history->offers_md5 &= error->code != EACCES;
+    history->has_new_home &= was_heard; /* the first address may know of a later move */
+    struct error cause = *error;
+    if (!was_heard && history->moves)
+        fail(error, cause.code, "the target has moved to %s, which fails: %.200s",
+             address_text(&history->next).text, cause.message);
+    else if (!was_heard)
+        fail(error, cause.code, "%.200s; check that %s", cause.message,
+             history->path->provider
+                 ? "this protocol is served there, on the same kind of RDMA as this end uses"
+                 : "an iSCSI target listens there");
+    link_explain(error, history->path, error);
+    return false;
 }

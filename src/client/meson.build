@@ -2,6 +2,7 @@ core_sources += files(
   'discovery.c',
   'handle.c',
   'link.c',
+  'lun_list.c',
   'options.c',
   'queue.c',
   'scsi_disk.c',

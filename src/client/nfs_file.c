@@ -77,6 +77,13 @@ static void retry(struct nfs_file *file, struct nfs_piece *piece) {
     }
 }
 
+static void update_facts(struct nfs_file *file) {
+    const struct nfs_facts *known = nfs_client_facts(file->route.client);
+    struct backend_facts *facts = &file->backend.facts;
+    facts->size_bytes = known->size_bytes;
+    text_copy(facts->version, sizeof facts->version, known->version);
+}
+
 static void call_done(struct nfs_io *io, enum nfs_outcome outcome, const struct error *why) {
     struct nfs_call *call = container_of(io, struct nfs_call, io);
     struct nfs_file *file = call->file;
@@ -98,6 +105,8 @@ static void call_done(struct nfs_io *io, enum nfs_outcome outcome, const struct 
     if (outcome == NFS_DONE) {
         file->route.failures = 0;
         file->route.trouble.code = 0;
+        if (io->action == NFS_WRITE || io->action == NFS_REFRESH)
+            update_facts(file);
         nfs_queue_succeed(&file->queue, piece, io);
     } else if (outcome == NFS_FAILED) {
         nfs_queue_fail(&file->queue, piece, why);
@@ -116,9 +125,9 @@ static void send_piece(struct nfs_file *file, struct nfs_piece *piece, uint32_t 
     io->action = piece->action;
     io->is_durable = piece->is_durable;
     io->offset_bytes = piece->offset_bytes + piece->moved_bytes;
-    io->length_bytes = min32(piece->length_bytes - piece->moved_bytes, transfer_bytes);
-    io->data = piece->data;
-    io->data.skip_bytes += piece->moved_bytes;
+    io->length_bytes = min32(piece->length_bytes - piece->moved_bytes,
+                             piece->action == NFS_DEALLOCATE ? UINT32_MAX : transfer_bytes);
+    io->data = nfs_piece_data(piece);
     io->xid = piece->xid;
     io->done = call_done;
     nfs_client_submit(file->route.client, io);
@@ -129,7 +138,7 @@ static void pump(struct deferred *deferred) {
     struct nfs_client *client = file->route.client;
     if (file->route.is_closing)
         return;
-    if (file->backend.facts.read_only)
+    if (file->backend.facts.read_only || file->route.url.options.read_only)
         nfs_queue_skip_flushes(&file->queue); /* a server refuses COMMIT to a reader */
     bool has_requests = nfs_queue_has_requests(&file->queue);
     nfs_route_set_wanted(&file->route, has_requests);
@@ -162,6 +171,15 @@ static void submit(struct backend *backend, struct client_request *request) {
     }
 }
 
+/* No other request was queued at time 0, so this one expires alone. */
+static void cancel(struct backend *backend, struct client_request *request,
+                   const struct error *why) {
+    struct nfs_file *file = container_of(backend, struct nfs_file, backend);
+    request->queued_ns = 0;
+    if (nfs_queue_expire(&file->queue, 0, why))
+        nfs_client_drop(file->route.client, why);
+}
+
 static void tick(struct timer *timer) {
     struct nfs_file *file = container_of(timer, struct nfs_file, tick);
     struct nfs_route *route = &file->route;
@@ -191,11 +209,13 @@ static void up(void *owner) {
     struct nfs_file *file = owner;
     const struct nfs_facts *known = nfs_client_facts(file->route.client);
     struct backend_facts *facts = &file->backend.facts;
-    facts->size_bytes = known->size_bytes;
+    update_facts(file);
     facts->block_bytes = 1;
+    facts->knows_extents = known->has_holes;
+    facts->can_discard = known->has_holes && !known->read_only;
     facts->transfer_bytes_max = known->transfer_bytes;
     facts->read_only = known->read_only;
-    facts->url = file->route.setup.paths[file->route.index].url.text;
+    facts->url = &file->route.url;
     text_copy(facts->identity, sizeof facts->identity, known->identity);
     text_copy(facts->transport, sizeof facts->transport, known->transport);
     nfs_queue_note_reconnection(&file->queue);
@@ -226,7 +246,7 @@ static void close_file(struct backend *backend) {
 }
 
 struct backend *nfs_file_open(const struct backend_request *request, struct error *error) {
-    static const struct backend_operations operations = {submit, close_file};
+    static const struct backend_operations operations = {submit, cancel, close_file};
     static const struct nfs_route_handler handler = {up, hopeless, closed};
     struct nfs_file *file = calloc(1, sizeof *file);
     if (!file) {
@@ -241,7 +261,7 @@ struct backend *nfs_file_open(const struct backend_request *request, struct erro
     file->tick.expired = tick;
     /* The clock starts high enough that a limit, which lies a timeout behind it, never wraps. */
     file->clock_ns = 2 * request->paths[0].url.options.timeout_ns;
-    nfs_queue_init(&file->queue);
+    nfs_queue_init(&file->queue, &file->backend.facts);
     list_init(&file->sent);
     list_init(&file->free_calls);
     for (size_t index = 0; index < array_length(file->calls); index++) {

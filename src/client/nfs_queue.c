@@ -7,6 +7,8 @@
 
 enum { STAGE_PLAIN, STAGE_NEEDS_FLUSH };
 
+#define HOLE_BYTES_MAX (256 * MIB) /* in one call, so that it is answered in time */
+
 static uint8_t
     zeroes[RPC_PAYLOAD_BYTES_MAX]; /* never written; not const, to stay out of the file */
 
@@ -19,7 +21,20 @@ static struct client_request *request_at(struct list_node *node) {
 }
 
 static struct nfs_lane *lane_of(struct nfs_queue *queue, const struct nfs_piece *piece) {
-    return piece->action == NFS_READ ? &queue->reads : &queue->writes;
+    return piece->action == NFS_WRITE || piece->action == NFS_DEALLOCATE ? &queue->writes
+                                                                         : &queue->reads;
+}
+
+struct vector_cursor nfs_piece_data(const struct nfs_piece *piece) {
+    struct vector_cursor data = piece->data;
+    if (piece->kept.iov_base != zeroes)
+        data.skip_bytes += piece->moved_bytes;
+    return data;
+}
+
+/* What a piece adds to the load that waits for a COMMIT. */
+static size_t kept_bytes(const struct nfs_piece *piece) {
+    return piece->action == NFS_DEALLOCATE ? PAGE_BYTES : round_up(piece->length_bytes, PAGE_BYTES);
 }
 
 static void splice_in_front(struct list *to, struct list *from) {
@@ -27,8 +42,8 @@ static void splice_in_front(struct list *to, struct list *from) {
     list_splice(to, from);
 }
 
-void nfs_queue_init(struct nfs_queue *queue) {
-    *queue = (struct nfs_queue){.commit.action = NFS_COMMIT};
+void nfs_queue_init(struct nfs_queue *queue, struct backend_facts *facts) {
+    *queue = (struct nfs_queue){.facts = facts, .commit.action = NFS_COMMIT};
     struct list *lists[] = {&queue->reads.requests,  &queue->reads.unsent,   &queue->reads.out,
                             &queue->writes.requests, &queue->writes.unsent,  &queue->writes.out,
                             &queue->spare_pieces,    &queue->uncommitted,    &queue->committing,
@@ -46,9 +61,9 @@ void nfs_queue_free(struct nfs_queue *queue) {
 }
 
 void nfs_queue_add(struct nfs_queue *queue, struct client_request *request) {
-    list_append(request->operation == OPERATION_FLUSH  ? &queue->flushes
-                : request->operation == OPERATION_READ ? &queue->reads.requests
-                                                       : &queue->writes.requests,
+    list_append(request->operation == OPERATION_FLUSH   ? &queue->flushes
+                : operation_changes(request->operation) ? &queue->writes.requests
+                                                        : &queue->reads.requests,
                 &request->node);
 }
 
@@ -129,11 +144,27 @@ static bool keep(struct nfs_queue *queue, struct nfs_piece *piece, bool is_zeroe
     queue->wants_room = !bytes;
     if (!bytes)
         return false;
-    piece->kept = (struct iovec){bytes, piece->length_bytes};
+    piece->kept = (struct iovec){bytes, is_zeroes ? sizeof zeroes : piece->length_bytes};
     if (is_zeroes)
         piece->data = (struct vector_cursor){&piece->kept, 0};
     queue->kept_count++;
     return true;
+}
+
+/* A hole does not extend a file, so zeros past the end finish with one byte that is written. */
+static bool prepare_hole(struct nfs_queue *queue, struct nfs_piece *piece) {
+    struct client_request *request = piece->request;
+    uint64_t end_bytes = request->offset_bytes + request->length_bytes;
+    uint64_t rest_bytes = end_bytes - (end_bytes > queue->facts->size_bytes) - piece->offset_bytes;
+    if (request->operation == OPERATION_WRITE || request->flags & PENSTOCK_NO_HOLE || !rest_bytes ||
+        (request->operation == OPERATION_ZERO && !queue->facts->can_discard))
+        return false;
+    piece->action = NFS_DEALLOCATE;
+    piece->is_discard = request->operation == OPERATION_DISCARD;
+    piece->length_bytes = (uint32_t)min64(rest_bytes, HOLE_BYTES_MAX);
+    if (request->flags & PENSTOCK_DURABLE)
+        request->stage = STAGE_NEEDS_FLUSH;
+    return keep(queue, piece, true);
 }
 
 /* A durable write goes straight to the disk, unless a replay of older writes could undo it. */
@@ -159,7 +190,7 @@ static void advance_request(struct client_request *request, uint32_t length_byte
     request->vector_skip_bytes += length_bytes;
     if (request->started_bytes == request->length_bytes) {
         list_remove(&request->node);
-    } else if (request->operation != OPERATION_ZERO) {
+    } else if (request->operation == OPERATION_READ || request->operation == OPERATION_WRITE) {
         struct vector_cursor next = {request->vector + request->vector_index,
                                      request->vector_skip_bytes};
         vector_peek(&next);
@@ -183,9 +214,14 @@ static void cut(struct nfs_queue *queue, struct nfs_lane *lane, uint32_t transfe
             (uint32_t)min64(request->length_bytes - request->started_bytes, transfer_bytes),
         .data = {request->vector + request->vector_index, request->vector_skip_bytes},
     };
-    if (lane == &queue->writes && !prepare_write(queue, piece)) {
+    if (lane == &queue->writes && !prepare_hole(queue, piece) && !prepare_write(queue, piece)) {
         list_prepend(&queue->spare_pieces, &piece->node);
         return;
+    }
+    if (request->operation == OPERATION_EXTENT || request->operation == OPERATION_REFRESH) {
+        piece->action = request->operation == OPERATION_EXTENT ? NFS_SEEK : NFS_REFRESH;
+        piece->length_bytes = 0;
+        request->started_bytes = request->length_bytes;
     }
     advance_request(request, piece->length_bytes);
     list_append(&lane->unsent, &piece->node);
@@ -283,7 +319,7 @@ static void end_commit(struct nfs_queue *queue, const struct error *why) {
 
 static void undo_commit(struct nfs_queue *queue) {
     list_each (node, &queue->committing)
-        queue->uncommitted_bytes += round_up(piece_at(node)->length_bytes, PAGE_BYTES);
+        queue->uncommitted_bytes += kept_bytes(piece_at(node));
     splice_in_front(&queue->uncommitted, &queue->committing);
     splice_in_front(&queue->flushes, &queue->covered_flushes);
     queue->is_committing = false;
@@ -301,7 +337,23 @@ void nfs_queue_retry(struct nfs_queue *queue, struct nfs_piece *piece) {
         list_prepend(&lane_of(queue, piece)->unsent, &piece->node);
 }
 
+/* A server may have version 4.2 and lack these, on one file system or on all. */
+static void do_without_holes(struct nfs_queue *queue, struct nfs_piece *piece) {
+    *(piece->action == NFS_SEEK ? &queue->facts->knows_extents : &queue->facts->can_discard) = false;
+    if (piece->action == NFS_SEEK || piece->is_discard) {
+        list_remove(&piece->node);
+        drop_piece(queue, piece);
+    } else {
+        piece->action = NFS_WRITE;
+        nfs_queue_retry(queue, piece);
+    }
+}
+
 void nfs_queue_fail(struct nfs_queue *queue, struct nfs_piece *piece, const struct error *why) {
+    if (why->code == EOPNOTSUPP && (piece->action == NFS_SEEK || piece->action == NFS_DEALLOCATE)) {
+        do_without_holes(queue, piece);
+        return;
+    }
     if (piece->action == NFS_COMMIT) {
         end_commit(queue, why);
         return;
@@ -334,7 +386,7 @@ static void await_commit(struct nfs_queue *queue, struct nfs_piece *piece) {
     struct client_request *request = piece->request;
     copy_to_keep(piece);
     queue->replays_left -= piece->is_replay;
-    queue->uncommitted_bytes += round_up(piece->length_bytes, PAGE_BYTES);
+    queue->uncommitted_bytes += kept_bytes(piece);
     piece->is_replay = false;
     piece->request = NULL;
     list_append(&queue->uncommitted, &piece->node);
@@ -342,8 +394,13 @@ static void await_commit(struct nfs_queue *queue, struct nfs_piece *piece) {
 }
 
 void nfs_queue_succeed(struct nfs_queue *queue, struct nfs_piece *piece, const struct nfs_io *io) {
-    if (piece->action != NFS_READ)
+    if (piece->action == NFS_WRITE || piece->action == NFS_COMMIT)
         note_verifier(queue, io->verifier);
+    if (piece->action == NFS_SEEK) {
+        piece->request->extent_is_zero = io->is_hole;
+        piece->request->extent_bytes =
+            min64(io->extent_end_bytes - piece->offset_bytes, piece->request->length_bytes);
+    }
     piece->moved_bytes += io->moved_bytes;
     piece->troubled_ns = 0;
     if (piece->action == NFS_COMMIT) {

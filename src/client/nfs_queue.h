@@ -3,7 +3,8 @@
  * A server may lose an unstable write until a COMMIT has covered it, and shows that by changing its
  * verifier. So such a write is copied, and kept after its request has ended. When the verifier
  * changes, all that are kept are written again, in their order, before anything is read or flushed.
- * Writes that overlap are never out together, which is what gives them an order.
+ * Writes that overlap are never out together, which is what gives them an order. A deallocation
+ * takes its place among them, lest an older write be repeated over its hole.
  */
 #pragma once
 
@@ -17,11 +18,11 @@ struct nfs_piece {
     struct list_node node;
     enum nfs_action action;
     struct client_request *request; /* NULL for a COMMIT, and for a write that is only kept */
-    bool is_durable, is_replay;
+    bool is_durable, is_replay, is_discard;
     uint64_t offset_bytes;
     uint32_t length_bytes, moved_bytes;
     struct vector_cursor data;
-    struct iovec kept; /* its length is 0 unless this is an unstable write */
+    struct iovec kept; /* its length is 0 unless this is an unstable write or a deallocation */
 
     /* The sender's. */
     uint32_t xid;
@@ -34,6 +35,7 @@ struct nfs_lane {
 };
 
 struct nfs_queue {
+    struct backend_facts *facts; /* it clears what the server turns out to refuse */
     struct nfs_lane reads, writes;
     bool reads_next;
     struct list spare_pieces;
@@ -52,7 +54,7 @@ struct nfs_queue {
     struct error loss; /* once kept writes have been given up, why every flush fails */
 };
 
-void nfs_queue_init(struct nfs_queue *queue);
+void nfs_queue_init(struct nfs_queue *queue, struct backend_facts *facts);
 void nfs_queue_free(struct nfs_queue *queue); /* with no request left */
 
 void nfs_queue_add(struct nfs_queue *queue, struct client_request *request);
@@ -60,6 +62,9 @@ bool nfs_queue_has_requests(const struct nfs_queue *queue);
 
 /* The next piece to send, or NULL. One of the next three gives it back. */
 struct nfs_piece *nfs_queue_next(struct nfs_queue *queue, uint32_t transfer_bytes);
+
+/* Where its next call starts. */
+struct vector_cursor nfs_piece_data(const struct nfs_piece *piece);
 
 void nfs_queue_succeed(struct nfs_queue *queue, struct nfs_piece *piece, const struct nfs_io *io);
 void nfs_queue_fail(struct nfs_queue *queue, struct nfs_piece *piece, const struct error *why);

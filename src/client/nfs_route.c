@@ -1,5 +1,7 @@
 #include "client/nfs_route.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdio.h>
 
@@ -42,6 +44,20 @@ static void expired(struct timer *timer) {
     }
 }
 
+static void note_path(struct nfs_route *route) {
+    route->url = route->setup.paths[route->index].url;
+    url_set_port(&route->url, nfs_client_facts(route->client)->port);
+}
+
+/* A long listing is no fault, so each entry starts the timeout again. */
+static void listed(void *owner, const char *path) {
+    struct nfs_route *route = owner;
+    timer_start(route->setup.loop, &route->timer, nfs_route_timeout_ns(route));
+    note_path(route);
+    text_copy(route->url.path, sizeof route->url.path, path);
+    route->setup.handler->found(route->setup.owner, url_whole(&route->url).text);
+}
+
 static void up(void *owner) {
     struct nfs_route *route = owner;
     bool is_first = !route->is_open;
@@ -49,11 +65,12 @@ static void up(void *owner) {
     route->is_open = route->was_up = true;
     route->refusals = 0;
     route->trouble.code = 0;
+    note_path(route);
     route->handler->up(route->owner);
     if (is_first)
         route->setup.handler->opened(route->setup.owner, NULL);
     else
-        notify(route, "reconnected to", route->setup.paths[route->index].url.text);
+        notify(route, "reconnected to", route->url.text);
 }
 
 static void waiting(void *owner, const struct error *why) {
@@ -98,7 +115,7 @@ static void down(void *owner, const struct error *why, bool is_refusal) {
     }
 }
 
-static const struct nfs_client_handler client_handler = {up, down, waiting};
+static const struct nfs_client_handler client_handler = {up, listed, down, waiting};
 
 /* One handle serves every path, so they must be addresses of one server. */
 static bool check_paths(const struct backend_request *setup, struct error *error) {
@@ -117,8 +134,17 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_request *setu
     if (!check_paths(setup, error))
         return false;
     const struct url *url = &setup->paths[0].url;
-    struct nfs_opening opening = {url->path, url->options.nfs_version, url->options.create,
-                                  url->options.create_bytes};
+    struct nfs_opening opening = {
+        .path = url->path,
+        .version = url->options.nfs_version,
+        .first_address = setup->paths[0].address,
+        .mount_port = url->options.mount_port,
+        .may_seek_port = !url->has_port,
+        .read_only = url->options.read_only,
+        .creates = url->options.create,
+        .size_bytes = url->options.create_bytes,
+        .errand = setup->errand,
+    };
     *route = (struct nfs_route){
         .setup = *setup,
         .handler = handler,

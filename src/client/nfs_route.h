@@ -15,6 +15,7 @@ struct nfs_route {
     const struct nfs_route_handler *handler;
     void *owner;
     struct nfs_client *client;
+    struct url url;              /* of the path in use, with the port that answered */
     size_t index;                /* of the path in use */
     unsigned failures, refusals; /* in a row */
     struct error trouble;        /* the last, with code 0 while all is well */

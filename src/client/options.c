@@ -19,6 +19,7 @@ struct option_kind {
     const char *name;
     bool (*set)(void *field, const char *value, struct error *error);
     size_t field_offset;
+    enum option_use use;
 };
 
 static bool set_word(void *field, const char *value, struct error *error) {
@@ -52,6 +53,18 @@ static bool set_word_from_file(void *field, const char *path, struct error *erro
                     : fail(error, EINVAL, "%s must hold the secret as one line of UTF-8", path);
     explicit_bzero(content, sizeof content);
     return good;
+}
+
+static bool set_secret_file(void *field, const char *path, struct error *error) {
+    struct client_options *options = field;
+    options->secret_is_in_file = true;
+    return set_word_from_file(options->secret, path, error);
+}
+
+static bool set_target_secret_file(void *field, const char *path, struct error *error) {
+    struct client_options *options = field;
+    options->target_secret_is_in_file = true;
+    return set_word_from_file(options->target_secret, path, error);
 }
 
 static int find_choice(const char *value, const char *const *choices, size_t count) {
@@ -123,11 +136,20 @@ static bool set_nfs_transport(void *field, const char *value, struct error *erro
 }
 
 static bool set_nfs_version(void *field, const char *value, struct error *error) {
-    static const char *const names[] = {"3", "4.1"};
+    static const char *const names[] = {"3", "4", "4.1", "4.2"};
+    static const unsigned numbers[] = {3, 4, 41, 42};
     int choice = find_choice(value, names, array_length(names));
     if (choice < 0)
-        return fail(error, EINVAL, "use 3 or 4.1");
-    *(unsigned *)field = choice ? 41 : 3;
+        return fail(error, EINVAL, "use 3, 4, 4.1 or 4.2");
+    *(unsigned *)field = numbers[choice];
+    return true;
+}
+
+static bool set_port(void *field, const char *value, struct error *error) {
+    uint64_t port;
+    if (!parse_number(value, UINT16_MAX, &port) || !port)
+        return fail(error, EINVAL, "use a port from 1 to 65535");
+    *(uint16_t *)field = (uint16_t)port;
     return true;
 }
 
@@ -141,25 +163,30 @@ static bool set_create(void *field, const char *value, struct error *error) {
 
 #define FIELD(name) offsetof(struct client_options, name)
 static const struct option_kind kinds[] = {
-    {"timeout", set_timeout, FIELD(timeout_ns)},
-    {"rdma", set_rdma, FIELD(rdma)},
-    {"rdma_profile", set_rdma_profile, FIELD(rdma_profile)},
-    {"mpa_crc", set_switch, FIELD(mpa_crc)},
-    {"initiator_name", set_initiator_name, FIELD(initiator_name)},
-    {"port_id", set_port_id, FIELD(port_id)},
-    {"header_digest", set_switch, FIELD(header_digest)},
-    {"data_digest", set_switch, FIELD(data_digest)},
-    {"user", set_word, FIELD(user)},
-    {"secret", set_word, FIELD(secret)},
-    {"secret_file", set_word_from_file, FIELD(secret)},
-    {"target_user", set_word, FIELD(target_user)},
-    {"target_secret", set_word, FIELD(target_secret)},
-    {"target_password", set_word, FIELD(target_secret)}, /* as libiscsi's URLs spell it */
-    {"target_secret_file", set_word_from_file, FIELD(target_secret)},
-    {"chap_algorithm", set_chap_algorithm, FIELD(chap_algorithm)},
-    {"proto", set_nfs_transport, FIELD(nfs_rdma)},
-    {"version", set_nfs_version, FIELD(nfs_version)},
-    {"create", set_create, 0},
+    {"timeout", set_timeout, FIELD(timeout_ns), OPTION_IS_PRIVATE},
+    {"read_only", set_switch, FIELD(read_only), OPTION_IS_PRIVATE},
+    {"interruptible", set_switch, FIELD(interruptible), OPTION_IS_PRIVATE},
+    {"rdma", set_rdma, FIELD(rdma), OPTION_LEADS_THERE},
+    {"rdma_profile", set_rdma_profile, FIELD(rdma_profile), OPTION_IS_PRIVATE},
+    {"mpa_crc", set_switch, FIELD(mpa_crc), OPTION_IS_PRIVATE},
+    {"initiator_name", set_initiator_name, FIELD(initiator_name), OPTION_LEADS_THERE},
+    {"port_id", set_port_id, FIELD(port_id), OPTION_LEADS_THERE},
+    {"header_digest", set_switch, FIELD(header_digest), OPTION_IS_PRIVATE},
+    {"data_digest", set_switch, FIELD(data_digest), OPTION_IS_PRIVATE},
+    {"user", set_word, FIELD(user), OPTION_IS_PRIVATE},
+    {"secret", set_word, FIELD(secret), OPTION_IS_PRIVATE},
+    {"secret_file", set_secret_file, 0, OPTION_LEADS_THERE},
+    {"target_user", set_word, FIELD(target_user), OPTION_CHECKS_TARGET},
+    {"target_secret", set_word, FIELD(target_secret), OPTION_IS_PRIVATE},
+    /* As libiscsi's URLs spell it. */
+    {"target_password", set_word, FIELD(target_secret), OPTION_IS_PRIVATE},
+    {"target_secret_file", set_target_secret_file, 0, OPTION_CHECKS_TARGET},
+    {"chap_algorithm", set_chap_algorithm, FIELD(chap_algorithm), OPTION_LEADS_THERE},
+    {"proto", set_nfs_transport, FIELD(nfs_rdma), OPTION_IS_PRIVATE},
+    {"version", set_nfs_version, FIELD(nfs_version), OPTION_LEADS_THERE},
+    {"nfsport", set_port, FIELD(nfs_port), OPTION_IS_PRIVATE},
+    {"mountport", set_port, FIELD(mount_port), OPTION_LEADS_THERE},
+    {"create", set_create, 0, OPTION_IS_PRIVATE},
 };
 
 /* Any letter case, and '-' for '_'. */
@@ -180,20 +207,23 @@ bool client_options_has(const char *name, size_t name_bytes) {
     return find_kind(name, name_bytes) != NULL;
 }
 
-/* An unknown name may be the tail of a secret that held a '&', so it is not repeated. */
-static bool fail_with_names(struct error *error) {
+enum option_use client_option_use(const char *name) {
+    return find_kind(name, strlen(name))->use;
+}
+
+static bool fail_with_names(const char *name, struct error *error) {
     char names[384] = "";
     for (size_t i = 0, used_bytes = 0; i < array_length(kinds); i++)
         used_bytes += (size_t)snprintf(names + used_bytes, sizeof names - used_bytes, "%s%s",
                                        i ? ", " : "", kinds[i].name);
-    return fail(error, EINVAL, "unknown option: use one of %s", names);
+    return fail(error, EINVAL, "unknown option '%.40s': use one of %s", name, names);
 }
 
 bool client_options_set(struct client_options *options, const char *name, const char *value,
                         struct error *error) {
     const struct option_kind *kind = find_kind(name, strlen(name));
     if (!kind)
-        return fail_with_names(error);
+        return fail_with_names(name, error);
     struct error cause;
     return kind->set((char *)options + kind->field_offset, value, &cause) ||
            fail(error, cause.code, "bad value for %s: %s", kind->name, cause.message);

@@ -23,7 +23,7 @@ static void describe_failure(struct client_request *request) {
         [OPERATION_READ] = "read",       [OPERATION_WRITE] = "write",
         [OPERATION_FLUSH] = "flush",     [OPERATION_DISCARD] = "discard",
         [OPERATION_ZERO] = "zeroing",    [OPERATION_EXTENT] = "extent query",
-        [OPERATION_COMMAND] = "command",
+        [OPERATION_COMMAND] = "command", [OPERATION_REFRESH] = "refresh",
     };
     int code = request->failure_code;
     const char *name = names[request->operation];
@@ -42,7 +42,7 @@ void client_request_end(struct client_request *request) {
     if (result) {
         describe_failure(request);
     } else if (request->operation == OPERATION_EXTENT) {
-        disk->extent_bytes = request->extent_bytes;
+        *request->extent_answer = request->extent_bytes;
         result = request->extent_is_zero;
     }
     disk->unfinished_count--;
@@ -59,14 +59,18 @@ void handle_end_empty_requests(struct penstock *disk) {
         client_request_end(container_of(node, struct client_request, node));
 }
 
-static int check_range(struct penstock *disk, uint64_t length_bytes, uint64_t offset_bytes) {
+static int check_range(struct penstock *disk, const struct client_request *request) {
     const struct backend_facts *facts = &disk->backend->facts;
+    uint64_t offset_bytes = request->offset_bytes, length_bytes = request->length_bytes;
+    bool may_grow = !facts->is_scsi &&
+                    (request->operation == OPERATION_WRITE || request->operation == OPERATION_ZERO);
+    uint64_t end_bytes = may_grow ? INT64_MAX : facts->size_bytes;
     if (facts->holds_no_blocks)
-        return handle_fail(disk, ENOTBLK, "%s is not a disk", facts->url);
-    if (offset_bytes > facts->size_bytes || length_bytes > facts->size_bytes - offset_bytes)
+        return handle_fail(disk, ENOTBLK, "%s is not a disk", facts->url->text);
+    if (offset_bytes > end_bytes || length_bytes > end_bytes - offset_bytes)
         return handle_fail(disk, EINVAL,
                            "%" PRIu64 " bytes at %" PRIu64 " pass the end, which is at %" PRIu64,
-                           length_bytes, offset_bytes, facts->size_bytes);
+                           length_bytes, offset_bytes, end_bytes);
     if (offset_bytes % facts->block_bytes || length_bytes % facts->block_bytes)
         return handle_fail(disk, EINVAL,
                            "%" PRIu64 " bytes at %" PRIu64
@@ -79,6 +83,8 @@ static int check_command(struct penstock *disk, const struct penstock_scsi *comm
     const struct backend_facts *facts = &disk->backend->facts;
     if (!facts->is_scsi)
         return handle_fail(disk, EOPNOTSUPP, "a file takes no SCSI commands");
+    if (disk->is_read_only && command->writes && command->length)
+        return handle_fail(disk, EROFS, "the handle is read-only");
     if (command->length > facts->transfer_bytes_max || (command->length && !command->data))
         return handle_fail(disk, EINVAL, "a raw command needs a buffer of at most %u bytes",
                            facts->transfer_bytes_max);
@@ -100,21 +106,23 @@ static int check(struct penstock *disk, const struct client_request *request) {
         return handle_fail(disk, EINVAL, "the buffer is NULL");
     if (operation == OPERATION_COMMAND)
         return check_command(disk, request->command);
-    if (operation == OPERATION_FLUSH)
+    if (operation == OPERATION_FLUSH || operation == OPERATION_REFRESH)
         return 0;
     const struct backend_facts *facts = &disk->backend->facts;
-    if (facts->read_only && operation != OPERATION_READ && operation != OPERATION_EXTENT)
-        return handle_fail(disk, EROFS, "%s is read-only", facts->url);
+    if (disk->is_read_only && operation_changes(operation))
+        return handle_fail(disk, EROFS, "the handle is read-only");
+    if (facts->read_only && operation_changes(operation))
+        return handle_fail(disk, EROFS, "%s is read-only", facts->url->text);
     if (operation == OPERATION_DISCARD && !facts->can_discard)
-        return handle_fail(disk, EOPNOTSUPP, "%s cannot discard: write zeroes instead", facts->url);
-    return check_range(disk, request->length_bytes, request->offset_bytes);
+        return handle_fail(disk, EOPNOTSUPP, "%s cannot discard: write zeroes instead", facts->url->text);
+    return check_range(disk, request);
 }
 
 static bool needs_backend(const struct penstock *disk, const struct client_request *request) {
     if (request->operation == OPERATION_EXTENT)
         return disk->backend->facts.knows_extents;
     return request->length_bytes || request->operation == OPERATION_FLUSH ||
-           request->operation == OPERATION_COMMAND;
+           request->operation == OPERATION_COMMAND || request->operation == OPERATION_REFRESH;
 }
 
 /* A request that has no vector of its caller's uses its own `single`. */
@@ -136,7 +144,9 @@ static int queue(struct penstock *disk, const struct client_request *wanted) {
     disk->unfinished_count++;
     if (!disk->turning)
         loop_update_clock(disk->loop);
+    disk->latest_request = NULL;
     if (needs_backend(disk, request)) {
+        disk->latest_request = request;
         disk->backend->operations->submit(disk->backend, request);
     } else {
         list_append(&disk->empty_requests, &request->node);
@@ -205,10 +215,14 @@ int penstock_queue_command(struct penstock *disk, struct penstock_scsi *command,
                                .single = {command->data, command->length}));
 }
 
-int handle_queue_extent(struct penstock *disk, uint64_t offset_bytes, penstock_done *done,
-                        void *context) {
+int penstock_queue_refresh(struct penstock *disk, penstock_done *done, void *context) {
+    return queue(disk, REQUEST(OPERATION_REFRESH, 0));
+}
+
+int penstock_queue_extent(struct penstock *disk, uint64_t offset, uint64_t *length,
+                          penstock_done *done, void *context) {
     uint64_t size_bytes = penstock_size(disk);
-    uint64_t rest_bytes = offset_bytes < size_bytes ? size_bytes - offset_bytes : 1;
-    return queue(disk, REQUEST(OPERATION_EXTENT, rest_bytes, .offset_bytes = offset_bytes,
-                               .extent_bytes = rest_bytes));
+    uint64_t rest_bytes = offset < size_bytes ? size_bytes - offset : 1;
+    return queue(disk, REQUEST(OPERATION_EXTENT, rest_bytes, .offset_bytes = offset,
+                               .extent_bytes = rest_bytes, .extent_answer = length));
 }

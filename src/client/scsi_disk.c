@@ -38,6 +38,7 @@ struct scsi_disk {
     struct deferred pump;
     struct timer pause; /* while the disk is busy */
     bool is_aborting, is_closing;
+    bool doubts_answers; /* those in flight behind a unit attention may come from another disk */
 
     /* A target may make each write durable until the session has shown that it flushes. So once the
      * caller has flushed, a flush goes ahead of the first write of each later connection, and again
@@ -206,6 +207,15 @@ static void take_loss(struct scsi_disk *disk, struct piece *piece, enum initiato
         retry(disk, piece);
 }
 
+static void note_doubt(struct scsi_disk *disk, const struct piece *piece) {
+    enum { SENSE_POWER_ON = SENSE_POWER_ON_OR_RESET + 1 };
+    const struct backend_request *setup = &disk->route.setup;
+    uint32_t sense = status_sense(&piece->command);
+    disk->route.needs_check = disk->doubts_answers = true;
+    if (sense == SENSE_POWER_ON_OR_RESET || sense == SENSE_POWER_ON)
+        setup->handler->notice(setup->owner, "the disk reports that it was reset or powered on");
+}
+
 static void command_done(struct initiator_command *command, enum initiator_outcome outcome) {
     struct piece *piece = container_of(command, struct piece, command);
     struct scsi_disk *disk = piece->disk;
@@ -223,6 +233,12 @@ static void command_done(struct initiator_command *command, enum initiator_outco
     struct error error;
     enum status_verdict verdict =
         piece->method == METHOD_RAW ? VERDICT_GOOD : status_judge(command, &error);
+    if (verdict == VERDICT_GOOD && disk->doubts_answers && piece->method != METHOD_RAW) {
+        retry(disk, piece);
+        return;
+    }
+    if (piece_casts_doubt(piece))
+        note_doubt(disk, piece);
     bool is_final =
         verdict == VERDICT_GOOD || verdict == VERDICT_UNSUPPORTED || verdict == VERDICT_FAILED;
     disk->owes_flush |= verdict == VERDICT_ATTENTION || (piece->flushes_first && !is_final);
@@ -284,7 +300,9 @@ static void pump(struct deferred *deferred) {
     struct scsi_route *route = &disk->route;
     if (route->state != ROUTE_UP)
         route_set_wanted(route, has_work(disk));
-    for (struct piece *piece; route->state == ROUTE_UP && !disk->pause.running &&
+    else if (route->needs_check && has_work(disk) && !disk->sent_count && !disk->is_aborting)
+        route_check(route);
+    for (struct piece *piece; route->state == ROUTE_UP && !route->needs_check && !disk->pause.running &&
                               disk->sent_count < route->initiator->commands_max &&
                               disk->sent_bytes < SENT_BYTES_MAX && (piece = next_piece(disk));)
         send_piece(disk, piece);
@@ -297,12 +315,32 @@ static void pause_over(struct timer *timer) {
 static void submit(struct backend *backend, struct client_request *request) {
     struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
     request->queued_ns = disk->clock_ns;
+    disk->route.needs_check |= request->operation == OPERATION_REFRESH;
     list_append(&disk->waiting, &request->node);
     loop_defer(disk->loop, &disk->pump);
     if (!disk->tick.running) {
         disk->last_tick_ns = loop_now_ns(disk->loop);
         disk->heard_ns = disk->clock_ns;
         timer_start(disk->loop, &disk->tick, tick_ns(disk));
+    }
+}
+
+static void cancel(struct backend *backend, struct client_request *request,
+                   const struct error *why) {
+    struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
+    fail_request(request, why);
+    if (!request->pieces_out) {
+        client_request_end(request);
+        return;
+    }
+    list_each (node, &disk->sent)
+        if (piece_at(node)->request == request)
+            route_drop(&disk->route, why);
+    list_each (node, &disk->retries) {
+        if (piece_at(node)->request == request) {
+            list_remove(node);
+            end_piece(disk, piece_at(node));
+        }
     }
 }
 
@@ -320,7 +358,7 @@ static void abort_one_overdue(struct scsi_disk *disk) {
         if (disk->is_aborting)
             continue;
         disk->is_aborting = piece->is_aborted = true;
-        initiator->operations->manage(initiator, SCSI_ABORT_TASK, disk->planner.lun,
+        initiator->operations->manage(initiator, SCSI_ABORT_TASK, disk->route.description.lun,
                                       &piece->command);
     }
 }
@@ -388,10 +426,10 @@ static void up(void *owner) {
     struct scsi_disk *disk = owner;
     struct backend_facts *facts = &disk->backend.facts;
     *facts = disk->route.description.facts;
-    facts->url = route_url(&disk->route)->text;
+    facts->url = route_url(&disk->route);
+    memcpy(facts->origin, disk->route.description.origin, SCSI_ORIGIN_BYTES);
     text_copy(facts->transport, sizeof facts->transport, disk->route.initiator->transport);
-    disk->planner.lun = scsi_lun_encode(route_url(&disk->route)->lun);
-    disk->is_aborting = false;
+    disk->is_aborting = disk->doubts_answers = false;
     disk->owes_flush = true;
     disk->heard_ns = disk->clock_ns;
     loop_defer(disk->loop, &disk->pump);
@@ -401,6 +439,7 @@ static void aborted(void *owner) {
     struct scsi_disk *disk = owner;
     disk->is_aborting = false;
     abort_one_overdue(disk);
+    loop_defer(disk->loop, &disk->pump);
 }
 
 static void down(void *owner) {
@@ -433,7 +472,7 @@ static void close_disk(struct backend *backend) {
 }
 
 struct backend *scsi_disk_open(const struct backend_request *setup, struct error *error) {
-    static const struct backend_operations operations = {submit, close_disk};
+    static const struct backend_operations operations = {submit, cancel, close_disk};
     static const struct scsi_route_handler handler = {opened, up, aborted, down, hopeless, closed};
     struct scsi_disk *disk = calloc(1, sizeof *disk);
     uint8_t *zeros = calloc(1, PIECE_ZEROS_BYTES);

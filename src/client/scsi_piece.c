@@ -1,5 +1,6 @@
 #include "client/scsi_piece.h"
 
+#include "client/scsi_status.h"
 #include "scsi/wire.h"
 
 /* A command that takes too long would be aborted. Writing zeros is slow, and unmapping is not. */
@@ -13,7 +14,7 @@ static enum piece_method method_for(const struct client_request *request,
     static const enum piece_method methods[] = {
         [OPERATION_READ] = METHOD_READ,   [OPERATION_WRITE] = METHOD_WRITE,
         [OPERATION_FLUSH] = METHOD_FLUSH, [OPERATION_EXTENT] = METHOD_EXTENT,
-        [OPERATION_COMMAND] = METHOD_RAW,
+        [OPERATION_COMMAND] = METHOD_RAW, [OPERATION_REFRESH] = METHOD_TEST_READY,
     };
     const struct disk_description *description = planner->description;
     if (request->stage == STAGE_FINAL_FLUSH)
@@ -147,7 +148,7 @@ void piece_make_command(struct piece *piece, const struct piece_planner *planner
     uint64_t block = piece->offset_bytes / block_bytes;
     uint32_t count = piece->covered_bytes / block_bytes;
     uint8_t *cdb = memset(piece->command.cdb, 0, SCSI_CDB_BYTES);
-    piece->command.lun = planner->lun;
+    piece->command.lun = description->lun;
     piece->flushes_first = false;
     if (method == METHOD_READ || method == METHOD_WRITE) {
         bool durable = request->flags & PENSTOCK_DURABLE && description->honours_fua;
@@ -169,6 +170,9 @@ void piece_make_command(struct piece *piece, const struct piece_planner *planner
         set_own_data(piece, SCSI_DATA_IN, piece->parameters, sizeof piece->parameters);
     } else if (method == METHOD_FLUSH) {
         make_flush(piece);
+    } else if (method == METHOD_TEST_READY) {
+        cdb[0] = SCSI_OP_TEST_UNIT_READY;
+        set_own_data(piece, SCSI_NO_DATA, NULL, 0);
     } else {
         memcpy(cdb, request->command->cdb, SCSI_CDB_BYTES);
         set_data(piece, request->command->writes ? SCSI_DATA_OUT : SCSI_DATA_IN, piece->cursor,
@@ -189,6 +193,15 @@ bool piece_may_be_cached(const struct piece *piece) {
 }
 
 /* ---- Answers ---- */
+
+/* Two raw commands take a unit attention without CHECK CONDITION. */
+bool piece_casts_doubt(const struct piece *piece) {
+    const struct initiator_command *command = &piece->command;
+    if (sense_casts_doubt(status_sense(command)))
+        return true;
+    return piece->method == METHOD_RAW &&
+           (command->cdb[0] == SCSI_OP_REPORT_LUNS || command->cdb[0] == SCSI_OP_REQUEST_SENSE);
+}
 
 /* An answer that is not about the offset leaves the request's own: data, to the end. */
 static void take_extent(struct piece *piece, uint32_t block_bytes) {

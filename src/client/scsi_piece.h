@@ -15,12 +15,12 @@ enum piece_method {
     METHOD_WRITE_ZEROS,
     METHOD_EXTENT,
     METHOD_RAW,
+    METHOD_TEST_READY,
 };
 
 /* What a disk can do, less what it has turned out to refuse. */
 struct piece_planner {
     const struct disk_description *description;
-    uint64_t lun;
     bool refuses_same_unmap, refuses_same;
     uint8_t *zeros; /* PIECE_ZEROS_BYTES */
 };
@@ -58,6 +58,9 @@ bool piece_may_be_cached(const struct piece *piece);
 
 /* Replaces its command, for this attempt, by a flush. */
 void piece_flush_first(struct piece *piece);
+
+/* Whether its answer may mean that the LUN is no longer the disk that it was. */
+bool piece_casts_doubt(const struct piece *piece);
 
 /* After a good status: takes the answer and moves on. False if the data fell short. */
 bool piece_take_answer(struct piece *piece, const struct piece_planner *planner);

@@ -50,6 +50,8 @@ static bool take_inquiry(struct scsi_probe *probe, const uint8_t *data, struct e
     take_text(facts->vendor, sizeof facts->vendor, data + 8, 8);
     take_text(facts->product, sizeof facts->product, data + 16, 16);
     take_text(facts->revision, sizeof facts->revision, data + 32, 4);
+    if (memcmp(data + SCSI_ORIGIN_AT, SCSI_ORIGIN_MARK, SCSI_ORIGIN_MARK_BYTES) == 0)
+        memcpy(probe->description.origin, data + SCSI_ORIGIN_AT, SCSI_ORIGIN_BYTES);
     return true;
 }
 
@@ -154,7 +156,7 @@ static const struct step {
     bool
         required; /* otherwise a disk may lack it, or keep it from a host without its reservation */
 } steps[] = {
-    {{SCSI_OP_INQUIRY, [4] = 36}, 36, always, take_inquiry, true},
+    {{SCSI_OP_INQUIRY, [4] = 64}, 64, always, take_inquiry, true},
     {{SCSI_OP_TEST_UNIT_READY}, 0, holds_blocks, NULL, false},
     {PAGE_CDB(SCSI_VPD_SERIAL, 255), always, take_serial, false},
     {PAGE_CDB(SCSI_VPD_IDENTIFICATION, 1024), always, take_identity, false},
@@ -213,6 +215,20 @@ static bool take_answer(struct scsi_probe *probe, enum status_verdict verdict,
     return !step->required && (verdict == VERDICT_UNSUPPORTED || error->code == EBADE);
 }
 
+static void start_over(struct scsi_probe *probe) {
+    probe->description = (struct disk_description){.facts = {.is_scsi = true, .block_bytes = 1},
+                                                   .lun = probe->command.lun};
+    probe->step = probe->transfer_blocks_max = 0;
+    ask(probe);
+}
+
+static void luns_listed(struct lun_list *list, UNUSED const struct error *error) {
+    struct scsi_probe *probe = container_of(list, struct scsi_probe, luns);
+    probe->has_listed = true;
+    probe->command.lun = lun_list_find(list, probe->number);
+    start_over(probe);
+}
+
 static void answered(struct initiator_command *command, enum initiator_outcome outcome) {
     struct scsi_probe *probe = container_of(command, struct scsi_probe, command);
     if (outcome != OUTCOME_ANSWERED)
@@ -222,10 +238,16 @@ static void answered(struct initiator_command *command, enum initiator_outcome o
     if (verdict == VERDICT_BUSY) {
         timer_start(probe->loop, &probe->pause, BUSY_PAUSE_NS);
     } else if (verdict == VERDICT_ATTENTION && ++probe->attempts < ATTENTIONS_MAX) {
-        ask(probe);
+        /* The answers so far may describe another disk. */
+        if (sense_casts_doubt(status_sense(command)))
+            start_over(probe);
+        else
+            ask(probe);
     } else if (take_answer(probe, verdict, &error)) {
         probe->step++;
         ask(probe);
+    } else if (error.code == ENXIO && !probe->has_listed) {
+        lun_list_ask(&probe->luns, probe->initiator);
     } else {
         probe->done(probe, &error);
     }
@@ -233,16 +255,21 @@ static void answered(struct initiator_command *command, enum initiator_outcome o
 
 void scsi_probe_start(struct scsi_probe *probe, struct loop *loop, struct initiator *initiator,
                       uint16_t lun) {
-    *probe = (struct scsi_probe){
-        .done = probe->done,
-        .description.facts = {.is_scsi = true, .block_bytes = 1},
-        .loop = loop,
-        .initiator = initiator,
-        .pause.expired = ask_again,
-        .command = {.lun = scsi_lun_encode(lun), .vector = &probe->vector, .done = answered},
-        .vector = {probe->data, sizeof probe->data},
-    };
-    ask(probe);
+    probe->loop = loop;
+    probe->initiator = initiator;
+    probe->number = lun;
+    probe->has_listed = false;
+    probe->attempts = 0;
+    probe->pause.expired = ask_again;
+    probe->luns.done = luns_listed;
+    probe->vector = (struct iovec){probe->data, sizeof probe->data};
+    probe->command = (struct initiator_command){
+        .lun = scsi_lun_encode(lun), .vector = &probe->vector, .done = answered};
+    /* Targets disagree on how to write a high number, and a guess could reach another disk. */
+    if (lun > UINT8_MAX)
+        lun_list_ask(&probe->luns, initiator);
+    else
+        start_over(probe);
 }
 
 void scsi_probe_stop(struct scsi_probe *probe) {

@@ -1,8 +1,5 @@
 #include "client/scsi_route.h"
 
-#include "client/link.h"
-#include "scsi/wire.h"
-
 #include <errno.h>
 #include <stdio.h>
 
@@ -62,6 +59,7 @@ static void come_up(struct scsi_route *route) {
     timer_cancel(route->setup.loop, &route->timer);
     route->state = ROUTE_UP;
     route->was_up = true;
+    route->needs_check = false;
     route->paths[route->index].refused = false;
     bool is_first = !route->is_open;
     route->is_open = true;
@@ -85,7 +83,7 @@ static void fence(struct scsi_route *route) {
     route->state = ROUTE_FENCING;
     timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
     route->initiator->operations->manage(route->initiator, SCSI_LUN_RESET,
-                                         scsi_lun_encode(route_url(route)->lun), NULL);
+                                         route->description.lun, NULL);
 }
 
 static void managed(void *owner, bool succeeded) {
@@ -103,10 +101,22 @@ static void managed(void *owner, bool succeeded) {
 
 /* ---- Identity ---- */
 
-static bool check_identity(const struct scsi_route *route, const struct backend_facts *found,
-                           struct error *error) {
-    const struct backend_facts *known = &route->description.facts;
-    if (route->setup.path_count > 1 && !*found->identity && !*found->serial)
+/* Only origins from one server compare: another may know the same disk by another path. */
+static bool was_repointed(const struct scsi_route *route, const uint8_t *origin) {
+    for (size_t i = 0; *origin && i < route->setup.path_count; i++) {
+        const uint8_t *known = route->paths[i].origin;
+        if (memcmp(known, origin, SCSI_ORIGIN_BYTES - SCSI_ORIGIN_PART_BYTES) == 0 &&
+            memcmp(known, origin, SCSI_ORIGIN_BYTES) != 0)
+            return true;
+    }
+    return false;
+}
+
+static bool check_identity(const struct scsi_route *route,
+                           const struct disk_description *description, struct error *error) {
+    const struct backend_facts *known = &route->description.facts, *found = &description->facts;
+    bool is_nameless = !*found->identity && !*found->serial;
+    if (route->setup.path_count > 1 && is_nameless)
         return fail(error, ESTALE, "the disk has no identity, so its paths cannot be matched");
     if (!route->is_known)
         return true;
@@ -114,6 +124,11 @@ static bool check_identity(const struct scsi_route *route, const struct backend_
         return fail(error, ESTALE,
                     "it is a different disk: %.100s (serial %.64s), not %.100s (serial %.64s)",
                     found->identity, found->serial, known->identity, known->serial);
+    if (was_repointed(route, description->origin))
+        return fail(error, ESTALE, "it is a different disk: the server gave it other storage");
+    if (is_nameless &&
+        (strcmp(found->vendor, known->vendor) != 0 || strcmp(found->product, known->product) != 0))
+        return fail(error, ESTALE, "it is a different disk: its vendor or product differs");
     bool has_grown = route->is_open && found->size_bytes > known->size_bytes;
     if (found->block_bytes != known->block_bytes ||
         (found->size_bytes != known->size_bytes && !has_grown))
@@ -121,25 +136,50 @@ static bool check_identity(const struct scsi_route *route, const struct backend_
     return true;
 }
 
+/* With one path, a LUN that is missing or offline fails its requests at once, as it would have
+ * without the check. The next request checks again. */
+static void end_check(struct scsi_route *route, const struct error *error) {
+    timer_cancel(route->setup.loop, &route->timer);
+    route->state = ROUTE_UP;
+    route->needs_check = error != NULL;
+    if (error) {
+        link_explain(&route->error, &route->setup.paths[route->index], error);
+        route->handler->hopeless(route->owner);
+    } else {
+        route->handler->up(route->owner);
+    }
+}
+
 static void probed(struct scsi_probe *probe, const struct error *error) {
     struct scsi_route *route = container_of(probe, struct scsi_route, probe);
     struct error mismatch;
-    if (route->state != ROUTE_CONNECTING)
+    bool is_check = route->state == ROUTE_CHECKING;
+    if (route->state != ROUTE_CONNECTING && !is_check)
         return;
-    if (error || !check_identity(route, &probe->description.facts, &mismatch)) {
+    if (is_check && error && route->setup.path_count == 1) {
+        end_check(route, error);
+        return;
+    }
+    if (error || !check_identity(route, &probe->description, &mismatch)) {
         route->refusal = error ? *error : mismatch;
         log_out(route);
         return;
     }
-    uint64_t size_bytes =
-        (route->is_open ? &route->description : &probe->description)->facts.size_bytes;
     route->description = probe->description;
-    route->description.facts.size_bytes = size_bytes;
+    memcpy(route->paths[route->index].origin, probe->description.origin, SCSI_ORIGIN_BYTES);
     route->is_known = route->paths[route->index].surveyed = true;
-    if (route->is_surveying && route->index > 0)
+    if (is_check)
+        end_check(route, NULL);
+    else if (route->is_surveying && route->index > 0)
         log_out(route);
     else
         fence(route);
+}
+
+void route_check(struct scsi_route *route) {
+    route->state = ROUTE_CHECKING;
+    timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
+    scsi_probe_start(&route->probe, route->setup.loop, route->initiator, route_url(route)->lun);
 }
 
 static void ready(void *owner) {
@@ -213,12 +253,19 @@ void route_set_wanted(struct scsi_route *route, bool wanted) {
     pause_for(route, min64(delay_ns, route_timeout_ns(route) / 16));
 }
 
-static void connection_ended(struct scsi_route *route, const struct error *error, bool was_heard) {
-    link_explain(&route->error, &route->setup.paths[route->index],
-                 route->refusal.code ? &route->refusal : error, was_heard);
+/* `initiator` is NULL if it could not be made. */
+static void connection_ended(struct scsi_route *route, struct initiator *initiator,
+                             const struct error *cause) {
+    struct error error = route->refusal.code ? route->refusal : *cause;
+    bool goes_on = link_ended(&route->paths[route->index].history, initiator, &error);
+    if (initiator)
+        initiator->operations->destroy(initiator);
+    route->initiator = NULL;
     route->refusal.code = 0;
     route->state = ROUTE_IDLE;
-    if (route->is_closing)
+    if (!goes_on)
+        route->error = error;
+    if (route->is_closing || goes_on)
         pause_for(route, 0);
     else if (route->is_open)
         recover(route);
@@ -228,15 +275,9 @@ static void connection_ended(struct scsi_route *route, const struct error *error
 
 static void closed(void *owner, const struct error *error) {
     struct scsi_route *route = owner;
-    struct error cause = *error;
-    /* SRP's refusals are no messages, but say their own cure. */
-    bool was_heard =
-        route->initiator->messages_received || error->code == EACCES || error->code == ENOENT;
     scsi_probe_stop(&route->probe);
     timer_cancel(route->setup.loop, &route->timer);
-    route->initiator->operations->destroy(route->initiator);
-    route->initiator = NULL;
-    connection_ended(route, &cause, was_heard);
+    connection_ended(route, route->initiator, error);
 }
 
 static void connect_path(struct scsi_route *route) {
@@ -244,12 +285,12 @@ static void connect_path(struct scsi_route *route) {
     struct error error;
     route->state = ROUTE_CONNECTING;
     route->was_up = false;
-    route->initiator = link_connect(route->setup.loop, &route->setup.paths[route->index], &handler,
-                                    NULL, route, &error);
+    route->initiator = link_connect(route->setup.loop, &route->paths[route->index].history,
+                                    &handler, NULL, route, &error);
     if (route->initiator)
         timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
     else
-        connection_ended(route, &error, false);
+        connection_ended(route, NULL, &error);
 }
 
 static void timer_expired(struct timer *timer) {
@@ -273,6 +314,8 @@ void route_open(struct scsi_route *route, const struct backend_request *setup,
     route->timer.expired = timer_expired;
     route->probe.done = probed;
     route->probe.loop = setup->loop;
+    for (size_t i = 0; i < setup->path_count; i++)
+        route->paths[i].history.path = &setup->paths[i];
     route->is_surveying = true;
     route->index = setup->path_count - 1;
     pause_for(route, 0);

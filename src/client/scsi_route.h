@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "client/link.h"
 #include "client/scsi_probe.h"
 
 struct scsi_route_handler {
@@ -18,6 +19,8 @@ struct scsi_route_handler {
 struct path_state {
     bool holds_lost_writes, refused, surveyed;
     uint32_t target_port; /* of the session that lost them */
+    uint8_t origin[SCSI_ORIGIN_BYTES];
+    struct link_history history;
 };
 
 struct scsi_route {
@@ -31,9 +34,11 @@ struct scsi_route {
         ROUTE_CONNECTING,
         ROUTE_FENCING,
         ROUTE_UP,
+        ROUTE_CHECKING,
         ROUTE_DROPPING,
     } state;
     bool is_surveying, is_open, is_known, is_closing, was_up, is_wanted;
+    bool needs_check; /* the owner sets it, sends nothing more, and calls route_check */
     size_t index; /* of the path in use, or to try next */
     struct initiator *initiator;
     struct disk_description description;
@@ -57,6 +62,10 @@ void route_close(struct scsi_route *route, bool politely);
 
 /* The route reconnects only while there is work for it. */
 void route_set_wanted(struct scsi_route *route, bool wanted);
+
+/* With nothing submitted: checks all that a login does. Then `up` follows, or the route goes on as
+ * after a lost connection. */
+void route_check(struct scsi_route *route);
 
 /* Both end the connection. */
 void route_drop(struct scsi_route *route, const struct error *error);

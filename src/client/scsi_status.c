@@ -68,3 +68,19 @@ enum status_verdict status_judge(const struct initiator_command *command, struct
         return VERDICT_FAILED;
     }
 }
+
+uint32_t status_sense(const struct initiator_command *command) {
+    return command->status == SCSI_STATUS_CHECK_CONDITION
+               ? scsi_sense_parse(command->sense, command->sense_bytes)
+               : 0;
+}
+
+/* Every unit attention does, but for the few that are known to be about something else. */
+bool sense_casts_doubt(uint32_t sense) {
+    enum { COMMANDS_CLEARED = 0x062f00 };
+    if (sense >> 16 != SCSI_KEY_UNIT_ATTENTION)
+        return (sense & ANY_QUALIFIER) == SENSE_NO_SUCH_LUN;
+    return sense != SENSE_RESERVATIONS_PREEMPTED && sense != SENSE_RESERVATIONS_RELEASED &&
+           sense != SENSE_REGISTRATIONS_PREEMPTED && sense != SENSE_ACCESS_STATE_CHANGED &&
+           (sense & ANY_QUALIFIER) != COMMANDS_CLEARED;
+}

@@ -15,3 +15,8 @@ enum status_verdict {
 
 /* Unless it is good, `error` says why. */
 enum status_verdict status_judge(const struct initiator_command *command, struct error *error);
+
+/* Whether a sense code may mean that the LUN is no longer the disk that it was. */
+bool sense_casts_doubt(uint32_t sense);
+
+uint32_t status_sense(const struct initiator_command *command); /* 0 without CHECK CONDITION */

@@ -19,7 +19,7 @@ static const struct {
     [URL_ISCSI] = {"iscsi", "iscsi://[USER%SECRET@]HOST[:PORT]/IQN/LUN"},
     [URL_ISER] = {"iser", "iser://[USER%SECRET@]HOST[:PORT]/IQN/LUN"},
     [URL_SRP] = {"srp", "srp://HOST:PORT/GUID/LUN"},
-    [URL_NFS] = {"nfs", "nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1"},
+    [URL_NFS] = {"nfs", "nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1|4.2"},
 };
 
 const char *url_scheme_name(enum url_scheme scheme) {
@@ -72,17 +72,47 @@ static char *cut_options(char *rest) {
     return mark + 1;
 }
 
-static bool parse_options(struct url *url, char *options, struct error *error) {
+/* Appends to a string. What does not fit is left out. */
+static void append_escaped(char *to, size_t capacity_bytes, const char *prefix, const char *text,
+                           const char *plain_marks) {
+    size_t used_bytes = strlen(to);
+    text_copy(to + used_bytes, capacity_bytes - used_bytes, prefix);
+    used_bytes += strlen(to + used_bytes);
+    for (; *text && used_bytes + sizeof "%00" <= capacity_bytes; text++) {
+        bool is_plain = strchr(LETTERS_AND_DIGITS "._-:", *text) || strchr(plain_marks, *text);
+        used_bytes +=
+            (size_t)snprintf(to + used_bytes, sizeof "%00", is_plain ? "%c" : "%%%02X", (uint8_t)*text);
+    }
+}
+
+static void repeat_option(char query[URL_BYTES_MAX], const char *name, const char *value) {
+    append_escaped(query, URL_BYTES_MAX, "&", name, "");
+    append_escaped(query, URL_BYTES_MAX, "=", value, "/");
+}
+
+/* After a secret, an unknown name may be the rest of that secret, and is not repeated. */
+static bool parse_options(struct url *url, char *options, bool follows_secret, struct error *error) {
+    char mutual[URL_BYTES_MAX] = "";
     for (char *value; (value = strsep(&options, "&"));) {
         char *name = strsep(&value, "=");
         if (!*name && !value)
             continue;
         if (!value || !decode_escapes(value))
             return fail(error, EINVAL, "bad URL: write its options as ?NAME=VALUE&NAME=VALUE");
+        if (follows_secret && !client_options_has(name, strlen(name)))
+            return fail(error, EINVAL, "bad URL: unknown option after a secret; write & as %%26");
         struct error cause;
         if (!client_options_set(&url->options, name, value, &cause))
             return fail(error, cause.code, "bad URL: %s", cause.message);
+        enum option_use use = client_option_use(name);
+        if (use != OPTION_IS_PRIVATE)
+            repeat_option(use == OPTION_CHECKS_TARGET ? mutual : url->query, name, value);
+        follows_secret |= strcasestr(name, "password") ||
+                          (strcasestr(name, "secret") && use == OPTION_IS_PRIVATE);
     }
+    size_t used_bytes = strlen(url->query);
+    if (url->options.secret_is_in_file && url->options.target_secret_is_in_file)
+        text_copy(url->query + used_bytes, sizeof url->query - used_bytes, mutual);
     return true;
 }
 
@@ -118,15 +148,26 @@ static bool parse_host(struct url *url, char *authority, struct error *error) {
         !text_copy(url->host, sizeof url->host, host))
         return refuse(url, error, "the host is neither a name nor an address");
 
+    url->has_port = port || (url->scheme == URL_NFS && url->options.nfs_port);
     uint64_t number = url->scheme != URL_NFS  ? ISCSI_PORT
+                      : url->options.nfs_port ? url->options.nfs_port
                       : url->options.nfs_rdma ? NFS_RDMA_PORT
                                               : NFS_TCP_PORT;
     if (!port && url->scheme == URL_SRP)
         return refuse(url, error, "SRP has no default port");
     if (port && (!parse_number(port, UINT16_MAX, &number) || !number))
         return refuse(url, error, "the port must be 1 to 65535");
+    if (url->scheme == URL_NFS && url->options.nfs_port && number != url->options.nfs_port)
+        return refuse(url, error, "its port differs from its nfsport");
     url->port = (uint16_t)number;
     return true;
+}
+
+bool url_parse_portal(struct url *url, const char *portal) {
+    char authority[2 * URL_WORD_BYTES];
+    struct error error;
+    url->scheme = URL_ISCSI;
+    return text_copy(authority, sizeof authority, portal) && parse_host(url, authority, &error);
 }
 
 static bool parse_disk(struct url *url, char *path, struct error *error) {
@@ -153,10 +194,8 @@ static bool parse_disk(struct url *url, char *path, struct error *error) {
 }
 
 static bool parse_file(struct url *url, char *path, struct error *error) {
-    if (!path || !*path)
-        return refuse(url, error, "it names no file");
     url->path[0] = '/';
-    if (!decode_escapes(path) || !text_copy(url->path + 1, sizeof url->path - 1, path))
+    if (path && (!decode_escapes(path) || !text_copy(url->path + 1, sizeof url->path - 1, path)))
         return refuse(url, error, "a path has at most 4095 bytes, none of them zero");
     return true;
 }
@@ -173,20 +212,43 @@ static bool check_credentials(const struct client_options *options, struct error
     return true;
 }
 
-static void describe(struct url *url) {
+static struct whole_url without_options(const struct url *url) {
+    struct whole_url whole;
     bool bracketed = strchr(url->host, ':');
-    char lun[sizeof "/65535"] = "", text[URL_BYTES_MAX];
+    (void)snprintf(whole.text, sizeof whole.text, "%s://%s%s%s:%u", schemes[url->scheme].name,
+                   bracketed ? "[" : "", url->host, bracketed ? "]" : "", url->port);
+    append_escaped(whole.text, sizeof whole.text, *url->target ? "/" : "", url->target, "");
+    append_escaped(whole.text, sizeof whole.text, "", url->path, "/");
+    size_t used_bytes = strlen(whole.text);
     if (url->has_lun)
-        (void)snprintf(lun, sizeof lun, "/%u", url->lun);
-    (void)snprintf(text, sizeof text, "%s://%s%s%s:%u%s%s%s%s", schemes[url->scheme].name,
-                   bracketed ? "[" : "", url->host, bracketed ? "]" : "", url->port,
-                   *url->target ? "/" : "", url->target, lun, url->path);
-    text_escape(url->text, sizeof url->text, text);
+        (void)snprintf(whole.text + used_bytes, sizeof whole.text - used_bytes, "/%u", url->lun);
+    return whole;
+}
+
+struct whole_url url_whole(const struct url *url) {
+    struct whole_url whole = without_options(url);
+    char *query = strchr(whole.text, '\0');
+    if (url->scheme == URL_NFS && url->options.nfs_rdma)
+        repeat_option(query, "proto", "rdma");
+    if (url->options.secret_is_in_file)
+        repeat_option(query, "user", url->options.user);
+    text_copy(query + strlen(query), URL_BYTES_MAX - strlen(query), url->query);
+    if (*query)
+        *query = '?';
+    return whole;
+}
+
+void url_set_port(struct url *url, uint16_t port) {
+    url->port = port;
+    text_copy(url->text, sizeof url->text, without_options(url).text);
 }
 
 static bool parse_pieces(struct url *url, char *rest, struct error *error) {
     bool is_iscsi = url->scheme == URL_ISCSI || url->scheme == URL_ISER;
-    if (!parse_options(url, cut_options(rest), error))
+    char *options = cut_options(rest);
+    bool may_cut_secret = is_iscsi && options &&
+                          (strchr(options, '@') || (strchr(rest, '%') && !strchr(rest, '@')));
+    if (!parse_options(url, options, may_cut_secret, error))
         return false;
     if (is_iscsi &&
         (!parse_credentials(url, &rest, error) || !check_credentials(&url->options, error)))
@@ -216,6 +278,6 @@ bool url_parse(struct url *url, const char *text, const struct client_options *d
                     : fail(error, EINVAL, "bad URL: it is longer than %d bytes", URL_BYTES_MAX);
     explicit_bzero(rest, sizeof rest);
     if (good)
-        describe(url);
+        url_set_port(url, url->port);
     return good;
 }

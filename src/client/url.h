@@ -20,18 +20,20 @@ enum url_scheme { URL_ISCSI, URL_ISER, URL_SRP, URL_NFS };
 struct client_options {
     uint64_t timeout_ns; /* the longest that a request goes unanswered, recovery included */
     char rdma[URL_CHOICE_BYTES], rdma_profile[URL_CHOICE_BYTES];
-    bool mpa_crc;
+    bool mpa_crc, read_only, interruptible;
 
     char initiator_name[URL_WORD_BYTES];
     uint8_t port_id[URL_PORT_ID_BYTES];
     bool header_digest, data_digest;
     char user[URL_WORD_BYTES], secret[URL_WORD_BYTES];
+    bool secret_is_in_file, target_secret_is_in_file;
     char target_user[URL_WORD_BYTES], target_secret[URL_WORD_BYTES]; /* for mutual CHAP */
     unsigned chap_algorithm;                                         /* a CHAP_A number, or 0 */
 
     bool nfs_rdma;        /* proto=rdma */
-    unsigned nfs_version; /* 3, 41, or 0 when the URL does not say */
-    bool create;          /* make the file if it is missing, and set its length to `create_bytes` */
+    unsigned nfs_version; /* as in struct nfs_opening */
+    uint16_t nfs_port, mount_port;
+    bool create;          /* make the file if it is missing, and extend it to `create_bytes` */
     uint64_t create_bytes;
 };
 
@@ -40,11 +42,12 @@ struct url {
     char host[URL_WORD_BYTES];   /* without brackets */
     uint16_t port;               /* the protocol's default if the URL has none */
     char target[URL_WORD_BYTES]; /* an iSCSI name or 16 hex digits; empty for discovery */
-    bool has_lun;
+    bool has_port, has_lun;
     uint16_t lun;
-    char path[PATH_MAX]; /* NFS: "/EXPORT/FILE", decoded */
+    char path[PATH_MAX]; /* NFS: "/EXPORT/FILE", decoded; "/" for the server itself */
     struct client_options options;
     char text[2 * URL_WORD_BYTES + 32]; /* for messages: no user, secret or options */
+    char query[URL_BYTES_MAX];          /* those of its options that another URL would need too */
 };
 
 void client_options_init(struct client_options *options);
@@ -52,8 +55,28 @@ bool client_options_set(struct client_options *options, const char *name, const 
                         struct error *error);
 bool client_options_has(const char *name, size_t name_bytes);
 
+enum option_use {
+    OPTION_IS_PRIVATE, /* a secret, or a matter for one handle */
+    OPTION_LEADS_THERE,
+    OPTION_CHECKS_TARGET, /* it can be repeated only if files hold both secrets */
+};
+
+enum option_use client_option_use(const char *name); /* of a known name */
+
 bool url_parse(struct url *url, const char *text, const struct client_options *defaults,
                struct error *error);
+
+/* Takes the host and port of an iSCSI portal, "HOST[:PORT]", and leaves the rest undefined. */
+bool url_parse_portal(struct url *url, const char *portal);
+
+void url_set_port(struct url *url, uint16_t port); /* and its text */
+
+struct whole_url {
+    char text[3 * PATH_MAX + 2 * URL_BYTES_MAX];
+};
+
+/* The text that opens the same thing again, but for secrets. */
+struct whole_url url_whole(const struct url *url);
 
 /* Whether a word from a user is meant as a URL rather than as a file's name. */
 bool url_is_meant(const char *text);

@@ -2,6 +2,8 @@
 #include "client/handle.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <signal.h>
 
 static bool begin_turning(struct penstock *disk) {
     if (disk->turning || disk->provider) {
@@ -18,6 +20,64 @@ static void end_turning(struct penstock *disk) {
     disk->turning = disk->turn_is_due = false;
 }
 
+/* ---- Interruption ---- */
+
+static const struct error interruption = {EINTR, "the call was interrupted"};
+
+void penstock_interrupt(struct penstock *disk) {
+    int saved_errno = errno;
+    atomic_store(&disk->is_interrupted, true);
+    loop_wake(disk->loop);
+    errno = saved_errno;
+}
+
+/* With the option `interruptible`, signals are held back except while the call sleeps, because one
+ * that was handled at any other moment would go unnoticed. */
+struct signal_hold {
+    bool is_held;
+    sigset_t before;
+};
+
+static void hold_signals(const struct penstock *disk, struct signal_hold *hold) {
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    hold->is_held = (disk->paths ? &disk->paths->url.options : &disk->options)->interruptible;
+    if (!hold->is_held)
+        return;
+    sigset_t held;
+    sigfillset(&held);
+    for (size_t i = 0; i < array_length(faults); i++)
+        sigdelset(&held, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &held, &hold->before);
+}
+
+static void release_signals(const struct signal_hold *hold) {
+    if (hold->is_held)
+        pthread_sigmask(SIG_SETMASK, &hold->before, NULL);
+}
+
+/* False, with no turn, once for each interruption. */
+static bool turn(struct penstock *disk, uint64_t wait_ns, const struct signal_hold *hold) {
+    if (wait_ns && atomic_load_explicit(&disk->is_interrupted, memory_order_relaxed) &&
+        atomic_exchange(&disk->is_interrupted, false))
+        return false;
+    if (!hold->is_held || !wait_ns) {
+        loop_turn(disk->loop, wait_ns);
+        return true;
+    }
+    if (loop_turn(disk->loop, 0))
+        return true;
+    loop_park(disk->loop);
+    struct timespec limit = {(time_t)(wait_ns / SECOND_NS), (long)(wait_ns % SECOND_NS)};
+    if (ppoll(&(struct pollfd){loop_descriptor(disk->loop), POLLIN, 0}, 1,
+              wait_ns == LOOP_FOREVER ? NULL : &limit, &hold->before) < 0 &&
+        errno == EINTR)
+        atomic_store(&disk->is_interrupted, true);
+    loop_update_clock(disk->loop);
+    return true;
+}
+
+/* ---- Waiting ---- */
+
 int penstock_poll(struct penstock *disk, int timeout_ms) {
     if (!begin_turning(disk))
         return -EDEADLK;
@@ -27,16 +87,20 @@ int penstock_poll(struct penstock *disk, int timeout_ms) {
     uint64_t deadline_ns = loop_now_ns(disk->loop) + wait_ns;
     if (timeout_ms < 0 && !disk->unfinished_count)
         wait_ns = 0;
-    for (;;) {
-        loop_turn(disk->loop, wait_ns);
+    struct signal_hold hold;
+    hold_signals(disk, &hold);
+    bool is_interrupted;
+    while (!(is_interrupted = !turn(disk, wait_ns, &hold))) {
         uint64_t now_ns = loop_now_ns(disk->loop);
         if (wait_ns != LOOP_FOREVER)
             wait_ns = wait_ns && deadline_ns > now_ns ? deadline_ns - now_ns : 0;
         if (disk->ended_count || !wait_ns)
             break;
     }
+    release_signals(&hold);
     end_turning(disk);
-    return (int)min_size(disk->ended_count, INT_MAX);
+    return is_interrupted ? handle_fail(disk, EINTR, "%s", interruption.message)
+                          : (int)min_size(disk->ended_count, INT_MAX);
 }
 
 /* With work deferred, parking only makes the descriptor readable: it ends no request. */
@@ -74,8 +138,23 @@ int outcome_await(struct outcome *outcome, int queued_result) {
     if (queued_result < 0)
         return queued_result;
     disk->turning = true;
-    while (!outcome->ended)
-        loop_turn(disk->loop, LOOP_FOREVER);
+    struct client_request *request = disk->latest_request;
+    struct signal_hold hold;
+    hold_signals(disk, &hold);
+    bool is_interrupted = false;
+    while (!outcome->ended) {
+        if (turn(disk, LOOP_FOREVER, &hold))
+            continue;
+        is_interrupted = true;
+        if (request)
+            disk->backend->operations->cancel(disk->backend, request, &interruption);
+        else
+            handle_cancel_open(disk, &interruption);
+    }
+    /* It came too late for this call, so it is for the next. */
+    if (is_interrupted && outcome->result != -EINTR)
+        atomic_store(&disk->is_interrupted, true);
+    release_signals(&hold);
     end_turning(disk);
     if (outcome->result < 0)
         disk->error = outcome->error;
@@ -124,13 +203,10 @@ int penstock_command(struct penstock *disk, struct penstock_scsi *command) {
     RETURN_AWAITED(penstock_queue_command, disk, command);
 }
 
-static int await_extent(struct penstock *disk, uint64_t offset_bytes) {
-    RETURN_AWAITED(handle_queue_extent, disk, offset_bytes);
+int penstock_extent(struct penstock *disk, uint64_t offset, uint64_t *length) {
+    RETURN_AWAITED(penstock_queue_extent, disk, offset, length);
 }
 
-int penstock_extent(struct penstock *disk, uint64_t offset, uint64_t *length) {
-    int result = await_extent(disk, offset);
-    if (result >= 0)
-        *length = disk->extent_bytes;
-    return result;
+int penstock_refresh(struct penstock *disk) {
+    RETURN_AWAITED(penstock_queue_refresh, disk);
 }

@@ -36,7 +36,7 @@ static void report_targets(struct initiator_session *session) {
             name = key.value;
             has_portal = false;
         } else if (name && strcmp(key.name, "TargetAddress") == 0) {
-            char portal[288];
+            char portal[INITIATOR_PORTAL_BYTES];
             text_copy(portal, sizeof portal, key.value);
             portal[strcspn(portal, ",")] = '\0';
             session->options.found(owner, name, portal);

@@ -1,6 +1,8 @@
 /* The initiator's login: authentication, and then the operational keys in one offer. */
 #include "iscsi/initiator_session.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 
 enum { LOGIN_ROUNDS_MAX = 32, ISID_RANDOM_FORMAT = 0x80, LENGTH_KEY_MIN = 512 };
@@ -64,10 +66,13 @@ static void choose_method(struct initiator_session *session) {
     struct initiator_login *login = &session->login;
     if (*options->user && answered_with(login, "AuthMethod", "CHAP")) {
         login->security = AWAITS_CHALLENGE;
-        if (options->chap_algorithm)
+        if (options->chap_algorithm) {
             keys_add(&login->request, "CHAP_A", "%u", options->chap_algorithm);
-        else
+        } else {
             keys_add(&login->request, "CHAP_A", CHAP_OFFER);
+            /* Some targets read only the first of a list, and then refuse or hang up. */
+            session->initiator.advice = LOGIN_TRY_MD5;
+        }
     } else if (answered(login, "AuthMethod") && !answered_with(login, "AuthMethod", "None")) {
         session_fail(session, EACCES, "login refused: the target wants %s",
                      *options->user ? "a method other than CHAP"
@@ -88,6 +93,7 @@ static void answer_challenge(struct initiator_session *session) {
         session_fail(session, EACCES, "CHAP failed: the target has none of the offered hashes");
         return;
     }
+    session->initiator.advice = LOGIN_NO_ADVICE;
     const char *objection =
         chap_answer(&login->chap, login->answer.bytes, login->answer.length_bytes, options->user,
                     options->secret, &login->request);
@@ -269,9 +275,21 @@ static void finish(struct initiator_session *session) {
 
 /* ---- Responses ---- */
 
+static void report_move(struct initiator_session *session, bool is_permanent) {
+    struct initiator *initiator = &session->initiator;
+    const char *portal = answered(&session->login, "TargetAddress");
+    if (!portal) {
+        session_fail(session, EREMOTE, "the target has moved, and does not say where");
+        return;
+    }
+    initiator->advice = is_permanent ? LOGIN_MOVED_FOR_GOOD : LOGIN_MOVED_FOR_NOW;
+    text_copy(initiator->new_portal, sizeof initiator->new_portal, portal);
+    initiator->new_portal[strcspn(initiator->new_portal, ",")] = '\0';
+    session_fail(session, EREMOTE, "the target has moved to %.100s", initiator->new_portal);
+}
+
 static void report_refusal(struct initiator_session *session, unsigned status) {
     const char *initiator_name = session->options.initiator_name;
-    const char *new_address = answered(&session->login, "TargetAddress");
     if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED)
         session_fail(session, EACCES, "login refused: authentication failed, so %s",
                      *session->options.user ? "check the CHAP users, secrets and hash"
@@ -286,8 +304,7 @@ static void report_refusal(struct initiator_session *session, unsigned status) {
                      "'penstock info' on the host alone lists the targets",
                      initiator_name);
     else if (status == ISCSI_LOGIN_MOVED_TEMPORARILY || status == ISCSI_LOGIN_MOVED_PERMANENTLY)
-        session_fail(session, EREMOTE, "the target has moved to %.100s: use that address",
-                     new_address ? new_address : "an address that it did not give");
+        report_move(session, status == ISCSI_LOGIN_MOVED_PERMANENTLY);
     else if (status >= ISCSI_LOGIN_TARGET_ERROR)
         session_fail(session, EBUSY, "login refused: the target cannot serve now (status 0x%04x)",
                      status);

@@ -80,6 +80,8 @@ bool connection_reconsider(struct peer *peer) {
     if (!connection->login.account)
         return true; /* it has not said yet what it wants */
     const char *refusal = rebind(connection, connection->service->catalog);
+    if (!refusal && connection->session)
+        refusal = scsi_session_check_map(connection->session, &connection->rule->luns);
     if (refusal) {
         connection_close(connection, refusal);
         return false;

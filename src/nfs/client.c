@@ -1,6 +1,9 @@
 #include "base/crc32c.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "nfs/client_steps.h"
+#include "nfs/v3_wire.h"
+#include "rpc/rpcbind.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,9 +17,52 @@ enum { PAUSE_DOUBLINGS_MAX = 6 };
 
 /* ---- Connections ---- */
 
+static void connect_again(struct nfs_client *client);
+
+/* A first opening that fails may still succeed on a port that rpcbind knows, or in another version.
+ */
+static bool plan_another_attempt(struct nfs_client *client) {
+    if (client->was_opened || client->is_dropped)
+        return false;
+    if (client->port_search == PORT_IS_SOUGHT) {
+        client->port_search = PORT_WAS_SOUGHT;
+        client->why = client->first_why;
+        client->first_why.code = 0;
+        return client->facts.port != address_port(&client->address);
+    }
+    if (client->why.code == ECONNREFUSED && client->opening.may_seek_port && !client->provider &&
+        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->was_answered) {
+        client->port_search = PORT_IS_SOUGHT;
+    } else if (client->may_switch && client->other_dialect) {
+        client->dialect = client->other_dialect;
+        client->other_dialect = NULL;
+    } else {
+        return false;
+    }
+    client->first_why = client->why;
+    return true;
+}
+
+/* If the other version got no further, the first failure is the one to report. */
+static struct error choose_reason(const struct nfs_client *client) {
+    struct error why = client->why;
+    if (client->was_opened || !client->first_why.code || client->is_mounted ||
+        client->dialect != &nfs3_dialect)
+        return why;
+    if (client->first_why.code != ENOENT || (why.code != EACCES && why.code != EPERM))
+        return client->first_why;
+    fail(&why, ENOENT, "%.200s; or else the server hides it from this client%s",
+         client->first_why.message, client->port_hint);
+    return why;
+}
+
 static void report_down(struct deferred *fall) {
     struct nfs_client *client = container_of(fall, struct nfs_client, fall);
-    struct error why = client->why;
+    if (plan_another_attempt(client)) {
+        connect_again(client);
+        return;
+    }
+    struct error why = choose_reason(client);
     client->state = NFS_DOWN;
     client->handler->down(client->owner, &why, client->is_refusal);
 }
@@ -56,6 +102,7 @@ static void leave(struct nfs_client *client, const struct error *why, bool is_re
 }
 
 void nfs_client_drop(struct nfs_client *client, const struct error *why) {
+    client->is_dropped = true;
     fall(client, why, false);
 }
 
@@ -66,18 +113,14 @@ void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    fail(&why, code, "cannot %s %.200s on %s: %s", client->step->purpose, client->opening.path,
-         address_text(&client->address).text, cause);
+    bool is_denial = code == EACCES || code == EPERM;
+    if (is_denial && client->connection && client->connection->source_port >= IPPORT_RESERVED)
+        client->port_hint = "; this client could not take a privileged port (below 1024), which a "
+                            "'secure' export requires: connect as root, or make it 'insecure'";
+    fail(&why, code, "cannot %s %.150s on %s: %s%s", client->step->purpose, client->opening.path,
+         address_text(&client->address).text, cause,
+         is_denial && !client->is_past_walk ? client->port_hint : "");
     leave(client, &why, true);
-}
-
-void nfs_refuse_type(struct nfs_client *client, uint32_t type) {
-    if (type == NFS4_DIRECTORY)
-        nfs_refuse(client, EISDIR, "it is a directory; add a file's name to the URL");
-    else if (type == NFS4_SYMBOLIC_LINK)
-        nfs_refuse(client, ELOOP, "it is a symbolic link; give the real path");
-    else
-        nfs_refuse(client, EINVAL, "it is not a regular file");
 }
 
 static void closed(void *owner, struct rpc_client *connection, const struct error *why) {
@@ -116,17 +159,71 @@ void nfs_detour(struct nfs_client *client, uint16_t port) {
         client->detour = dial(client, &address, NULL);
 }
 
+static void ask_port(struct nfs_client *client, struct xdr_writer *call) {
+    nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
+                 RPCBIND_GET_ADDRESS);
+    rpcbind_put_question(call, &client->address, NFS3_PROGRAM, NFS3_VERSION);
+}
+
+static uint32_t take_port(struct nfs_client *client, struct xdr_reader *results) {
+    uint16_t port = rpcbind_get_port(results, &client->address);
+    if (port)
+        client->facts.port = port;
+    fall(client, &client->first_why, false);
+    return 0;
+}
+
+static void connect_again(struct nfs_client *client) {
+    static const struct nfs_step find_port = {"open", ask_port, take_port, NULL};
+    client->state = NFS_OPENING;
+    client->farewell = NULL;
+    client->may_switch = client->is_mounted = client->is_past_walk = false;
+    address_set_port(&client->address, client->facts.port);
+    if (client->port_search == PORT_IS_SOUGHT) {
+        nfs_detour(client, RPCBIND_PORT);
+        nfs_go(client, &find_port);
+        return;
+    }
+    client->connection = dial(client, &client->address, client->provider);
+    if (!client->was_opened) {
+        text_copy(client->path, sizeof client->path, client->opening.path);
+        client->link_count = 0;
+    }
+    client->dialect->start(client);
+}
+
+/* Only MOUNT knows the exports, so a listing of them starts in version 3. */
+static void choose_dialects(struct nfs_client *client) {
+    unsigned version = client->opening.version;
+    bool prefers_3 =
+        version ? version == 3 : client->errand->intent == NFS_LIST && !client->opening.path[1];
+    client->dialect = prefers_3 ? &nfs3_dialect : &nfs4_dialect;
+    client->other_dialect = version ? NULL : prefers_3 ? &nfs4_dialect : &nfs3_dialect;
+    client->session.minor_version = version == 41 ? 1 : 2;
+    client->first_why.code = 0;
+    client->port_search = PORT_AS_GIVEN;
+    client->was_answered = false;
+}
+
 void nfs_client_connect(struct nfs_client *client, const struct address *address,
                         struct provider *provider) {
-    client->state = NFS_OPENING;
+    if (!client->was_opened)
+        choose_dialects(client);
+    if (client->port_search == PORT_AS_GIVEN || !address_same_host(address, &client->address))
+        client->facts.port = address_port(address);
     client->address = *address;
-    client->farewell = NULL;
-    client->connection = dial(client, address, provider);
-    client->dialect->open(client);
+    client->provider = provider;
+    client->is_dropped = false;
+    connect_again(client);
 }
 
 void nfs_client_say_goodbye(struct nfs_client *client) {
+    client->is_dropped = true;
     leave(client, &(struct error){ECANCELED, "the file was closed"}, false);
+}
+
+void nfs_hang_up(struct nfs_client *client) {
+    fall(client, &client->why, false);
 }
 
 /* ---- Steps ---- */
@@ -163,28 +260,35 @@ static void treat_status(struct nfs_client *client, uint32_t status) {
 static void step_done(struct rpc_request *request, bool is_lost) {
     struct nfs_client *client = container_of(request, struct nfs_client, request);
     const struct nfs_step *step = client->step;
+    nfs_sequel *sequel = client->sequel;
     client->is_asking = false;
     if (is_lost || !is_live(client))
         return;
+    client->was_answered = true;
     if (request->status != RPC_SUCCESS) {
         bool is_denial =
             request->status == RPC_BAD_CREDENTIAL || request->status == RPC_CREDENTIAL_TOO_WEAK;
+        if (is_denial)
+            nfs_note_obstacle(client, NFS4ERR_ACCESS);
         if (!step->forgive || !step->forgive(client, request->status))
             nfs_refuse(client, is_denial ? EACCES : EPROTO, "%s", rpc_status_text(request->status));
         return;
     }
     struct xdr_reader results = xdr_reader(client->results, client->results_bytes);
     uint32_t status = step->take(client, &results);
+    if (sequel && !results.failed && nfs_judge(status, &(struct error){0}) == NFS_FAILED)
+        status = sequel(client, status);
     if (status || results.failed)
         treat_status(client, results.failed ? NFS_STATUS_MALFORMED : status);
 }
 
-void nfs_go(struct nfs_client *client, const struct nfs_step *step) {
+void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel) {
     if (!is_live(client))
         return;
     if (step != client->step)
         client->pauses = 0;
     client->step = step;
+    client->sequel = sequel;
     struct xdr_writer call = xdr_writer(client->message, sizeof client->message);
     step->ask(client, &call);
     if (call.failed) {
@@ -200,7 +304,24 @@ void nfs_go(struct nfs_client *client, const struct nfs_step *step) {
 
 static void pause_over(struct timer *pause) {
     struct nfs_client *client = container_of(pause, struct nfs_client, pause);
-    nfs_go(client, client->step);
+    nfs_run(client, client->step, client->sequel);
+}
+
+static void take_attributes(struct nfs_client *client) {
+    const struct remote_attributes *attributes = &client->attributes;
+    struct nfs_facts *facts = &client->facts;
+    facts->size_bytes = max64(facts->size_bytes, min64(attributes->size_bytes, INT64_MAX));
+    (void)snprintf(facts->version, sizeof facts->version, "%" PRIx64 ".%" PRIx64 ".%" PRIx64,
+                   attributes->size_bytes, attributes->modified_ns, attributes->changed_ns);
+}
+
+void nfs_errand_done(struct nfs_client *client) {
+    if (client->state != NFS_OPENING)
+        return;
+    client->errand = &client->plain_errand;
+    client->was_opened = true;
+    client->state = NFS_UP;
+    client->handler->up(client->owner);
 }
 
 void nfs_opened(struct nfs_client *client) {
@@ -214,15 +335,19 @@ void nfs_opened(struct nfs_client *client) {
     facts->transfer_bytes = min32(facts->transfer_bytes, client->connection->payload_bytes_max);
     if (facts->transfer_bytes > PAGE_BYTES)
         facts->transfer_bytes &= ~(uint32_t)(PAGE_BYTES - 1);
-    (void)snprintf(facts->transport, sizeof facts->transport, "%s over %s", client->dialect->name,
+    uint32_t minor_version = client->dialect == &nfs3_dialect ? 0 : client->session.minor_version;
+    static const char *const names[] = {"NFSv3", "NFSv4.1", "NFSv4.2"};
+    facts->has_holes = minor_version == 2;
+    (void)snprintf(facts->transport, sizeof facts->transport, "%s over %s", names[minor_version],
                    client->connection->transport);
-    if (!client->was_opened)
+    if (!client->was_opened) {
+        take_attributes(client);
         (void)snprintf(facts->identity, sizeof facts->identity, "nfs.%s.%" PRIu64 ".%08x",
-                       address_host_text(&client->address).text, client->fileid,
+                       address_host_text(&client->opening.first_address).text,
+                       client->attributes.fileid,
                        crc32c_add(CRC32C_START, client->handle.bytes, client->handle.length_bytes));
-    client->was_opened = true;
-    client->state = NFS_UP;
-    client->handler->up(client->owner);
+    }
+    nfs_errand_done(client);
 }
 
 /* ---- I/O ---- */
@@ -240,7 +365,13 @@ static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
         fall(io->client, why, false);
         return NFS_FAILED;
     }
-    bool is_stuck = io->action != NFS_COMMIT && !io->moved_bytes && !io->at_end;
+    if (!io->status && io->action == NFS_REFRESH)
+        take_attributes(io->client);
+    if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
+        io->client->facts.size_bytes =
+            max64(io->client->facts.size_bytes, io->offset_bytes + io->moved_bytes);
+    bool is_stuck =
+        (io->action == NFS_READ || io->action == NFS_WRITE) && !io->moved_bytes && !io->at_end;
     if (!io->status && (is_stuck || io->moved_bytes > io->length_bytes))
         io->status = NFS_STATUS_MALFORMED;
     enum nfs_outcome outcome = io->status ? nfs_judge(io->status, why) : NFS_DONE;
@@ -304,7 +435,10 @@ struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening
     client->opening = *opening;
     client->handler = handler;
     client->owner = owner;
-    client->dialect = opening->version == 3 ? &nfs3_dialect : &nfs4_dialect;
+    client->errand = opening->errand ? opening->errand : &client->plain_errand;
+    if (client->errand->version)
+        client->opening.version = client->errand->version;
+    client->port_hint = "";
     client->credential = own_credential();
     client->fall.run = report_down;
     client->pause.expired = pause_over;

@@ -1,18 +1,26 @@
-/* One file on an NFS server, in version 3 or 4.1: opening it, opening it again after a connection
- * or the server's state was lost, and single READ, WRITE and COMMIT calls.
+/* One file on an NFS server, in version 3, 4.1 or 4.2: opening it, opening it again after a
+ * connection or the server's state was lost, and single calls on its content.
  *
  * The owner keeps the time, and decides when to connect and what to resend. No callback runs from
  * inside one of these functions.
  */
 #pragma once
 
+#include "nfs/errand.h"
 #include "rpc/client.h"
 
 enum { NFS_IO_MESSAGE_BYTES = 512 };
 
 struct nfs_client;
 
-enum nfs_action { NFS_READ, NFS_WRITE, NFS_COMMIT };
+enum nfs_action {
+    NFS_READ,
+    NFS_WRITE,
+    NFS_COMMIT,
+    NFS_REFRESH,    /* of the facts' size and version */
+    NFS_SEEK,       /* only with `has_holes` */
+    NFS_DEALLOCATE, /* the same */
+};
 
 enum nfs_outcome {
     NFS_DONE,
@@ -36,6 +44,8 @@ struct nfs_io {
     uint32_t moved_bytes; /* may be short, but is 0 only for a read at the end of the file */
     bool at_end;
     uint64_t verifier; /* of a write or a commit */
+    bool is_hole;              /* NFS_SEEK: the run of bytes at the offset, */
+    uint64_t extent_end_bytes; /* which ends here, perhaps past the end of the file */
 
     /* The client's. */
     struct nfs_client *client;
@@ -44,23 +54,32 @@ struct nfs_io {
     uint8_t message[NFS_IO_MESSAGE_BYTES];
 };
 
+/* What it points to lasts until the first `up`, or the `down` without one. */
 struct nfs_opening {
-    const char *path; /* absolute; it lasts as long as the client */
-    unsigned version; /* 3, 41, or 0 for the newest that the server has */
-    bool creates;     /* if it is missing; and either way sets its size, at the first opening */
+    const char *path;    /* absolute; it lasts as long as the client */
+    unsigned version;    /* 3, 41 or 42; 4 for the newer of those two; 0 for whichever has the path */
+    struct address first_address; /* of the server: a part of the identity, on whichever path */
+    uint16_t mount_port; /* 0 to find it */
+    bool may_seek_port;  /* if the NFS port refuses, rpcbind may know another */
+    bool read_only;
+    bool creates; /* if it is missing; and either way extends it, at the first opening */
     uint64_t size_bytes;
+    struct nfs_errand *errand; /* or NULL */
 };
 
 /* Known from `up` on. */
 struct nfs_facts {
-    uint64_t size_bytes;
-    bool read_only;
+    uint64_t size_bytes; /* the largest that has been seen */
+    bool read_only, has_holes;
+    uint16_t port;
     uint32_t transfer_bytes, calls_max;
     char identity[128], transport[96];
+    char version[64]; /* it differs after any change to the file */
 };
 
 struct nfs_client_handler {
-    void (*up)(void *owner);
+    void (*up)(void *owner); /* also when an errand is done */
+    void (*listed)(void *owner, const char *path);
     /* Once for each connection, after every `done`. `is_refusal` means that the server answered,
      * and that asking again will not help. The client may be destroyed from here. */
     void (*down)(void *owner, const struct error *why, bool is_refusal);

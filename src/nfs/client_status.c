@@ -8,16 +8,18 @@ static const struct meaning {
     int code;
     const char *text; /* NULL for the code's own */
 } meanings[] = {
-    {NFS4ERR_PERM, NFS_FAILED, EPERM,
-     "the server does not permit it; if the export is 'secure', connect as root"},
+    {NFS4ERR_PERM, NFS_FAILED, EPERM, "the server does not permit it"},
     {NFS4ERR_NOENT, NFS_FAILED, ENOENT, NULL},
     {NFS4ERR_IO, NFS_FAILED, EIO, "the server reports an I/O error"},
     {NFS4ERR_NXIO, NFS_FAILED, ENXIO, NULL},
     {NFS4ERR_ACCESS, NFS_FAILED, EACCES,
-     "permission denied; check the file's mode, and that the export admits this host and user; if "
-     "it is 'secure', connect as root"},
+     "permission denied; check the file's mode, and that the export admits this host and user"},
+    {NFS4ERR_WRONGSEC, NFS_FAILED, EACCES, "the export wants Kerberos, which this client lacks"},
+    {NFS4ERR_EXIST, NFS_FAILED, EEXIST, NULL},
+    {NFS4ERR_FILE_OPEN, NFS_FAILED, EBUSY, "another client has the file open"},
+    {NFS4ERR_DENIED, NFS_FAILED, EBUSY,
+     "it is locked by another program, such as QEMU or a server; stop what holds it"},
     {NFS4ERR_NOTDIR, NFS_FAILED, ENOTDIR, NULL},
-    {NFS4ERR_SYMLINK, NFS_FAILED, ELOOP, "the path has a symbolic link; give the real path"},
     {NFS4ERR_ISDIR, NFS_FAILED, EISDIR, NULL},
     {NFS4ERR_INVAL, NFS_FAILED, EINVAL, NULL},
     {NFS4ERR_BADNAME, NFS_FAILED, EINVAL, "the server refuses a name in the path, such as '..'"},
@@ -32,7 +34,7 @@ static const struct meaning {
     {NFS4ERR_LOCKED, NFS_FAILED, EBUSY, "another client has locked the file"},
     {NFS4ERR_SHARE_DENIED, NFS_FAILED, EBUSY, "another client has the file open for itself"},
     {NFS4ERR_MINOR_VERS_MISMATCH, NFS_FAILED, EPROTONOSUPPORT,
-     "the server does not offer version 4.1; try version=3"},
+     "the server does not offer that version; leave out the option"},
     {NFS_STATUS_MALFORMED, NFS_FAILED, EPROTO, "the server's reply is malformed"},
     {NFS4ERR_DELAY, NFS_LATER, EAGAIN, "the server is busy, or the export is offline"},
     {NFS4ERR_GRACE, NFS_LATER, EAGAIN, "the server has restarted, and is in its grace period"},

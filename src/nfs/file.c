@@ -320,6 +320,8 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
     /* A device or a pipe is written on the client, which a read-only export does not forbid. */
     if (file->read_only && (is_directory || S_ISREG(file->attributes.mode)))
         wanted &= ~(uint32_t)CHANGES;
+    if (is_served_as_disk(&file->attributes))
+        wanted &= ~(uint32_t)CHANGES;
     for (size_t index = 0; index < array_length(questions); index++)
         if ((wanted & questions[index].bits) && !kernel_permits(file->fd, questions[index].rights))
             *allowed |= wanted & questions[index].bits;

@@ -109,6 +109,24 @@ struct file_changes {
 
 int file_change(struct file *file, const struct file_changes *changes);
 
+enum { FILE_ACL_ENTRIES_MAX = 1024 };
+
+/* With no entries, the mode says it all. Tags and their order are those of linux/posix_acl.h. */
+struct file_acl {
+    uint32_t count;
+    struct file_acl_entry {
+        uint16_t tag, permissions;
+        uint32_t id;
+    } entries[FILE_ACL_ENTRIES_MAX];
+};
+
+int file_get_acl(struct file *file, bool is_default, struct file_acl *acl);
+int file_set_acl(struct file *file, bool is_default, const struct file_acl *acl);
+
+/* Finds a lock of a program on this machine that stands in the way of `lock`, as F_GETLK does. */
+struct flock;
+int file_test_local_lock(struct file *file, struct flock *lock);
+
 /* `target` has room for FILE_LINK_BYTES_MAX. It gets no terminator. */
 int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes);
 

@@ -97,6 +97,15 @@ int file_seek(struct file *file, bool to_hole, uint64_t *offset_bytes) {
     return code;
 }
 
+int file_test_local_lock(struct file *file, struct flock *lock) {
+    int fd, code = open_for_transfer(file, false, &fd);
+    if (code)
+        return code;
+    code = file_result(fcntl(fd, F_OFD_GETLK, lock));
+    close(fd);
+    return code;
+}
+
 static bool is_beyond_limit(uint64_t offset_bytes, uint64_t length_bytes) {
     return offset_bytes > FILE_SIZE_BYTES_MAX || length_bytes > FILE_SIZE_BYTES_MAX - offset_bytes;
 }

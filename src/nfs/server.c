@@ -18,7 +18,7 @@ struct registration {
 struct nfs_server {
     struct nfs3_server v3;
     struct nfs4_server *v4;
-    struct rpc_program programs[3];
+    struct rpc_program programs[4];
     struct rpc_service service;
     struct registration registrations[2]; /* IPv4 and IPv6 */
 };
@@ -53,6 +53,7 @@ struct nfs_server *nfs_server_create(const struct nfs_server_options *options,
     server->programs[0] = nfs3_program(&server->v3);
     server->programs[1] = nfs4_program(server->v4);
     server->programs[2] = mount_program(server->v3.layer);
+    server->programs[3] = nfsacl_program(&server->v3);
     server->service = (struct rpc_service){"NFS", server->programs, array_length(server->programs)};
     return server;
 }

@@ -23,6 +23,10 @@ struct v3_call {
             struct timespec guard;
         } setattr;
         uint32_t wanted_access;
+        struct {
+            uint32_t mask;
+            struct xdr_bytes lists[2]; /* the access ACL and the default one */
+        } acl;
         struct file_creation creation;
         struct file_transfer transfer;
         struct {
@@ -56,6 +60,9 @@ struct v3_procedure {
 /* v3_attributes.c */
 extern const struct v3_procedure v3_getattr, v3_setattr, v3_access, v3_fsstat, v3_fsinfo,
     v3_pathconf;
+
+/* v3_acl.c */
+extern const struct v3_procedure v3_get_acl, v3_set_acl;
 
 /* v3_names.c */
 extern const struct v3_procedure v3_lookup, v3_readlink, v3_create, v3_mkdir, v3_symlink, v3_mknod,

@@ -29,6 +29,11 @@ static const struct v3_procedure *const procedures[NFS3_PROCEDURE_COUNT] = {
     [NFS3_COMMIT] = &v3_commit,
 };
 
+static const struct v3_procedure *const acl_procedures[NFSACL_PROCEDURE_COUNT] = {
+    [NFSACL_GET] = &v3_get_acl,
+    [NFSACL_SET] = &v3_set_acl,
+};
+
 static void put_failure(const struct v3_call *call) {
     struct xdr_writer *results = &call->rpc->results;
     enum v3_failure_shape shape = call->procedure->failure;
@@ -99,7 +104,7 @@ static void serve(struct rpc_call *rpc) {
     const struct nfs3_server *server = rpc->context;
     struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, job));
     call->rpc = rpc;
-    call->procedure = procedures[rpc->header.procedure];
+    call->procedure = (rpc->header.program == NFSACL_PROGRAM ? acl_procedures : procedures)[rpc->header.procedure];
     struct xdr_bytes handle = xdr_get_opaque(&rpc->arguments, NFS3_HANDLE_BYTES_MAX);
     if (call->procedure->decode)
         call->procedure->decode(call, &rpc->arguments);
@@ -130,4 +135,11 @@ struct rpc_program nfs3_program(struct nfs3_server *server) {
                                 .workspace_bytes = sizeof(struct v3_call),
                                 .serve = serve,
                                 .context = server};
+}
+
+struct rpc_program nfsacl_program(struct nfs3_server *server) {
+    struct rpc_program program = nfs3_program(server);
+    program.number = NFSACL_PROGRAM;
+    program.procedure_count = NFSACL_PROCEDURE_COUNT;
+    return program;
 }

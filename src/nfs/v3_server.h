@@ -1,4 +1,4 @@
-/* NFS version 3 and MOUNT (RFC 1813). */
+/* NFS version 3 and MOUNT (RFC 1813), and NFSACL. */
 #pragma once
 
 #include "nfs/file_layer.h"
@@ -10,4 +10,5 @@ struct nfs3_server {
 };
 
 struct rpc_program nfs3_program(struct nfs3_server *server);
+struct rpc_program nfsacl_program(struct nfs3_server *server);
 struct rpc_program mount_program(struct file_layer *layer);

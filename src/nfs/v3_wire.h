@@ -94,3 +94,18 @@ enum mount_procedure {
     MOUNT_EXPORT,
     MOUNT_PROCEDURE_COUNT,
 };
+
+/* NFSACL, which carries POSIX ACLs beside version 3. No RFC defines it. */
+enum { NFSACL_PROGRAM = 100227, NFSACL_VERSION = 3, NFSACL_ENTRIES_MAX = 1024 };
+enum nfsacl_procedure { NFSACL_NULL, NFSACL_GET, NFSACL_SET, NFSACL_PROCEDURE_COUNT };
+
+/* What a call is about. */
+enum {
+    NFSACL_ACCESS = 1,
+    NFSACL_ACCESS_COUNT = 2,
+    NFSACL_DEFAULT = 4,
+    NFSACL_DEFAULT_COUNT = 8,
+    NFSACL_ALL = 15,
+};
+
+enum { NFSACL_ENTRY_BYTES = 12, NFSACL_DEFAULT_TAG = 0x1000 };

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 static bool take_is_write(struct xdr_reader *arguments) {
@@ -55,6 +56,33 @@ static const struct nfs4_range *find_conflict(struct nfs4_compound *compound,
     return NULL;
 }
 
+static nfs4_result deny(struct nfs4_compound *compound, const struct nfs4_range *held,
+                        uint64_t client_id, struct xdr_bytes owner) {
+    struct xdr_writer *results = compound->results;
+    xdr_put64(results, held->first);
+    xdr_put64(results, held->last == UINT64_MAX ? UINT64_MAX : held->last - held->first + 1);
+    xdr_put32(results, held->is_write ? NFS4_LOCK_WRITE : NFS4_LOCK_READ);
+    xdr_put64(results, client_id);
+    xdr_put_opaque(results, owner.bytes, owner.length_bytes);
+    compound->keeps_results = true;
+    return NFS4ERR_DENIED;
+}
+
+/* A client that asks before it overwrites an image must hear of a QEMU on this machine too. */
+static nfs4_result check_local_locks(struct nfs4_compound *compound,
+                                     const struct nfs4_range *wanted) {
+    struct flock lock = {
+        .l_type = wanted->is_write ? F_WRLCK : F_RDLCK,
+        .l_start = (off_t)min64(wanted->first, INT64_MAX),
+        .l_len = wanted->last >= INT64_MAX ? 0 : (off_t)(wanted->last - wanted->first + 1),
+    };
+    if (file_test_local_lock(&compound->current.file, &lock) || lock.l_type == F_UNLCK)
+        return NFS4_OK;
+    struct nfs4_range held = {.first = (uint64_t)lock.l_start, .is_write = lock.l_type == F_WRLCK};
+    held.last = lock.l_len ? held.first + (uint64_t)lock.l_len - 1 : UINT64_MAX;
+    return deny(compound, &held, 0, (struct xdr_bytes){(const uint8_t *)"", 0});
+}
+
 static nfs4_result check_free(struct nfs4_compound *compound, struct xdr_bytes owner,
                               const struct nfs4_range *wanted) {
     struct nfs4_state *holder;
@@ -62,16 +90,9 @@ static nfs4_result check_free(struct nfs4_compound *compound, struct xdr_bytes o
     while ((held = find_conflict(compound, owner, wanted, &holder)) &&
            nfs4_client_expire(compound->server, holder->client))
         continue;
-    if (!held)
-        return NFS4_OK;
-    struct xdr_writer *results = compound->results;
-    xdr_put64(results, held->first);
-    xdr_put64(results, held->last == UINT64_MAX ? UINT64_MAX : held->last - held->first + 1);
-    xdr_put32(results, held->is_write ? NFS4_LOCK_WRITE : NFS4_LOCK_READ);
-    xdr_put64(results, holder->client->id);
-    xdr_put_opaque(results, holder->owner, holder->owner_bytes);
-    compound->keeps_results = true;
-    return NFS4ERR_DENIED;
+    return held ? deny(compound, held, holder->client->id,
+                       (struct xdr_bytes){holder->owner, holder->owner_bytes})
+                : NFS4_OK;
 }
 
 static bool touch(const struct nfs4_range *a, const struct nfs4_range *b) {
@@ -199,7 +220,8 @@ nfs4_result nfs4_test_lock(struct nfs4_compound *compound) {
     uint32_t mode = compound->current.file.attributes.mode;
     if (!S_ISREG(mode))
         return S_ISDIR(mode) ? NFS4ERR_ISDIR : S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
-    if ((status = is_valid ? nfs4_lock_client(compound) : NFS4ERR_INVAL))
+    if ((status = is_valid ? check_local_locks(compound, &range) : NFS4ERR_INVAL) ||
+        (status = nfs4_lock_client(compound)))
         return status;
     return nfs4_unlock_client(compound, nfs4_awaits_reclaim(compound->server, NFS4_HELD_LOCK)
                                             ? NFS4ERR_GRACE

@@ -9,7 +9,7 @@
 
 enum {
     RPC_CLIENT_CALLS_MAX = 64,
-    RPC_CLIENT_REPLY_BYTES = 512, /* of a reply, all that `parse` can count on seeing */
+    RPC_CLIENT_REPLY_BYTES = 512, /* of a reply with a payload, all that `parse` can count on */
 };
 
 /* A call has at most one payload, which is the last thing in the call or in its reply. */
@@ -45,6 +45,8 @@ typedef void rpc_closed_function(void *owner, struct rpc_client *client, const s
 struct rpc_client {
     /* Final once any call has been answered. */
     uint32_t payload_bytes_max;
+    uint32_t reply_bytes_max; /* of a reply with no payload */
+    uint16_t source_port;
     char transport[64]; /* "TCP", "RDMA on rxe0" */
 
     /* The transport's. */

@@ -16,7 +16,7 @@ struct rdma_client {
     struct channel *channel;
     struct list waiting; /* for a credit */
     uint32_t credits, calls_out;
-    uint32_t call_bytes_max, reply_bytes_max; /* inline, after a header with no chunks */
+    uint32_t call_bytes_max; /* inline, after a header with no chunks */
 };
 
 static struct rdma_client *rdma_of(struct rpc_client *client) {
@@ -94,7 +94,7 @@ static bool payload_fits_inline(const struct rdma_client *rdma, const struct rpc
     if (request->way == RPC_SENDS_PAYLOAD)
         return request->message.iov_len + padded_bytes <= rdma->call_bytes_max;
     return request->way == RPC_NO_PAYLOAD ||
-           RPC_CLIENT_REPLY_BYTES + padded_bytes <= rdma->reply_bytes_max;
+           RPC_CLIENT_REPLY_BYTES + padded_bytes <= rdma->base.reply_bytes_max;
 }
 
 static void start(struct rdma_client *rdma, struct rpc_request *request) {
@@ -199,10 +199,11 @@ static void established(void *owner) {
     struct rpc_rdma_offer theirs = rpc_rdma_get_offer(pair->peer_data, pair->peer_data_bytes);
     rdma->call_bytes_max =
         min32(theirs.receive_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
-    rdma->reply_bytes_max = min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
+    rdma->base.reply_bytes_max = min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
     rdma->base.payload_bytes_max = min32(exposure_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
     (void)snprintf(rdma->base.transport, sizeof rdma->base.transport, "RDMA on %s",
                    pair->device_name);
+    rdma->base.source_port = address_port(&pair->local);
     rdma->credits = 1; /* until the first reply grants more */
     spend_credits(rdma);
 }

@@ -1,11 +1,45 @@
 #include "rpc/rpcbind.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { RPCBIND_VERSION = 3, RPCBIND_SET = 1, RPCBIND_UNSET = 2, MESSAGE_BYTES_MAX = 512 };
+enum { RPCBIND_SET = 1, RPCBIND_UNSET = 2, MESSAGE_BYTES_MAX = 512 };
+
+void rpcbind_put_question(struct xdr_writer *call, const struct address *server, uint32_t program,
+                          uint32_t version) {
+    xdr_put32(call, program);
+    xdr_put32(call, version);
+    if (rpcbind_version_for(server) == PORTMAP_VERSION) {
+        xdr_put32(call, IPPROTO_TCP);
+        xdr_put32(call, 0);
+    } else {
+        xdr_put_string(call, "tcp6");
+        xdr_put_string(call, ""); /* an address */
+        xdr_put_string(call, ""); /* an owner */
+    }
+}
+
+/* A universal address ends in the two bytes of its port: "::1.8.1". */
+uint16_t rpcbind_get_port(struct xdr_reader *results, const struct address *server) {
+    if (rpcbind_version_for(server) == PORTMAP_VERSION)
+        return (uint16_t)xdr_get_at_most(results, UINT16_MAX);
+    char text[128] = "";
+    struct xdr_bytes address = xdr_get_opaque(results, sizeof text - 1);
+    memcpy(text, address.bytes, address.length_bytes);
+    uint64_t port = 0, byte;
+    for (unsigned shift = 0; shift <= 8; shift += 8) {
+        char *dot = strrchr(text, '.');
+        if (!dot || !parse_number(dot + 1, UINT8_MAX, &byte))
+            return 0;
+        port |= byte << shift;
+        *dot = '\0';
+    }
+    return (uint16_t)port;
+}
 
 /* Only on this socket does rpcbind know who is calling, and so let them change their entries. */
 static int connect_locally(void) {

@@ -18,7 +18,7 @@ struct tcp_client {
     struct vector_cursor place;
     size_t unplaced_bytes;
     size_t head_bytes;
-    uint8_t head[RPC_CLIENT_REPLY_BYTES];
+    uint8_t head[RPC_PAYLOAD_BYTES_MAX]; /* resident only where a long listing has used it */
 };
 
 static struct tcp_client *tcp_of(struct rpc_client *client) {
@@ -71,10 +71,18 @@ static void parse_head(struct tcp_client *tcp) {
     tcp->unplaced_bytes = payload_bytes - present_bytes;
 }
 
+/* A reply with no payload is gathered whole. */
+static size_t head_bytes_max(struct tcp_client *tcp) {
+    if (tcp->head_bytes < RPC_CLIENT_REPLY_BYTES)
+        return RPC_CLIENT_REPLY_BYTES;
+    const struct rpc_request *request = rpc_client_find(&tcp->base, get_be32(tcp->head));
+    return request && request->way == RPC_NO_PAYLOAD ? sizeof tcp->head : tcp->head_bytes;
+}
+
 static void advance(void *owner) {
     struct tcp_client *tcp = owner;
     bool is_over = tcp->last_fragment && !tcp->fragment_bytes;
-    if (!tcp->is_parsed && (is_over || tcp->head_bytes == sizeof tcp->head))
+    if (!tcp->is_parsed && (is_over || tcp->head_bytes == head_bytes_max(tcp)))
         parse_head(tcp);
     struct rpc_request *request = tcp->answered;
     if (!is_over || !request)
@@ -114,7 +122,7 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
     }
     size_t used_bytes = min_size(length_bytes, tcp->fragment_bytes);
     if (!tcp->is_parsed) {
-        used_bytes = min_size(used_bytes, sizeof tcp->head - tcp->head_bytes);
+        used_bytes = min_size(used_bytes, head_bytes_max(tcp) - tcp->head_bytes);
         memcpy(tcp->head + tcp->head_bytes, bytes, used_bytes);
         tcp->head_bytes += used_bytes;
     }
@@ -162,7 +170,9 @@ struct rpc_client *rpc_dial_tcp(struct loop *loop, const struct address *address
     }
     tcp->base.send = send_request;
     tcp->base.close = close_client;
-    tcp->base.payload_bytes_max = RPC_PAYLOAD_BYTES_MAX;
+    tcp->base.payload_bytes_max = tcp->base.reply_bytes_max = RPC_PAYLOAD_BYTES_MAX;
+    struct address local;
+    tcp->base.source_port = socket_local_address(fd, &local) ? address_port(&local) : 0;
     text_copy(tcp->base.transport, sizeof tcp->base.transport, "TCP");
     return &tcp->base;
 }

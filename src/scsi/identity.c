@@ -1,5 +1,6 @@
 #include "scsi/identity.h"
 
+#include "base/crc32c.h"
 #include "base/text.h"
 #include "scsi/wire.h"
 
@@ -33,6 +34,15 @@ static void copy_setting(char *to, size_t size_bytes, const char *setting, const
     text_copy(to, size_bytes, setting ? setting : fallback);
 }
 
+static uint32_t checksum_of(const struct identity *identity,
+                            const struct scsi_disk_options *options) {
+    uint32_t sum = crc32c_add(CRC32C_START, options->name, strlen(options->name));
+    sum = crc32c_add(sum, identity->origin, sizeof identity->origin);
+    sum = crc32c_add(sum, identity->serial, sizeof identity->serial);
+    sum = crc32c_add(sum, identity->naa, sizeof identity->naa);
+    return crc32c_add(sum, &options->block_bytes, sizeof options->block_bytes);
+}
+
 bool identity_init(struct identity *identity, const struct scsi_disk_options *options) {
     size_t given_bytes = min_size(options->designator_bytes, SCSI_DESIGNATOR_BYTES_MAX);
     *identity = (struct identity){
@@ -49,7 +59,9 @@ bool identity_init(struct identity *identity, const struct scsi_disk_options *op
     copy_setting(identity->product, sizeof identity->product, options->product, "DISK");
     copy_setting(identity->revision, sizeof identity->revision, options->revision, "1");
     copy_setting(identity->serial, sizeof identity->serial, options->serial, "");
+    copy_setting(identity->origin, sizeof identity->origin, options->origin, "");
     memcpy(identity->naa, options->naa, sizeof identity->naa);
+    identity->checksum = checksum_of(identity, options);
     if (!options->shared || (identity->serial[0] && identity->naa[0]))
         complete(identity);
     return true;

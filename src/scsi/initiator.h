@@ -11,7 +11,7 @@
 
 #include <sys/uio.h>
 
-enum { INITIATOR_SENSE_BYTES_MAX = 252, INITIATOR_COMMANDS_MAX = 128 };
+enum { INITIATOR_SENSE_BYTES_MAX = 252, INITIATOR_COMMANDS_MAX = 128, INITIATOR_PORTAL_BYTES = 288 };
 
 enum initiator_outcome {
     OUTCOME_ANSWERED, /* there is a status */
@@ -52,6 +52,10 @@ struct initiator_handler {
 struct initiator {
     const struct initiator_operations *operations;
     uint64_t messages_received; /* grows whenever the target is heard from */
+
+    /* From `closed` on: what could make a login succeed that has just failed. */
+    enum { LOGIN_NO_ADVICE, LOGIN_MOVED_FOR_NOW, LOGIN_MOVED_FOR_GOOD, LOGIN_TRY_MD5 } advice;
+    char new_portal[INITIATOR_PORTAL_BYTES]; /* HOST[:PORT], after a move */
 
     /* From `ready` on. */
     uint32_t commands_max;       /* 1 to INITIATOR_COMMANDS_MAX; the owner never submits more */

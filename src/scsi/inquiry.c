@@ -45,6 +45,8 @@ static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     put_padded(reply + 8, SCSI_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);
     put_padded(reply + 16, SCSI_PRODUCT_CHARACTERS, disk ? disk->identity.product : "");
     put_padded(reply + 32, SCSI_REVISION_CHARACTERS, disk ? disk->identity.revision : "");
+    if (disk)
+        memcpy(reply + SCSI_ORIGIN_AT, disk->identity.origin, SCSI_ORIGIN_BYTES);
     put_be16(reply + 58, SAM_5);
     put_be16(reply + 60, task->session->nexus->id.is_srp ? SRP : ISCSI);
     put_be16(reply + 62, SPC_4);

@@ -63,6 +63,60 @@ static bool needs_retired_paths(const struct scsi_session *session) {
     return !list_is_empty(&session->functions);
 }
 
+/* ---- Numbers that pass to another disk ---- */
+
+struct former_lun {
+    uint16_t number;
+    uint32_t checksum; /* of its disk's identity */
+};
+
+static bool gives_away(const struct scsi_lun_map *luns, uint16_t number, uint32_t checksum) {
+    const struct scsi_lun *lun = lun_map_find(luns, number);
+    return lun && lun->disk->identity.checksum != checksum;
+}
+
+bool scsi_session_would_be_repointed(const struct scsi_session *session,
+                                     const struct scsi_lun_map *luns) {
+    for (size_t i = 0; i < session->luns.count; i++) {
+        const struct scsi_lun *lun = &session->luns.luns[i];
+        if (gives_away(luns, lun->number, lun->disk->identity.checksum))
+            return true;
+    }
+    for (size_t i = 0; i < session->former_lun_count; i++)
+        if (gives_away(luns, session->former_luns[i].number, session->former_luns[i].checksum))
+            return true;
+    return false;
+}
+
+/* A host keeps its device for a number that has gone. False without memory. */
+static bool remember_former_luns(struct scsi_session *session, const struct scsi_lun_map *luns) {
+    if (lists_same_numbers(&session->luns, luns))
+        return true;
+    struct former_lun *former =
+        calloc(session->former_lun_count + session->luns.count + 1, sizeof *former);
+    if (!former)
+        return false;
+    size_t count = 0;
+    for (size_t i = 0; i < session->former_lun_count; i++)
+        if (!lun_map_find(luns, session->former_luns[i].number))
+            former[count++] = session->former_luns[i];
+    for (size_t i = 0; i < session->luns.count; i++) {
+        const struct scsi_lun *lun = &session->luns.luns[i];
+        if (!lun_map_find(luns, lun->number))
+            former[count++] = (struct former_lun){lun->number, lun->disk->identity.checksum};
+    }
+    free(session->former_luns);
+    session->former_luns = former;
+    session->former_lun_count = count;
+    return true;
+}
+
+const char *scsi_session_check_map(struct scsi_session *session, const struct scsi_lun_map *luns) {
+    if (scsi_session_would_be_repointed(session, luns))
+        return "one of its LUNs now leads to another disk";
+    return remember_former_luns(session, luns) ? NULL : "there is no memory for its new LUNs";
+}
+
 bool scsi_session_remap(struct scsi_session *session, const struct scsi_target *target,
                         const struct scsi_portal *portal, const struct scsi_lun_map *luns) {
     static const struct scsi_lun_map no_luns;

@@ -16,6 +16,7 @@ static void session_empty(struct scsi_session *session) {
     list_remove(&session->node);
     free(session->free_first_buffers);
     free((void *)session->paths);
+    free(session->former_luns);
 }
 
 void session_free_retired_paths(struct scsi_session *session) {

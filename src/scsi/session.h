@@ -49,6 +49,8 @@ struct scsi_session {
     struct path absent;
     struct list written_paths; /* or flushed: the ones that status shows */
     struct list retired_paths; /* see remap.c */
+    struct former_lun *former_luns;
+    size_t former_lun_count;
     bool luns_changed;         /* a unit attention that is due on whichever LUN is used next */
 
     struct list functions;  /* task management in progress */

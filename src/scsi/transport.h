@@ -93,6 +93,14 @@ struct scsi_session *scsi_session_open(struct scsi_server *server,
  * then, and none of its writes can still reach a disk. */
 void scsi_session_close(struct scsi_session *session, void (*closed)(void *context), void *context);
 
+/* Whether a number that the session has, or once had, would lead to another disk or file. */
+bool scsi_session_would_be_repointed(const struct scsi_session *session,
+                                     const struct scsi_lun_map *luns);
+
+/* Comes before scsi_session_remap. Returns NULL, or why the connection must end instead: a unit
+ * attention would stop one command, and let those behind it reach the wrong disk. */
+const char *scsi_session_check_map(struct scsi_session *session, const struct scsi_lun_map *luns);
+
 /* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
  * aborts the commands of LUNs that have left, and raises the unit attentions that are due. True
  * once it holds no pointer to an older catalog or to a disk that has left; until then, call it

@@ -105,6 +105,13 @@ enum { SCSI_CDB_FUA = 0x08, SCSI_CDB_UNMAP = 0x08, SCSI_CDB_ACTION_MASK = 0x1f }
 
 enum { SCSI_INQUIRY_COPIES = 0x08 }; /* in byte 5 of the standard data */
 
+/* A disk keeps its identity when it is pointed at another file, as hosts need after a move. So the
+ * vendor's bytes of the standard data say where it comes from: this mark, then hex digits that
+ * stand for the server, and as many for the file. */
+#define SCSI_ORIGIN_MARK "PSTK"
+enum { SCSI_ORIGIN_AT = 36, SCSI_ORIGIN_MARK_BYTES = 4, SCSI_ORIGIN_PART_BYTES = 8 };
+enum { SCSI_ORIGIN_BYTES = SCSI_ORIGIN_MARK_BYTES + 2 * SCSI_ORIGIN_PART_BYTES };
+
 enum scsi_vpd_page {
     SCSI_VPD_PAGES = 0x00,
     SCSI_VPD_SERIAL = 0x80,

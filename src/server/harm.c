@@ -1,5 +1,6 @@
 /* Finds the hosts that a new configuration would take a disk from. The shards only say who is
  * connected, so that their I/O does not wait for the comparison. */
+#include "scsi/transport.h"
 #include "server/action.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 struct user {
     struct user *next;
     const struct scsi_host_rule *old, *new; /* `new` may be NULL */
-    bool target_stays;
+    bool target_stays, is_repointed;
     char name[SCSI_NAME_BYTES_MAX];
 };
 
@@ -18,6 +19,7 @@ struct harm {
     const struct edition *running, *next;
     struct user *users[SHARDS_MAX];
     json_t *victims; /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t *repointed; /* the set of hosts with a LUN that would lead to another disk */
     atomic_bool lacks_memory;
 };
 
@@ -50,6 +52,8 @@ static void list_users(void *context, struct shard *shard) {
                           .old = old,
                           .new = rule_for(&harm->next->catalog, &host),
                           .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
+        user->is_repointed = user->new && host.session &&
+                             scsi_session_would_be_repointed(host.session, &user->new->luns);
         text_escape(user->name, sizeof user->name, host.host_name);
         harm->users[shard->index] = user;
     }
@@ -87,6 +91,8 @@ static bool has_disk(struct harm *harm, const struct scsi_lun_map *map, struct s
 /* A host that loses its entry or its portal is meant to lose its disks, and that needs no force. */
 static void assess_user(struct harm *harm, const struct user *user) {
     struct scsi_lun *by_disk = NULL;
+    if (user->is_repointed)
+        harm->lacks_memory |= json_object_set_new(harm->repointed, user->name, json_null()) != 0;
     for (size_t index = 0; index < user->old->luns.count; index++) {
         const struct scsi_lun *lun = &user->old->luns.luns[index];
         const struct scsi_lun *kept =
@@ -117,7 +123,7 @@ static void assess(struct server *server, struct harm *harm) {
 }
 
 bool change_is_harmless(struct action *action, const struct edition *next) {
-    struct harm harm = {.running = action->server->edition, .next = next, .victims = json_object()};
+    struct harm harm = {.running = action->server->edition, .next = next, .victims = json_object(), .repointed = json_object()};
     const char *deed, *host;
     json_t *hosts, *unused;
     bool harmless = true;
@@ -135,6 +141,14 @@ bool change_is_harmless(struct action *action, const struct edition *next) {
                             "'penstock apply --force'",
                             deed, names);
     }
+    json_object_foreach(harm.repointed, host, unused) {
+        action_say(action,
+                   "! warning: a LUN of %s would lead to another disk, which ends its connections. "
+                   "Penstock's client then checks the disk, but other hosts do not, and may write "
+                   "to the new one: remove the device on the host first",
+                   host);
+    }
+    json_decref(harm.repointed);
     json_decref(harm.victims);
     return harm.lacks_memory ? fail_for_memory(&action->error) : harmless;
 }

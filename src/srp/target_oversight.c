@@ -52,6 +52,8 @@ bool srp_connection_reconsider(struct peer *peer) {
     if (connection->is_closing || !connection->channel)
         return false;
     const char *refusal = rebind(connection, connection->service->catalog);
+    if (!refusal && connection->session)
+        refusal = scsi_session_check_map(connection->session, &connection->rule->luns);
     if (refusal) {
         srp_connection_close(connection, refusal);
         return false;

@@ -1,6 +1,7 @@
 #include "store/claim.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "store/sysfs.h"
 
 #include <errno.h>
@@ -83,9 +84,7 @@ struct directory_search {
 static void visit_claim(const void *node, UNUSED VISIT order, void *context) {
     struct directory_search *search = context;
     const char *location = (*(struct claimed_file *const *)node)->location;
-    size_t length_bytes = strlen(search->directory);
-    search->is_found |=
-        strncmp(location, search->directory, length_bytes) == 0 && location[length_bytes] == '/';
+    search->is_found |= path_below(search->directory, location) != NULL;
 }
 
 bool claim_lies_below(const char *directory) {

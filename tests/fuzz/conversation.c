@@ -97,7 +97,7 @@ static void converse(const char *url, struct input input) {
     struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
     penstock_set_option(disk, "timeout", "3");
     bool worked =
-        await(&request, client_start_open(disk, &url, 1, ended, &request)) == 0 && work(disk);
+        await(&request, penstock_queue_open(disk, &url, 1, ended, &request)) == 0 && work(disk);
     if (!worked && !edit_count)
         fprintf(stderr, "%s\n", penstock_error(disk));
     require(worked || edit_count);

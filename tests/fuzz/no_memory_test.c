@@ -75,7 +75,7 @@ static bool converses(const char *url, struct shortage planned, uint8_t fill) {
     struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
     penstock_set_option(disk, "timeout", "3");
     shortage = planned;
-    bool worked = succeeds(client_start_open(disk, &url, 1, ended, NULL)) &&
+    bool worked = succeeds(penstock_queue_open(disk, &url, 1, ended, NULL)) &&
                   round_trips(disk, 512, fill) && round_trips(disk, 48 * KIB, fill + 1) &&
                   succeeds(penstock_queue_zero(disk, 4 * KIB, 0, 0, ended, NULL)) &&
                   succeeds(penstock_queue_flush(disk, ended, NULL));

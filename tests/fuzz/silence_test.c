@@ -78,7 +78,7 @@ static void an_mpa_reply_must_come_in_10_seconds(void **state) {
     const char *url = "iser://127.0.0.1:2/" STAGE_TARGET "/0?timeout=100";
     struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
     stage.tamper = lose_mpa_replies;
-    assert_int_equal(client_start_open(disk, &url, 1, ended, NULL), 0);
+    assert_int_equal(penstock_queue_open(disk, &url, 1, ended, NULL), 0);
     assert_int_equal(await_ms(), 10000);
     assert_int_equal(last_result, -ETIMEDOUT);
     assert_non_null(strstr(penstock_error(disk), "no MPA reply"));
@@ -91,7 +91,7 @@ static void a_goodbye_to_an_nfs_server_is_given_up_after_2_seconds(void **state)
     (void)snprintf(url, sizeof url, "nfs://127.0.0.1:4%s/export/file?proto=tcp&version=4.1",
                    stage_directory());
     struct penstock *file = client_create_embedded(stage.loop, iwarp_provider(false));
-    assert_int_equal(client_start_open(file, &(const char *){url}, 1, ended, NULL), 0);
+    assert_int_equal(penstock_queue_open(file, &(const char *){url}, 1, ended, NULL), 0);
     await_ms();
     assert_int_equal(last_result, 0);
     stage.tamper = lose_everything;

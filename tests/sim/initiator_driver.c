@@ -20,6 +20,7 @@ struct initiator_driver {
     struct host *host;
     const struct host_plan *plan;
     struct backend_path path;
+    struct link_history history;
     struct initiator *initiator;
     bool is_ready, is_leaving;
     unsigned number, connection_count;
@@ -237,8 +238,9 @@ static void connect_or_finish(struct timer *timer) {
     }
     struct error error;
     choose_path(owner);
+    owner->history = (struct link_history){.path = &owner->path};
     owner->initiator =
-        link_connect(owner->world->loop, &owner->path, &handler, NULL, owner, &error);
+        link_connect(owner->world->loop, &owner->history, &handler, NULL, owner, &error);
     check(owner->initiator, "%s", error.message);
     owner->heard_count = 0;
     owner->heard_tick = owner->ticks;

@@ -98,7 +98,7 @@ static void open_disk(struct timer *timer) {
         urls[path] = site_url(plan->transports[path], path, plan->disk);
         texts[path] = urls[path].text;
     }
-    check(client_start_open(library->disk, texts, plan->path_count, opened, library) == 0, "%s",
+    check(penstock_queue_open(library->disk, texts, plan->path_count, opened, library) == 0, "%s",
           penstock_error(library->disk));
 }
 

@@ -214,9 +214,9 @@ static void a_17th_path_is_refused(void **state) {
     const char *urls[16 + 1];
     for (size_t i = 0; i < array_length(urls); i++)
         urls[i] = TCP_URL;
-    assert_int_equal(client_start_open(mock.disk, urls, 16 + 1, ignore_result, NULL), -EINVAL);
+    assert_int_equal(penstock_queue_open(mock.disk, urls, 16 + 1, ignore_result, NULL), -EINVAL);
     assert_int_equal(
-        mock_await(&mock_last, client_start_open(mock.disk, urls, 16, MOCK_DONE(&mock_last))), 0);
+        mock_await(&mock_last, penstock_queue_open(mock.disk, urls, 16, MOCK_DONE(&mock_last))), 0);
 }
 
 static void an_unanswered_logout_is_given_up_after_2_seconds(void **state) {

@@ -84,7 +84,7 @@ static void serve_nfs(struct rpc_call *call) {
         put_words(&call->results, NFS3_OK, 4, 2);
     else if (procedure == NFS3_GETATTR)
         put_words(&call->results, NFS3_OK, NFS3_REGULAR, 0, 0, 0, 0, 0, world.size_bytes, 0, 0, 0,
-                  0, 0, 0, 0, 2);
+                  0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0);
     else if (procedure == NFS3_ACCESS)
         put_words(&call->results, NFS3_OK, false, is_read_only ? 1 : UINT32_MAX);
     else if (procedure == NFS3_FSINFO)
@@ -169,7 +169,7 @@ static void start(uint64_t seed, const char *profile, uint64_t size_bytes) {
     world.listener =
         world.provider->listen(world.provider, world.loop, &address, admit, NULL, &error);
     world.file = client_create_embedded(world.loop, world.provider);
-    assert_int_equal(await(client_start_open(world.file, &url, 1, store_result, &result)), 0);
+    assert_int_equal(await(penstock_queue_open(world.file, &url, 1, store_result, &result)), 0);
     assert_non_null(strstr(penstock_property(world.file, "transport"), "NFSv3 over RDMA"));
 }
 

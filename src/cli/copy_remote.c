@@ -1,0 +1,116 @@
+/* The handle of a remote end, and the replacing of a file on NFS. */
+#include "base/text.h"
+#include "cli/copy_end.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+
+#define RETRY_PAUSE_NS (200 * MILLISECOND_NS)
+#define TIDYING_NS (3 * SECOND_NS)
+
+static void note_interruption(void *context, const char *text) {
+    struct copy_end *end = context;
+    end->was_interrupted = true;
+    report_notice("%s", text);
+}
+
+/* The signal handler must lose sight of it first. */
+void copy_close_remote(struct copy_end *end) {
+    penstock_destroy(atomic_exchange(&end->remote, NULL));
+}
+
+static void renew_handle(struct copy_end *end) {
+    copy_close_remote(end);
+    end->remote = create_client(&end->job->flags);
+    penstock_on_notice(end->remote, note_interruption, end);
+    client_ignore_create(end->remote);
+}
+
+static int take_facts(struct copy_end *end, int result) {
+    if (result < 0 || !penstock_property(end->remote, "url"))
+        return result;
+    const struct backend_facts *facts = client_facts(end->remote);
+    text_copy(end->name, sizeof end->name, facts->url->text);
+    text_copy(end->version, sizeof end->version, facts->version);
+    end->size_bytes = facts->size_bytes;
+    end->block_bytes = facts->block_bytes;
+    end->is_file = !facts->is_scsi;
+    end->timeout_ns = facts->url->options.timeout_ns;
+    return result;
+}
+
+int copy_open_remote(struct copy_end *end, bool read_only) {
+    renew_handle(end);
+    penstock_set_option(end->remote, "read_only", read_only ? "on" : "off");
+    return take_facts(end, penstock_open_paths(end->remote, end->words, end->word_count));
+}
+
+int copy_run_errand(struct copy_end *end, enum nfs_intent intent) {
+    renew_handle(end);
+    end->errand.intent = intent;
+    return take_facts(end, client_run_errand(end->remote, end->words, end->word_count, &end->errand));
+}
+
+bool copy_check_open(struct copy_end *end, int result) {
+    if (result == -EINVAL || result == -EDESTADDRREQ)
+        return copy_refuse(end->job, "%s", penstock_error(end->remote));
+    if (result < 0)
+        return copy_fail(end->job, -result, "%s", penstock_error(end->remote));
+    return !client_facts(end->remote)->holds_no_blocks ||
+           copy_fail(end->job, ENOTBLK, "%s is not a disk: try another LUN", end->name);
+}
+
+/* A copy that was killed, or that lost its server, could not remove its partial file. */
+bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes) {
+    copy_run_errand(end, NFS_SWEEP);
+    if (!copy_is_sound(end->job))
+        return false;
+    end->errand.size_bytes = size_bytes;
+    end->is_partial = true;
+    int result = copy_run_errand(end, NFS_REPLACE);
+    if (result == -ENOTSUP && end->replaces)
+        return copy_fail(end->job, ENOTSUP, "%s; " IN_PLACE_CURE, penstock_error(end->remote));
+    return copy_check_open(end, result);
+}
+
+static bool is_out_of_reach(int result) {
+    return result == -ECONNREFUSED || result == -ECONNRESET || result == -EPIPE ||
+           result == -EHOSTUNREACH || result == -ENETUNREACH || result == -ETIMEDOUT;
+}
+
+static int persist(struct copy_end *end, enum nfs_intent intent, uint64_t limit_ns) {
+    uint64_t deadline_ns = monotonic_ns() + limit_ns;
+    int result;
+    while (is_out_of_reach(result = copy_run_errand(end, intent)) && monotonic_ns() < deadline_ns)
+        nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE_NS}, NULL);
+    return result;
+}
+
+/* If the partial name has gone, an earlier try may have worked and lost only its answer. */
+bool copy_publish_nfs(struct copy_end *end) {
+    struct backend_facts partial = *client_facts(end->remote);
+    int result = persist(end, NFS_PUBLISH, end->timeout_ns);
+    if (result == -ENOENT) {
+        result = persist(end, NFS_OPEN, end->timeout_ns);
+        if (result == -ENOENT ||
+            (result == 0 && strcmp(client_facts(end->remote)->identity, partial.identity) != 0))
+            return copy_fail(end->job, ENOENT, "another program has removed the new copy of %s",
+                             end->name);
+    }
+    end->is_in_doubt = is_out_of_reach(result);
+    end->is_partial = result != 0;
+    return result == 0 || copy_fail(end->job, -result, "%s", penstock_error(end->remote));
+}
+
+void copy_abandon_nfs(struct copy_end *end) {
+    if (!*end->errand.partial.text)
+        return;
+    end->job->flags.timeout = "3";
+    int result = persist(end, NFS_ABANDON, TIDYING_NS);
+    if (result < 0 && result != -ENOENT)
+        report_notice("%s may be left in the destination's directory, until the next copy to that "
+                      "name removes it: %s",
+                      end->errand.partial.text, penstock_error(end->remote));
+}

@@ -1,0 +1,14 @@
+/* What Penstock's own tools need of a handle, beyond penstock.h. */
+#pragma once
+
+#include "client/backend.h"
+#include "nfs/errand.h"
+
+const struct backend_facts *client_facts(const struct penstock *disk); /* of an open handle */
+
+/* Before opening: the option `create` is to have no effect, even from a URL. */
+void client_ignore_create(struct penstock *disk);
+
+/* Like penstock_open_paths, for NFS. The handle stays open if nfs_intent_opens. */
+int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
+                      struct nfs_errand *errand);
