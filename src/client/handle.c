@@ -156,7 +156,7 @@ static int explain_open(struct penstock *disk, const struct error *error) {
 static void opened(void *owner, const struct error *error) {
     struct penstock *disk = owner;
     disk->open_result = error ? explain_open(disk, error) : 0;
-    if (error || (disk->errand && !nfs_intent_opens(disk->errand->intent))) {
+    if (error || disk->found || (disk->errand && !nfs_intent_opens(disk->errand->intent))) {
         close_backend(disk);
         return;
     }

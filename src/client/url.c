@@ -212,13 +212,16 @@ static bool check_credentials(const struct client_options *options, struct error
     return true;
 }
 
-static struct whole_url without_options(const struct url *url) {
+static struct whole_url without_options(const struct url *url, bool escapes) {
     struct whole_url whole;
     bool bracketed = strchr(url->host, ':');
-    (void)snprintf(whole.text, sizeof whole.text, "%s://%s%s%s:%u", schemes[url->scheme].name,
-                   bracketed ? "[" : "", url->host, bracketed ? "]" : "", url->port);
-    append_escaped(whole.text, sizeof whole.text, *url->target ? "/" : "", url->target, "");
-    append_escaped(whole.text, sizeof whole.text, "", url->path, "/");
+    (void)snprintf(whole.text, sizeof whole.text, "%s://%s%s%s:%u%s%s%s", schemes[url->scheme].name,
+                   bracketed ? "[" : "", url->host, bracketed ? "]" : "", url->port,
+                   *url->target ? "/" : "", escapes ? "" : url->target, escapes ? "" : url->path);
+    if (escapes) {
+        append_escaped(whole.text, sizeof whole.text, "", url->target, "");
+        append_escaped(whole.text, sizeof whole.text, "", url->path, "/");
+    }
     size_t used_bytes = strlen(whole.text);
     if (url->has_lun)
         (void)snprintf(whole.text + used_bytes, sizeof whole.text - used_bytes, "/%u", url->lun);
@@ -226,7 +229,7 @@ static struct whole_url without_options(const struct url *url) {
 }
 
 struct whole_url url_whole(const struct url *url) {
-    struct whole_url whole = without_options(url);
+    struct whole_url whole = without_options(url, true);
     char *query = strchr(whole.text, '\0');
     if (url->scheme == URL_NFS && url->options.nfs_rdma)
         repeat_option(query, "proto", "rdma");
@@ -240,7 +243,7 @@ struct whole_url url_whole(const struct url *url) {
 
 void url_set_port(struct url *url, uint16_t port) {
     url->port = port;
-    text_copy(url->text, sizeof url->text, without_options(url).text);
+    text_escape(url->text, sizeof url->text, without_options(url, false).text);
 }
 
 static bool parse_pieces(struct url *url, char *rest, struct error *error) {

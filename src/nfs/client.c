@@ -45,15 +45,9 @@ static bool plan_another_attempt(struct nfs_client *client) {
 
 /* If the other version got no further, the first failure is the one to report. */
 static struct error choose_reason(const struct nfs_client *client) {
-    struct error why = client->why;
-    if (client->was_opened || !client->first_why.code || client->is_mounted ||
-        client->dialect != &nfs3_dialect)
-        return why;
-    if (client->first_why.code != ENOENT || (why.code != EACCES && why.code != EPERM))
-        return client->first_why;
-    fail(&why, ENOENT, "%.200s; or else the server hides it from this client%s",
-         client->first_why.message, client->port_hint);
-    return why;
+    bool got_no_further = !client->was_opened && client->first_why.code && !client->is_mounted &&
+                          client->dialect == &nfs3_dialect;
+    return got_no_further ? client->first_why : client->why;
 }
 
 static void report_down(struct deferred *fall) {
@@ -113,13 +107,15 @@ void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    bool is_denial = code == EACCES || code == EPERM;
-    if (is_denial && client->connection && client->connection->source_port >= IPPORT_RESERVED)
-        client->port_hint = "; this client could not take a privileged port (below 1024), which a "
-                            "'secure' export requires: connect as root, or make it 'insecure'";
+    /* Ganesha hides an export from a client that it does not admit. */
+    bool may_be_denial = code == EACCES || code == EPERM || (code == ENOENT && client->may_switch);
+    bool blames_port = may_be_denial && !client->is_past_walk && client->connection &&
+                       client->connection->source_port >= IPPORT_RESERVED;
     fail(&why, code, "cannot %s %.150s on %s: %s%s", client->step->purpose, client->opening.path,
          address_text(&client->address).text, cause,
-         is_denial && !client->is_past_walk ? client->port_hint : "");
+         blames_port ? "; this client has no privileged port (below 1024), so if the export is "
+                       "'secure', connect as root, or make it 'insecure'"
+                     : "");
     leave(client, &why, true);
 }
 
@@ -438,7 +434,6 @@ struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening
     client->errand = opening->errand ? opening->errand : &client->plain_errand;
     if (client->errand->version)
         client->opening.version = client->errand->version;
-    client->port_hint = "";
     client->credential = own_credential();
     client->fall.run = report_down;
     client->pause.expired = pause_over;

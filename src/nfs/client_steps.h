@@ -102,7 +102,6 @@ struct nfs_client {
     struct provider *provider;
     enum { PORT_AS_GIVEN, PORT_IS_SOUGHT, PORT_WAS_SOUGHT } port_search;
     bool is_dropped, was_answered, may_switch, is_mounted, is_past_walk;
-    const char *port_hint; /* for a refusal that the source port may explain */
     struct error first_why;
 
     const struct nfs_step *step;

@@ -36,8 +36,7 @@ static void copy_setting(char *to, size_t size_bytes, const char *setting, const
 
 static uint32_t checksum_of(const struct identity *identity,
                             const struct scsi_disk_options *options) {
-    uint32_t sum = crc32c_add(CRC32C_START, options->name, strlen(options->name));
-    sum = crc32c_add(sum, identity->origin, sizeof identity->origin);
+    uint32_t sum = crc32c_add(CRC32C_START, identity->origin, sizeof identity->origin);
     sum = crc32c_add(sum, identity->serial, sizeof identity->serial);
     sum = crc32c_add(sum, identity->naa, sizeof identity->naa);
     return crc32c_add(sum, &options->block_bytes, sizeof options->block_bytes);

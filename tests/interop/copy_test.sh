@@ -135,6 +135,146 @@ the_last_command_is_a_flush() {
     expect_match "$(tail -c 96 wire | od -An -v -tx1 -w96)" '^ 01( ..){31} 35( 00){15} 46 '
 }
 
+a_pipe_restores_a_backup_and_keeps_it_thin() {
+    local url file
+    put_noise disk.img 32
+    serve_file 32M
+    url=$(server_url main iscsi)
+    truncate -s 32M source
+    put_noise source 1 9
+    gzip -1 <source >backup.gz
+    zcat backup.gz | copy --verify - "$url"
+    copy <(zcat backup.gz) file
+    copy - second <source
+    for file in disk.img file second; do cmp source $file; done
+    (($(allocated_kib disk.img) < 1200 && $(allocated_kib file) < 1200))
+    : | expect_refusal 2 'gave no data' copy - file
+    cmp source file
+    expect_refusal 1 'too small.*partly overwritten' copy - "$url" < <(cat source source)
+}
+
+a_replaced_file_keeps_its_links_owner_and_acl() {
+    mkdir store
+    put_noise source 2
+    put_noise store/real 3
+    ln -s store/real link
+    ln -s store/new dangling
+    ((EUID != 0)) || chown 123:456 store/real
+    chmod 640 store/real
+    put_noise store/plain 1
+    setfacl -m u:77:rw store/real
+    setfattr -n user.note -v kept store/real
+    setfacl -d -m u:88:rw store
+    getfacl -n store/{real,plain} >before
+    copy source link
+    copy source store/plain
+    cmp source store/real
+    getfacl -n store/{real,plain} | diff before -
+    expect_equal "$(getfattr --only-values -n user.note store/real)" kept
+    copy source dangling
+    [[ -L link && -L dangling ]]
+    cmp source store/new
+    (umask 027 && copy source fresh)
+    expect_equal "$(stat -c %a fresh)" 640
+}
+
+what_cannot_be_replaced_needs_in_place() {
+    put_noise source 1 1
+    put_noise old 4
+    ln old other
+    expect_refusal 1 'hard links.*--in-place' copy source old
+    copy --in-place source old
+    cmp source other
+    ((EUID == 0)) || return 0
+    rm other
+    chmod 755 "$SCRATCH" && chmod 777 . && chmod 666 old
+    cp "$PENSTOCK" penstock
+    PENSTOCK=setpriv expect_refusal 1 'owner.*--in-place' --reuid 123 ./penstock copy source old
+    chmod 755 .
+    PENSTOCK=setpriv expect_refusal 1 'beside it.*--in-place' --reuid 123 ./penstock copy source old
+    expect_equal "$(find . -type f | sort | xargs)" "./old ./penstock ./source"
+}
+
+images_are_respected() {
+    local port
+    serve_file 4M
+    qemu-img create -q -f qcow2 image.qcow2 1M
+    expect_refusal 1 'qcow2.*--raw.*nothing was written' copy image.qcow2 "$(server_url main iscsi)"
+    expect_refusal 1 'qcow2.*--raw' copy - "$(server_url main iscsi)" < <(cat image.qcow2)
+    expect_equal "$(allocated_kib disk.img)" 0
+    copy --raw image.qcow2 "$(server_url main iscsi)"
+    cmp -n "$(stat -c %s image.qcow2)" image.qcow2 disk.img
+    copy image.qcow2 held.qcow2
+    start_process qemu qemu-nbd -t -k "$WORK/socket" held.qcow2
+    wait_until 30 nbdinfo --size "nbd+unix:///?socket=$WORK/socket"
+    expect_refusal 1 'such as QEMU' copy disk.img held.qcow2
+    expect_refusal 1 'such as QEMU' copy --in-place disk.img held.qcow2
+    port=$(free_port)
+    put_noise tgt.img 4
+    start_tgt tgt "$port" "$WORK/tgt.img"
+    expect_refusal 1 "source's own file" copy "iscsi://127.0.0.1:$port/$TGT_NAME/1" tgt.img
+}
+
+closed_streams_get_no_file() {
+    put_noise source 1
+    put_noise target 1
+    copy source target >&- 2>&-
+    cmp source target
+    copy --in-place --json source target <&- >&- 2>&-
+    cmp source target
+    expect_status 1 copy source - >&-
+    expect_failure copy - target <&-
+    start_process quiet bash -c 'exec "$@" >&- 2>&-' - "$PENSTOCK" serve ram:1M --state state --port "$(free_port)"
+    wait_until 60 "$PENSTOCK" status --state state
+    expect_equal "$(readlink "/proc/$(process_id quiet)"/fd/[12] | xargs)" "/dev/null /dev/null"
+    expect_equal "$(end_process quiet)" 0
+}
+
+a_rate_is_kept_and_progress_is_json() {
+    put_noise source 3
+    truncate -s 1G source
+    copy --json --rate 2M source target >progress
+    jq -se '(.[-1] | .state == "done" and .size == 1073741824 and .done_bytes == .size and
+        .data_bytes == 3145728 and .seconds > 1.3) and
+        any(.[]; .state == "copying" and .done_bytes > 0 and .done_bytes < 3145728)' progress
+    truncate -s 1M source
+    copy --json source - 2>progress | cmp - source
+    jq -se '.[-1].state == "done"' progress
+    expect_status 1 copy --json missing target >progress
+    jq -e '.state == "failed" and (.error | test("No such file"))' progress
+}
+
+# The disk's file changes behind the server while the copy is still under way.
+verification_finds_a_difference() { # SOURCE
+    local status=0
+    serve_file 4M
+    put_noise source 4
+    { wait_until 30 cmp -s -n 64k source disk.img && printf 'not the same' |
+        dd of=disk.img bs=1 seek=1000 conv=notrunc status=none; } &
+    copy --verify --rate 2M "$1" "$(server_url main iscsi)" 2>complaint < <(cat source) || status=$?
+    wait
+    expect_equal "$status" 1
+    expect_match "$(cat complaint)" 'verification failed'
+}
+
+compare_gives_the_first_difference() {
+    local url
+    serve_file 1T
+    url=$(server_url main iser)
+    truncate -s 1T twin
+    put_noise twin 3 700000
+    copy twin "$url"
+    "$PENSTOCK" compare twin "$url"
+    printf x | dd of=twin bs=1 seek=900000000001 conv=notrunc status=none
+    expect_status 1 "$PENSTOCK" compare "$url" twin >answer
+    expect_equal "$(cat answer)" "they differ at byte 900000000001"
+    head -c 5000 /dev/zero >short
+    expect_status 1 "$PENSTOCK" compare - "$url" >answer < <(cat short)
+    expect_equal "$(cat answer)" "they differ at byte 5000, where standard input ends"
+    expect_refusal 2 'No such file' compare missing twin
+    expect_refusal 2 'no such LUN' compare twin "${url%0}7"
+}
+
 progress_shows_only_on_a_terminal() {
     put_noise source 4
     expect_match "$(script -qec "'$PENSTOCK' copy source target" /dev/null)" '100% of 4 MiB'
@@ -152,5 +292,14 @@ check "a 3 TiB disk takes under 64 MiB of memory" a_huge_disk_needs_little_memor
 check "each refusal has its own message, and writes nothing" refusals_write_nothing
 check "a failed write is no success" a_failed_write_is_no_success
 check "the last command before the logout is a flush" the_last_command_is_a_flush
+check "a pipe restores a backup, and keeps it thin" a_pipe_restores_a_backup_and_keeps_it_thin
+check "a replaced file keeps its links, owner and ACL" a_replaced_file_keeps_its_links_owner_and_acl
+check "what cannot be replaced needs --in-place" what_cannot_be_replaced_needs_in_place
+check "a qcow2 image is no disk, and a file in use is left alone" images_are_respected
+check "no file takes the place of a closed stream" closed_streams_get_no_file
+check "a rate is kept, and progress is JSON" a_rate_is_kept_and_progress_is_json
+check "verification finds a difference from a file" verification_finds_a_difference source
+check "verification finds a difference from a pipe" verification_finds_a_difference -
+check "compare gives the first difference" compare_gives_the_first_difference
 check "progress shows only on a terminal" progress_shows_only_on_a_terminal
 finish

@@ -8,8 +8,34 @@ library_user() {
 
 every_call_works() { # SCHEME OPTIONS
     serve_file 64M --srp-port "$(free_port)"
-    library_user "$(server_url main "$1")?$2" shapes holes raw misuse own_loop
+    library_user "$(server_url main "$1")?$2" shapes holes raw misuse own_loop reader
     stop_server main
+}
+
+serve_disk_and_file() {
+    mkdir share
+    truncate -s 64M share/file
+    serve_file 64M --export share --no-root-squash --nfs-port "$(free_port)" --nfs-rdma-port "$(free_port)"
+}
+
+file_url() { # INDEX: 1 for TCP and 2 for RDMA
+    server_url main nfs "$1" | sed 's|?|/file?|'
+}
+
+files_have_holes_and_grow() { # INDEX
+    serve_disk_and_file
+    library_user "$(file_url "$1")" shapes holes reader growth
+    library_user "$(file_url "$1")&version=3" growth
+    library_user "$(file_url "$1")&version=4.1" growth
+    expect_equal "$(stat -c %s share/file)" $((73 << 20))
+}
+
+calls_can_be_interrupted() {
+    local url
+    serve_disk_and_file
+    for url in "$(server_url main iscsi)" "$(server_url main iser)" "$(file_url 1)"; do
+        SERVER=$(process_id main) library_user "$url" interruption
+    done
 }
 
 scattered_writes_never_run_dry() { # PROFILE
@@ -66,6 +92,9 @@ check "every call works over TCP" every_call_works iscsi ""
 check "every call works over TCP with digests" every_call_works iscsi "header_digest=on&data_digest=on"
 check "every call works over iSER" every_call_works iser ""
 check "every call works over SRP" every_call_works srp ""
+check "an NFS file has holes and grows, over TCP" files_have_holes_and_grow 1
+check "an NFS file has holes and grows, over RDMA" files_have_holes_and_grow 2
+check "a signal interrupts a call, but only if the program asks" calls_can_be_interrupted
 for profile in tiny x722 mlx5; do
     check "scattered 4 MiB writes at depth 64 never run dry on $profile" \
         scattered_writes_never_run_dry $profile

@@ -5,9 +5,11 @@
 #include <errno.h>
 #include <penstock.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 static struct penstock *disk;
 static const char *url;
@@ -189,6 +191,78 @@ static void own_loop(void) {
         require(turns < 100 && penstock_poll(disk, 0) == 0);
 }
 
+static void keep_result(void *result, int value) {
+    *(int *)result = value;
+}
+
+/* A second handle, opened without blocking and only for reading. */
+static void reader(void) {
+    char version[32];
+    sprintf(version, "%d.%d.%d", PENSTOCK_VERSION_MAJOR, PENSTOCK_VERSION_MINOR, PENSTOCK_VERSION_PATCH);
+    require(strcmp(version, penstock_version()) == 0 && PENSTOCK_VERSION_AT_LEAST(0, 2));
+    require(penstock_zero(disk, 2 * MIB, 0, 0) == 0 && penstock_write(disk, noise, MIB, MIB, 0) == 0);
+    struct penstock *other = penstock_create();
+    int result = 7, results[2];
+    uint64_t lengths[2];
+    require(penstock_set_option(other, "read_only", "on") == 0);
+    require(penstock_queue_open(other, &url, 1, keep_result, &result) == 0 && result == 7);
+    require(penstock_poll(other, -1) == 1 && result == 0);
+    require(strcmp(penstock_property(other, "read_only"), "yes") == 0);
+    require(penstock_write(other, noise, MIB, 0, 0) == -EROFS);
+    require(penstock_zero(other, MIB, MIB, 0) == -EROFS);
+    for (size_t i = 0; i < 2; i++)
+        require(penstock_queue_extent(other, i * MIB, &lengths[i], keep_result, &results[i]) == 0);
+    for (int ended = 0; ended < 2;)
+        ended += penstock_poll(other, -1);
+    require(results[0] == 1 && lengths[0] == MIB && results[1] == 0 && lengths[1] >= MIB);
+    penstock_destroy(other);
+}
+
+static void growth(void) {
+    uint64_t size_bytes = penstock_size(disk);
+    uint8_t bytes[8];
+    require(penstock_read(disk, bytes, 1, size_bytes) == -EINVAL);
+    require(penstock_write(disk, "tail", 4, size_bytes + 4, 0) == 0);
+    require(penstock_read(disk, bytes, 8, size_bytes) == 0 && memcmp(bytes, "\0\0\0\0tail", 8) == 0);
+    require(penstock_zero(disk, 3 * MIB, size_bytes, PENSTOCK_DURABLE) == 0);
+    require(penstock_refresh(disk) == 0 && penstock_size(disk) == size_bytes + 3 * MIB);
+    require(penstock_read(disk, bytes, 8, size_bytes) == 0 && memcmp(bytes, &(uint64_t){0}, 8) == 0);
+}
+
+static struct penstock *interrupted;
+
+static void on_alarm(int number) {
+    if (interrupted)
+        penstock_interrupt(interrupted);
+}
+
+/* With the server, whose id is in SERVER, stopped. Only a signal or the timeout ends a call. */
+static void interruption(void) {
+    pid_t server = atoi(getenv("SERVER"));
+    struct penstock *plain = penstock_create(), *heeding = penstock_create(), *late = penstock_create();
+    require(penstock_set_option(plain, "timeout", "2") == 0 && penstock_open(plain, url) == 0);
+    require(penstock_set_option(heeding, "interruptible", "on") == 0 && penstock_open(heeding, url) == 0);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    require(kill(server, SIGSTOP) == 0);
+    while (system("grep -q '^State:.[^T]' /proc/$SERVER/task/*/status") == 0)
+        continue;
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 100000}, {0, 100000}}, NULL);
+    require(penstock_read(plain, noise + MIB, MIB, 0) == -ETIMEDOUT);
+    require(penstock_write(heeding, noise + MIB, MIB, 0, 0) == -EINTR);
+    require(penstock_poll(heeding, 60000) == -EINTR);
+    interrupted = late;
+    require(penstock_open(late, url) == -EINTR);
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    require(kill(server, SIGCONT) == 0);
+    penstock_interrupt(plain);
+    require(penstock_flush(plain) == -EINTR);
+    require(penstock_write(heeding, noise, MIB, 0, 0) == 0);
+    require(penstock_read(heeding, noise + MIB, MIB, 0) == 0 && memcmp(noise, noise + MIB, MIB) == 0);
+    penstock_destroy(plain);
+    penstock_destroy(heeding);
+    penstock_destroy(late);
+}
+
 static void refuse_notice(void *context, const char *text) {
     require_at(false, text, __LINE__);
 }
@@ -198,7 +272,7 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } loads[] = {{"scatter", scatter},  {"shapes", shapes}, {"holes", holes},
-                 {"raw", raw_commands}, {"misuse", misuse}, {"own_loop", own_loop}};
+                 {"raw", raw_commands}, {"misuse", misuse}, {"own_loop", own_loop}, {"reader", reader}, {"growth", growth}, {"interruption", interruption}};
     disk = penstock_create();
     require(argc > 2);
     url = argv[1];

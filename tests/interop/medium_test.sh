@@ -139,7 +139,7 @@ only_an_image_that_no_host_has_had_is_refused() {
     wait_until 30 has_size "$LUN/0" $((1 << 20))
     qemu-img create -q -f qcow2 inner.img 1G
     truncate -s 1M inner.img
-    "$PENSTOCK" copy inner.img "$LUN/0"
+    "$PENSTOCK" copy --raw inner.img "$LUN/0"
     stop_server main
     serve_image
     has_size "$LUN/0" $((1 << 20))

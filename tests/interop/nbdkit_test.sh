@@ -49,6 +49,26 @@ a_lost_server_is_an_io_error() {
     stop_nbdkit
 }
 
+start_relay() { # PORT SERVER_PORT
+    start_process relay socat "TCP-LISTEN:$1,bind=127.0.0.1,reuseaddr" "TCP:127.0.0.1:$2"
+    wait_until 30 grep -q ":$(printf %04X "$1") 00000000:0000 0A" /proc/net/tcp
+}
+
+# The relay takes one connection, which is the trial's.
+it_outlives_a_failed_second_open() {
+    local port relay
+    port=$(free_port) relay=$(free_port)
+    truncate -s 1M disk.img
+    start_server main disk.img --port "$port"
+    start_relay "$relay" "$port"
+    start_process nbdkit "${NBDKIT[@]}" "$PLUGIN" "$(server_url main iscsi | sed "s/:$port/:$relay/")"
+    wait_until 60 grep -q refused "$SCRATCH/nbdkit.log"
+    expect_failure nbdinfo --size "$NBD"
+    start_relay "$relay" "$port"
+    expect_equal "$(nbdinfo --size "$NBD")" 1048576
+    stop_nbdkit
+}
+
 mistakes_stop_it_at_the_start() {
     serve_file 1M
     local url
@@ -64,5 +84,6 @@ for scheme in iscsi iser srp; do
     check "$scheme: data and holes pass through" data_and_holes_pass_through $scheme
 done
 check "a lost server is an I/O error" a_lost_server_is_an_io_error
+check "it outlives a failed second open" it_outlives_a_failed_second_open
 check "a mistake stops it at the start" mistakes_stop_it_at_the_start
 finish

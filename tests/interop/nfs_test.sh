@@ -78,7 +78,7 @@ round_trip() { # PROTO VERSION
 client_uses_our_server() { # PROTO VERSION
     serve
     round_trip "$@"
-    expect_match "$("$PENSTOCK" info "$URL/new?proto=$1&version=$2&create=1M")" \
+    expect_match "$("$PENSTOCK" bench --rw write --seconds 0.01 "$URL/new?proto=$1&version=$2&create=1M")" \
         "NFSv$2 over ${1^^}"
     expect_equal "$(stat -c %s "$EXPORT/new")" $((1 << 20))
 }
@@ -100,7 +100,7 @@ mistakes_are_explained() { # VERSION
     serve
     ln -s file "$EXPORT/link"
     expect_complaint 'No such file' info "$URL/missing$query"
-    expect_complaint 'is a directory' info "$URL$query"
+    expect_complaint 'is a directory' copy "$URL$query" -
     expect_complaint 'symbolic link' info "$URL/link$query"
     expect_complaint 'No such file|permission denied' info "nfs://127.0.0.1/etc/passwd$query"
     expect_complaint 'Connection refused' info "nfs://127.0.0.1:2050$EXPORT/file$query"

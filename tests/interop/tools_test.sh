@@ -36,8 +36,8 @@ EOF
 info_lists_and_describes() { # SCHEME
     local base who='?initiator_name=iqn.2026-12.test:open'
     base=$1://$(serve_configured)
-    expect_equal "$(info "$base$who")" "$base/$NAME"
-    expect_equal "$(info "$base/$NAME/$who" --json | jq -c .urls)" "[\"$base/$NAME/0\",\"$base/$NAME/300\"]"
+    expect_equal "$(info "$base$who")" "$base/$NAME$who"
+    expect_equal "$(info "$base/$NAME/$who" --json | jq -c .urls)" "[\"$base/$NAME/0$who\",\"$base/$NAME/300$who\"]"
     expect_match "$(info "$base/$NAME/0$who")" '^size: 8388608 \(8 MiB\)$'
     info --json "$base/$NAME/0$who" | jq -e '.block_size == 4096 and .serial == "S1" and (.read_only | not)'
     info --json "$base/$NAME/300$who" | jq -e '.size == 1048576 and .read_only'
@@ -145,6 +145,36 @@ mistakes_are_named() {
     expect_refusal 2 '--seconds' bench "$url" --seconds nan
 }
 
+bench_mixes_within_a_range() {
+    local url pattern
+    put_noise disk.img 8
+    cp disk.img before
+    serve_file 8M
+    url=$(server_url main iscsi)
+    for pattern in rw randrw; do
+        bench_json '.errors == 0 and .verified_bytes > 0 and .reads + .writes == .requests and
+            .reads > .writes and .writes > 0' "$url" --rw $pattern --rwmixread 75 --offset 2M --size 1M --verify
+    done
+    cmp -n 2M before disk.img
+    cmp -i 3M before disk.img
+    expect_refusal 2 'pass the end' bench "$url" --offset 7M --size 2M
+    expect_refusal 2 'offset must be a multiple' bench "$url" --offset 100
+    expect_refusal 2 'needs --rw rw' bench "$url" --rwmixread 10
+}
+
+istgt_is_listed_and_copied_to() {
+    local port url
+    port=$(free_port)
+    put_noise istgt.img 20
+    put_noise source 7 11
+    truncate -s 20M source
+    start_istgt istgt "$port" "$WORK/istgt.img"
+    url=$(info "$(info "iscsi://127.0.0.1:$port")")
+    expect_equal "$url" "iscsi://127.0.0.1:$port/$ISTGT_NAME/0"
+    "$PENSTOCK" copy --verify source "$url"
+    cmp source istgt.img
+}
+
 for scheme in iscsi iser; do
     check "$scheme: info lists targets and LUNs, and describes a disk" info_lists_and_describes $scheme
     check "$scheme: CHAP and mutual CHAP work with every hash" chap_works_with_every_hash $scheme
@@ -155,4 +185,6 @@ check "only a write load warns, and writes" only_a_write_load_warns_and_writes
 check "--verify finds damaged and misplaced data" verify_finds_damaged_and_misplaced_data
 check "--verify finds lost writes" verify_finds_lost_writes
 check "each mistake is named" mistakes_are_named
+check "bench mixes reads and writes within a range" bench_mixes_within_a_range
+check "istgt is listed, and copied to" istgt_is_listed_and_copied_to
 finish

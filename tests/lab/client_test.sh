@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # timeout: 400
-# routine: ^rxe
+# routine: ^rxe|300|Linux
 # Our iSER initiator against LIO and tgt, and the nbdkit plugin on verbs.
 . "$ROOT/tests/lab/lib.sh"
 
@@ -21,6 +21,16 @@ lio_round_trips() {
     copy_round_trip "$url" /dev/ram2
     "${LIBRARY_USER[@]}" "$url" shapes raw own_loop
     "${LIBRARY_USER[@]}" "$url&rdma_profile=tiny" shapes
+}
+
+lio_high_luns_open() {
+    local group=$LIO/iscsi/$LIO_NAME/tpgt_1 url="iscsi://$GUEST:3260/$LIO_NAME"
+    start_lio_iscsi
+    rm "$group/lun/lun_1/disk"
+    mkdir "$group/lun/lun_300"
+    ln -s "$LIO/core/iblock_0/ram1" "$group/lun/lun_300/disk"
+    expect_match "$("$PENSTOCK" info "$url")" "^$url/300$"
+    copy_round_trip "$url/300" /dev/ram3
 }
 
 lio_accepts_every_hash() {
@@ -45,6 +55,28 @@ tgt_round_trips() {
     "${LIBRARY_USER[@]}" "$url" shapes raw
 }
 
+linux_files_are_replaced() {
+    local url
+    start_knfsd
+    head -c 1M /dev/urandom | dd of="$SCRATCH/content" bs=1M seek=1 status=none
+    echo old >/srv/nfs/real
+    ln -s real /srv/nfs/link
+    chown 12:34 /srv/nfs/real
+    setfacl -m u:77:rw,g::- /srv/nfs/real
+    getfacl -pn /srv/nfs/real >"$SCRATCH/before"
+    # With fsid=0, version 4 has no /srv.
+    for url in "nfs://$GUEST/link" "nfs://$ROCE/link?proto=rdma" "nfs://[::1]/srv/nfs/link"; do
+        echo old >/srv/nfs/real
+        "$PENSTOCK" copy --verify "$SCRATCH/content" "$url"
+        cmp "$SCRATCH/content" /srv/nfs/real
+        getfacl -pn /srv/nfs/real | diff "$SCRATCH/before" -
+    done
+    expect_equal "$("$PENSTOCK" info "nfs://$GUEST")" "nfs://$GUEST:2049/srv/nfs"
+    expect_equal "$("$PENSTOCK" info "nfs://$GUEST/srv/nfs")" "nfs://$GUEST:2049/srv/nfs/real"
+    truncate -s 64M /srv/nfs/real
+    "${LIBRARY_USER[@]}" "nfs://$GUEST/real" holes reader growth
+}
+
 tear_down() {
     [[ ! -e /sys/block/nbd0/pid ]] || qemu-nbd --disconnect /dev/nbd0
 }
@@ -65,7 +97,9 @@ nbdkit_serves_fio_and_the_kernel() {
 }
 
 check "rxe: data makes the round trip through LIO, with windows and on tiny" lio_round_trips
+check "LIO's LUN 300 is listed, and opens" lio_high_luns_open
 check "LIO accepts mutual CHAP with every hash" lio_accepts_every_hash
 check "siw: data makes the round trip through tgt" tgt_round_trips
 check "rxe: fio and /dev/nbd0 reach our server through nbdkit" nbdkit_serves_fio_and_the_kernel
+check "a file on Linux's NFS server is replaced with its ACL, and has holes" linux_files_are_replaced
 finish

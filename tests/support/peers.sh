@@ -47,6 +47,35 @@ start_tgt() {
     tgt_admin "$1" --tid 1 --mode target --op bind -I ALL
 }
 
+ISTGT_NAME=iqn.2026-12.test:istgt
+
+# start_istgt NAME PORT FILE: serves the file as LUN 0 of $ISTGT_NAME on 127.0.0.1.
+start_istgt() {
+    cat >"$SCRATCH/$1.conf" <<EOF
+[Global]
+  NodeBase iqn.2026-12.test
+  PidFile $SCRATCH/$1.lock
+  AuthFile /dev/null
+  MediaDirectory $SCRATCH
+  DiscoveryAuthMethod None
+[UnitControl]
+  AuthMethod None
+[PortalGroup1]
+  Portal DA1 127.0.0.1:$2
+[InitiatorGroup1]
+  InitiatorName ALL
+  Netmask ALL
+[LogicalUnit1]
+  TargetName istgt
+  Mapping PortalGroup1 InitiatorGroup1
+  AuthMethod None
+  UnitType Disk
+  LUN0 Storage $3 Auto
+EOF
+    start_peer "$1" "$(peer_root istgt)" usr/sbin/istgt -D -c "$SCRATCH/$1.conf"
+    wait_until 30 port_in_use "$2"
+}
+
 # enter_private_network "$@": as root, starts the calling script again with a loopback device and
 # a /run of its own, where fixed ports are free and rpcbind disturbs nobody.
 enter_private_network() {
@@ -68,6 +97,7 @@ start_rpcbind() { # PEER_ROOT
 
 # start_ganesha NAME NFS_PORT MOUNT_PORT DIRECTORY: exports the directory under its own path, to
 # versions 3 and 4. Ganesha needs root and rpcbind, so call enter_private_network first.
+# $GANESHA_PSEUDO is another path for version 4, and $GANESHA_OPTIONS adds to the export.
 start_ganesha() {
     local root
     [[ -n ${PRIVATE_NETWORK:-} ]] || fail "start_ganesha needs enter_private_network" || return
@@ -85,8 +115,8 @@ NFSv4 {
 }
 NFS_KRB5 { Active_krb5 = false; }
 EXPORT {
-    Export_Id = 1; Path = "$4"; Pseudo = "$4"; Access_Type = RW; Squash = No_Root_Squash;
-    SecType = sys; FSAL { Name = VFS; }
+    Export_Id = 1; Path = "$4"; Pseudo = "${GANESHA_PSEUDO:-$4}"; Access_Type = RW; Squash = No_Root_Squash;
+    SecType = sys; ${GANESHA_OPTIONS:-} FSAL { Name = VFS; }
 }
 EOF
     mkdir -p "$SCRATCH/$1.state"

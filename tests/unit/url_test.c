@@ -34,6 +34,23 @@ static void each_form_is_read(void **state) {
     }
 }
 
+static void a_printed_url_keeps_what_opens_it_and_no_secret(void **state) {
+    static const char *const forms[][2] = {
+        {"nfs://h/a%20b%3F%25/c?nfsport=7&proto=rdma&create=1M&version=3&mountport=8",
+         "nfs://h:7/a%20b%3F%25/c?proto=rdma&version=3&mountport=8"},
+        {"iscsi://me%hush@h/iqn.a%2Fb/1?initiator_name=x%26y&timeout=1",
+         "iscsi://h:3260/iqn.a%2Fb/1?initiator_name=x%26y"},
+        {"iscsi://h/t/1?user=a&secret=hush&target_user=b&target_secret=hush2", "iscsi://h:3260/t/1"},
+        {"iscsi://h/t/1?user=a&secret_file=/proc/sys/kernel/ostype",
+         "iscsi://h:3260/t/1?user=a&secret_file=/proc/sys/kernel/ostype"},
+    };
+    for (size_t i = 0; i < array_length(forms); i++) {
+        if (!parse(forms[i][0]))
+            fail_msg("%s: %s", forms[i][0], error.message);
+        assert_string_equal(url_whole(&url).text, forms[i][1]);
+    }
+}
+
 static void secrets_and_options_arrive_whole(void **state) {
     assert_true(parse("iscsi://me%a/b@c?d%41@host/t/0?timeout=1.25&mpa-crc=OFF&target_user=u&"
                       "target_password=x%26y@z&chap_algorithm=sha3-256"));
@@ -76,8 +93,11 @@ static void each_mistake_is_named_without_the_secret(void **state) {
         {"srp://host/0002c90300a1b2c3/0", "no default port"},
         {"srp://host:1/0002c903/0", "16 hex"},
         {"srp://me%hush@host:1/0002c90300a1b2c3/0", "no user"},
-        {"nfs://host/", "no file"},
-        {"nfs://host/f?version=2", "3 or 4.1"},
+        {"iscsi://me%a?hush=b", "unknown option"},
+        {"nfs://host/f?colour=red", "unknown option 'colour'"},
+        {"nfs://host:1/f?nfsport=2", "differs"},
+        {"nfs://host/f?mountport=0", "port"},
+        {"nfs://host/f?version=2", "3, 4, 4.1 or 4.2"},
     };
     for (size_t i = 0; i < array_length(mistakes); i++)
         if (parse(mistakes[i][0]) || !strstr(error.message, mistakes[i][1]) ||
@@ -153,6 +173,7 @@ static void any_jumble_is_read_or_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_form_is_read),
+        cmocka_unit_test(a_printed_url_keeps_what_opens_it_and_no_secret),
         cmocka_unit_test(secrets_and_options_arrive_whole),
         cmocka_unit_test(each_mistake_is_named_without_the_secret),
         cmocka_unit_test(each_length_stops_at_its_limit),
