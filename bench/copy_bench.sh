@@ -2,10 +2,13 @@
 # penstock copy beside qemu-img convert: a half-empty 1 GiB image, to and from iSCSI.
 . "$(dirname "$0")/lib.sh"
 
+IN_RAM=$(mktemp -d -p /dev/shm)
+trap 'status=$?; rm -r "$IN_RAM"; (exit $status); clean_up' EXIT
+
 # Nothing that the run before has left unwritten is charged to this one.
 measure() { # LABEL CONTENDER COMMAND...
     local start
-    rm -f "$SCRATCH/back"
+    rm -f "$SCRATCH/back" "$IN_RAM/back"
     sync -f "$SCRATCH"
     start=$EPOCHREALTIME
     on_client_core "${@:3}" 2>"$SCRATCH/copy.log"
@@ -13,20 +16,20 @@ measure() { # LABEL CONTENDER COMMAND...
 }
 
 # qemu-img flushes only if -t asks it to. penstock copy always does.
-both_ways() { # LABEL URL
-    local convert=(qemu-img convert -f raw -O raw) image=$SCRATCH/image back=$SCRATCH/back
-    measure "to $1" "penstock copy" "$PENSTOCK" copy "$image" "$2"
-    measure "to $1" qemu-img "${convert[@]}" -n "$image" "$2"
-    measure "to $1" "qemu-img, flushing" "${convert[@]}" -n -t writeback "$image" "$2"
-    measure "from $1" "penstock copy" "$PENSTOCK" copy "$2" "$back"
-    cmp "$image" "$back"
-    measure "from $1" qemu-img "${convert[@]}" "$2" "$back"
-    measure "from $1" "qemu-img, flushing" "${convert[@]}" -t writeback "$2" "$back"
+contend() { # LABEL FROM TO [QEMU_ARGUMENT]
+    measure "$1" "penstock copy" "$PENSTOCK" copy "$2" "$3"
+    "$PENSTOCK" compare "$SCRATCH/image" "$3"
+    measure "$1" qemu-img qemu-img convert -f raw -O raw "${@:4}" "$2" "$3"
+    measure "$1" "qemu-img, flushing" qemu-img convert -f raw -O raw -t writeback "${@:4}" "$2" "$3"
 }
 
 round() {
-    both_ways "a RAM disk" "$(server_url main iscsi 1)"
-    both_ways "a file's disk" "$(server_url main iscsi 2)"
+    local ram file
+    ram=$(server_url main iscsi 1) file=$(server_url main iscsi 2)
+    contend "to iSCSI, on RAM" "$SCRATCH/image" "$ram" -n
+    contend "to iSCSI, on a file" "$SCRATCH/image" "$file" -n
+    contend "from iSCSI, into tmpfs" "$file" "$IN_RAM/back"
+    contend "from iSCSI, into a file" "$file" "$SCRATCH/back"
 }
 
 truncate -s 1G "$SCRATCH"/{image,disk}
@@ -35,4 +38,4 @@ for ((at = 0; at < 1024; at += 128)); do
 done
 start_server main ram:1G "$SCRATCH/disk" --threads 1 --port "$(free_port)"
 each_round round
-BENCH_SECONDS=- report "Copying an image of 1 GiB that is half holes, over loopback TCP" qemu-img
+BENCH_SECONDS="up to 2" report "Copying an image of 1 GiB that is half holes, over loopback TCP" qemu-img

@@ -164,7 +164,8 @@ bool acceptor_open(struct acceptor *acceptor, struct loop *loop, const struct ad
         if (address->any.sa_family == AF_INET6)
             set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
         if (bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            socket_local_address(fd, &acceptor->address) && loop_watch(loop, &acceptor->watch, EPOLLIN))
+            socket_local_address(fd, &acceptor->address) &&
+            loop_watch(loop, &acceptor->watch, EPOLLIN))
             return true;
     }
     int code = errno;

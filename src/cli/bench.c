@@ -75,7 +75,8 @@ static void choose_mix(struct bench *bench) {
     if (bench->read_percent && kind != KIND_MIXED)
         exit_with_usage_error("--rwmixread needs --rw rw or randrw");
     if (bench->read_percent)
-        bench->plan.read_percent = (unsigned)number_option("--rwmixread", bench->read_percent, 0, 100);
+        bench->plan.read_percent =
+            (unsigned)number_option("--rwmixread", bench->read_percent, 0, 100);
 }
 
 static void parse(struct bench *bench, int argc, char **argv) {
@@ -186,10 +187,9 @@ static int measure(struct penstock *disk, struct bench *bench) {
 }
 
 static int run(int argc, char **argv) {
-    struct bench bench = {.pattern = KINDS + KIND_READ, .plan = {
-                                   .request_bytes = 4 * KIB,
-                                   .depth = 32,
-                                   .duration_ns = 5 * SECOND_NS}};
+    struct bench bench = {
+        .pattern = KINDS + KIND_READ,
+        .plan = {.request_bytes = 4 * KIB, .depth = 32, .duration_ns = 5 * SECOND_NS}};
     parse(&bench, argc, argv);
     struct penstock *disk = create_client(&bench.flags);
     if (!load_writes(&bench.plan))

@@ -123,8 +123,8 @@ static void check_stamps(struct slot *slot) {
 
 static bool request_writes(const struct load *load, uint64_t number) {
     unsigned percent = load->plan.read_percent;
-    return !percent ||
-           (percent < 100 && seeded_below(&(struct seeded){~load->run_seed + number}, 100) >= percent);
+    return !percent || (percent < 100 &&
+                        seeded_below(&(struct seeded){~load->run_seed + number}, 100) >= percent);
 }
 
 /* Looks at the requests for one place, from that number back to the last that wrote. */
@@ -171,9 +171,9 @@ static void start_request(struct slot *slot, uint64_t now_ns) {
     uint64_t *buffer = slot->writes ? slot->buffer : slot->read_buffer;
     slot->started_ns = now_ns;
     int result = slot->writes ? penstock_queue_write(load->disk, buffer, length_bytes,
-                                                         slot->offset_bytes, 0, request_done, slot)
-                                  : penstock_queue_read(load->disk, buffer, length_bytes,
-                                                        slot->offset_bytes, request_done, slot);
+                                                     slot->offset_bytes, 0, request_done, slot)
+                              : penstock_queue_read(load->disk, buffer, length_bytes,
+                                                    slot->offset_bytes, request_done, slot);
     if (result < 0)
         count_failure(load);
     else
@@ -211,7 +211,8 @@ static void run_timed(struct load *load) {
     uint64_t start_ns = monotonic_ns();
     load->deadline_ns = start_ns + load->plan.duration_ns;
     do
-        run_pass(load, load->plan.verifies && load_writes(&load->plan) ? load->places : UINT64_MAX / 2);
+        run_pass(load,
+                 load->plan.verifies && load_writes(&load->plan) ? load->places : UINT64_MAX / 2);
     while (!load->result.errors && monotonic_ns() < load->deadline_ns);
     load->result.elapsed_ns = monotonic_ns() - start_ns;
     load->result.p50_ns = percentile_ns(load, 50);
@@ -260,7 +261,9 @@ bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_r
         for (size_t i = 0; i < plan->depth * slot_words; i += STAMP_WORDS)
             write_stamp(buffers + i, 0, seeded_next(&load->generator));
         for (uint32_t i = 0; i < plan->depth; i++)
-            load->slots[i] = (struct slot){.load = load, .buffer = buffers + i * slot_words, .read_buffer = buffers + i * slot_words + apart_words};
+            load->slots[i] = (struct slot){.load = load,
+                                           .buffer = buffers + i * slot_words,
+                                           .read_buffer = buffers + i * slot_words + apart_words};
         /* A target may keep its write cache from a session that has never flushed. */
         if (load_writes(plan) && penstock_flush(disk) < 0)
             count_failure(load);

@@ -67,7 +67,8 @@ static uint64_t complete_last_block(struct copy *copy, struct chunk *chunk) {
         start_bytes = 0;
         memset(chunk->buffer, 0, used_bytes);
     }
-    memcpy(chunk->buffer + start_bytes + used_bytes, block + used_bytes, to->block_bytes - used_bytes);
+    memcpy(chunk->buffer + start_bytes + used_bytes, block + used_bytes,
+           to->block_bytes - used_bytes);
     return start_bytes + to->block_bytes;
 }
 
@@ -80,7 +81,8 @@ static void write_chunk(struct copy *copy, struct chunk *chunk) {
         add_zeros(copy, chunk, 0, length_bytes);
         return;
     }
-    for (size_t start = 0, end = 0; start < length_bytes && copy_is_sound(&copy->job); start = end) {
+    for (size_t start = 0, end = 0; start < length_bytes && copy_is_sound(&copy->job);
+         start = end) {
         bool zeros = is_zero(chunk->buffer + start, min_size(grain_bytes, length_bytes - start));
         do
             end = min_size(end + grain_bytes, length_bytes);
@@ -91,7 +93,8 @@ static void write_chunk(struct copy *copy, struct chunk *chunk) {
             continue;
         }
         write_zeros(copy, &chunk->requests);
-        copy_write(&chunk->requests, chunk->buffer + start, end - start, chunk->offset_bytes + start);
+        copy_write(&chunk->requests, chunk->buffer + start, end - start,
+                   chunk->offset_bytes + start);
         copy->job.data_bytes += end - start;
     }
 }
@@ -230,7 +233,8 @@ static bool verify(struct copy *copy) {
            (!differs ||
             copy_fail(job, EIO, "verification failed: %s differs from %s at byte %" PRIu64 "%s",
                       job->to.name, job->from.name, offset_bytes,
-                      job->from.has_writer || !job->from.is_file ? ", or the source has changed" : ""));
+                      job->from.has_writer || !job->from.is_file ? ", or the source has changed"
+                                                                 : ""));
 }
 
 static bool finish(struct copy *copy) {

@@ -37,7 +37,7 @@ struct copy_end {
     bool is_in_doubt;     /* whether it has is unknown */
     bool was_interrupted; /* a disk may have lost its write cache */
     uint64_t written_back_bytes;
-    int old_fd;           /* of the file that is claimed, or -1 */
+    int old_fd; /* of the file that is claimed, or -1 */
     int directory_fd;
     char file_name[NAME_MAX + 1];
     struct nfs_errand errand; /* its token and partial name serve a local file too */
@@ -128,7 +128,8 @@ struct copy_requests {
 
 void copy_read(struct copy_requests *requests, uint8_t *buffer, size_t length_bytes,
                uint64_t offset_bytes);
-size_t copy_read_stream(struct copy_end *end, uint8_t *buffer, size_t length_bytes); /* short at the end */
+size_t copy_read_stream(struct copy_end *end, uint8_t *buffer,
+                        size_t length_bytes); /* short at the end */
 void copy_write(struct copy_requests *requests, const uint8_t *buffer, size_t length_bytes,
                 uint64_t offset_bytes);
 void copy_zero(struct copy_requests *requests, uint64_t length_bytes, uint64_t offset_bytes);

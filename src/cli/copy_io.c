@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#define WRITEBACK_BYTES (8 * MIB)
+#define WRITEBACK_BYTES (32 * MIB)
 
 bool copy_check_remote(struct copy_end *end, int result) {
     return result >= 0 ||

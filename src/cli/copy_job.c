@@ -14,7 +14,8 @@
 /* So that progress shows, and a signal that comes just before a wait is not missed for long. */
 #define WAIT_NS_MAX (200 * MILLISECOND_NS)
 
-static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU};
+static const int ending_signals[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
+                                     SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU};
 static volatile sig_atomic_t caught_signal;
 static struct copy_job *_Atomic running_job;
 

@@ -112,13 +112,14 @@ static bool open_local_source(struct copy_end *end) {
     bool is_standard = strcmp(end->words[0], "-") == 0;
     /* Without O_NONBLOCK, opening a pipe would wait for ever for a writer. */
     if (!name_locally(end, "standard input") ||
-        !adopt(end, is_standard ? dup(STDIN_FILENO)
-                                : open(end->words[0], O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
+        !adopt(end, is_standard
+                        ? dup(STDIN_FILENO)
+                        : open(end->words[0], O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
         return false;
     if (end->is_stream && !S_ISFIFO(end->status.st_mode) && !S_ISSOCK(end->status.st_mode))
-        return copy_refuse(end->job,
-                           "%s has no size: the source must be a file, a block device, a pipe or a URL",
-                           end->name);
+        return copy_refuse(
+            end->job, "%s has no size: the source must be a file, a block device, a pipe or a URL",
+            end->name);
     if (end->is_stream && !is_standard)
         poll(&(struct pollfd){end->fd, POLLIN, 0}, 1, PIPE_WRITER_WAIT_MS);
     end->awaits_input = is_standard;
@@ -196,14 +197,16 @@ static bool open_stream(struct copy_end *end, int fd) {
         return false;
     end->is_stream = true;
     end->is_file = false;
-    return !isatty(fd) || copy_refuse(end->job, "a disk's content is not for a terminal: redirect it");
+    return !isatty(fd) ||
+           copy_refuse(end->job, "a disk's content is not for a terminal: redirect it");
 }
 
 /* tgt and others take no lock on a file that they serve, and would carry on with the old one. */
 static bool may_be_behind_source(const struct copy_end *end) {
     const struct copy_end *source = &end->job->from;
     if (!source->remote || source->is_file || !S_ISREG(end->status.st_mode) ||
-        (uint64_t)end->status.st_size / source->block_bytes != source->size_bytes / source->block_bytes)
+        (uint64_t)end->status.st_size / source->block_bytes !=
+            source->size_bytes / source->block_bytes)
         return false;
     int fd = open(end->words[0], O_RDONLY | O_CLOEXEC);
     bool has_writer = fd >= 0 && test_for_writers(fd) == EAGAIN;
@@ -252,8 +255,8 @@ static bool open_local_destination(struct copy_end *end, bool in_place) {
     if (is_same_local(&end->status, source))
         return refuse_same(end);
     /* With a name such as /dev/stdout, the shell has chosen where to write. */
-    end->is_output |= !S_ISBLK(output.st_mode) && !S_ISCHR(output.st_mode) &&
-                      is_same_file(&end->status, &output);
+    end->is_output |=
+        !S_ISBLK(output.st_mode) && !S_ISCHR(output.st_mode) && is_same_file(&end->status, &output);
     if (end->is_output)
         return open_stream(end, dup(STDOUT_FILENO));
     if (!S_ISREG(end->status.st_mode) && !S_ISBLK(end->status.st_mode))

@@ -16,10 +16,11 @@ double copy_seconds(const struct copy_job *job) {
 /* Past stdio, because a reader that has gone must not turn a good copy into a failure. */
 static void print_json(const struct copy_job *job, const char *state) {
     bool knows_size = *job->from.name && (!job->from.is_stream || strcmp(state, "copying") != 0);
-    json_t *line = json_pack("{ss so sI sI sf}", "state", state, "size",
-                             knows_size ? json_integer((json_int_t)job->from.size_bytes) : json_null(),
-                             "done_bytes", (json_int_t)job->done_bytes, "data_bytes",
-                             (json_int_t)job->data_bytes, "seconds", copy_seconds(job));
+    json_t *line =
+        json_pack("{ss so sI sI sf}", "state", state, "size",
+                  knows_size ? json_integer((json_int_t)job->from.size_bytes) : json_null(),
+                  "done_bytes", (json_int_t)job->done_bytes, "data_bytes",
+                  (json_int_t)job->data_bytes, "seconds", copy_seconds(job));
     if (job->error.code)
         json_set_text(line, "error", job->error.message);
     char *text = json_dumps(line, JSON_REAL_PRECISION(6));

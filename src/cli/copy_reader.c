@@ -106,7 +106,8 @@ static uint64_t end_of(const struct chunk *chunk) {
     return chunk->offset_bytes + chunk->length_bytes;
 }
 
-/* How many bytes are equal, from an offset that both chunks hold to where the first of them ends. */
+/* How many bytes are equal, from an offset that both chunks hold to where the first of them ends.
+ */
 static uint64_t equal_bytes(const struct chunk *a, const struct chunk *b, uint64_t offset_bytes) {
     static uint8_t zeros[CHUNK_BYTES_MAX];
     uint64_t length_bytes = min64(end_of(a), end_of(b)) - offset_bytes, count = 0;

@@ -50,7 +50,8 @@ int copy_open_remote(struct copy_end *end, bool read_only) {
 int copy_run_errand(struct copy_end *end, enum nfs_intent intent) {
     renew_handle(end);
     end->errand.intent = intent;
-    return take_facts(end, client_run_errand(end->remote, end->words, end->word_count, &end->errand));
+    return take_facts(end,
+                      client_run_errand(end->remote, end->words, end->word_count, &end->errand));
 }
 
 bool copy_check_open(struct copy_end *end, int result) {

@@ -65,7 +65,7 @@ static bool keep_attributes(struct copy_end *end) {
     if (!copy_attributes(end->old_fd, end->fd))
         return cannot_replace(end, "a new file cannot have its ACL and attributes", errno);
     if (fstat(end->fd, &new) != 0 ||
-        (new.st_mode != old.st_mode && fchmod(end->fd, old.st_mode & ALLPERMS) != 0))
+        (new.st_mode != old.st_mode &&fchmod(end->fd, old.st_mode & ALLPERMS) != 0))
         return cannot_replace(end, "a new file cannot have its mode", errno);
     if (fstat(end->fd, &new) != 0 || new.st_mode != old.st_mode || new.st_uid != old.st_uid ||
         new.st_gid != old.st_gid)
@@ -183,7 +183,8 @@ static bool flush_directory(struct copy_end *end) {
     return is_flushed;
 }
 
-/* The attributes are taken again, since writing clears some and an owner may have changed others. */
+/* The attributes are taken again, since writing clears some and an owner may have changed others.
+ */
 bool copy_publish(struct copy_end *end) {
     if ((end->replaces && !keep_attributes(end)) ||
         (!*end->errand.partial.text && !give_partial_name(end)))

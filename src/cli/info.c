@@ -68,7 +68,8 @@ static int list_choices(struct penstock *disk, const char *url, bool in_json) {
     json_t *urls = json_array();
     int result = penstock_discover(disk, url, collect, urls);
     if (result == 0 && !json_array_size(urls))
-        report_notice("the server lists nothing there for this client: it is empty, or check its access rules");
+        report_notice("the server lists nothing there for this client: it is empty, or check its "
+                      "access rules");
     if (result == 0 && in_json)
         print_json(json_pack("{sO}", "urls", urls));
     for (size_t i = 0; result == 0 && !in_json && i < json_array_size(urls); i++)
@@ -109,10 +110,11 @@ static int run(int argc, char **argv) {
 const struct command info_command = {
     .name = "info",
     .summary = "describe a remote disk or file, or list what a server offers",
-    .help = "Usage: penstock info [OPTION]... URL...\n"
-            "Describes a disk or file. For a URL with no target it lists the targets, and for one\n"
-            "with no LUN, the LUNs. On NFS it lists a server's exports, or a directory. Several URLs\n"
-            "are checked to be paths to one disk.\n\n"
-            "  --json                     print JSON\n" CLIENT_OPTIONS_HELP,
+    .help =
+        "Usage: penstock info [OPTION]... URL...\n"
+        "Describes a disk or file. For a URL with no target it lists the targets, and for one\n"
+        "with no LUN, the LUNs. On NFS it lists a server's exports, or a directory. Several URLs\n"
+        "are checked to be paths to one disk.\n\n"
+        "  --json                     print JSON\n" CLIENT_OPTIONS_HELP,
     .run = run,
 };

@@ -72,11 +72,11 @@ struct backend_facts {
     bool is_scsi, read_only, can_discard, knows_extents;
     bool holds_no_blocks; /* a tape or a controller: it takes only raw commands */
     char vendor[16], product[24], revision[8], serial[256];
-    char identity[256]; /* equal for two URLs of one disk or file */
-    char transport[96]; /* for people: "iSER on rxe0" */
+    char identity[256];    /* equal for two URLs of one disk or file */
+    char transport[96];    /* for people: "iSER on rxe0" */
     const struct url *url; /* of the path in use */
-    char origin[32];  /* where Penstock serves a disk from: see SCSI_ORIGIN_MARK */
-    char version[64]; /* of a file: it differs after any change */
+    char origin[32];       /* where Penstock serves a disk from: see SCSI_ORIGIN_MARK */
+    char version[64];      /* of a file: it differs after any change */
 };
 
 struct backend {

@@ -92,8 +92,8 @@ static bool check_purpose(const struct penstock *disk, const struct url *url, st
         return fail(error, EDESTADDRREQ, "%s names no %s: 'penstock info' on it lists the choices",
                     url->text, *url->target ? "LUN" : "target");
     if (!disk->found && is_file && !url->path[1])
-        return fail(error, EDESTADDRREQ, "%s names no file: 'penstock info' on it lists the exports",
-                    url->text);
+        return fail(error, EDESTADDRREQ,
+                    "%s names no file: 'penstock info' on it lists the exports", url->text);
     if (is_file != (disk->paths[0].url.scheme == URL_NFS))
         return fail(error, EINVAL, "a disk and an NFS file cannot be paths to the same thing");
     return true;

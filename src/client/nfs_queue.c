@@ -339,7 +339,8 @@ void nfs_queue_retry(struct nfs_queue *queue, struct nfs_piece *piece) {
 
 /* A server may have version 4.2 and lack these, on one file system or on all. */
 static void do_without_holes(struct nfs_queue *queue, struct nfs_piece *piece) {
-    *(piece->action == NFS_SEEK ? &queue->facts->knows_extents : &queue->facts->can_discard) = false;
+    *(piece->action == NFS_SEEK ? &queue->facts->knows_extents : &queue->facts->can_discard) =
+        false;
     if (piece->action == NFS_SEEK || piece->is_discard) {
         list_remove(&piece->node);
         drop_piece(queue, piece);

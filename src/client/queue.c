@@ -114,7 +114,8 @@ static int check(struct penstock *disk, const struct client_request *request) {
     if (facts->read_only && operation_changes(operation))
         return handle_fail(disk, EROFS, "%s is read-only", facts->url->text);
     if (operation == OPERATION_DISCARD && !facts->can_discard)
-        return handle_fail(disk, EOPNOTSUPP, "%s cannot discard: write zeroes instead", facts->url->text);
+        return handle_fail(disk, EOPNOTSUPP, "%s cannot discard: write zeroes instead",
+                           facts->url->text);
     return check_range(disk, request);
 }
 

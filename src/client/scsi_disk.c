@@ -302,7 +302,8 @@ static void pump(struct deferred *deferred) {
         route_set_wanted(route, has_work(disk));
     else if (route->needs_check && has_work(disk) && !disk->sent_count && !disk->is_aborting)
         route_check(route);
-    for (struct piece *piece; route->state == ROUTE_UP && !route->needs_check && !disk->pause.running &&
+    for (struct piece *piece; route->state == ROUTE_UP && !route->needs_check &&
+                              !disk->pause.running &&
                               disk->sent_count < route->initiator->commands_max &&
                               disk->sent_bytes < SENT_BYTES_MAX && (piece = next_piece(disk));)
         send_piece(disk, piece);

@@ -6,8 +6,8 @@
 #include "scsi/wire.h"
 
 struct disk_description {
-    struct backend_facts facts; /* but for the transport and the URL */
-    uint64_t lun;               /* on the wire */
+    struct backend_facts facts;        /* but for the transport and the URL */
+    uint64_t lun;                      /* on the wire */
     uint8_t origin[SCSI_ORIGIN_BYTES]; /* zeros, unless the target is Penstock */
     bool honours_fua, has_unmap, write_same_unmaps, unmapped_reads_zero;
     uint32_t unmap_blocks_max, write_same_blocks_max;

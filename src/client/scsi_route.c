@@ -82,8 +82,8 @@ static void fence(struct scsi_route *route) {
     }
     route->state = ROUTE_FENCING;
     timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
-    route->initiator->operations->manage(route->initiator, SCSI_LUN_RESET,
-                                         route->description.lun, NULL);
+    route->initiator->operations->manage(route->initiator, SCSI_LUN_RESET, route->description.lun,
+                                         NULL);
 }
 
 static void managed(void *owner, bool succeeded) {

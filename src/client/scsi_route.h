@@ -39,7 +39,7 @@ struct scsi_route {
     } state;
     bool is_surveying, is_open, is_known, is_closing, was_up, is_wanted;
     bool needs_check; /* the owner sets it, sends nothing more, and calls route_check */
-    size_t index; /* of the path in use, or to try next */
+    size_t index;     /* of the path in use, or to try next */
     struct initiator *initiator;
     struct disk_description description;
     struct error error;   /* why the last connection ended */

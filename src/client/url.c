@@ -80,8 +80,8 @@ static void append_escaped(char *to, size_t capacity_bytes, const char *prefix, 
     used_bytes += strlen(to + used_bytes);
     for (; *text && used_bytes + sizeof "%00" <= capacity_bytes; text++) {
         bool is_plain = strchr(LETTERS_AND_DIGITS "._-:", *text) || strchr(plain_marks, *text);
-        used_bytes +=
-            (size_t)snprintf(to + used_bytes, sizeof "%00", is_plain ? "%c" : "%%%02X", (uint8_t)*text);
+        used_bytes += (size_t)snprintf(to + used_bytes, sizeof "%00", is_plain ? "%c" : "%%%02X",
+                                       (uint8_t)*text);
     }
 }
 
@@ -91,7 +91,8 @@ static void repeat_option(char query[URL_BYTES_MAX], const char *name, const cha
 }
 
 /* After a secret, an unknown name may be the rest of that secret, and is not repeated. */
-static bool parse_options(struct url *url, char *options, bool follows_secret, struct error *error) {
+static bool parse_options(struct url *url, char *options, bool follows_secret,
+                          struct error *error) {
     char mutual[URL_BYTES_MAX] = "";
     for (char *value; (value = strsep(&options, "&"));) {
         char *name = strsep(&value, "=");
@@ -249,8 +250,8 @@ void url_set_port(struct url *url, uint16_t port) {
 static bool parse_pieces(struct url *url, char *rest, struct error *error) {
     bool is_iscsi = url->scheme == URL_ISCSI || url->scheme == URL_ISER;
     char *options = cut_options(rest);
-    bool may_cut_secret = is_iscsi && options &&
-                          (strchr(options, '@') || (strchr(rest, '%') && !strchr(rest, '@')));
+    bool may_cut_secret =
+        is_iscsi && options && (strchr(options, '@') || (strchr(rest, '%') && !strchr(rest, '@')));
     if (!parse_options(url, options, may_cut_secret, error))
         return false;
     if (is_iscsi &&

@@ -33,7 +33,7 @@ struct client_options {
     bool nfs_rdma;        /* proto=rdma */
     unsigned nfs_version; /* as in struct nfs_opening */
     uint16_t nfs_port, mount_port;
-    bool create;          /* make the file if it is missing, and extend it to `create_bytes` */
+    bool create; /* make the file if it is missing, and extend it to `create_bytes` */
     uint64_t create_bytes;
 };
 

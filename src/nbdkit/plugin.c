@@ -152,7 +152,8 @@ static int create_handle(void) {
     return 0;
 }
 
-/* Whether nbdkit was started with -r shows only at a connection, and creating must wait for that. */
+/* Whether nbdkit was started with -r shows only at a connection, and creating must wait for that.
+ */
 static bool may_create(void) {
     bool may = false;
     for (size_t i = 0; i < setting_count; i++)
@@ -174,7 +175,8 @@ static int check_disk(void) {
     }
     if (strcmp(identity, first_identity) != 0 ||
         (strcmp(property("url"), first_url) == 0 && strcmp(property("origin"), first_origin) != 0))
-        nbdkit_error("%s is a different disk from the one that nbdkit started with", property("url"));
+        nbdkit_error("%s is a different disk from the one that nbdkit started with",
+                     property("url"));
     else if (strcmp(property("type"), "other") == 0 || block_bytes & (block_bytes - 1))
         nbdkit_error("NBD needs a file, or a disk whose block size is a power of two");
     else if (room_bytes && strcmp(property("type"), "file") != 0)
@@ -221,7 +223,8 @@ static void close_disk(void) {
     disk = NULL;
 }
 
-/* Returns 0 or a negative errno value, having reported anything but a file that is yet to be made. */
+/* Returns 0 or a negative errno value, having reported anything but a file that is yet to be made.
+ */
 static int open_disk(bool read_only) {
     if (create_handle() < 0)
         return -EINVAL;
@@ -279,17 +282,21 @@ static uint64_t room_for_image(void) {
     enum { VIRTUAL_SIZE_AT = 24, TABLES_BYTES_MIN = 64 << 20 };
     uint8_t header[VIRTUAL_SIZE_AT + sizeof(uint64_t)];
     size_t url_bytes = strlen(first_url);
-    if (url_bytes < strlen(suffix) || strcasecmp(first_url + url_bytes - strlen(suffix), suffix) != 0)
+    if (url_bytes < strlen(suffix) ||
+        strcasecmp(first_url + url_bytes - strlen(suffix), suffix) != 0)
         return 0;
     struct request request;
     begin(&request);
-    if (await(&request, penstock_queue_read(disk, header, sizeof header, 0, request_done, &request)) < 0 ||
+    if (await(&request,
+              penstock_queue_read(disk, header, sizeof header, 0, request_done, &request)) < 0 ||
         memcmp(header, magic, strlen(magic)) != 0)
         return 0;
     uint64_t size_bytes;
     memcpy(&size_bytes, header + VIRTUAL_SIZE_AT, sizeof size_bytes);
     size_bytes = be64toh(size_bytes);
-    return size_bytes < INT64_MAX / 2 ? (size_bytes + size_bytes / 8 + TABLES_BYTES_MIN) & ~UINT64_C(0xffff) : 0;
+    return size_bytes < INT64_MAX / 2
+               ? (size_bytes + size_bytes / 8 + TABLES_BYTES_MIN) & ~UINT64_C(0xffff)
+               : 0;
 }
 
 /* If the server is away, the connection still starts, and its requests report that. */
@@ -319,9 +326,9 @@ static void *open_connection(int read_only) {
     return connection;
 }
 
-#define FACT(type, name, field)                             \
-    static type name(void *handle) {                        \
-        return (type)((struct connection *)handle)->field;  \
+#define FACT(type, name, field)                            \
+    static type name(void *handle) {                       \
+        return (type)((struct connection *)handle)->field; \
     }
 FACT(int64_t, get_size, size_bytes)
 FACT(int, can_write, is_writable)
@@ -347,14 +354,17 @@ static int block_size(void *handle, uint32_t *minimum, uint32_t *preferred, uint
 /* How much of a range the file has as yet, under the lock. The rest reads as zeros. */
 static uint32_t present_bytes(uint32_t count, uint64_t offset) {
     uint64_t size_bytes = penstock_size(disk);
-    return offset >= size_bytes ? 0 : size_bytes - offset < count ? (uint32_t)(size_bytes - offset) : count;
+    return offset >= size_bytes          ? 0
+           : size_bytes - offset < count ? (uint32_t)(size_bytes - offset)
+                                         : count;
 }
 
 static unsigned durability(uint32_t flags) {
     return flags & NBDKIT_FLAG_FUA ? PENSTOCK_DURABLE : 0;
 }
 
-static int read_bytes(UNUSED void *handle, void *buffer, uint32_t count, uint64_t offset, uint32_t flags) {
+static int read_bytes(UNUSED void *handle, void *buffer, uint32_t count, uint64_t offset,
+                      uint32_t flags) {
     (void)flags;
     struct request request;
     begin(&request);
@@ -392,7 +402,8 @@ static int trim(void *handle, uint32_t count, uint64_t offset, uint32_t flags) {
     begin(&request);
     count = present_bytes(count, offset);
     /* It is only advice, so it is no failure if the server has turned out to lack it. */
-    if (await(&request, penstock_queue_discard(disk, count, count ? offset : 0, request_done, &request)) != -EOPNOTSUPP &&
+    if (await(&request, penstock_queue_discard(disk, count, count ? offset : 0, request_done,
+                                               &request)) != -EOPNOTSUPP &&
         report(&request) < 0)
         return -1;
     return flags & NBDKIT_FLAG_FUA ? flush(handle, 0) : 0;
@@ -402,14 +413,17 @@ static int list_extents(void *handle, uint32_t count, uint64_t offset, uint32_t 
                         struct nbdkit_extents *extents) {
     uint64_t end = offset + count, length = 0;
     int rounds = flags & NBDKIT_FLAG_REQ_ONE ? 1 : EXTENTS_PER_CALL;
-    for (offset -= offset % ((struct connection *)handle)->block_bytes; offset < end && rounds--; offset += length) {
+    for (offset -= offset % ((struct connection *)handle)->block_bytes; offset < end && rounds--;
+         offset += length) {
         struct request request;
         begin(&request);
         bool is_present = present_bytes(1, offset);
         length = end - offset;
         if (!is_present)
             request_done(&request, 1);
-        if (finish(&request, is_present ? penstock_queue_extent(disk, offset, &length, request_done, &request) : 0) < 0 ||
+        if (finish(&request,
+                   is_present ? penstock_queue_extent(disk, offset, &length, request_done, &request)
+                              : 0) < 0 ||
             nbdkit_add_extent(extents, offset, length,
                               request.result ? NBDKIT_EXTENT_HOLE | NBDKIT_EXTENT_ZERO : 0) < 0)
             return -1;

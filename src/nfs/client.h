@@ -43,7 +43,7 @@ struct nfs_io {
     /* Results. */
     uint32_t moved_bytes; /* may be short, but is 0 only for a read at the end of the file */
     bool at_end;
-    uint64_t verifier; /* of a write or a commit */
+    uint64_t verifier;         /* of a write or a commit */
     bool is_hole;              /* NFS_SEEK: the run of bytes at the offset, */
     uint64_t extent_end_bytes; /* which ends here, perhaps past the end of the file */
 
@@ -56,11 +56,11 @@ struct nfs_io {
 
 /* What it points to lasts until the first `up`, or the `down` without one. */
 struct nfs_opening {
-    const char *path;    /* absolute; it lasts as long as the client */
-    unsigned version;    /* 3, 41 or 42; 4 for the newer of those two; 0 for whichever has the path */
+    const char *path; /* absolute; it lasts as long as the client */
+    unsigned version; /* 3, 41 or 42; 4 for the newer of those two; 0 for whichever has the path */
     struct address first_address; /* of the server: a part of the identity, on whichever path */
-    uint16_t mount_port; /* 0 to find it */
-    bool may_seek_port;  /* if the NFS port refuses, rpcbind may know another */
+    uint16_t mount_port;          /* 0 to find it */
+    bool may_seek_port;           /* if the NFS port refuses, rpcbind may know another */
     bool read_only;
     bool creates; /* if it is missing; and either way extends it, at the first opening */
     uint64_t size_bytes;

@@ -24,7 +24,8 @@ static void set_name(struct nfs_client *client, const char *name) {
 }
 
 static uint32_t set_size(struct nfs_client *client, uint32_t status, nfs_sequel *sequel) {
-    client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = client->errand->size_bytes};
+    client->changes =
+        (struct remote_changes){CHANGE_SIZE, .size_bytes = client->errand->size_bytes};
     return nfs_then(client, status, &client->dialect->change, sequel);
 }
 
@@ -62,7 +63,8 @@ static bool has_old_owners(const struct nfs_client *client) {
 }
 
 static uint32_t check_likeness(struct nfs_client *client, uint32_t status) {
-    if (!status && (!has_old_owners(client) || client->attributes.mode != client->old_attributes.mode))
+    if (!status &&
+        (!has_old_owners(client) || client->attributes.mode != client->old_attributes.mode))
         return cannot_keep(client, "have the old one's owner and mode", 0);
     return set_size(client, status, partial_sized);
 }
@@ -168,9 +170,9 @@ void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t 
     char name[NAME_MAX + 1] = "", path[sizeof client->path];
     client->entry_count++;
     if (!entry.length_bytes || entry.length_bytes > NAME_MAX ||
-        memchr(entry.bytes, 0, entry.length_bytes) || memchr(entry.bytes, '/', entry.length_bytes) ||
-        nfs_name_is(entry, ".") || nfs_name_is(entry, "..") ||
-        (type != NFS4_REGULAR && type != NFS4_DIRECTORY))
+        memchr(entry.bytes, 0, entry.length_bytes) ||
+        memchr(entry.bytes, '/', entry.length_bytes) || nfs_name_is(entry, ".") ||
+        nfs_name_is(entry, "..") || (type != NFS4_REGULAR && type != NFS4_DIRECTORY))
         return;
     memcpy(name, entry.bytes, entry.length_bytes);
     const char *directory = client->opening.path;

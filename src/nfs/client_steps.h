@@ -11,7 +11,8 @@ struct nfs_step {
     const char *purpose; /* for messages: "cannot PURPOSE PATH" */
     void (*ask)(struct nfs_client *client, struct xdr_writer *call); /* starts with nfs_put_call */
     /* Decodes the reply, and returns its status. If the step has no sequel, it also goes on after
-     * success. A status gets the usual treatment: a pause if the server is busy, or else failure. */
+     * success. A status gets the usual treatment: a pause if the server is busy, or else failure.
+     */
     uint32_t (*take)(struct nfs_client *client, struct xdr_reader *results);
     /* May be NULL. True if it has gone on in spite of an RPC error. */
     bool (*forgive)(struct nfs_client *client, enum rpc_status status);
@@ -36,11 +37,11 @@ struct nfs_dialect {
     struct nfs_step list;   /* from `cookie` on, through nfs_note_entry; sets `is_listed` */
 
     /* These act on `handle`. */
-    struct nfs_step describe;  /* sets `attributes` */
-    struct nfs_step read_link; /* sets `link` */
-    struct nfs_step access;    /* sets `rights` */
-    struct nfs_step open;      /* after it, the limits of transfers are known */
-    struct nfs_step change;    /* makes `changes` */
+    struct nfs_step describe;                     /* sets `attributes` */
+    struct nfs_step read_link;                    /* sets `link` */
+    struct nfs_step access;                       /* sets `rights` */
+    struct nfs_step open;                         /* after it, the limits of transfers are known */
+    struct nfs_step change;                       /* makes `changes` */
     struct nfs_step test_locks, get_acl, set_acl; /* version 4 alone; `ask` is otherwise NULL */
 };
 
@@ -55,7 +56,7 @@ struct remote_owner {
 struct remote_attributes {
     uint32_t type, mode, link_count;
     uint64_t size_bytes, fileid;
-    uint64_t transfer_bytes_max; /* version 4 */
+    uint64_t transfer_bytes_max;   /* version 4 */
     struct remote_owner owners[2]; /* the user and the group */
     uint64_t modified_ns, changed_ns;
 };
@@ -95,7 +96,7 @@ struct nfs_client {
     struct deferred fall;
     struct error why;
     unsigned connection_count; /* with those that are closing */
-    bool is_refusal;
+    bool is_refusal, was_opened, has_created;
 
     /* The first opening may take several connections: see plan_another_attempt. */
     const struct nfs_dialect *other_dialect;
@@ -118,14 +119,12 @@ struct nfs_client {
     struct nfs_errand *errand; /* until the first `up`; never NULL */
     char path[PATH_MAX];       /* with the links so far replaced */
     const char *rest;
-    unsigned link_count;
     struct xdr_bytes name, link;
     struct remote_handle directory, handle;
     struct remote_attributes attributes;
     struct remote_changes changes;
-    uint32_t rights;
+    uint32_t rights, link_count;
     nfs_sequel *after_opening;
-    bool was_opened, has_created;
     struct nfs_facts facts;
 
     /* Errands. */
@@ -133,8 +132,8 @@ struct nfs_client {
     struct remote_attributes old_attributes;
     struct remote_acl acl, old_acl;
     uint64_t cookie, cookie_verifier, entry_count;
-    bool is_listed, has_leftover;
     struct partial_name leftover;
+    bool is_listed, has_leftover;
 
     uint32_t first_mount_status; /* version 3 */
 

@@ -74,9 +74,9 @@ static bool is_at_end(const struct nfs_client *client) {
 }
 
 void nfs_note_obstacle(struct nfs_client *client, uint32_t status) {
-    client->may_switch |= !client->is_past_walk &&
-                          (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS ||
-                           status == NFS4ERR_PERM || status == NFS4ERR_WRONGSEC);
+    client->may_switch |=
+        !client->is_past_walk && (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS ||
+                                  status == NFS4ERR_PERM || status == NFS4ERR_WRONGSEC);
 }
 
 static void arrive(struct nfs_client *client, bool exists) {

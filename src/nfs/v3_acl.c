@@ -50,7 +50,8 @@ static void decode_set(struct v3_call *call, struct xdr_reader *arguments) {
     for (size_t index = 0; index < array_length(call->acl.lists); index++) {
         xdr_get32(arguments); /* the count, which the list repeats */
         uint32_t length_bytes = xdr_get_at_most(arguments, NFSACL_ENTRIES_MAX) * NFSACL_ENTRY_BYTES;
-        call->acl.lists[index] = (struct xdr_bytes){xdr_take(arguments, length_bytes), length_bytes};
+        call->acl.lists[index] =
+            (struct xdr_bytes){xdr_take(arguments, length_bytes), length_bytes};
     }
     if (call->acl.mask & ~(uint32_t)NFSACL_ALL)
         call->status = NFS3ERR_INVAL;

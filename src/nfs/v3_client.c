@@ -94,8 +94,7 @@ static uint32_t take_exports(struct nfs_client *client, struct xdr_reader *resul
     bool exports_root = false;
     while (xdr_get_bool(results)) {
         char path[MOUNT_PATH_BYTES_MAX + 1] = "";
-        struct xdr_bytes name = xdr_get_opaque(results, MOUNT_PATH_BYTES_MAX);
-        memcpy(path, name.bytes, name.length_bytes);
+        xdr_get_fixed(results, path, xdr_get_at_most(results, MOUNT_PATH_BYTES_MAX));
         while (xdr_get_bool(results))
             xdr_get_opaque(results, MOUNT_PATH_BYTES_MAX); /* who may mount it */
         exports_root |= strcmp(path, "/") == 0;
@@ -354,8 +353,10 @@ const struct nfs_step nfs_set_posix_acl = {"replace", ask_set_acl, take_status, 
 /* ---- I/O ---- */
 
 static void put_io(struct nfs_io *io, struct xdr_writer *call) {
-    static const enum nfs3_procedure procedures[] = {
-        [NFS_READ] = NFS3_READ, [NFS_WRITE] = NFS3_WRITE, [NFS_COMMIT] = NFS3_COMMIT, [NFS_REFRESH] = NFS3_GETATTR};
+    static const enum nfs3_procedure procedures[] = {[NFS_READ] = NFS3_READ,
+                                                     [NFS_WRITE] = NFS3_WRITE,
+                                                     [NFS_COMMIT] = NFS3_COMMIT,
+                                                     [NFS_REFRESH] = NFS3_GETATTR};
     put_call(io->client, call, procedures[io->action]);
     if (io->action == NFS_REFRESH)
         return;

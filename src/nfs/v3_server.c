@@ -104,7 +104,8 @@ static void serve(struct rpc_call *rpc) {
     const struct nfs3_server *server = rpc->context;
     struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, job));
     call->rpc = rpc;
-    call->procedure = (rpc->header.program == NFSACL_PROGRAM ? acl_procedures : procedures)[rpc->header.procedure];
+    call->procedure = (rpc->header.program == NFSACL_PROGRAM ? acl_procedures
+                                                             : procedures)[rpc->header.procedure];
     struct xdr_bytes handle = xdr_get_opaque(&rpc->arguments, NFS3_HANDLE_BYTES_MAX);
     if (call->procedure->decode)
         call->procedure->decode(call, &rpc->arguments);

@@ -6,9 +6,9 @@
 enum { BITMAP_WORDS_MAX = 8, SHARE_WANT_NO_DELEGATION = 0x400 };
 
 #define ATTRIBUTE(name) (UINT64_C(1) << NFS4_ATTR_##name)
-#define FILE_ATTRIBUTES                                                                          \
-    (ATTRIBUTE(TYPE) | ATTRIBUTE(SIZE) | ATTRIBUTE(FILEID) | ATTRIBUTE(MAXREAD) |                \
-     ATTRIBUTE(MAXWRITE) | ATTRIBUTE(MODE) | ATTRIBUTE(NUMLINKS) | ATTRIBUTE(OWNER) |            \
+#define FILE_ATTRIBUTES                                                               \
+    (ATTRIBUTE(TYPE) | ATTRIBUTE(SIZE) | ATTRIBUTE(FILEID) | ATTRIBUTE(MAXREAD) |     \
+     ATTRIBUTE(MAXWRITE) | ATTRIBUTE(MODE) | ATTRIBUTE(NUMLINKS) | ATTRIBUTE(OWNER) | \
      ATTRIBUTE(OWNER_GROUP) | ATTRIBUTE(TIME_METADATA) | ATTRIBUTE(TIME_MODIFY))
 
 static void put_on_file(struct nfs_client *client, struct xdr_writer *call,
@@ -331,9 +331,9 @@ static void put_seek(const struct nfs_io *io, struct xdr_writer *call, enum nfs4
 
 static void put_io(struct nfs_io *io, struct xdr_writer *call) {
     static const enum nfs4_operation operations[] = {
-        [NFS_READ] = NFS4_OP_READ,       [NFS_WRITE] = NFS4_OP_WRITE,
-        [NFS_COMMIT] = NFS4_OP_COMMIT,   [NFS_REFRESH] = NFS4_OP_GETATTR,
-        [NFS_SEEK] = NFS4_OP_SEEK,       [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
+        [NFS_READ] = NFS4_OP_READ,     [NFS_WRITE] = NFS4_OP_WRITE,
+        [NFS_COMMIT] = NFS4_OP_COMMIT, [NFS_REFRESH] = NFS4_OP_GETATTR,
+        [NFS_SEEK] = NFS4_OP_SEEK,     [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
     };
     nfs4_put_on(io->client, call, io->slot, &io->client->handle, io->action == NFS_SEEK ? 2 : 1,
                 operations[io->action]);
@@ -357,8 +357,9 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
     xdr_put32(call, io->length_bytes);
 }
 
-/* Where no data follows, Linux answers NXIO and Ganesha "end of file". Bytes count as a hole only if
- * both searches agree, since a server may also say "end of file" of data that runs to the end. */
+/* Where no data follows, Linux answers NXIO and Ganesha "end of file". Bytes count as a hole only
+ * if both searches agree, since a server may also say "end of file" of data that runs to the end.
+ */
 static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
     io->is_hole = io->status == NFS4ERR_NXIO;
     io->extent_end_bytes = UINT64_MAX;

@@ -26,7 +26,7 @@ static void put_compound(struct nfs_client *client, struct xdr_writer *call, uin
 }
 
 void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint32_t slot,
-                         uint32_t count) {
+                       uint32_t count) {
     const struct nfs_session *session = &client->session;
     put_compound(client, call, 1 + count);
     xdr_put32(call, NFS4_OP_SEQUENCE);
@@ -75,8 +75,7 @@ uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results
     return NFS4_OK;
 }
 
-uint32_t nfs4_get_on(struct nfs_client *client, struct xdr_reader *results,
-                              uint32_t slot) {
+uint32_t nfs4_get_on(struct nfs_client *client, struct xdr_reader *results, uint32_t slot) {
     uint32_t status = nfs4_get_sequence(client, results, slot);
     if (!status)
         nfs4_pass_operation(results);
@@ -155,8 +154,9 @@ static void ask_create_session(struct nfs_client *client, struct xdr_writer *cal
     xdr_put64(call, client->session.client_id);
     xdr_put32(call, client->session.creation_sequence);
     xdr_put32(call, 0); /* no back channel */
-    nfs4_put_channel(call, &(struct nfs4_channel){message_bytes, message_bytes, NFS4_CLIENT_OVERHEAD_BYTES,
-                                                  OPERATIONS_MAX, RPC_CLIENT_CALLS_MAX});
+    nfs4_put_channel(call, &(struct nfs4_channel){message_bytes, message_bytes,
+                                                  NFS4_CLIENT_OVERHEAD_BYTES, OPERATIONS_MAX,
+                                                  RPC_CLIENT_CALLS_MAX});
     nfs4_put_channel(call,
                      &(struct nfs4_channel){SMALL_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, 0, 2, 1});
     xdr_put32(call, CALLBACK_PROGRAM);

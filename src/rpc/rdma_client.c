@@ -199,7 +199,8 @@ static void established(void *owner) {
     struct rpc_rdma_offer theirs = rpc_rdma_get_offer(pair->peer_data, pair->peer_data_bytes);
     rdma->call_bytes_max =
         min32(theirs.receive_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
-    rdma->base.reply_bytes_max = min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
+    rdma->base.reply_bytes_max =
+        min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
     rdma->base.payload_bytes_max = min32(exposure_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
     (void)snprintf(rdma->base.transport, sizeof rdma->base.transport, "RDMA on %s",
                    pair->device_name);

@@ -28,8 +28,7 @@ uint16_t rpcbind_get_port(struct xdr_reader *results, const struct address *serv
     if (rpcbind_version_for(server) == PORTMAP_VERSION)
         return (uint16_t)xdr_get_at_most(results, UINT16_MAX);
     char text[128] = "";
-    struct xdr_bytes address = xdr_get_opaque(results, sizeof text - 1);
-    memcpy(text, address.bytes, address.length_bytes);
+    xdr_get_fixed(results, text, xdr_get_at_most(results, sizeof text - 1));
     uint64_t port = 0, byte;
     for (unsigned shift = 0; shift <= 8; shift += 8) {
         char *dot = strrchr(text, '.');

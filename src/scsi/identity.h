@@ -11,7 +11,8 @@ struct identity {
     char revision[SCSI_REVISION_CHARACTERS + 1], serial[SCSI_SERIAL_CHARACTERS_MAX + 1];
     uint8_t naa[SCSI_NAA_BYTES_MAX];
     char origin[SCSI_ORIGIN_BYTES + 1];
-    uint32_t checksum; /* of what was configured, with the block size: equal after a mere reopening */
+    uint32_t
+        checksum; /* of what was configured, with the block size: equal after a mere reopening */
     bool serial_ends_in_nul, has_given_designators, has_store_id;
     atomic_bool is_known;
     uint8_t store_id[CLUSTER_ID_BYTES];

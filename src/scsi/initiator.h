@@ -11,7 +11,11 @@
 
 #include <sys/uio.h>
 
-enum { INITIATOR_SENSE_BYTES_MAX = 252, INITIATOR_COMMANDS_MAX = 128, INITIATOR_PORTAL_BYTES = 288 };
+enum {
+    INITIATOR_SENSE_BYTES_MAX = 252,
+    INITIATOR_COMMANDS_MAX = 128,
+    INITIATOR_PORTAL_BYTES = 288
+};
 
 enum initiator_outcome {
     OUTCOME_ANSWERED, /* there is a status */

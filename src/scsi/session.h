@@ -51,7 +51,7 @@ struct scsi_session {
     struct list retired_paths; /* see remap.c */
     struct former_lun *former_luns;
     size_t former_lun_count;
-    bool luns_changed;         /* a unit attention that is due on whichever LUN is used next */
+    bool luns_changed; /* a unit attention that is due on whichever LUN is used next */
 
     struct list functions;  /* task management in progress */
     struct deferred settle; /* finishes those functions, and then a close */

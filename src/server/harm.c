@@ -18,7 +18,7 @@ struct user {
 struct harm {
     const struct edition *running, *next;
     struct user *users[SHARDS_MAX];
-    json_t *victims; /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t *victims;   /* maps what would be done to a disk to the set of hosts that are using it */
     json_t *repointed; /* the set of hosts with a LUN that would lead to another disk */
     atomic_bool lacks_memory;
 };
@@ -52,8 +52,8 @@ static void list_users(void *context, struct shard *shard) {
                           .old = old,
                           .new = rule_for(&harm->next->catalog, &host),
                           .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
-        user->is_repointed = user->new && host.session &&
-                             scsi_session_would_be_repointed(host.session, &user->new->luns);
+        user->is_repointed = user->new &&host.session &&scsi_session_would_be_repointed(
+            host.session, &user->new->luns);
         text_escape(user->name, sizeof user->name, host.host_name);
         harm->users[shard->index] = user;
     }
@@ -123,7 +123,10 @@ static void assess(struct server *server, struct harm *harm) {
 }
 
 bool change_is_harmless(struct action *action, const struct edition *next) {
-    struct harm harm = {.running = action->server->edition, .next = next, .victims = json_object(), .repointed = json_object()};
+    struct harm harm = {.running = action->server->edition,
+                        .next = next,
+                        .victims = json_object(),
+                        .repointed = json_object()};
     const char *deed, *host;
     json_t *hosts, *unused;
     bool harmless = true;

@@ -146,7 +146,7 @@ a_pipe_restores_a_backup_and_keeps_it_thin() {
     zcat backup.gz | copy --verify - "$url"
     copy <(zcat backup.gz) file
     copy - second <source
-    for file in disk.img file second; do cmp source $file; done
+    for file in disk.img file second; do cmp source "$file"; done
     (($(allocated_kib disk.img) < 1200 && $(allocated_kib file) < 1200))
     : | expect_refusal 2 'gave no data' copy - file
     cmp source file

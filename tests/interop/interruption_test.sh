@@ -67,8 +67,8 @@ put() { # CONTENT KIND PATH
 
 start_copy() { # FROM_KIND FROM TO
     local input=/dev/null
-    [[ $1 != pipe ]] || input=from-pipe
-    "$PENSTOCK" copy --rate 12M --timeout 10 "${@:2}" >to-pipe 2>said < <(cat $input) &
+    [[ $1 != pipe ]] || input="from-pipe"
+    "$PENSTOCK" copy --rate 12M --timeout 10 "${@:2}" >to-pipe 2>said < <(cat "$input") &
     copier=$!
 }
 

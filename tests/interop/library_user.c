@@ -3,6 +3,7 @@
 #include "base/random.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <penstock.h>
 #include <poll.h>
 #include <signal.h>
@@ -198,9 +199,11 @@ static void keep_result(void *result, int value) {
 /* A second handle, opened without blocking and only for reading. */
 static void reader(void) {
     char version[32];
-    sprintf(version, "%d.%d.%d", PENSTOCK_VERSION_MAJOR, PENSTOCK_VERSION_MINOR, PENSTOCK_VERSION_PATCH);
+    sprintf(version, "%d.%d.%d", PENSTOCK_VERSION_MAJOR, PENSTOCK_VERSION_MINOR,
+            PENSTOCK_VERSION_PATCH);
     require(strcmp(version, penstock_version()) == 0 && PENSTOCK_VERSION_AT_LEAST(0, 2));
-    require(penstock_zero(disk, 2 * MIB, 0, 0) == 0 && penstock_write(disk, noise, MIB, MIB, 0) == 0);
+    require(penstock_zero(disk, 2 * MIB, 0, 0) == 0 &&
+            penstock_write(disk, noise, MIB, MIB, 0) == 0);
     struct penstock *other = penstock_create();
     int result = 7, results[2];
     uint64_t lengths[2];
@@ -223,10 +226,12 @@ static void growth(void) {
     uint8_t bytes[8];
     require(penstock_read(disk, bytes, 1, size_bytes) == -EINVAL);
     require(penstock_write(disk, "tail", 4, size_bytes + 4, 0) == 0);
-    require(penstock_read(disk, bytes, 8, size_bytes) == 0 && memcmp(bytes, "\0\0\0\0tail", 8) == 0);
+    require(penstock_read(disk, bytes, 8, size_bytes) == 0 &&
+            memcmp(bytes, "\0\0\0\0tail", 8) == 0);
     require(penstock_zero(disk, 3 * MIB, size_bytes, PENSTOCK_DURABLE) == 0);
     require(penstock_refresh(disk) == 0 && penstock_size(disk) == size_bytes + 3 * MIB);
-    require(penstock_read(disk, bytes, 8, size_bytes) == 0 && memcmp(bytes, &(uint64_t){0}, 8) == 0);
+    require(penstock_read(disk, bytes, 8, size_bytes) == 0 &&
+            memcmp(bytes, &(uint64_t){0}, 8) == 0);
 }
 
 static struct penstock *interrupted;
@@ -236,15 +241,33 @@ static void on_alarm(int number) {
         penstock_interrupt(interrupted);
 }
 
+static bool has_stopped(pid_t process) {
+    char pattern[64], state;
+    glob_t threads;
+    (void)sprintf(pattern, "/proc/%d/task/*/stat", process);
+    require(glob(pattern, 0, NULL, &threads) == 0);
+    bool has = true;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        has &= file && fscanf(file, "%*[^)]) %c", &state) == 1 && state == 'T';
+        if (file)
+            (void)fclose(file);
+    }
+    globfree(&threads);
+    return has;
+}
+
 /* With the server, whose id is in SERVER, stopped. Only a signal or the timeout ends a call. */
 static void interruption(void) {
-    pid_t server = atoi(getenv("SERVER"));
-    struct penstock *plain = penstock_create(), *heeding = penstock_create(), *late = penstock_create();
+    pid_t server = strtol(getenv("SERVER"), NULL, 10);
+    struct penstock *plain = penstock_create(), *heeding = penstock_create(),
+                    *late = penstock_create();
     require(penstock_set_option(plain, "timeout", "2") == 0 && penstock_open(plain, url) == 0);
-    require(penstock_set_option(heeding, "interruptible", "on") == 0 && penstock_open(heeding, url) == 0);
+    require(penstock_set_option(heeding, "interruptible", "on") == 0 &&
+            penstock_open(heeding, url) == 0);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
     require(kill(server, SIGSTOP) == 0);
-    while (system("grep -q '^State:.[^T]' /proc/$SERVER/task/*/status") == 0)
+    while (!has_stopped(server))
         continue;
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 100000}, {0, 100000}}, NULL);
     require(penstock_read(plain, noise + MIB, MIB, 0) == -ETIMEDOUT);
@@ -257,7 +280,8 @@ static void interruption(void) {
     penstock_interrupt(plain);
     require(penstock_flush(plain) == -EINTR);
     require(penstock_write(heeding, noise, MIB, 0, 0) == 0);
-    require(penstock_read(heeding, noise + MIB, MIB, 0) == 0 && memcmp(noise, noise + MIB, MIB) == 0);
+    require(penstock_read(heeding, noise + MIB, MIB, 0) == 0 &&
+            memcmp(noise, noise + MIB, MIB) == 0);
     penstock_destroy(plain);
     penstock_destroy(heeding);
     penstock_destroy(late);
@@ -272,7 +296,8 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } loads[] = {{"scatter", scatter},  {"shapes", shapes}, {"holes", holes},
-                 {"raw", raw_commands}, {"misuse", misuse}, {"own_loop", own_loop}, {"reader", reader}, {"growth", growth}, {"interruption", interruption}};
+                 {"raw", raw_commands}, {"misuse", misuse}, {"own_loop", own_loop},
+                 {"reader", reader},    {"growth", growth}, {"interruption", interruption}};
     disk = penstock_create();
     require(argc > 2);
     url = argv[1];

@@ -125,6 +125,18 @@ holes_are_seen_and_made() { # SERVER
     (($(du -k "$EXPORT/dense" | cut -f1) < 1100))
 }
 
+zeros_are_written_where_there_are_no_holes() {
+    mount -t ramfs ramfs "$EXPORT"
+    trap 'umount --lazy "$EXPORT"' EXIT
+    head -c 5M /dev/urandom >"$EXPORT/dense"
+    truncate -s 9M emptied
+    echo "{version: 1, exports: [{path: $EXPORT, trust_inode_numbers: true,
+        clients: [{from: 127.0.0.1, root_squash: false}]}]}" >config.yaml
+    start_server main --config config.yaml
+    "$PENSTOCK" copy --in-place emptied "$URL/dense"
+    cmp emptied "$EXPORT/dense"
+}
+
 # Prints every file that can be reached from a URL, having opened it by the URL that is printed.
 explore() { # URL
     local url urls
@@ -226,6 +238,7 @@ check "files in use are left alone" files_in_use_are_left_alone
 for server in ours ganesha; do
     check "$server: holes are seen and made" holes_are_seen_and_made $server
 done
+check "zeros are written where a server has no holes" zeros_are_written_where_there_are_no_holes
 for address in 127.0.0.1 0.0.0.0; do
     check "on $address, serve prints URLs that open" serve_prints_urls_that_open $address
 done

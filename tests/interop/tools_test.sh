@@ -153,7 +153,7 @@ bench_mixes_within_a_range() {
     url=$(server_url main iscsi)
     for pattern in rw randrw; do
         bench_json '.errors == 0 and .verified_bytes > 0 and .reads + .writes == .requests and
-            .reads > .writes and .writes > 0' "$url" --rw $pattern --rwmixread 75 --offset 2M --size 1M --verify
+            .reads > .writes and .writes > 0' "$url" --rw "$pattern" --rwmixread 75 --offset 2M --size 1M --verify
     done
     cmp -n 2M before disk.img
     cmp -i 3M before disk.img

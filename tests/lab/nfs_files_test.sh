@@ -2,7 +2,7 @@
 # What programs see through Linux's NFS client. Each load runs on both versions, fabrics and
 # profiles: on half of their combinations, which holds every pair.
 # timeout: 900
-# routine: siw mlx4 3: a tree|siw mlx4 4.1|siw tiny 4.1: seeded|rxe tiny 4.1: kill|holes
+# routine: siw mlx4 3: a tree|siw mlx4 4.1|siw tiny 4.1: seeded|rxe tiny 4.1: kill|holes|ACLs
 . "$ROOT/tests/lab/lib.sh"
 . "$ROOT/tests/lab/nfs_lib.sh"
 
@@ -209,6 +209,25 @@ host pack_sources
 cp "$SHARED"/project.{tar,bundle} "$KEPT"
 tar -C "$KEPT" -xf "$KEPT/project.tar"
 
+acls_pass_both_ways() { # FABRIC PROFILE VERSION
+    local many
+    many=$(seq -s, -f u:%g:r 1000 1200)
+    start "$@"
+    mkdir /mnt/a/team
+    setfacl -m u:77:rwx,d:g:88:rwx /mnt/a/team
+    (umask 077 && touch /mnt/a/team/file /mnt/a/plain /mnt/a/crowded)
+    setfacl -m "$many" /mnt/a/crowded
+    expect_match "$(getfacl -pn "$EXPORT/team/file")" '^mask::rw-$'
+    expect_equal "$(stat -c %a "$EXPORT/plain")" 600
+    setfacl -d -m o::r "$EXPORT"
+    umount /mnt/a
+    mount_export "$3" /mnt/a
+    diff <(cd "$EXPORT" && getfacl -n . team{,/file} plain crowded) \
+        <(cd /mnt/a && getfacl -n . team{,/file} plain crowded)
+    setfacl -b /mnt/a/team
+    expect_equal "$(getfacl -ps "$EXPORT/team")" ""
+}
+
 on() { # NAME FUNCTION "FABRIC PROFILE VERSION"...
     local setting words
     for setting in "${@:3}"; do
@@ -229,4 +248,5 @@ on "kill -9 under load loses no write and no lock" survives_kill "${OTHER_HALF[@
 on "handles outlast new device numbers, and a failed sync is an error" disk_moves_and_fails \
     "rxe mlx4 4.1"
 on "holes are made, found and copied" sparse_files_and_copies "siw mlx4 4.2"
+on "ACLs pass both ways" acls_pass_both_ways "siw mlx4 3"
 finish

@@ -66,7 +66,7 @@ start_istgt() {
   InitiatorName ALL
   Netmask ALL
 [LogicalUnit1]
-  TargetName istgt
+  TargetName $ISTGT_NAME
   Mapping PortalGroup1 InitiatorGroup1
   AuthMethod None
   UnitType Disk

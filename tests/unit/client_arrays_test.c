@@ -47,9 +47,9 @@ static bool announce(struct mock_link *link, const uint8_t *header) {
 }
 
 static void no_write_follows_an_attention_to_another_disk(void **state) {
-    static const uint32_t senses[] = {SENSE_POWER_ON_OR_RESET, SENSE_BECAME_READY,
-                                      SENSE_CAPACITY_CHANGED,  SENSE_LUNS_CHANGED,
-                                      0x063f03,                0x06ff00};
+    static const uint32_t senses[] = {
+        SENSE_POWER_ON_OR_RESET, SENSE_BECAME_READY, SENSE_CAPACITY_CHANGED,
+        SENSE_LUNS_CHANGED,      0x063f03,           0x06ff00};
     assert_int_equal(mock_open(URL, NULL), 0);
     mock.intercept = announce;
     for (size_t i = 0; i < array_length(senses); i++) {
@@ -82,7 +82,8 @@ static void an_attention_that_a_raw_command_took_is_not_forgotten(void **state) 
     script.sense = SENSE_POWER_ON_OR_RESET;
     mock.paths[0].serial = "two";
     assert_int_equal(
-        mock_await(&mock_last, penstock_queue_command(mock.disk, &command, MOCK_DONE(&mock_last))), 0);
+        mock_await(&mock_last, penstock_queue_command(mock.disk, &command, MOCK_DONE(&mock_last))),
+        0);
     assert_int_equal(command.status, SCSI_STATUS_CHECK_CONDITION);
     assert_int_equal(mock_write_block(9, 0), -ESTALE);
 }
@@ -117,7 +118,8 @@ static void answer_login(struct mock_link *link, const uint8_t *header, unsigned
 }
 
 static bool redirect(struct mock_link *link, const uint8_t *header) {
-    if (iscsi_opcode(header) != ISCSI_LOGIN || (link->path != mock.paths && !script.second_moves_too))
+    if (iscsi_opcode(header) != ISCSI_LOGIN ||
+        (link->path != mock.paths && !script.second_moves_too))
         return false;
     answer_login(link, header, script.login_status, script.new_address);
     return true;
@@ -186,7 +188,8 @@ static bool want_md5_first(struct mock_link *link, const uint8_t *header) {
     if (keys_find(text, iscsi_data_bytes(header), "AuthMethod"))
         answer_login(link, header, 0, "AuthMethod=CHAP");
     else if (offer && *offer == '5')
-        answer_login(link, header, 0, "CHAP_A=5 CHAP_I=1 CHAP_C=0x0123456789abcdef0123456789abcdef");
+        answer_login(link, header, 0,
+                     "CHAP_A=5 CHAP_I=1 CHAP_C=0x0123456789abcdef0123456789abcdef");
     else if (offer && script.hangs_up)
         mock_cut(link);
     else if (offer || script.login_status)

@@ -304,8 +304,8 @@ void mock_pass_time(uint64_t time_ns) {
 
 int mock_open(const char *url, const char *second_url) {
     const char *urls[] = {url, second_url};
-    int result = mock_await(
-        &mock_last, penstock_queue_open(mock.disk, urls, second_url ? 2 : 1, MOCK_DONE(&mock_last)));
+    int result = mock_await(&mock_last, penstock_queue_open(mock.disk, urls, second_url ? 2 : 1,
+                                                            MOCK_DONE(&mock_last)));
     if (result == 0)
         mock.journal[0] = '\0';
     return result;

@@ -40,7 +40,8 @@ static void a_printed_url_keeps_what_opens_it_and_no_secret(void **state) {
          "nfs://h:7/a%20b%3F%25/c?proto=rdma&version=3&mountport=8"},
         {"iscsi://me%hush@h/iqn.a%2Fb/1?initiator_name=x%26y&timeout=1",
          "iscsi://h:3260/iqn.a%2Fb/1?initiator_name=x%26y"},
-        {"iscsi://h/t/1?user=a&secret=hush&target_user=b&target_secret=hush2", "iscsi://h:3260/t/1"},
+        {"iscsi://h/t/1?user=a&secret=hush&target_user=b&target_secret=hush2",
+         "iscsi://h:3260/t/1"},
         {"iscsi://h/t/1?user=a&secret_file=/proc/sys/kernel/ostype",
          "iscsi://h:3260/t/1?user=a&secret_file=/proc/sys/kernel/ostype"},
     };
