@@ -29,7 +29,8 @@ void reader_seek(struct copy_reader *reader, uint64_t offset_bytes, uint64_t end
 }
 
 static uint64_t whole_grains(const struct copy_job *job, uint64_t length_bytes) {
-    return max64(length_bytes - length_bytes % job->grain_bytes, job->grain_bytes);
+    return length_bytes <= job->grain_bytes ? job->grain_bytes
+                                            : length_bytes - length_bytes % job->grain_bytes;
 }
 
 /* Time that was not used is not saved up, so a pause is followed by no burst. */
@@ -46,7 +47,7 @@ static void begin_read(struct copy_reader *reader, struct chunk *chunk) {
     uint64_t hole_bytes = end->is_stream ? 0 : copy_hole_bytes(end, offset_bytes);
     uint64_t data_bytes =
         min64(CHUNK_BYTES_MAX, job->rate_bytes ? job->rate_bytes / PACED_READS_PER_SECOND : GIB);
-    chunk->is_hole = hole_bytes >= job->grain_bytes;
+    chunk->is_hole = !end->is_stream && hole_bytes >= job->grain_bytes;
     uint64_t length_bytes =
         min64(whole_grains(job, chunk->is_hole ? min64(hole_bytes, HOLE_STEP_BYTES) : data_bytes),
               reader->end_bytes - offset_bytes);

@@ -185,7 +185,7 @@ void nfs_note_obstacle(struct nfs_client *client, uint32_t status);
 
 /* At the end of the walk. `directory` and `name` are set, and if it exists, `handle` too. */
 void nfs_start_errand(struct nfs_client *client, bool exists);
-void nfs_note_entry(struct nfs_client *client, struct xdr_bytes name, uint32_t type);
+void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type);
 
 /* Later steps go to this TCP port of the server's, or with 0 to the NFS connection again. */
 void nfs_detour(struct nfs_client *client, uint16_t port);
