@@ -24,12 +24,12 @@ enum {
 
 struct copy {
     struct copy_job job;
-    bool verifies, in_place, is_raw, has_written;
+    bool verifies, in_place, is_raw, has_written, errors_are_muted;
     struct copy_reader source, result;
     struct copy_requests requests; /* those that need no chunk */
     /* Zeros that are still to be written. A thin disk may free only large, whole units. */
     uint64_t zeros_start_bytes, zeros_bytes;
-    uint64_t digest; /* of a source that cannot be read twice */
+    uint64_t digest; /* of the source, if either end cannot be read twice */
 };
 
 /* ---- One chunk ---- */
@@ -136,7 +136,7 @@ static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
     if (is_disk(&job->to) && end_bytes > job->to.size_bytes)
         return copy_fail(job, EFBIG, "the destination is too small: %s holds %s, and %s has more",
                          job->to.name, size_text(job->to.size_bytes).text, job->from.name);
-    if (job->from.is_stream)
+    if (job->from.is_stream || (job->to.is_stream && job->from.is_file))
         copy->digest = add_to_digest(copy->digest, chunk, job->grain_bytes);
     write_chunk(copy, chunk);
     job->done_bytes = end_bytes;
@@ -167,13 +167,17 @@ static bool copy_stretch(struct copy *copy) {
            job->data_bytes < end_data_bytes)
         continue;
     if (!chunk && !job->done_bytes && job->from.is_stream)
-        copy_refuse(job, "%s has no size, and gave no data", job->from.name);
+        copy_refuse(job, "%s has no size, and gave no data: check its writer, and start that first",
+                    job->from.name);
     if (!copy_is_sound(job))
         return false;
     write_zeros(copy, &copy->requests);
     if (!chunk && extend_file(copy))
         copy_begin_activity(job, "flushing");
-    return copy_flush(&job->to) && copy_source_is_unchanged(&job->from) && chunk;
+    bool is_remote_disk = job->to.remote && !job->to.is_file;
+    return (!is_remote_disk || (copy_drain(&job->to) &&
+                                copy_check_remote(&job->to, penstock_refresh(job->to.remote)))) &&
+           copy_flush(&job->to) && copy_source_is_unchanged(&job->from) && chunk;
 }
 
 /* A disk that was out of reach may have lost power, and with it whatever was not yet flushed. The
@@ -203,16 +207,26 @@ static bool transfer(struct copy *copy) {
     return copy_is_sound(job);
 }
 
-static bool verify_digest(struct copy *copy) {
+static bool has_same_digest(struct copy *copy, struct copy_reader *reader) {
     struct copy_job *job = &copy->job;
     uint64_t digest = 0;
-    for (struct chunk *chunk; (chunk = reader_next(&copy->result));) {
+    for (struct chunk *chunk; (chunk = reader_next(reader));) {
         digest = add_to_digest(digest, chunk, job->grain_bytes);
         job->done_bytes = chunk->offset_bytes + chunk->length_bytes;
     }
-    return digest == copy->digest ||
-           copy_fail(job, EIO, "verification failed: %s differs from what %s gave", job->to.name,
-                     job->from.name);
+    return digest == copy->digest && copy_is_sound(job);
+}
+
+/* A change through a mapping need not show in a file's times, so a second reading looks for it. */
+static bool look_again(struct copy *copy) {
+    struct copy_job *job = &copy->job;
+    bool is_needed = job->from.has_writer && !job->from.is_stream;
+    copy->verifies |= is_needed && !job->to.is_stream;
+    if (!is_needed || copy->verifies)
+        return true;
+    copy_begin_activity(job, "verifying");
+    reader_seek(&copy->source, 0, job->from.size_bytes);
+    return has_same_digest(copy, &copy->source) || copy_fail_for_change(&job->from);
 }
 
 static bool verify(struct copy *copy) {
@@ -226,7 +240,9 @@ static bool verify(struct copy *copy) {
     copy_begin_activity(job, "verifying");
     reader_seek(&copy->result, 0, size_bytes);
     if (job->from.is_stream)
-        return verify_digest(copy) && copy_is_sound(job);
+        return has_same_digest(copy, &copy->result) ||
+               copy_fail(job, EIO, "verification failed: %s differs from what %s gave",
+                         job->to.name, job->from.name);
     reader_seek(&copy->source, 0, size_bytes);
     bool differs = readers_differ(&copy->source, &copy->result, &offset_bytes);
     return copy_source_is_unchanged(&job->from) &&
@@ -249,18 +265,28 @@ static bool finish(struct copy *copy) {
     return copy_check_remote(to, copy_run_errand(to, NFS_RESIZE));
 }
 
-/* A change through a mapping need not show in a file's times, so a second reading looks for it. */
+/* Messages must not join the copy, as they would after 2>&1. */
+static void keep_messages_apart(struct copy *copy) {
+    struct stat errors;
+    if (!copy->job.to.is_output || fstat(STDERR_FILENO, &errors) != 0 ||
+        errors.st_dev != copy->job.to.status.st_dev || errors.st_ino != copy->job.to.status.st_ino)
+        return;
+    int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    copy->errors_are_muted = dup2(null_fd, STDERR_FILENO) >= 0;
+    close(null_fd);
+}
+
 static bool carry_out(struct copy *copy) {
     struct copy_job *job = &copy->job;
     if (!copy_open_source(&job->from) || !copy_open_destination(&job->to, copy->in_place))
         return false;
     if (copy->verifies && job->to.is_stream)
         return copy_refuse(job, "--verify cannot read %s back", job->to.name);
-    copy->verifies |= job->from.has_writer && !job->to.is_stream;
+    keep_messages_apart(copy);
     copy->requests.end = &job->to;
     job->start_ns = monotonic_ns();
     return copy_choose_grain(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
-           (!copy->verifies || verify(copy)) && finish(copy);
+           look_again(copy) && (!copy->verifies || verify(copy)) && finish(copy);
 }
 
 /* ---- The command ---- */
@@ -285,6 +311,8 @@ static const char *aftermath(const struct copy *copy) {
 
 static void report(struct copy *copy) {
     struct copy_job *job = &copy->job;
+    if (job->error.code && copy->errors_are_muted)
+        dup2(STDOUT_FILENO, STDERR_FILENO);
     copy_end_progress(job);
     if (job->error.code)
         report_notice("%s; %s", job->error.message, aftermath(copy));

@@ -24,8 +24,8 @@ struct copy_end {
     uint64_t timeout_ns; /* of a remote end */
 
     /* A source. */
-    char version[64];    /* of an NFS file, at its opening */
-    bool has_writer;     /* another program had it open for writing */
+    char version[64];    /* of an NFS file or a block device, at its opening */
+    bool has_writer;     /* a change may not show, so it must be read twice */
     bool awaits_input;   /* a read of this stream could block */
     bool extent_is_hole; /* the last extent found */
     uint64_t extent_start_bytes, extent_end_bytes;
@@ -40,6 +40,7 @@ struct copy_end {
     int old_fd; /* of the file that is claimed, or -1 */
     int directory_fd;
     char file_name[NAME_MAX + 1];
+    char old_version[64];     /* of the NFS file that it replaces */
     struct nfs_errand errand; /* its token and partial name serve a local file too */
 };
 
@@ -95,7 +96,15 @@ double copy_seconds(const struct copy_job *job);
 bool copy_open_source(struct copy_end *end);
 bool copy_open_destination(struct copy_end *end, bool in_place);
 bool copy_choose_grain(struct copy_job *job);
+
+/* ---- copy_changes.c ---- */
+
+void copy_watch_source(struct copy_end *end); /* before it is read */
 bool copy_source_is_unchanged(struct copy_end *end);
+bool copy_fail_for_change(struct copy_end *end);
+
+/* Whether a program has it open for writing: 0, EAGAIN if one has, or another code if unknown. */
+int copy_test_for_writers(int fd);
 
 /* ---- copy_remote.c ---- */
 
@@ -105,6 +114,8 @@ int copy_run_errand(struct copy_end *end, enum nfs_intent intent);
 void copy_close_remote(struct copy_end *end);
 bool copy_check_open(struct copy_end *end, int result);
 
+/* Opens an NFS file that nobody else is using. Returns like copy_run_errand. */
+int copy_claim_nfs(struct copy_end *end);
 bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes);
 bool copy_publish_nfs(struct copy_end *end);
 void copy_abandon_nfs(struct copy_end *end);
@@ -116,6 +127,7 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes);
 bool copy_publish(struct copy_end *end);
 void copy_abandon(struct copy_end *end);
 
+#define NAME_WAS_TAKEN "another program has made or changed %s meanwhile"
 #define IN_PLACE_CURE "--in-place overwrites it instead, but a failure then leaves it damaged"
 
 /* ---- copy_io.c ---- */

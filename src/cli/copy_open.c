@@ -7,19 +7,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/magic.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/file.h>
-#include <sys/vfs.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { PIPE_WRITER_WAIT_MS = 2000 };
-
-/* A change within the same tick of the clock as the last one would leave the same times. */
-#define TIME_TICK_NS (20 * MILLISECOND_NS)
-#define COARSE_TIME_TICK_NS (2 * SECOND_NS)
 
 static bool name_locally(struct copy_end *end, const char *standard_name) {
     text_copy(end->name, sizeof end->name,
@@ -47,66 +39,7 @@ static bool measure(struct copy_end *end) {
     return size_bytes >= 0 || copy_fail_errno(end, "find the size of");
 }
 
-/* The kernel gives a lease for reading only while nobody may write. Returns 0, EAGAIN if somebody
- * may, or another code if it will not say. Network file systems refuse for reasons of their own. */
-static int test_for_writers(int fd) {
-    struct statfs system;
-    if (fstatfs(fd, &system) != 0 || system.f_type == NFS_SUPER_MAGIC ||
-        (uint32_t)system.f_type == CIFS_SUPER_MAGIC || (uint32_t)system.f_type == SMB2_SUPER_MAGIC)
-        return EOPNOTSUPP;
-    (void)signal(SIGIO, SIG_IGN);
-    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 ? fcntl(fd, F_SETLEASE, F_UNLCK) : errno;
-}
-
 /* ---- Sources ---- */
-
-static uint64_t nanoseconds(struct timespec time) {
-    return (uint64_t)time.tv_sec * SECOND_NS + (uint64_t)time.tv_nsec;
-}
-
-static void pause_for(struct copy_job *job, uint64_t pause_ns) {
-    for (uint64_t now_ns = monotonic_ns(), end_ns = now_ns + pause_ns;
-         now_ns < end_ns && copy_is_sound(job); now_ns = monotonic_ns())
-        copy_wait(job, end_ns - now_ns, -1, 0);
-}
-
-/* Makes sure that any change from now on shows in the file's times. One through a mapping does only
- * if the page was clean. */
-static void prepare_to_see_changes(struct copy_end *end) {
-    int writers = test_for_writers(end->fd);
-    end->has_writer = writers == EAGAIN;
-    if (writers)
-        (void)fdatasync(end->fd);
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t tick_ns = end->status.st_ctim.tv_nsec ? TIME_TICK_NS : COARSE_TIME_TICK_NS;
-    if (nanoseconds(now) < nanoseconds(end->status.st_ctim) + tick_ns)
-        pause_for(end->job, tick_ns);
-}
-
-bool copy_source_is_unchanged(struct copy_end *end) {
-    if (!end->is_file)
-        return copy_is_sound(end->job);
-    struct stat now;
-    bool is_unchanged;
-    if (end->remote) {
-        is_unchanged = copy_check_remote(end, penstock_refresh(end->remote)) &&
-                       strcmp(client_facts(end->remote)->version, end->version) == 0;
-    } else {
-        /* The first call makes a network file system ask its server. */
-        (void)statx(end->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS,
-                    &(struct statx){0});
-        is_unchanged = (fstat(end->fd, &now) == 0 || copy_fail_errno(end, "examine")) &&
-                       now.st_size == end->status.st_size &&
-                       nanoseconds(now.st_mtim) == nanoseconds(end->status.st_mtim) &&
-                       nanoseconds(now.st_ctim) == nanoseconds(end->status.st_ctim);
-    }
-    return is_unchanged ? copy_is_sound(end->job)
-                        : copy_fail(end->job, EIO,
-                                    "%s changed while it was being read; stop what writes to it, "
-                                    "or take a snapshot",
-                                    end->name);
-}
 
 static bool open_local_source(struct copy_end *end) {
     bool is_standard = strcmp(end->words[0], "-") == 0;
@@ -125,18 +58,13 @@ static bool open_local_source(struct copy_end *end) {
     end->awaits_input = is_standard;
     /* Another program has read a part of standard input, and the rest is meant. */
     end->is_stream |= lseek(end->fd, 0, SEEK_CUR) > 0;
-    if (end->is_file)
-        prepare_to_see_changes(end);
     return measure(end);
 }
 
 bool copy_open_source(struct copy_end *end) {
-    if (!url_is_meant(end->words[0]))
-        return open_local_source(end);
-    if (!copy_check_open(end, copy_open_remote(end, true)))
-        return false;
-    if (end->is_file)
-        pause_for(end->job, TIME_TICK_NS);
+    if (url_is_meant(end->words[0]) ? copy_check_open(end, copy_open_remote(end, true))
+                                    : open_local_source(end))
+        copy_watch_source(end);
     return copy_is_sound(end->job);
 }
 
@@ -169,7 +97,7 @@ static bool is_same_remote(const struct copy_end *end, const struct copy_end *so
 static bool open_remote_destination(struct copy_end *end, bool in_place) {
     const struct copy_end *source = &end->job->from;
     bool is_file = strncasecmp(end->words[0], "nfs:", 4) == 0;
-    int result = is_file ? copy_run_errand(end, NFS_OVERWRITE) : copy_open_remote(end, false);
+    int result = is_file ? copy_claim_nfs(end) : copy_open_remote(end, false);
     if (is_file && result == -ENOENT)
         return copy_begin_nfs_replacement(end, source->size_bytes);
     if (!copy_check_open(end, result))
@@ -209,7 +137,7 @@ static bool may_be_behind_source(const struct copy_end *end) {
             source->size_bytes / source->block_bytes)
         return false;
     int fd = open(end->words[0], O_RDONLY | O_CLOEXEC);
-    bool has_writer = fd >= 0 && test_for_writers(fd) == EAGAIN;
+    bool has_writer = fd >= 0 && copy_test_for_writers(fd) == EAGAIN;
     if (fd >= 0)
         close(fd);
     return has_writer;

@@ -63,8 +63,22 @@ bool copy_check_open(struct copy_end *end, int result) {
            copy_fail(end->job, ENOTBLK, "%s is not a disk: try another LUN", end->name);
 }
 
+/* Version 3 cannot tell who else uses a file, so the same path is tried in version 4 as well. */
+int copy_claim_nfs(struct copy_end *end) {
+    int result = copy_run_errand(end, NFS_OVERWRITE);
+    if (result < 0 || end->errand.version != 3 ||
+        client_facts(end->remote)->url->options.nfs_version != 3)
+        return result;
+    struct nfs_errand errand = end->errand;
+    end->errand.version = 4;
+    result = copy_run_errand(end, NFS_OVERWRITE);
+    end->errand = errand;
+    return result == -EBUSY || result == -EINTR ? result : copy_run_errand(end, NFS_OVERWRITE);
+}
+
 /* A copy that was killed, or that lost its server, could not remove its partial file. */
 bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes) {
+    text_copy(end->old_version, sizeof end->old_version, end->version);
     copy_run_errand(end, NFS_SWEEP);
     if (!copy_is_sound(end->job))
         return false;
@@ -89,9 +103,19 @@ static int persist(struct copy_end *end, enum nfs_intent intent, uint64_t limit_
     return result;
 }
 
+static bool name_is_as_it_was(struct copy_end *end) {
+    int result = persist(end, NFS_OVERWRITE, end->timeout_ns);
+    if (result == -ENOENT || (result == 0 && strcmp(end->version, end->old_version) == 0))
+        return true;
+    return result < 0 ? copy_fail(end->job, -result, "%s", penstock_error(end->remote))
+                      : copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
+}
+
 /* If the partial name has gone, an earlier try may have worked and lost only its answer. */
 bool copy_publish_nfs(struct copy_end *end) {
     struct backend_facts partial = *client_facts(end->remote);
+    if (!name_is_as_it_was(end))
+        return false;
     int result = persist(end, NFS_PUBLISH, end->timeout_ns);
     if (result == -ENOENT) {
         result = persist(end, NFS_OPEN, end->timeout_ns);

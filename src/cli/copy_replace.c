@@ -56,19 +56,19 @@ static bool copy_attributes(int old_fd, int fd) {
 
 /* FAT and its like refuse to set even what a file already has. */
 static bool keep_attributes(struct copy_end *end) {
-    struct stat old, new;
-    if (fstat(end->old_fd, &old) != 0 || fstat(end->fd, &new) != 0)
+    struct stat old, made;
+    if (fstat(end->old_fd, &old) != 0 || fstat(end->fd, &made) != 0)
         return copy_fail_errno(end, "examine");
-    if ((new.st_uid != old.st_uid || new.st_gid != old.st_gid) &&
+    if ((made.st_uid != old.st_uid || made.st_gid != old.st_gid) &&
         fchown(end->fd, old.st_uid, old.st_gid) != 0)
         return cannot_replace(end, "a new file cannot have its owner and group", errno);
     if (!copy_attributes(end->old_fd, end->fd))
         return cannot_replace(end, "a new file cannot have its ACL and attributes", errno);
-    if (fstat(end->fd, &new) != 0 ||
-        (new.st_mode != old.st_mode &&fchmod(end->fd, old.st_mode & ALLPERMS) != 0))
+    if (fstat(end->fd, &made) != 0 ||
+        (made.st_mode != old.st_mode && fchmod(end->fd, old.st_mode & ALLPERMS) != 0))
         return cannot_replace(end, "a new file cannot have its mode", errno);
-    if (fstat(end->fd, &new) != 0 || new.st_mode != old.st_mode || new.st_uid != old.st_uid ||
-        new.st_gid != old.st_gid)
+    if (fstat(end->fd, &made) != 0 || made.st_mode != old.st_mode || made.st_uid != old.st_uid ||
+        made.st_gid != old.st_gid)
         return cannot_replace(end, "a new file does not take its owner and mode", 0);
     return true;
 }
@@ -97,6 +97,8 @@ static bool open_directory(struct copy_end *end) {
     char *slash = strrchr(location, '/');
     text_copy(end->file_name, sizeof end->file_name, slash + 1);
     slash[1] = '\0';
+    if (!end->replaces && path_below("/dev", location) && !path_below("/dev/shm", location))
+        return copy_fail(end->job, ENODEV, "there is no device %s: check its name", end->name);
     end->directory_fd = open(location, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return end->directory_fd >= 0 || copy_fail_errno(end, "open the directory of");
 }
@@ -183,6 +185,13 @@ static bool flush_directory(struct copy_end *end) {
     return is_flushed;
 }
 
+static bool name_is_as_it_was(struct copy_end *end) {
+    struct stat named;
+    return fstatat(end->directory_fd, end->file_name, &named, AT_SYMLINK_NOFOLLOW) != 0 ||
+           (end->replaces && named.st_ino == end->status.st_ino) ||
+           copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
+}
+
 /* The attributes are taken again, since writing clears some and an owner may have changed others.
  */
 bool copy_publish(struct copy_end *end) {
@@ -191,6 +200,8 @@ bool copy_publish(struct copy_end *end) {
         return false;
     if (fsync(end->fd) != 0)
         return copy_fail_errno(end, "flush");
+    if (!name_is_as_it_was(end))
+        return false;
     if (renameat(end->directory_fd, end->errand.partial.text, end->directory_fd, end->file_name))
         return copy_fail_errno(end, "replace");
     end->is_in_doubt = !flush_directory(end);

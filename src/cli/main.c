@@ -74,11 +74,11 @@ static int run(int argc, char **argv) {
 }
 
 /* Otherwise the next file to be opened would take a closed stream's number, and get its messages.
- * Input and output are opened the wrong way round, so that using them still fails. */
+ * Input and output get a directory, so that using them still fails, even as /dev/stdout. */
 static bool occupy_standard_descriptors(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 &&
-            open("/dev/null", fd == STDOUT_FILENO ? O_RDONLY : O_WRONLY) != fd)
+            (fd == STDERR_FILENO ? open("/dev/null", O_WRONLY) : open("/", O_RDONLY)) != fd)
             return false;
     return true;
 }

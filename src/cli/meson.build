@@ -6,6 +6,7 @@ cli_sources += files(
   'client.c',
   'compare.c',
   'copy.c',
+  'copy_changes.c',
   'copy_io.c',
   'copy_job.c',
   'copy_open.c',

@@ -92,7 +92,7 @@ bool link_ended(struct link_history *history, const struct initiator *initiator,
     /* SRP's refusals are no messages, but say their own cure. */
     bool was_heard = initiator && (initiator->messages_received || error->code == EACCES ||
                                    error->code == ENOENT);
-    history->offers_md5 &= error->code != EACCES;
+    history->offers_md5 &= initiator && initiator->reinstated; /* only if that login worked */
     history->has_new_home &= was_heard; /* the first address may know of a later move */
     struct error cause = *error;
     if (!was_heard && history->moves)

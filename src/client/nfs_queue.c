@@ -140,7 +140,9 @@ static void note_loss(struct nfs_queue *queue, const struct error *why) {
 
 /* Takes room for a copy of the piece's data. False if it must wait for a COMMIT to make room. */
 static bool keep(struct nfs_queue *queue, struct nfs_piece *piece, bool is_zeroes) {
-    uint8_t *bytes = is_zeroes ? zeroes : pool_take(queue->pool, piece->length_bytes, NULL);
+    uint8_t *bytes = is_zeroes     ? zeroes
+                     : queue->pool ? pool_take(queue->pool, piece->length_bytes, NULL)
+                                   : NULL;
     queue->wants_room = !bytes;
     if (!bytes)
         return false;
@@ -174,9 +176,9 @@ static bool prepare_write(struct nfs_queue *queue, struct nfs_piece *piece) {
     bool is_zeroes = request->operation == OPERATION_ZERO;
     bool wants_durability = request->flags & PENSTOCK_DURABLE;
     piece->action = NFS_WRITE;
-    if (!queue->pool && !wants_durability)
+    if (!queue->pool && (!wants_durability || queue->kept_count))
         queue->pool = pool_create(NFS_KEPT_BYTES_MAX);
-    piece->is_durable = !queue->pool || (wants_durability && !queue->kept_count);
+    piece->is_durable = !queue->kept_count && (wants_durability || !queue->pool);
     if (piece->is_durable && is_zeroes)
         piece->data = (struct vector_cursor){&all_zeroes, 0};
     if (!piece->is_durable && wants_durability)
@@ -425,6 +427,8 @@ void nfs_queue_succeed(struct nfs_queue *queue, struct nfs_piece *piece, const s
 
 void nfs_queue_note_reconnection(struct nfs_queue *queue) {
     queue->is_in_doubt = !list_is_empty(&queue->uncommitted);
+    /* A deallocation's answer has no verifier, so there may be none to compare. */
+    queue->must_replay |= queue->is_in_doubt && !queue->has_verifier;
 }
 
 /* ---- Time ---- */

@@ -24,6 +24,7 @@ enum {
 
 /* Enough to fill any link, and little enough that a ping behind it is answered soon. */
 #define SENT_BYTES_MAX (64 * MIB)
+#define REST_NS SECOND_NS /* after which the disk is checked before it is used */
 
 struct scsi_disk {
     struct backend backend;
@@ -53,6 +54,7 @@ struct scsi_disk {
     uint64_t clock_ns, last_tick_ns;
     uint64_t oldest_answered_ns, succeeded_ns, heard_ns, heard_count;
     uint64_t refused_ns;
+    uint64_t used_ns;          /* by the loop's clock, which also runs while the handle is idle */
     struct error last_refusal; /* to explain a timeout */
 
     struct piece pieces[INITIATOR_COMMANDS_MAX];
@@ -222,6 +224,7 @@ static void command_done(struct initiator_command *command, enum initiator_outco
     bool was_oldest = list_first(&disk->sent) == &piece->node;
     list_remove(&piece->node);
     disk->sent_count--;
+    disk->used_ns = loop_now_ns(disk->loop);
     disk->sent_bytes -= piece->covered_bytes;
     loop_defer(disk->loop, &disk->pump);
     if (outcome != OUTCOME_ANSWERED) {
@@ -313,10 +316,18 @@ static void pause_over(struct timer *timer) {
     pump(&container_of(timer, struct scsi_disk, pause)->pump);
 }
 
+/* tgt gives a LUN's number to another disk without a word. Penstock ends the connection. */
+static bool has_rested(const struct scsi_disk *disk) {
+    return !*disk->backend.facts.origin && !has_work(disk) &&
+           loop_now_ns(disk->loop) - disk->used_ns >= REST_NS;
+}
+
 static void submit(struct backend *backend, struct client_request *request) {
     struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
     request->queued_ns = disk->clock_ns;
-    disk->route.needs_check |= request->operation == OPERATION_REFRESH;
+    disk->route.needs_check |= request->operation == OPERATION_REFRESH ||
+                               (request->operation != OPERATION_COMMAND && has_rested(disk));
+    disk->used_ns = loop_now_ns(disk->loop);
     list_append(&disk->waiting, &request->node);
     loop_defer(disk->loop, &disk->pump);
     if (!disk->tick.running) {
@@ -432,6 +443,7 @@ static void up(void *owner) {
     text_copy(facts->transport, sizeof facts->transport, disk->route.initiator->transport);
     disk->is_aborting = disk->doubts_answers = false;
     disk->owes_flush = true;
+    disk->used_ns = loop_now_ns(disk->loop);
     disk->heard_ns = disk->clock_ns;
     loop_defer(disk->loop, &disk->pump);
 }

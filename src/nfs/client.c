@@ -151,7 +151,7 @@ void nfs_detour(struct nfs_client *client, uint16_t port) {
     client->detour = NULL;
     struct address address = client->address;
     address_set_port(&address, port);
-    if (port)
+    if (port && is_live(client))
         client->detour = dial(client, &address, NULL);
 }
 
@@ -361,6 +361,9 @@ static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
         fall(io->client, why, false);
         return NFS_FAILED;
     }
+    if (!io->status && (io->action == NFS_REFRESH || io->action == NFS_SEEK) &&
+        io->client->attributes.size_bytes < io->least_size_bytes)
+        io->status = NFS_STATUS_SHRUNK;
     if (!io->status && io->action == NFS_REFRESH)
         take_attributes(io->client);
     if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
@@ -390,6 +393,7 @@ void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
     io->client = client;
     io->moved_bytes = 0;
     io->at_end = false;
+    io->least_size_bytes = client->facts.size_bytes;
     io->slot = (uint32_t)__builtin_ctzll(~client->busy_slots);
     client->busy_slots |= UINT64_C(1) << io->slot;
     struct xdr_writer call = xdr_writer(io->message, sizeof io->message);
@@ -432,8 +436,11 @@ struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening
     client->handler = handler;
     client->owner = owner;
     client->errand = opening->errand ? opening->errand : &client->plain_errand;
-    if (client->errand->version)
+    if (client->errand->version) {
         client->opening.version = client->errand->version;
+        client->opening.path = client->errand->path;
+    }
+    client->denies_writers = client->errand->intent == NFS_OVERWRITE;
     client->credential = own_credential();
     client->fall.run = report_down;
     client->pause.expired = pause_over;

@@ -50,6 +50,7 @@ struct nfs_io {
     /* The client's. */
     struct nfs_client *client;
     uint32_t status, slot;
+    uint64_t least_size_bytes; /* of the file, when the call left */
     struct rpc_request request;
     uint8_t message[NFS_IO_MESSAGE_BYTES];
 };

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 enum { ENTRIES_MAX = 4 * 1024 * 1024 };
+enum { OWNER_USES = 0600 }; /* a partial file needs this mode until it is open */
 
 static uint32_t done(struct nfs_client *client, uint32_t status) {
     if (!status)
@@ -30,6 +31,8 @@ static uint32_t set_size(struct nfs_client *client, uint32_t status, nfs_sequel 
 }
 
 static uint32_t resize(struct nfs_client *client, uint32_t status) {
+    if (!status && client->attributes.fileid != client->errand->fileid)
+        return NFS4ERR_STALE;
     return set_size(client, status, done);
 }
 
@@ -39,6 +42,7 @@ static uint32_t locks_tested(struct nfs_client *client, uint32_t status) {
 
 static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
     const struct nfs_step *step = &client->dialect->test_locks;
+    client->errand->fileid = client->attributes.fileid;
     return step->ask ? nfs_then(client, status, step, locks_tested) : opened(client, status);
 }
 
@@ -102,9 +106,17 @@ static uint32_t owners_set(struct nfs_client *client, uint32_t status) {
                   : nfs_then(client, 0, &client->dialect->change, mode_set);
 }
 
+static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
+    return set_size(client, status, partial_sized);
+}
+
 static uint32_t partial_opened(struct nfs_client *client, uint32_t status) {
-    if (status || !client->old_attributes.type)
-        return set_size(client, status, partial_sized);
+    if (status || !client->old_attributes.type) {
+        client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
+        return (client->changes.mode & OWNER_USES) == OWNER_USES
+                   ? new_mode_set(client, status)
+                   : nfs_then(client, status, &client->dialect->change, new_mode_set);
+    }
     if (has_old_owners(client))
         return owners_set(client, 0);
     client->changes =
@@ -132,7 +144,6 @@ static void create_partial(struct nfs_client *client, uint32_t mode) {
     struct nfs_errand *errand = client->errand;
     errand->partial =
         partial_name((const char *)client->name.bytes, client->name.length_bytes, errand->token);
-    errand->version = client->dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
     set_name(client, errand->partial.text);
     client->changes = (struct remote_changes){CHANGE_MODE, .mode = mode};
     nfs_run(client, &client->dialect->create, partial_created);
@@ -143,7 +154,7 @@ static uint32_t posix_acl_read(struct nfs_client *client, uint32_t status) {
     if (status && status != NFS4ERR_NOTSUPP && client->dialect == &nfs3_dialect)
         return cannot_keep(client, "have an ACL that cannot be read", status);
     client->old_acl = client->acl;
-    create_partial(client, 0600);
+    create_partial(client, OWNER_USES);
     return 0;
 }
 
@@ -210,10 +221,12 @@ static uint32_t page_listed(struct nfs_client *client, uint32_t status) {
 
 void nfs_start_errand(struct nfs_client *client, bool exists) {
     const struct nfs_dialect *dialect = client->dialect;
+    client->errand->version = dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
+    text_copy(client->errand->path, sizeof client->errand->path, client->path);
     switch (client->errand->intent) {
     case NFS_REPLACE:
         if (!exists)
-            create_partial(client, nfs_new_file_mode());
+            create_partial(client, nfs_new_file_mode() | OWNER_USES);
         else if (nfs_needs_file(client))
             replace(client);
         break;

@@ -32,10 +32,14 @@ static const struct meaning {
     {NFS4ERR_BADHANDLE, NFS_FAILED, ESTALE, "the server no longer knows the file's handle"},
     {NFS4ERR_NOTSUPP, NFS_FAILED, EOPNOTSUPP, NULL},
     {NFS4ERR_LOCKED, NFS_FAILED, EBUSY, "another client has locked the file"},
-    {NFS4ERR_SHARE_DENIED, NFS_FAILED, EBUSY, "another client has the file open for itself"},
+    {NFS4ERR_SHARE_DENIED, NFS_FAILED, EBUSY,
+     "another client is writing to it; stop that one, or if it has died, wait 90 s for its lease "
+     "to end"},
     {NFS4ERR_MINOR_VERS_MISMATCH, NFS_FAILED, EPROTONOSUPPORT,
      "the server does not offer that version; leave out the option"},
     {NFS_STATUS_MALFORMED, NFS_FAILED, EPROTO, "the server's reply is malformed"},
+    {NFS_STATUS_SHRUNK, NFS_FAILED, ESTALE,
+     "the file has changed: it has shrunk since it was opened"},
     {NFS4ERR_DELAY, NFS_LATER, EAGAIN, "the server is busy, or the export is offline"},
     {NFS4ERR_GRACE, NFS_LATER, EAGAIN, "the server has restarted, and is in its grace period"},
 };

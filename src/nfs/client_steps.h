@@ -96,7 +96,7 @@ struct nfs_client {
     struct deferred fall;
     struct error why;
     unsigned connection_count; /* with those that are closing */
-    bool is_refusal, was_opened, has_created;
+    bool is_refusal, was_opened, has_created, denies_writers;
 
     /* The first opening may take several connections: see plan_another_attempt. */
     const struct nfs_dialect *other_dialect;
@@ -195,7 +195,8 @@ void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t p
 
 /* client_status.c: the statuses of both versions, and of MOUNT, which share their numbers. */
 
-enum { NFS_STATUS_MALFORMED = 1 << 30 }; /* our own, for a reply that breaks the protocol */
+/* Our own: for a reply that breaks the protocol, and for a file that has lost its end. */
+enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
 
 /* Fills in `why`, whatever it returns. NFS_LOST means that the server has forgotten this client.
  * Success counts as NFS_FAILED: it is final too. */

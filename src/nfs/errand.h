@@ -6,7 +6,7 @@
 
 enum nfs_intent {
     NFS_OPEN,
-    NFS_OVERWRITE, /* opens it, unless someone holds a lock on it */
+    NFS_OVERWRITE, /* opens it, unless another client writes to it or someone holds a lock on it */
     NFS_REPLACE,   /* opens a new, partial file beside it, with its owner, mode and ACL */
     NFS_PUBLISH,   /* gives the partial file its name */
     NFS_ABANDON,   /* removes the partial file */
@@ -24,8 +24,11 @@ struct nfs_errand {
     uint64_t size_bytes; /* for NFS_REPLACE and NFS_RESIZE */
     uint64_t token;      /* of the partial file's name */
 
-    /* NFS_REPLACE sets these before it makes the file. Later errands keep to that version, since a
-     * path can mean something else in another. */
-    struct partial_name partial;
+    struct partial_name partial; /* NFS_REPLACE sets it before it makes the file */
+
+    /* The first errand to reach the directory sets these, and later ones keep to them: a symbolic
+     * link may change, and a path can mean something else in another version. */
     unsigned version;
+    char path[PATH_MAX];
+    uint64_t fileid; /* of what NFS_OVERWRITE opened; NFS_RESIZE touches no other file */
 };

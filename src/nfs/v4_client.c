@@ -254,7 +254,7 @@ void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool crea
     nfs4_put_on(client, call, 0, creates ? &client->directory : &client->handle, 1, NFS4_OP_OPEN);
     xdr_put32(call, 0); /* a sequence number that sessions have replaced */
     xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | SHARE_WANT_NO_DELEGATION);
-    xdr_put32(call, 0); /* others are denied nothing */
+    xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
     xdr_put64(call, client->session.client_id);
     xdr_put_string(call, "file");
     xdr_put_bool(call, creates);
@@ -324,6 +324,7 @@ void nfs4_session_is_ready(struct nfs_client *client) {
 /* ---- I/O ---- */
 
 static void put_seek(const struct nfs_io *io, struct xdr_writer *call, enum nfs4_content content) {
+    xdr_put32(call, NFS4_OP_SEEK);
     nfs4_put_stateid(call, &io->client->session.stateid);
     xdr_put64(call, io->offset_bytes);
     xdr_put32(call, content);
@@ -333,18 +334,16 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
     static const enum nfs4_operation operations[] = {
         [NFS_READ] = NFS4_OP_READ,     [NFS_WRITE] = NFS4_OP_WRITE,
         [NFS_COMMIT] = NFS4_OP_COMMIT, [NFS_REFRESH] = NFS4_OP_GETATTR,
-        [NFS_SEEK] = NFS4_OP_SEEK,     [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
+        [NFS_SEEK] = NFS4_OP_GETATTR,  [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
     };
-    nfs4_put_on(io->client, call, io->slot, &io->client->handle, io->action == NFS_SEEK ? 2 : 1,
+    nfs4_put_on(io->client, call, io->slot, &io->client->handle, io->action == NFS_SEEK ? 3 : 1,
                 operations[io->action]);
-    if (io->action == NFS_REFRESH) {
+    if (io->action == NFS_REFRESH || io->action == NFS_SEEK) {
         put_bitmap(call, FILE_ATTRIBUTES);
-        return;
-    }
-    if (io->action == NFS_SEEK) {
-        put_seek(io, call, NFS4_CONTENT_DATA);
-        xdr_put32(call, NFS4_OP_SEEK);
-        put_seek(io, call, NFS4_CONTENT_HOLE);
+        if (io->action == NFS_SEEK) {
+            put_seek(io, call, NFS4_CONTENT_DATA);
+            put_seek(io, call, NFS4_CONTENT_HOLE);
+        }
         return;
     }
     if (io->action != NFS_COMMIT)
@@ -357,16 +356,23 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
     xdr_put32(call, io->length_bytes);
 }
 
-/* Where no data follows, Linux answers NXIO and Ganesha "end of file". Bytes count as a hole only
- * if both searches agree, since a server may also say "end of file" of data that runs to the end.
- */
+/* Where no data follows, Linux answers NXIO and Ganesha "end of file". They say the same past the
+ * end of a file that has shrunk, which is why its size is asked too. Bytes count as a hole only if
+ * both searches agree, since a server may also say "end of file" of data that runs to the end. */
 static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
     io->is_hole = io->status == NFS4ERR_NXIO;
     io->extent_end_bytes = UINT64_MAX;
-    if (io->status) {
-        io->status = io->is_hole ? NFS4_OK : io->status;
-        return;
+    if (io->is_hole) {
+        io->status = NFS4_OK;
+        xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
+        nfs4_pass_operation(results); /* PUTFH */
+        nfs4_pass_operation(results);
     }
+    if (!io->status)
+        get_description(io->client, results);
+    if (io->status || io->is_hole)
+        return;
+    nfs4_pass_operation(results);
     bool lacks_data = xdr_get_bool(results);
     uint64_t data_bytes = xdr_get64(results);
     nfs4_pass_operation(results);

@@ -5,6 +5,8 @@
 
 enum { NFS4_CLIENT_OVERHEAD_BYTES = 1024 }; /* around the data of a READ or a WRITE */
 
+enum { NFS4_SEQUENCE_RESULT_BYTES = NFS4_SESSION_ID_BYTES + 20 };
+
 /* v4_client_session.c */
 
 void nfs4_start_session(struct nfs_client *client);
@@ -18,7 +20,7 @@ void nfs4_put_on(struct nfs_client *client, struct xdr_writer *call, uint32_t sl
                  const struct remote_handle *handle, uint32_t count, enum nfs4_operation operation);
 
 /* Both return the status of the whole. After success, the reader is at the result of the first
- * operation after those. */
+ * operation after those; after a failure past SEQUENCE, at that of SEQUENCE. */
 uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results, uint32_t slot);
 uint32_t nfs4_get_on(struct nfs_client *client, struct xdr_reader *results, uint32_t slot);
 void nfs4_pass_operation(struct xdr_reader *results); /* on to the next one's result */

@@ -9,7 +9,6 @@
 enum {
     OPERATIONS_MAX = 8,
     SMALL_MESSAGE_BYTES = 4096,
-    SEQUENCE_RESULT_BYTES = NFS4_SESSION_ID_BYTES + 20,
     CALLBACK_PROGRAM = 0x40000000,
 };
 
@@ -70,7 +69,7 @@ uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results
         return status;
     }
     client->session.sequences[slot]++;
-    xdr_take(results, SEQUENCE_RESULT_BYTES);
+    xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
     nfs4_pass_operation(results);
     return NFS4_OK;
 }

@@ -102,6 +102,7 @@ static bool describe_medium(const struct scsi_disk *disk, const struct store *st
         physical_bytes = store->physical_block_bytes;
     *medium = (struct medium){
         .memory = store->memory,
+        .file_digest = store->file_digest,
         .block_count = store->size_bytes / block_bytes,
         .physical_block_bytes = max32(physical_bytes, block_bytes),
         .layout = store->layout,

@@ -41,6 +41,11 @@ enum scsi_write_cache {
     SCSI_CACHE_OFF,
 };
 
+/* See SCSI_ORIGIN_MARK. */
+struct scsi_origin {
+    uint32_t server_digest, path_digest;
+};
+
 /* Everything is copied. */
 struct scsi_disk_options {
     const char *name;                        /* for the log */
@@ -52,7 +57,7 @@ struct scsi_disk_options {
      * replace the NAA and T10 designators that are otherwise made from the fields above. */
     const uint8_t *designators;
     size_t designator_bytes;
-    const char *origin;   /* see SCSI_ORIGIN_MARK; may be NULL */
+    struct scsi_origin origin;
     uint32_t block_bytes; /* 512 or 4096; 0 takes the store's */
     /* A power of two. 0 takes a device's, and otherwise the block size. */
     uint32_t physical_block_bytes;

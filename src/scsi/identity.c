@@ -36,7 +36,7 @@ static void copy_setting(char *to, size_t size_bytes, const char *setting, const
 
 static uint32_t checksum_of(const struct identity *identity,
                             const struct scsi_disk_options *options) {
-    uint32_t sum = crc32c_add(CRC32C_START, identity->origin, sizeof identity->origin);
+    uint32_t sum = crc32c_add(CRC32C_START, &identity->origin, sizeof identity->origin);
     sum = crc32c_add(sum, identity->serial, sizeof identity->serial);
     sum = crc32c_add(sum, identity->naa, sizeof identity->naa);
     return crc32c_add(sum, &options->block_bytes, sizeof options->block_bytes);
@@ -58,7 +58,7 @@ bool identity_init(struct identity *identity, const struct scsi_disk_options *op
     copy_setting(identity->product, sizeof identity->product, options->product, "DISK");
     copy_setting(identity->revision, sizeof identity->revision, options->revision, "1");
     copy_setting(identity->serial, sizeof identity->serial, options->serial, "");
-    copy_setting(identity->origin, sizeof identity->origin, options->origin, "");
+    identity->origin = options->origin;
     memcpy(identity->naa, options->naa, sizeof identity->naa);
     identity->checksum = checksum_of(identity, options);
     if (!options->shared || (identity->serial[0] && identity->naa[0]))

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "scsi/disk.h"
-#include "scsi/wire.h"
 #include "store/cluster.h"
 
 /* Fixed once `is_known`, which for a shared disk may be only after its first attachment. */
@@ -10,7 +9,7 @@ struct identity {
     char vendor[SCSI_VENDOR_CHARACTERS + 1], product[SCSI_PRODUCT_CHARACTERS + 1];
     char revision[SCSI_REVISION_CHARACTERS + 1], serial[SCSI_SERIAL_CHARACTERS_MAX + 1];
     uint8_t naa[SCSI_NAA_BYTES_MAX];
-    char origin[SCSI_ORIGIN_BYTES + 1];
+    struct scsi_origin origin;
     uint32_t
         checksum; /* of what was configured, with the block size: equal after a mere reopening */
     bool serial_ends_in_nul, has_given_designators, has_store_id;

@@ -46,7 +46,9 @@ static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     put_padded(reply + 16, SCSI_PRODUCT_CHARACTERS, disk ? disk->identity.product : "");
     put_padded(reply + 32, SCSI_REVISION_CHARACTERS, disk ? disk->identity.revision : "");
     if (disk)
-        memcpy(reply + SCSI_ORIGIN_AT, disk->identity.origin, SCSI_ORIGIN_BYTES);
+        (void)snprintf((char *)reply + SCSI_ORIGIN_AT, SCSI_ORIGIN_BYTES + 1,
+                       SCSI_ORIGIN_MARK "%08x%08x", disk->identity.origin.server_digest,
+                       disk->identity.origin.path_digest ^ task->path->medium.file_digest);
     put_be16(reply + 58, SAM_5);
     put_be16(reply + 60, task->session->nexus->id.is_srp ? SRP : ISCSI);
     put_be16(reply + 62, SPC_4);

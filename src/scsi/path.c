@@ -89,6 +89,8 @@ static unsigned current_conditions(const struct path *path) {
     unsigned conditions = alua_conditions(disk, path->port_group);
     if (path->link->attentions || path->session->luns_changed)
         conditions |= STOP_ATTENTION;
+    if (path->has_lost_its_file && path->session->peer)
+        conditions |= STOP_TRANSITIONING; /* which hosts retry, on their next connection */
     if (disk->passthrough)
         conditions |= STOP_NO_COPIES;
     if (disk->is_shared)
@@ -120,12 +122,16 @@ void path_refresh(struct path *path) {
     struct store *store = disk->store;
     path->generation = atomic_load(&disk->generation);
     path->port_group = alua_group_of(disk, path->session->portal);
+    path->has_lost_its_file |=
+        path->medium.serial && path->medium.file_digest != disk->medium.file_digest;
     path->conditions = current_conditions(path);
     path->medium = disk->medium;
     path->modes = disk->modes;
     path->cache_epoch = disk->cache_epoch;
     enum scsi_write_cache cache = disk_write_cache(disk);
     server_unlock(disk->server);
+    if (path->has_lost_its_file)
+        session_end_for_new_file(path->session);
 
     /* A host that was told that the cache is off stops flushing, and need not notice when a reset
      * turns it on again. So a flush counts only within its epoch. */

@@ -44,6 +44,7 @@ struct path {
     bool write_cache; /* a write by this session needs FUA or a flush to be durable */
     uint32_t cache_epoch, flushed_epoch; /* the disk's, now and at this session's last flush */
     bool read_only, passthrough;
+    bool has_lost_its_file; /* the disk came back online with another */
     uint16_t port_group;
     struct store_queue *queue;
     struct cluster *cluster; /* NULL unless a shared store is attached */

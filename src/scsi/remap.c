@@ -117,6 +117,19 @@ const char *scsi_session_check_map(struct scsi_session *session, const struct sc
     return remember_former_luns(session, luns) ? NULL : "there is no memory for its new LUNs";
 }
 
+static void end_connection(struct timer *timer) {
+    struct peer *peer = container_of(timer, struct scsi_session, ending_timer)->peer;
+    peer->close(peer, "one of its LUNs now leads to another file");
+}
+
+void session_end_for_new_file(struct scsi_session *session) {
+    session->ending_timer.expired = end_connection;
+    if (session->peer && !session->closed && !session->ending_timer.running)
+        timer_start(session->shard->loop, &session->ending_timer, 0);
+}
+
+/* ---- The new map ---- */
+
 bool scsi_session_remap(struct scsi_session *session, const struct scsi_target *target,
                         const struct scsi_portal *portal, const struct scsi_lun_map *luns) {
     static const struct scsi_lun_map no_luns;

@@ -44,6 +44,7 @@ static void finish_closing(struct scsi_session *session) {
     struct loop *loop = session->shard->loop;
     timer_cancel(loop, &session->stall_timer);
     timer_cancel(loop, &session->recall_timer);
+    timer_cancel(loop, &session->ending_timer);
     timer_cancel(loop, &session->late_timer);
     deferred_cancel(&session->settle);
     deferred_cancel(&session->absent.retry);

@@ -49,6 +49,7 @@ struct scsi_session {
     struct path absent;
     struct list written_paths; /* or flushed: the ones that status shows */
     struct list retired_paths; /* see remap.c */
+    struct timer ending_timer;
     struct former_lun *former_luns;
     size_t former_lun_count;
     bool luns_changed; /* a unit attention that is due on whichever LUN is used next */
@@ -81,6 +82,9 @@ void session_abort_chosen(struct scsi_session *session,
                           const void *context, bool silently);
 
 void session_free_retired_paths(struct scsi_session *session);
+
+/* remap.c: ends the connection at the next turn. */
+void session_end_for_new_file(struct scsi_session *session);
 
 /* management.c: calls `done` for each function that has nothing left to wait for. */
 void management_settle(struct scsi_session *session);

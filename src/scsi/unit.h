@@ -78,7 +78,8 @@ struct link {
 struct medium {
     uint8_t *memory;
     uint64_t block_count;
-    uint32_t serial;               /* differs after each attachment */
+    uint32_t serial; /* differs after each attachment */
+    uint32_t file_digest;
     uint32_t physical_block_bytes; /* as hosts are told */
     struct store_layout layout;    /* its chunk and its discard unit are at least a block */
     uint8_t block_shift;

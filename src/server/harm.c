@@ -10,7 +10,7 @@
 
 struct user {
     struct user *next;
-    const struct scsi_host_rule *old, *new; /* `new` may be NULL */
+    const struct scsi_host_rule *old, *coming; /* `coming` may be NULL */
     bool target_stays, is_repointed;
     char name[SCSI_NAME_BYTES_MAX];
 };
@@ -50,10 +50,10 @@ static void list_users(void *context, struct shard *shard) {
         *user =
             (struct user){.next = harm->users[shard->index],
                           .old = old,
-                          .new = rule_for(&harm->next->catalog, &host),
+                          .coming = rule_for(&harm->next->catalog, &host),
                           .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
-        user->is_repointed = user->new &&host.session &&scsi_session_would_be_repointed(
-            host.session, &user->new->luns);
+        user->is_repointed = user->coming && host.session &&
+                             scsi_session_would_be_repointed(host.session, &user->coming->luns);
         text_escape(user->name, sizeof user->name, host.host_name);
         harm->users[shard->index] = user;
     }
@@ -96,13 +96,13 @@ static void assess_user(struct harm *harm, const struct user *user) {
     for (size_t index = 0; index < user->old->luns.count; index++) {
         const struct scsi_lun *lun = &user->old->luns.luns[index];
         const struct scsi_lun *kept =
-            user->new ? lun_map_find(&user->new->luns, lun->number) : NULL;
+            user->coming ? lun_map_find(&user->coming->luns, lun->number) : NULL;
         if (kept && kept->disk == lun->disk)
             continue;
         const struct disk *disk = edition_find_disk(harm->running, scsi_disk_name(lun->disk));
         const char *fate = edition_fate_of(harm->next, disk);
-        if (!fate && user->new)
-            fate = has_disk(harm, &user->new->luns, &by_disk, lun) ? "renumber" : "unmap";
+        if (!fate && user->coming)
+            fate = has_disk(harm, &user->coming->luns, &by_disk, lun) ? "renumber" : "unmap";
         if (!fate && !user->target_stays)
             fate = "unmap";
         if (fate)

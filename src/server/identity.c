@@ -63,7 +63,7 @@ struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t
     return identity;
 }
 
-struct origin_text identify_origin(const struct config_disk *disk, const uint8_t *server_id) {
+struct scsi_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id) {
     uint8_t server[DIGEST_BYTES], place[DIGEST_BYTES];
     derive_digest(server, "origin", server_id, "");
     if (disk->kind == DISK_RAM)
@@ -71,10 +71,7 @@ struct origin_text identify_origin(const struct config_disk *disk, const uint8_t
     else
         derive_digest(place, "origin", server_id,
                       disk->kind == DISK_RBD ? disk->rbd.text : disk->plain_location);
-    struct origin_text origin;
-    (void)snprintf(origin.text, sizeof origin.text, SCSI_ORIGIN_MARK "%08x%08x", get_be32(server),
-                   get_be32(place));
-    return origin;
+    return (struct scsi_origin){get_be32(server), get_be32(place)};
 }
 
 uint64_t identify_srp_target(const struct config_target *target, const uint8_t *server_id) {

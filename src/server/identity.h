@@ -2,7 +2,6 @@
 #pragma once
 
 #include "config/config.h"
-#include "scsi/wire.h"
 
 enum { DIGEST_BYTES = 32 };
 
@@ -19,12 +18,8 @@ static inline bool identity_is_the_stores(const struct config_disk *disk) {
     return disk->kind == DISK_RBD && !disk->serial.text && !disk->naa.text;
 }
 
-struct origin_text {
-    char text[SCSI_ORIGIN_BYTES + 1];
-};
-
 /* New each time for a RAM disk, whose content is. */
-struct origin_text identify_origin(const struct config_disk *disk, const uint8_t *server_id);
+struct scsi_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id);
 
 uint64_t identify_srp_target(const struct config_target *target, const uint8_t *server_id);
 

@@ -22,8 +22,7 @@ void prepare_disk_state(const struct runtime *runtime) {
 struct scsi_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
                               const struct disk_identity *identity, struct error *error) {
     struct scsi_disk_options options = config->scsi;
-    struct origin_text origin = identify_origin(config, runtime->state.server_id);
-    options.origin = origin.text;
+    options.origin = identify_origin(config, runtime->state.server_id);
     if (!identity_is_the_stores(config)) {
         options.serial = identity->serial;
         memcpy(options.naa, identity->naa, sizeof options.naa);

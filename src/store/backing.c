@@ -1,5 +1,6 @@
 #include "store/backing.h"
 
+#include "base/crc32c.h"
 #include "base/path.h"
 #include "store/claim.h"
 #include "store/state_file.h"
@@ -162,6 +163,14 @@ bool backing_has_name(const struct backing *backing, const char *path) {
     /* A device's data does not go with its name. Any other failure says nothing of the name. */
     return backing->is_device || (stat(path, &named) == 0 ? is_same_file(&named, &backing->file)
                                                           : errno != ENOENT && errno != ENOTDIR);
+}
+
+uint32_t backing_digest(const struct backing *backing) {
+    struct statx file = {0};
+    (void)statx(backing->fd, "", AT_EMPTY_PATH, STATX_BTIME, &file);
+    uint64_t marks[] = {backing->file.st_ino, (uint64_t)file.stx_btime.tv_sec,
+                        file.stx_btime.tv_nsec};
+    return crc32c_add(CRC32C_START, marks, sizeof marks);
 }
 
 bool backing_create(const char *path, const char *location, struct error *error) {

@@ -32,6 +32,9 @@ void backing_use_page_cache(struct backing *backing);
 /* False once opening `path` again would not find this file's data. */
 bool backing_has_name(const struct backing *backing, const char *path);
 
+/* Of a file's inode number and birth time, which outlast a reboot and its writes. */
+uint32_t backing_digest(const struct backing *backing);
+
 /* Makes an empty file for its owner alone, unless something is there already. */
 bool backing_create(const char *path, const char *location, struct error *error);
 

@@ -1,5 +1,6 @@
 #include "store/file.h"
 
+#include "base/crc32c.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "store/image_format.h"
@@ -341,6 +342,9 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     store->needs_workers = !backing->is_device && file_needs_workers(backing->fd);
     if (backing->is_device)
         sysfs_identify_block(backing->file.st_rdev, path, store->device_id);
+    store->base.file_digest =
+        backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
+                           : backing_digest(backing);
     work_lane_init(&store->lane, options->workers, FILE_STORE_THREADS_MAX);
     pthread_mutex_init(&store->sync_lock, NULL);
     return &store->base;

@@ -16,6 +16,8 @@ const char *image_format_of(const uint8_t first_page[PAGE_BYTES]) {
         {"vmdk", 0, SIGNATURE("KDMV")},
         {"vmdk", 0, SIGNATURE("# Disk DescriptorFile")},
         {"vhdx", 0, SIGNATURE("vhdxfile")},
+        {"parallels", 0, SIGNATURE("WithoutFreeSpace")},
+        {"parallels", 0, SIGNATURE("WithouFreSpacExt")},
         {"vpc", 0, SIGNATURE("conectix")},
         {"vdi", 64, SIGNATURE("\x7f\x10\xda\xbe")},
     };

@@ -63,6 +63,7 @@ struct store {
     struct store_layout layout;
     uint32_t uncomparable_bytes; /* unless 0, STORE_COMPARE_AND_WRITE takes only shorter blocks */
     const char *device_id;       /* NULL or "" unless its name may pass to another device */
+    uint32_t file_digest;        /* differs for another file or device at the same path */
     bool read_only, is_thin, is_rotational;
     bool has_write_cache; /* a completed write can be lost until it is flushed */
     /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and lend them to a send. An

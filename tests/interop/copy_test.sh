@@ -223,10 +223,12 @@ closed_streams_get_no_file() {
     copy --in-place --json source target <&- >&- 2>&-
     cmp source target
     expect_status 1 copy source - >&-
+    expect_status 1 copy source /dev/stdout >&-
     expect_failure copy - target <&-
+    copy source - 2>&1 | cmp - source
     start_process quiet bash -c 'exec "$@" >&- 2>&-' - "$PENSTOCK" serve ram:1M --state state --port "$(free_port)"
     wait_until 60 "$PENSTOCK" status --state state
-    expect_equal "$(readlink "/proc/$(process_id quiet)"/fd/[12] | xargs)" "/dev/null /dev/null"
+    expect_equal "$(readlink "/proc/$(process_id quiet)"/fd/[12] | xargs)" "/ /dev/null"
     expect_equal "$(end_process quiet)" 0
 }
 
@@ -255,6 +257,35 @@ verification_finds_a_difference() { # SOURCE
     wait
     expect_equal "$status" 1
     expect_match "$(cat complaint)" 'verification failed'
+}
+
+# tgt sends no unit attention for this.
+a_lun_that_tgt_gives_away_fails_the_copy() {
+    local port
+    port=$(free_port)
+    put_noise first 2
+    put_noise second 2
+    start_tgt tgt "$port" "$WORK/first"
+    start_process copy "$PENSTOCK" copy --json --rate 1M "iscsi://127.0.0.1:$port/$TGT_NAME/1" backup
+    wait_until 60 grep -q copying "$SCRATCH/copy.out"
+    kill -s STOP "$(process_id copy)"
+    wait_until 30 tgt_admin tgt --tid 1 --mode logicalunit --op delete --lun 1
+    tgt_admin tgt --tid 1 --mode logicalunit --op new --lun 1 -b "$WORK/second"
+    tgt_admin tgt --tid 1 --mode logicalunit --op update --lun 1 --params scsi_sn=two
+    kill -s CONT "$(process_id copy)"
+    wait_until 60 process_ended copy
+    expect_match "$(<"$SCRATCH/copy.log")" 'different disk'
+    [[ ! -e backup ]]
+}
+
+a_name_that_was_taken_meanwhile_is_left() {
+    put_noise source 1
+    start_process copy "$PENSTOCK" copy --json --rate 512k source backup
+    wait_until 60 grep -q copying "$SCRATCH/copy.out"
+    echo theirs >backup
+    wait_until 60 process_ended copy
+    expect_match "$(<"$SCRATCH/copy.log")" 'another program has made'
+    expect_equal "$(ls -A) $(<backup)" $'backup\nsource theirs'
 }
 
 compare_gives_the_first_difference() {
@@ -300,6 +331,8 @@ check "no file takes the place of a closed stream" closed_streams_get_no_file
 check "a rate is kept, and progress is JSON" a_rate_is_kept_and_progress_is_json
 check "verification finds a difference from a file" verification_finds_a_difference source
 check "verification finds a difference from a pipe" verification_finds_a_difference -
+check "a LUN that tgt gives to another disk fails the copy" a_lun_that_tgt_gives_away_fails_the_copy
+check "a name that was taken meanwhile is left alone" a_name_that_was_taken_meanwhile_is_left
 check "compare gives the first difference" compare_gives_the_first_difference
 check "progress shows only on a terminal" progress_shows_only_on_a_terminal
 finish

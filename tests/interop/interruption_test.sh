@@ -127,8 +127,11 @@ run_once() { # FAULT FROM_KIND TO_KIND
     judge "$status" "$3" "$path"
     ((status == 0)) || failures=$((failures + 1))
     rm -f to/ballast
-    # Only the next copy can remove what a killed one has left.
-    [[ $signal != KILL ]] || ! is_file "$3" || "$PENSTOCK" copy new "$word"
+    # Only the next copy can remove what a killed one has left, or one whose server was away.
+    if is_file "$3" && { [[ $signal == KILL ]] || grep -q 'may be left' said; }; then
+        rm -f to/{share,under}/file
+        "$PENSTOCK" copy new "${word/proto=rdma/version=3}"
+    fi
     wait_until 10 nothing_is_left
 }
 
@@ -181,7 +184,7 @@ make_ground
 check "a signal leaves an exact copy or the old file" survives signal "${SOURCES[@]}"
 check "a full disk leaves an exact copy or the old file" survives full "${SOURCES[@]}"
 check "a server's death leaves an exact copy or the old file" survives death "${SOURCES[@]}"
-check "a changed source leaves an exact copy or the old file" survives change file nfs3 nfs4
+check "a changed source leaves an exact copy or the old file" survives change file device nfs3 nfs4
 check "a server that stays away leaves the old file, and the next copy tidies up" \
     a_server_that_stays_away_leaves_the_old_file nfs3
 umount fuse

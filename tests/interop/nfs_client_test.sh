@@ -79,6 +79,8 @@ what_cannot_be_replaced_needs_in_place() { # QUERY
     expect_complaint 'hard links.*--in-place' "$PENSTOCK" copy sparse "$URL/linked?$1"
     expect_complaint 'owner.*--in-place' "$PENSTOCK" copy sparse "$URL/foreign?$1"
     expect_equal "$(names)" "foreign linked other"
+    (umask 277 && "$PENSTOCK" copy sparse "$URL/sealed?$1")
+    expect_equal "$(stat -c %a "$EXPORT/sealed")" 400
     "$PENSTOCK" copy --in-place sparse "$URL/linked?$1"
     cmp sparse "$EXPORT/other"
 }
@@ -103,11 +105,15 @@ files_in_use_are_left_alone() {
     serve ours "$EXPORT/disk"
     start_process qemu qemu-nbd -t -f raw -k "$SCRATCH/socket" "$EXPORT/held"
     wait_until 30 nbdinfo --size "$NBD"
-    expect_complaint 'such as QEMU' "$PENSTOCK" copy sparse "$URL/held"
     for query in version=3 version=4; do
+        expect_complaint 'such as QEMU' "$PENSTOCK" copy sparse "$URL/held?$query"
         expect_complaint 'served as a disk|locked' "$PENSTOCK" copy "$(server_url main iscsi)" "$URL/disk?$query"
         "$PENSTOCK" compare sparse "$URL/disk?$query"
     done
+    end_process qemu
+    start_nbdkit "$URL/held"
+    nbdinfo --size "$NBD"
+    expect_complaint 'another client is writing' "$PENSTOCK" copy sparse "$URL/held"
 }
 
 # Reading the holes would take hours.
@@ -211,6 +217,57 @@ an_image_grows_behind_the_plugin() { # NAME PARAMETER
     (($(stat -c %s "$EXPORT/$1") < 42 << 20))
 }
 
+# qemu-io would flush on its way out, so it is killed first.
+change_and_restart() { # QEMU_IO_COMMAND...
+    truncate -s 4M "$EXPORT/file"
+    serve ours
+    start_nbdkit "$URL/file"
+    expect_failure qemu-io -f raw -t writeback "$@" -c 'sigraise 9' "$NBD"
+    kill_server main
+}
+
+a_repeated_write_does_not_fill_a_later_hole() {
+    change_and_restart -c 'write -q -P 7 0 2M' -c 'write -q -z -u 1M 1M'
+    fallocate -p -l 1M "$EXPORT/file" # as if the write had been lost
+    serve ours
+    qemu-io -f raw -c 'read -q -P 7 0 1M' -c 'read -q -P 0 1M 3M' "$NBD"
+}
+
+a_repeated_hole_does_not_erase_a_later_durable_write() {
+    change_and_restart -c 'write -q -z -u 0 1M' -c 'write -q -f -P 7 0 4k'
+    serve ours
+    qemu-io -f raw -c 'read -q -P 7 0 4k' "$NBD"
+}
+
+a_file_that_has_shrunk_gives_no_zeros() {
+    head -c 4M /dev/urandom >"$EXPORT/file"
+    serve ours
+    start_nbdkit "$URL/file"
+    nbdinfo --size "$NBD"
+    truncate -s 1M "$EXPORT/file"
+    expect_failure nbdcopy "$NBD" back
+    expect_match "$(server_log nbdkit)" shrunk
+}
+
+# Runs a command while a copy to the URL is under way, and prints the copy's status.
+meanwhile() { # URL COMMAND...
+    start_process copy "$PENSTOCK" copy --json --rate 512k sparse "$1"
+    wait_until 60 grep -q copying copy.out
+    "${@:2}"
+    wait_until 60 process_ended copy
+    end_process copy
+}
+
+only_the_file_that_was_checked_is_replaced() {
+    echo old | tee "$EXPORT"/{a,b}
+    ln -s a "$EXPORT/link"
+    serve ours
+    expect_equal "$(meanwhile "$URL/link" ln -sfn b "$EXPORT/link")" 0
+    cmp sparse "$EXPORT/a"
+    expect_equal "$(meanwhile "$URL/b" chmod 600 "$EXPORT/b")" 1
+    expect_equal "$(stat -c %a "$EXPORT/b") $(<"$EXPORT/b") $(names)" "600 old a b link"
+}
+
 the_plugin_creates_only_to_write_and_reports_a_limit() {
     SERVER_WRAPPER="prlimit --fsize=$((2 << 20))" serve ours
     start_nbdkit -r "$URL/new?create=1M"
@@ -246,6 +303,10 @@ check "Ganesha is found on any port and path, and over IPv6" ganesha_is_found_wh
 check "a privileged port is named as the cause" a_privileged_port_is_named
 check "a qcow2 image grows behind the plugin" an_image_grows_behind_the_plugin vm.qcow2 timeout=60
 check "any file grows into the plugin's size" an_image_grows_behind_the_plugin vm.img size=1G
+check "a repeated write does not fill a later hole" a_repeated_write_does_not_fill_a_later_hole
+check "a repeated hole does not erase a later durable write" a_repeated_hole_does_not_erase_a_later_durable_write
+check "a file that has shrunk gives no zeros" a_file_that_has_shrunk_gives_no_zeros
+check "only the file that was checked is replaced" only_the_file_that_was_checked_is_replaced
 check "the plugin creates only to write, and reports a limit as a full disk" \
     the_plugin_creates_only_to_write_and_reports_a_limit
 finish

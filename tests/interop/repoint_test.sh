@@ -60,6 +60,17 @@ a_reused_number_gets_no_write() {
     expect_equal "$(cksum b.img)" "$before"
 }
 
+a_restored_file_gets_no_write() { # offline|restart
+    serve "$A" "$A0"
+    start_nbdkit
+    if [[ $1 == offline ]]; then control offline a; else stop_server main; fi
+    "$PENSTOCK" copy b.img a.img
+    if [[ $1 == offline ]]; then control online a; else start_server main --config "$CONFIG"; fi
+    expect_match "$(write_deeply)" 'Input/output error'
+    expect_match "$(server_log nbdkit)" 'different disk'
+    cmp a.img b.img
+}
+
 the_same_disk_may_return_and_grow() {
     serve "$A, $B" "$A0, {lun: 1, disk: b}"
     start_nbdkit
@@ -76,5 +87,7 @@ for scheme in iscsi iser; do
 done
 check "a copy fails when its disk gets another file" a_copy_fails iscsi "${A/a.img/b.img}" "$A0"
 check "a reused number gets no write" a_reused_number_gets_no_write
+check "a file that is restored while its disk is offline gets no write" a_restored_file_gets_no_write offline
+check "a file that is restored while the server is down gets no write" a_restored_file_gets_no_write restart
 check "the same disk may return, and grow" the_same_disk_may_return_and_grow
 finish

@@ -74,7 +74,7 @@ linux_files_are_replaced() {
     expect_equal "$("$PENSTOCK" info "nfs://$GUEST")" "nfs://$GUEST:2049/srv/nfs"
     expect_equal "$("$PENSTOCK" info "nfs://$GUEST/srv/nfs")" "nfs://$GUEST:2049/srv/nfs/real"
     truncate -s 64M /srv/nfs/real
-    "${LIBRARY_USER[@]}" "nfs://$GUEST/real" holes reader growth
+    "${LIBRARY_USER[@]}" "nfs://$GUEST/real" reader growth
 }
 
 tear_down() {

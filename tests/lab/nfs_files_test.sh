@@ -217,15 +217,15 @@ acls_pass_both_ways() { # FABRIC PROFILE VERSION
     setfacl -m u:77:rwx,d:g:88:rwx /mnt/a/team
     (umask 077 && touch /mnt/a/team/file /mnt/a/plain /mnt/a/crowded)
     setfacl -m "$many" /mnt/a/crowded
-    expect_match "$(getfacl -pn "$EXPORT/team/file")" '^mask::rw-$'
-    expect_equal "$(stat -c %a "$EXPORT/plain")" 600
-    setfacl -d -m o::r "$EXPORT"
+    expect_match "$(at_server getfacl -pn "$EXPORT/team/file")" '^mask::rw-$'
+    expect_equal "$(at_server stat -c %a "$EXPORT/plain")" 600
+    at_server setfacl -d -m o::r "$EXPORT"
     umount /mnt/a
     mount_export "$3" /mnt/a
-    diff <(cd "$EXPORT" && getfacl -n . team{,/file} plain crowded) \
+    diff <(at_server env -C "$EXPORT" getfacl -n . team{,/file} plain crowded) \
         <(cd /mnt/a && getfacl -n . team{,/file} plain crowded)
     setfacl -b /mnt/a/team
-    expect_equal "$(getfacl -ps "$EXPORT/team")" ""
+    expect_equal "$(at_server getfacl -ps "$EXPORT/team")" ""
 }
 
 on() { # NAME FUNCTION "FABRIC PROFILE VERSION"...
