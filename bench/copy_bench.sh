@@ -15,12 +15,18 @@ measure() { # LABEL CONTENDER COMMAND...
     record "$1, MiB/s" "$2" "$(jq -n "1024 / ($EPOCHREALTIME - $start)")"
 }
 
-# qemu-img flushes only if -t asks it to. penstock copy always does.
+# qemu-img flushes only if -t asks it to, and penstock copy always does. A virtual disk's speed
+# depends on what was written just before, so each round starts with another contender.
 contend() { # LABEL FROM TO [QEMU_ARGUMENT]
-    measure "$1" "penstock copy" "$PENSTOCK" copy "$2" "$3"
-    "$PENSTOCK" compare "$SCRATCH/image" "$3"
-    measure "$1" qemu-img qemu-img convert -f raw -O raw "${@:4}" "$2" "$3"
-    measure "$1" "qemu-img, flushing" qemu-img convert -f raw -O raw -t writeback "${@:4}" "$2" "$3"
+    local turn convert=(qemu-img convert -f raw -O raw "${@:4}")
+    for turn in 0 1 2; do
+        case $(((turn + first) % 3)) in
+        0) measure "$1" "penstock copy" "$PENSTOCK" copy "$2" "$3" ;;
+        1) measure "$1" qemu-img "${convert[@]}" "$2" "$3" ;;
+        2) measure "$1" "qemu-img, flushing" "${convert[@]}" -t writeback "$2" "$3" ;;
+        esac
+        "$PENSTOCK" compare "$SCRATCH/image" "$3"
+    done
 }
 
 round() {
@@ -30,8 +36,10 @@ round() {
     contend "to iSCSI, on a file" "$SCRATCH/image" "$file" -n
     contend "from iSCSI, into tmpfs" "$file" "$IN_RAM/back"
     contend "from iSCSI, into a file" "$file" "$SCRATCH/back"
+    first=$((first + 1))
 }
 
+first=0
 truncate -s 1G "$SCRATCH"/{image,disk}
 for ((at = 0; at < 1024; at += 128)); do
     dd if=/dev/urandom of="$SCRATCH/image" bs=1M count=64 seek=$at conv=notrunc status=none
