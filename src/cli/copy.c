@@ -24,7 +24,8 @@ enum {
 
 struct copy {
     struct copy_job job;
-    bool verifies, in_place, is_raw, has_written, errors_are_muted;
+    bool verifies, in_place, is_raw, has_written;
+    int failure_fd; /* standard error, while that is muted; otherwise -1 */
     struct copy_reader source, result;
     struct copy_requests requests; /* those that need no chunk */
     /* Zeros that are still to be written. A thin disk may free only large, whole units. */
@@ -259,7 +260,7 @@ static bool finish(struct copy *copy) {
         return false;
     if (to->is_partial)
         return to->remote ? copy_publish_nfs(to) : copy_publish(to);
-    if (!to->remote || !to->is_file || penstock_size(to->remote) == copy->job.done_bytes)
+    if (!to->remote || !to->is_file)
         return true;
     to->errand.size_bytes = copy->job.done_bytes;
     return copy_check_remote(to, copy_run_errand(to, NFS_RESIZE));
@@ -267,12 +268,16 @@ static bool finish(struct copy *copy) {
 
 /* Messages must not join the copy, as they would after 2>&1. */
 static void keep_messages_apart(struct copy *copy) {
-    struct stat errors;
-    if (!copy->job.to.is_output || fstat(STDERR_FILENO, &errors) != 0 ||
-        errors.st_dev != copy->job.to.status.st_dev || errors.st_ino != copy->job.to.status.st_ino)
+    const char *path = copy->job.to.words[0];
+    struct stat errors, to;
+    if (fstat(STDERR_FILENO, &errors) != 0 ||
+        (copy->job.to.is_output ? fstat(STDOUT_FILENO, &to) : stat(path, &to)) != 0 ||
+        errors.st_dev != to.st_dev || errors.st_ino != to.st_ino)
         return;
+    /* The cause of a failure is worth more than a stream that has failed, but not than a disk. */
+    copy->failure_fd = S_ISBLK(to.st_mode) ? -1 : dup(STDERR_FILENO);
     int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    copy->errors_are_muted = dup2(null_fd, STDERR_FILENO) >= 0;
+    dup2(null_fd, STDERR_FILENO);
     close(null_fd);
 }
 
@@ -282,7 +287,6 @@ static bool carry_out(struct copy *copy) {
         return false;
     if (copy->verifies && job->to.is_stream)
         return copy_refuse(job, "--verify cannot read %s back", job->to.name);
-    keep_messages_apart(copy);
     copy->requests.end = &job->to;
     job->start_ns = monotonic_ns();
     return copy_choose_grain(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
@@ -311,8 +315,8 @@ static const char *aftermath(const struct copy *copy) {
 
 static void report(struct copy *copy) {
     struct copy_job *job = &copy->job;
-    if (job->error.code && copy->errors_are_muted)
-        dup2(STDOUT_FILENO, STDERR_FILENO);
+    if (job->error.code && copy->failure_fd >= 0)
+        dup2(copy->failure_fd, STDERR_FILENO);
     copy_end_progress(job);
     if (job->error.code)
         report_notice("%s; %s", job->error.message, aftermath(copy));
@@ -369,14 +373,17 @@ static void parse(struct copy *copy, int argc, char **argv) {
 }
 
 static int run(int argc, char **argv) {
-    static struct copy copy;
+    static struct copy copy = {.failure_fd = -1};
     struct copy_job *job = &copy.job;
     copy_job_init(job);
     parse(&copy, argc, argv);
+    keep_messages_apart(&copy);
     bool is_done = carry_out(&copy);
     report(&copy);
-    if (job->to.is_partial)
-        (job->to.remote ? copy_abandon_nfs : copy_abandon)(&job->to);
+    if (!is_done && job->to.remote && (job->to.is_file || job->to.is_partial))
+        copy_abandon_nfs(&job->to);
+    else if (job->to.is_partial)
+        copy_abandon(&job->to);
     copy_job_close(job);
     reader_free(&copy.source);
     reader_free(&copy.result);

@@ -24,13 +24,16 @@ static uint32_t file_system_of(int fd) {
 }
 
 /* The kernel gives a lease for reading only while nobody may write. Network file systems refuse one
- * for reasons of their own. */
+ * for reasons of their own, and overlayfs does not count a mapping whose descriptor is closed. */
 int copy_test_for_writers(int fd) {
     uint32_t type = file_system_of(fd);
     if (type == NFS_SUPER_MAGIC || type == CIFS_SUPER_MAGIC || type == SMB2_SUPER_MAGIC)
         return EOPNOTSUPP;
     (void)signal(SIGIO, SIG_IGN);
-    return fcntl(fd, F_SETLEASE, F_RDLCK) == 0 ? fcntl(fd, F_SETLEASE, F_UNLCK) : errno;
+    if (fcntl(fd, F_SETLEASE, F_RDLCK) != 0)
+        return errno;
+    (void)fcntl(fd, F_SETLEASE, F_UNLCK);
+    return type == OVERLAYFS_SUPER_MAGIC ? EOPNOTSUPP : 0;
 }
 
 /* A write through a mapping shows in a file's times only if its page was clean, which on tmpfs it
@@ -107,6 +110,8 @@ bool copy_source_is_unchanged(struct copy_end *end) {
     if (end->remote) {
         if (!copy_check_remote(end, penstock_refresh(end->remote)))
             return false;
+        if (end->is_file && client_file_is_longer(end->remote))
+            return copy_fail_for_change(end);
         text_copy(version, sizeof version, client_facts(end->remote)->version);
     } else if (S_ISBLK(end->status.st_mode)) {
         describe_device(end, version, sizeof version);

@@ -40,7 +40,6 @@ struct copy_end {
     int old_fd; /* of the file that is claimed, or -1 */
     int directory_fd;
     char file_name[NAME_MAX + 1];
-    char old_version[64];     /* of the NFS file that it replaces */
     struct nfs_errand errand; /* its token and partial name serve a local file too */
 };
 

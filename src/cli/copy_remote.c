@@ -9,6 +9,7 @@
 
 #define RETRY_PAUSE_NS (200 * MILLISECOND_NS)
 #define TIDYING_NS (3 * SECOND_NS)
+#define TIDYING_SECONDS "3"
 
 static void note_interruption(void *context, const char *text) {
     struct copy_end *end = context;
@@ -70,15 +71,17 @@ int copy_claim_nfs(struct copy_end *end) {
         client_facts(end->remote)->url->options.nfs_version != 3)
         return result;
     struct nfs_errand errand = end->errand;
+    const char *timeout = end->job->flags.timeout;
     end->errand.version = 4;
+    end->job->flags.timeout = TIDYING_SECONDS; /* a grace period does not hold up version 3 */
     result = copy_run_errand(end, NFS_OVERWRITE);
+    end->job->flags.timeout = timeout;
     end->errand = errand;
     return result == -EBUSY || result == -EINTR ? result : copy_run_errand(end, NFS_OVERWRITE);
 }
 
 /* A copy that was killed, or that lost its server, could not remove its partial file. */
 bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes) {
-    text_copy(end->old_version, sizeof end->old_version, end->version);
     copy_run_errand(end, NFS_SWEEP);
     if (!copy_is_sound(end->job))
         return false;
@@ -103,9 +106,11 @@ static int persist(struct copy_end *end, enum nfs_intent intent, uint64_t limit_
     return result;
 }
 
+/* The new file has the owners and the mode that the old one had when the copy began. */
 static bool name_is_as_it_was(struct copy_end *end) {
+    uint32_t old_digest = end->errand.file_digest;
     int result = persist(end, NFS_OVERWRITE, end->timeout_ns);
-    if (result == -ENOENT || (result == 0 && strcmp(end->version, end->old_version) == 0))
+    if (result == -ENOENT || (result == 0 && end->errand.file_digest == old_digest))
         return true;
     return result < 0 ? copy_fail(end->job, -result, "%s", penstock_error(end->remote))
                       : copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
@@ -129,10 +134,30 @@ bool copy_publish_nfs(struct copy_end *end) {
     return result == 0 || copy_fail(end->job, -result, "%s", penstock_error(end->remote));
 }
 
+static void note_settled(void *end, UNUSED int result) {
+    ((struct copy_end *)end)->unfinished--;
+}
+
+/* A handle can close its file only when it is connected and has no call out. Otherwise the server
+ * keeps the file open for a lease, in which time no other copy may write to it. */
+static void settle(struct copy_end *end) {
+    uint64_t deadline_ns = monotonic_ns() + TIDYING_NS;
+    while (end->unfinished && monotonic_ns() < deadline_ns)
+        copy_wait(end->job, LOOP_FOREVER, -1, 0);
+    /* A flush also awaits any COMMIT that the library has begun. A partial file is not worth one.
+     */
+    int result = end->is_partial ? penstock_queue_refresh(end->remote, note_settled, end)
+                                 : penstock_queue_flush(end->remote, note_settled, end);
+    end->unfinished += result == 0;
+    while (end->unfinished && monotonic_ns() < deadline_ns)
+        copy_wait(end->job, LOOP_FOREVER, -1, 0);
+}
+
 void copy_abandon_nfs(struct copy_end *end) {
-    if (!*end->errand.partial.text)
+    settle(end);
+    if (!end->is_partial || !*end->errand.partial.text)
         return;
-    end->job->flags.timeout = "3";
+    end->job->flags.timeout = TIDYING_SECONDS;
     int result = persist(end, NFS_ABANDON, TIDYING_NS);
     if (result < 0 && result != -ENOENT)
         report_notice("%s may be left in the destination's directory, until the next copy to that "

@@ -6,6 +6,9 @@
 
 const struct backend_facts *client_facts(const struct penstock *disk); /* of an open handle */
 
+/* Whether a file has a byte past its size. Ganesha may give a size from its cache. */
+bool client_file_is_longer(struct penstock *disk);
+
 /* Before opening: the option `create` is to have no effect, even from a URL. */
 void client_ignore_create(struct penstock *disk);
 

@@ -280,6 +280,14 @@ const struct backend_facts *client_facts(const struct penstock *disk) {
     return &disk->backend->facts;
 }
 
+bool client_file_is_longer(struct penstock *disk) {
+    struct backend_facts *facts = &disk->backend->facts;
+    uint64_t size_bytes = facts->size_bytes++;
+    bool is_longer = penstock_read(disk, &(uint8_t){0}, 1, size_bytes) == 0;
+    facts->size_bytes = size_bytes;
+    return is_longer;
+}
+
 uint64_t penstock_size(const struct penstock *disk) {
     return disk->state == HANDLE_OPEN ? disk->backend->facts.size_bytes : 0;
 }

@@ -14,6 +14,8 @@
 
 enum { TICKS_PER_TIMEOUT = 64 };
 #define BUSY_PAUSE_NS (100 * MILLISECOND_NS)
+#define RENEWAL_NS \
+    (20 * SECOND_NS) /* leases last 60 s or more, unless a server is told otherwise */
 
 struct nfs_call {
     struct nfs_io io;
@@ -37,6 +39,10 @@ struct nfs_file {
     uint64_t clock_ns, last_tick_ns;
     uint64_t answered_ns,
         progress_ns; /* when the oldest call last had any answer, and a good one */
+
+    struct timer renewal_timer;
+    struct nfs_io renewal;
+    bool is_renewing;
 
     struct list free_calls, sent; /* `sent` is oldest first */
     uint32_t sent_count;
@@ -145,7 +151,7 @@ static void pump(struct deferred *deferred) {
     if (!has_requests || !nfs_client_is_up(client) || file->pause.running)
         return;
     const struct nfs_facts *facts = nfs_client_facts(client);
-    for (struct nfs_piece *piece; file->sent_count < facts->calls_max &&
+    for (struct nfs_piece *piece; file->sent_count + file->is_renewing < facts->calls_max &&
                                   (piece = nfs_queue_next(&file->queue, facts->transfer_bytes));)
         send_piece(file, piece, facts->transfer_bytes);
     if (!list_is_empty(&file->queue.writes.out) && !file->copy.running)
@@ -203,6 +209,28 @@ static void tick(struct timer *timer) {
         nfs_client_drop(route->client, &timeout);
 }
 
+/* ---- The lease ---- */
+
+static void renewed(struct nfs_io *io, UNUSED enum nfs_outcome outcome,
+                    UNUSED const struct error *why) {
+    struct nfs_file *file = container_of(io, struct nfs_file, renewal);
+    file->is_renewing = false;
+    loop_defer(file->loop, &file->pump);
+}
+
+/* An idle writer keeps its open file, by which a copy knows that it must not overwrite it. */
+static void renew(struct timer *timer) {
+    struct nfs_file *file = container_of(timer, struct nfs_file, renewal_timer);
+    if (!nfs_client_is_up(file->route.client) || file->route.is_closing)
+        return;
+    timer_start(file->loop, timer, RENEWAL_NS);
+    if (file->sent_count || file->is_renewing)
+        return;
+    file->is_renewing = true;
+    file->renewal = (struct nfs_io){.action = NFS_REFRESH, .done = renewed};
+    nfs_client_submit(file->route.client, &file->renewal);
+}
+
 /* ---- What the route reports ---- */
 
 static void up(void *owner) {
@@ -219,6 +247,8 @@ static void up(void *owner) {
     text_copy(facts->identity, sizeof facts->identity, known->identity);
     text_copy(facts->transport, sizeof facts->transport, known->transport);
     nfs_queue_note_reconnection(&file->queue);
+    if (known->has_lease && !known->read_only && !file->route.url.options.read_only)
+        timer_start(file->loop, &file->renewal_timer, RENEWAL_NS);
     loop_defer(file->loop, &file->pump);
 }
 
@@ -237,6 +267,7 @@ static void closed(void *owner) {
     timer_cancel(file->loop, &file->pause);
     timer_cancel(file->loop, &file->copy);
     timer_cancel(file->loop, &file->tick);
+    timer_cancel(file->loop, &file->renewal_timer);
     free(file);
     setup.handler->closed(setup.owner);
 }
@@ -259,6 +290,7 @@ struct backend *nfs_file_open(const struct backend_request *request, struct erro
     file->copy.expired = copy_writes;
     file->pause.expired = pause_over;
     file->tick.expired = tick;
+    file->renewal_timer.expired = renew;
     /* The clock starts high enough that a limit, which lies a timeout behind it, never wraps. */
     file->clock_ns = 2 * request->paths[0].url.options.timeout_ns;
     nfs_queue_init(&file->queue, &file->backend.facts);

@@ -210,12 +210,9 @@ static void take_loss(struct scsi_disk *disk, struct piece *piece, enum initiato
 }
 
 static void note_doubt(struct scsi_disk *disk, const struct piece *piece) {
-    enum { SENSE_POWER_ON = SENSE_POWER_ON_OR_RESET + 1 };
-    const struct backend_request *setup = &disk->route.setup;
-    uint32_t sense = status_sense(&piece->command);
     disk->route.needs_check = disk->doubts_answers = true;
-    if (sense == SENSE_POWER_ON_OR_RESET || sense == SENSE_POWER_ON)
-        setup->handler->notice(setup->owner, "the disk reports that it was reset or powered on");
+    if (sense_is_power_on(status_sense(&piece->command)))
+        route_note_power_on(&disk->route);
 }
 
 static void command_done(struct initiator_command *command, enum initiator_outcome outcome) {

@@ -235,6 +235,7 @@ static void answered(struct initiator_command *command, enum initiator_outcome o
         return;
     struct error error;
     enum status_verdict verdict = status_judge(command, &error);
+    probe->saw_power_on |= sense_is_power_on(status_sense(command));
     if (verdict == VERDICT_BUSY) {
         timer_start(probe->loop, &probe->pause, BUSY_PAUSE_NS);
     } else if (verdict == VERDICT_ATTENTION && ++probe->attempts < ATTENTIONS_MAX) {
@@ -258,7 +259,7 @@ void scsi_probe_start(struct scsi_probe *probe, struct loop *loop, struct initia
     probe->loop = loop;
     probe->initiator = initiator;
     probe->number = lun;
-    probe->has_listed = false;
+    probe->has_listed = probe->saw_power_on = false;
     probe->attempts = 0;
     probe->pause.expired = ask_again;
     probe->luns.done = luns_listed;

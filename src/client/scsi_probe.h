@@ -21,7 +21,7 @@ struct scsi_probe {
     struct loop *loop;
     struct initiator *initiator;
     uint16_t number;
-    bool has_listed;
+    bool has_listed, saw_power_on;
     unsigned step, attempts;
     uint32_t transfer_blocks_max;
     struct timer pause;

@@ -12,6 +12,10 @@ static void notify(struct scsi_route *route, const char *event, const char *deta
     route->setup.handler->notice(route->setup.owner, text);
 }
 
+void route_note_power_on(struct scsi_route *route) {
+    notify(route, route_url(route)->text, "reports that it was reset or powered on");
+}
+
 void route_drop(struct scsi_route *route, const struct error *error) {
     route->state = ROUTE_DROPPING;
     route->initiator->operations->close(route->initiator, error->code, error->message);
@@ -156,6 +160,8 @@ static void probed(struct scsi_probe *probe, const struct error *error) {
     bool is_check = route->state == ROUTE_CHECKING;
     if (route->state != ROUTE_CONNECTING && !is_check)
         return;
+    if (is_check && probe->saw_power_on)
+        route_note_power_on(route);
     if (is_check && error && route->setup.path_count == 1) {
         end_check(route, error);
         return;

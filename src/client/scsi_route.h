@@ -67,6 +67,8 @@ void route_set_wanted(struct scsi_route *route, bool wanted);
  * after a lost connection. */
 void route_check(struct scsi_route *route);
 
+void route_note_power_on(struct scsi_route *route); /* tells the caller */
+
 /* Both end the connection. */
 void route_drop(struct scsi_route *route, const struct error *error);
 void route_give_up(struct scsi_route *route); /* after route_patience_ns of silence */

@@ -84,3 +84,8 @@ bool sense_casts_doubt(uint32_t sense) {
            sense != SENSE_REGISTRATIONS_PREEMPTED && sense != SENSE_ACCESS_STATE_CHANGED &&
            (sense & ANY_QUALIFIER) != COMMANDS_CLEARED;
 }
+
+bool sense_is_power_on(uint32_t sense) {
+    enum { POWER_ON = 0x062901 };
+    return sense == SENSE_POWER_ON_OR_RESET || sense == POWER_ON;
+}

@@ -19,4 +19,6 @@ enum status_verdict status_judge(const struct initiator_command *command, struct
 /* Whether a sense code may mean that the LUN is no longer the disk that it was. */
 bool sense_casts_doubt(uint32_t sense);
 
+bool sense_is_power_on(uint32_t sense); /* so the write cache may be lost */
+
 uint32_t status_sense(const struct initiator_command *command); /* 0 without CHECK CONDITION */

@@ -152,8 +152,6 @@ static int create_handle(void) {
     return 0;
 }
 
-/* Whether nbdkit was started with -r shows only at a connection, and creating must wait for that.
- */
 static bool may_create(void) {
     bool may = false;
     for (size_t i = 0; i < setting_count; i++)
@@ -260,9 +258,10 @@ static bool open_for_good(bool read_only) {
     return is_open;
 }
 
-/* After a failure, each new connection tries again. */
+/* After a failure, each new connection tries again. A file waits for the first in any case, since
+ * only that shows whether nbdkit has -r, and so whether to create it and open it for writing. */
 static int after_fork(void) {
-    if (!may_create())
+    if (strncasecmp(urls[0], "nfs:", 4) != 0)
         open_for_good(false);
     return 0;
 }

@@ -334,6 +334,7 @@ void nfs_opened(struct nfs_client *client) {
     uint32_t minor_version = client->dialect == &nfs3_dialect ? 0 : client->session.minor_version;
     static const char *const names[] = {"NFSv3", "NFSv4.1", "NFSv4.2"};
     facts->has_holes = minor_version == 2;
+    facts->has_lease = minor_version > 0;
     (void)snprintf(facts->transport, sizeof facts->transport, "%s over %s", names[minor_version],
                    client->connection->transport);
     if (!client->was_opened) {

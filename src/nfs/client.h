@@ -71,7 +71,7 @@ struct nfs_opening {
 /* Known from `up` on. */
 struct nfs_facts {
     uint64_t size_bytes; /* the largest that has been seen */
-    bool read_only, has_holes;
+    bool read_only, has_holes, has_lease;
     uint16_t port;
     uint32_t transfer_bytes, calls_max;
     char identity[128], transport[96];

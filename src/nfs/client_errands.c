@@ -1,4 +1,5 @@
 /* The chains of steps that carry out an errand, once the walk has reached the end of the path. */
+#include "base/crc32c.h"
 #include "base/text.h"
 #include "nfs/client_steps.h"
 
@@ -219,10 +220,17 @@ static uint32_t page_listed(struct nfs_client *client, uint32_t status) {
     return 0;
 }
 
+static uint32_t digest_of(const struct remote_attributes *attributes) {
+    uint32_t digest = crc32c_add(CRC32C_START, &attributes->fileid, sizeof attributes->fileid);
+    digest = crc32c_add(digest, &attributes->mode, sizeof attributes->mode);
+    return crc32c_add(digest, attributes->owners, sizeof attributes->owners);
+}
+
 void nfs_start_errand(struct nfs_client *client, bool exists) {
     const struct nfs_dialect *dialect = client->dialect;
     client->errand->version = dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
     text_copy(client->errand->path, sizeof client->errand->path, client->path);
+    client->errand->file_digest = exists ? digest_of(&client->attributes) : 0;
     switch (client->errand->intent) {
     case NFS_REPLACE:
         if (!exists)

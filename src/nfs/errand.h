@@ -31,4 +31,6 @@ struct nfs_errand {
     unsigned version;
     char path[PATH_MAX];
     uint64_t fileid; /* of what NFS_OVERWRITE opened; NFS_RESIZE touches no other file */
+
+    uint32_t file_digest; /* of the number, mode and owners of the file that it found, or 0 */
 };

@@ -1,6 +1,6 @@
 /* The client's session in version 4. Each connection gets one of its own, and opens the file again:
  * as a reclaim if the server has restarted. The client holds no locks and takes no delegations, so
- * it need not renew its lease; if that runs out, the next call finds out and starts afresh. */
+ * if its lease runs out, the next call just finds out and starts afresh. */
 #include "nfs/v4_client.h"
 
 #include <inttypes.h>

@@ -258,6 +258,35 @@ meanwhile() { # URL COMMAND...
     end_process copy
 }
 
+copy_without_end() {
+    exec "$PENSTOCK" copy --in-place <(yes) "$URL/file"
+}
+
+an_interrupted_copy_in_place_can_be_repeated() {
+    cp sparse "$EXPORT/file"
+    serve ours
+    start_process copy copy_without_end
+    wait_until 60 has_more_than 8M "$EXPORT/file"
+    expect_equal "$(end_process copy)" 143
+    "$PENSTOCK" copy --in-place sparse "$URL/file"
+    cmp sparse "$EXPORT/file"
+}
+
+has_more_than() { # SIZE FILE
+    [[ -n $(find "$2" -size "+$1") ]]
+}
+
+# Ganesha's cache still has the old size. It may forget that, and then the copy is whole.
+a_stale_size_cuts_no_copy() {
+    cp sparse "$EXPORT/file"
+    serve ganesha
+    "$PENSTOCK" info "$URL/file"
+    head -c 1M /dev/urandom >>"$EXPORT/file"
+    if "$PENSTOCK" copy "$URL/file" back; then cmp back "$EXPORT/file"; fi
+    "$PENSTOCK" copy --in-place sparse "$URL/file"
+    cmp sparse "$EXPORT/file"
+}
+
 only_the_file_that_was_checked_is_replaced() {
     echo old | tee "$EXPORT"/{a,b}
     ln -s a "$EXPORT/link"
@@ -306,6 +335,8 @@ check "any file grows into the plugin's size" an_image_grows_behind_the_plugin v
 check "a repeated write does not fill a later hole" a_repeated_write_does_not_fill_a_later_hole
 check "a repeated hole does not erase a later durable write" a_repeated_hole_does_not_erase_a_later_durable_write
 check "a file that has shrunk gives no zeros" a_file_that_has_shrunk_gives_no_zeros
+check "an interrupted copy in place can be repeated at once" an_interrupted_copy_in_place_can_be_repeated
+check "a stale size in Ganesha's cache cuts no copy" a_stale_size_cuts_no_copy
 check "only the file that was checked is replaced" only_the_file_that_was_checked_is_replaced
 check "the plugin creates only to write, and reports a limit as a full disk" \
     the_plugin_creates_only_to_write_and_reports_a_limit

@@ -103,6 +103,32 @@ static void a_disk_that_has_grown_carries_on_and_one_that_has_shrunk_does_not(vo
     assert_int_equal(mock_write_block(9, 0), -ESTALE);
 }
 
+static bool announce_to_a_check(struct mock_link *link, const uint8_t *header) {
+    if (mock_command(header) != SCSI_OP_TEST_UNIT_READY)
+        return false;
+    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
+    mock.intercept = NULL;
+    return true;
+}
+
+static void keep_notice(void *kept, const char *text) {
+    (void)snprintf(kept, 256, "%s", text);
+}
+
+static void a_rested_disk_is_checked_and_a_power_on_is_passed_on(void **state) {
+    static char notice[256];
+    assert_int_equal(mock_open(URL, NULL), 0);
+    penstock_on_notice(mock.disk, keep_notice, notice);
+    mock.intercept = announce_to_a_check;
+    mock_pass_time(SECOND_NS);
+    assert_int_equal(mock_read(block, sizeof block, 0), 0);
+    assert_mentions(notice, "powered on");
+    mock.paths[0].serial = "two";
+    mock_pass_time(SECOND_NS);
+    assert_int_equal(mock_write_block(9, 0), -ESTALE);
+    assert_int_equal(mock.content[0], 0);
+}
+
 /* ---- Logins ---- */
 
 static void answer_login(struct mock_link *link, const uint8_t *header, unsigned status,
@@ -281,6 +307,7 @@ int main(void) {
         TEST(a_read_behind_the_attention_does_not_succeed),
         TEST(an_attention_that_a_raw_command_took_is_not_forgotten),
         TEST(a_disk_that_has_grown_carries_on_and_one_that_has_shrunk_does_not),
+        TEST(a_rested_disk_is_checked_and_a_power_on_is_passed_on),
         TEST(after_a_temporary_move_a_login_starts_at_the_first_address),
         TEST(a_permanent_move_is_kept_while_its_address_answers),
         TEST(bad_moves_fail_the_open),
