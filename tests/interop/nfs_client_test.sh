@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The client's tools on NFS, against our server and Ganesha.
+# timeout: 400
 . "$(dirname "$0")/lib.sh"
 . "$ROOT/tests/support/peers.sh"
 
@@ -258,6 +259,15 @@ meanwhile() { # URL COMMAND...
     end_process copy
 }
 
+an_idle_writer_outlasts_its_lease() {
+    cp sparse "$EXPORT/file"
+    serve ours
+    start_nbdkit "$URL/file"
+    nbdinfo --size "$NBD"
+    sleep 100
+    expect_complaint 'another client is writing' "$PENSTOCK" copy sparse "$URL/file"
+}
+
 copy_without_end() {
     exec "$PENSTOCK" copy --in-place <(yes) "$URL/file"
 }
@@ -340,4 +350,9 @@ check "a stale size in Ganesha's cache cuts no copy" a_stale_size_cuts_no_copy
 check "only the file that was checked is replaced" only_the_file_that_was_checked_is_replaced
 check "the plugin creates only to write, and reports a limit as a full disk" \
     the_plugin_creates_only_to_write_and_reports_a_limit
+if [[ -n ${SLOW:-} ]]; then
+    check "an idle writer outlasts its lease" an_idle_writer_outlasts_its_lease
+else
+    skip "an idle writer outlasts its lease" "it runs with SLOW=1"
+fi
 finish
