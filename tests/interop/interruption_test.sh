@@ -68,7 +68,7 @@ put() { # CONTENT KIND PATH
 start_copy() { # FROM_KIND FROM TO
     local input=/dev/null
     [[ $1 != pipe ]] || input="from-pipe"
-    "$PENSTOCK" copy --rate 12M --timeout 10 "${@:2}" >to-pipe 2>said < <(cat "$input") &
+    "$PENSTOCK" copy --rate 12M --timeout 10 "${@:2}" < <(exec cat "$input") >to-pipe 2>said &
     copier=$!
 }
 
