@@ -27,8 +27,8 @@ gateway() { # NAME IMAGE [DISK_KEYS]
     start_gateway "$1" "$2" 127.0.0.1 "${port[$1]}" "${@:3}"
 }
 
-two_gateways() { # IMAGE
-    create_image "$1" 64M
+two_gateways() { # IMAGE [SIZE]
+    create_image "$1" "${2:-64M}"
     gateway a "$1"
     wait_until 60 is_online a
     gateway b "$1"
