@@ -2,11 +2,11 @@
  * checks them and fills in the rest of each structure, which is what the server reads. */
 #pragma once
 
+#include "block/catalog.h"
+#include "block/disk.h"
 #include "config/setting.h"
 #include "nfs/export.h"
 #include "rdma/select.h"
-#include "scsi/disk.h"
-#include "scsi/target.h"
 #include "store/backing.h"
 
 enum {

@@ -2,7 +2,7 @@
  * no stop between, except that small reads arrive many to a system call and are copied out. */
 #include "iscsi/initiator_session.h"
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/vector.h"
 #include "iscsi/pdu_stream.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/crc32c.h"
-#include "base/stream.h"
+#include "base/net/stream.h"
 #include "iscsi/wire.h"
 
 #include <sys/uio.h>

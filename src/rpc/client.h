@@ -2,7 +2,7 @@
  * No callback runs from inside one of these functions. */
 #pragma once
 
-#include "base/stream.h"
+#include "base/net/stream.h"
 #include "base/vector.h"
 #include "rdma/exposure.h"
 #include "rpc/message.h"

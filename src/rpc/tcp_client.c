@@ -1,6 +1,6 @@
 /* RPC over TCP, the client's end. The start of each reply is gathered and parsed, and then its
  * payload goes straight to the caller's memory. A fragment may end anywhere in either. */
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/text.h"
 #include "rpc/client_transport.h"
 

@@ -1,7 +1,7 @@
 /* RPC over TCP, the server's end. TCP has no credits, so when slots or memory run out the stream is
  * paused, and the peer's further calls wait in its own socket. */
 #include "base/log.h"
-#include "base/stream.h"
+#include "base/net/stream.h"
 #include "base/text.h"
 #include "rpc/connection.h"
 

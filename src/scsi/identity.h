@@ -1,7 +1,7 @@
 /* The names by which hosts know a disk. */
 #pragma once
 
-#include "scsi/disk.h"
+#include "block/disk.h"
 #include "store/cluster.h"
 
 /* Fixed once `is_known`, which for a shared disk may be only after its first attachment. */

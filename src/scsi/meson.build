@@ -16,7 +16,6 @@ core_sources += files(
   'session.c',
   'share.c',
   'supported.c',
-  'target.c',
   'task.c',
   'unit_commands.c',
   'passthrough.c',

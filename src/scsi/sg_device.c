@@ -1,6 +1,6 @@
 #include "scsi/sg_device.h"
 
-#include "scsi/disk.h"
+#include "block/disk.h"
 #include "store/sysfs.h"
 
 #include <errno.h>

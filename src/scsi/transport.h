@@ -9,7 +9,7 @@
 
 #include "base/pool.h"
 #include "base/shard.h"
-#include "scsi/target.h"
+#include "block/catalog.h"
 
 enum {
     SCSI_CDB_BYTES = 16,

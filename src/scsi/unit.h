@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/workers.h"
+#include "block/observe.h"
 #include "scsi/identity.h"
-#include "scsi/observe.h"
 #include "scsi/wire.h"
 
 #include <pthread.h>

@@ -1,7 +1,7 @@
 #include "server/control.h"
 
 #include "base/log.h"
-#include "base/stream.h"
+#include "base/net/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/shard.h"
-#include "scsi/disk.h"
+#include "block/disk.h"
 
 struct crew;
 

@@ -1,8 +1,8 @@
 #include "server/entrance.h"
 
 #include "base/log.h"
-#include "base/socket.h"
-#include "base/socket_owner.h"
+#include "base/net/socket.h"
+#include "base/net/socket_owner.h"
 #include "rdma/iwarp/iwarp.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "server/listeners.h"
 
 #include "base/log.h"
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/text.h"
 #include "rdma/channel.h"
 

@@ -1,6 +1,6 @@
 /* The commands that act on one disk or host. */
 #include "base/log.h"
-#include "scsi/observe.h"
+#include "block/observe.h"
 #include "server/action.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "server/metrics.h"
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "server/status.h"
 
 #include <malloc.h>

@@ -1,7 +1,7 @@
 #include "server/status.h"
 
+#include "block/observe.h"
 #include "config/listing.h"
-#include "scsi/observe.h"
 #include "store/cluster.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
+#include "block/observe.h"
 #include "rdma/channel_report.h"
-#include "scsi/observe.h"
 #include "server/status.h"
 
 static json_t *describe_gauge(struct channel_gauge gauge) {

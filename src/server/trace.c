@@ -1,6 +1,6 @@
 #include "server/trace.h"
 
-#include "scsi/observe.h"
+#include "block/observe.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,10 +2,10 @@
 
 #include "base/pool.h"
 #include "base/workers.h"
+#include "block/disk.h"
 #include "iscsi/target.h"
 #include "nfs/server.h"
 #include "rdma/iwarp/iwarp.h"
-#include "scsi/disk.h"
 #include "srp/target.h"
 #include "store/file_io.h"
 #include "store/ram.h"

@@ -1,9 +1,9 @@
 /* Everything that a seed decides before the run begins. */
 #pragma once
 
+#include "block/disk.h"
 #include "rdma/loop/loop.h"
 #include "rdma/strict/strict.h"
-#include "scsi/disk.h"
 
 enum { HOSTS_MAX = 3, DISKS_MAX = 2, PATHS_MAX = 2, PLAN_SHARDS_MAX = 3 };
 

@@ -1,8 +1,8 @@
 #include "sim/site.h"
 
+#include "block/disk.h"
 #include "iscsi/target.h"
 #include "rpc/server.h"
-#include "scsi/disk.h"
 #include "sim/medium.h"
 #include "sim/rpc_program.h"
 #include "srp/target.h"

@@ -1,6 +1,6 @@
 #include "support/iscsi_rig.h"
 
-#include "scsi/disk.h"
+#include "block/disk.h"
 #include "support/test.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Both ends of RPC over TCP against raw records, and the reply cache. */
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "rpc/client.h"
 #include "rpc/reply_cache.h"
 #include "support/rpc_rig.h"

@@ -1,5 +1,5 @@
-#include "base/socket.h"
-#include "base/socket_owner.h"
+#include "base/net/socket.h"
+#include "base/net/socket_owner.h"
 #include "support/test.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "base/stream.h"
+#include "base/net/stream.h"
 #include "support/test.h"
 
 #include <errno.h>

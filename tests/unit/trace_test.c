@@ -1,5 +1,5 @@
 /* A trace's limits, with stand-ins for its one shard and its client. Time is simulated. */
-#include "scsi/observe.h"
+#include "block/observe.h"
 #include "server/trace.h"
 #include "support/test.h"
 

@@ -1,6 +1,6 @@
 /* Setting a connection up and ending it, and its regions. */
+#include "base/net/socket.h"
 #include "base/random.h"
-#include "base/socket.h"
 #include "rdma/iwarp/pair.h"
 
 #include <netinet/tcp.h>

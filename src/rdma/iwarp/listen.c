@@ -1,7 +1,7 @@
 /* Accepted sockets that have yet to send their MPA request. Not a byte beyond it is read, so that
  * the pair can move to another thread. */
 #include "base/log.h"
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "rdma/iwarp/pair.h"
 #include "rdma/strict/strict.h"
 

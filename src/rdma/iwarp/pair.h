@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/stream.h"
+#include "base/net/stream.h"
 #include "rdma/iwarp/iwarp.h"
 #include "rdma/iwarp/wire.h"
 #include "rdma/key_table.h"

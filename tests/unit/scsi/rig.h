@@ -1,7 +1,7 @@
 /* The device server between a test transport and test stores. Time is simulated. */
 #pragma once
 
-#include "scsi/observe.h"
+#include "block/observe.h"
 #include "scsi/wire.h"
 #include "support/test.h"
 

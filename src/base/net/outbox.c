@@ -1,4 +1,4 @@
-#include "base/outbox.h"
+#include "base/net/outbox.h"
 
 #include <stdlib.h>
 #include <string.h>

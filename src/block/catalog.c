@@ -1,4 +1,4 @@
-#include "scsi/target.h"
+#include "block/catalog.h"
 
 #include <stdlib.h>
 #include <string.h>

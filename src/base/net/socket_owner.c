@@ -1,7 +1,7 @@
 /* TCP has no SO_PEERCRED, so the peer's socket is looked up by its addresses: see sock_diag(7). */
-#include "base/socket_owner.h"
+#include "base/net/socket_owner.h"
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 
 #include <errno.h>
 #include <linux/inet_diag.h>

@@ -2,7 +2,7 @@
  * from scsi_disk_attach until scsi_disk_detach. It never closes the store. */
 #pragma once
 
-#include "scsi/server.h"
+#include "block/server.h"
 #include "store/store.h"
 
 enum {

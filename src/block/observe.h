@@ -2,7 +2,7 @@
  * only until the caller returns to its loop, or from its callback. */
 #pragma once
 
-#include "scsi/disk.h"
+#include "block/disk.h"
 #include "scsi/transport.h"
 
 /* ---- Counters: on the shard's thread ---- */

@@ -1,6 +1,6 @@
-#include "base/stream.h"
+#include "base/net/stream.h"
 
-#include "base/outbox.h"
+#include "base/net/outbox.h"
 
 #include <errno.h>
 #include <limits.h>
