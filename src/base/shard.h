@@ -34,7 +34,7 @@ struct peer {
     bool (*describe)(const struct peer *peer, struct peer_report *report);
     /* After a change of configuration: takes up the new one, or closes. It is asked again until it
      * returns true, which says that it points into no older one. May be NULL. */
-    bool (*reconsider)(struct peer *peer);
+    bool (*reconfigure)(struct peer *peer);
     struct list_node node;
 };
 

@@ -30,7 +30,7 @@ static void deliver_done(struct message *message) {
 
 /* Gives the finished job's place to the next of its lane. This thread is about to look for work,
  * so nobody need be woken. */
-static void advance_lane(struct workers *workers, struct work_lane *lane) {
+static void advance_lane(struct workers *workers, struct work_queue *lane) {
     struct list_node *next = list_pop(&lane->waiting);
     if (next) {
         list_append(&workers->runnable, next);
@@ -135,8 +135,8 @@ void workers_destroy(struct workers *workers) {
     free(workers);
 }
 
-void work_lane_init(struct work_lane *lane, struct workers *workers, unsigned threads_max) {
-    *lane = (struct work_lane){.workers = workers, .threads_max = threads_max};
+void work_queue_init(struct work_queue *lane, struct workers *workers, unsigned threads_max) {
+    *lane = (struct work_queue){.workers = workers, .threads_max = threads_max};
     list_init(&lane->waiting);
 }
 
@@ -154,7 +154,7 @@ static void add_thread(struct workers *workers) {
     }
 }
 
-void job_submit(struct work_lane *lane, struct loop *loop, struct job *job) {
+void job_submit(struct work_queue *lane, struct loop *loop, struct job *job) {
     struct workers *workers = lane->workers;
     job->loop = loop;
     job->lane = lane;

@@ -4,19 +4,19 @@
 #include <string.h>
 #include <strings.h>
 
-const struct scsi_target *scsi_find_target(const struct scsi_catalog *catalog, const char *name) {
+const struct catalog_target *catalog_find_target(const struct catalog *catalog, const char *name) {
     for (size_t i = 0; i < catalog->target_count; i++)
         if (strcasecmp(catalog->targets[i].name, name) == 0)
             return &catalog->targets[i];
     return NULL;
 }
 
-const struct scsi_portal *scsi_find_portal(const struct scsi_target *target,
-                                           const struct address *local,
-                                           enum scsi_protocol protocol) {
-    const struct scsi_portal *wildcard = NULL;
+const struct catalog_portal *catalog_find_portal(const struct catalog_target *target,
+                                                 const struct address *local,
+                                                 enum scsi_protocol protocol) {
+    const struct catalog_portal *wildcard = NULL;
     for (size_t i = 0; i < target->portal_count; i++) {
-        const struct scsi_portal *portal = &target->portals[i];
+        const struct catalog_portal *portal = &target->portals[i];
         if (!(portal->protocols & protocol) || !address_covers(&portal->address, local))
             continue;
         if (!address_is_wildcard(&portal->address))
@@ -27,21 +27,21 @@ const struct scsi_portal *scsi_find_portal(const struct scsi_target *target,
     return wildcard;
 }
 
-static bool has_name(const struct scsi_host_rule *rule, const char *name) {
+static bool has_name(const struct host_rule *rule, const char *name) {
     for (size_t i = 0; i < rule->name_count; i++)
         if (strcasecmp(rule->names[i], name) == 0)
             return true;
     return false;
 }
 
-static bool has_address(const struct scsi_host_rule *rule, const struct address *remote) {
+static bool has_address(const struct host_rule *rule, const struct address *remote) {
     for (size_t i = 0; i < rule->network_count; i++)
         if (network_contains(&rule->networks[i], remote))
             return true;
     return rule->network_count == 0;
 }
 
-static bool has_portal(const struct scsi_host_rule *rule, const struct scsi_portal *portal) {
+static bool has_portal(const struct host_rule *rule, const struct catalog_portal *portal) {
     for (size_t i = 0; i < rule->tag_count; i++)
         if (rule->tags[i] == portal->tag)
             return true;
@@ -49,12 +49,12 @@ static bool has_portal(const struct scsi_host_rule *rule, const struct scsi_port
 }
 
 /* Leaves `refusal` alone if no rule has the name. */
-static const struct scsi_host_rule *admit_as(const struct scsi_target *target,
-                                             const struct scsi_portal *portal, const char *name,
-                                             const struct address *remote,
-                                             enum scsi_protocol protocol, const char **refusal) {
+static const struct host_rule *admit_as(const struct catalog_target *target,
+                                        const struct catalog_portal *portal, const char *name,
+                                        const struct address *remote, enum scsi_protocol protocol,
+                                        const char **refusal) {
     for (size_t i = 0; i < target->rule_count; i++) {
-        const struct scsi_host_rule *rule = &target->rules[i];
+        const struct host_rule *rule = &target->rules[i];
         if (!has_name(rule, name) || !has_portal(rule, portal))
             continue;
         if (!has_address(rule, remote))
@@ -67,13 +67,12 @@ static const struct scsi_host_rule *admit_as(const struct scsi_target *target,
     return NULL;
 }
 
-const struct scsi_host_rule *scsi_admit(const struct scsi_target *target,
-                                        const struct scsi_portal *portal, const char *host_name,
-                                        const struct address *remote, enum scsi_protocol protocol,
-                                        const char **refusal) {
+const struct host_rule *catalog_admit(const struct catalog_target *target,
+                                      const struct catalog_portal *portal, const char *host_name,
+                                      const struct address *remote, enum scsi_protocol protocol,
+                                      const char **refusal) {
     const char *reason = NULL;
-    const struct scsi_host_rule *rule =
-        admit_as(target, portal, host_name, remote, protocol, &reason);
+    const struct host_rule *rule = admit_as(target, portal, host_name, remote, protocol, &reason);
     if (!rule && !reason)
         rule = admit_as(target, portal, "*", remote, protocol, &reason);
     if (!rule)
@@ -86,19 +85,19 @@ static int compare_addresses(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_host_rule *rule) {
-    uintptr_t *writable = calloc(rule->luns.count + 1, sizeof *writable);
+bool host_rule_writes_all(const struct catalog_target *target, const struct host_rule *rule) {
+    uintptr_t *writable = calloc(rule->map.count + 1, sizeof *writable);
     size_t count = 0;
-    for (size_t index = 0; writable && index < rule->luns.count; index++)
-        if (!rule->luns.luns[index].read_only)
-            writable[count++] = (uintptr_t)rule->luns.luns[index].disk;
+    for (size_t index = 0; writable && index < rule->map.count; index++)
+        if (!rule->map.entries[index].read_only)
+            writable[count++] = (uintptr_t)rule->map.entries[index].disk;
     bool writes_all = count > 0;
     if (writes_all)
         qsort(writable, count, sizeof *writable, compare_addresses);
     for (size_t other = 0; writes_all && other < target->rule_count; other++) {
-        const struct scsi_lun_map *map = &target->rules[other].luns;
+        const struct disk_map *map = &target->rules[other].map;
         for (size_t index = 0; writes_all && index < map->count; index++)
-            writes_all = bsearch(&(uintptr_t){(uintptr_t)map->luns[index].disk}, writable, count,
+            writes_all = bsearch(&(uintptr_t){(uintptr_t)map->entries[index].disk}, writable, count,
                                  sizeof *writable, compare_addresses);
     }
     free(writable);
@@ -106,14 +105,14 @@ bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_ho
 }
 
 static int compare_lun(const void *number, const void *lun) {
-    return *(const uint16_t *)number - ((const struct scsi_lun *)lun)->number;
+    return *(const uint16_t *)number - ((const struct disk_mapping *)lun)->number;
 }
 
-const struct scsi_lun *lun_map_find(const struct scsi_lun_map *map, uint16_t number) {
+const struct disk_mapping *disk_map_find(const struct disk_map *map, uint16_t number) {
     if (!map->count)
         return NULL;
-    size_t index = (size_t)number - map->luns[0].number; /* right unless the map has gaps */
-    if (index < map->count && map->luns[index].number == number)
-        return &map->luns[index];
-    return bsearch(&number, map->luns, map->count, sizeof *map->luns, compare_lun);
+    size_t index = (size_t)number - map->entries[0].number; /* right unless the map has gaps */
+    if (index < map->count && map->entries[index].number == number)
+        return &map->entries[index];
+    return bsearch(&number, map->entries, map->count, sizeof *map->entries, compare_lun);
 }

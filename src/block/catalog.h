@@ -4,23 +4,23 @@
 
 #include "base/address.h"
 
-enum { SCSI_NAME_BYTES_MAX = 224, SCSI_LUN_MAX = 16383 }; /* a name's size counts its terminator */
+enum { NAME_BYTES_MAX = 224, SCSI_LUN_MAX = 16383 }; /* a name's size counts its terminator */
 enum scsi_protocol { PROTOCOL_ISCSI = 1, PROTOCOL_ISER = 2, PROTOCOL_SRP = 4 };
 
-struct scsi_disk;
+struct block_disk;
 
-struct scsi_lun {
+struct disk_mapping {
     uint16_t number;
     bool read_only;
-    struct scsi_disk *disk;
+    struct block_disk *disk;
 };
 
-struct scsi_lun_map {
-    struct scsi_lun *luns; /* in order of number */
+struct disk_map {
+    struct disk_mapping *entries; /* in order of number */
     size_t count;
 };
 
-const struct scsi_lun *lun_map_find(const struct scsi_lun_map *map, uint16_t number); /* or NULL */
+const struct disk_mapping *disk_map_find(const struct disk_map *map, uint16_t number); /* or NULL */
 
 struct chap_account {
     const char *user, *secret;       /* both NULL for none */
@@ -28,7 +28,7 @@ struct chap_account {
     bool is_optional;                /* of the first: a host may also log in without CHAP */
 };
 
-struct scsi_portal {
+struct catalog_portal {
     struct address address;
     unsigned protocols;
     uint16_t tag;           /* iSCSI's portal group */
@@ -36,7 +36,7 @@ struct scsi_portal {
     uint16_t port_group;    /* ALUA */
 };
 
-struct scsi_host_rule {
+struct host_rule {
     const char **names; /* "*" is anyone; an SRP host is "ib." and 32 hex digits */
     size_t name_count;
     struct network *networks; /* none means anywhere */
@@ -44,36 +44,36 @@ struct scsi_host_rule {
     const uint16_t *tags; /* the portal groups in which the rule exists; none means all */
     size_t tag_count;
     struct chap_account chap, mutual_chap;
-    struct scsi_lun_map luns;
+    struct disk_map map;
 };
 
-struct scsi_target {
+struct catalog_target {
     const char *name;
     uint64_t srp_guid;
-    struct scsi_portal *portals;
+    struct catalog_portal *portals;
     size_t portal_count;
-    struct scsi_host_rule *rules;
+    struct host_rule *rules;
     size_t rule_count;
 };
 
-struct scsi_catalog {
-    struct scsi_target *targets;
+struct catalog {
+    struct catalog_target *targets;
     size_t target_count;
     struct chap_account discovery_chap, discovery_mutual_chap;
 };
 
 /* Names compare without regard to letter case. Each returns NULL if there is none. */
-const struct scsi_target *scsi_find_target(const struct scsi_catalog *catalog, const char *name);
-const struct scsi_portal *scsi_find_portal(const struct scsi_target *target,
-                                           const struct address *local,
-                                           enum scsi_protocol protocol);
+const struct catalog_target *catalog_find_target(const struct catalog *catalog, const char *name);
+const struct catalog_portal *catalog_find_portal(const struct catalog_target *target,
+                                                 const struct address *local,
+                                                 enum scsi_protocol protocol);
 
 /* The rule that admits a host, or NULL with `refusal` saying why not. An exact name beats "*",
  * even when its networks then refuse. A rule with CHAP never admits SRP. */
-const struct scsi_host_rule *scsi_admit(const struct scsi_target *target,
-                                        const struct scsi_portal *portal, const char *host_name,
-                                        const struct address *remote, enum scsi_protocol protocol,
-                                        const char **refusal);
+const struct host_rule *catalog_admit(const struct catalog_target *target,
+                                      const struct catalog_portal *portal, const char *host_name,
+                                      const struct address *remote, enum scsi_protocol protocol,
+                                      const char **refusal);
 
 /* Whether the rule's hosts may write every disk of the target, and so disturb any host of it. */
-bool scsi_rule_writes_all(const struct scsi_target *target, const struct scsi_host_rule *rule);
+bool host_rule_writes_all(const struct catalog_target *target, const struct host_rule *rule);

@@ -1,115 +1,116 @@
 /* A logical unit. It starts offline, where it is listed and answers NOT READY, and serves a store
- * from scsi_disk_attach until scsi_disk_detach. It never closes the store. */
+ * from block_disk_attach until block_disk_detach. It never closes the store. */
 #pragma once
 
 #include "block/server.h"
 #include "store/store.h"
 
 enum {
-    SCSI_VENDOR_CHARACTERS = 8,
-    SCSI_PRODUCT_CHARACTERS = 16,
-    SCSI_REVISION_CHARACTERS = 4,
-    SCSI_SERIAL_CHARACTERS_MAX = 200,
-    SCSI_NAA_BYTES_MAX = 16,
-    SCSI_DESIGNATOR_BYTES_MAX = 1024,
+    DISK_VENDOR_CHARACTERS = 8,
+    DISK_PRODUCT_CHARACTERS = 16,
+    DISK_REVISION_CHARACTERS = 4,
+    DISK_SERIAL_CHARACTERS_MAX = 200,
+    DISK_NAA_BYTES_MAX = 16,
+    DISK_DESIGNATOR_BYTES_MAX = 1024,
 };
 
 /* NAA 6 under 02-50-53, a locally administered company id, with four bits left to fill. */
-#define SCSI_OWN_NAA_PREFIX UINT32_C(0x60250530)
+#define OWN_NAA_PREFIX UINT32_C(0x60250530)
 
-enum scsi_access_state {
-    SCSI_ACTIVE_OPTIMIZED = 0x0,
-    SCSI_ACTIVE_NON_OPTIMIZED = 0x1,
-    SCSI_STANDBY = 0x2,
-    SCSI_UNAVAILABLE = 0x3,
-    SCSI_TRANSITIONING = 0xf,
+enum port_state {
+    PORT_ACTIVE_OPTIMIZED = 0x0,
+    PORT_ACTIVE_NON_OPTIMIZED = 0x1,
+    PORT_STANDBY = 0x2,
+    PORT_UNAVAILABLE = 0x3,
+    PORT_TRANSITIONING = 0xf,
 };
 
 /* ALUA. A group has the ports that it lists, and any other whose portal names it. */
-struct scsi_port_group {
+struct port_group_options {
     uint16_t id;
-    enum scsi_access_state state;
+    enum port_state state;
     bool preferred;
     const uint16_t *relative_ports;
     size_t relative_port_count;
 };
 
 /* When a write may be acknowledged before it is durable. */
-enum scsi_write_cache {
-    SCSI_CACHE_AFTER_FLUSH, /* once its session has flushed the disk: some hosts never do */
-    SCSI_CACHE_ON,
-    SCSI_CACHE_OFF,
+enum write_cache_mode {
+    WRITE_CACHE_AFTER_FLUSH, /* once its session has flushed the disk: some hosts never do */
+    WRITE_CACHE_ON,
+    WRITE_CACHE_OFF,
 };
 
 /* See SCSI_ORIGIN_MARK. */
-struct scsi_origin {
+struct disk_origin {
     uint32_t server_digest, path_digest;
 };
 
 /* Everything is copied. */
-struct scsi_disk_options {
+struct block_disk_options {
     const char *name;                        /* for the log */
     const char *vendor, *product, *revision; /* printable ASCII; NULL for Penstock's own */
     const char *serial;
     bool serial_ends_in_nul;         /* in VPD page 0x80, as LIO has it */
-    uint8_t naa[SCSI_NAA_BYTES_MAX]; /* 16 bytes if its first digit is 6, and otherwise 8 */
+    uint8_t naa[DISK_NAA_BYTES_MAX]; /* 16 bytes if its first digit is 6, and otherwise 8 */
     /* Whole descriptors of VPD page 0x83, for a disk that keeps another target's identity. They
      * replace the NAA and T10 designators that are otherwise made from the fields above. */
     const uint8_t *designators;
     size_t designator_bytes;
-    struct scsi_origin origin;
+    struct disk_origin origin;
     uint32_t block_bytes; /* 512 or 4096; 0 takes the store's */
     /* A power of two. 0 takes a device's, and otherwise the block size. */
     uint32_t physical_block_bytes;
     bool read_only; /* a read-only store makes it so too */
-    enum scsi_write_cache write_cache;
+    enum write_cache_mode write_cache;
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */
     bool shared;
     bool passthrough; /* its store comes from scsi_passthrough_open */
     bool without_implicit_alua, without_explicit_alua;
-    const struct scsi_port_group *port_groups; /* one that is not listed is active and optimized */
+    const struct port_group_options
+        *port_groups; /* one that is not listed is active and optimized */
     size_t port_group_count;
     /* The file, in an existing directory, for reservations that outlive the process. With NULL,
      * hosts are told that none can. */
     const char *reservation_path;
 };
 
-struct scsi_disk;
+struct block_disk;
 
 /* From any thread. Destroy a disk once no open session maps it and no call below is pending. */
-struct scsi_disk *scsi_disk_create(struct scsi_server *server,
-                                   const struct scsi_disk_options *options, struct error *error);
-void scsi_disk_destroy(struct scsi_disk *disk);
+struct block_disk *block_disk_create(struct block_server *server,
+                                     const struct block_disk_options *options, struct error *error);
+void block_disk_destroy(struct block_disk *disk);
 
-const char *scsi_disk_name(const struct scsi_disk *disk);
+const char *block_disk_name(const struct block_disk *disk);
 
 /* Brings an offline disk online, from any thread. The first success reads `reservation_path`, which
  * may block. It fails, and the disk stays offline, if that file is damaged or unreadable, or the
  * store cannot serve the block size or is smaller than a block. */
-bool scsi_disk_attach(struct scsi_disk *disk, struct store *store, struct error *error);
+bool block_disk_attach(struct block_disk *disk, struct store *store, struct error *error);
 
 /* From any thread; hosts get a unit attention. A size that is no larger is ignored. */
-void scsi_disk_grow(struct scsi_disk *disk, uint64_t size_bytes);
+void block_disk_grow(struct block_disk *disk, uint64_t size_bytes);
 
 /* An implicit ALUA change, from any thread. False without memory. */
-bool scsi_disk_set_port_group(struct scsi_disk *disk, const struct scsi_port_group *group);
+bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_options *group);
 
 /* These three are called on `shard`'s thread, and `done` follows there, never from inside the call,
  * with 0 or an errno value. They return false, and do nothing, without memory. */
-typedef void scsi_disk_done(void *context, int code);
+typedef void block_disk_done(void *context, int code);
 
 /* Makes every completed write durable. An offline disk has none. */
-bool scsi_disk_flush(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
-                     void *context);
-
-/* Goes offline, awaits all I/O and flushes. The store may then be closed. */
-bool scsi_disk_detach(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
+bool block_disk_flush(struct block_disk *disk, struct shard *shard, block_disk_done *done,
                       void *context);
 
+/* Goes offline, awaits all I/O and flushes. The store may then be closed. */
+bool block_disk_detach(struct block_disk *disk, struct shard *shard, block_disk_done *done,
+                       void *context);
+
 /* Removes every reservation and registration, and their file, even a damaged one. */
-bool scsi_disk_clear_reservations(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
-                                  void *context);
+bool block_disk_clear_reservations(struct block_disk *disk, struct shard *shard,
+                                   block_disk_done *done, void *context);
 
 /* Opens /dev/sgN, which may block, as the store of a `passthrough` disk. Close it as any other. */
 struct store *scsi_passthrough_open(const char *path, struct error *error);

@@ -7,9 +7,9 @@
 
 /* ---- Counters: on the shard's thread ---- */
 
-enum { SCSI_LATENCY_BUCKETS = 106 }; /* four for each octave from 1 microsecond to 69 seconds */
+enum { LATENCY_BUCKETS = 106 }; /* four for each octave from 1 microsecond to 69 seconds */
 
-struct scsi_traffic {
+struct block_traffic {
     uint64_t reads, writes, other_commands;
     uint64_t read_bytes, written_bytes;
     uint64_t errors; /* CHECK CONDITION, unit attentions aside */
@@ -17,50 +17,51 @@ struct scsi_traffic {
 };
 
 /* Latency runs from the loop's turn in which a command arrived until its status has gone. */
-struct scsi_counts {
-    struct scsi_traffic traffic;
+struct block_counts {
+    struct block_traffic traffic;
     uint64_t latency_ns; /* the sum */
-    uint64_t latencies[SCSI_LATENCY_BUCKETS];
+    uint64_t latencies[LATENCY_BUCKETS];
 };
 
 /* Adds one shard's counts to `sum`. */
-void scsi_disk_count(const struct scsi_disk *disk, const struct shard *shard,
-                     struct scsi_counts *sum);
+void block_disk_count(const struct block_disk *disk, const struct shard *shard,
+                      struct block_counts *sum);
 
 /* A bucket holds the latencies below this, down to the previous one's. UINT64_MAX for the last. */
-uint64_t scsi_latency_limit_ns(unsigned bucket);
+uint64_t block_latency_limit_ns(unsigned bucket);
 
-enum scsi_task_state {
-    SCSI_AWAITS_STORE,
-    SCSI_AWAITS_HOST,    /* its data or status is with the transport */
-    SCSI_AWAITS_MEMORY,  /* of its connection's pool */
-    SCSI_AWAITS_BARRIER, /* held by one, or waiting for its own */
-    SCSI_AWAITS_ORDER,   /* a task attribute, or its disk's share of the connection */
-    SCSI_RUNS,
-    SCSI_TASK_STATES,
+enum wait_reason {
+    AWAITS_STORE,
+    AWAITS_HOST,    /* its data or status is with the transport */
+    AWAITS_MEMORY,  /* of its connection's pool */
+    AWAITS_BARRIER, /* held by one, or waiting for its own */
+    AWAITS_ORDER,   /* a task attribute, or its disk's share of the connection */
+    AWAITS_NOTHING,
+    WAIT_REASONS,
 };
 
-const char *scsi_task_state_name(enum scsi_task_state state); /* one word */
+const char *wait_reason_name(enum wait_reason state); /* one word */
 
-struct scsi_session_report {
-    struct scsi_traffic traffic;
-    uint32_t tasks[SCSI_TASK_STATES];
+struct block_session_report {
+    struct block_traffic traffic;
+    uint32_t tasks[WAIT_REASONS];
 };
 
-void scsi_session_describe(const struct scsi_session *session, struct scsi_session_report *report);
+void block_session_describe(const struct scsi_session *session,
+                            struct block_session_report *report);
 
 /* Visits each disk that the session has written or flushed, and says whether its next write there
  * may be acknowledged before it is durable. */
-typedef void scsi_cache_visitor(void *context, const char *disk_name, bool is_cached);
-void scsi_session_list_caching(const struct scsi_session *session, scsi_cache_visitor *visit,
-                               void *context);
+typedef void block_caching_callback(void *context, const char *disk_name, bool is_cached);
+void block_session_list_caching(const struct scsi_session *session, block_caching_callback *visit,
+                                void *context);
 
 /* How long the store has owed this shard an answer without giving any; 0 if it owes none. */
-uint64_t scsi_disk_silence_ns(const struct scsi_disk *disk, const struct shard *shard);
+uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard);
 
 /* ---- Tracing: on the shard's thread ---- */
 
-struct scsi_trace_record {
+struct block_trace_record {
     const char *host, *disk; /* `disk` is NULL where the LUN is absent */
     const char *operation;   /* such as "READ_10"; "UNKNOWN" if the disk lacks it */
     uint8_t opcode;
@@ -68,48 +69,48 @@ struct scsi_trace_record {
     uint64_t tag, lba; /* `lba` is 0 for a command that has none */
     uint32_t bytes;    /* that the host expects to move */
     bool is_finished, was_aborted;
-    enum scsi_task_state state; /* if unfinished */
-    uint8_t status;             /* if finished, with the key, code and qualifier */
+    enum wait_reason state; /* if unfinished */
+    uint8_t status;         /* if finished, with the key, code and qualifier */
     uint32_t sense;
     /* Without a trace, all of a command's time counts for its present state. */
-    uint64_t total_ns, state_ns[SCSI_TASK_STATES];
+    uint64_t total_ns, state_ns[WAIT_REASONS];
 };
 
 /* It must not call the device server. */
-typedef void scsi_tracer(void *context, const struct scsi_trace_record *record);
+typedef void block_tracer(void *context, const struct block_trace_record *record);
 
 /* Until it is called with NULL, reports the end of each command that the shard receives. */
-void scsi_trace(struct scsi_server *server, const struct shard *shard, scsi_tracer *tracer,
-                void *context);
+void block_trace(struct block_server *server, const struct shard *shard, block_tracer *tracer,
+                 void *context);
 
 /* Reports each of the shard's unfinished commands, whether or not a trace is on. */
-void scsi_list_commands(struct scsi_server *server, const struct shard *shard, scsi_tracer *tracer,
-                        void *context);
+void block_list_commands(struct block_server *server, const struct shard *shard,
+                         block_tracer *tracer, void *context);
 
 /* ---- A disk's state: from any thread ---- */
 
-struct scsi_registration_report {
-    char host[SCSI_NAME_BYTES_MAX], target[SCSI_NAME_BYTES_MAX];
+struct registration_report {
+    char host[NAME_BYTES_MAX], target[NAME_BYTES_MAX];
     uint64_t key, isid; /* `isid` is 0 over SRP, and where any will do */
     uint16_t relative_port;
     bool holds;
 };
 
-struct scsi_disk_report {
+struct block_disk_report {
     bool is_online, is_read_only, is_thin;
-    enum scsi_write_cache write_cache; /* off too where the store has none, or a host said so */
+    enum write_cache_mode write_cache; /* off too where the store has none, or a host said so */
     uint64_t size_bytes;               /* as last seen; 0 if it has never been online */
     uint32_t block_bytes;
-    struct scsi_port_group *port_groups; /* with no lists of ports */
+    struct port_group_options *port_groups; /* with no lists of ports */
     size_t port_group_count;
 
-    char reserver[SCSI_NAME_BYTES_MAX]; /* by RESERVE (6) or (10); empty for none */
-    unsigned reservation_type;          /* as SPC-4 numbers them; 0 for none */
-    const char *reservation_name;       /* such as "write exclusive", or "none" */
+    char reserver[NAME_BYTES_MAX]; /* by RESERVE (6) or (10); empty for none */
+    unsigned reservation_type;     /* as SPC-4 numbers them; 0 for none */
+    const char *reservation_name;  /* such as "write exclusive", or "none" */
     bool reservations_persist;
     size_t registration_count;
-    struct scsi_registration_report registrations[];
+    struct registration_report registrations[];
 };
 
 /* One allocation, for the caller to free. NULL without memory. */
-struct scsi_disk_report *scsi_disk_describe(struct scsi_disk *disk);
+struct block_disk_report *block_disk_describe(struct block_disk *disk);

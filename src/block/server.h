@@ -3,13 +3,13 @@
 
 #include "base/shard.h"
 
-struct scsi_server;
+struct block_server;
 struct workers;
 
 /* `shards[i]->index` is i. The array is copied, and the shards may share a loop. `workers` saves
  * reservations; it may be NULL if no disk is shared or has a `reservation_path`. */
-struct scsi_server *scsi_server_create(struct shard *const *shards, unsigned shard_count,
-                                       struct workers *workers, struct error *error);
+struct block_server *block_server_create(struct shard *const *shards, unsigned shard_count,
+                                         struct workers *workers, struct error *error);
 
 /* Once every session has closed and every disk is destroyed. */
-void scsi_server_destroy(struct scsi_server *server);
+void block_server_destroy(struct block_server *server);

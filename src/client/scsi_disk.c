@@ -52,7 +52,7 @@ struct scsi_disk {
      * not held against the target. */
     struct timer tick;
     uint64_t clock_ns, last_tick_ns;
-    uint64_t oldest_answered_ns, succeeded_ns, heard_ns, heard_count;
+    uint64_t oldest_answered_ns, succeeded_ns, received_ns, heard_count;
     uint64_t refused_ns;
     uint64_t used_ns;          /* by the loop's clock, which also runs while the handle is idle */
     struct error last_refusal; /* to explain a timeout */
@@ -329,7 +329,7 @@ static void submit(struct backend *backend, struct client_request *request) {
     loop_defer(disk->loop, &disk->pump);
     if (!disk->tick.running) {
         disk->last_tick_ns = loop_now_ns(disk->loop);
-        disk->heard_ns = disk->clock_ns;
+        disk->received_ns = disk->clock_ns;
         timer_start(disk->loop, &disk->tick, tick_ns(disk));
     }
 }
@@ -379,9 +379,9 @@ static void watch_connection(struct scsi_disk *disk, uint64_t limit_ns,
     struct initiator *initiator = route->initiator;
     if (initiator->messages_received != disk->heard_count || !disk->sent_count) {
         disk->heard_count = initiator->messages_received;
-        disk->heard_ns = disk->clock_ns;
+        disk->received_ns = disk->clock_ns;
     }
-    uint64_t silent_ns = disk->clock_ns - disk->heard_ns;
+    uint64_t silent_ns = disk->clock_ns - disk->received_ns;
     if (route->state == ROUTE_UP && silent_ns >= route_patience_ns(route))
         route_give_up(route);
     list_each (node, &disk->sent) {
@@ -441,7 +441,7 @@ static void up(void *owner) {
     disk->is_aborting = disk->doubts_answers = false;
     disk->owes_flush = true;
     disk->used_ns = loop_now_ns(disk->loop);
-    disk->heard_ns = disk->clock_ns;
+    disk->received_ns = disk->clock_ns;
     loop_defer(disk->loop, &disk->pump);
 }
 

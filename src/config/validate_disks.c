@@ -6,11 +6,11 @@
 
 enum { SMALL_BLOCK_BYTES = 512, LARGE_BLOCK_BYTES = 4096 };
 
-const struct choice access_state_choices[] = {{"optimized", SCSI_ACTIVE_OPTIMIZED},
-                                              {"nonoptimized", SCSI_ACTIVE_NON_OPTIMIZED},
-                                              {"standby", SCSI_STANDBY},
-                                              {"unavailable", SCSI_UNAVAILABLE},
-                                              {"transitioning", SCSI_TRANSITIONING},
+const struct choice access_state_choices[] = {{"optimized", PORT_ACTIVE_OPTIMIZED},
+                                              {"nonoptimized", PORT_ACTIVE_NON_OPTIMIZED},
+                                              {"standby", PORT_STANDBY},
+                                              {"unavailable", PORT_UNAVAILABLE},
+                                              {"transitioning", PORT_TRANSITIONING},
                                               {NULL, 0}};
 
 const struct choice disk_kind_choices[] = {{"file", DISK_FILE},
@@ -110,7 +110,7 @@ static bool read_flags(struct config_disk *disk, struct error *error) {
         !setting_flag(&disk->direct, &is_direct, error))
         return false;
     if (disk->write_cache.text)
-        disk->scsi.write_cache = has_write_cache ? SCSI_CACHE_ON : SCSI_CACHE_OFF;
+        disk->scsi.write_cache = has_write_cache ? WRITE_CACHE_ON : WRITE_CACHE_OFF;
     if (disk->direct.text)
         disk->direct_io = is_direct ? DIRECT_ON : DIRECT_OFF;
     if (!disk->may_create)
@@ -143,12 +143,13 @@ static bool read_port_groups(struct validation *validation, struct config_disk *
     disk->scsi.without_explicit_alua = !(kind & EXPLICIT);
     if (!within_limit(validation, disk->port_groups, count, CONFIG_PORT_GROUPS_MAX, "port groups"))
         return false;
-    struct scsi_port_group *groups = arena_array(validation->config->arena, count, sizeof *groups);
+    struct port_group_options *groups =
+        arena_array(validation->config->arena, count, sizeof *groups);
     if (!groups)
         return fail_for_memory(error);
     for (size_t index = 0; index < count; index++) {
         const struct config_port_group *written = &disk->port_groups[index];
-        unsigned state = SCSI_ACTIVE_OPTIMIZED;
+        unsigned state = PORT_ACTIVE_OPTIMIZED;
         if (!setting_number16(&written->id, 0, UINT16_MAX, &groups[index].id, error) ||
             !setting_choice(&written->state, access_state_choices, &state, error) ||
             !setting_flag(&written->preferred, &groups[index].preferred, error) ||
@@ -218,7 +219,7 @@ static const struct config_disk *disk_with_naa(const void *setting) {
 }
 
 static int compare_naas(const void *a, const void *b) {
-    return memcmp(disk_with_naa(a)->scsi.naa, disk_with_naa(b)->scsi.naa, SCSI_NAA_BYTES_MAX);
+    return memcmp(disk_with_naa(a)->scsi.naa, disk_with_naa(b)->scsi.naa, DISK_NAA_BYTES_MAX);
 }
 
 static int compare_paths(const void *a, const void *b) {

@@ -33,7 +33,7 @@ static bool read_label(const struct setting *setting, size_t characters_max, con
 
 /* Returns its length in bytes, or 0. */
 static size_t read_naa(const struct setting *setting, uint8_t *naa, struct error *error) {
-    size_t length_bytes = parse_hexadecimal(setting->text, naa, SCSI_NAA_BYTES_MAX);
+    size_t length_bytes = parse_hexadecimal(setting->text, naa, DISK_NAA_BYTES_MAX);
     unsigned type = naa[0] >> 4;
     if (length_bytes == 16 ? type == 6 : length_bytes == 8 && (type == 2 || type == 3 || type == 5))
         return length_bytes;
@@ -111,11 +111,11 @@ static bool read_designators(struct validation *validation, struct config_disk *
 
 bool validate_identity(struct validation *validation, struct config_disk *disk) {
     struct error *error = validation->error;
-    struct scsi_disk_options *scsi = &disk->scsi;
-    return read_label(&disk->vendor, SCSI_VENDOR_CHARACTERS, &scsi->vendor, error) &&
-           read_label(&disk->product, SCSI_PRODUCT_CHARACTERS, &scsi->product, error) &&
-           read_label(&disk->revision, SCSI_REVISION_CHARACTERS, &scsi->revision, error) &&
-           read_label(&disk->serial, SCSI_SERIAL_CHARACTERS_MAX, &scsi->serial, error) &&
+    struct block_disk_options *scsi = &disk->scsi;
+    return read_label(&disk->vendor, DISK_VENDOR_CHARACTERS, &scsi->vendor, error) &&
+           read_label(&disk->product, DISK_PRODUCT_CHARACTERS, &scsi->product, error) &&
+           read_label(&disk->revision, DISK_REVISION_CHARACTERS, &scsi->revision, error) &&
+           read_label(&disk->serial, DISK_SERIAL_CHARACTERS_MAX, &scsi->serial, error) &&
            setting_flag(&disk->serial_nul, &scsi->serial_ends_in_nul, error) &&
            read_designators(validation, disk) &&
            (!disk->naa.text || read_naa(&disk->naa, scsi->naa, error) != 0);

@@ -9,7 +9,7 @@ enum { SRP_RELATIVE_PORT_BASE = 0x8000 };
 
 bool is_iscsi_name(const char *name) {
     size_t length = strlen(name);
-    if (length <= 4 || length >= SCSI_NAME_BYTES_MAX ||
+    if (length <= 4 || length >= NAME_BYTES_MAX ||
         (strncasecmp(name, "iqn.", 4) != 0 && strncasecmp(name, "eui.", 4) != 0 &&
          strncasecmp(name, "naa.", 4) != 0))
         return false;
@@ -66,7 +66,7 @@ static bool read_protocols(struct config_portal *portal, struct error *error) {
 }
 
 static bool read_portal(struct config_portal *portal, struct error *error) {
-    struct scsi_portal *scsi = &portal->scsi;
+    struct catalog_portal *scsi = &portal->scsi;
     if (!read_protocols(portal, error))
         return false;
     bool is_srp = scsi->protocols == PROTOCOL_SRP;
@@ -91,7 +91,7 @@ static bool read_portal(struct config_portal *portal, struct error *error) {
 /* Portals with one tag are one SCSI port, and must describe it alike. */
 static bool portals_agree(const struct config_portal *portal, const struct config_portal *earlier,
                           struct error *error) {
-    const struct scsi_portal *a = &portal->scsi, *b = &earlier->scsi;
+    const struct catalog_portal *a = &portal->scsi, *b = &earlier->scsi;
     if (address_covers(&a->address, &b->address) && address_covers(&b->address, &a->address) &&
         (a->protocols & b->protocols))
         return fail_as_duplicate(error, &portal->listen, &earlier->listen);

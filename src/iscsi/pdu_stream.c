@@ -148,7 +148,7 @@ void pdu_send_lent(struct pdu_stream *pdus, const uint8_t *header, const struct 
         if (!length_bytes)
             continue;
         const uint8_t *start = (const uint8_t *)vector->iov_base + skipped_bytes;
-        stream_lend(pdus->stream, start, length_bytes);
+        stream_send_zero_copy(pdus->stream, start, length_bytes);
         if (pdus->data_digest)
             crc = crc32c_add(crc, start, length_bytes);
         remaining_bytes -= length_bytes;

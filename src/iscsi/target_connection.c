@@ -155,7 +155,7 @@ void connection_start(struct iscsi_connection *connection, const struct mover *m
     connection->reap.run = reap;
     connection->peer.close = close_peer;
     connection->peer.describe = connection_describe;
-    connection->peer.reconsider = connection_reconsider;
+    connection->peer.reconfigure = connection_reconsider;
     list_init(&connection->spare_tasks);
     list_init(&connection->held_tasks);
     list_init(&connection->managements);

@@ -30,8 +30,8 @@ enum {
 #define ISCSI_DATA_TIMEOUT_NS (20 * SECOND_NS) /* while write data is owed and no burst ends */
 
 struct iscsi_service {
-    struct scsi_server *server;
-    const struct scsi_catalog *_Atomic catalog;
+    struct block_server *server;
+    const struct catalog *_Atomic catalog;
     pthread_mutex_t lock; /* for what follows, and each connection's `listing` */
     struct list sessions;
     uint16_t last_tsih;
@@ -129,13 +129,13 @@ struct iscsi_connection {
     struct peer peer;
     struct address local, remote;
     char description[160]; /* the transport and what limits it, for the log */
-    char host_name[SCSI_NAME_BYTES_MAX];
+    char host_name[NAME_BYTES_MAX];
     uint8_t isid[SCSI_ISID_BYTES];
     uint16_t tsih, connection_id;
     bool is_discovery, logged_in, ping_is_out;
-    const struct scsi_target *target;
-    const struct scsi_portal *portal;
-    const struct scsi_host_rule *rule;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
+    const struct host_rule *rule;
 
     struct login login;
     struct listing listing;

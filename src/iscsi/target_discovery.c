@@ -11,7 +11,7 @@ enum {
 
 /* Where this host would find the portal. False if it is of no use to it. */
 static bool portal_address(const struct iscsi_connection *connection,
-                           const struct scsi_portal *portal, struct address *address) {
+                           const struct catalog_portal *portal, struct address *address) {
     *address = portal->address;
     if (!(portal->protocols & connection->mover->protocol))
         return false;
@@ -22,15 +22,15 @@ static bool portal_address(const struct iscsi_connection *connection,
     return address_covers(&portal->address, address);
 }
 
-static void list_target(struct iscsi_connection *connection, const struct scsi_target *target) {
+static void list_target(struct iscsi_connection *connection, const struct catalog_target *target) {
     const char *refusal;
     bool is_named = false;
-    for (const struct scsi_portal *portal = target->portals;
+    for (const struct catalog_portal *portal = target->portals;
          portal < target->portals + target->portal_count; portal++) {
         struct address address;
         if (!portal_address(connection, portal, &address) ||
-            !scsi_admit(target, portal, connection->host_name, &connection->remote,
-                        connection->mover->protocol, &refusal))
+            !catalog_admit(target, portal, connection->host_name, &connection->remote,
+                           connection->mover->protocol, &refusal))
             continue;
         if (!is_named)
             keys_add(&connection->text_out, "TargetName", "%s", target->name);
@@ -41,7 +41,7 @@ static void list_target(struct iscsi_connection *connection, const struct scsi_t
 }
 
 static void send_targets(struct iscsi_connection *connection, const char *wanted) {
-    const struct scsi_catalog *catalog = connection->service->catalog;
+    const struct catalog *catalog = connection->service->catalog;
     bool wants_all = strcmp(wanted, "All") == 0;
     if (!connection->is_discovery) {
         if (wants_all || !*wanted || strcasecmp(wanted, connection->target->name) == 0)

@@ -173,10 +173,10 @@ static bool cancel(struct scsi_command *command) {
                           &iser_task_of(command)->work);
 }
 
-static bool may_borrow(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
-                       uint64_t offset_bytes, uint32_t length_bytes) {
-    return channel_may_borrow(iser_of(task_of(command)->connection)->channel, memory, memory_bytes,
-                              offset_bytes, length_bytes);
+static bool allows_zero_copy(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
+                             uint64_t offset_bytes, uint32_t length_bytes) {
+    return channel_allows_zero_copy(iser_of(task_of(command)->connection)->channel, memory,
+                                    memory_bytes, offset_bytes, length_bytes);
 }
 
 static void release(struct scsi_command *command) {
@@ -285,7 +285,7 @@ static const struct mover iser_mover = {
                   .send = send_data,
                   .respond = respond,
                   .cancel = cancel,
-                  .may_borrow = may_borrow,
+                  .allows_zero_copy = allows_zero_copy,
                   .release = release},
     .send = send_control,
     .pool = pool,

@@ -51,7 +51,7 @@ static bool open_session(struct iscsi_connection *connection, struct error *erro
                                                         : parameters->first_burst_bytes,
         .target = connection->target,
         .portal = connection->portal,
-        .luns = &connection->rule->luns,
+        .luns = &connection->rule->map,
         .protocol = connection->mover->protocol,
         .host_name = connection->host_name,
     };

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-void iscsi_service_set_catalog(struct iscsi_service *service, const struct scsi_catalog *catalog) {
+void iscsi_service_set_catalog(struct iscsi_service *service, const struct catalog *catalog) {
     service->catalog = catalog;
 }
 
@@ -48,20 +48,20 @@ static const char *rebind_accounts(struct login *login, const struct chap_accoun
     return NULL;
 }
 
-static const char *rebind(struct iscsi_connection *connection, const struct scsi_catalog *catalog) {
+static const char *rebind(struct iscsi_connection *connection, const struct catalog *catalog) {
     enum scsi_protocol protocol = connection->mover->protocol;
     if (connection->is_discovery)
         return rebind_accounts(&connection->login, &catalog->discovery_chap,
                                &catalog->discovery_mutual_chap);
     const char *refusal = "its target or portal was removed or renumbered";
-    const struct scsi_target *target = scsi_find_target(catalog, connection->target->name);
-    const struct scsi_portal *portal =
-        target ? scsi_find_portal(target, &connection->local, protocol) : NULL;
+    const struct catalog_target *target = catalog_find_target(catalog, connection->target->name);
+    const struct catalog_portal *portal =
+        target ? catalog_find_portal(target, &connection->local, protocol) : NULL;
     if (!portal || portal->tag != connection->portal->tag ||
         portal->relative_port != connection->portal->relative_port)
         return refusal;
-    const struct scsi_host_rule *rule =
-        scsi_admit(target, portal, connection->host_name, &connection->remote, protocol, &refusal);
+    const struct host_rule *rule = catalog_admit(target, portal, connection->host_name,
+                                                 &connection->remote, protocol, &refusal);
     if (!rule || (refusal = rebind_accounts(&connection->login, &rule->chap, &rule->mutual_chap)))
         return refusal;
     /* Other shards compare these when a host logs in. */
@@ -81,11 +81,11 @@ bool connection_reconsider(struct peer *peer) {
         return true; /* it has not said yet what it wants */
     const char *refusal = rebind(connection, connection->service->catalog);
     if (!refusal && connection->session)
-        refusal = scsi_session_check_map(connection->session, &connection->rule->luns);
+        refusal = scsi_session_check_map(connection->session, &connection->rule->map);
     if (refusal) {
         connection_close(connection, refusal);
         return false;
     }
     return !connection->session || scsi_session_remap(connection->session, connection->target,
-                                                      connection->portal, &connection->rule->luns);
+                                                      connection->portal, &connection->rule->map);
 }

@@ -11,15 +11,15 @@ static enum iscsi_login_status identify_target(struct iscsi_connection *connecti
     const char *name = connection_find_key(connection, "TargetName");
     if (!name)
         return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no TargetName");
-    connection->target = scsi_find_target(connection->service->catalog, name);
+    connection->target = catalog_find_target(connection->service->catalog, name);
     if (!connection->target)
         return login_refusal(login, ISCSI_LOGIN_NOT_FOUND, "there is no such target");
-    connection->portal = scsi_find_portal(connection->target, &connection->local, protocol);
+    connection->portal = catalog_find_portal(connection->target, &connection->local, protocol);
     if (!connection->portal)
         return login_refusal(login, ISCSI_LOGIN_NOT_FOUND,
                              "the target has no portal for this address and protocol");
-    connection->rule = scsi_admit(connection->target, connection->portal, connection->host_name,
-                                  &connection->remote, protocol, &login->refusal);
+    connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
+                                     &connection->remote, protocol, &login->refusal);
     if (!connection->rule)
         return ISCSI_LOGIN_NOT_AUTHORISED;
     login->account = &connection->rule->chap;

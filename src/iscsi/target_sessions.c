@@ -8,9 +8,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-struct iscsi_service *iscsi_service_create(struct scsi_server *server,
-                                           const struct scsi_catalog *catalog,
-                                           struct error *error) {
+struct iscsi_service *iscsi_service_create(struct block_server *server,
+                                           const struct catalog *catalog, struct error *error) {
     struct iscsi_service *service = calloc(1, sizeof *service);
     if (!service) {
         fail_errno(error, "cannot start the iSCSI target");

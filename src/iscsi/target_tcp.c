@@ -98,9 +98,9 @@ static bool cancel(struct scsi_command *command) {
     return true;
 }
 
-static bool may_borrow(struct scsi_command *command, UNUSED uint8_t *memory,
-                       UNUSED uint64_t memory_bytes, UNUSED uint64_t offset_bytes,
-                       UNUSED uint32_t length_bytes) {
+static bool allows_zero_copy(struct scsi_command *command, UNUSED uint8_t *memory,
+                             UNUSED uint64_t memory_bytes, UNUSED uint64_t offset_bytes,
+                             UNUSED uint32_t length_bytes) {
     return !task_of(command)->connection->parameters.data_digest;
 }
 
@@ -143,7 +143,7 @@ static const struct mover tcp_mover = {
                   .send = send_data,
                   .respond = respond,
                   .cancel = cancel,
-                  .may_borrow = may_borrow,
+                  .allows_zero_copy = allows_zero_copy,
                   .release = task_release},
     .send = send_control,
     .pool = create_pool,

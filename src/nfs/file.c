@@ -73,7 +73,7 @@ int file_admit_path(struct file *file, const struct file_caller *caller, const c
     return best ? file_admit_root(file, caller, best) : EACCES;
 }
 
-struct work_lane *file_lane(const struct file *file) {
+struct work_queue *file_lane(const struct file *file) {
     return &file->entry->share->lane;
 }
 

@@ -72,7 +72,7 @@ int file_admit(struct file *file, const struct file_caller *caller, struct xdr_b
 int file_admit_path(struct file *file, const struct file_caller *caller, const char *path,
                     const char **rest);
 
-struct work_lane *file_lane(const struct file *file);
+struct work_queue *file_lane(const struct file *file);
 const char *file_export_path(const struct file *file);
 bool file_is_export_root(const struct file *file); /* of an open file */
 struct file file_copy(const struct file *file);    /* admitted, and not open */

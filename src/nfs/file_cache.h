@@ -24,7 +24,7 @@ struct open_file {
     struct shard *shard;
     struct file_layer *layer;
     const struct export_entry *entry;
-    struct work_lane *lane;
+    struct work_queue *lane;
     struct nfs_handle handle;
 
     /* The cache's. */

@@ -233,7 +233,7 @@ struct share *share_create(struct file_layer *layer, uint64_t id, const char *pa
         return NULL;
     }
     *share = (struct share){.layer = layer, .id = id, .path = copy};
-    work_lane_init(&share->lane, layer->workers, SHARE_THREADS);
+    work_queue_init(&share->lane, layer->workers, SHARE_THREADS);
     pthread_mutex_init(&share->lock, NULL);
     pthread_mutex_init(&share->location_lock, NULL);
     list_init(&share->volumes);

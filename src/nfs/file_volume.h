@@ -44,7 +44,7 @@ struct share {
     struct file_layer *layer;
     uint64_t id;
     char *path;
-    struct work_lane lane;
+    struct work_queue lane;
     struct export_entry *entries; /* the newest; only file_layer_set_exports uses it */
     _Atomic enum export_state state;
     atomic_bool is_served;

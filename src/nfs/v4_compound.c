@@ -92,7 +92,7 @@ nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo
     return status || compound->current.kind == NFS4_FILE ? status : if_pseudo;
 }
 
-nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_lane *lane) {
+nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *lane) {
     compound->wanted_lane = lane;
     return compound->lane == lane ? NFS4_OK : NFS4_TO_WORKER;
 }

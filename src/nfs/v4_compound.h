@@ -51,7 +51,7 @@ struct nfs4_compound {
 
     bool keeps_results;  /* the operation's failure has a body */
     bool awaits_records; /* the reply must wait for the state file */
-    struct work_lane *wanted_lane;
+    struct work_queue *wanted_lane;
     size_t wanted_room_bytes;
 
     /* The engine's. */
@@ -59,7 +59,7 @@ struct nfs4_compound {
     nfs4_result status, detour;
     size_t count_at, operation_at;
     bool has_reserved;
-    struct work_lane *lane; /* NULL on the shard */
+    struct work_queue *lane; /* NULL on the shard */
     struct job job;
 
     struct nfs4_object current, saved;
@@ -80,7 +80,7 @@ nfs4_result nfs4_status_of(int code);
 nfs4_result nfs4_need_object(struct nfs4_compound *compound);
 nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo); /* admitted */
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo); /* on a worker */
-nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_lane *lane);
+nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *lane);
 nfs4_result nfs4_need_room(struct nfs4_compound *compound, size_t results_bytes);
 
 /* Follows rpc_put_payload. A slot cannot keep what went into a Write chunk. */

@@ -21,7 +21,7 @@ struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error
     clock_gettime(CLOCK_REALTIME, &server->started);
     while (server->boot_id == 0 || server->boot_id == UINT32_MAX) /* special stateids have these */
         random_secret(&server->boot_id, sizeof server->boot_id);
-    work_lane_init(&server->lane, options->workers, LANE_THREADS);
+    work_queue_init(&server->lane, options->workers, LANE_THREADS);
     pthread_mutex_init(&server->lock, NULL);
     pthread_mutex_init(&server->saving_lock, NULL);
     list_init(&server->reclaimers);

@@ -107,7 +107,7 @@ struct nfs4_server {
     uint64_t (*now_ns)(void);
     struct timespec started;
 
-    struct work_lane lane; /* for what belongs to no export */
+    struct work_queue lane; /* for what belongs to no export */
     _Atomic(struct nfs4_client *) clients[NFS4_CLIENTS_MAX];
 
     pthread_mutex_t lock;

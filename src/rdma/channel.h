@@ -72,7 +72,7 @@ enum channel_lane {
 struct channel_work {
     enum channel_transfer transfer;
     enum channel_lane lane;
-    uint8_t *local; /* in the channel's pool or, for a WRITE, allowed by channel_may_borrow */
+    uint8_t *local; /* in the channel's pool or, for a WRITE, allowed by channel_allows_zero_copy */
     uint32_t length_bytes;
     const struct remote_segment *segments; /* they must cover the offset and the length */
     uint64_t remote_offset_bytes;          /* into the segments, taken end to end */
@@ -131,8 +131,8 @@ void channel_unasked_answered(struct channel *channel);
 
 /* Whether a WRITE may go straight from these bytes of a RAM disk, which must stay mapped, with the
  * same pages, for as long as the channel. */
-bool channel_may_borrow(struct channel *channel, uint8_t *memory, uint64_t memory_bytes,
-                        uint64_t offset_bytes, uint32_t length_bytes);
+bool channel_allows_zero_copy(struct channel *channel, uint8_t *memory, uint64_t memory_bytes,
+                              uint64_t offset_bytes, uint32_t length_bytes);
 
 /* Ends the connection now. May repeat; the first reason stands, and is copied. */
 void channel_close(struct channel *channel, int code, const char *reason);

@@ -42,8 +42,8 @@ static void register_loan(struct channel *channel, struct loan *loan, uint8_t *m
         channel->loans_refused = true;
 }
 
-bool channel_may_borrow(struct channel *channel, uint8_t *memory, uint64_t memory_bytes,
-                        uint64_t offset_bytes, uint32_t length_bytes) {
+bool channel_allows_zero_copy(struct channel *channel, uint8_t *memory, uint64_t memory_bytes,
+                              uint64_t offset_bytes, uint32_t length_bytes) {
     if (channel->state != CHANNEL_OPEN)
         return false;
     if (channel->pair->limits.sends_unregistered)

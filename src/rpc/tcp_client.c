@@ -45,7 +45,7 @@ static void send_request(struct rpc_client *client, struct rpc_request *request)
     struct vector_cursor cursor = request->payload;
     for (size_t rest_bytes = payload_bytes; rest_bytes;) {
         struct iovec run = vector_take(&cursor, rest_bytes);
-        stream_lend(stream, run.iov_base, run.iov_len);
+        stream_send_zero_copy(stream, run.iov_base, run.iov_len);
         rest_bytes -= run.iov_len;
     }
     stream_copy(stream, "\0\0\0", xdr_padded(payload_bytes) - payload_bytes);

@@ -158,7 +158,7 @@ static void send_reply(struct rpc_slot *slot, uint8_t *message, size_t length_by
     }
     struct stream_marker *marker = &container_of(slot, struct tcp_slot, slot)->marker;
     marker->reached = reply_written;
-    stream_lend(stream, record, XDR_UNIT_BYTES + length_bytes);
+    stream_send_zero_copy(stream, record, XDR_UNIT_BYTES + length_bytes);
     stream_mark(stream, marker);
 }
 

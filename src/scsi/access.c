@@ -19,7 +19,8 @@ static bool must_follow_late_write(struct scsi_task *task, struct path *path,
 /* Other gateways were not told of a write that waited here, and its host may have gone to one. */
 static bool has_waited_too_long(const struct scsi_task *task, const struct path *path) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
-    return loop_now_ns(task->session->shard->loop) - task->heard_ns > CLUSTER_WRITE_DELAY_NS_MAX &&
+    return loop_now_ns(task->session->shard->loop) - task->received_ns >
+               CLUSTER_WRITE_DELAY_NS_MAX &&
            !(task->late.disk == path->disk && task->late.running_since_ns) &&
            path->cluster->operations->gateways(path->cluster, gateways) > 1;
 }
@@ -82,7 +83,7 @@ void access_end(struct access *access) {
 
 static void report_failure(struct scsi_task *task, int code) {
     const struct store_request *request = &task->access.request;
-    struct scsi_disk *disk = task->access.path->disk;
+    struct block_disk *disk = task->access.path->disk;
     bool reading = request->action == STORE_READ || request->action == STORE_MAP_EXTENT;
     const char *verb = reading ? "read" : "write";
     atomic_fetch_add(reading ? &disk->read_errors : &disk->write_errors, 1);
@@ -134,7 +135,7 @@ void access_submit(struct scsi_task *task, uint8_t *buffer) {
     list_append(&path->side->accesses, &access->node);
     access->request.buffer = buffer;
     access->request.done = store_done;
-    access->request.heard_ns = task->heard_ns;
+    access->request.received_ns = task->received_ns;
     access->request.durable = action_writes(access->request.action) &&
                               path->medium.has_write_cache && (task->durable || !path->write_cache);
     if (action_writes(access->request.action))

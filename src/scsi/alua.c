@@ -15,7 +15,7 @@ enum {
     TRANSITION_SECONDS = 60, /* how long hosts should wait out the transitioning state */
 };
 
-static struct port_group *find_group(const struct scsi_disk *disk, uint16_t id) {
+static struct port_group *find_group(const struct block_disk *disk, uint16_t id) {
     for (size_t i = 0; i < disk->port_group_count; i++)
         if (disk->port_groups[i].settings.id == id)
             return &disk->port_groups[i];
@@ -23,7 +23,7 @@ static struct port_group *find_group(const struct scsi_disk *disk, uint16_t id) 
 }
 
 /* NULL without memory. */
-static struct port_group *obtain_group(struct scsi_disk *disk, uint16_t id) {
+static struct port_group *obtain_group(struct block_disk *disk, uint16_t id) {
     struct port_group *groups = find_group(disk, id);
     if (groups)
         return groups;
@@ -35,8 +35,9 @@ static struct port_group *obtain_group(struct scsi_disk *disk, uint16_t id) {
     return &groups[disk->port_group_count++];
 }
 
-static bool has_settings(const struct port_group *group, const struct scsi_port_group *settings) {
-    const struct scsi_port_group *own = &group->settings;
+static bool has_settings(const struct port_group *group,
+                         const struct port_group_options *settings) {
+    const struct port_group_options *own = &group->settings;
     size_t count = own->relative_port_count;
     return own->state == settings->state && own->preferred == settings->preferred &&
            count == settings->relative_port_count &&
@@ -45,7 +46,7 @@ static bool has_settings(const struct port_group *group, const struct scsi_port_
 }
 
 /* False, with nothing changed, without memory. */
-static bool take_settings(struct port_group *group, const struct scsi_port_group *settings) {
+static bool take_settings(struct port_group *group, const struct port_group_options *settings) {
     uint16_t *ports = calloc(settings->relative_port_count + 1, sizeof *ports);
     if (!ports)
         return false;
@@ -57,7 +58,7 @@ static bool take_settings(struct port_group *group, const struct scsi_port_group
     return true;
 }
 
-bool alua_init(struct scsi_disk *disk, const struct scsi_port_group *groups, size_t count) {
+bool alua_init(struct block_disk *disk, const struct port_group_options *groups, size_t count) {
     for (size_t i = 0; i < count; i++) {
         struct port_group *group = obtain_group(disk, groups[i].id);
         if (!group || !take_settings(group, &groups[i]))
@@ -66,14 +67,14 @@ bool alua_init(struct scsi_disk *disk, const struct scsi_port_group *groups, siz
     return true;
 }
 
-void alua_free(struct scsi_disk *disk) {
+void alua_free(struct block_disk *disk) {
     for (size_t i = 0; i < disk->port_group_count; i++)
         free((void *)disk->port_groups[i].settings.relative_ports);
     free(disk->port_groups);
 }
 
 /* Without memory it ignores a group that is new to this gateway. */
-void alua_apply(struct scsi_disk *disk, const struct group_state *state) {
+void alua_apply(struct block_disk *disk, const struct group_state *state) {
     struct port_group *group = obtain_group(disk, state->id);
     if (!group)
         return;
@@ -82,9 +83,9 @@ void alua_apply(struct scsi_disk *disk, const struct group_state *state) {
     group->cause = state->cause;
 }
 
-uint16_t alua_group_of(const struct scsi_disk *disk, const struct scsi_portal *portal) {
+uint16_t alua_group_of(const struct block_disk *disk, const struct catalog_portal *portal) {
     for (size_t i = 0; i < disk->port_group_count; i++) {
-        const struct scsi_port_group *group = &disk->port_groups[i].settings;
+        const struct port_group_options *group = &disk->port_groups[i].settings;
         for (size_t port = 0; port < group->relative_port_count; port++)
             if (group->relative_ports[port] == portal->relative_port)
                 return group->id;
@@ -92,24 +93,24 @@ uint16_t alua_group_of(const struct scsi_disk *disk, const struct scsi_portal *p
     return portal->port_group;
 }
 
-unsigned alua_conditions(const struct scsi_disk *disk, uint16_t group_id) {
+unsigned alua_conditions(const struct block_disk *disk, uint16_t group_id) {
     if (!disk->alua)
         return STOP_NO_ALUA | STOP_NO_EXPLICIT_ALUA;
     unsigned conditions = disk->alua & ALUA_EXPLICIT ? 0 : STOP_NO_EXPLICIT_ALUA;
     const struct port_group *group = find_group(disk, group_id);
-    switch (group ? group->settings.state : SCSI_ACTIVE_OPTIMIZED) {
-    case SCSI_STANDBY:
+    switch (group ? group->settings.state : PORT_ACTIVE_OPTIMIZED) {
+    case PORT_STANDBY:
         return conditions | STOP_STANDBY;
-    case SCSI_UNAVAILABLE:
+    case PORT_UNAVAILABLE:
         return conditions | STOP_UNAVAILABLE;
-    case SCSI_TRANSITIONING:
+    case PORT_TRANSITIONING:
         return conditions | STOP_TRANSITIONING;
     default:
         return conditions;
     }
 }
 
-bool scsi_disk_set_port_group(struct scsi_disk *disk, const struct scsi_port_group *settings) {
+bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_options *settings) {
     server_lock(disk->server);
     struct port_group *group = obtain_group(disk, settings->id);
     bool changes = group && !has_settings(group, settings);
@@ -117,7 +118,7 @@ bool scsi_disk_set_port_group(struct scsi_disk *disk, const struct scsi_port_gro
     if (changes && is_set) {
         group->cause = CAUSE_IMPLICIT;
         /* The attention belongs to the end of a transition. */
-        if (settings->state != SCSI_TRANSITIONING)
+        if (settings->state != PORT_TRANSITIONING)
             disk_raise(disk, ATTENTION_ACCESS_STATE_CHANGED, NULL);
         disk_changed(disk);
         share_group(disk, &(struct group_state){settings->id, settings->state, settings->preferred,
@@ -128,7 +129,7 @@ bool scsi_disk_set_port_group(struct scsi_disk *disk, const struct scsi_port_gro
 }
 
 /* Makes the disk list every group that the target's portals name. */
-static bool adopt_groups(struct scsi_disk *disk, const struct scsi_target *target) {
+static bool adopt_groups(struct block_disk *disk, const struct catalog_target *target) {
     for (size_t i = 0; i < target->portal_count; i++)
         if (!obtain_group(disk, alua_group_of(disk, &target->portals[i])))
             return false;
@@ -142,10 +143,10 @@ static bool lists_port(const uint8_t *descriptor, uint16_t port) {
     return false;
 }
 
-static void add_ports(const struct scsi_disk *disk, const struct scsi_target *target, uint8_t slot,
-                      uint8_t *descriptor) {
+static void add_ports(const struct block_disk *disk, const struct catalog_target *target,
+                      uint8_t slot, uint8_t *descriptor) {
     for (size_t i = 0; i < target->portal_count && descriptor[7] < UINT8_MAX; i++) {
-        const struct scsi_portal *portal = &target->portals[i];
+        const struct catalog_portal *portal = &target->portals[i];
         uint16_t port = gateway_port(portal->relative_port, slot);
         if (alua_group_of(disk, portal) != get_be16(descriptor + 2) || lists_port(descriptor, port))
             continue;
@@ -155,8 +156,8 @@ static void add_ports(const struct scsi_disk *disk, const struct scsi_target *ta
 }
 
 /* Every gateway is taken to have the portals that this one has. */
-static size_t describe_group(const struct scsi_disk *disk, const struct port_group *group,
-                             const struct scsi_target *target, uint8_t *descriptor) {
+static size_t describe_group(const struct block_disk *disk, const struct port_group *group,
+                             const struct catalog_target *target, uint8_t *descriptor) {
     uint8_t slots[CLUSTER_GATEWAYS_MAX];
     descriptor[0] = (uint8_t)((group->settings.preferred ? 0x80U : 0) | group->settings.state);
     descriptor[1] = SUPPORTED_STATES;
@@ -169,8 +170,8 @@ static size_t describe_group(const struct scsi_disk *disk, const struct port_gro
 
 /* 0 without memory. */
 static size_t describe_groups(struct scsi_task *task) {
-    struct scsi_disk *disk = task->path->disk;
-    const struct scsi_target *target = task->session->target;
+    struct block_disk *disk = task->path->disk;
+    const struct catalog_target *target = task->session->target;
     if (!adopt_groups(disk, target) ||
         !task_buffer(task, 8 + disk->port_group_count * (GROUP_BYTES + UINT8_MAX * PORT_BYTES)))
         return 0;
@@ -198,14 +199,14 @@ void serve_report_port_groups(struct scsi_task *task) {
 }
 
 static bool draft_groups(struct scsi_task *task, struct draft *draft) {
-    struct scsi_disk *disk = task->path->disk;
+    struct block_disk *disk = task->path->disk;
     const uint8_t *list = task->buffer;
     if (!adopt_groups(disk, task->session->target))
         return task_end(task, SCSI_STATUS_BUSY);
     for (size_t offset = 4; offset < task->total_bytes; offset += 4) {
         const struct port_group *group = find_group(disk, get_be16(list + offset + 2));
-        enum scsi_access_state state = list[offset] & 0x0f;
-        if (state > SCSI_UNAVAILABLE)
+        enum port_state state = list[offset] & 0x0f;
+        if (state > PORT_UNAVAILABLE)
             return task_fail_parameter(task, offset);
         if (!group)
             return task_fail_parameter(task, offset + 2);

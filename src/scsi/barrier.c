@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 static void post_to_shards(struct barrier *barrier, void (*deliver)(struct message *)) {
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     unsigned shard_count = disk->server->shard_count;
     disk->barrier = barrier;
     atomic_store(&disk->shards_pending, shard_count);
@@ -71,7 +71,7 @@ void barrier_enter_with_lock(struct barrier *barrier) {
 }
 
 void barrier_enter(struct barrier *barrier) {
-    struct scsi_server *server = barrier->disk->server;
+    struct block_server *server = barrier->disk->server;
     server_lock(server);
     barrier_enter_with_lock(barrier);
     server_unlock(server);
@@ -93,7 +93,7 @@ static bool barrier_withdraw(struct barrier *barrier) {
 
 static void all_resumed(struct message *message) {
     struct barrier *barrier = container_of(message, struct barrier, message);
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     server_lock(disk->server);
     list_remove(&barrier->node);
     struct list_node *next = list_first(&disk->barriers);

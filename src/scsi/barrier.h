@@ -13,7 +13,7 @@
 enum abort_manner { ABORT_NONE, ABORT_SILENTLY, ABORT_WITH_STATUS };
 
 struct barrier {
-    struct scsi_disk *disk;
+    struct block_disk *disk;
     struct shard *shard; /* the owner's: `entered` and `left` run there, never from inside a call */
     struct hold hold;
     /* What becomes of a path's tasks. Called on that path's shard; may be NULL. */

@@ -7,11 +7,11 @@ static unsigned latency_bucket(uint64_t latency_ns) {
         return 0;
     unsigned octave = 63U - (unsigned)__builtin_clzll(latency_ns);
     unsigned quarter = latency_ns >> (octave - 2) & 3;
-    return min32(1 + 4 * (octave - FIRST_OCTAVE) + quarter, SCSI_LATENCY_BUCKETS - 1);
+    return min32(1 + 4 * (octave - FIRST_OCTAVE) + quarter, LATENCY_BUCKETS - 1);
 }
 
-uint64_t scsi_latency_limit_ns(unsigned bucket) {
-    if (bucket >= SCSI_LATENCY_BUCKETS - 1)
+uint64_t block_latency_limit_ns(unsigned bucket) {
+    if (bucket >= LATENCY_BUCKETS - 1)
         return UINT64_MAX;
     return (uint64_t)(4 + bucket % 4) << (FIRST_OCTAVE - 2 + bucket / 4);
 }
@@ -25,7 +25,7 @@ static uint64_t recent_ns(struct scsi_session *session) {
     return session->clock_ns;
 }
 
-static inline void count_traffic(struct scsi_traffic *traffic, const struct scsi_task *task) {
+static inline void count_traffic(struct block_traffic *traffic, const struct scsi_task *task) {
     const struct scsi_command *command = task->command;
     if (task->kind == TASK_READ) {
         traffic->reads++;
@@ -44,7 +44,7 @@ static inline void count_traffic(struct scsi_traffic *traffic, const struct scsi
 }
 
 void count_release(struct scsi_task *task) {
-    struct scsi_counts *counts = task->path->counts;
+    struct block_counts *counts = task->path->counts;
     count_traffic(&task->session->traffic, task);
     if (!counts)
         return;
@@ -54,9 +54,9 @@ void count_release(struct scsi_task *task) {
     counts->latencies[latency_bucket(latency_ns)]++;
 }
 
-void scsi_disk_count(const struct scsi_disk *disk, const struct shard *shard,
-                     struct scsi_counts *sum) {
-    const struct scsi_counts *counts = disk->sides[shard->index].counts;
+void block_disk_count(const struct block_disk *disk, const struct shard *shard,
+                      struct block_counts *sum) {
+    const struct block_counts *counts = disk->sides[shard->index].counts;
     if (!counts)
         return;
     sum->traffic.reads += counts->traffic.reads;
@@ -67,47 +67,47 @@ void scsi_disk_count(const struct scsi_disk *disk, const struct shard *shard,
     sum->traffic.errors += counts->traffic.errors;
     sum->traffic.aborts += counts->traffic.aborts;
     sum->latency_ns += counts->latency_ns;
-    for (size_t i = 0; i < SCSI_LATENCY_BUCKETS; i++)
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
         sum->latencies[i] += counts->latencies[i];
 }
 
-uint64_t scsi_disk_silence_ns(const struct scsi_disk *disk, const struct shard *shard) {
+uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard) {
     const struct disk_shard *side = &disk->sides[shard->index];
     return side->store_count ? loop_now_ns(shard->loop) - side->progress_ns : 0;
 }
 
-enum scsi_task_state task_state(const struct scsi_task *task) {
+enum wait_reason task_state(const struct scsi_task *task) {
     if (task->access.state == ACCESS_IN_STORE ||
         (list_is_linked(&task->wait_node) && task->waits_in == &task->session->following_tasks))
-        return SCSI_AWAITS_STORE;
+        return AWAITS_STORE;
     if (task->stepping)
-        return SCSI_AWAITS_HOST;
+        return AWAITS_HOST;
     if (!task->enabled)
-        return SCSI_AWAITS_ORDER;
+        return AWAITS_ORDER;
     if (list_is_linked(&task->waiter.node) ||
         (list_is_linked(&task->wait_node) && task->waits_in == &task->path->hungry_tasks))
-        return SCSI_AWAITS_MEMORY;
-    return SCSI_AWAITS_BARRIER;
+        return AWAITS_MEMORY;
+    return AWAITS_BARRIER;
 }
 
-const char *scsi_task_state_name(enum scsi_task_state state) {
-    static const char *const names[SCSI_TASK_STATES] = {
-        [SCSI_AWAITS_STORE] = "store",   [SCSI_AWAITS_HOST] = "host",
-        [SCSI_AWAITS_MEMORY] = "memory", [SCSI_AWAITS_BARRIER] = "barrier",
-        [SCSI_AWAITS_ORDER] = "order",   [SCSI_RUNS] = "running",
+const char *wait_reason_name(enum wait_reason state) {
+    static const char *const names[WAIT_REASONS] = {
+        [AWAITS_STORE] = "store",     [AWAITS_HOST] = "host",   [AWAITS_MEMORY] = "memory",
+        [AWAITS_BARRIER] = "barrier", [AWAITS_ORDER] = "order", [AWAITS_NOTHING] = "running",
     };
     return names[state];
 }
 
-void scsi_session_describe(const struct scsi_session *session, struct scsi_session_report *report) {
-    *report = (struct scsi_session_report){.traffic = session->traffic};
+void block_session_describe(const struct scsi_session *session,
+                            struct block_session_report *report) {
+    *report = (struct block_session_report){.traffic = session->traffic};
     for (uint32_t i = 0; i < session->used_tasks; i++)
         if (session->tasks[i].command)
             report->tasks[task_state(&session->tasks[i])]++;
 }
 
-void scsi_session_list_caching(const struct scsi_session *session, scsi_cache_visitor *visit,
-                               void *context) {
+void block_session_list_caching(const struct scsi_session *session, block_caching_callback *visit,
+                                void *context) {
     list_each (node, &session->written_paths) {
         struct path *path = container_of(node, struct path, written_node);
         path_update(path);

@@ -5,9 +5,9 @@
 
 void count_release(struct scsi_task *task);
 
-enum scsi_task_state task_state(const struct scsi_task *task);
+enum wait_reason task_state(const struct scsi_task *task);
 
 /* For a task that began while its shard was being traced. */
 void trace_begin(struct scsi_task *task);
-void trace_state(struct scsi_task *task, enum scsi_task_state state);
+void trace_state(struct scsi_task *task, enum wait_reason state);
 void trace_release(struct scsi_task *task);

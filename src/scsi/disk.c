@@ -7,7 +7,7 @@
 
 enum { BLOCK_BYTES_MIN = 512 };
 
-static void init_sides(struct scsi_disk *disk) {
+static void init_sides(struct block_disk *disk) {
     for (unsigned i = 0; i < disk->server->shard_count; i++) {
         struct disk_shard *side = &disk->sides[i];
         *side = (struct disk_shard){.disk = disk, .shard = disk->server->shards[i].shard};
@@ -17,17 +17,17 @@ static void init_sides(struct scsi_disk *disk) {
     }
 }
 
-static uint8_t alua_support(const struct scsi_disk_options *options) {
+static uint8_t alua_support(const struct block_disk_options *options) {
     if (options->passthrough)
         return 0; /* the device reports its own */
     return (options->without_implicit_alua ? 0 : ALUA_IMPLICIT) |
            (options->without_explicit_alua ? 0 : ALUA_EXPLICIT);
 }
 
-static bool disk_init(struct scsi_disk *disk, struct scsi_server *server,
-                      const struct scsi_disk_options *options) {
+static bool disk_init(struct block_disk *disk, struct block_server *server,
+                      const struct block_disk_options *options) {
     const char *path = options->shared ? NULL : options->reservation_path;
-    *disk = (struct scsi_disk){
+    *disk = (struct block_disk){
         .server = server,
         .name = strdup(options->name ? options->name : ""),
         .reservation_path = path ? strdup(path) : NULL,
@@ -47,25 +47,26 @@ static bool disk_init(struct scsi_disk *disk, struct scsi_server *server,
     list_init(&disk->late_writes);
     pthread_mutex_init(&disk->late_lock, NULL);
     init_sides(disk);
-    work_lane_init(&disk->save_lane, server->workers, 1);
-    work_lane_init(&disk->announce_lane, server->workers, 1);
+    work_queue_init(&disk->save_lane, server->workers, 1);
+    work_queue_init(&disk->announce_lane, server->workers, 1);
     return disk->name && (!path || disk->reservation_path) &&
            identity_init(&disk->identity, options) &&
            alua_init(disk, options->port_groups, options->port_group_count);
 }
 
-struct scsi_disk *scsi_disk_create(struct scsi_server *server,
-                                   const struct scsi_disk_options *options, struct error *error) {
-    struct scsi_disk *disk =
+struct block_disk *block_disk_create(struct block_server *server,
+                                     const struct block_disk_options *options,
+                                     struct error *error) {
+    struct block_disk *disk =
         aligned_alloc(CACHE_LINE_BYTES, sizeof *disk + server->shard_count * sizeof disk->sides[0]);
     if (disk && disk_init(disk, server, options))
         return disk;
-    scsi_disk_destroy(disk);
+    block_disk_destroy(disk);
     fail(error, ENOMEM, "no memory for another disk");
     return NULL;
 }
 
-void scsi_disk_destroy(struct scsi_disk *disk) {
+void block_disk_destroy(struct block_disk *disk) {
     if (!disk)
         return;
     server_lock(disk->server);
@@ -84,7 +85,7 @@ void scsi_disk_destroy(struct scsi_disk *disk) {
     free(disk);
 }
 
-static bool describe_medium(const struct scsi_disk *disk, const struct store *store,
+static bool describe_medium(const struct block_disk *disk, const struct store *store,
                             struct medium *medium, struct error *error) {
     uint32_t block_bytes =
         disk->block_bytes ? disk->block_bytes : max32(store->block_bytes, BLOCK_BYTES_MIN);
@@ -119,7 +120,7 @@ static bool describe_medium(const struct scsi_disk *disk, const struct store *st
     return true;
 }
 
-static bool read_reservations(struct scsi_disk *disk, struct error *error) {
+static bool read_reservations(struct block_disk *disk, struct error *error) {
     server_lock(disk->server);
     bool are_known = disk->reservations != NULL;
     server_unlock(disk->server);
@@ -136,7 +137,7 @@ static bool read_reservations(struct scsi_disk *disk, struct error *error) {
     return true;
 }
 
-static bool read_state(struct scsi_disk *disk, const struct store *store, struct error *error) {
+static bool read_state(struct block_disk *disk, const struct store *store, struct error *error) {
     if (disk->is_shared != (store->cluster != NULL))
         return fail(error, EINVAL, "a disk cannot change between a shared store and a local one");
     if (!disk->is_shared)
@@ -145,7 +146,7 @@ static bool read_state(struct scsi_disk *disk, const struct store *store, struct
            sharing_join(disk, store->cluster, error);
 }
 
-bool scsi_disk_attach(struct scsi_disk *disk, struct store *store, struct error *error) {
+bool block_disk_attach(struct block_disk *disk, struct store *store, struct error *error) {
     struct medium medium = {0};
     if (!describe_medium(disk, store, &medium, error) || !read_state(disk, store, error))
         return false;
@@ -164,11 +165,11 @@ bool scsi_disk_attach(struct scsi_disk *disk, struct store *store, struct error 
     return true;
 }
 
-const char *scsi_disk_name(const struct scsi_disk *disk) {
+const char *block_disk_name(const struct block_disk *disk) {
     return disk->name;
 }
 
-void scsi_disk_grow(struct scsi_disk *disk, uint64_t size_bytes) {
+void block_disk_grow(struct block_disk *disk, uint64_t size_bytes) {
     server_lock(disk->server);
     uint64_t block_count = size_bytes >> disk->medium.block_shift;
     if (disk->store && block_count > disk->medium.block_count) {
@@ -186,7 +187,7 @@ struct disk_flush {
     struct cluster *cluster; /* to leave afterwards */
     struct job leaving;
     int code;
-    scsi_disk_done *done;
+    block_disk_done *done;
     void *context;
 };
 
@@ -198,7 +199,7 @@ static void flushed(struct store_request *request, int code) {
 
 static void start_flush(struct barrier *barrier) {
     struct disk_flush *flush = container_of(barrier, struct disk_flush, barrier);
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     server_lock(disk->server);
     struct store *store = disk->store;
     if (flush->detaches) {
@@ -238,8 +239,8 @@ static void finish_flush(struct barrier *barrier) {
         report_flush(&flush->leaving);
 }
 
-static bool queue_flush(struct scsi_disk *disk, struct shard *shard, bool detaches,
-                        scsi_disk_done *done, void *context) {
+static bool queue_flush(struct block_disk *disk, struct shard *shard, bool detaches,
+                        block_disk_done *done, void *context) {
     struct disk_flush *flush = malloc(sizeof *flush);
     if (!flush)
         return false;
@@ -260,12 +261,12 @@ static bool queue_flush(struct scsi_disk *disk, struct shard *shard, bool detach
     return true;
 }
 
-bool scsi_disk_flush(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
-                     void *context) {
+bool block_disk_flush(struct block_disk *disk, struct shard *shard, block_disk_done *done,
+                      void *context) {
     return queue_flush(disk, shard, false, done, context);
 }
 
-bool scsi_disk_detach(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
-                      void *context) {
+bool block_disk_detach(struct block_disk *disk, struct shard *shard, block_disk_done *done,
+                       void *context) {
     return queue_flush(disk, shard, true, done, context);
 }

@@ -15,7 +15,7 @@ static const char *const type_names[] = {
 };
 
 static void describe_reservations(const struct reservations *reservations,
-                                  struct scsi_disk_report *report) {
+                                  struct block_disk_report *report) {
     report->reservation_type = reservations->type;
     report->reservation_name = type_names[reservations->type];
     report->reservations_persist = reservations->persistent;
@@ -23,7 +23,7 @@ static void describe_reservations(const struct reservations *reservations,
     for (size_t i = 0; i < reservations->count; i++) {
         const struct registration *registration = &reservations->registrations[i];
         const struct nexus_id *id = &registration->id;
-        struct scsi_registration_report *entry = &report->registrations[i];
+        struct registration_report *entry = &report->registrations[i];
         text_copy(entry->host, sizeof entry->host, id->host_name);
         text_copy(entry->target, sizeof entry->target, id->target_name);
         entry->key = registration->key;
@@ -33,16 +33,16 @@ static void describe_reservations(const struct reservations *reservations,
     }
 }
 
-static struct scsi_disk_report *describe(const struct scsi_disk *disk) {
+static struct block_disk_report *describe(const struct block_disk *disk) {
     static const struct reservations none;
     const struct reservations *reservations = disk->reservations ? disk->reservations : &none;
     const struct medium *medium = &disk->medium;
-    struct scsi_disk_report *report =
+    struct block_disk_report *report =
         calloc(1, sizeof *report + reservations->count * sizeof report->registrations[0] +
                       disk->port_group_count * sizeof *report->port_groups);
     if (!report)
         return NULL;
-    *report = (struct scsi_disk_report){
+    *report = (struct block_disk_report){
         .is_online = disk->store && !disk->is_out_of_step,
         .is_read_only = disk->read_only || medium->read_only || disk->modes.write_protected,
         .is_thin = medium->is_thin,
@@ -53,8 +53,8 @@ static struct scsi_disk_report *describe(const struct scsi_disk *disk) {
         .port_group_count = disk->port_group_count,
     };
     for (size_t i = 0; i < disk->port_group_count; i++) {
-        const struct scsi_port_group *group = &disk->port_groups[i].settings;
-        report->port_groups[i] = (struct scsi_port_group){
+        const struct port_group_options *group = &disk->port_groups[i].settings;
+        report->port_groups[i] = (struct port_group_options){
             .id = group->id, .state = group->state, .preferred = group->preferred};
     }
     if (disk->is_reserved)
@@ -63,16 +63,16 @@ static struct scsi_disk_report *describe(const struct scsi_disk *disk) {
     return report;
 }
 
-struct scsi_disk_report *scsi_disk_describe(struct scsi_disk *disk) {
+struct block_disk_report *block_disk_describe(struct block_disk *disk) {
     server_lock(disk->server);
-    struct scsi_disk_report *report = describe(disk);
+    struct block_disk_report *report = describe(disk);
     server_unlock(disk->server);
     return report;
 }
 
 struct clearance {
     struct state_change change;
-    scsi_disk_done *done;
+    block_disk_done *done;
     void *context;
 };
 
@@ -92,8 +92,8 @@ static void finish_clearing(struct state_change *change) {
 }
 
 /* It shuts nobody out, so it need wait for no write. */
-bool scsi_disk_clear_reservations(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
-                                  void *context) {
+bool block_disk_clear_reservations(struct block_disk *disk, struct shard *shard,
+                                   block_disk_done *done, void *context) {
     struct clearance *clearance = malloc(sizeof *clearance);
     if (!clearance)
         return false;

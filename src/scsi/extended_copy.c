@@ -53,7 +53,7 @@ static bool read_layout(struct scsi_task *task, struct layout *layout) {
     return check_descriptors(task, layout);
 }
 
-static bool has_designator(const struct scsi_disk *disk, const uint8_t *wanted) {
+static bool has_designator(const struct block_disk *disk, const uint8_t *wanted) {
     enum { WANTED_BYTES_MAX = 20, KIND_MASK = 0x3f };
     const struct identity *identity = &disk->identity;
     if (disk->passthrough || !atomic_load(&identity->is_known) || wanted[3] > WANTED_BYTES_MAX)
@@ -75,7 +75,7 @@ static bool open_named_end(struct scsi_task *task, const uint8_t *designator, bo
     if (has_designator(task->path->disk, designator))
         return copy_open_end(task, task->path, writes, end);
     for (size_t i = 0; i < session->luns.count; i++)
-        if (has_designator(session->luns.luns[i].disk, designator))
+        if (has_designator(session->luns.entries[i].disk, designator))
             return copy_open_end(task, path_at(session, i), writes, end);
     return task_fail(task, SENSE_COPY_TARGET_UNREACHABLE);
 }

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { NAA_REGISTERED_EXTENDED = 6, MADE_BYTES_MAX = 8 + SCSI_NAA_BYTES_MAX + UINT8_MAX };
+enum { NAA_REGISTERED_EXTENDED = 6, MADE_BYTES_MAX = 8 + DISK_NAA_BYTES_MAX + UINT8_MAX };
 
 /* The T10 designator has LIO's form, so that a disk which comes from there keeps it. */
 static void make_designators(struct identity *identity) {
@@ -35,15 +35,15 @@ static void copy_setting(char *to, size_t size_bytes, const char *setting, const
 }
 
 static uint32_t checksum_of(const struct identity *identity,
-                            const struct scsi_disk_options *options) {
+                            const struct block_disk_options *options) {
     uint32_t sum = crc32c_add(CRC32C_START, &identity->origin, sizeof identity->origin);
     sum = crc32c_add(sum, identity->serial, sizeof identity->serial);
     sum = crc32c_add(sum, identity->naa, sizeof identity->naa);
     return crc32c_add(sum, &options->block_bytes, sizeof options->block_bytes);
 }
 
-bool identity_init(struct identity *identity, const struct scsi_disk_options *options) {
-    size_t given_bytes = min_size(options->designator_bytes, SCSI_DESIGNATOR_BYTES_MAX);
+bool identity_init(struct identity *identity, const struct block_disk_options *options) {
+    size_t given_bytes = min_size(options->designator_bytes, DISK_DESIGNATOR_BYTES_MAX);
     *identity = (struct identity){
         .serial_ends_in_nul = options->serial_ends_in_nul,
         .has_given_designators = given_bytes != 0,
@@ -79,8 +79,8 @@ bool identity_bind(struct identity *identity, const uint8_t *store_id, struct er
         (void)snprintf(identity->serial, sizeof identity->serial, "%016" PRIx64 "%016" PRIx64,
                        get_be64(store_id), get_be64(store_id + 8));
     if (!identity->naa[0]) {
-        memcpy(identity->naa, store_id, SCSI_NAA_BYTES_MAX);
-        put_be32(identity->naa, SCSI_OWN_NAA_PREFIX | (store_id[3] & 0x0fU));
+        memcpy(identity->naa, store_id, DISK_NAA_BYTES_MAX);
+        put_be32(identity->naa, OWN_NAA_PREFIX | (store_id[3] & 0x0fU));
     }
     complete(identity);
     return true;

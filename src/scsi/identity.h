@@ -6,10 +6,10 @@
 
 /* Fixed once `is_known`, which for a shared disk may be only after its first attachment. */
 struct identity {
-    char vendor[SCSI_VENDOR_CHARACTERS + 1], product[SCSI_PRODUCT_CHARACTERS + 1];
-    char revision[SCSI_REVISION_CHARACTERS + 1], serial[SCSI_SERIAL_CHARACTERS_MAX + 1];
-    uint8_t naa[SCSI_NAA_BYTES_MAX];
-    struct scsi_origin origin;
+    char vendor[DISK_VENDOR_CHARACTERS + 1], product[DISK_PRODUCT_CHARACTERS + 1];
+    char revision[DISK_REVISION_CHARACTERS + 1], serial[DISK_SERIAL_CHARACTERS_MAX + 1];
+    uint8_t naa[DISK_NAA_BYTES_MAX];
+    struct disk_origin origin;
     uint32_t
         checksum; /* of what was configured, with the block size: equal after a mere reopening */
     bool serial_ends_in_nul, has_given_designators, has_store_id;
@@ -22,7 +22,7 @@ struct identity {
 #define DEFAULT_VENDOR "PENSTOCK"
 
 /* False without memory. The caller frees `designators`. */
-bool identity_init(struct identity *identity, const struct scsi_disk_options *options);
+bool identity_init(struct identity *identity, const struct block_disk_options *options);
 
 /* Fills in what was not configured. It fails if the store is not the one that it was before. */
 bool identity_bind(struct identity *identity, const uint8_t *store_id, struct error *error);

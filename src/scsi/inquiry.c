@@ -34,7 +34,7 @@ static uint8_t alua_offered(const struct path *path) {
 
 static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     enum { SAM_5 = 0x00a0, SPC_4 = 0x0460, SBC_3 = 0x04c0, ISCSI = 0x0960, SRP = 0x0940 };
-    const struct scsi_disk *disk = task->path->disk;
+    const struct block_disk *disk = task->path->disk;
     reply[0] = peripheral(task->path);
     reply[2] = 0x06; /* SPC-4 */
     reply[3] = 0x12; /* hierarchical LUNs, and the only response format */
@@ -42,9 +42,9 @@ static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
     reply[5] = disk ? (uint8_t)(alua_offered(task->path) << 4 | SCSI_INQUIRY_COPIES) : 0;
     reply[6] = 0x10; /* several ports */
     reply[7] = 0x02; /* command queuing */
-    put_padded(reply + 8, SCSI_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);
-    put_padded(reply + 16, SCSI_PRODUCT_CHARACTERS, disk ? disk->identity.product : "");
-    put_padded(reply + 32, SCSI_REVISION_CHARACTERS, disk ? disk->identity.revision : "");
+    put_padded(reply + 8, DISK_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);
+    put_padded(reply + 16, DISK_PRODUCT_CHARACTERS, disk ? disk->identity.product : "");
+    put_padded(reply + 32, DISK_REVISION_CHARACTERS, disk ? disk->identity.revision : "");
     if (disk)
         (void)snprintf((char *)reply + SCSI_ORIGIN_AT, SCSI_ORIGIN_BYTES + 1,
                        SCSI_ORIGIN_MARK "%08x%08x", disk->identity.origin.server_digest,
@@ -80,7 +80,7 @@ static size_t put_port_number(const struct scsi_session *session, uint8_t *desig
 static size_t put_name(const struct path *path, uint8_t *designator, uint8_t owner) {
     const struct scsi_session *session = path->session;
     char *text = (char *)designator + 4;
-    int length = snprintf(text, SCSI_NAME_BYTES_MAX, "%s", session->nexus->id.target_name);
+    int length = snprintf(text, NAME_BYTES_MAX, "%s", session->nexus->id.target_name);
     if (owner == OF_PORT)
         length += snprintf(text + length, sizeof ",t,0x0000", ",t,0x%04x",
                            gateway_port(session->portal->tag, path->disk->slot));
@@ -92,7 +92,7 @@ static size_t put_name(const struct path *path, uint8_t *designator, uint8_t own
 
 static size_t identification_page(const struct path *path, uint8_t *page) {
     const struct scsi_session *session = path->session;
-    const struct scsi_portal *portal = session->portal;
+    const struct catalog_portal *portal = session->portal;
     uint8_t *next =
         mempcpy(page + 4, path->disk->identity.designators, path->disk->identity.designator_bytes);
     next += put_port_number(session, next, SCSI_DESIGNATOR_RELATIVE_PORT,

@@ -20,7 +20,7 @@
 #define RETRY_NS (5 * MILLISECOND_NS)
 #define BETWEEN_PIECES_NS SECOND_NS /* a command that pauses for longer is no longer under way */
 
-static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write_range range,
+static void publish(struct scsi_task *task, struct block_disk *disk, struct write_range range,
                     bool is_in_store) {
     struct late_write *late = &task->late;
     if (late->disk != disk) {
@@ -39,7 +39,7 @@ static void publish(struct scsi_task *task, struct scsi_disk *disk, struct write
     }
     late->range = range;
     late->is_in_store = is_in_store;
-    late->running_since_ns = is_running ? task->heard_ns : 0;
+    late->running_since_ns = is_running ? task->received_ns : 0;
     pthread_mutex_unlock(&disk->late_lock);
 }
 
@@ -55,7 +55,7 @@ void late_write_note(struct scsi_task *task) {
 }
 
 void late_write_end(struct scsi_task *task) {
-    struct scsi_disk *disk = task->late.disk;
+    struct block_disk *disk = task->late.disk;
     if (!disk)
         return;
     pthread_mutex_lock(&disk->late_lock);
@@ -65,13 +65,13 @@ void late_write_end(struct scsi_task *task) {
     task->late.disk = NULL;
 }
 
-void late_write_expect(struct scsi_task *task, struct scsi_disk *disk, struct write_range range) {
+void late_write_expect(struct scsi_task *task, struct block_disk *disk, struct write_range range) {
     task->held_disk = disk;
     task->held_range = range;
     late_writes_watch(task->session);
 }
 
-uint64_t late_writes_running_since_ns(struct scsi_disk *disk) {
+uint64_t late_writes_running_since_ns(struct block_disk *disk) {
     uint64_t since_ns = UINT64_MAX;
     pthread_mutex_lock(&disk->late_lock);
     list_each (node, &disk->late_writes) {
@@ -89,7 +89,7 @@ static bool overlaps(struct write_range a, struct write_range b) {
 }
 
 /* With the disk's lock. True if the store still has a write that this one must follow. */
-static bool supersede_overlapping(const struct scsi_task *task, struct scsi_disk *disk,
+static bool supersede_overlapping(const struct scsi_task *task, struct block_disk *disk,
                                   struct write_range range) {
     bool must_wait = false;
     list_each (node, &disk->late_writes) {
@@ -104,7 +104,7 @@ static bool supersede_overlapping(const struct scsi_task *task, struct scsi_disk
 }
 
 bool late_writes_stop(struct scsi_task *task, const struct path *path, struct write_range range) {
-    struct scsi_disk *disk = path->disk;
+    struct block_disk *disk = path->disk;
     struct late_write *own = task->late.disk == disk ? &task->late : NULL;
     pthread_mutex_lock(&disk->late_lock);
     bool is_superseded = own && own->is_superseded;
@@ -113,7 +113,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     if (own && !is_superseded) {
         own->range = range;
         own->is_in_store = !must_wait && !path->medium.memory;
-        own->running_since_ns = own->is_in_store ? task->heard_ns : 0;
+        own->running_since_ns = own->is_in_store ? task->received_ns : 0;
     }
     pthread_mutex_unlock(&disk->late_lock);
 

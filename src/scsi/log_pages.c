@@ -42,7 +42,7 @@ static size_t put_exceptions(uint8_t *parameter) {
 
 /* 0 if there is no such page. Thresholds and defaults are all zero. */
 static size_t write_body(const struct scsi_task *task, unsigned code, uint8_t *body) {
-    const struct scsi_disk *disk = task->path->disk;
+    const struct block_disk *disk = task->path->disk;
     bool is_cumulative = task->command->cdb[2] >> 6 == CUMULATIVE_VALUES;
     switch (code) {
     case PAGE_LIST:

@@ -31,7 +31,7 @@ static const uint8_t templates[][MODE_PAGE_BYTES_MAX] = {
 
 /* A host asks only once, so a disk that is offline must assume that its store will have one. */
 static bool has_write_cache(const struct path *path) {
-    return path->disk->write_cache != SCSI_CACHE_OFF &&
+    return path->disk->write_cache != WRITE_CACHE_OFF &&
            (path->medium.has_write_cache || path->conditions & STOP_OFFLINE);
 }
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 static void copy_in_lower_case(char *to, const char *name) {
-    for (size_t i = 0; name[i] && i < SCSI_NAME_BYTES_MAX - 1; i++)
+    for (size_t i = 0; name[i] && i < NAME_BYTES_MAX - 1; i++)
         to[i] = (char)tolower((unsigned char)name[i]);
 }
 
@@ -19,7 +19,7 @@ bool nexus_id_covers(const struct nexus_id *id, const struct nexus_id *other) {
            strcmp(id->target_name, other->target_name) == 0;
 }
 
-static struct nexus *nexus_obtain(struct scsi_server *server, const struct nexus_id *id) {
+static struct nexus *nexus_obtain(struct block_server *server, const struct nexus_id *id) {
     list_each (node, &server->nexuses) {
         struct nexus *nexus = container_of(node, struct nexus, node);
         if (nexus_id_covers(id, &nexus->id))
@@ -34,7 +34,7 @@ static struct nexus *nexus_obtain(struct scsi_server *server, const struct nexus
     return nexus;
 }
 
-struct nexus *nexus_join(struct scsi_server *server, const struct scsi_session_options *options) {
+struct nexus *nexus_join(struct block_server *server, const struct scsi_session_options *options) {
     struct nexus_id id = {.relative_port = options->portal->relative_port,
                           .is_srp = options->protocol == PROTOCOL_SRP};
     memcpy(id.host_port_id, options->host_port_id,
@@ -50,7 +50,7 @@ struct nexus *nexus_join(struct scsi_server *server, const struct scsi_session_o
     return nexus;
 }
 
-void nexus_leave(struct scsi_server *server, struct nexus *nexus, struct errand_waiter *waiter) {
+void nexus_leave(struct block_server *server, struct nexus *nexus, struct errand_waiter *waiter) {
     server_lock(server);
     if (--nexus->session_count == 0) {
         list_each (node, &nexus->links)
@@ -61,7 +61,7 @@ void nexus_leave(struct scsi_server *server, struct nexus *nexus, struct errand_
     server_unlock(server);
 }
 
-struct link *link_obtain(struct nexus *nexus, struct scsi_disk *disk) {
+struct link *link_obtain(struct nexus *nexus, struct block_disk *disk) {
     list_each (node, &disk->links) {
         struct link *link = container_of(node, struct link, disk_node);
         if (link->nexus == nexus)
@@ -124,7 +124,7 @@ enum scsi_sense_code link_first_attention(const struct link *link) {
     return link->attentions ? codes[__builtin_ctz(link->attentions)] : SENSE_NONE;
 }
 
-void disk_raise(struct scsi_disk *disk, enum attention attention, const struct nexus *except) {
+void disk_raise(struct block_disk *disk, enum attention attention, const struct nexus *except) {
     list_each (node, &disk->links) {
         struct link *link = container_of(node, struct link, disk_node);
         if (link->nexus != except)

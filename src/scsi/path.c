@@ -31,7 +31,7 @@ void path_retire(struct path *path) {
     list_append(&path->session->retired_paths, &path->retired_node);
 }
 
-static struct path *path_create(struct scsi_session *session, const struct scsi_lun *lun) {
+static struct path *path_create(struct scsi_session *session, const struct disk_mapping *lun) {
     struct disk_shard *side = &lun->disk->sides[session->shard->index];
     if (!side->counts)
         side->counts = calloc(1, sizeof *side->counts);
@@ -72,19 +72,20 @@ void path_destroy(struct path *path, bool is_unmapped) {
 
 struct path *path_at(struct scsi_session *session, size_t index) {
     if (!session->paths[index])
-        session->paths[index] = path_create(session, &session->luns.luns[index]);
+        session->paths[index] = path_create(session, &session->luns.entries[index]);
     return session->paths[index];
 }
 
 struct path *path_find(struct scsi_session *session, uint64_t lun) {
-    const struct scsi_lun_map *map = &session->luns;
+    const struct disk_map *map = &session->luns;
     uint16_t number;
-    const struct scsi_lun *found = scsi_lun_decode(lun, &number) ? lun_map_find(map, number) : NULL;
-    return found ? path_at(session, (size_t)(found - map->luns)) : &session->absent;
+    const struct disk_mapping *found =
+        scsi_lun_decode(lun, &number) ? disk_map_find(map, number) : NULL;
+    return found ? path_at(session, (size_t)(found - map->entries)) : &session->absent;
 }
 
 static unsigned current_conditions(const struct path *path) {
-    const struct scsi_disk *disk = path->disk;
+    const struct block_disk *disk = path->disk;
     struct nexus_id id = link_id(path->link);
     unsigned conditions = alua_conditions(disk, path->port_group);
     if (path->link->attentions || path->session->luns_changed)
@@ -117,7 +118,7 @@ static unsigned current_conditions(const struct path *path) {
 }
 
 void path_refresh(struct path *path) {
-    struct scsi_disk *disk = path->disk;
+    struct block_disk *disk = path->disk;
     server_lock(disk->server);
     struct store *store = disk->store;
     path->generation = atomic_load(&disk->generation);
@@ -128,15 +129,15 @@ void path_refresh(struct path *path) {
     path->medium = disk->medium;
     path->modes = disk->modes;
     path->cache_epoch = disk->cache_epoch;
-    enum scsi_write_cache cache = disk_write_cache(disk);
+    enum write_cache_mode cache = disk_write_cache(disk);
     server_unlock(disk->server);
     if (path->has_lost_its_file)
         session_end_for_new_file(path->session);
 
     /* A host that was told that the cache is off stops flushing, and need not notice when a reset
      * turns it on again. So a flush counts only within its epoch. */
-    path->write_cache = cache == SCSI_CACHE_ON || (cache == SCSI_CACHE_AFTER_FLUSH &&
-                                                   path->flushed_epoch == path->cache_epoch);
+    path->write_cache = cache == WRITE_CACHE_ON || (cache == WRITE_CACHE_AFTER_FLUSH &&
+                                                    path->flushed_epoch == path->cache_epoch);
     /* The store cannot close before this shard has answered the barrier that detaches it. */
     path->cluster = store ? store->cluster : NULL;
     path->queue = store ? store->operations->queue(store, path->session->shard) : NULL;

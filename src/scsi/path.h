@@ -49,7 +49,7 @@ struct path {
     struct store_queue *queue;
     struct cluster *cluster; /* NULL unless a shared store is attached */
     struct disk_shard *side; /* NULL, with `disk` and `link`, where the LUN is absent */
-    struct scsi_counts *counts;
+    struct block_counts *counts;
 
     /* Its task set, and its share of the session: see share.c. */
     uint32_t enabled_count, barring_count;
@@ -58,7 +58,7 @@ struct path {
     struct deferred retry;
 
     struct scsi_session *session;
-    struct scsi_disk *disk;
+    struct block_disk *disk;
     struct link *link;
     struct list_node side_node, retired_node, written_node;
 };

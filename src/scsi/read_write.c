@@ -89,9 +89,9 @@ static void read_memory(struct scsi_task *task) {
     }
     uint8_t *memory = path->medium.memory;
     if (!wire->length_bytes &&
-        task->session->transport->may_borrow(task->command, memory,
-                                             path->medium.block_count << path->medium.block_shift,
-                                             offset_bytes, length_bytes)) {
+        task->session->transport->allows_zero_copy(
+            task->command, memory, path->medium.block_count << path->medium.block_shift,
+            offset_bytes, length_bytes)) {
         access_lend(task);
         task_send_step(task, memory + offset_bytes, length_bytes);
     } else if (window_take(task, wire, length_bytes)) {

@@ -4,16 +4,16 @@
 
 #include <stdlib.h>
 
-static bool lists_same_numbers(const struct scsi_lun_map *old, const struct scsi_lun_map *next) {
+static bool lists_same_numbers(const struct disk_map *old, const struct disk_map *next) {
     if (old->count != next->count)
         return false;
     for (size_t i = 0; i < old->count; i++)
-        if (old->luns[i].number != next->luns[i].number)
+        if (old->entries[i].number != next->entries[i].number)
             return false;
     return true;
 }
 
-static void keep_path(struct path *path, const struct scsi_lun *lun) {
+static void keep_path(struct path *path, const struct disk_mapping *lun) {
     bool was_read_only = path->read_only;
     uint16_t old_group = path->port_group;
     path->read_only = lun->read_only || lun->disk->read_only;
@@ -27,7 +27,7 @@ static void keep_path(struct path *path, const struct scsi_lun *lun) {
 }
 
 /* Into `paths`, which stands beside `luns`. True if any path was retired. */
-static bool move_paths(struct scsi_session *session, const struct scsi_lun_map *luns,
+static bool move_paths(struct scsi_session *session, const struct disk_map *luns,
                        struct path **paths) {
     bool has_retired = false;
     for (size_t i = 0; i < session->luns.count; i++) {
@@ -35,9 +35,9 @@ static bool move_paths(struct scsi_session *session, const struct scsi_lun_map *
         if (!path)
             continue;
         session->paths[i] = NULL;
-        const struct scsi_lun *lun = lun_map_find(luns, session->luns.luns[i].number);
+        const struct disk_mapping *lun = disk_map_find(luns, session->luns.entries[i].number);
         if (paths && lun && lun->disk == path->disk) {
-            paths[lun - luns->luns] = path;
+            paths[lun - luns->entries] = path;
             keep_path(path, lun);
         } else {
             path_retire(path);
@@ -70,15 +70,15 @@ struct former_lun {
     uint32_t checksum; /* of its disk's identity */
 };
 
-static bool gives_away(const struct scsi_lun_map *luns, uint16_t number, uint32_t checksum) {
-    const struct scsi_lun *lun = lun_map_find(luns, number);
+static bool gives_away(const struct disk_map *luns, uint16_t number, uint32_t checksum) {
+    const struct disk_mapping *lun = disk_map_find(luns, number);
     return lun && lun->disk->identity.checksum != checksum;
 }
 
 bool scsi_session_would_be_repointed(const struct scsi_session *session,
-                                     const struct scsi_lun_map *luns) {
+                                     const struct disk_map *luns) {
     for (size_t i = 0; i < session->luns.count; i++) {
-        const struct scsi_lun *lun = &session->luns.luns[i];
+        const struct disk_mapping *lun = &session->luns.entries[i];
         if (gives_away(luns, lun->number, lun->disk->identity.checksum))
             return true;
     }
@@ -89,7 +89,7 @@ bool scsi_session_would_be_repointed(const struct scsi_session *session,
 }
 
 /* A host keeps its device for a number that has gone. False without memory. */
-static bool remember_former_luns(struct scsi_session *session, const struct scsi_lun_map *luns) {
+static bool remember_former_luns(struct scsi_session *session, const struct disk_map *luns) {
     if (lists_same_numbers(&session->luns, luns))
         return true;
     struct former_lun *former =
@@ -98,11 +98,11 @@ static bool remember_former_luns(struct scsi_session *session, const struct scsi
         return false;
     size_t count = 0;
     for (size_t i = 0; i < session->former_lun_count; i++)
-        if (!lun_map_find(luns, session->former_luns[i].number))
+        if (!disk_map_find(luns, session->former_luns[i].number))
             former[count++] = session->former_luns[i];
     for (size_t i = 0; i < session->luns.count; i++) {
-        const struct scsi_lun *lun = &session->luns.luns[i];
-        if (!lun_map_find(luns, lun->number))
+        const struct disk_mapping *lun = &session->luns.entries[i];
+        if (!disk_map_find(luns, lun->number))
             former[count++] = (struct former_lun){lun->number, lun->disk->identity.checksum};
     }
     free(session->former_luns);
@@ -111,7 +111,7 @@ static bool remember_former_luns(struct scsi_session *session, const struct scsi
     return true;
 }
 
-const char *scsi_session_check_map(struct scsi_session *session, const struct scsi_lun_map *luns) {
+const char *scsi_session_check_map(struct scsi_session *session, const struct disk_map *luns) {
     if (scsi_session_would_be_repointed(session, luns))
         return "one of its LUNs now leads to another disk";
     return remember_former_luns(session, luns) ? NULL : "there is no memory for its new LUNs";
@@ -130,9 +130,9 @@ void session_end_for_new_file(struct scsi_session *session) {
 
 /* ---- The new map ---- */
 
-bool scsi_session_remap(struct scsi_session *session, const struct scsi_target *target,
-                        const struct scsi_portal *portal, const struct scsi_lun_map *luns) {
-    static const struct scsi_lun_map no_luns;
+bool scsi_session_remap(struct scsi_session *session, const struct catalog_target *target,
+                        const struct catalog_portal *portal, const struct disk_map *luns) {
+    static const struct disk_map no_luns;
     struct path **paths = (struct path **)calloc(luns->count + 1, sizeof(struct path *));
     if (!paths)
         luns = &no_luns;

@@ -27,8 +27,7 @@ enum {
 
     FILE_BYTES_MAX = HEADER_BYTES + REGISTRATIONS_MAX * REGISTRATION_BYTES + CRC32C_BYTES,
 };
-_Static_assert(REGISTRATION_BYTES - RECORD_TARGET_NAME == SCSI_NAME_BYTES_MAX,
-               "the format is fixed");
+_Static_assert(REGISTRATION_BYTES - RECORD_TARGET_NAME == NAME_BYTES_MAX, "the format is fixed");
 
 void registration_encode(uint8_t *record, const struct registration *registration) {
     const struct nexus_id *id = &registration->id;
@@ -38,8 +37,8 @@ void registration_encode(uint8_t *record, const struct registration *registratio
                                      id->any_isid * FLAG_ANY_ISID);
     record[RECORD_SLOT] = id->slot;
     memcpy(record + RECORD_HOST_PORT, id->host_port_id, SCSI_PORT_ID_BYTES);
-    memcpy(record + RECORD_HOST_NAME, id->host_name, SCSI_NAME_BYTES_MAX);
-    memcpy(record + RECORD_TARGET_NAME, id->target_name, SCSI_NAME_BYTES_MAX);
+    memcpy(record + RECORD_HOST_NAME, id->host_name, NAME_BYTES_MAX);
+    memcpy(record + RECORD_TARGET_NAME, id->target_name, NAME_BYTES_MAX);
 }
 
 void registration_decode(const uint8_t *record, struct registration *registration) {
@@ -52,8 +51,8 @@ void registration_decode(const uint8_t *record, struct registration *registratio
     id->is_srp = record[RECORD_FLAGS] & FLAG_SRP;
     id->any_isid = record[RECORD_FLAGS] & FLAG_ANY_ISID;
     memcpy(id->host_port_id, record + RECORD_HOST_PORT, SCSI_PORT_ID_BYTES);
-    memcpy(id->host_name, record + RECORD_HOST_NAME, SCSI_NAME_BYTES_MAX - 1);
-    memcpy(id->target_name, record + RECORD_TARGET_NAME, SCSI_NAME_BYTES_MAX - 1);
+    memcpy(id->host_name, record + RECORD_HOST_NAME, NAME_BYTES_MAX - 1);
+    memcpy(id->target_name, record + RECORD_TARGET_NAME, NAME_BYTES_MAX - 1);
 }
 
 bool reservations_save(const char *path, const struct reservations *reservations,

@@ -98,7 +98,7 @@ void registration_decode(const uint8_t *record, struct registration *registratio
 
 /* transport_id.c: how SPC-4 names a host port. */
 
-enum { TRANSPORT_ID_BYTES_MAX = 4 + SCSI_NAME_BYTES_MAX + 20 };
+enum { TRANSPORT_ID_BYTES_MAX = 4 + NAME_BYTES_MAX + 20 };
 
 /* Into zeroed memory. Returns the length. */
 size_t transport_id_write(uint8_t *bytes, const struct nexus_id *id);

@@ -35,7 +35,7 @@ static size_t list_statuses(const struct reservations *reservations, uint8_t *bo
     return (size_t)(next - body);
 }
 
-static size_t describe_capabilities(const struct scsi_disk *disk, uint8_t *reply) {
+static size_t describe_capabilities(const struct block_disk *disk, uint8_t *reply) {
     put_be16(reply, HEADER_BYTES);
     reply[2] =
         0x1c | (disk->reservation_path || disk->is_shared); /* CRH, SIP_C, ATP_C and PTPL_C */
@@ -46,7 +46,7 @@ static size_t describe_capabilities(const struct scsi_disk *disk, uint8_t *reply
 
 /* 0 if the task has ended. */
 static size_t describe(struct scsi_task *task) {
-    const struct scsi_disk *disk = task->path->disk;
+    const struct block_disk *disk = task->path->disk;
     struct reservations *reservations = disk->reservations;
     if (disk->is_reserved)
         return task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);

@@ -54,8 +54,8 @@ static bool set_persistence(struct scsi_task *task, struct reservations *draft, 
 }
 
 /* The first of the target's portals that could carry this nexus, or NULL. */
-static const struct scsi_portal *find_port(const struct scsi_target *target,
-                                           const struct nexus_id *id) {
+static const struct catalog_portal *find_port(const struct catalog_target *target,
+                                              const struct nexus_id *id) {
     unsigned protocols = id->is_srp ? PROTOCOL_SRP : PROTOCOL_ISCSI | PROTOCOL_ISER;
     for (size_t i = 0; i < target->portal_count; i++)
         if (target->portals[i].relative_port == id->relative_port &&
@@ -75,7 +75,7 @@ static bool register_nexus(struct scsi_task *task, struct reservations *draft,
 
 static bool register_at_each_port(struct scsi_task *task, struct reservations *draft,
                                   struct nexus_id *id) {
-    const struct scsi_target *target = task->session->target;
+    const struct catalog_target *target = task->session->target;
     for (size_t i = 0; i < target->portal_count; i++) {
         id->relative_port = target->portals[i].relative_port;
         if (find_port(target, id) == &target->portals[i] && !register_nexus(task, draft, id))
@@ -84,7 +84,7 @@ static bool register_at_each_port(struct scsi_task *task, struct reservations *d
     return true;
 }
 
-static size_t list_gateways(const struct scsi_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]) {
+static size_t list_gateways(const struct block_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]) {
     server_lock(disk->server);
     size_t count = sharing_slots(disk, slots);
     server_unlock(disk->server);

@@ -3,9 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct scsi_server *scsi_server_create(struct shard *const *shards, unsigned shard_count,
-                                       struct workers *workers, struct error *error) {
-    struct scsi_server *server = calloc(1, sizeof *server + shard_count * sizeof server->shards[0]);
+struct block_server *block_server_create(struct shard *const *shards, unsigned shard_count,
+                                         struct workers *workers, struct error *error) {
+    struct block_server *server =
+        calloc(1, sizeof *server + shard_count * sizeof server->shards[0]);
     if (!server) {
         fail(error, ENOMEM, "no memory for the SCSI device server");
         return NULL;
@@ -22,7 +23,7 @@ struct scsi_server *scsi_server_create(struct shard *const *shards, unsigned sha
     return server;
 }
 
-void scsi_server_destroy(struct scsi_server *server) {
+void block_server_destroy(struct block_server *server) {
     if (server)
         pthread_mutex_destroy(&server->lock);
     free(server);

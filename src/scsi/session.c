@@ -80,7 +80,7 @@ static bool map_memory(struct scsi_session *session) {
     return true;
 }
 
-static bool session_init(struct scsi_session *session, struct scsi_server *server,
+static bool session_init(struct scsi_session *session, struct block_server *server,
                          const struct scsi_session_options *options) {
     *session = (struct scsi_session){
         .transport = options->transport,
@@ -111,7 +111,7 @@ static bool session_init(struct scsi_session *session, struct scsi_server *serve
     return session->paths && session->free_first_buffers && session->nexus && map_memory(session);
 }
 
-struct scsi_session *scsi_session_open(struct scsi_server *server,
+struct scsi_session *scsi_session_open(struct block_server *server,
                                        const struct scsi_session_options *options,
                                        struct error *error) {
     struct scsi_session *session = malloc(sizeof *session);

@@ -7,7 +7,7 @@ struct scsi_session {
     const struct scsi_transport *transport;
     struct shard *shard;
     struct pool *pool;
-    struct scsi_lun_map luns;
+    struct disk_map luns;
     struct path **paths; /* beside `luns`, each made at its first command */
 
     /* One mapping holds the first buffers and then the tasks, and is resident only where used.
@@ -36,16 +36,16 @@ struct scsi_session {
     bool host_has_read;
 
     /* See counters.c. */
-    struct scsi_traffic traffic;
+    struct block_traffic traffic;
     uint64_t clock_ns;
     unsigned clock_uses;
     struct server_shard *home;
     struct list_node node;
 
-    struct scsi_server *server;
+    struct block_server *server;
     struct nexus *nexus;
-    const struct scsi_target *target;
-    const struct scsi_portal *portal;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
     struct path absent;
     struct list written_paths; /* or flushed: the ones that status shows */
     struct list retired_paths; /* see remap.c */

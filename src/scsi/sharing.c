@@ -7,7 +7,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
-bool sharing_adopt(struct scsi_disk *disk, const struct draft *draft, uint64_t generation) {
+bool sharing_adopt(struct block_disk *disk, const struct draft *draft, uint64_t generation) {
     if (generation <= disk->record_generation && disk->has_record)
         return true;
     struct reservations *reservations = reservations_copy(draft->reservations);
@@ -54,7 +54,7 @@ static enum abort_manner choose_victims(const struct barrier *barrier, const str
 /* A gateway that cannot follow a change must not go on by the old rules. */
 static void apply_news(struct barrier *barrier) {
     const struct hearing *hearing = container_of(barrier, struct hearing, barrier);
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     server_lock(disk->server);
     if (hearing->state && hearing->news &&
         sharing_adopt(disk, hearing->state, hearing->generation)) {
@@ -75,7 +75,7 @@ static void finish_hearing(struct barrier *barrier) {
 }
 
 static void heard(void *context, const uint8_t *bytes, size_t length_bytes) {
-    struct scsi_disk *disk = context;
+    struct block_disk *disk = context;
     struct error error;
     struct hearing hearing = {.barrier = {.disk = disk,
                                           .shard = disk->sides[0].shard,
@@ -99,19 +99,19 @@ static void heard(void *context, const uint8_t *bytes, size_t length_bytes) {
 }
 
 static void resized(void *disk, uint64_t size_bytes) {
-    scsi_disk_grow(disk, size_bytes);
+    block_disk_grow(disk, size_bytes);
 }
 
 static uint64_t writing_since_ns(void *disk) {
     return late_writes_running_since_ns(disk);
 }
 
-bool sharing_join(struct scsi_disk *disk, struct cluster *cluster, struct error *error) {
+bool sharing_join(struct block_disk *disk, struct cluster *cluster, struct error *error) {
     static const struct cluster_listener listener = {heard, resized, writing_since_ns};
     server_lock(disk->server);
     disk->cluster = cluster;
-    if (disk->slot != cluster->slot) /* others read it without the lock */
-        disk->slot = (uint8_t)cluster->slot;
+    if (disk->slot != cluster->gateway_number) /* others read it without the lock */
+        disk->slot = (uint8_t)cluster->gateway_number;
     disk->has_record = disk->is_out_of_step = false;
     server_unlock(disk->server);
     cluster->operations->listen(cluster, &listener, disk);
@@ -145,7 +145,7 @@ static void finish_errand(struct state_change *change) {
         waiter->done(waiter);
 }
 
-static void start_errand(struct scsi_disk *disk,
+static void start_errand(struct block_disk *disk,
                          bool (*edit)(struct state_change *, struct draft *),
                          const struct group_state *group, struct errand_waiter *waiter) {
     if (!disk->is_shared || !disk->store || disk->is_detaching)
@@ -175,18 +175,18 @@ static bool store_as_it_is(UNUSED struct state_change *change, UNUSED struct dra
     return true;
 }
 
-void share_release(struct scsi_disk *disk, struct errand_waiter *waiter) {
+void share_release(struct block_disk *disk, struct errand_waiter *waiter) {
     start_errand(disk, store_as_it_is, &(struct group_state){0}, waiter);
 }
 
 static bool set_group(struct state_change *change, struct draft *draft) {
     const struct group_state *group = &container_of(change, struct errand, change)->group;
-    if (group->state != SCSI_TRANSITIONING)
+    if (group->state != PORT_TRANSITIONING)
         draft->notice.attentions = 1U << ATTENTION_ACCESS_STATE_CHANGED;
     return draft_set_group(draft, group);
 }
 
-void share_group(struct scsi_disk *disk, const struct group_state *group) {
+void share_group(struct block_disk *disk, const struct group_state *group) {
     start_errand(disk, set_group, group, NULL);
 }
 
@@ -196,14 +196,14 @@ static bool has_stopped(struct cluster *cluster, unsigned slot) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
     size_t count = cluster->operations->gateways(cluster, gateways);
     for (size_t i = 0; i < count; i++)
-        if (gateways[i].slot == slot)
+        if (gateways[i].number == slot)
             return !gateways[i].is_serving;
     return false;
 }
 
 /* A RESERVE ends with its nexus, and a nexus with its gateway. */
 static void lapse_reserve(struct path *path) {
-    struct scsi_disk *disk = path->disk;
+    struct block_disk *disk = path->disk;
     server_lock(disk->server);
     if (disk->is_reserved && disk->reserver.slot != disk->slot &&
         monotonic_ns() - disk->reserved_ns >= RESERVE_GRACE_NS &&
@@ -224,12 +224,12 @@ bool sharing_is_current(struct path *path) {
     return true;
 }
 
-size_t sharing_slots(const struct scsi_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]) {
+size_t sharing_slots(const struct block_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
     struct cluster *cluster = disk->store ? disk->cluster : NULL;
     size_t count = cluster ? cluster->operations->gateways(cluster, gateways) : 0;
     for (size_t i = 0; i < count; i++)
-        slots[i] = (uint8_t)gateways[i].slot;
+        slots[i] = (uint8_t)gateways[i].number;
     if (!memchr(slots, disk->slot, count) && count < CLUSTER_GATEWAYS_MAX)
         slots[count++] = disk->slot;
     return count;

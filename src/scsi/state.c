@@ -47,7 +47,7 @@ bool draft_aborts_path(const struct draft *draft, const struct path *path) {
     return false;
 }
 
-void state_snapshot(const struct scsi_disk *disk, struct draft *draft) {
+void state_snapshot(const struct block_disk *disk, struct draft *draft) {
     const struct reservations *current = disk->reservations;
     if (current)
         memcpy(draft->reservations, current,
@@ -57,7 +57,7 @@ void state_snapshot(const struct scsi_disk *disk, struct draft *draft) {
     draft->modes = disk->modes;
 }
 
-static bool has_link(const struct scsi_disk *disk, const struct nexus_id *id) {
+static bool has_link(const struct block_disk *disk, const struct nexus_id *id) {
     list_each (node, &disk->links) {
         struct nexus_id linked = link_id(container_of(node, struct link, disk_node));
         if (nexus_id_covers(id, &linked))
@@ -66,7 +66,7 @@ static bool has_link(const struct scsi_disk *disk, const struct nexus_id *id) {
     return false;
 }
 
-void state_publish(struct scsi_disk *disk, const struct draft *draft,
+void state_publish(struct block_disk *disk, const struct draft *draft,
                    struct reservations *reservations) {
     if (reservations) {
         free(disk->reservations);
@@ -85,7 +85,7 @@ void state_publish(struct scsi_disk *disk, const struct draft *draft,
     disk_changed(disk);
 }
 
-void state_notify(struct scsi_disk *disk, const struct draft *draft, const struct nexus *except) {
+void state_notify(struct block_disk *disk, const struct draft *draft, const struct nexus *except) {
     const struct reservations *reservations = draft->reservations;
     list_each (node, &disk->links) {
         struct link *link = container_of(node, struct link, disk_node);

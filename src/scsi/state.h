@@ -18,7 +18,7 @@ enum { DRAFT_GROUPS_MAX = 256 };
 
 struct group_state {
     uint16_t id;
-    enum scsi_access_state state;
+    enum port_state state;
     bool preferred;
     enum port_group_cause cause;
 };
@@ -52,10 +52,10 @@ bool draft_set_group(struct draft *draft, const struct group_state *group);
 bool draft_aborts_path(const struct draft *draft, const struct path *path);
 
 /* These need the lock. Publishing takes over `reservations`, which may be NULL for no change. */
-void state_snapshot(const struct scsi_disk *disk, struct draft *draft);
-void state_publish(struct scsi_disk *disk, const struct draft *draft,
+void state_snapshot(const struct block_disk *disk, struct draft *draft);
+void state_publish(struct block_disk *disk, const struct draft *draft,
                    struct reservations *reservations);
-void state_notify(struct scsi_disk *disk, const struct draft *draft, const struct nexus *except);
+void state_notify(struct block_disk *disk, const struct draft *draft, const struct nexus *except);
 
 /* state_change.c */
 
@@ -99,18 +99,18 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
 
 /* sharing.c: following the other gateways. */
 
-bool sharing_join(struct scsi_disk *disk, struct cluster *cluster,
+bool sharing_join(struct block_disk *disk, struct cluster *cluster,
                   struct error *error); /* blocks */
 
 /* Needs the lock. Publishes a loaded record unless a later one is known; false without memory. */
-bool sharing_adopt(struct scsi_disk *disk, const struct draft *draft, uint64_t generation);
+bool sharing_adopt(struct block_disk *disk, const struct draft *draft, uint64_t generation);
 
 /* Need the lock. These pass on, in the background, what has already changed on this gateway. */
-void share_release(struct scsi_disk *disk, struct errand_waiter *waiter);
-void share_group(struct scsi_disk *disk, const struct group_state *group);
+void share_release(struct block_disk *disk, struct errand_waiter *waiter);
+void share_group(struct block_disk *disk, const struct group_state *group);
 
 /* For a path of a shared disk: false if this gateway may have been fenced. */
 bool sharing_is_current(struct path *path);
 
 /* The numbers of the gateways, in order. Just 0 for a disk that is not shared. Needs the lock. */
-size_t sharing_slots(const struct scsi_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]);
+size_t sharing_slots(const struct block_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]);

@@ -15,7 +15,7 @@ static struct state_change *change_of_barrier(const struct barrier *barrier) {
     return container_of(barrier, struct state_change, barrier);
 }
 
-static void run_job(struct state_change *change, struct work_lane *lane, void (*run)(struct job *),
+static void run_job(struct state_change *change, struct work_queue *lane, void (*run)(struct job *),
                     void (*done)(struct job *)) {
     change->job = (struct job){.run = run, .done = done};
     job_submit(lane, change->barrier.shard->loop, &change->job);
@@ -71,7 +71,7 @@ static enum abort_manner abort_preempted(const struct barrier *barrier, const st
 
 static void publish(struct state_change *change) {
     struct barrier *barrier = &change->barrier;
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     server_lock(disk->server);
     if (change->cluster)
         disk->record_generation = change->record.generation + 1;
@@ -106,7 +106,7 @@ static void stored(struct job *job) {
 
 static void update_file(struct job *job) {
     struct state_change *change = change_of_job(job);
-    const struct scsi_disk *disk = change->barrier.disk;
+    const struct block_disk *disk = change->barrier.disk;
     struct error error;
     if (change->next->persistent ? reservations_save(disk->reservation_path, change->next, &error)
                                  : state_file_remove(disk->reservation_path, &error))
@@ -135,7 +135,7 @@ static void refuse(struct state_change *change) {
 }
 
 static void edit(struct state_change *change) {
-    struct scsi_disk *disk = change->barrier.disk;
+    struct block_disk *disk = change->barrier.disk;
     struct draft *draft = change->draft;
     bool may_have_file = draft->reservations->persistent || change->has_unread_file;
     change->is_refused = !change->edit(change, draft);
@@ -160,7 +160,7 @@ static void edit(struct state_change *change) {
 
 static void loaded(struct job *job) {
     struct state_change *change = change_of_job(job);
-    struct scsi_disk *disk = change->barrier.disk;
+    struct block_disk *disk = change->barrier.disk;
     if (!change->code) {
         server_lock(disk->server);
         if (!sharing_adopt(disk, change->draft, change->record.generation))
@@ -195,7 +195,7 @@ static void start_loading(struct state_change *change) {
 
 static void entered_barrier(struct barrier *barrier) {
     struct state_change *change = change_of_barrier(barrier);
-    struct scsi_disk *disk = barrier->disk;
+    struct block_disk *disk = barrier->disk;
     change->draft = draft_create();
     if (!change->draft) {
         change->code = ENOMEM;

@@ -99,7 +99,7 @@ static bool wind_up(struct scsi_task *task) {
 static void run(struct scsi_task *task) {
     task->running = true;
     if (task->is_traced)
-        trace_state(task, SCSI_RUNS);
+        trace_state(task, AWAITS_NOTHING);
     do {
         task->again = false;
         list_remove(&task->wait_node);
@@ -193,7 +193,7 @@ void task_receive_step(struct scsi_task *task, uint8_t *buffer, uint32_t length_
 void scsi_step_done(struct scsi_command *command, enum scsi_step_result result) {
     struct scsi_task *task = command->task;
     task->stepping = false;
-    task->heard_ns = loop_now_ns(task->session->shard->loop);
+    task->received_ns = loop_now_ns(task->session->shard->loop);
     task->session->host_has_read |= command->direction == SCSI_DATA_IN;
     if (task->access.state == ACCESS_LENT)
         access_end(&task->access);
@@ -219,7 +219,7 @@ void scsi_submit(struct scsi_session *session, struct scsi_command *command,
     command->sense_bytes = 0;
     task->command = command;
     task->advance = begin;
-    task->arrival_ns = task->heard_ns = loop_now_ns(session->shard->loop);
+    task->arrival_ns = task->received_ns = loop_now_ns(session->shard->loop);
     if (session->home->tracer)
         trace_begin(task);
     task->first_bytes = first_data_bytes;

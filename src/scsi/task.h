@@ -41,18 +41,18 @@ struct write_range {
 
 /* See late_writes.c. All but `disk` is under that disk's `late_lock`. */
 struct late_write {
-    struct scsi_disk *disk; /* NULL unless the task is late */
+    struct block_disk *disk; /* NULL unless the task is late */
     struct list_node node;
     struct write_range range;
     bool is_in_store, is_superseded;
-    uint64_t running_since_ns; /* its `heard_ns` while it is under way here, and otherwise 0 */
+    uint64_t running_since_ns; /* its `received_ns` while it is under way here, and otherwise 0 */
 };
 
 enum task_kind { TASK_OTHER, TASK_READ, TASK_WRITE };
 
 struct task_trace {
-    enum scsi_task_state state;
-    uint64_t since_ns, state_ns[SCSI_TASK_STATES];
+    enum wait_reason state;
+    uint64_t since_ns, state_ns[WAIT_REASONS];
 };
 
 struct scsi_task {
@@ -79,7 +79,7 @@ struct scsi_task {
     bool stepping, answered; /* the transport has a step; it has been given the status */
     bool ending, silent;     /* a silent task ends with no status */
     bool cancelled, status_escaped;
-    struct scsi_disk *held_disk; /* while a write of `held_range` has yet to go to the store */
+    struct block_disk *held_disk; /* while a write of `held_range` has yet to go to the store */
 
     /* Clear between commands. */
     struct window wire, disk; /* at the transport's end, and at the store's */
@@ -97,7 +97,7 @@ struct scsi_task {
     uint64_t arrival_ns;
     const struct list *waits_in;
     struct write_range held_range;
-    uint64_t heard_ns;    /* when its host last sent any of it */
+    uint64_t received_ns; /* when its host last sent any of it */
     uint64_t progress_ns; /* when the store last answered it; only while it is late */
     struct access access;
     struct task_trace trace;
@@ -189,7 +189,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
 void late_write_note(struct scsi_task *task); /* lists its access, if that is a write */
 void late_write_end(struct scsi_task *task);
 /* For a write that must first wait for something else. It may become late meanwhile. */
-void late_write_expect(struct scsi_task *task, struct scsi_disk *disk, struct write_range range);
+void late_write_expect(struct scsi_task *task, struct block_disk *disk, struct write_range range);
 
 /* buffer.c: parameters and replies. They live on the heap, because a peer may be able to write the
  * pool, and because a task that waits for the barrier must hold none of it. */

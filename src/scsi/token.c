@@ -21,7 +21,7 @@ static struct token *token_of(struct list_node *node) {
     return container_of(node, struct token, node);
 }
 
-static void update_bounds(struct scsi_disk *disk) {
+static void update_bounds(struct block_disk *disk) {
     uint64_t start_bytes = UINT64_MAX, end_bytes = 0;
     list_each (node, &disk->tokens) {
         const struct token *token = token_of(node);
@@ -44,7 +44,7 @@ static void name_creator(const struct path *path, uint8_t *target) {
     for (size_t offset = 0; offset + 4 <= identity->designator_bytes;
          offset += 4U + identity->designators[offset + 3]) {
         const uint8_t *designator = identity->designators + offset;
-        if (designator[1] == SCSI_DESIGNATOR_NAA && designator[3] <= SCSI_NAA_BYTES_MAX)
+        if (designator[1] == SCSI_DESIGNATOR_NAA && designator[3] <= DISK_NAA_BYTES_MAX)
             memcpy(target + 4, designator, 4U + designator[3]);
     }
 }
@@ -67,7 +67,7 @@ static void mint(struct token *token, const struct path *path) {
 }
 
 /* Drops a dead token if it can, and otherwise the least recently used. */
-static void make_room(struct scsi_disk *disk) {
+static void make_room(struct block_disk *disk) {
     struct token *victim = NULL;
     size_t count = 0;
     list_each (node, &disk->tokens) {
@@ -83,7 +83,7 @@ static void make_room(struct scsi_disk *disk) {
 
 bool token_create(const struct path *path, const struct token_ranges *ranges, uint64_t now_ns,
                   uint32_t idle_seconds, uint8_t *bytes) {
-    struct scsi_disk *disk = path->disk;
+    struct block_disk *disk = path->disk;
     struct token *token = calloc(1, sizeof *token);
     if (!token)
         return false;
@@ -100,7 +100,7 @@ bool token_create(const struct path *path, const struct token_ranges *ranges, ui
     return true;
 }
 
-static struct token *find(const struct scsi_disk *disk, const uint8_t *bytes) {
+static struct token *find(const struct block_disk *disk, const uint8_t *bytes) {
     list_each (node, &disk->tokens)
         if (get_be64(token_of(node)->bytes + TOKEN_ID) == get_be64(bytes + TOKEN_ID))
             return token_of(node);
@@ -113,7 +113,7 @@ static enum scsi_sense_code fate_of(struct token *token, uint64_t now_ns) {
     return token->fate;
 }
 
-enum scsi_sense_code token_use(struct scsi_disk *disk, const uint8_t *bytes, uint64_t now_ns,
+enum scsi_sense_code token_use(struct block_disk *disk, const uint8_t *bytes, uint64_t now_ns,
                                struct token_ranges *ranges) {
     server_lock(disk->server);
     struct token *token = find(disk, bytes);
@@ -132,7 +132,7 @@ enum scsi_sense_code token_use(struct scsi_disk *disk, const uint8_t *bytes, uin
     return fate;
 }
 
-void token_delete(struct scsi_disk *disk, const uint8_t *bytes) {
+void token_delete(struct block_disk *disk, const uint8_t *bytes) {
     server_lock(disk->server);
     struct token *token = find(disk, bytes);
     if (token)
@@ -153,7 +153,7 @@ static bool covers(const struct token *token, uint64_t start_bytes, uint64_t end
     return false;
 }
 
-void tokens_revoke(struct scsi_disk *disk, uint64_t offset_bytes, uint64_t length_bytes,
+void tokens_revoke(struct block_disk *disk, uint64_t offset_bytes, uint64_t length_bytes,
                    uint64_t now_ns) {
     server_lock(disk->server);
     list_each (node, &disk->tokens) {
@@ -165,7 +165,7 @@ void tokens_revoke(struct scsi_disk *disk, uint64_t offset_bytes, uint64_t lengt
     server_unlock(disk->server);
 }
 
-void tokens_forget(struct scsi_disk *disk) {
+void tokens_forget(struct block_disk *disk) {
     list_each (node, &disk->tokens)
         free(token_of(node));
     list_init(&disk->tokens);

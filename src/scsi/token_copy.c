@@ -96,7 +96,7 @@ static bool open_source(struct scsi_task *task, struct copy_end *end, struct tok
         return task_fail_field(task, SENSE_TOKEN_TYPE_UNSUPPORTED, false, WRITE_TOKEN);
     for (size_t i = 0; i < session->luns.count; i++) {
         enum scsi_sense_code fate =
-            token_use(session->luns.luns[i].disk, token, now_ns(task), ranges);
+            token_use(session->luns.entries[i].disk, token, now_ns(task), ranges);
         if (fate == SENSE_TOKEN_UNKNOWN)
             continue;
         if (fate)

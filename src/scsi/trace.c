@@ -57,10 +57,10 @@ static const char *const operation_names[UINT8_MAX + 1] = {
 
 void trace_begin(struct scsi_task *task) {
     task->is_traced = true;
-    task->trace = (struct task_trace){.state = SCSI_RUNS, .since_ns = monotonic_ns()};
+    task->trace = (struct task_trace){.state = AWAITS_NOTHING, .since_ns = monotonic_ns()};
 }
 
-void trace_state(struct scsi_task *task, enum scsi_task_state state) {
+void trace_state(struct scsi_task *task, enum wait_reason state) {
     struct task_trace *trace = &task->trace;
     uint64_t now_ns = monotonic_ns();
     trace->state_ns[trace->state] += now_ns - trace->since_ns;
@@ -68,7 +68,7 @@ void trace_state(struct scsi_task *task, enum scsi_task_state state) {
     trace->state = state;
 }
 
-static void fill_in_times(struct scsi_task *task, struct scsi_trace_record *record) {
+static void fill_in_times(struct scsi_task *task, struct block_trace_record *record) {
     if (task->is_traced) {
         trace_state(task, record->state);
         memcpy(record->state_ns, task->trace.state_ns, sizeof record->state_ns);
@@ -76,14 +76,14 @@ static void fill_in_times(struct scsi_task *task, struct scsi_trace_record *reco
         record->state_ns[record->state] =
             loop_now_ns(task->session->shard->loop) - task->arrival_ns;
     }
-    for (size_t i = 0; i < SCSI_TASK_STATES; i++)
+    for (size_t i = 0; i < WAIT_REASONS; i++)
         record->total_ns += record->state_ns[i];
 }
 
-static void report(struct scsi_task *task, bool is_finished, scsi_tracer *tracer, void *context) {
+static void report(struct scsi_task *task, bool is_finished, block_tracer *tracer, void *context) {
     const struct scsi_command *command = task->command;
     const char *name = operation_names[command->cdb[0]];
-    struct scsi_trace_record record = {
+    struct block_trace_record record = {
         .host = task->session->nexus->id.host_name,
         .disk = task->path->disk ? task->path->disk->name : NULL,
         .operation = name ? name : "UNKNOWN",
@@ -93,7 +93,7 @@ static void report(struct scsi_task *task, bool is_finished, scsi_tracer *tracer
         .bytes = command->expected_bytes,
         .is_finished = is_finished,
         .was_aborted = task->silent || command->status == SCSI_STATUS_TASK_ABORTED,
-        .state = is_finished ? SCSI_RUNS : task_state(task),
+        .state = is_finished ? AWAITS_NOTHING : task_state(task),
         .status = command->status,
         .sense = scsi_sense_parse(command->sense, command->sense_bytes),
     };
@@ -108,14 +108,14 @@ void trace_release(struct scsi_task *task) {
         report(task, true, home->tracer, home->tracer_context);
 }
 
-void scsi_trace(struct scsi_server *server, const struct shard *shard, scsi_tracer *tracer,
-                void *context) {
+void block_trace(struct block_server *server, const struct shard *shard, block_tracer *tracer,
+                 void *context) {
     server->shards[shard->index].tracer = tracer;
     server->shards[shard->index].tracer_context = context;
 }
 
-void scsi_list_commands(struct scsi_server *server, const struct shard *shard, scsi_tracer *tracer,
-                        void *context) {
+void block_list_commands(struct block_server *server, const struct shard *shard,
+                         block_tracer *tracer, void *context) {
     list_each (node, &server->shards[shard->index].sessions) {
         struct scsi_session *session = container_of(node, struct scsi_session, node);
         for (uint32_t i = 0; i < session->used_tasks; i++)

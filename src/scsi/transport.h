@@ -21,7 +21,7 @@ enum {
 #define SCSI_FIRST_DATA_BYTES_MAX POOL_ROW_BYTES
 #define SCSI_WINDOW_BYTES_MAX MIB
 
-struct scsi_server; /* the disks' and nexuses' shared state: see scsi/server.h */
+struct block_server; /* the disks' and nexuses' shared state: see scsi/server.h */
 struct scsi_session;
 
 enum scsi_direction { SCSI_NO_DATA, SCSI_DATA_IN, SCSI_DATA_OUT };
@@ -62,8 +62,8 @@ struct scsi_transport {
      * status, if it has one, will not reach the host. */
     bool (*cancel)(struct scsi_command *command);
     /* Whether `send` may be given these bytes of a RAM disk, which can change as they are sent. */
-    bool (*may_borrow)(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
-                       uint64_t offset_bytes, uint32_t length_bytes);
+    bool (*allows_zero_copy)(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
+                             uint64_t offset_bytes, uint32_t length_bytes);
     /* The last call for a command, answered or aborted. The transport may reuse it at once. */
     void (*release)(struct scsi_command *command);
 };
@@ -76,15 +76,15 @@ struct scsi_session_options {
     struct pool *pool;     /* the transport's; it must last until the session has closed */
     uint32_t commands_max; /* the transport never has more submitted and not released */
     uint32_t first_data_bytes_max;
-    const struct scsi_target *target;
-    const struct scsi_portal *portal;
-    const struct scsi_lun_map *luns;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
+    const struct disk_map *luns;
     enum scsi_protocol protocol;
     const char *host_name;
     uint8_t host_port_id[SCSI_PORT_ID_BYTES]; /* SRP's, or iSCSI's ISID and zeros */
 };
 
-struct scsi_session *scsi_session_open(struct scsi_server *server,
+struct scsi_session *scsi_session_open(struct block_server *server,
                                        const struct scsi_session_options *options,
                                        struct error *error);
 
@@ -95,18 +95,18 @@ void scsi_session_close(struct scsi_session *session, void (*closed)(void *conte
 
 /* Whether a number that the session has, or once had, would lead to another disk or file. */
 bool scsi_session_would_be_repointed(const struct scsi_session *session,
-                                     const struct scsi_lun_map *luns);
+                                     const struct disk_map *luns);
 
 /* Comes before scsi_session_remap. Returns NULL, or why the connection must end instead: a unit
  * attention would stop one command, and let those behind it reach the wrong disk. */
-const char *scsi_session_check_map(struct scsi_session *session, const struct scsi_lun_map *luns);
+const char *scsi_session_check_map(struct scsi_session *session, const struct disk_map *luns);
 
 /* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
  * aborts the commands of LUNs that have left, and raises the unit attentions that are due. True
  * once it holds no pointer to an older catalog or to a disk that has left; until then, call it
  * again. Without memory it maps nothing meanwhile. Not from inside a call by the device server. */
-bool scsi_session_remap(struct scsi_session *session, const struct scsi_target *target,
-                        const struct scsi_portal *portal, const struct scsi_lun_map *luns);
+bool scsi_session_remap(struct scsi_session *session, const struct catalog_target *target,
+                        const struct catalog_portal *portal, const struct disk_map *luns);
 
 /* Gives memory that an idle session does not need back to the system. */
 void scsi_session_trim(struct scsi_session *session);

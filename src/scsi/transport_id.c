@@ -16,7 +16,7 @@ size_t transport_id_write(uint8_t *bytes, const struct nexus_id *id) {
         return ID_BYTES_MIN;
     }
     char *text = (char *)bytes + 4;
-    int length = snprintf(text, SCSI_NAME_BYTES_MAX, "%s", id->host_name);
+    int length = snprintf(text, NAME_BYTES_MAX, "%s", id->host_name);
     if (!id->any_isid)
         length += snprintf(text + length, sizeof ISID_SEPARATOR + ISID_DIGITS,
                            ISID_SEPARATOR "%012" PRIx64, get_be64(id->host_port_id) >> 16);
@@ -37,7 +37,7 @@ static bool read_iscsi_name(const char *text, struct nexus_id *id) {
         put_be64(id->host_port_id, strtoull(digits, NULL, 16) << 16);
         name_length = (size_t)(separator - text);
     }
-    if (!name_length || name_length >= SCSI_NAME_BYTES_MAX)
+    if (!name_length || name_length >= NAME_BYTES_MAX)
         return false;
     for (size_t i = 0; i < name_length; i++)
         id->host_name[i] = (char)tolower((unsigned char)text[i]);

@@ -18,12 +18,12 @@ enum { ALUA_IMPLICIT = 1, ALUA_EXPLICIT = 2 }; /* as INQUIRY reports them */
 /* Only that shard touches it. */
 struct server_shard {
     struct shard *shard;
-    scsi_tracer *tracer;
+    block_tracer *tracer;
     void *tracer_context;
     struct list sessions;
 };
 
-struct scsi_server {
+struct block_server {
     pthread_mutex_t lock;
     struct workers *workers;
     struct list nexuses;
@@ -38,7 +38,7 @@ struct nexus_id {
     uint8_t slot;  /* of the gateway that has the port; 0 unless the disk is shared */
     bool is_srp;   /* then `host_name` is only for people */
     bool any_isid; /* only in a registration made for a host by its name alone */
-    char host_name[SCSI_NAME_BYTES_MAX], target_name[SCSI_NAME_BYTES_MAX];
+    char host_name[NAME_BYTES_MAX], target_name[NAME_BYTES_MAX];
 };
 
 struct nexus {
@@ -67,7 +67,7 @@ enum attention {
  * a host all that any other attention would. */
 struct link {
     struct nexus *nexus;
-    struct scsi_disk *disk;
+    struct block_disk *disk;
     unsigned path_count, reset_count;
     unsigned attentions;      /* a bit for each */
     struct list copy_results; /* oldest first */
@@ -106,25 +106,25 @@ struct disk_shard {
     bool holding;
     struct hold hold;
     struct list held_tasks, paths;
-    struct scsi_counts *counts; /* from its first path */
-    struct scsi_disk *disk;
+    struct block_counts *counts; /* from its first path */
+    struct block_disk *disk;
     struct shard *shard;
     struct message message;
 };
 
-struct scsi_disk {
+struct block_disk {
     /* Read for every command, and rarely written. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t generation;
     _Atomic uint32_t late_count;                           /* of `late_writes` */
     _Atomic uint64_t tokens_start_bytes, tokens_end_bytes; /* around all that are alive */
 
     /* Fixed. */
-    struct scsi_server *server;
+    struct block_server *server;
     char *name, *reservation_path;
     struct identity identity;
     uint8_t alua;
     uint32_t block_bytes, physical_block_bytes; /* as configured, so perhaps 0 */
-    enum scsi_write_cache write_cache;
+    enum write_cache_mode write_cache;
     bool read_only, passthrough, is_shared;
 
     /* Under the lock. */
@@ -154,15 +154,15 @@ struct scsi_disk {
     atomic_uint shards_pending;
     atomic_bool owes_announcement; /* its last one failed */
     _Atomic uint64_t read_errors, write_errors;
-    struct work_lane save_lane, announce_lane;
+    struct work_queue save_lane, announce_lane;
     struct disk_shard sides[];
 };
 
-static inline void server_lock(struct scsi_server *server) {
+static inline void server_lock(struct block_server *server) {
     pthread_mutex_lock(&server->lock);
 }
 
-static inline void server_unlock(struct scsi_server *server) {
+static inline void server_unlock(struct block_server *server) {
     pthread_mutex_unlock(&server->lock);
 }
 
@@ -175,8 +175,8 @@ struct errand_waiter {
 };
 
 /* These two take the lock. Joining returns NULL without memory. */
-struct nexus *nexus_join(struct scsi_server *server, const struct scsi_session_options *options);
-void nexus_leave(struct scsi_server *server, struct nexus *nexus, struct errand_waiter *waiter);
+struct nexus *nexus_join(struct block_server *server, const struct scsi_session_options *options);
+void nexus_leave(struct block_server *server, struct nexus *nexus, struct errand_waiter *waiter);
 
 /* Whether `id`, which may have `any_isid`, stands for `other`. */
 bool nexus_id_covers(const struct nexus_id *id, const struct nexus_id *other);
@@ -195,16 +195,16 @@ static inline uint16_t gateway_port(uint16_t number, uint8_t slot) {
 
 /* The rest need the lock. */
 
-static inline void disk_changed(struct scsi_disk *disk) {
+static inline void disk_changed(struct block_disk *disk) {
     atomic_fetch_add(&disk->generation, 1);
 }
 
-static inline enum scsi_write_cache disk_write_cache(const struct scsi_disk *disk) {
+static inline enum write_cache_mode disk_write_cache(const struct block_disk *disk) {
     bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;
-    return lacks_cache || disk->modes.cache_disabled ? SCSI_CACHE_OFF : disk->write_cache;
+    return lacks_cache || disk->modes.cache_disabled ? WRITE_CACHE_OFF : disk->write_cache;
 }
 
-struct link *link_obtain(struct nexus *nexus, struct scsi_disk *disk); /* NULL without memory */
+struct link *link_obtain(struct nexus *nexus, struct block_disk *disk); /* NULL without memory */
 void link_destroy(struct link *link, struct errand_waiter *waiter);
 bool link_is_reserver(const struct link *link);
 void link_release(struct link *link, struct errand_waiter *waiter); /* ends its RESERVE, if any */
@@ -212,7 +212,7 @@ void link_raise(struct link *link, enum attention attention);
 enum scsi_sense_code link_first_attention(const struct link *link); /* or SENSE_NONE */
 
 /* Raises an attention for every nexus but `except`, which may be NULL. */
-void disk_raise(struct scsi_disk *disk, enum attention attention, const struct nexus *except);
+void disk_raise(struct block_disk *disk, enum attention attention, const struct nexus *except);
 
 /* late_writes.c. From any thread. UINT64_MAX if none is under way. */
-uint64_t late_writes_running_since_ns(struct scsi_disk *disk);
+uint64_t late_writes_running_since_ns(struct block_disk *disk);

@@ -20,7 +20,7 @@ void serve_request_sense(struct scsi_task *task) {
 void serve_report_luns(struct scsi_task *task) {
     enum { SELECT_WELL_KNOWN = 1, SELECT_ALL = 2 };
     const uint8_t *cdb = task->command->cdb;
-    const struct scsi_lun_map *map = &task->session->luns;
+    const struct disk_map *map = &task->session->luns;
     if (cdb[2] > SELECT_ALL) {
         task_fail_cdb(task, 2);
         return;
@@ -32,7 +32,7 @@ void serve_report_luns(struct scsi_task *task) {
     task->session->luns_changed = false;
     put_be32(reply, (uint32_t)(8 * count));
     for (size_t i = 0; i < count; i++)
-        put_be64(reply + 8 + 8 * i, scsi_lun_encode(map->luns[i].number));
+        put_be64(reply + 8 + 8 * i, scsi_lun_encode(map->entries[i].number));
     task_reply(task, 8 + 8 * count, get_be32(cdb + 6));
 }
 

@@ -9,18 +9,18 @@ struct lun_numbers {
     unsigned end;
 };
 
-static void collect_numbers(struct lun_numbers *numbers, const struct scsi_target *target) {
+static void collect_numbers(struct lun_numbers *numbers, const struct catalog_target *target) {
     *numbers = (struct lun_numbers){0};
     for (size_t rule = 0; rule < target->rule_count; rule++) {
-        const struct scsi_lun_map *map = &target->rules[rule].luns;
+        const struct disk_map *map = &target->rules[rule].map;
         for (size_t index = 0; index < map->count; index++) {
-            numbers->is_used[map->luns[index].number] = true;
-            numbers->end = max32(numbers->end, map->luns[index].number + 1U);
+            numbers->is_used[map->entries[index].number] = true;
+            numbers->end = max32(numbers->end, map->entries[index].number + 1U);
         }
     }
 }
 
-static void print_urls(FILE *out, const char *scheme, const struct scsi_portal *portal,
+static void print_urls(FILE *out, const char *scheme, const struct catalog_portal *portal,
                        const char *target, const struct lun_numbers *numbers) {
     struct address_text address = address_text(&portal->address);
     for (unsigned number = 0; number < numbers->end; number++)
@@ -28,8 +28,9 @@ static void print_urls(FILE *out, const char *scheme, const struct scsi_portal *
             (void)fprintf(out, "%s://%s/%s/%u\n", scheme, address.text, target, number);
 }
 
-static void announce_portal(FILE *out, const struct scsi_target *target,
-                            const struct scsi_portal *portal, const struct lun_numbers *numbers) {
+static void announce_portal(FILE *out, const struct catalog_target *target,
+                            const struct catalog_portal *portal,
+                            const struct lun_numbers *numbers) {
     if (portal->protocols & PROTOCOL_ISCSI)
         print_urls(out, "iscsi", portal, target->name, numbers);
     if (portal->protocols & PROTOCOL_ISER)
@@ -44,10 +45,10 @@ static void announce_portal(FILE *out, const struct scsi_target *target,
     }
 }
 
-void announce_targets(FILE *out, const struct scsi_catalog *catalog) {
+void announce_targets(FILE *out, const struct catalog *catalog) {
     struct lun_numbers numbers;
     for (size_t index = 0; index < catalog->target_count; index++) {
-        const struct scsi_target *target = &catalog->targets[index];
+        const struct catalog_target *target = &catalog->targets[index];
         collect_numbers(&numbers, target);
         for (size_t portal = 0; portal < target->portal_count; portal++)
             announce_portal(out, target, &target->portals[portal], &numbers);

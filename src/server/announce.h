@@ -5,5 +5,5 @@
 
 #include <stdio.h>
 
-void announce_targets(FILE *out, const struct scsi_catalog *catalog);
+void announce_targets(FILE *out, const struct catalog *catalog);
 void announce_exports(FILE *out, const struct config *config);

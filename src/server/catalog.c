@@ -1,22 +1,22 @@
 /* Turns a configuration's targets into what the transports consult. */
 #include "server/edition.h"
 
-static bool build_lun_map(struct scsi_lun_map *map, struct arena *arena, struct disk *const *disks,
+static bool build_lun_map(struct disk_map *map, struct arena *arena, struct disk *const *disks,
                           const struct config_lun *luns, size_t count) {
-    map->luns = arena_array(arena, count, sizeof *map->luns);
-    if (!map->luns)
+    map->entries = arena_array(arena, count, sizeof *map->entries);
+    if (!map->entries)
         return false;
     map->count = count;
     for (size_t index = 0; index < count; index++)
-        map->luns[index] = (struct scsi_lun){.number = luns[index].number,
-                                             .read_only = luns[index].is_read_only,
-                                             .disk = disks[luns[index].disk_index]->scsi};
+        map->entries[index] = (struct disk_mapping){.number = luns[index].number,
+                                                    .read_only = luns[index].is_read_only,
+                                                    .disk = disks[luns[index].disk_index]->scsi};
     return true;
 }
 
-static bool build_target(struct scsi_target *target, struct arena *arena, struct disk *const *disks,
-                         const struct config_target *config) {
-    struct scsi_lun_map common;
+static bool build_target(struct catalog_target *target, struct arena *arena,
+                         struct disk *const *disks, const struct config_target *config) {
+    struct disk_map common;
     target->name = config->name.text;
     target->portals = arena_array(arena, config->portals_count, sizeof *target->portals);
     target->rules = arena_array(arena, config->initiators_count, sizeof *target->rules);
@@ -29,11 +29,11 @@ static bool build_target(struct scsi_target *target, struct arena *arena, struct
     target->rule_count = config->initiators_count;
     for (size_t index = 0; index < target->rule_count; index++) {
         const struct config_initiator *initiator = &config->initiators[index];
-        struct scsi_host_rule *rule = &target->rules[index];
+        struct host_rule *rule = &target->rules[index];
         *rule = initiator->scsi;
-        rule->luns = common;
+        rule->map = common;
         if (initiator->luns &&
-            !build_lun_map(&rule->luns, arena, disks, initiator->luns, initiator->luns_count))
+            !build_lun_map(&rule->map, arena, disks, initiator->luns, initiator->luns_count))
             return false;
     }
     return true;
@@ -41,8 +41,8 @@ static bool build_target(struct scsi_target *target, struct arena *arena, struct
 
 bool edition_build_catalog(struct edition *edition, const struct runtime *runtime) {
     const struct config *config = edition->config;
-    struct scsi_catalog *catalog = &edition->catalog;
-    struct scsi_target *targets =
+    struct catalog *catalog = &edition->catalog;
+    struct catalog_target *targets =
         arena_array(config->arena, config->targets_count, sizeof *targets);
     if (!targets)
         return false;

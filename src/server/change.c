@@ -40,21 +40,22 @@ static bool open_doors(struct action *action, const struct config *config) {
     return false;
 }
 
-static struct scsi_port_group group_in(const struct scsi_disk_options *disk, uint16_t id) {
+static struct port_group_options group_in(const struct block_disk_options *disk, uint16_t id) {
     for (size_t index = 0; index < disk->port_group_count; index++)
         if (disk->port_groups[index].id == id)
             return disk->port_groups[index];
-    return (struct scsi_port_group){.id = id};
+    return (struct port_group_options){.id = id};
 }
 
 /* A state that a host has set stands, unless the file changes that group. */
-static void update_groups(struct disk *disk, const struct scsi_disk_options *wanted,
-                          const struct scsi_disk_options *listed) {
+static void update_groups(struct disk *disk, const struct block_disk_options *wanted,
+                          const struct block_disk_options *listed) {
     for (size_t index = 0; index < listed->port_group_count; index++) {
         uint16_t id = listed->port_groups[index].id;
-        struct scsi_port_group old = group_in(&disk->config->scsi, id), new = group_in(wanted, id);
+        struct port_group_options old = group_in(&disk->config->scsi, id),
+                                  new = group_in(wanted, id);
         if ((old.state != new.state || old.preferred != new.preferred) &&
-            !scsi_disk_set_port_group(disk->scsi, &new))
+            !block_disk_set_port_group(disk->scsi, &new))
             log_error("no memory to change port group %u of the disk '%s'", id, wanted->name);
     }
 }
@@ -82,7 +83,7 @@ static void reconsider_peers(void *context, struct shard *shard) {
     atomic_bool *has_stale_peer = context;
     list_each (node, &shard->peers) {
         struct peer *peer = container_of(node, struct peer, node);
-        if (peer->reconsider && !peer->reconsider(peer))
+        if (peer->reconfigure && !peer->reconfigure(peer))
             *has_stale_peer = true;
     }
 }

@@ -192,7 +192,7 @@ static void make_call(struct message *message) {
 }
 
 void crew_call_disk(struct crew *crew, struct crew_call *call, crew_disk_call *function,
-                    struct scsi_disk *disk) {
+                    struct block_disk *disk) {
     call->crew = crew;
     call->function = function;
     call->disk = disk;

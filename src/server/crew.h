@@ -41,7 +41,7 @@ struct crew_visit {
 void crew_visit(struct crew *crew, struct crew_visit *visit);
 
 /* One of the device server's calls that must be made on a shard. `done` runs on the main thread. */
-typedef bool crew_disk_call(struct scsi_disk *disk, struct shard *shard, scsi_disk_done *done,
+typedef bool crew_disk_call(struct block_disk *disk, struct shard *shard, block_disk_done *done,
                             void *context);
 
 struct crew_call {
@@ -49,12 +49,12 @@ struct crew_call {
     int code; /* 0 or an errno value */
     struct crew *crew;
     crew_disk_call *function;
-    struct scsi_disk *disk;
+    struct block_disk *disk;
     struct message message;
 };
 
 void crew_call_disk(struct crew *crew, struct crew_call *call, crew_disk_call *function,
-                    struct scsi_disk *disk);
+                    struct block_disk *disk);
 
 /* Once, after the last crew_assign. Turn the control loop until the crew is drained. */
 void crew_close_peers(struct crew *crew, const char *reason);

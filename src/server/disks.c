@@ -48,7 +48,7 @@ struct upkeep {
 
 struct disks {
     const struct runtime *runtime;
-    struct work_lane lane, flush_lane; /* two, so that hung opens cannot hold up the last flush */
+    struct work_queue lane, flush_lane; /* two, so that hung opens cannot hold up the last flush */
     struct timer check, watch_clusters;
     bool is_stopping;
     struct list all, troubles;
@@ -154,7 +154,7 @@ static bool open_and_attach(struct upkeep *upkeep, struct error *error) {
         return false;
     if (!upkeep->store)
         upkeep->store = open_store(runtime, config, &known, upkeep->accepts, error);
-    if (!upkeep->store || !scsi_disk_attach(upkeep->disk.scsi, upkeep->store, error))
+    if (!upkeep->store || !block_disk_attach(upkeep->disk.scsi, upkeep->store, error))
         return false;
     struct medium_record found = medium_of(config, upkeep->store);
     upkeep->saved_bytes = known.size_bytes;
@@ -219,7 +219,7 @@ static void finish_measure(struct upkeep *upkeep) {
     uint64_t size_bytes = upkeep->size_bytes;
     if (size_bytes <= upkeep->disk.size_bytes)
         return;
-    scsi_disk_grow(upkeep->disk.scsi, size_bytes);
+    block_disk_grow(upkeep->disk.scsi, size_bytes);
     log_info("the disk '%s' has grown to %s", name_of(upkeep), size_text(size_bytes).text);
     upkeep->disk.size_bytes = size_bytes;
 }
@@ -277,10 +277,10 @@ static void finish_close(struct upkeep *upkeep) {
 static const struct step opening = {.run = run_open, .finish = finish_open},
                          measuring = {.run = run_measure, .finish = finish_measure},
                          extending = {.run = run_extend, .finish = finish_extend},
-                         flushing = {.call = scsi_disk_flush, .finish = finish_flush},
+                         flushing = {.call = block_disk_flush, .finish = finish_flush},
                          last_flush = {.run = run_sync, .finish = finish_flush},
-                         detaching = {.call = scsi_disk_detach, .finish = finish_detach},
-                         clearing = {.call = scsi_disk_clear_reservations, .finish = finish_clear},
+                         detaching = {.call = block_disk_detach, .finish = finish_detach},
+                         clearing = {.call = block_disk_clear_reservations, .finish = finish_clear},
                          closing = {.run = run_close, .finish = finish_close};
 
 static bool take(bool *wish) {
@@ -524,7 +524,7 @@ void disk_destroy(struct disk *disk) {
     list_remove(&upkeep->node);
     upkeep->all->count--;
     upkeep->all->file_count -= disk->config->kind == DISK_FILE;
-    scsi_disk_destroy(disk->scsi);
+    block_disk_destroy(disk->scsi);
     close_store(upkeep);
     free(disk->failure);
     free(upkeep);
@@ -542,8 +542,8 @@ struct disks *disks_create(const struct runtime *runtime, struct error *error) {
     disks->watch_clusters.expired = watch_clusters;
     list_init(&disks->all);
     list_init(&disks->troubles);
-    work_lane_init(&disks->lane, runtime->workers, UPKEEP_THREADS_MAX);
-    work_lane_init(&disks->flush_lane, runtime->workers, UPKEEP_THREADS_MAX);
+    work_queue_init(&disks->lane, runtime->workers, UPKEEP_THREADS_MAX);
+    work_queue_init(&disks->flush_lane, runtime->workers, UPKEEP_THREADS_MAX);
     return disks;
 }
 

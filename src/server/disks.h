@@ -17,7 +17,7 @@ enum disk_goal {
 struct disk {
     const struct config_disk *config; /* from the newest configuration that has it */
     struct disk_identity identity;
-    struct scsi_disk *scsi;
+    struct block_disk *scsi;
     enum disk_goal goal;
     bool is_online;
     struct error *failure;      /* why it did not open or grow, or NULL */

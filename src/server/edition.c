@@ -11,7 +11,7 @@ static bool same_bytes(const void *a, size_t a_bytes, const void *b, size_t b_by
     return a_bytes == b_bytes && (a_bytes == 0 || memcmp(a, b, a_bytes) == 0);
 }
 
-static bool same_identity(const struct scsi_disk_options *a, const struct scsi_disk_options *b) {
+static bool same_identity(const struct block_disk_options *a, const struct block_disk_options *b) {
     return same_text(a->vendor, b->vendor) && same_text(a->product, b->product) &&
            same_text(a->revision, b->revision) && same_text(a->serial, b->serial) &&
            a->serial_ends_in_nul == b->serial_ends_in_nul &&
@@ -19,10 +19,10 @@ static bool same_identity(const struct scsi_disk_options *a, const struct scsi_d
            same_bytes(a->designators, a->designator_bytes, b->designators, b->designator_bytes);
 }
 
-static bool has_ports_of(const struct scsi_disk_options *disk,
-                         const struct scsi_port_group *group) {
+static bool has_ports_of(const struct block_disk_options *disk,
+                         const struct port_group_options *group) {
     for (size_t index = 0; index < disk->port_group_count; index++) {
-        const struct scsi_port_group *own = &disk->port_groups[index];
+        const struct port_group_options *own = &disk->port_groups[index];
         if (own->id == group->id)
             return same_bytes(own->relative_ports, own->relative_port_count * sizeof(uint16_t),
                               group->relative_ports, group->relative_port_count * sizeof(uint16_t));
@@ -30,14 +30,15 @@ static bool has_ports_of(const struct scsi_disk_options *disk,
     return group->relative_port_count == 0;
 }
 
-static bool has_all_ports_of(const struct scsi_disk_options *a, const struct scsi_disk_options *b) {
+static bool has_all_ports_of(const struct block_disk_options *a,
+                             const struct block_disk_options *b) {
     for (size_t index = 0; index < b->port_group_count; index++)
         if (!has_ports_of(a, &b->port_groups[index]))
             return false;
     return true;
 }
 
-static bool same_behaviour(const struct scsi_disk_options *a, const struct scsi_disk_options *b) {
+static bool same_behaviour(const struct block_disk_options *a, const struct block_disk_options *b) {
     return a->block_bytes == b->block_bytes && a->physical_block_bytes == b->physical_block_bytes &&
            a->read_only == b->read_only && a->write_cache == b->write_cache &&
            a->without_implicit_alua == b->without_implicit_alua &&
@@ -101,7 +102,7 @@ static int compare_serials(const void *a, const void *b) {
 
 static int compare_naas(const void *a, const void *b) {
     return memcmp((*(struct disk *const *)a)->identity.naa,
-                  (*(struct disk *const *)b)->identity.naa, SCSI_NAA_BYTES_MAX);
+                  (*(struct disk *const *)b)->identity.naa, DISK_NAA_BYTES_MAX);
 }
 
 /* Validation cannot see a configured identity that repeats a derived one. */

@@ -8,7 +8,7 @@
 struct edition {
     struct config *config;
     struct disk **disks; /* beside the configuration's */
-    struct scsi_catalog catalog;
+    struct catalog catalog;
     struct list_node node;
 };
 

@@ -10,9 +10,9 @@
 
 struct user {
     struct user *next;
-    const struct scsi_host_rule *old, *coming; /* `coming` may be NULL */
+    const struct host_rule *old, *coming; /* `coming` may be NULL */
     bool target_stays, is_repointed;
-    char name[SCSI_NAME_BYTES_MAX];
+    char name[NAME_BYTES_MAX];
 };
 
 struct harm {
@@ -23,14 +23,14 @@ struct harm {
     atomic_bool lacks_memory;
 };
 
-static const struct scsi_host_rule *rule_for(const struct scsi_catalog *catalog,
-                                             const struct peer_report *host) {
+static const struct host_rule *rule_for(const struct catalog *catalog,
+                                        const struct peer_report *host) {
     const char *refusal;
-    const struct scsi_target *target = scsi_find_target(catalog, host->target_name);
-    const struct scsi_portal *portal =
-        target ? scsi_find_portal(target, &host->local, host->scsi_protocol) : NULL;
-    return portal ? scsi_admit(target, portal, host->host_name, &host->remote, host->scsi_protocol,
-                               &refusal)
+    const struct catalog_target *target = catalog_find_target(catalog, host->target_name);
+    const struct catalog_portal *portal =
+        target ? catalog_find_portal(target, &host->local, host->scsi_protocol) : NULL;
+    return portal ? catalog_admit(target, portal, host->host_name, &host->remote,
+                                  host->scsi_protocol, &refusal)
                   : NULL;
 }
 
@@ -40,20 +40,19 @@ static void list_users(void *context, struct shard *shard) {
         struct peer_report host;
         bool is_host =
             peer_describe(container_of(node, struct peer, node), &host) && host.target_name;
-        const struct scsi_host_rule *old =
-            is_host ? rule_for(&harm->running->catalog, &host) : NULL;
+        const struct host_rule *old = is_host ? rule_for(&harm->running->catalog, &host) : NULL;
         struct user *user = old ? malloc(sizeof *user) : NULL;
         if (!user) {
             harm->lacks_memory |= old != NULL;
             continue;
         }
-        *user =
-            (struct user){.next = harm->users[shard->index],
-                          .old = old,
-                          .coming = rule_for(&harm->next->catalog, &host),
-                          .target_stays = scsi_find_target(&harm->next->catalog, host.target_name)};
+        *user = (struct user){.next = harm->users[shard->index],
+                              .old = old,
+                              .coming = rule_for(&harm->next->catalog, &host),
+                              .target_stays =
+                                  catalog_find_target(&harm->next->catalog, host.target_name)};
         user->is_repointed = user->coming && host.session &&
-                             scsi_session_would_be_repointed(host.session, &user->coming->luns);
+                             scsi_session_would_be_repointed(host.session, &user->coming->map);
         text_escape(user->name, sizeof user->name, host.host_name);
         harm->users[shard->index] = user;
     }
@@ -61,7 +60,7 @@ static void list_users(void *context, struct shard *shard) {
 
 static void note_victim(struct harm *harm, const char *fate, const struct disk *disk,
                         const struct user *user) {
-    char deed[512], name[SCSI_NAME_BYTES_MAX];
+    char deed[512], name[NAME_BYTES_MAX];
     text_escape(name, sizeof name, disk->config->name.text);
     (void)snprintf(deed, sizeof deed, "%s the disk '%s'", fate, name);
     if (!json_object_get(harm->victims, deed))
@@ -71,18 +70,18 @@ static void note_victim(struct harm *harm, const char *fate, const struct disk *
 }
 
 static int compare_disks(const void *left, const void *right) {
-    uintptr_t a = (uintptr_t)((const struct scsi_lun *)left)->disk,
-              b = (uintptr_t)((const struct scsi_lun *)right)->disk;
+    uintptr_t a = (uintptr_t)((const struct disk_mapping *)left)->disk,
+              b = (uintptr_t)((const struct disk_mapping *)right)->disk;
     return (a > b) - (a < b);
 }
 
 /* `by_disk` is a sorted copy of the map, which is made when it is first needed. */
-static bool has_disk(struct harm *harm, const struct scsi_lun_map *map, struct scsi_lun **by_disk,
-                     const struct scsi_lun *lun) {
+static bool has_disk(struct harm *harm, const struct disk_map *map, struct disk_mapping **by_disk,
+                     const struct disk_mapping *lun) {
     if (map->count == 0)
         return false;
     if (!*by_disk && (*by_disk = malloc(map->count * sizeof *lun)))
-        qsort(memcpy(*by_disk, map->luns, map->count * sizeof *lun), map->count, sizeof *lun,
+        qsort(memcpy(*by_disk, map->entries, map->count * sizeof *lun), map->count, sizeof *lun,
               compare_disks);
     harm->lacks_memory |= !*by_disk;
     return *by_disk && bsearch(lun, *by_disk, map->count, sizeof *lun, compare_disks);
@@ -90,19 +89,19 @@ static bool has_disk(struct harm *harm, const struct scsi_lun_map *map, struct s
 
 /* A host that loses its entry or its portal is meant to lose its disks, and that needs no force. */
 static void assess_user(struct harm *harm, const struct user *user) {
-    struct scsi_lun *by_disk = NULL;
+    struct disk_mapping *by_disk = NULL;
     if (user->is_repointed)
         harm->lacks_memory |= json_object_set_new(harm->repointed, user->name, json_null()) != 0;
-    for (size_t index = 0; index < user->old->luns.count; index++) {
-        const struct scsi_lun *lun = &user->old->luns.luns[index];
-        const struct scsi_lun *kept =
-            user->coming ? lun_map_find(&user->coming->luns, lun->number) : NULL;
+    for (size_t index = 0; index < user->old->map.count; index++) {
+        const struct disk_mapping *lun = &user->old->map.entries[index];
+        const struct disk_mapping *kept =
+            user->coming ? disk_map_find(&user->coming->map, lun->number) : NULL;
         if (kept && kept->disk == lun->disk)
             continue;
-        const struct disk *disk = edition_find_disk(harm->running, scsi_disk_name(lun->disk));
+        const struct disk *disk = edition_find_disk(harm->running, block_disk_name(lun->disk));
         const char *fate = edition_fate_of(harm->next, disk);
         if (!fate && user->coming)
-            fate = has_disk(harm, &user->coming->luns, &by_disk, lun) ? "renumber" : "unmap";
+            fate = has_disk(harm, &user->coming->map, &by_disk, lun) ? "renumber" : "unmap";
         if (!fate && !user->target_stays)
             fate = "unmap";
         if (fate)

@@ -32,14 +32,14 @@ struct hexadecimal_text hexadecimal_text(const uint8_t *bytes, size_t length_byt
 }
 
 struct hexadecimal_text naa_text(const uint8_t *naa) {
-    return hexadecimal_text(naa, naa[0] >> 4 == 6 ? SCSI_NAA_BYTES_MAX : SCSI_NAA_BYTES_MAX / 2);
+    return hexadecimal_text(naa, naa[0] >> 4 == 6 ? DISK_NAA_BYTES_MAX : DISK_NAA_BYTES_MAX / 2);
 }
 
 static void derive_naa(struct disk_identity *identity) {
     uint8_t digest[DIGEST_BYTES];
     derive_digest(digest, "naa", NULL, identity->serial);
     memcpy(identity->naa, digest, sizeof identity->naa);
-    put_be32(identity->naa, SCSI_OWN_NAA_PREFIX | (digest[3] & 0x0fU));
+    put_be32(identity->naa, OWN_NAA_PREFIX | (digest[3] & 0x0fU));
 }
 
 struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id) {
@@ -63,7 +63,7 @@ struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t
     return identity;
 }
 
-struct scsi_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id) {
+struct disk_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id) {
     uint8_t server[DIGEST_BYTES], place[DIGEST_BYTES];
     derive_digest(server, "origin", server_id, "");
     if (disk->kind == DISK_RAM)
@@ -71,7 +71,7 @@ struct scsi_origin identify_origin(const struct config_disk *disk, const uint8_t
     else
         derive_digest(place, "origin", server_id,
                       disk->kind == DISK_RBD ? disk->rbd.text : disk->plain_location);
-    return (struct scsi_origin){get_be32(server), get_be32(place)};
+    return (struct disk_origin){get_be32(server), get_be32(place)};
 }
 
 uint64_t identify_srp_target(const struct config_target *target, const uint8_t *server_id) {

@@ -6,8 +6,8 @@
 enum { DIGEST_BYTES = 32 };
 
 struct disk_identity {
-    char serial[SCSI_SERIAL_CHARACTERS_MAX + 1];
-    uint8_t naa[SCSI_NAA_BYTES_MAX];
+    char serial[DISK_SERIAL_CHARACTERS_MAX + 1];
+    uint8_t naa[DISK_NAA_BYTES_MAX];
 };
 
 /* `server_id` has SERVER_ID_BYTES. */
@@ -19,7 +19,7 @@ static inline bool identity_is_the_stores(const struct config_disk *disk) {
 }
 
 /* New each time for a RAM disk, whose content is. */
-struct scsi_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id);
+struct disk_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id);
 
 uint64_t identify_srp_target(const struct config_target *target, const uint8_t *server_id);
 

@@ -134,7 +134,7 @@ bool disconnect_action(struct action *action) {
 }
 
 static bool list_reservations(struct action *action, const struct disk *disk) {
-    struct scsi_disk_report *report = scsi_disk_describe(disk->scsi);
+    struct block_disk_report *report = block_disk_describe(disk->scsi);
     if (!report)
         return fail_for_memory(&action->error);
     log_info("on request, listed the reservations of the disk '%s'", disk->config->name.text);
@@ -147,7 +147,7 @@ static bool list_reservations(struct action *action, const struct disk *disk) {
     action_say(action, "registrations: %zu%s", report->registration_count,
                report->reservations_persist ? ", kept across restarts" : "");
     for (size_t index = 0; index < report->registration_count; index++) {
-        const struct scsi_registration_report *entry = &report->registrations[index];
+        const struct registration_report *entry = &report->registrations[index];
         action_say(action, "  key 0x%016" PRIx64 " %s (isid %012" PRIx64 ") on port %u of %s%s",
                    entry->key, entry->host, entry->isid, entry->relative_port, entry->target,
                    entry->holds ? ", holder" : "");

@@ -29,7 +29,7 @@ struct metrics {
     struct acceptor acceptor;
     struct watch watch;
     struct timer timer, next_survey;
-    struct work_lane lane;
+    struct work_queue lane;
     struct list waiting, surveying; /* scrapes, for the next survey and for the present one */
     struct list pages;              /* the newest first */
     size_t text_bytes;
@@ -224,7 +224,7 @@ struct metrics *metrics_open(struct server *server, struct error *error) {
                                 .watch.ready = run_for_event,
                                 .timer.expired = run_for_timer,
                                 .next_survey.expired = start_survey};
-    work_lane_init(&metrics->lane, server->runtime.workers, 1);
+    work_queue_init(&metrics->lane, server->runtime.workers, 1);
     list_init(&metrics->waiting);
     list_init(&metrics->surveying);
     list_init(&metrics->pages);

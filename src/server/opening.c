@@ -19,9 +19,9 @@ void prepare_disk_state(const struct runtime *runtime) {
         log_warning("%s", error.message);
 }
 
-struct scsi_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
-                              const struct disk_identity *identity, struct error *error) {
-    struct scsi_disk_options options = config->scsi;
+struct block_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
+                               const struct disk_identity *identity, struct error *error) {
+    struct block_disk_options options = config->scsi;
     options.origin = identify_origin(config, runtime->state.server_id);
     if (!identity_is_the_stores(config)) {
         options.serial = identity->serial;
@@ -31,7 +31,7 @@ struct scsi_disk *create_unit(const struct runtime *runtime, const struct config
         state_path(&runtime->state, "reservations/%s", naa_text(options.naa).text);
     if (config->kind != DISK_RAM && config->kind != DISK_RBD)
         options.reservation_path = reservations.text;
-    return scsi_disk_create(runtime->scsi, &options, error);
+    return block_disk_create(runtime->scsi, &options, error);
 }
 
 static struct state_path creation_record(const struct state *state, const char *path) {

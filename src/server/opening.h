@@ -8,8 +8,8 @@
 /* A failure is logged: only what needs those directories fails, when it does. */
 void prepare_disk_state(const struct runtime *runtime);
 
-struct scsi_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
-                              const struct disk_identity *identity, struct error *error);
+struct block_disk *create_unit(const struct runtime *runtime, const struct config_disk *config,
+                               const struct disk_identity *identity, struct error *error);
 
 /* Notes that a disk's file has existed, and so must not be made again. Blocks. */
 bool record_creation(const struct state *state, const char *path, struct error *error);

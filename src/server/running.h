@@ -13,7 +13,7 @@ struct server {
     struct services services;
     struct edition *edition;
     struct listeners *listeners;
-    struct work_lane lane;
+    struct work_queue lane;
     struct watch signals;
     struct control *control;
     struct metrics *metrics;

@@ -17,5 +17,5 @@ struct runtime {
     struct crew *crew;
     struct workers *workers;
     struct file_io *io;
-    struct scsi_server *scsi;
+    struct block_server *scsi;
 };

@@ -211,10 +211,10 @@ static bool start_runtime(struct server *server, struct error *error) {
     if (!runtime->io ||
         !(runtime->crew = crew_start(runtime->control, server->options.threads, error)))
         return false;
-    work_lane_init(&server->lane, runtime->workers, 1);
+    work_queue_init(&server->lane, runtime->workers, 1);
     server->services.crew = runtime->crew;
-    runtime->scsi = scsi_server_create(crew_shards(runtime->crew), crew_size(runtime->crew),
-                                       runtime->workers, error);
+    runtime->scsi = block_server_create(crew_shards(runtime->crew), crew_size(runtime->crew),
+                                        runtime->workers, error);
     return runtime->scsi && (server->services.disks = disks_create(runtime, error));
 }
 
@@ -234,7 +234,7 @@ static bool disks_are_online(const struct edition *edition, struct error *error)
 static bool start_services(struct server *server, struct error *error) {
     const struct edition *edition = server->edition;
     struct services *services = &server->services;
-    struct scsi_server *scsi = server->runtime.scsi;
+    struct block_server *scsi = server->runtime.scsi;
     return (services->iscsi = iscsi_service_create(scsi, &edition->catalog, error)) &&
            (services->srp = srp_service_create(scsi, &edition->catalog, error)) &&
            exports_prepare(server, edition->config, error) &&
@@ -307,7 +307,7 @@ static void destroy(struct server *server) {
     if (services->disks)
         disks_destroy(services->disks);
     if (runtime->scsi)
-        scsi_server_destroy(runtime->scsi);
+        block_server_destroy(runtime->scsi);
     if (runtime->io)
         file_io_destroy(runtime->io);
     workers_destroy(runtime->workers);

@@ -12,7 +12,7 @@
 #define STALL_NS (5 * SECOND_NS) /* a store that owes an answer for this long is called stalled */
 
 struct tally {
-    struct scsi_counts counts;
+    struct block_counts counts;
     uint64_t silence_ns;
 };
 
@@ -37,17 +37,17 @@ static void survey_shard(struct crew_visit *visit, struct shard *shard) {
     }
     /* Taken for each disk, so that no shard waits for another's whole list. */
     for (size_t index = 0; index < survey->edition->config->disks_count; index++) {
-        const struct scsi_disk *disk = survey->edition->disks[index]->scsi;
+        const struct block_disk *disk = survey->edition->disks[index]->scsi;
         struct tally *tally = &survey->tallies[index];
         pthread_mutex_lock(&survey->lock);
-        scsi_disk_count(disk, shard, &tally->counts);
-        tally->silence_ns = max64(tally->silence_ns, scsi_disk_silence_ns(disk, shard));
+        block_disk_count(disk, shard, &tally->counts);
+        tally->silence_ns = max64(tally->silence_ns, block_disk_silence_ns(disk, shard));
         pthread_mutex_unlock(&survey->lock);
     }
 }
 
-static void add_counts(json_t *disk, const struct scsi_counts *counts) {
-    const struct scsi_traffic *traffic = &counts->traffic;
+static void add_counts(json_t *disk, const struct block_counts *counts) {
+    const struct block_traffic *traffic = &counts->traffic;
     json_set_count(disk, "commands", traffic->reads + traffic->writes + traffic->other_commands);
     json_set_count(disk, "reads", traffic->reads);
     json_set_count(disk, "writes", traffic->writes);
@@ -57,23 +57,24 @@ static void add_counts(json_t *disk, const struct scsi_counts *counts) {
     json_set_count(disk, "aborts", traffic->aborts);
     json_set_count(disk, "latency_sum_ns", counts->latency_ns);
     json_t *histogram = json_object();
-    for (unsigned bucket = 0; bucket < SCSI_LATENCY_BUCKETS; bucket++) {
+    for (unsigned bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
         char bound[24];
         if (counts->latencies[bucket] == 0)
             continue;
         /* The last has no bound, and is shown as twice the one before it. */
         (void)snprintf(bound, sizeof bound, "%" PRIu64,
-                       bucket + 1 < SCSI_LATENCY_BUCKETS ? scsi_latency_limit_ns(bucket)
-                                                         : 2 * scsi_latency_limit_ns(bucket - 1));
+                       bucket + 1 < LATENCY_BUCKETS ? block_latency_limit_ns(bucket)
+                                                    : 2 * block_latency_limit_ns(bucket - 1));
         json_set_count(histogram, bound, counts->latencies[bucket]);
     }
     json_object_set_new(disk, "histogram", histogram);
 }
 
-static void add_unit(json_t *disk, struct scsi_disk *unit, bool is_passthrough) {
-    static const char *const cache_words[] = {
-        [SCSI_CACHE_AFTER_FLUSH] = "after-flush", [SCSI_CACHE_ON] = "on", [SCSI_CACHE_OFF] = "off"};
-    struct scsi_disk_report *report = scsi_disk_describe(unit);
+static void add_unit(json_t *disk, struct block_disk *unit, bool is_passthrough) {
+    static const char *const cache_words[] = {[WRITE_CACHE_AFTER_FLUSH] = "after-flush",
+                                              [WRITE_CACHE_ON] = "on",
+                                              [WRITE_CACHE_OFF] = "off"};
+    struct block_disk_report *report = block_disk_describe(unit);
     if (!report)
         return;
     json_set_count(disk, "size_bytes", report->size_bytes);
@@ -82,7 +83,7 @@ static void add_unit(json_t *disk, struct scsi_disk *unit, bool is_passthrough) 
     json_set_text(disk, "write_cache", is_passthrough ? NULL : cache_words[report->write_cache]);
     json_t *groups = json_array();
     for (size_t index = 0; index < report->port_group_count; index++) {
-        const struct scsi_port_group *group = &report->port_groups[index];
+        const struct port_group_options *group = &report->port_groups[index];
         json_array_append_new(groups, json_pack("{sisssb}", "id", group->id, "state",
                                                 choice_word(access_state_choices, group->state),
                                                 "preferred", group->preferred));
@@ -96,10 +97,10 @@ static json_t *describe_gateways(struct cluster *cluster) {
     size_t count = cluster ? cluster->operations->gateways(cluster, gateways) : 0;
     json_t *list = json_array();
     for (size_t index = 0; index < count; index++)
-        json_array_append_new(list, json_pack("{sisosbsb}", "slot", gateways[index].slot, "name",
+        json_array_append_new(list, json_pack("{sisosbsb}", "slot", gateways[index].number, "name",
                                               json_text(gateways[index].name), "serving",
                                               gateways[index].is_serving, "self",
-                                              gateways[index].slot == cluster->slot));
+                                              gateways[index].number == cluster->gateway_number));
     return list;
 }
 

@@ -33,12 +33,12 @@ static void add_caching(void *disks, const char *disk_name, bool is_cached) {
 }
 
 static void add_session(json_t *connection, const struct scsi_session *session) {
-    struct scsi_session_report report;
-    scsi_session_describe(session, &report);
+    struct block_session_report report;
+    block_session_describe(session, &report);
     json_t *waiting = json_object();
-    uint64_t task_count = report.tasks[SCSI_RUNS];
-    for (unsigned state = 0; state < SCSI_RUNS; state++) {
-        json_set_count(waiting, scsi_task_state_name(state), report.tasks[state]);
+    uint64_t task_count = report.tasks[AWAITS_NOTHING];
+    for (unsigned state = 0; state < AWAITS_NOTHING; state++) {
+        json_set_count(waiting, wait_reason_name(state), report.tasks[state]);
         task_count += report.tasks[state];
     }
     json_set_count(connection, "in_flight", task_count);
@@ -48,7 +48,7 @@ static void add_session(json_t *connection, const struct scsi_session *session) 
     json_set_count(connection, "aborts", report.traffic.aborts);
     json_object_set_new(connection, "waiting", waiting);
     json_t *disks = json_array();
-    scsi_session_list_caching(session, add_caching, disks);
+    block_session_list_caching(session, add_caching, disks);
     json_object_set_new(connection, "disks", disks);
 }
 

@@ -33,20 +33,20 @@ struct trace {
     struct collector collectors[SHARDS_MAX];
 };
 
-static bool matches(const struct trace *trace, const struct scsi_trace_record *record) {
+static bool matches(const struct trace *trace, const struct block_trace_record *record) {
     return record->total_ns >= trace->least_ns &&
            (record->is_finished || record->total_ns >= UNFINISHED_NS) &&
            (!*trace->host || strcasecmp(trace->host, record->host) == 0) &&
            (!*trace->disk || (record->disk && strcmp(trace->disk, record->disk) == 0));
 }
 
-static const char *outcome_of(const struct scsi_trace_record *record) {
+static const char *outcome_of(const struct block_trace_record *record) {
     if (!record->is_finished)
         return "unfinished";
     return record->was_aborted ? "aborted" : record->status ? "failed" : "good";
 }
 
-static json_t *describe(const struct scsi_trace_record *record) {
+static json_t *describe(const struct block_trace_record *record) {
     json_t *entry = json_object(), *states = json_object();
     json_set_text(entry, "host", record->host);
     json_set_text(entry, "disk", record->disk);
@@ -57,15 +57,15 @@ static json_t *describe(const struct scsi_trace_record *record) {
     json_set_text(entry, "outcome", outcome_of(record));
     json_set_count(entry, "status", record->status);
     json_set_count(entry, "sense", record->sense);
-    json_set_text(entry, "state", record->is_finished ? NULL : scsi_task_state_name(record->state));
+    json_set_text(entry, "state", record->is_finished ? NULL : wait_reason_name(record->state));
     json_set_count(entry, "total_ns", record->total_ns);
-    for (unsigned state = 0; state < SCSI_TASK_STATES; state++)
-        json_set_count(states, scsi_task_state_name(state), record->state_ns[state]);
+    for (unsigned state = 0; state < WAIT_REASONS; state++)
+        json_set_count(states, wait_reason_name(state), record->state_ns[state]);
     json_object_set_new(entry, "state_ns", states);
     return entry;
 }
 
-static void collect(void *context, const struct scsi_trace_record *record) {
+static void collect(void *context, const struct block_trace_record *record) {
     struct collector *collector = context;
     struct batch *batch = &collector->open;
     if (matches(collector->trace, record) &&
@@ -76,14 +76,14 @@ static void collect(void *context, const struct scsi_trace_record *record) {
 
 static void visit_shard(struct crew_visit *visit, struct shard *shard) {
     struct trace *trace = container_of(visit, struct trace, visit);
-    struct scsi_server *scsi = trace->server->runtime.scsi;
+    struct block_server *scsi = trace->server->runtime.scsi;
     struct collector *collector = &trace->collectors[shard->index];
     collector->trace = trace;
     if (trace->tick_count % TICKS_PER_LISTING == 1)
-        scsi_list_commands(scsi, shard, collect, collector);
+        block_list_commands(scsi, shard, collect, collector);
     collector->closed = collector->open;
     collector->open = (struct batch){.records = trace->is_last_visit ? NULL : json_array()};
-    scsi_trace(scsi, shard, trace->is_last_visit ? NULL : collect, collector);
+    block_trace(scsi, shard, trace->is_last_visit ? NULL : collect, collector);
 }
 
 /* The first batch is empty, and tells the client that every shard is tracing. */

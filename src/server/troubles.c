@@ -9,7 +9,7 @@ struct trouble {
     struct list_node node;
     enum file_trouble kind;
     struct error cause;
-    uint8_t naa[SCSI_NAA_BYTES_MAX];
+    uint8_t naa[DISK_NAA_BYTES_MAX];
     char path[];
 };
 

@@ -7,12 +7,12 @@
 /* Shared by all shards. Destroy it once they have no peers left. */
 struct srp_service;
 
-struct srp_service *srp_service_create(struct scsi_server *server,
-                                       const struct scsi_catalog *catalog, struct error *error);
+struct srp_service *srp_service_create(struct block_server *server, const struct catalog *catalog,
+                                       struct error *error);
 void srp_service_destroy(struct srp_service *service);
 
 /* From any thread. New logins use it at once, and each connection once it is told to reconsider. */
-void srp_service_set_catalog(struct srp_service *service, const struct scsi_catalog *catalog);
+void srp_service_set_catalog(struct srp_service *service, const struct catalog *catalog);
 
 /* On the shard's thread. Takes the pair over, and lists it among the shard's peers. A host names a
  * target by its `srp_guid`, as both `id_ext` and `ioc_guid`. */

@@ -207,7 +207,7 @@ void srp_connection_start(struct srp_connection *connection) {
     connection->reap.run = reap;
     connection->peer.close = close_peer;
     connection->peer.describe = srp_connection_describe;
-    connection->peer.reconsider = srp_connection_reconsider;
+    connection->peer.reconfigure = srp_connection_reconsider;
     connection->credit_request = (struct channel_work){
         .lane = LANE_UNASKED, .compose = compose_credit_request, .done = credit_request_done};
     list_init(&connection->spare_tasks);
@@ -252,7 +252,7 @@ void srp_connection_open_session(struct srp_connection *connection) {
         .first_data_bytes_max = connection->unit_bytes,
         .target = connection->target,
         .portal = connection->portal,
-        .luns = &connection->rule->luns,
+        .luns = &connection->rule->map,
         .protocol = PROTOCOL_SRP,
         .host_name = connection->host_name,
     };

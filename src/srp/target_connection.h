@@ -23,8 +23,8 @@ enum {
 #define SRP_TABLE_PIECE_BYTES (8 * KIB)
 
 struct srp_service {
-    struct scsi_server *server;
-    const struct scsi_catalog *_Atomic catalog;
+    struct block_server *server;
+    const struct catalog *_Atomic catalog;
     pthread_mutex_t lock;    /* for what follows, and each connection's `listing` */
     struct list connections; /* oldest first */
 };
@@ -99,9 +99,9 @@ struct srp_connection {
     char host_name[sizeof "ib." + 2UL * SRP_PORT_ID_BYTES];
     uint8_t host_port_id[SRP_PORT_ID_BYTES];
     uint32_t unit_bytes;
-    const struct scsi_target *target;
-    const struct scsi_portal *portal;
-    const struct scsi_host_rule *rule;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
+    const struct host_rule *rule;
 
     struct channel_work logout;
     bool channel_has_closed;

@@ -66,13 +66,14 @@ static bool read_request(struct srp_connection *connection, const struct queue_p
 
 static bool find_target(struct srp_connection *connection, const struct queue_pair *pair,
                         struct error *refusal) {
-    const struct scsi_catalog *catalog = connection->service->catalog;
+    const struct catalog *catalog = connection->service->catalog;
     uint64_t extension = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT);
     uint64_t guid = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT + GUID_BYTES);
     for (size_t i = 0; i < catalog->target_count && !connection->portal; i++) {
         connection->target = &catalog->targets[i];
         if (connection->target->srp_guid == guid && extension == guid)
-            connection->portal = scsi_find_portal(connection->target, &pair->local, PROTOCOL_SRP);
+            connection->portal =
+                catalog_find_portal(connection->target, &pair->local, PROTOCOL_SRP);
     }
     return connection->portal || fail(refusal, SRP_REJECT_NO_SUCH_TARGET,
                                       "no target at %s has id_ext=%016" PRIx64
@@ -82,8 +83,8 @@ static bool find_target(struct srp_connection *connection, const struct queue_pa
 
 static bool admit(struct srp_connection *connection, struct error *refusal) {
     const char *reason;
-    connection->rule = scsi_admit(connection->target, connection->portal, connection->host_name,
-                                  &connection->remote, PROTOCOL_SRP, &reason);
+    connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
+                                     &connection->remote, PROTOCOL_SRP, &reason);
     return connection->rule || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
 }
 

@@ -6,8 +6,8 @@
 
 #include <stdlib.h>
 
-struct srp_service *srp_service_create(struct scsi_server *server,
-                                       const struct scsi_catalog *catalog, struct error *error) {
+struct srp_service *srp_service_create(struct block_server *server, const struct catalog *catalog,
+                                       struct error *error) {
     struct srp_service *service = calloc(1, sizeof *service);
     if (!service) {
         fail_errno(error, "cannot start the SRP target");

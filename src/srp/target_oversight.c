@@ -2,7 +2,7 @@
  * admits it. */
 #include "srp/target_connection.h"
 
-void srp_service_set_catalog(struct srp_service *service, const struct scsi_catalog *catalog) {
+void srp_service_set_catalog(struct srp_service *service, const struct catalog *catalog) {
     service->catalog = catalog;
 }
 
@@ -25,17 +25,17 @@ bool srp_connection_describe(const struct peer *peer, struct peer_report *report
 }
 
 /* Returns NULL, or why the host may not stay. */
-static const char *rebind(struct srp_connection *connection, const struct scsi_catalog *catalog) {
+static const char *rebind(struct srp_connection *connection, const struct catalog *catalog) {
     const char *refusal = "its target or portal was removed or renumbered";
-    const struct scsi_target *target = scsi_find_target(catalog, connection->target->name);
+    const struct catalog_target *target = catalog_find_target(catalog, connection->target->name);
     if (!target || target->srp_guid != connection->target->srp_guid)
         return refusal;
-    const struct scsi_portal *portal =
-        scsi_find_portal(target, &channel_pair(connection->channel)->local, PROTOCOL_SRP);
+    const struct catalog_portal *portal =
+        catalog_find_portal(target, &channel_pair(connection->channel)->local, PROTOCOL_SRP);
     if (!portal || portal->relative_port != connection->portal->relative_port)
         return refusal;
-    const struct scsi_host_rule *rule = scsi_admit(target, portal, connection->host_name,
-                                                   &connection->remote, PROTOCOL_SRP, &refusal);
+    const struct host_rule *rule = catalog_admit(target, portal, connection->host_name,
+                                                 &connection->remote, PROTOCOL_SRP, &refusal);
     if (!rule)
         return refusal;
     /* Other shards compare these when a host logs in. */
@@ -53,11 +53,11 @@ bool srp_connection_reconsider(struct peer *peer) {
         return false;
     const char *refusal = rebind(connection, connection->service->catalog);
     if (!refusal && connection->session)
-        refusal = scsi_session_check_map(connection->session, &connection->rule->luns);
+        refusal = scsi_session_check_map(connection->session, &connection->rule->map);
     if (refusal) {
         srp_connection_close(connection, refusal);
         return false;
     }
     return !connection->session || scsi_session_remap(connection->session, connection->target,
-                                                      connection->portal, &connection->rule->luns);
+                                                      connection->portal, &connection->rule->map);
 }

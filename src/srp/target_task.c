@@ -144,10 +144,10 @@ static bool cancel(struct scsi_command *command) {
     return list_is_linked(&task->node) || channel_cancel(task->connection->channel, &task->work);
 }
 
-static bool may_borrow(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
-                       uint64_t offset_bytes, uint32_t length_bytes) {
-    return channel_may_borrow(task_of(command)->connection->channel, memory, memory_bytes,
-                              offset_bytes, length_bytes);
+static bool allows_zero_copy(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
+                             uint64_t offset_bytes, uint32_t length_bytes) {
+    return channel_allows_zero_copy(task_of(command)->connection->channel, memory, memory_bytes,
+                                    offset_bytes, length_bytes);
 }
 
 static void release(struct scsi_command *command) {
@@ -162,7 +162,7 @@ const struct scsi_transport srp_transport = {.receive = receive_data,
                                              .send = send_data,
                                              .respond = respond,
                                              .cancel = cancel,
-                                             .may_borrow = may_borrow,
+                                             .allows_zero_copy = allows_zero_copy,
                                              .release = release};
 
 /* ---- Arriving ---- */

@@ -17,8 +17,8 @@
 enum { CLUSTER_GATEWAYS_MAX = 128, CLUSTER_ID_BYTES = 16, CLUSTER_NAME_BYTES_MAX = 80 };
 #define CLUSTER_RECORD_BYTES_MAX (2 * MIB) /* and of an announcement */
 
-/* The store orders writes between gateways only if it gets each within this time of its `heard_ns`,
- * or if `writing_since_ns` has covered it. */
+/* The store orders writes between gateways only if it gets each within this time of its
+ * `received_ns`, or if `writing_since_ns` has covered it. */
 #define CLUSTER_WRITE_DELAY_NS_MAX (2 * SECOND_NS)
 
 /* A store whose record was never written has an empty one, of generation 0. */
@@ -29,17 +29,17 @@ struct cluster_record {
 };
 
 struct cluster_gateway {
-    unsigned slot;
+    unsigned number;
     bool is_serving;
     char name[CLUSTER_NAME_BYTES_MAX]; /* its machine's */
 };
 
 /* Called on a thread of the cluster's, one call at a time, and may block. The announcer waits for
- * `heard` to return. After a change of size `resized` follows within seconds. */
+ * `notified` to return. After a change of size `resized` follows within seconds. */
 struct cluster_listener {
-    void (*heard)(void *context, const uint8_t *bytes, size_t length_bytes);
+    void (*notified)(void *context, const uint8_t *bytes, size_t length_bytes);
     void (*resized)(void *context, uint64_t size_bytes);
-    /* The earliest `heard_ns` of a command that is under way and may write more, or UINT64_MAX.
+    /* The earliest `received_ns` of a command that is under way and may write more, or UINT64_MAX.
      * This one comes at any time, and must not block. */
     uint64_t (*writing_since_ns)(void *context);
 };
@@ -47,7 +47,7 @@ struct cluster_listener {
 struct cluster {
     const struct cluster_operations *operations;
     uint8_t store_id[CLUSTER_ID_BYTES]; /* the same on every gateway, and for no other store */
-    unsigned slot;                      /* this gateway's number from 0, kept across restarts */
+    unsigned gateway_number;            /* this gateway's number from 0, kept across restarts */
     _Atomic uint64_t size_bytes;        /* as last seen; a store that shrinks is lost */
     atomic_bool is_lost;                /* for good: close the store, and open it again */
 };

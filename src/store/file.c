@@ -32,7 +32,7 @@ struct file_store {
     struct backing backing;
     char *path;
     struct file_io *io;
-    struct work_lane lane;
+    struct work_queue lane;
     /* Linux reports a failed write-back to one caller, once, and may drop the pages. So syncs take
      * turns, and the first failure answers all that follow. */
     pthread_mutex_t sync_lock;
@@ -345,7 +345,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     store->base.file_digest =
         backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
                            : backing_digest(backing);
-    work_lane_init(&store->lane, options->workers, FILE_STORE_THREADS_MAX);
+    work_queue_init(&store->lane, options->workers, FILE_STORE_THREADS_MAX);
     pthread_mutex_init(&store->sync_lock, NULL);
     return &store->base;
 }

@@ -87,7 +87,7 @@ static void finish_job(struct job *job) {
     }
 }
 
-static void give_to_lane(struct work_lane *lane, struct file_request *first) {
+static void give_to_lane(struct work_queue *lane, struct file_request *first) {
     first->job = (struct job){.run = run_job, .done = finish_job};
     job_submit(lane, first->queue->shard->loop, &first->job);
 }
@@ -238,12 +238,12 @@ static bool is_cached_write(const struct file_request *request) {
 
 /* One thread, because a file system takes a file's cached writes one at a time. A block device
  * would take more, but normally has direct I/O. */
-static struct work_lane *write_lane_of(struct file_queue *queue) {
+static struct work_queue *write_lane_of(struct file_queue *queue) {
     struct workers **writers = &queue->io->writers[queue->shard->index];
     if (!*writers)
         *writers = workers_create(&(struct error){0});
     if (!queue->write_lane.workers)
-        work_lane_init(&queue->write_lane, *writers, 1);
+        work_queue_init(&queue->write_lane, *writers, 1);
     return *writers ? &queue->write_lane : queue->lane;
 }
 
@@ -310,7 +310,7 @@ bool file_needs_workers(int fd) {
 }
 
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
-                     struct work_lane *lane, bool needs_workers) {
+                     struct work_queue *lane, bool needs_workers) {
     *queue = (struct file_queue){.io = io,
                                  .shard = shard,
                                  .lane = lane,

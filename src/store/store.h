@@ -28,7 +28,8 @@ struct store_request {
     bool durable; /* reaches stable storage before it completes */
     uint64_t offset_bytes, length_bytes;
     uint8_t *buffer;
-    uint64_t heard_ns; /* when its host last sent any of its command; gateways order writes by it */
+    uint64_t
+        received_ns; /* when its host last sent any of its command; gateways order writes by it */
     /* On the queue's shard, never from inside `submit`. `code` is 0 or an errno value. A short
      * transfer is finished or failed by the store; a failed sync fails every later flush too.
      * EMEDIUMTYPE means that the store no longer holds what it did, and serves nothing more. */

@@ -29,11 +29,11 @@ struct stage stage;
 static struct workers *workers;
 static struct file_io *file_io;
 static struct nfs_server *nfs;
-static struct scsi_server *scsi;
+static struct block_server *scsi;
 static struct iscsi_service *iscsi;
 static struct srp_service *srp;
 static struct store *stores[DISKS];
-static struct scsi_lun luns[DISKS];
+static struct disk_mapping luns[DISKS];
 static char directory[64];
 
 void input_take(struct input *input, void *to, size_t length_bytes) {
@@ -66,8 +66,8 @@ static void end_job(struct job *job) {
     job->done(job);
 }
 
-void __real_job_submit(struct work_lane *lane, struct loop *loop, struct job *job);
-void __wrap_job_submit(struct work_lane *lane, struct loop *loop, struct job *job) {
+void __real_job_submit(struct work_queue *lane, struct loop *loop, struct job *job);
+void __wrap_job_submit(struct work_queue *lane, struct loop *loop, struct job *job) {
     require(job_count < JOBS_MAX);
     jobs[job_count].job = job;
     jobs[job_count++].done = job->done;
@@ -198,27 +198,29 @@ const char *stage_directory(void) {
 
 static void open_disks(void) {
     static const char *names[] = {"*", STAGE_GUARDED_HOST};
-    static struct scsi_portal portals[3];
-    static struct scsi_host_rule rules[] = {
-        {.names = &names[0], .name_count = 1, .luns = {luns, DISKS}},
+    static struct catalog_portal portals[3];
+    static struct host_rule rules[] = {
+        {.names = &names[0], .name_count = 1, .map = {luns, DISKS}},
         {.names = &names[1],
          .name_count = 1,
          .chap = {"host", "the-host-secret"},
          .mutual_chap = {"store", "the-store-secret"},
-         .luns = {luns, DISKS}},
+         .map = {luns, DISKS}},
     };
-    static struct scsi_target target = {STAGE_TARGET, 1, portals, 3, rules, 2};
-    static const struct scsi_catalog catalog = {&target, 1};
+    static struct catalog_target target = {STAGE_TARGET, 1, portals, 3, rules, 2};
+    static const struct catalog catalog = {&target, 1};
     struct error error;
-    scsi = scsi_server_create(&(struct shard *){&stage.shard}, 1, workers, &error);
+    scsi = block_server_create(&(struct shard *){&stage.shard}, 1, workers, &error);
     for (unsigned i = 0; i < array_length(portals); i++)
-        portals[i] = (struct scsi_portal){address_at(PORT_ISCSI + i), 1 << i, i + 1, i + 1, i % 2};
+        portals[i] =
+            (struct catalog_portal){address_at(PORT_ISCSI + i), 1 << i, i + 1, i + 1, i % 2};
     for (unsigned i = 0; i < DISKS; i++) {
-        struct scsi_disk_options options = {.name = "disk", .serial = "1", .naa = {0x60, i}};
+        struct block_disk_options options = {.name = "disk", .serial = "1", .naa = {0x60, i}};
         stores[i] = ram_store_open(DISK_BYTES, 1, &error);
         stores[i]->is_thin = stores[i]->has_write_cache = true;
-        luns[i] = (struct scsi_lun){.number = i, .disk = scsi_disk_create(scsi, &options, &error)};
-        require(scsi_disk_attach(luns[i].disk, stores[i], &error));
+        luns[i] =
+            (struct disk_mapping){.number = i, .disk = block_disk_create(scsi, &options, &error)};
+        require(block_disk_attach(luns[i].disk, stores[i], &error));
     }
     iscsi = iscsi_service_create(scsi, &catalog, &error);
     srp = srp_service_create(scsi, &catalog, &error);
@@ -275,12 +277,12 @@ void stage_close(void) {
     iscsi_service_destroy(iscsi);
     srp_service_destroy(srp);
     for (unsigned i = 0; i < DISKS; i++) {
-        scsi_disk_destroy(luns[i].disk);
+        block_disk_destroy(luns[i].disk);
         /* A closed RAM disk keeps its addresses, and a long run would use up the mappings. */
         uint8_t *memory = stores[i]->memory;
         stores[i]->operations->close(stores[i]);
         munmap(memory, DISK_BYTES);
     }
-    scsi_server_destroy(scsi);
+    block_server_destroy(scsi);
     loop_destroy(stage.loop);
 }

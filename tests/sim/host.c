@@ -133,9 +133,9 @@ static bool is_excused(const struct host *host, const struct request *request, i
 
 /* A bare initiator never flushes. */
 static bool expects_durable_writes(const struct host *host) {
-    enum scsi_write_cache cache = host->disk->write_cache;
-    return cache == SCSI_CACHE_OFF ||
-           (cache == SCSI_CACHE_AFTER_FLUSH && host->plan->driver == DRIVER_INITIATOR);
+    enum write_cache_mode cache = host->disk->write_cache;
+    return cache == WRITE_CACHE_OFF ||
+           (cache == WRITE_CACHE_AFTER_FLUSH && host->plan->driver == DRIVER_INITIATOR);
 }
 
 static void check_success(struct host *host, struct request *request) {

@@ -73,9 +73,9 @@ static void pick_everything(struct plan *plan, struct seeded *random) {
         disk->delay_ns_max = PICK(random, 0, 20, 200, 5000) * MICROSECOND_NS;
         disk->is_ram = one_in(random, 4);
         uint32_t eighth = seeded_below(random, 8);
-        disk->write_cache = eighth == 0   ? SCSI_CACHE_OFF
-                            : eighth == 1 ? SCSI_CACHE_ON
-                                          : SCSI_CACHE_AFTER_FLUSH;
+        disk->write_cache = eighth == 0   ? WRITE_CACHE_OFF
+                            : eighth == 1 ? WRITE_CACHE_ON
+                                          : WRITE_CACHE_AFTER_FLUSH;
     }
     plan->host_count = PICK(random, 1, 1, 1, 1, 2, HOSTS_MAX);
     for (unsigned i = 0; i < plan->host_count; i++) {

@@ -42,7 +42,7 @@ struct disk_plan {
     uint32_t block_bytes;
     uint64_t delay_ns_max;
     bool is_ram;
-    enum scsi_write_cache write_cache;
+    enum write_cache_mode write_cache;
 };
 
 struct plan {

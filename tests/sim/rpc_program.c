@@ -71,7 +71,7 @@ static void serve(struct rpc_call *call) {
     } else if (call->header.procedure == PROCEDURE_WRITE) {
         request->action = STORE_WRITE;
         request->durable =
-            xdr_get_bool(arguments) || world->plan->disks[disk].write_cache == SCSI_CACHE_OFF;
+            xdr_get_bool(arguments) || world->plan->disks[disk].write_cache == WRITE_CACHE_OFF;
         job->data = xdr_get_payload(arguments);
         request->length_bytes = job->data.length_bytes;
     }

@@ -24,17 +24,17 @@ struct entrance {
 struct site {
     struct world *world;
     struct shard shards[PLAN_SHARDS_MAX];
-    struct scsi_server *server;
+    struct block_server *server;
     struct iscsi_service *iscsi;
     struct srp_service *srp;
     struct rpc_program program;
     struct rpc_service rpc;
 
-    struct scsi_lun luns[DISKS_MAX];
-    struct scsi_portal portals[PORTALS];
-    struct scsi_host_rule rule;
-    struct scsi_target target;
-    struct scsi_catalog catalog;
+    struct disk_mapping luns[DISKS_MAX];
+    struct catalog_portal portals[PORTALS];
+    struct host_rule rule;
+    struct catalog_target target;
+    struct catalog catalog;
 
     struct entrance entrances[PORTALS];
     uint64_t closed_until_ns[PATHS_MAX];
@@ -78,17 +78,17 @@ static void incoming(void *context, struct queue_pair *pair) {
 static void add_disk(struct site *site, unsigned number) {
     char serial[32];
     (void)snprintf(serial, sizeof serial, "simulated-%u", number);
-    struct scsi_disk_options options = {
+    struct block_disk_options options = {
         .name = serial,
         .serial = serial,
         .naa = {0x30, [7] = number},
         .write_cache = site->world->plan->disks[number].write_cache,
     };
     struct error error;
-    struct scsi_disk *disk = scsi_disk_create(site->server, &options, &error);
-    check(disk && scsi_disk_attach(disk, medium_store(site->world->media[number]), &error), "%s",
+    struct block_disk *disk = block_disk_create(site->server, &options, &error);
+    check(disk && block_disk_attach(disk, medium_store(site->world->media[number]), &error), "%s",
           error.message);
-    site->luns[number] = (struct scsi_lun){.number = number, .disk = disk};
+    site->luns[number] = (struct disk_mapping){.number = number, .disk = disk};
     site->attached_disks++;
 }
 
@@ -96,7 +96,7 @@ static void add_portal(struct site *site, unsigned index) {
     static const unsigned protocols[TRANSPORT_COUNT] = {PROTOCOL_ISER, PROTOCOL_SRP};
     struct entrance *entrance = &site->entrances[index];
     *entrance = (struct entrance){site, index % TRANSPORT_COUNT, index / TRANSPORT_COUNT};
-    site->portals[index] = (struct scsi_portal){
+    site->portals[index] = (struct catalog_portal){
         .address = site_address(entrance->transport, entrance->path),
         .protocols = protocols[entrance->transport],
         .tag = index + 1,
@@ -118,17 +118,17 @@ struct site *site_create(struct world *world) {
     for (unsigned i = 0; i < plan->shard_count; i++)
         shard_init(shards[i] = &site->shards[i], i, world->loop);
     struct error error;
-    site->server = scsi_server_create(shards, plan->shard_count, NULL, &error);
+    site->server = block_server_create(shards, plan->shard_count, NULL, &error);
     check(site->server, "%s", error.message);
     for (unsigned i = 0; i < plan->disk_count; i++)
         add_disk(site, i);
     for (unsigned i = 0; i < PORTALS; i++)
         add_portal(site, i);
-    site->rule = (struct scsi_host_rule){
-        .names = anyone, .name_count = 1, .luns = {site->luns, plan->disk_count}};
+    site->rule =
+        (struct host_rule){.names = anyone, .name_count = 1, .map = {site->luns, plan->disk_count}};
     site->target =
-        (struct scsi_target){TARGET_NAME, TARGET_GUID, site->portals, PORTALS, &site->rule, 1};
-    site->catalog = (struct scsi_catalog){.targets = &site->target, .target_count = 1};
+        (struct catalog_target){TARGET_NAME, TARGET_GUID, site->portals, PORTALS, &site->rule, 1};
+    site->catalog = (struct catalog){.targets = &site->target, .target_count = 1};
     site->iscsi = iscsi_service_create(site->server, &site->catalog, &error);
     site->srp = srp_service_create(site->server, &site->catalog, &error);
     check(site->iscsi && site->srp, "%s", error.message);
@@ -158,7 +158,7 @@ static void detach_once_empty(struct timer *timer) {
         }
     }
     for (unsigned i = 0; i < site->world->plan->disk_count; i++)
-        check(scsi_disk_detach(site->luns[i].disk, &site->shards[0], detached, site), "no memory");
+        check(block_disk_detach(site->luns[i].disk, &site->shards[0], detached, site), "no memory");
 }
 
 void site_stop(struct site *site) {
@@ -178,7 +178,7 @@ void site_destroy(struct site *site) {
     iscsi_service_destroy(site->iscsi);
     srp_service_destroy(site->srp);
     for (unsigned i = 0; i < site->world->plan->disk_count; i++)
-        scsi_disk_destroy(site->luns[i].disk);
-    scsi_server_destroy(site->server);
+        block_disk_destroy(site->luns[i].disk);
+    block_server_destroy(site->server);
     free(site);
 }

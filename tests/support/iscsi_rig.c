@@ -76,24 +76,24 @@ void rig_wait(uint64_t duration_ns) {
     rig_settle();
 }
 
-static const struct scsi_catalog *catalog(void) {
+static const struct catalog *catalog(void) {
     static const char *names[] = {RIG_HOST, RIG_CHAP_HOST};
-    static struct scsi_portal portal = {
+    static struct catalog_portal portal = {
         .protocols = PROTOCOL_ISCSI | PROTOCOL_ISER, .tag = 1, .relative_port = 1};
-    static struct scsi_host_rule rules[] = {
-        {.names = &names[0], .name_count = 1, .luns = {&rig.lun, 1}},
+    static struct host_rule rules[] = {
+        {.names = &names[0], .name_count = 1, .map = {&rig.lun, 1}},
         {.names = &names[1],
          .name_count = 1,
          .chap = {"host", RIG_SECRET},
          .mutual_chap = {"store", RIG_MUTUAL_SECRET},
-         .luns = {&rig.lun, 1}},
+         .map = {&rig.lun, 1}},
     };
-    static struct scsi_target target = {.name = RIG_TARGET,
-                                        .portals = &portal,
-                                        .portal_count = 1,
-                                        .rules = rules,
-                                        .rule_count = array_length(rules)};
-    static const struct scsi_catalog whole = {.targets = &target, .target_count = 1};
+    static struct catalog_target target = {.name = RIG_TARGET,
+                                           .portals = &portal,
+                                           .portal_count = 1,
+                                           .rules = rules,
+                                           .rule_count = array_length(rules)};
+    static const struct catalog whole = {.targets = &target, .target_count = 1};
     portal.address = rig.address;
     return &whole;
 }
@@ -112,11 +112,11 @@ static int start(uint8_t *memory) {
     rig.loop = loop_create_simulated();
     address_parse(&rig.address, "127.0.0.1", ISCSI_PORT);
     shard_init(shard, 0, rig.loop);
-    rig.server = scsi_server_create(&shard, 1, NULL, &error);
-    rig.lun.disk = scsi_disk_create(
-        rig.server, &(struct scsi_disk_options){.name = "disk", .serial = "1", .naa = {0x60}},
+    rig.server = block_server_create(&shard, 1, NULL, &error);
+    rig.lun.disk = block_disk_create(
+        rig.server, &(struct block_disk_options){.name = "disk", .serial = "1", .naa = {0x60}},
         &error);
-    assert_true(scsi_disk_attach(rig.lun.disk, &store, &error));
+    assert_true(block_disk_attach(rig.lun.disk, &store, &error));
     rig.service = iscsi_service_create(rig.server, catalog(), &error);
     return 0;
 }
@@ -140,8 +140,8 @@ int rig_stop(void **state) {
     assert_int_equal(rig.shard.peer_count, 0);
     assert_int_equal(rig.misaligned_requests, 0);
     iscsi_service_destroy(rig.service);
-    scsi_disk_destroy(rig.lun.disk);
-    scsi_server_destroy(rig.server);
+    block_disk_destroy(rig.lun.disk);
+    block_server_destroy(rig.server);
     loop_destroy(rig.loop);
     return 0;
 }

@@ -17,8 +17,8 @@
 extern struct iscsi_rig {
     struct loop *loop;
     struct shard shard;
-    struct scsi_server *server;
-    struct scsi_lun lun;
+    struct block_server *server;
+    struct disk_mapping lun;
     struct iscsi_service *service;
     struct address address;
     uint8_t medium[RIG_DISK_BYTES];

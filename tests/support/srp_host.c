@@ -23,20 +23,20 @@ static void incoming(void *context, struct queue_pair *pair) {
     srp_serve_queue_pair(service, &rig.shard, pair);
 }
 
-static const struct scsi_catalog *catalog(void) {
+static const struct catalog *catalog(void) {
     static const char *names[] = {"*", "ib.000000000000000000000000000000ff"};
-    static struct scsi_portal portal = {.protocols = PROTOCOL_SRP, .tag = 1, .relative_port = 1};
-    static struct scsi_host_rule rules[] = {
-        {.names = &names[0], .name_count = 1, .luns = {&rig.lun, 1}},
-        {.names = &names[1], .name_count = 1, .chap = {"host", RIG_SECRET}, .luns = {&rig.lun, 1}},
+    static struct catalog_portal portal = {.protocols = PROTOCOL_SRP, .tag = 1, .relative_port = 1};
+    static struct host_rule rules[] = {
+        {.names = &names[0], .name_count = 1, .map = {&rig.lun, 1}},
+        {.names = &names[1], .name_count = 1, .chap = {"host", RIG_SECRET}, .map = {&rig.lun, 1}},
     };
-    static struct scsi_target target = {.name = RIG_TARGET,
-                                        .srp_guid = SRP_TEST_GUID,
-                                        .portals = &portal,
-                                        .portal_count = 1,
-                                        .rules = rules,
-                                        .rule_count = array_length(rules)};
-    static const struct scsi_catalog whole = {.targets = &target, .target_count = 1};
+    static struct catalog_target target = {.name = RIG_TARGET,
+                                           .srp_guid = SRP_TEST_GUID,
+                                           .portals = &portal,
+                                           .portal_count = 1,
+                                           .rules = rules,
+                                           .rule_count = array_length(rules)};
+    static const struct catalog whole = {.targets = &target, .target_count = 1};
     portal.address = listener->address;
     return &whole;
 }

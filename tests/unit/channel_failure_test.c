@@ -213,14 +213,14 @@ static void a_disk_is_lent_an_extent_at_a_time_until_one_is_refused(void **state
     connect_as("mlx5");
     struct channel *channel = rig.server.channel;
     intervene_at(&rig.server, EXTENT_BYTES);
-    assert_true(channel_may_borrow(channel, disk, disk_bytes, 0, PAGE_BYTES));
-    assert_false(channel_may_borrow(channel, disk, disk_bytes, EXTENT_BYTES - 512, 513));
+    assert_true(channel_allows_zero_copy(channel, disk, disk_bytes, 0, PAGE_BYTES));
+    assert_false(channel_allows_zero_copy(channel, disk, disk_bytes, EXTENT_BYTES - 512, 513));
     device.lockable_bytes = 0;
-    assert_false(channel_may_borrow(channel, disk, disk_bytes, EXTENT_BYTES, 512));
-    assert_false(channel_may_borrow(channel, disk, disk_bytes, 2 * EXTENT_BYTES, 512));
+    assert_false(channel_allows_zero_copy(channel, disk, disk_bytes, EXTENT_BYTES, 512));
+    assert_false(channel_allows_zero_copy(channel, disk, disk_bytes, 2 * EXTENT_BYTES, 512));
     assert_int_equal(device.registration_count, 2);
 
-    assert_true(channel_may_borrow(channel, disk, disk_bytes, EXTENT_BYTES - 512, 512));
+    assert_true(channel_allows_zero_copy(channel, disk, disk_bytes, EXTENT_BYTES - 512, 512));
     struct job *write =
         submit((struct channel_work){.transfer = TRANSFER_WRITE,
                                      .local = memset(disk + EXTENT_BYTES - 512, 7, 512),
@@ -233,7 +233,7 @@ static void a_disk_is_lent_an_extent_at_a_time_until_one_is_refused(void **state
     assert_true(write->was_complete && area[0] == 7 && area[511] == 7);
     channel_close(channel, 0, "the disk is about to go");
     settle();
-    assert_false(channel_may_borrow(channel, disk, disk_bytes, 0, PAGE_BYTES));
+    assert_false(channel_allows_zero_copy(channel, disk, disk_bytes, 0, PAGE_BYTES));
     munmap(mapping, 4 * EXTENT_BYTES);
 }
 

@@ -160,10 +160,10 @@ static void count_run(struct job *job) {
 static void a_stalled_lane_leaves_workers_for_the_others(void **state) {
     struct error error;
     struct workers *workers = workers_create(&error);
-    struct work_lane stalled, healthy;
+    struct work_queue stalled, healthy;
     struct job stuck[20], quick = {.run = do_nothing, .done = count_run};
-    work_lane_init(&stalled, workers, 2);
-    work_lane_init(&healthy, workers, 2);
+    work_queue_init(&stalled, workers, 2);
+    work_queue_init(&healthy, workers, 2);
     sem_init(&thaw, 0, 0);
     runs = 0;
     for (size_t i = 0; i < array_length(stuck); i++) {

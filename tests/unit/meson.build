@@ -55,7 +55,7 @@ endforeach
 trace_wrappers = []
 foreach function : [
   'crew_size', 'crew_visit', 'request_backlog_bytes', 'request_finish', 'request_send',
-  'scsi_list_commands', 'scsi_trace',
+  'block_list_commands', 'block_trace',
 ]
   trace_wrappers += '-Wl,--wrap=' + function
 endforeach

@@ -71,8 +71,8 @@ static int destroy_ends(void **state) {
 
 static void send_record(size_t offset_bytes, uint32_t length_bytes) {
     memcpy(stream_append(writer.stream, 4), &length_bytes, 4);
-    (rand_r(&seed) % 2 ? stream_copy : stream_lend)(writer.stream, sent + offset_bytes,
-                                                    length_bytes);
+    (rand_r(&seed) % 2 ? stream_copy : stream_send_zero_copy)(writer.stream, sent + offset_bytes,
+                                                              length_bytes);
 }
 
 static void records_of_any_size_arrive_whole_before_the_end(void **state) {

@@ -6,7 +6,7 @@
 static struct server server;
 static struct request request;
 static struct shard shard;
-static scsi_tracer *tracer;
+static block_tracer *tracer;
 static void *tracer_context;
 static size_t backlog_bytes, sent_count, dropped_count;
 
@@ -19,14 +19,14 @@ void __wrap_crew_visit(struct crew *crew, struct crew_visit *visit) {
     visit->done(visit);
 }
 
-void __wrap_scsi_trace(struct scsi_server *scsi, const struct shard *own, scsi_tracer *function,
-                       void *context) {
+void __wrap_block_trace(struct block_server *scsi, const struct shard *own, block_tracer *function,
+                        void *context) {
     tracer = function;
     tracer_context = context;
 }
 
-void __wrap_scsi_list_commands(struct scsi_server *scsi, const struct shard *own,
-                               scsi_tracer *function, void *context) {
+void __wrap_block_list_commands(struct block_server *scsi, const struct shard *own,
+                                block_tracer *function, void *context) {
 }
 
 size_t __wrap_request_backlog_bytes(const struct request *own) {
@@ -60,7 +60,7 @@ static int tear_down(void **state) {
 
 /* Returns once the client has heard of them all. */
 static void end_commands(size_t count) {
-    static const struct scsi_trace_record record = {
+    static const struct block_trace_record record = {
         .host = "host", .disk = "disk", .operation = "READ_10", .is_finished = true};
     size_t expected_count = sent_count + dropped_count + count;
     while (count--)

@@ -50,7 +50,7 @@ uint8_t *outbox_append(struct outbox *outbox, size_t length_bytes) {
     return outbox->copies + end_byte - length_bytes;
 }
 
-bool outbox_lend(struct outbox *outbox, const void *bytes, size_t length_bytes) {
+bool outbox_add_zero_copy(struct outbox *outbox, const void *bytes, size_t length_bytes) {
     if (!add_run(outbox, bytes, length_bytes))
         return false;
     outbox->queued_bytes += length_bytes;

@@ -24,7 +24,7 @@ void outbox_free(struct outbox *outbox);
 
 /* NULL and false mean no memory. */
 uint8_t *outbox_append(struct outbox *outbox, size_t length_bytes);
-bool outbox_lend(struct outbox *outbox, const void *bytes, size_t length_bytes);
+bool outbox_add_zero_copy(struct outbox *outbox, const void *bytes, size_t length_bytes);
 
 void outbox_end_record(struct outbox *outbox); /* at the last unwritten byte, if there is one */
 

@@ -150,12 +150,12 @@ void stream_copy(struct stream *stream, const void *bytes, size_t length_bytes) 
     loop_defer(stream->loop, &stream->flush);
 }
 
-void stream_lend(struct stream *stream, const void *bytes, size_t length_bytes) {
+void stream_send_zero_copy(struct stream *stream, const void *bytes, size_t length_bytes) {
     if (length_bytes <= COPY_BYTES_MAX || stream->state == STREAM_CLOSED) {
         stream_copy(stream, bytes, length_bytes);
         return;
     }
-    if (!outbox_lend(&stream->outbox, bytes, length_bytes))
+    if (!outbox_add_zero_copy(&stream->outbox, bytes, length_bytes))
         stream_close(stream, ENOMEM);
     loop_defer(stream->loop, &stream->flush);
 }

@@ -69,7 +69,7 @@ uint8_t *stream_append(struct stream *stream, size_t length_bytes);
 void stream_copy(struct stream *stream, const void *bytes, size_t length_bytes); /* any length */
 
 /* Sends without copying. The bytes must stay until a later marker fires. */
-void stream_lend(struct stream *stream, const void *bytes, size_t length_bytes);
+void stream_send_zero_copy(struct stream *stream, const void *bytes, size_t length_bytes);
 
 /* Straight after queuing something: what follows starts a new TCP segment, for a system call. */
 void stream_end_segment(struct stream *stream);

@@ -30,10 +30,10 @@ static void keep_usable_text(struct import *import, const struct place *place, j
     static const struct {
         const char *key;
         size_t characters_max;
-    } fields[] = {{"vendor", SCSI_VENDOR_CHARACTERS},
-                  {"product", SCSI_PRODUCT_CHARACTERS},
-                  {"revision", SCSI_REVISION_CHARACTERS},
-                  {"serial", SCSI_SERIAL_CHARACTERS_MAX}};
+    } fields[] = {{"vendor", DISK_VENDOR_CHARACTERS},
+                  {"product", DISK_PRODUCT_CHARACTERS},
+                  {"revision", DISK_REVISION_CHARACTERS},
+                  {"serial", DISK_SERIAL_CHARACTERS_MAX}};
     for (size_t index = 0; index < array_length(fields); index++) {
         const char *text = text_in(disk, fields[index].key);
         if (is_printable(text) && strlen(text) <= fields[index].characters_max)

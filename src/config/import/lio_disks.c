@@ -112,9 +112,9 @@ static json_t *passthrough_disk(struct lio *lio, const json_t *saved) {
 static const char *state_name(struct lio *lio, const json_t *saved, const json_t *group) {
     static const char *const names[] = {"optimized", "nonoptimized", "standby", "unavailable"};
     json_int_t state = lio_number(group, "alua_access_state", 0);
-    if (state >= 0 && state <= SCSI_UNAVAILABLE)
+    if (state >= 0 && state <= PORT_UNAVAILABLE)
         return names[state];
-    if (state == SCSI_TRANSITIONING)
+    if (state == PORT_TRANSITIONING)
         return "transitioning";
     import_omit(lio->import, &lio->place,
                 "the ALUA state of group %s of disk %s, which becomes unavailable",

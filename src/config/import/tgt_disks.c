@@ -47,9 +47,9 @@ static void set_identity(const struct tgt_disk *disk, json_t *ours) {
     static const struct {
         const char *ours, *theirs, *otherwise;
         int characters;
-    } fields[] = {{"vendor", "vendor_id", "IET", SCSI_VENDOR_CHARACTERS},
-                  {"product", "product_id", "VIRTUAL-DISK", SCSI_PRODUCT_CHARACTERS},
-                  {"revision", "product_rev", "0001", SCSI_REVISION_CHARACTERS}};
+    } fields[] = {{"vendor", "vendor_id", "IET", DISK_VENDOR_CHARACTERS},
+                  {"product", "product_id", "VIRTUAL-DISK", DISK_PRODUCT_CHARACTERS},
+                  {"revision", "product_rev", "0001", DISK_REVISION_CHARACTERS}};
     struct import *import = disk->import;
     unsigned lun = (unsigned)disk->lun, id = disk->target_id;
     for (size_t index = 0; index < array_length(fields); index++)

@@ -105,7 +105,7 @@ static void queue_segment(struct iwarp_pair *pair, const struct outgoing *messag
     if (message->length_bytes <= IWARP_INLINE_BYTES)
         stream_copy(pair->stream, payload, payload_bytes - odd_bytes);
     else
-        stream_lend(pair->stream, payload, payload_bytes - odd_bytes);
+        stream_send_zero_copy(pair->stream, payload, payload_bytes - odd_bytes);
     if (ends_segment)
         stream_end_segment(pair->stream);
     stream_copy(pair->stream, payload + payload_bytes - odd_bytes, odd_bytes);

@@ -28,7 +28,7 @@ static size_t weight_bytes(const struct admission_ticket *ticket) {
 
 static bool is_in_order(const struct admission *admission, const struct admission_ticket *ticket) {
     return !ticket->is_write || admission->is_alone ||
-           ticket->heard_ns <= admission->horizon_ns + WRITE_ORDER_NS;
+           ticket->received_ns <= admission->horizon_ns + WRITE_ORDER_NS;
 }
 
 static bool take_room(struct admission *admission, struct admission_ticket *ticket) {
@@ -54,7 +54,8 @@ static void resume_what_may_go(struct admission *admission) {
 static void hold(struct admission *admission, struct admission_ticket *ticket) {
     struct list_node *place = admission->held.ends.previous;
     while (place != &admission->held.ends &&
-           container_of(place, struct admission_ticket, wait_node)->heard_ns > ticket->heard_ns)
+           container_of(place, struct admission_ticket, wait_node)->received_ns >
+               ticket->received_ns)
         place = place->previous;
     list_insert_after(place, &ticket->wait_node);
 }

@@ -18,7 +18,8 @@ enum { CEPH_REQUESTS_MAX = 512 };
 struct admission_ticket {
     bool is_write;
     uint64_t offset_bytes, length_bytes;
-    uint64_t heard_ns; /* which orders it, so that the oldest command anywhere can always go on */
+    uint64_t
+        received_ns; /* which orders it, so that the oldest command anywhere can always go on */
     /* For one that had to wait, with a lock held. Unless `code` is 0, it has left already. */
     void (*resume)(struct admission_ticket *ticket, int code);
 

@@ -74,7 +74,7 @@ static bool hear(struct gateway *gateway, const struct call *call) {
         return false;
     pthread_mutex_lock(&gateway->listener_lock);
     if (gateway->listener)
-        gateway->listener->heard(gateway->context, call->bytes + 1, call->length_bytes - 1);
+        gateway->listener->notified(gateway->context, call->bytes + 1, call->length_bytes - 1);
     pthread_mutex_unlock(&gateway->listener_lock);
     return true;
 }
@@ -132,7 +132,7 @@ static void follow_roster(struct gateway *gateway) {
     }
     bool is_alone = true;
     for (size_t slot = 0; slot < roster.count; slot++)
-        is_alone &= !roster.entries[slot].instance || slot == gateway->cluster.slot;
+        is_alone &= !roster.entries[slot].instance || slot == gateway->cluster.gateway_number;
     pthread_mutex_lock(&gateway->lock);
     admission_set_alone(gateway->options.admission, is_alone && !gateway->roster_changed);
     pthread_mutex_unlock(&gateway->lock);
@@ -241,7 +241,7 @@ static int take_slot(struct gateway *gateway, const struct roster_entry *own) {
     for (size_t other = 0; gateway->options.must_be_alone && other < roster.count; other++)
         if (roster.entries[other].instance)
             return EBUSY;
-    gateway->cluster.slot = slot;
+    gateway->cluster.gateway_number = slot;
     roster.entries[slot] = *own;
     roster.count = max_size(roster.count, slot + 1);
     return roster_swap(gateway->options.pool, gateway->roster_object, &roster);

@@ -211,7 +211,7 @@ struct store *rbd_store_open(const struct rbd_store_options *options, struct err
                                  .read_only = options->read_only,
                                  .is_thin = true};
     admission_init(&image->admission);
-    work_lane_init(&image->lane, options->workers, THREADS_MAX);
+    work_queue_init(&image->lane, options->workers, THREADS_MAX);
     if (configure(image, options, error) && connect_client(image, error) &&
         open_image(image, error) && refuse_caches(image, error) &&
         join(image, options->gateway_id, error))

@@ -17,7 +17,7 @@ struct image {
     rados_t client;
     rados_ioctx_t pool;
     rbd_image_t rbd;
-    struct work_lane lane;
+    struct work_queue lane;
     struct admission admission;
     struct probe probe;
     struct image_queue queues[];

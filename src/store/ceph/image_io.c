@@ -142,7 +142,7 @@ static void seek_admission(struct work *work, const struct store_request *reques
     work->ticket = (struct admission_ticket){.is_write = request->action != STORE_READ,
                                              .offset_bytes = request->offset_bytes,
                                              .length_bytes = request->length_bytes,
-                                             .heard_ns = request->heard_ns,
+                                             .received_ns = request->received_ns,
                                              .resume = resume};
     enum admission_verdict verdict = admission_enter(&image->admission, &work->ticket);
     if (verdict == ADMISSION_SEND)

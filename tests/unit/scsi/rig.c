@@ -198,8 +198,8 @@ static bool cancel(struct scsi_command *command) {
     return request->outcome == UNANSWERED;
 }
 
-static bool may_borrow(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
-                       uint64_t offset_bytes, uint32_t length_bytes) {
+static bool allows_zero_copy(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
+                             uint64_t offset_bytes, uint32_t length_bytes) {
     return true;
 }
 
@@ -207,9 +207,10 @@ static void release(struct scsi_command *command) {
     request_of(command)->is_released = true;
 }
 
-void host_open(struct host *host, struct scsi_server *server, struct scsi_session_options options) {
-    static const struct scsi_transport transport = {receive, send_data,  respond,
-                                                    cancel,  may_borrow, release};
+void host_open(struct host *host, struct block_server *server,
+               struct scsi_session_options options) {
+    static const struct scsi_transport transport = {receive, send_data,        respond,
+                                                    cancel,  allows_zero_copy, release};
     struct error error;
     *host = (struct host){.loop = options.shard->loop, .pool = pool_create(2 * MIB)};
     options.transport = &transport;
@@ -292,7 +293,7 @@ enum scsi_function_result manage(struct host *host, enum scsi_function function,
 
 void rig_attach(struct rig *own, unsigned disk) {
     struct error error;
-    if (!scsi_disk_attach(own->disks[disk], &own->stores[disk].store, &error))
+    if (!block_disk_attach(own->disks[disk], &own->stores[disk].store, &error))
         fail_msg("%s", error.message);
 }
 
@@ -302,32 +303,32 @@ static void detached(void *flag, int code) {
 
 void rig_detach(struct rig *own, unsigned disk) {
     bool is_done = false;
-    assert_true(scsi_disk_detach(own->disks[disk], &own->shards[0], detached, &is_done));
+    assert_true(block_disk_detach(own->disks[disk], &own->shards[0], detached, &is_done));
     rig_await(&is_done);
 }
 
-struct rig *rig_open(const struct scsi_disk_options *options) {
+struct rig *rig_open(const struct block_disk_options *options) {
     struct error error;
     struct rig *own = calloc(1, sizeof *own);
     if (!rig_loop)
         rig_loop = loop_create_simulated();
     for (uint16_t i = 0; i < 2; i++) {
         shard_init(&own->shards[i], i, rig_loop);
-        own->portals[i] = (struct scsi_portal){.protocols = PROTOCOL_ISCSI | PROTOCOL_SRP,
-                                               .tag = i + 1,
-                                               .relative_port = i + 1,
-                                               .port_group = i + 1};
+        own->portals[i] = (struct catalog_portal){.protocols = PROTOCOL_ISCSI | PROTOCOL_SRP,
+                                                  .tag = i + 1,
+                                                  .relative_port = i + 1,
+                                                  .port_group = i + 1};
     }
     own->target =
-        (struct scsi_target){.name = "target", .portals = own->portals, .portal_count = 2};
-    own->map = (struct scsi_lun_map){own->luns, RIG_DISKS};
+        (struct catalog_target){.name = "target", .portals = own->portals, .portal_count = 2};
+    own->map = (struct disk_map){own->luns, RIG_DISKS};
     own->workers = workers_create(&error);
-    own->server = scsi_server_create((struct shard *[]){&own->shards[0], &own->shards[1]}, 2,
-                                     own->workers, &error);
+    own->server = block_server_create((struct shard *[]){&own->shards[0], &own->shards[1]}, 2,
+                                      own->workers, &error);
     for (unsigned i = 0; i < RIG_DISKS; i++) {
-        struct scsi_disk_options plain = {.name = "disk", .serial = "serial", .naa = {0x60, i}};
-        own->disks[i] = scsi_disk_create(own->server, options && !i ? options : &plain, &error);
-        own->luns[i] = (struct scsi_lun){.number = i, .disk = own->disks[i]};
+        struct block_disk_options plain = {.name = "disk", .serial = "serial", .naa = {0x60, i}};
+        own->disks[i] = block_disk_create(own->server, options && !i ? options : &plain, &error);
+        own->luns[i] = (struct disk_mapping){.number = i, .disk = own->disks[i]};
         store_init(&own->stores[i]);
         if (i || !options)
             rig_attach(own, i);
@@ -344,12 +345,12 @@ void rig_close(struct rig *own) {
     for (size_t i = 0; i < RIG_DISKS; i++) {
         rig_detach(own, i);
         rig_settle();
-        scsi_disk_destroy(own->disks[i]);
+        block_disk_destroy(own->disks[i]);
         free(own->stores[i].bytes);
         free(own->stores[i].is_mapped);
     }
     workers_destroy(own->workers);
-    scsi_server_destroy(own->server);
+    block_server_destroy(own->server);
     free(own);
 }
 
@@ -364,7 +365,7 @@ int rig_tear_down(void **state) {
 }
 
 struct host *rig_host(struct rig *own, unsigned number, unsigned portal,
-                      const struct scsi_lun_map *luns) {
+                      const struct disk_map *luns) {
     struct host *host = own->hosts;
     while (host->session)
         host++;
@@ -379,7 +380,7 @@ struct host *rig_host(struct rig *own, unsigned number, unsigned portal,
                                             .protocol = PROTOCOL_ISCSI,
                                             .host_name = name});
     for (size_t i = 0; i < luns->count; i++)
-        test_ready(host, luns->luns[i].number);
+        test_ready(host, luns->entries[i].number);
     return host;
 }
 

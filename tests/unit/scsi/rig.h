@@ -64,20 +64,20 @@ struct host {
 struct rig {
     struct shard shards[2];
     struct workers *workers;
-    struct scsi_server *server;
+    struct block_server *server;
     struct test_store stores[RIG_DISKS];
-    struct scsi_disk *disks[RIG_DISKS];
-    struct scsi_lun luns[RIG_DISKS];
-    struct scsi_lun_map map;
-    struct scsi_portal portals[2];
-    struct scsi_target target;
+    struct block_disk *disks[RIG_DISKS];
+    struct disk_mapping luns[RIG_DISKS];
+    struct disk_map map;
+    struct catalog_portal portals[2];
+    struct catalog_target target;
     struct host hosts[RIG_HOSTS];
 };
 
 extern struct loop *rig_loop;
 
 /* `options`, which may be NULL, are disk 0's; it is then left offline. */
-struct rig *rig_open(const struct scsi_disk_options *options);
+struct rig *rig_open(const struct block_disk_options *options);
 void rig_close(struct rig *own);
 void rig_attach(struct rig *own, unsigned disk);
 void rig_detach(struct rig *own, unsigned disk);
@@ -95,8 +95,8 @@ int rig_tear_down(void **state);
 /* Hosts are named "host0" and so on, and alternate between the shards. `luns` may be NULL for all.
  * rig_host also clears the attentions of a new nexus. */
 struct host *rig_host(struct rig *own, unsigned number, unsigned portal,
-                      const struct scsi_lun_map *luns);
-void host_open(struct host *host, struct scsi_server *server, struct scsi_session_options options);
+                      const struct disk_map *luns);
+void host_open(struct host *host, struct block_server *server, struct scsi_session_options options);
 void host_close(struct host *host);
 
 void start(struct request *request, struct host *host, unsigned lun, const uint8_t *cdb,

@@ -9,7 +9,7 @@ static uint8_t *block_at(unsigned disk, uint64_t lba) {
     return rig->stores[disk].bytes + lba * BLOCK;
 }
 
-static struct host *copying_host(const struct scsi_lun_map *luns) {
+static struct host *copying_host(const struct disk_map *luns) {
     fill_randomly(before, sizeof before, 1);
     memcpy(block_at(0, 0), before, sizeof before);
     return rig_host(rig, 0, 0, luns);
@@ -113,7 +113,7 @@ static void copy_stays_within_both_disks(void **state) {
 
 static void unmapped_disks_cannot_be_reached(void **state) {
     populate(copying_host(NULL));
-    struct host *host = rig_host(rig, 1, 0, &(struct scsi_lun_map){rig->luns + 1, 2});
+    struct host *host = rig_host(rig, 1, 0, &(struct disk_map){rig->luns + 1, 2});
     expect_both_refused(host, SENSE_COPY_TARGET_UNREACHABLE, SENSE_TOKEN_UNKNOWN);
     expect(copy(host, 1, 0, 0, 0, 8), SENSE_COPY_TARGET_UNREACHABLE);
     expect_untouched(0);
@@ -145,12 +145,12 @@ static void reserved_destination_is_refused(void **state) {
 static void standby_and_offline_ends_are_refused(void **state) {
     struct host *host = copying_host(NULL);
     populate(host);
-    expect(set_port_group(host, 0, 1, SCSI_STANDBY), GOOD);
+    expect(set_port_group(host, 0, 1, PORT_STANDBY), GOOD);
     expect_both_refused(host, SENSE_COPY_TARGET_UNREACHABLE, SENSE_COPY_TARGET_UNREACHABLE);
-    expect(set_port_group(host, 0, 1, SCSI_ACTIVE_OPTIMIZED), GOOD);
-    expect(set_port_group(host, 1, 1, SCSI_STANDBY), GOOD);
+    expect(set_port_group(host, 0, 1, PORT_ACTIVE_OPTIMIZED), GOOD);
+    expect(set_port_group(host, 1, 1, PORT_STANDBY), GOOD);
     expect_both_refused(host, SENSE_COPY_TARGET_UNREACHABLE, SENSE_STANDBY);
-    expect(set_port_group(host, 1, 1, SCSI_ACTIVE_OPTIMIZED), GOOD);
+    expect(set_port_group(host, 1, 1, PORT_ACTIVE_OPTIMIZED), GOOD);
     rig_detach(rig, 0);
     expect_both_refused(host, SENSE_COPY_TARGET_UNREACHABLE, SENSE_TOKEN_UNKNOWN);
 }

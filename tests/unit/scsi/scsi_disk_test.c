@@ -97,8 +97,8 @@ static void writes_are_durable_when_asked(void **state) {
 }
 
 static void absent_lun_zero_leads_to_the_others(void **state) {
-    struct scsi_lun luns[] = {{100, false, rig->disks[0]}, {16383, false, rig->disks[1]}};
-    struct host *host = rig_host(rig, 0, 0, &(struct scsi_lun_map){luns, 2});
+    struct disk_mapping luns[] = {{100, false, rig->disks[0]}, {16383, false, rig->disks[1]}};
+    struct host *host = rig_host(rig, 0, 0, &(struct disk_map){luns, 2});
     expect(ask(host, 0, CDB(SCSI_OP_INQUIRY, 0, 0, 0, 96)), GOOD);
     assert_int_equal(reply[0], 0x7f);
     assert_memory_equal(reply + 8, "PENSTOCK", 8);
@@ -197,7 +197,7 @@ static void holes_are_made_and_reported(void **state) {
 static void port_groups_gate_commands(void **state) {
     struct host *first = rig_host(rig, 0, 0, NULL), *second = rig_host(rig, 0, 1, NULL);
     const uint8_t *report = CDB(SCSI_OP_MAINTENANCE_IN, SCSI_ACTION_PORT_GROUPS, [8] = 1);
-    expect(set_port_group(first, 0, 2, SCSI_STANDBY), GOOD);
+    expect(set_port_group(first, 0, 2, PORT_STANDBY), GOOD);
     expect(test_ready(second, 0), SENSE_ACCESS_STATE_CHANGED);
     expect(write_block(second, 0, 0, 1), SENSE_STANDBY);
     expect(write_block(second, 1, 0, 1), GOOD);
@@ -207,13 +207,13 @@ static void port_groups_gate_commands(void **state) {
                                 2,        0x8f, BE16(2), BE32(0x10001), BE32(2)};
     assert_memory_equal(reply, expected, sizeof expected);
 
-    scsi_disk_set_port_group(rig->disks[0], &(struct scsi_port_group){2, SCSI_TRANSITIONING});
+    block_disk_set_port_group(rig->disks[0], &(struct port_group_options){2, PORT_TRANSITIONING});
     expect(read_block(second, 0, 0), SENSE_TRANSITIONING);
-    scsi_disk_set_port_group(rig->disks[0], &(struct scsi_port_group){2, SCSI_UNAVAILABLE});
+    block_disk_set_port_group(rig->disks[0], &(struct port_group_options){2, PORT_UNAVAILABLE});
     expect(test_ready(first, 0), SENSE_ACCESS_STATE_CHANGED);
     expect(test_ready(second, 0), SENSE_ACCESS_STATE_CHANGED);
     expect(read_block(second, 0, 0), SENSE_UNAVAILABLE);
-    expect(set_port_group(second, 0, 2, SCSI_ACTIVE_NON_OPTIMIZED), GOOD);
+    expect(set_port_group(second, 0, 2, PORT_ACTIVE_NON_OPTIMIZED), GOOD);
     expect(read_block(second, 0, 0), GOOD);
 }
 
@@ -228,7 +228,7 @@ static void hosts_hear_of_a_disk_that_leaves_returns_and_grows(void **state) {
     expect(test_ready(host, 0), SENSE_BECAME_READY);
     expect(test_ready(host, 0), SENSE_CAPACITY_CHANGED);
     expect(read_block(host, 0, DISK_BLOCKS - 1), SENSE_LBA_OUT_OF_RANGE);
-    scsi_disk_grow(rig->disks[0], rig->stores[0].store.size_bytes *= 2);
+    block_disk_grow(rig->disks[0], rig->stores[0].store.size_bytes *= 2);
     expect(test_ready(host, 0), SENSE_CAPACITY_CHANGED);
     expect(read_block(host, 0, DISK_BLOCKS - 1), GOOD);
 }
@@ -240,9 +240,9 @@ static uint8_t sparse_byte(struct seeded *generator, unsigned rarity) {
 }
 
 static void read_only_host_cannot_change_write_protection(void **state) {
-    struct scsi_lun lun = rig->luns[0];
+    struct disk_mapping lun = rig->luns[0];
     lun.read_only = true;
-    struct scsi_lun_map map = {.luns = &lun, .count = 1};
+    struct disk_map map = {.entries = &lun, .count = 1};
     struct host *reader = rig_host(rig, 0, 0, &map), *writer = rig_host(rig, 1, 0, NULL);
     uint8_t protect[16] = {[4] = 0x0a, 10, 0x22, 0x10, 0x08, 0x40, 0, 0, 0xff, 0xff};
     expect(run(reader, 0, CDB(SCSI_OP_MODE_SELECT_6, 0x10, 0, 0, 16), SCSI_DATA_OUT, protect, 16),

@@ -53,12 +53,12 @@ static int swap(struct cluster *cluster, const struct cluster_record *record) {
 }
 
 static int announce(struct cluster *cluster, const uint8_t *bytes, size_t length_bytes) {
-    struct gateway *other = &gateways[!cluster->slot];
+    struct gateway *other = &gateways[!cluster->gateway_number];
     if (gateway_of(cluster)->is_mute)
         return ETIMEDOUT;
     pthread_mutex_lock(&other->listener_lock);
     if (other->listener && !other->is_fenced)
-        other->listener->heard(other->context, bytes, length_bytes);
+        other->listener->notified(other->context, bytes, length_bytes);
     pthread_mutex_unlock(&other->listener_lock);
     return 0;
 }
@@ -92,8 +92,10 @@ static int set_up(void **state) {
     for (unsigned slot = 0; slot < 2; slot++) {
         struct gateway *gateway = &gateways[slot];
         *gateway = (struct gateway){
-            .cluster = {.operations = &operations, .store_id = {0xab, [15] = 1}, .slot = slot},
-            .rig = rig_open(&(struct scsi_disk_options){.name = "shared", .shared = true}),
+            .cluster = {.operations = &operations,
+                        .store_id = {0xab, [15] = 1},
+                        .gateway_number = slot},
+            .rig = rig_open(&(struct block_disk_options){.name = "shared", .shared = true}),
             .listener_lock = PTHREAD_MUTEX_INITIALIZER,
         };
         struct test_store *store = &gateway->rig->stores[0];
@@ -155,14 +157,14 @@ static void one_identity_has_a_port_on_each_gateway(void **state) {
 }
 
 static void identity_awaits_the_store(void **state) {
-    struct rig *late = rig_open(&(struct scsi_disk_options){.shared = true});
+    struct rig *late = rig_open(&(struct block_disk_options){.shared = true});
     expect(ask(rig_host(late, 0, 0, NULL), CDB(SCSI_OP_INQUIRY, 1, 0x83, 16)), SENSE_OFFLINE);
     rig_close(late);
 
     struct error error;
     rig_detach(right, 0);
     gateways[1].cluster.store_id[0]++;
-    assert_false(scsi_disk_attach(right->disks[0], &right->stores[0].store, &error));
+    assert_false(block_disk_attach(right->disks[0], &right->stores[0].store, &error));
 }
 
 static void fencing_awaits_the_other_gateway(void **state) {
@@ -234,10 +236,10 @@ static void settings_and_resets_reach_the_other_gateway(void **state) {
     expect(test_ready(near, 0) & test_ready(far, 0), SENSE_LUN_RESET);
     expect(write_block(far, 0, 0, 1), GOOD);
 
-    expect(set_port_group(near, 0, 2, SCSI_STANDBY), GOOD);
+    expect(set_port_group(near, 0, 2, PORT_STANDBY), GOOD);
     expect(test_ready(far, 0), SENSE_ACCESS_STATE_CHANGED);
     expect(read_block(far, 0, 0), SENSE_STANDBY);
-    scsi_disk_set_port_group(left->disks[0], &(struct scsi_port_group){2, SCSI_UNAVAILABLE});
+    block_disk_set_port_group(left->disks[0], &(struct port_group_options){2, PORT_UNAVAILABLE});
     await_outcome(far, SENSE_UNAVAILABLE);
 }
 
@@ -354,7 +356,7 @@ static void offline_gateway_confirms_no_change(void **state) {
     struct host *host = rig_host(right, 0, 0, NULL);
     rig_detach(right, 0);
     assert_int_equal(manage(host, SCSI_LUN_RESET, 0, 0), SCSI_FUNCTION_REJECTED);
-    expect(set_port_group(host, 0, 2, SCSI_STANDBY), SENSE_OFFLINE);
+    expect(set_port_group(host, 0, 2, PORT_STANDBY), SENSE_OFFLINE);
 }
 
 static void damaged_record_stops_the_disk(void **state) {
@@ -362,7 +364,7 @@ static void damaged_record_stops_the_disk(void **state) {
     struct host *host = registered_host(right, 0, 10);
     rig_detach(left, 0);
     stored.bytes[stored.length_bytes / 2] ^= 1;
-    assert_false(scsi_disk_attach(left->disks[0], &left->stores[0].store, &error));
+    assert_false(block_disk_attach(left->disks[0], &left->stores[0].store, &error));
     assert_non_null(strstr(error.message, "damaged"));
     expect(reserve_out(host, 0, SCSI_ACTION_CLEAR, 0, 10, 0, 0), SENSE_OFFLINE);
 }

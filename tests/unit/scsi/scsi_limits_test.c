@@ -166,7 +166,7 @@ static void count_bytes(struct store_queue *queue, struct store_request *request
 
 static void a_long_prefetch_is_cut(void **state) {
     struct test_store *store = &rig->stores[0];
-    scsi_disk_grow(rig->disks[0], store->store.size_bytes = GIB);
+    block_disk_grow(rig->disks[0], store->store.size_bytes = GIB);
     real_submit = store->queue.submit;
     store->queue.submit = count_bytes;
     expect(run(rig_host(rig, 0, 0, NULL), 0,
@@ -219,9 +219,9 @@ static void a_65th_running_copy_is_busy(void **state) {
 }
 
 static void ports_beyond_a_groups_limit_are_omitted(void **state) {
-    static struct scsi_portal portals[255 + 1];
+    static struct catalog_portal portals[255 + 1];
     for (size_t i = 0; i < array_length(portals); i++)
-        portals[i] = (struct scsi_portal){.relative_port = i + 1, .port_group = 1};
+        portals[i] = (struct catalog_portal){.relative_port = i + 1, .port_group = 1};
     rig->target.portals = portals;
     rig->target.portal_count = array_length(portals);
     expect(run(rig_host(rig, 0, 0, NULL), 0,

@@ -102,10 +102,10 @@ static void a_waiting_write_gives_way_to_its_next_copy(void **state) {
 
 static void a_host_that_only_reads_cannot_hinder_a_writer(void **state) {
     enum { WRITE_EXCLUSIVE = 1 };
-    struct scsi_lun lun = {0, true, rig->disks[0]};
+    struct disk_mapping lun = {0, true, rig->disks[0]};
     struct host *writer = rig_host(rig, 0, 0, NULL);
-    struct host *reader = rig_host(rig, 1, 0, &(struct scsi_lun_map){&lun, 1});
-    expect(set_port_group(reader, 0, 1, SCSI_STANDBY), SENSE_INVALID_OPCODE);
+    struct host *reader = rig_host(rig, 1, 0, &(struct disk_map){&lun, 1});
+    expect(set_port_group(reader, 0, 1, PORT_STANDBY), SENSE_INVALID_OPCODE);
     expect(set_cache(reader, false), SENSE_WRITE_PROTECTED);
     expect(run(reader, 0, CDB(SCSI_OP_RESERVE_6), SCSI_NO_DATA, NULL, 0), SENSE_WRITE_PROTECTED);
     expect(reserve_out(reader, 0, SCSI_ACTION_REGISTER, 0, 0, 7, 0), GOOD);
@@ -118,9 +118,9 @@ static void a_host_that_only_reads_cannot_hinder_a_writer(void **state) {
 
 static void a_host_that_only_reads_cannot_undo_fencing(void **state) {
     enum { ALL_REGISTRANTS = 7, NAMES_HOSTS = 0x08 };
-    struct scsi_lun lun = {0, true, rig->disks[0]};
+    struct disk_mapping lun = {0, true, rig->disks[0]};
     struct host *holder = rig_host(rig, 0, 0, NULL), *fenced = rig_host(rig, 2, 0, NULL);
-    struct host *reader = rig_host(rig, 1, 0, &(struct scsi_lun_map){&lun, 1});
+    struct host *reader = rig_host(rig, 1, 0, &(struct disk_map){&lun, 1});
     uint8_t list[28] = {[15] = 7, [20] = NAMES_HOSTS};
     expect(reserve_out(holder, 0, SCSI_ACTION_REGISTER, 0, 0, 5, 0), GOOD);
     expect(reserve_out(holder, 0, SCSI_ACTION_RESERVE, ALL_REGISTRANTS, 5, 0, 0), GOOD);
@@ -134,12 +134,12 @@ static void a_host_that_only_reads_cannot_undo_fencing(void **state) {
 }
 
 static void only_a_host_that_writes_every_disk_may_end_other_sessions(void **state) {
-    struct scsi_lun readers[] = {{0, false, rig->disks[0]}, {1, true, rig->disks[1]}};
-    struct scsi_host_rule rules[] = {
-        {.luns = {rig->luns, 2}}, {.luns = {readers, 2}}, {.luns = {rig->luns, 1}}, {0}};
-    struct scsi_target target = {.rules = rules, .rule_count = array_length(rules)};
+    struct disk_mapping readers[] = {{0, false, rig->disks[0]}, {1, true, rig->disks[1]}};
+    struct host_rule rules[] = {
+        {.map = {rig->luns, 2}}, {.map = {readers, 2}}, {.map = {rig->luns, 1}}, {0}};
+    struct catalog_target target = {.rules = rules, .rule_count = array_length(rules)};
     for (size_t i = 0; i < array_length(rules); i++)
-        assert_int_equal(scsi_rule_writes_all(&target, &rules[i]), i == 0);
+        assert_int_equal(host_rule_writes_all(&target, &rules[i]), i == 0);
 }
 
 int main(void) {

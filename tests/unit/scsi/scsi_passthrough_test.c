@@ -76,9 +76,9 @@ static struct host *plug_in(int type, int transfer_bytes, int segments) {
     device = (struct mock_device){type, transfer_bytes, segments, .gate.is_open = true};
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, device.sockets), 0);
     assert_int_equal(pthread_create(&device.thread, NULL, run_device, NULL), 0);
-    rig = rig_open(&(struct scsi_disk_options){.name = "sg", .serial = "sg", .passthrough = true});
+    rig = rig_open(&(struct block_disk_options){.name = "sg", .serial = "sg", .passthrough = true});
     store = scsi_passthrough_open("/dev/null", &error);
-    if (!store || !scsi_disk_attach(rig->disks[0], store, &error))
+    if (!store || !block_disk_attach(rig->disks[0], store, &error))
         fail_msg("%s", error.message);
     return rig_host(rig, 0, 0, NULL);
 }

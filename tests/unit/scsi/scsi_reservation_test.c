@@ -173,7 +173,7 @@ static void the_two_kinds_of_reservation_exclude_each_other(void **state) {
 /* ---- The file ---- */
 
 static void open_with_file(void) {
-    rig = rig_open(&(struct scsi_disk_options){.name = "disk", .reservation_path = path});
+    rig = rig_open(&(struct block_disk_options){.name = "disk", .reservation_path = path});
 }
 
 static void reserve_and_die(void) {
@@ -224,7 +224,7 @@ static size_t version_1_file(uint8_t *file, uint32_t version) {
 static void expect_refusal(const uint8_t *file, size_t length_bytes, const char *words) {
     struct error error;
     write_file(file, length_bytes);
-    assert_false(scsi_disk_attach(rig->disks[0], &rig->stores[0].store, &error));
+    assert_false(block_disk_attach(rig->disks[0], &rig->stores[0].store, &error));
     assert_non_null(strstr(error.message, words));
 }
 
@@ -256,7 +256,7 @@ static void clearing_cures_a_damaged_file(void **state) {
     bool is_done = false;
     open_with_file();
     expect_refusal(reply, 3, path);
-    assert_true(scsi_disk_clear_reservations(rig->disks[0], &rig->shards[0], cleared, &is_done));
+    assert_true(block_disk_clear_reservations(rig->disks[0], &rig->shards[0], cleared, &is_done));
     rig_await(&is_done);
     assert_int_equal(access(path, F_OK), -1);
     rig_attach(rig, 0);

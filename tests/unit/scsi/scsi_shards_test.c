@@ -9,8 +9,8 @@
 enum { RACERS = 3, INCREMENTS = 100, BITS_EACH = 64 };
 
 static struct shard shards[RACERS];
-static struct scsi_server *server;
-static struct scsi_lun lun;
+static struct block_server *server;
+static struct disk_mapping lun;
 static atomic_uint running_count;
 
 static void (*ram_submit)(struct store_queue *, struct store_request *);
@@ -45,15 +45,15 @@ static void set_bits(struct host *host, unsigned racer) {
 }
 
 static void *race(void *shard_pointer) {
-    static const struct scsi_portal portal = {.relative_port = 1};
-    static const struct scsi_target target = {.name = "target"};
+    static const struct catalog_portal portal = {.relative_port = 1};
+    static const struct catalog_target target = {.name = "target"};
     struct shard *shard = shard_pointer;
     struct host host;
     host_open(&host, server,
               (struct scsi_session_options){.shard = shard,
                                             .target = &target,
                                             .portal = &portal,
-                                            .luns = &(struct scsi_lun_map){&lun, 1},
+                                            .luns = &(struct disk_map){&lun, 1},
                                             .protocol = shard->index ? PROTOCOL_ISER : PROTOCOL_SRP,
                                             .host_name = "host",
                                             .host_port_id = {shard->index}});
@@ -78,9 +78,9 @@ static void no_increment_and_no_bit_is_lost(void **state) {
         ram_submit = queue->submit;
         queue->submit = submit_slowly;
     }
-    server = scsi_server_create(pointers, RACERS, NULL, &error);
-    lun.disk = scsi_disk_create(server, &(struct scsi_disk_options){0}, &error);
-    assert_true(scsi_disk_attach(lun.disk, store, &error));
+    server = block_server_create(pointers, RACERS, NULL, &error);
+    lun.disk = block_disk_create(server, &(struct block_disk_options){0}, &error);
+    assert_true(block_disk_attach(lun.disk, store, &error));
 
     running_count = RACERS;
     for (unsigned i = 0; i < RACERS; i++)
@@ -91,8 +91,8 @@ static void no_increment_and_no_bit_is_lost(void **state) {
     for (unsigned i = 0; i < BITS_EACH; i++)
         assert_int_equal(store->memory[BLOCK + i], (1 << RACERS) - 1);
 
-    scsi_disk_destroy(lun.disk);
-    scsi_server_destroy(server);
+    block_disk_destroy(lun.disk);
+    block_server_destroy(server);
     store->operations->close(store);
     for (unsigned i = 0; i < RACERS; i++)
         loop_destroy(shards[i].loop);

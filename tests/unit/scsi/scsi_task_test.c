@@ -116,7 +116,7 @@ static void stalled_disk_leaves_room_for_the_others(void **state) {
               data, MIB);
     rig_pass(3 * SECOND_NS);
     expect(reads[RIG_COMMANDS - 1].outcome, SET_FULL);
-    assert_true(scsi_disk_silence_ns(rig->disks[0], &rig->shards[0]) >= 3 * SECOND_NS);
+    assert_true(block_disk_silence_ns(rig->disks[0], &rig->shards[0]) >= 3 * SECOND_NS);
     expect(run(host, 1, BLOCKS_CDB(SCSI_OP_READ_16, 0, 0, MIB / BLOCK), SCSI_DATA_IN, data, MIB),
            GOOD);
     store_resume(&rig->stores[0]);
@@ -153,9 +153,9 @@ static void nothing_comes_between_a_compare_and_its_write(void **state) {
     start_write(&write, second, 0, 0);
     start_write(&elsewhere, second, 0, 1);
     rig_settle();
-    struct scsi_session_report report;
-    scsi_session_describe(second->session, &report);
-    assert_int_equal(report.tasks[SCSI_AWAITS_BARRIER], 2);
+    struct block_session_report report;
+    block_session_describe(second->session, &report);
+    assert_int_equal(report.tasks[AWAITS_BARRIER], 2);
     store_resume(&rig->stores[0]);
     expect(finish(&winner), GOOD);
     expect(finish(&loser), SENSE_MISCOMPARE);
