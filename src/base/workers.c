@@ -30,13 +30,13 @@ static void deliver_done(struct message *message) {
 
 /* Gives the finished job's place to the next of its lane. This thread is about to look for work,
  * so nobody need be woken. */
-static void advance_lane(struct workers *workers, struct work_queue *lane) {
-    struct list_node *next = list_pop(&lane->waiting);
+static void start_next_job(struct workers *workers, struct work_queue *work_queue) {
+    struct list_node *next = list_pop(&work_queue->waiting);
     if (next) {
         list_append(&workers->runnable, next);
         workers->runnable_count++;
     } else {
-        lane->threads_busy--;
+        work_queue->threads_busy--;
     }
 }
 
@@ -48,7 +48,7 @@ static void run_first_job(struct workers *workers, struct list_node *node) {
     job->run(job);
     pthread_mutex_lock(&workers->lock);
     workers->free_threads++;
-    advance_lane(workers, job->lane);
+    start_next_job(workers, job->work_queue);
     pthread_mutex_unlock(&workers->lock);
     job->message.deliver = deliver_done;
     loop_post(job->loop, &job->message);
@@ -135,9 +135,9 @@ void workers_destroy(struct workers *workers) {
     free(workers);
 }
 
-void work_queue_init(struct work_queue *lane, struct workers *workers, unsigned threads_max) {
-    *lane = (struct work_queue){.workers = workers, .threads_max = threads_max};
-    list_init(&lane->waiting);
+void work_queue_init(struct work_queue *work_queue, struct workers *workers, unsigned threads_max) {
+    *work_queue = (struct work_queue){.workers = workers, .threads_max = threads_max};
+    list_init(&work_queue->waiting);
 }
 
 static void add_thread(struct workers *workers) {
@@ -154,21 +154,21 @@ static void add_thread(struct workers *workers) {
     }
 }
 
-void job_submit(struct work_queue *lane, struct loop *loop, struct job *job) {
-    struct workers *workers = lane->workers;
+void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *job) {
+    struct workers *workers = work_queue->workers;
     job->loop = loop;
-    job->lane = lane;
+    job->work_queue = work_queue;
     loop_give_way(loop);
     pthread_mutex_lock(&workers->lock);
-    bool may_start = lane->threads_busy < lane->threads_max;
+    bool may_start = work_queue->threads_busy < work_queue->threads_max;
     if (may_start) {
-        lane->threads_busy++;
+        work_queue->threads_busy++;
         list_append(&workers->runnable, &job->node);
         workers->runnable_count++;
         if (workers->runnable_count > workers->free_threads)
             add_thread(workers);
     } else {
-        list_append(&lane->waiting, &job->node);
+        list_append(&work_queue->waiting, &job->node);
     }
     pthread_mutex_unlock(&workers->lock);
     if (may_start)

@@ -16,7 +16,7 @@ struct job {
     void (*run)(struct job *job);  /* on a worker */
     void (*done)(struct job *job); /* afterwards, on the submitter's loop */
     struct loop *loop;
-    struct work_queue *lane;
+    struct work_queue *work_queue;
     struct list_node node;
     struct message message;
 };
@@ -26,7 +26,7 @@ struct workers *workers_create(struct error *error);
 void workers_destroy(struct workers *workers); /* waits for every job to have run */
 
 /* A lane may be freed once the `done` of its last job is called. */
-void work_queue_init(struct work_queue *lane, struct workers *workers, unsigned threads_max);
+void work_queue_init(struct work_queue *work_queue, struct workers *workers, unsigned threads_max);
 
 /* From any loop. Jobs of a lane start in order, and may end in any. */
-void job_submit(struct work_queue *lane, struct loop *loop, struct job *job);
+void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *job);

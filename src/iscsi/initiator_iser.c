@@ -5,7 +5,7 @@
 #include "iscsi/initiator_session.h"
 
 #include "base/vector.h"
-#include "rdma/exposure.h"
+#include "rdma/registration.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -19,9 +19,9 @@ enum { SPARE_RECEIVES = 8, SPARE_RECEIVES_MIN = 4 };
 struct iser_task {
     struct iser_session *iser;
     struct initiator_task *task;
-    bool is_exposed, is_sending;
+    bool is_registered, is_sending;
     struct channel_work work;
-    struct exposure exposure;
+    struct memory_registration registration;
 };
 
 struct iser_control {
@@ -98,12 +98,12 @@ static uint32_t compose_command(struct channel_work *work, uint8_t *message) {
     struct iser_task *own = container_of(work, struct iser_task, work);
     const struct initiator_command *command = own->task->command;
     session_compose_command(&own->iser->session, own->task, start_message(message));
-    if (!own->is_exposed) {
+    if (!own->is_registered) {
         struct vector_cursor cursor = {command->vector, command->skip_bytes};
         vector_gather(message + ISER_PDU_BYTES, &cursor, command->length_bytes);
         return end_message(message, command->length_bytes);
     }
-    const struct remote_segment *segment = &own->exposure.segments[0];
+    const struct remote_segment *segment = &own->registration.segments[0];
     bool reads = command->direction == SCSI_DATA_IN;
     message[ISER_FLAGS] |= reads ? ISER_READ_KEY_VALID : ISER_WRITE_KEY_VALID;
     put_be32(message + (reads ? ISER_READ_KEY : ISER_WRITE_KEY), segment->key);
@@ -116,26 +116,26 @@ static void send_command(struct iser_task *own) {
     channel_submit(own->iser->channel, &own->work);
 }
 
-static void exposure_ready(struct exposure *exposure) {
-    send_command(container_of(exposure, struct iser_task, exposure));
+static void registration_ready(struct memory_registration *registration) {
+    send_command(container_of(registration, struct iser_task, registration));
 }
 
 static void start_task(struct initiator_session *session, struct initiator_task *task) {
     struct iser_session *iser = iser_of(session);
     struct iser_task *own = &iser->tasks[task->index];
     const struct initiator_command *command = task->command;
-    own->is_exposed =
+    own->is_registered =
         command->direction == SCSI_DATA_IN || command->length_bytes > iser->immediate_bytes_max;
-    own->exposure.vector = command->vector;
-    own->exposure.skip_bytes = command->skip_bytes;
-    own->exposure.length_bytes = command->length_bytes;
-    own->exposure.peer_writes = command->direction == SCSI_DATA_IN;
-    if (!own->is_exposed || channel_expose(iser->channel, &own->exposure))
+    own->registration.vector = command->vector;
+    own->registration.skip_bytes = command->skip_bytes;
+    own->registration.length_bytes = command->length_bytes;
+    own->registration.peer_writes = command->direction == SCSI_DATA_IN;
+    if (!own->is_registered || channel_register(iser->channel, &own->registration))
         send_command(own);
 }
 
 static void finish_if_released(struct iser_task *own) {
-    if (own->task->state == TASK_ENDING && !own->is_sending && !own->is_exposed)
+    if (own->task->state == TASK_ENDING && !own->is_sending && !own->is_registered)
         session_finish_task(&own->iser->session, own->task);
 }
 
@@ -145,9 +145,9 @@ static void command_sent(struct channel_work *work, UNUSED bool complete) {
     finish_if_released(own);
 }
 
-static void exposure_withdrawn(struct exposure *exposure) {
-    struct iser_task *own = container_of(exposure, struct iser_task, exposure);
-    own->is_exposed = false;
+static void registration_released(struct memory_registration *registration) {
+    struct iser_task *own = container_of(registration, struct iser_task, registration);
+    own->is_registered = false;
     finish_if_released(own);
 }
 
@@ -155,9 +155,9 @@ static bool release_task(struct initiator_session *session, struct initiator_tas
     struct iser_task *own = &iser_of(session)->tasks[task->index];
     if (own->is_sending)
         channel_cancel(own->iser->channel, &own->work);
-    if (own->is_exposed && channel_withdraw(&own->exposure, task->command->transferred_bytes))
-        own->is_exposed = false;
-    return !own->is_sending && !own->is_exposed;
+    if (own->is_registered && channel_deregister(&own->registration, task->command->transferred_bytes))
+        own->is_registered = false;
+    return !own->is_sending && !own->is_registered;
 }
 
 /* ---- Receiving ---- */
@@ -166,7 +166,7 @@ static bool take_invalidation(struct iser_session *iser, const uint8_t *header, 
     struct initiator_task *task =
         iscsi_opcode(header) == ISCSI_RESPONSE ? session_find_task(&iser->session, header) : NULL;
     struct iser_task *own = task ? &iser->tasks[task->index] : NULL;
-    if (own && own->is_exposed && exposure_note_invalidated(&own->exposure, key))
+    if (own && own->is_registered && registration_note_invalidated(&own->registration, key))
         return true;
     session_fail_nonsense(&iser->session, "an invalidation of a key that was not the command's");
     return false;
@@ -213,7 +213,7 @@ static void logged_in(struct initiator_session *session) {
     uint32_t receives = budget->credits + budget->spare_receives;
     session->initiator.commands_max =
         min32(budget->credits, receives - min32(SPARE_RECEIVES_MIN, receives - 1));
-    session->initiator.transfer_bytes_max = exposure_bytes_max(iser->channel);
+    session->initiator.transfer_bytes_max = registration_bytes_max(iser->channel);
     (void)snprintf(session->initiator.transport, sizeof session->initiator.transport, "iSER on %s",
                    channel_pair(iser->channel)->device_name);
 }
@@ -235,16 +235,16 @@ static void prepare_work(struct iser_session *iser) {
     for (size_t i = 0; i < array_length(iser->controls); i++)
         iser->controls[i] = (struct iser_control){
             .iser = iser,
-            .work = {.lane = LANE_CONTROL, .compose = compose_control, .done = control_sent},
+            .work = {.priority = PRIORITY_CONTROL, .compose = compose_control, .done = control_sent},
         };
     for (size_t i = 0; i < array_length(iser->tasks); i++)
         iser->tasks[i] = (struct iser_task){
             .iser = iser,
             .task = &iser->session.tasks[i],
             .work = {.compose = compose_command, .done = command_sent},
-            .exposure = {.segments_max = 1,
-                         .ready = exposure_ready,
-                         .withdrawn = exposure_withdrawn},
+            .registration = {.segments_max = 1,
+                         .ready = registration_ready,
+                         .deregistered = registration_released},
         };
 }
 

@@ -11,7 +11,7 @@
 enum {
     SEGMENT_BYTES = KEYS_LOGIN_SEGMENT_BYTES,
     SPARE_RECEIVES = 16, /* Linux keeps 15 tasks for management */
-    UNASKED_SENDS = 1,
+    UNSOLICITED_SENDS = 1,
     CONTROL_PDUS_MAX = 32, /* waiting to be sent, before the host's own must wait */
 };
 #define POOL_BYTES (8 * MIB)
@@ -69,7 +69,7 @@ static void control_done(struct channel_work *work, UNUSED bool complete) {
 }
 
 /* Returns the message to fill in, which is read once the loop's turn ends; or NULL. */
-static uint8_t *queue_control(struct iser_connection *iser, enum channel_lane lane,
+static uint8_t *queue_control(struct iser_connection *iser, enum channel_priority priority,
                               uint32_t length_bytes) {
     struct control_pdu *pdu = calloc(1, sizeof *pdu + length_bytes);
     if (!pdu) {
@@ -77,7 +77,7 @@ static uint8_t *queue_control(struct iser_connection *iser, enum channel_lane la
         return NULL;
     }
     pdu->work =
-        (struct channel_work){.lane = lane, .compose = compose_control, .done = control_done};
+        (struct channel_work){.priority = priority, .compose = compose_control, .done = control_done};
     pdu->iser = iser;
     pdu->length_bytes = length_bytes;
     iser->control_count++;
@@ -89,7 +89,7 @@ static void send_control(struct iscsi_connection *connection, const uint8_t *hea
                          const void *data, uint32_t data_bytes) {
     bool is_ping =
         iscsi_opcode(header) == ISCSI_NOP_IN && get_be32(header + ISCSI_TASK_TAG) == ISCSI_NO_TAG;
-    uint8_t *message = queue_control(iser_of(connection), is_ping ? LANE_UNASKED : LANE_CONTROL,
+    uint8_t *message = queue_control(iser_of(connection), is_ping ? PRIORITY_UNSOLICITED : PRIORITY_CONTROL,
                                      ISER_PDU_BYTES + data_bytes);
     if (!message)
         return;
@@ -100,11 +100,11 @@ static void send_control(struct iscsi_connection *connection, const uint8_t *hea
 }
 
 static void ping_answered(struct iscsi_connection *connection) {
-    channel_unasked_answered(iser_of(connection)->channel);
+    channel_unsolicited_answered(iser_of(connection)->channel);
 }
 
 static void answer_hello(struct iser_connection *iser, const uint8_t *hello) {
-    uint8_t *reply = queue_control(iser, LANE_CONTROL, ISER_HEADER_BYTES);
+    uint8_t *reply = queue_control(iser, PRIORITY_CONTROL, ISER_HEADER_BYTES);
     if (!reply)
         return;
     unsigned highest = hello[ISER_HELLO_VERSIONS] >> 4, lowest = hello[ISER_HELLO_VERSIONS] & 0xf;
@@ -266,7 +266,7 @@ static void destroy(struct iscsi_connection *connection) {
 const struct channel_demand iser_demand = {
     .credits = ISCSI_COMMANDS_MAX,
     .spare_receives = SPARE_RECEIVES,
-    .unasked_sends = UNASKED_SENDS,
+    .unsolicited_sends = UNSOLICITED_SENDS,
     .receive_bytes = ISER_PDU_BYTES + SEGMENT_BYTES,
     .send_bytes = ISER_PDU_BYTES + SEGMENT_BYTES,
     .pool_bytes = POOL_BYTES,

@@ -26,7 +26,7 @@ struct pool *channel_pool(struct channel *channel) {
 
 bool channel_is_idle(const struct channel *channel) {
     const struct ledger *ledger = &channel->ledger;
-    return !channel->work_count && !channel->exposure_count && !ledger_slots_out(ledger) &&
+    return !channel->work_count && !channel->registration_count && !ledger_slots_out(ledger) &&
            !ledger->reads_out && !ledger->write_bytes_out &&
            (!channel->pool || !pool_used_bytes(channel->pool)) &&
            (!channel->demand.is_client || ledger->regions_out <= CHANNEL_OWN_REGIONS);
@@ -96,7 +96,7 @@ void channel_destroy(struct channel *channel) {
 
 static void post(struct channel *channel) {
     channel_deliver_arrivals(channel);
-    channel_serve_exposures(channel);
+    channel_serve_registrations(channel);
     channel_post_receives(channel);
     if (!ledger_slots_out(&channel->ledger))
         channel->last_progress_ns = loop_now_ns(channel->loop);
@@ -112,7 +112,7 @@ static void advance(struct deferred *deferred) {
     channel_end_abandoned_work(channel);
     /* An unasked message may be waiting for an answer that will not be read any more. */
     if (channel->finishing)
-        list_each (node, &channel->queues[QUEUE_UNASKED])
+        list_each (node, &channel->queues[QUEUE_UNSOLICITED])
             channel_cancel(channel, container_of(node, struct channel_work, progress.node));
     if (channel->finishing && !channel->work_count && !channel->lingering)
         linger(channel);
@@ -212,7 +212,7 @@ static void resolved(void *owner) {
 }
 
 static const struct queue_pair_handler pair_handler = {resolved, established, completed, ended,
-                                                       channel_take_shown};
+                                                       channel_receive_in_place};
 
 static struct channel *create(struct loop *loop, const struct channel_demand *demand,
                               const struct channel_handler *handler, void *owner,
@@ -233,7 +233,7 @@ static struct channel *create(struct loop *loop, const struct channel_demand *de
     for (unsigned queue = 0; queue < QUEUE_COUNT; queue++)
         list_init(&channel->queues[queue]);
     list_init(&channel->abandoned);
-    list_init(&channel->waiting_exposures);
+    list_init(&channel->waiting_registrations);
     return channel;
 }
 

@@ -20,7 +20,7 @@ struct channel;
 struct channel_demand {
     uint32_t credits;        /* commands in flight that the protocol would like */
     uint32_t spare_receives; /* for messages outside the credits: aborts, pings, logout */
-    uint32_t unasked_sends;  /* receives that the peer keeps for messages that it did not ask for */
+    uint32_t unsolicited_sends;  /* receives that the peer keeps for messages that it did not ask for */
     uint32_t receive_bytes, send_bytes; /* the largest message each way */
     size_t pool_bytes;                  /* buffers for transfers, if memory allows */
     uint64_t linger_ns;                 /* how long channel_finish lets the peer disconnect first */
@@ -61,17 +61,17 @@ struct remote_segment {
 
 enum channel_transfer { TRANSFER_NONE, TRANSFER_WRITE, TRANSFER_READ };
 
-enum channel_lane {
-    LANE_ORDINARY, /* plain messages keep their order; small transfers pass large ones */
-    LANE_CONTROL,  /* a plain message with slots of its own, which passes ordinary work */
-    LANE_UNASKED,  /* the same, and takes one of `unasked_sends` until channel_unasked_answered */
+enum channel_priority {
+    PRIORITY_ORDINARY, /* plain messages keep their order; small transfers pass large ones */
+    PRIORITY_CONTROL,  /* a plain message with slots of its own, which passes ordinary work */
+    PRIORITY_UNSOLICITED,  /* the same, and takes one of `unsolicited_sends` until channel_unsolicited_answered */
 };
 
 /* A transfer, a message, or a WRITE and then a message. The caller fills in the first part and
  * keeps the structure, zeroed at first, until `done`. */
 struct channel_work {
     enum channel_transfer transfer;
-    enum channel_lane lane;
+    enum channel_priority priority;
     uint8_t *local; /* in the channel's pool or, for a WRITE, allowed by channel_allows_zero_copy */
     uint32_t length_bytes;
     const struct remote_segment *segments; /* they must cover the offset and the length */
@@ -127,7 +127,7 @@ bool channel_cancel(struct channel *channel, struct channel_work *work);
 uint32_t channel_limit_reads(struct channel *channel, uint32_t reads);
 
 void channel_resume(struct channel *channel);
-void channel_unasked_answered(struct channel *channel);
+void channel_unsolicited_answered(struct channel *channel);
 
 /* Whether a WRITE may go straight from these bytes of a RAM disk, which must stay mapped, with the
  * same pages, for as long as the channel. */

@@ -50,7 +50,7 @@ static bool deliver(struct channel *channel, const uint8_t *bytes,
            channel->handler->received(channel->owner, &message);
 }
 
-bool channel_take_shown(void *owner, const uint8_t *bytes, const struct completion *arrival) {
+bool channel_receive_in_place(void *owner, const uint8_t *bytes, const struct completion *arrival) {
     struct channel *channel = owner;
     channel_advance_soon(channel);
     return !channel->arrival_count && deliver(channel, bytes, arrival);

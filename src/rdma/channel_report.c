@@ -20,7 +20,7 @@ struct channel_report channel_report(const struct channel *channel) {
         .reads = {ledger->reads_out, ledger->most_reads, ledger->reads_max},
         .regions = {ledger->regions_out, max32(ledger->regions_out, ledger->most_regions),
                     ledger->regions_max},
-        .awaiting_peer_receive = length_of(&channel->queues[QUEUE_UNASKED]),
+        .awaiting_peer_receive = length_of(&channel->queues[QUEUE_UNSOLICITED]),
         .awaiting_slot =
             length_of(&channel->queues[QUEUE_CONTROL]) + length_of(&channel->queues[QUEUE_SMALL]),
     };

@@ -19,14 +19,14 @@ struct batch {
     struct work_request requests[BATCH_REQUESTS_MAX];
 };
 
-static enum work_queue queue_for(const struct channel_work *work) {
+static enum send_class queue_for(const struct channel_work *work) {
     if (work->transfer == TRANSFER_READ)
         return QUEUE_READS;
     if (work->transfer == TRANSFER_WRITE)
         return work->length_bytes > SMALL_WRITE_BYTES_MAX ? QUEUE_BULK : QUEUE_SMALL;
-    if (work->lane == LANE_ORDINARY)
+    if (work->priority == PRIORITY_ORDINARY)
         return QUEUE_SMALL;
-    return work->lane == LANE_CONTROL ? QUEUE_CONTROL : QUEUE_UNASKED;
+    return work->priority == PRIORITY_CONTROL ? QUEUE_CONTROL : QUEUE_UNSOLICITED;
 }
 
 void channel_submit(struct channel *channel, struct channel_work *work) {
@@ -56,9 +56,9 @@ bool channel_cancel(struct channel *channel, struct channel_work *work) {
     return true;
 }
 
-void channel_unasked_answered(struct channel *channel) {
-    if (channel->ledger.unasked_out)
-        channel->ledger.unasked_out--;
+void channel_unsolicited_answered(struct channel *channel) {
+    if (channel->ledger.unsolicited_out)
+        channel->ledger.unsolicited_out--;
     channel_advance_soon(channel);
 }
 
@@ -145,13 +145,13 @@ static bool add_message(struct batch *batch, struct channel_work *work, bool is_
     return true;
 }
 
-static bool queue_may_post(const struct ledger *ledger, enum work_queue queue,
+static bool queue_may_post(const struct ledger *ledger, enum send_class queue,
                            const struct channel_work *work) {
     switch (queue) {
     case QUEUE_CONTROL:
         return true;
-    case QUEUE_UNASKED:
-        return ledger->unasked_out < ledger->unasked_max;
+    case QUEUE_UNSOLICITED:
+        return ledger->unsolicited_out < ledger->unsolicited_max;
     case QUEUE_READS:
         return ledger_has_slot(ledger, false) && ledger->reads_out < ledger->reads_max;
     case QUEUE_BULK:
@@ -163,7 +163,7 @@ static bool queue_may_post(const struct ledger *ledger, enum work_queue queue,
 }
 
 /* Adds at most two requests: one step of the first work's transfer, and then its message. */
-static bool post_step(struct batch *batch, enum work_queue queue) {
+static bool post_step(struct batch *batch, enum send_class queue) {
     struct channel *channel = batch->channel;
     struct list_node *node = list_first(&channel->queues[queue]);
     if (!node)
@@ -192,9 +192,9 @@ static bool post_step(struct batch *batch, enum work_queue queue) {
             list_append(&channel->abandoned, node);
         return true;
     }
-    if (!add_message(batch, work, queue == QUEUE_CONTROL || queue == QUEUE_UNASKED))
+    if (!add_message(batch, work, queue == QUEUE_CONTROL || queue == QUEUE_UNSOLICITED))
         return transferred;
-    channel->ledger.unasked_out += queue == QUEUE_UNASKED;
+    channel->ledger.unsolicited_out += queue == QUEUE_UNSOLICITED;
     return true;
 }
 

@@ -28,7 +28,7 @@ static bool fit_device(struct channel *channel, struct error *error) {
     budget->credits = min32(wanted_credits, receives - budget->spare_receives);
     if (budget->credits < wanted_credits)
         budget->shortage = "the device's queues";
-    budget->peer_invalidates = limits->has_windows || !limits->pins_memory;
+    budget->peer_invalidates = limits->has_memory_windows || !limits->pins_memory;
 
     if (budget->send_slots >= LEDGER_SEND_SLOTS_MIN && budget->credits >= CREDITS_MIN &&
         limits->regions > CHANNEL_OWN_REGIONS)
@@ -73,7 +73,7 @@ static unsigned pool_access(const struct channel *channel) {
     const struct device_limits *limits = &channel->pair->limits;
     if (!channel->demand.is_client)
         return ACCESS_LOCAL_WRITE | (limits->is_iwarp ? ACCESS_REMOTE_WRITE : 0);
-    if (limits->has_windows)
+    if (limits->has_memory_windows)
         return ACCESS_LOCAL_WRITE | ACCESS_BIND;
     return ACCESS_LOCAL_WRITE |
            (limits->pins_memory ? ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE : 0);
@@ -162,11 +162,11 @@ static bool open_ledger(struct channel *channel, struct error *error) {
     channel->reposts = calloc(channel->receive_count, sizeof *channel->reposts);
     ledger->regions_max = min32(channel->pair->limits.regions, CHANNEL_REGIONS_MAX);
     ledger->regions_out = CHANNEL_OWN_REGIONS;
-    ledger->unasked_max = channel->demand.unasked_sends;
+    ledger->unsolicited_max = channel->demand.unsolicited_sends;
     if (channel->demand.is_client)
-        channel->spare_windows = calloc(CHANNEL_REGIONS_MAX, sizeof(struct memory_window *));
+        channel->spare_memory_windows = calloc(CHANNEL_REGIONS_MAX, sizeof(struct memory_window *));
     if (!channel->arrivals || !channel->reposts ||
-        (channel->demand.is_client && !channel->spare_windows) ||
+        (channel->demand.is_client && !channel->spare_memory_windows) ||
         !ledger_init(ledger, channel->budget.send_slots, ring_bytes(channel),
                      channel->demand.send_bytes))
         return fail(error, ENOMEM, "out of memory for a connection");
@@ -192,6 +192,6 @@ void channel_free_memory(struct channel *channel) {
     ledger_free(&channel->ledger);
     free(channel->arrivals);
     free(channel->reposts);
-    free(channel->loans);
-    free((void *)channel->spare_windows);
+    free(channel->zero_copy_regions);
+    free((void *)channel->spare_memory_windows);
 }

@@ -27,7 +27,7 @@ enum channel_state {
     CHANNEL_CLOSED, /* the pair is gone */
 };
 
-enum work_queue { QUEUE_CONTROL, QUEUE_UNASKED, QUEUE_SMALL, QUEUE_READS, QUEUE_BULK, QUEUE_COUNT };
+enum send_class { QUEUE_CONTROL, QUEUE_UNSOLICITED, QUEUE_SMALL, QUEUE_READS, QUEUE_BULK, QUEUE_COUNT };
 
 struct channel {
     struct loop *loop;
@@ -61,13 +61,13 @@ struct channel {
     unsigned next_queue;
     uint32_t work_count;
 
-    struct loan *loans;
-    bool loans_refused;
+    struct zero_copy_region *zero_copy_regions;
+    bool zero_copy_refused;
 
-    struct list waiting_exposures;
+    struct list waiting_registrations;
     struct pool_waiter bounce_waiter; /* for the first of them */
-    struct memory_window **spare_windows;
-    uint32_t spare_window_count, exposure_count;
+    struct memory_window **spare_memory_windows;
+    uint32_t spare_memory_window_count, registration_count;
 
     bool finishing, lingering, was_open;
     int close_code;
@@ -87,7 +87,7 @@ void channel_free_memory(struct channel *channel);
 
 /* channel_receive.c */
 void channel_prime_receives(struct channel *channel);
-bool channel_take_shown(void *owner, const uint8_t *bytes, const struct completion *arrival);
+bool channel_receive_in_place(void *owner, const uint8_t *bytes, const struct completion *arrival);
 void channel_note_arrival(struct channel *channel, const struct completion *completion);
 void channel_deliver_arrivals(struct channel *channel);
 void channel_post_receives(struct channel *channel);
@@ -103,4 +103,4 @@ void channel_fail_all_work(struct channel *channel);
 uint32_t channel_local_key(const struct channel *channel, const uint8_t *local);
 
 /* exposure.c */
-void channel_serve_exposures(struct channel *channel);
+void channel_serve_registrations(struct channel *channel);

@@ -50,7 +50,7 @@ struct key *key_add(struct key_table *table, uint32_t noise, void *memory, size_
         value += (uint32_t)KEY_TABLE_KEYS_MAX << INDEX_SHIFT;
     *key = (struct key){
         .region = {value, value},
-        .window = {value},
+        .memory_window = {value},
         .memory = memory,
         .length_bytes = length_bytes,
         .access = access,
@@ -79,7 +79,7 @@ uint8_t *key_reach(const struct key_table *table, uint32_t value, uint64_t addre
     if (!key || (key->access & access) != access ||
         !range_covers(key->memory, key->length_bytes, address, length_bytes))
         return NULL;
-    if (key->is_window && !key_find(table, key->bound_region_key))
+    if (key->is_memory_window && !key_find(table, key->bound_region_key))
         return NULL;
     return key->memory + (address - (uintptr_t)key->memory);
 }

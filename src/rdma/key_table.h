@@ -7,11 +7,11 @@ enum { KEY_TABLE_KEYS_MAX = 4096 };
 
 struct key {
     struct region region; /* `remote_key` is the key's value, for a window too */
-    struct memory_window window;
+    struct memory_window memory_window;
     uint8_t *memory;
     size_t length_bytes;
     unsigned access;
-    bool is_window, is_valid;
+    bool is_memory_window, is_valid;
     uint32_t bound_region_key;
     struct list_node free_node;
 };

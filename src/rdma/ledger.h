@@ -35,7 +35,7 @@ struct ledger {
     uint64_t write_bytes_out;
     uint32_t reads_out, reads_max;
     uint32_t regions_out, regions_max;
-    uint32_t unasked_out, unasked_max;
+    uint32_t unsolicited_out, unsolicited_max;
     uint32_t most_slots, most_reads, most_regions; /* that were ever out at once */
 };
 

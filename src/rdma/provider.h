@@ -18,7 +18,7 @@ struct device_limits {
     uint32_t regions;             /* regions and windows alive at once */
     uint32_t inline_bytes;
     uint64_t locked_bytes; /* a fair share of the locked-memory limit, or UINT64_MAX */
-    bool has_windows;      /* type 2 memory windows, proven to work */
+    bool has_memory_windows;      /* type 2 memory windows, proven to work */
     bool is_iwarp;         /* a READ sink needs ACCESS_REMOTE_WRITE */
     /* Registering locks pages and takes a system call, and a region's key dies only when it is
      * deregistered. Otherwise registering is cheap, and a peer may invalidate a region. */
@@ -53,7 +53,7 @@ enum request_kind {
     REQUEST_SEND_INVALIDATE, /* kills the peer's `remote_key` */
     REQUEST_WRITE,
     REQUEST_READ,
-    REQUEST_BIND,       /* gives `window` the key `remote_key`, over `local` in `region` */
+    REQUEST_BIND,       /* gives `memory_window` the key `remote_key`, over `local` in `region` */
     REQUEST_INVALIDATE, /* kills our own window key `remote_key` */
 };
 
@@ -71,7 +71,7 @@ struct work_request {
     uint64_t remote_address;
     uint32_t remote_key;
     unsigned access; /* REQUEST_BIND, like the next two */
-    struct memory_window *window;
+    struct memory_window *memory_window;
     struct region *region;
 };
 
@@ -115,7 +115,7 @@ struct queue_pair_handler {
     /* May be NULL. A provider in software may show a message where it lies, once every earlier one
      * has been reported. `arrival` has no id. If this returns true, the message takes no receive.
      */
-    bool (*shown)(void *owner, const uint8_t *bytes, const struct completion *arrival);
+    bool (*received_in_place)(void *owner, const uint8_t *bytes, const struct completion *arrival);
 };
 
 struct queue_pair {
@@ -150,8 +150,8 @@ struct queue_pair_operations {
                                       unsigned access);
     /* The peer cannot touch the memory once this returns, even part-way through a transfer. */
     void (*deregister)(struct queue_pair *pair, struct region *region);
-    struct memory_window *(*create_window)(struct queue_pair *pair);
-    void (*destroy_window)(struct queue_pair *pair, struct memory_window *window);
+    struct memory_window *(*create_memory_window)(struct queue_pair *pair);
+    void (*destroy_memory_window)(struct queue_pair *pair, struct memory_window *memory_window);
 
     /* One doorbell each. The arrays are free on return. A failure arrives through `ended`. */
     void (*post_sends)(struct queue_pair *pair, const struct work_request *requests, size_t count);

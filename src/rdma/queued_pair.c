@@ -125,9 +125,9 @@ void queued_disconnect(struct queued_pair *queued) {
 bool queued_show(struct queued_pair *queued, const uint8_t *bytes,
                  const struct completion *arrival) {
     const struct queue_pair_handler *handler = queued->pair.handler;
-    return handler->shown && !queued->has_ended &&
+    return handler->received_in_place && !queued->has_ended &&
            queued->receives_reported == queued->receives_finished &&
-           handler->shown(queued->pair.owner, bytes, arrival);
+           handler->received_in_place(queued->pair.owner, bytes, arrival);
 }
 
 static size_t collect_sends(struct queued_pair *queued, struct completion *completions,

@@ -4,7 +4,7 @@
 
 #include "base/net/stream.h"
 #include "base/vector.h"
-#include "rdma/exposure.h"
+#include "rdma/registration.h"
 #include "rpc/message.h"
 
 enum {
@@ -34,9 +34,9 @@ struct rpc_request {
     struct list_node node;
     struct stream_marker marker;
     struct channel_work work;
-    struct exposure exposure;
+    struct memory_registration registration;
     enum { CHUNK_NONE, CHUNK_PAYLOAD, CHUNK_MESSAGE } chunk;
-    bool is_exposed, is_sending, is_posted, is_answered;
+    bool is_registered, is_sending, is_posted, is_answered;
 };
 
 /* Once, after every request's `done`. The client is freed on return. */

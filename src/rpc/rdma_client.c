@@ -24,7 +24,7 @@ static struct rdma_client *rdma_of(struct rpc_client *client) {
 }
 
 static void finish_if_over(struct rpc_request *request) {
-    if (!request->is_answered || request->is_sending || request->is_exposed)
+    if (!request->is_answered || request->is_sending || request->is_registered)
         return;
     list_remove(&request->node);
     request->done(request, false);
@@ -33,11 +33,11 @@ static void finish_if_over(struct rpc_request *request) {
 /* ---- Calls ---- */
 
 static void describe_chunk(const struct rpc_request *request, struct rpc_rdma_header *header) {
-    const struct exposure *exposure = &request->exposure;
-    struct rpc_chunk *chunk = exposure->peer_writes ? &header->write : &header->read;
+    const struct memory_registration *registration = &request->registration;
+    struct rpc_chunk *chunk = registration->peer_writes ? &header->write : &header->read;
     chunk->present = true;
-    chunk->segment_count = exposure->segment_count;
-    memcpy(chunk->segments, exposure->segments, exposure->segment_count * sizeof *chunk->segments);
+    chunk->segment_count = registration->segment_count;
+    memcpy(chunk->segments, registration->segments, registration->segment_count * sizeof *chunk->segments);
     if (request->chunk == CHUNK_MESSAGE)
         header->kind = RDMA_NOMSG;
     else
@@ -79,13 +79,13 @@ static void post(struct rpc_request *request) {
     channel_submit(rdma_of(request->client)->channel, &request->work);
 }
 
-static void exposed(struct exposure *exposure) {
-    post(container_of(exposure, struct rpc_request, exposure));
+static void registered(struct memory_registration *registration) {
+    post(container_of(registration, struct rpc_request, registration));
 }
 
-static void withdrawn(struct exposure *exposure) {
-    struct rpc_request *request = container_of(exposure, struct rpc_request, exposure);
-    request->is_exposed = false;
+static void deregistered(struct memory_registration *registration) {
+    struct rpc_request *request = container_of(registration, struct rpc_request, registration);
+    request->is_registered = false;
     finish_if_over(request);
 }
 
@@ -98,25 +98,25 @@ static bool payload_fits_inline(const struct rdma_client *rdma, const struct rpc
 }
 
 static void start(struct rdma_client *rdma, struct rpc_request *request) {
-    struct exposure *exposure = &request->exposure;
+    struct memory_registration *registration = &request->registration;
     struct vector_cursor from = request->payload;
-    exposure->length_bytes = request->payload_bytes;
+    registration->length_bytes = request->payload_bytes;
     request->chunk = CHUNK_PAYLOAD;
     if (payload_fits_inline(rdma, request)) {
         from = (struct vector_cursor){&request->message, 0};
-        exposure->length_bytes = (uint32_t)request->message.iov_len;
-        request->chunk = exposure->length_bytes > rdma->call_bytes_max ? CHUNK_MESSAGE : CHUNK_NONE;
+        registration->length_bytes = (uint32_t)request->message.iov_len;
+        request->chunk = registration->length_bytes > rdma->call_bytes_max ? CHUNK_MESSAGE : CHUNK_NONE;
     }
-    exposure->vector = from.element;
-    exposure->skip_bytes = from.skip_bytes;
-    exposure->peer_writes = request->way == RPC_RECEIVES_PAYLOAD && request->chunk == CHUNK_PAYLOAD;
-    exposure->segments_max = SEGMENTS_MAX;
-    exposure->ready = exposed;
-    exposure->withdrawn = withdrawn;
-    request->is_exposed = request->chunk != CHUNK_NONE;
+    registration->vector = from.element;
+    registration->skip_bytes = from.skip_bytes;
+    registration->peer_writes = request->way == RPC_RECEIVES_PAYLOAD && request->chunk == CHUNK_PAYLOAD;
+    registration->segments_max = SEGMENTS_MAX;
+    registration->ready = registered;
+    registration->deregistered = deregistered;
+    request->is_registered = request->chunk != CHUNK_NONE;
     list_append(&rdma->base.sent, &request->node);
     rdma->calls_out++;
-    if (!request->is_exposed || channel_expose(rdma->channel, exposure))
+    if (!request->is_registered || channel_register(rdma->channel, registration))
         post(request);
 }
 
@@ -126,7 +126,7 @@ static void spend_credits(struct rdma_client *rdma) {
 }
 
 static void send_request(struct rpc_client *client, struct rpc_request *request) {
-    request->is_exposed = request->is_sending = request->is_posted = request->is_answered = false;
+    request->is_registered = request->is_sending = request->is_posted = request->is_answered = false;
     list_append(&rdma_of(client)->waiting, &request->node);
     spend_credits(rdma_of(client));
 }
@@ -141,7 +141,7 @@ static uint32_t take_results(struct rpc_request *request, const struct rpc_rdma_
         return 0;
     }
     uint32_t payload_bytes = rpc_request_parse(request, reply);
-    bool is_apart = request->is_exposed && request->exposure.peer_writes;
+    bool is_apart = request->is_registered && request->registration.peer_writes;
     if (payload_bytes > (is_apart ? header->write.length_bytes : xdr_unread_bytes(reply))) {
         request->status = RPC_MALFORMED;
         return 0;
@@ -155,8 +155,8 @@ static uint32_t take_results(struct rpc_request *request, const struct rpc_rdma_
 
 static bool note_invalidation(struct rpc_request *request, const struct channel_message *message) {
     return !message->invalidated ||
-           (request->is_exposed &&
-            exposure_note_invalidated(&request->exposure, message->invalidated_key));
+           (request->is_registered &&
+            registration_note_invalidated(&request->registration, message->invalidated_key));
 }
 
 static bool received(void *owner, const struct channel_message *message) {
@@ -172,8 +172,8 @@ static bool received(void *owner, const struct channel_message *message) {
     }
     uint32_t valid_bytes = take_results(request, &header, &reader);
     request->is_answered = true;
-    if (request->is_exposed && channel_withdraw(&request->exposure, valid_bytes))
-        request->is_exposed = false;
+    if (request->is_registered && channel_deregister(&request->registration, valid_bytes))
+        request->is_registered = false;
     rdma->calls_out--;
     rdma->credits = max32(min32(header.credits, channel_budget(rdma->channel)->credits), 1);
     spend_credits(rdma);
@@ -201,7 +201,7 @@ static void established(void *owner) {
         min32(theirs.receive_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
     rdma->base.reply_bytes_max =
         min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
-    rdma->base.payload_bytes_max = min32(exposure_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
+    rdma->base.payload_bytes_max = min32(registration_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
     (void)snprintf(rdma->base.transport, sizeof rdma->base.transport, "RDMA on %s",
                    pair->device_name);
     rdma->base.source_port = address_port(&pair->local);
@@ -221,8 +221,8 @@ static void closed(void *owner, int code, const char *reason) {
     list_splice(&client->sent, &rdma->waiting);
     for (struct list_node *node; (node = list_pop(&client->sent));) {
         struct rpc_request *request = container_of(node, struct rpc_request, node);
-        if (request->is_exposed)
-            channel_withdraw(&request->exposure, 0);
+        if (request->is_registered)
+            channel_deregister(&request->registration, 0);
         request->done(request, true);
         list_splice(&client->sent, &rdma->waiting);
     }

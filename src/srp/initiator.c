@@ -32,9 +32,9 @@ struct task {
         TASK_ENDING, /* the channel is letting go of its buffers */
     } state;
     enum initiator_outcome outcome;
-    bool is_exposed, is_sending;
+    bool is_registered, is_sending;
     struct channel_work work;
-    struct exposure exposure;
+    struct memory_registration registration;
 };
 
 /* A unit outside the commands. It may be wanted again before its last send has completed. */
@@ -112,7 +112,7 @@ static uint8_t *send_control(struct session *session, struct control *control,
         control->is_sending = true;
         control->session = session;
         control->work = (struct channel_work){
-            .lane = LANE_CONTROL, .compose = compose_control, .done = control_sent};
+            .priority = PRIORITY_CONTROL, .compose = compose_control, .done = control_sent};
         channel_submit(session->channel, &control->work);
     }
     return control->unit;
@@ -124,29 +124,29 @@ static uint32_t compose_command(struct channel_work *work, uint8_t *message) {
     struct task *task = container_of(work, struct task, work);
     task->state = TASK_SENT;
     return srp_write_command(message, task->tag, task->command,
-                             task->is_exposed ? &task->exposure : NULL);
+                             task->is_registered ? &task->registration : NULL);
 }
 
-static void send_command(struct exposure *exposure) {
-    struct task *task = container_of(exposure, struct task, exposure);
+static void send_command(struct memory_registration *registration) {
+    struct task *task = container_of(registration, struct task, registration);
     task->is_sending = true;
     channel_submit(task->session->channel, &task->work);
 }
 
 static void start_task(struct session *session, struct task *task) {
     const struct initiator_command *command = task->command;
-    struct exposure *exposure = &task->exposure;
+    struct memory_registration *registration = &task->registration;
     session->credits--;
     task->state = TASK_STARTED;
-    exposure->vector = command->vector;
-    exposure->skip_bytes = command->skip_bytes;
-    exposure->length_bytes = command->length_bytes;
-    exposure->peer_writes = command->direction == SCSI_DATA_IN;
-    exposure->segments_max = session->grant.descriptors_max;
-    task->is_exposed =
-        exposure->peer_writes || command->length_bytes > session->grant.immediate_bytes_max;
-    if (!task->is_exposed || channel_expose(session->channel, exposure))
-        send_command(exposure);
+    registration->vector = command->vector;
+    registration->skip_bytes = command->skip_bytes;
+    registration->length_bytes = command->length_bytes;
+    registration->peer_writes = command->direction == SCSI_DATA_IN;
+    registration->segments_max = session->grant.descriptors_max;
+    task->is_registered =
+        registration->peer_writes || command->length_bytes > session->grant.immediate_bytes_max;
+    if (!task->is_registered || channel_register(session->channel, registration))
+        send_command(registration);
 }
 
 static void start_waiting_tasks(struct session *session) {
@@ -171,7 +171,7 @@ static void submit(struct initiator *initiator, struct initiator_command *comman
 }
 
 static void finish_if_released(struct task *task) {
-    if (task->state != TASK_ENDING || task->is_sending || task->is_exposed)
+    if (task->state != TASK_ENDING || task->is_sending || task->is_registered)
         return;
     task->state = TASK_FREE;
     list_prepend(&task->session->free_tasks, &task->node);
@@ -184,9 +184,9 @@ static void command_sent(struct channel_work *work, UNUSED bool complete) {
     finish_if_released(task);
 }
 
-static void exposure_withdrawn(struct exposure *exposure) {
-    struct task *task = container_of(exposure, struct task, exposure);
-    task->is_exposed = false;
+static void registration_released(struct memory_registration *registration) {
+    struct task *task = container_of(registration, struct task, registration);
+    task->is_registered = false;
     finish_if_released(task);
 }
 
@@ -197,8 +197,8 @@ static void end_task(struct session *session, struct task *task, enum initiator_
     task->outcome = outcome;
     if (task->is_sending)
         channel_cancel(session->channel, &task->work);
-    if (task->is_exposed && channel_withdraw(&task->exposure, task->command->transferred_bytes))
-        task->is_exposed = false;
+    if (task->is_registered && channel_deregister(&task->registration, task->command->transferred_bytes))
+        task->is_registered = false;
     finish_if_released(task);
 }
 
@@ -361,7 +361,7 @@ static void established(void *owner) {
     initiator->messages_received++;
     initiator->commands_max =
         min32(session->credits - 1, channel_budget(session->channel)->credits);
-    initiator->transfer_bytes_max = exposure_bytes_max(session->channel);
+    initiator->transfer_bytes_max = registration_bytes_max(session->channel);
     (void)snprintf(initiator->transport, sizeof initiator->transport, "SRP on %s",
                    pair->device_name);
     session->request.handler->ready(session->request.owner);
@@ -437,7 +437,7 @@ struct initiator *srp_initiator_connect(const struct initiator_request *request,
             .session = session,
             .tag = i,
             .work = {.compose = compose_command, .done = command_sent},
-            .exposure = {.ready = send_command, .withdrawn = exposure_withdrawn},
+            .registration = {.ready = send_command, .deregistered = registration_released},
         };
         list_append(&session->free_tasks, &session->tasks[i].node);
     }

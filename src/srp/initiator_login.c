@@ -37,7 +37,7 @@ bool srp_read_acceptance(const struct queue_pair *pair, uint32_t unit_bytes,
     *grant = (struct srp_grant){
         .credits = credits,
         .immediate_bytes_max = acceptance[SRP_ACCEPT_FLAGS] & SRP_IMMEDIATE_DATA ? room_bytes : 0,
-        .descriptors_max = max32(min32(listed, EXPOSURE_SEGMENTS_MAX), 1),
+        .descriptors_max = max32(min32(listed, REGISTRATION_SEGMENTS_MAX), 1),
     };
     return true;
 }

@@ -1,7 +1,7 @@
 /* What the initiator asks for at login, and what it makes of the answer. */
 #pragma once
 
-#include "rdma/exposure.h"
+#include "rdma/registration.h"
 #include "scsi/initiator.h"
 #include "srp/wire.h"
 
@@ -11,7 +11,7 @@ enum {
     SRP_INITIATOR_DATA_OFFSET = SRP_COMMAND_BYTES + SRP_INDIRECT_BYTES,
     SRP_INITIATOR_UNIT_BYTES = SRP_INITIATOR_DATA_OFFSET + 8192,
     SRP_INITIATOR_SMALL_UNIT_BYTES =
-        SRP_INITIATOR_DATA_OFFSET + EXPOSURE_SEGMENTS_MAX * SRP_DESCRIPTOR_BYTES,
+        SRP_INITIATOR_DATA_OFFSET + REGISTRATION_SEGMENTS_MAX * SRP_DESCRIPTOR_BYTES,
 };
 
 struct srp_grant {

@@ -14,19 +14,19 @@ static uint32_t write_immediate_data(uint8_t *unit, const struct initiator_comma
 
 /* A list always travels whole in the command, so no target has a table to fetch, and the table's
  * descriptor gives only its length. */
-static uint32_t write_descriptors(uint8_t *unit, const struct exposure *exposure) {
-    uint32_t count = exposure->segment_count, unit_bytes = SRP_COMMAND_BYTES;
+static uint32_t write_descriptors(uint8_t *unit, const struct memory_registration *registration) {
+    uint32_t count = registration->segment_count, unit_bytes = SRP_COMMAND_BYTES;
     unsigned format = count > 1 ? SRP_INDIRECT : SRP_DIRECT;
     unit[SRP_COMMAND_FORMATS] =
-        (uint8_t)(exposure->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT);
+        (uint8_t)(registration->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT);
     if (format == SRP_INDIRECT) {
-        unit[exposure->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = (uint8_t)count;
+        unit[registration->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = (uint8_t)count;
         srp_put_descriptor(unit + unit_bytes, 0, 0, count * SRP_DESCRIPTOR_BYTES);
-        put_be32(unit + unit_bytes + SRP_INDIRECT_LENGTH, exposure->length_bytes);
+        put_be32(unit + unit_bytes + SRP_INDIRECT_LENGTH, registration->length_bytes);
         unit_bytes += SRP_INDIRECT_BYTES;
     }
     for (uint32_t i = 0; i < count; i++, unit_bytes += SRP_DESCRIPTOR_BYTES) {
-        const struct remote_segment *segment = &exposure->segments[i];
+        const struct remote_segment *segment = &registration->segments[i];
         srp_put_descriptor(unit + unit_bytes, segment->address, segment->key,
                            segment->length_bytes);
     }
@@ -34,12 +34,12 @@ static uint32_t write_descriptors(uint8_t *unit, const struct exposure *exposure
 }
 
 uint32_t srp_write_command(uint8_t *unit, uint64_t tag, const struct initiator_command *command,
-                           const struct exposure *exposure) {
+                           const struct memory_registration *registration) {
     srp_start_unit(unit, SRP_INITIATOR_DATA_OFFSET, SRP_COMMAND, tag);
     put_be64(unit + SRP_LUN, command->lun);
     memcpy(unit + SRP_COMMAND_CDB, command->cdb, SCSI_CDB_BYTES);
-    if (exposure)
-        return write_descriptors(unit, exposure);
+    if (registration)
+        return write_descriptors(unit, registration);
     return command->length_bytes ? write_immediate_data(unit, command) : SRP_COMMAND_BYTES;
 }
 

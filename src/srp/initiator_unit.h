@@ -1,12 +1,12 @@
 /* The initiator's commands and responses, to and from the wire. */
 #pragma once
 
-#include "rdma/exposure.h"
+#include "rdma/registration.h"
 #include "scsi/initiator.h"
 
-/* Returns the unit's length. With no `exposure`, the command's data goes inside the unit. */
+/* Returns the unit's length. With no `registration`, the command's data goes inside the unit. */
 uint32_t srp_write_command(uint8_t *unit, uint64_t tag, const struct initiator_command *command,
-                           const struct exposure *exposure);
+                           const struct memory_registration *registration);
 
 struct srp_response {
     uint8_t result; /* an enum srp_result; a command that was carried out has 0 too */

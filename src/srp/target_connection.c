@@ -69,7 +69,7 @@ void srp_connection_fail(struct srp_connection *connection, const char *fault) {
         return;
     connection->is_closing = true;
     connection->logout =
-        (struct channel_work){.lane = LANE_CONTROL, .compose = compose_logout, .done = logout_done};
+        (struct channel_work){.priority = PRIORITY_CONTROL, .compose = compose_logout, .done = logout_done};
     channel_submit(connection->channel, &connection->logout);
     channel_finish(connection->channel, fault);
 }
@@ -138,7 +138,7 @@ static void receive_credit_response(struct srp_connection *connection) {
         return;
     }
     connection->awaits_credit_response = false;
-    channel_unasked_answered(connection->channel);
+    channel_unsolicited_answered(connection->channel);
 }
 
 /* ---- Receiving ---- */
@@ -209,7 +209,7 @@ void srp_connection_start(struct srp_connection *connection) {
     connection->peer.describe = srp_connection_describe;
     connection->peer.reconfigure = srp_connection_reconsider;
     connection->credit_request = (struct channel_work){
-        .lane = LANE_UNASKED, .compose = compose_credit_request, .done = credit_request_done};
+        .priority = PRIORITY_UNSOLICITED, .compose = compose_credit_request, .done = credit_request_done};
     list_init(&connection->spare_tasks);
     list_init(&connection->table_waiters);
     shard_add_peer(connection->shard, &connection->peer);
@@ -221,7 +221,7 @@ bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *
     struct channel_demand demand = {
         .credits = SRP_CREDITS_MAX,
         .spare_receives = SPARE_RECEIVES,
-        .unasked_sends = 1,
+        .unsolicited_sends = 1,
         .receive_bytes = connection->unit_bytes,
         .send_bytes = SRP_TARGET_UNIT_BYTES,
         .pool_bytes = POOL_BYTES,

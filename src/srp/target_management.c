@@ -70,7 +70,7 @@ void srp_receive_management(struct srp_connection *connection, const uint8_t *un
         .management = {.lun = get_be64(unit + SRP_LUN),
                        .tag = get_be64(unit + SRP_MANAGEMENT_TASK_TAG),
                        .done = answer},
-        .work = {.lane = LANE_CONTROL, .compose = compose_answer, .done = answered},
+        .work = {.priority = PRIORITY_CONTROL, .compose = compose_answer, .done = answered},
         .connection = connection,
         .tag = get_be64(unit + SRP_TAG),
     };

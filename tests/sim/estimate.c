@@ -20,8 +20,8 @@ struct mapping {
 static bool is_enabled;
 static struct list waiting; /* exposures of all channels, for their one region */
 
-__typeof__(channel_expose) __real_channel_expose, __wrap_channel_expose;
-__typeof__(channel_withdraw) __real_channel_withdraw, __wrap_channel_withdraw;
+__typeof__(channel_register) __real_channel_register, __wrap_channel_register;
+__typeof__(channel_deregister) __real_channel_deregister, __wrap_channel_deregister;
 __typeof__(srp_write_command) __real_srp_write_command, __wrap_srp_write_command;
 
 void estimate_regions(bool enabled) {
@@ -30,14 +30,14 @@ void estimate_regions(bool enabled) {
 }
 
 /* No bounce buffer is used, so its place holds the mapping. */
-static struct mapping *mapping_of(const struct exposure *exposure) {
-    return (struct mapping *)exposure->holding.bounce;
+static struct mapping *mapping_of(const struct memory_registration *registration) {
+    return (struct mapping *)registration->holding.bounce;
 }
 
-static uint32_t list_runs(const struct exposure *exposure, struct iovec *runs) {
-    struct vector_cursor cursor = {exposure->vector, exposure->skip_bytes};
+static uint32_t list_runs(const struct memory_registration *registration, struct iovec *runs) {
+    struct vector_cursor cursor = {registration->vector, registration->skip_bytes};
     uint32_t count = 0;
-    for (size_t left_bytes = exposure->length_bytes; left_bytes; count++) {
+    for (size_t left_bytes = registration->length_bytes; left_bytes; count++) {
         struct iovec run = vector_take(&cursor, left_bytes);
         left_bytes -= run.iov_len;
         if (runs)
@@ -46,20 +46,20 @@ static uint32_t list_runs(const struct exposure *exposure, struct iovec *runs) {
     return count;
 }
 
-static bool map(struct exposure *exposure) {
-    struct channel *channel = exposure->holding.channel;
+static bool map(struct memory_registration *registration) {
+    struct channel *channel = registration->holding.channel;
     if (channel->state != CHANNEL_OPEN || !ledger_take_regions(&channel->ledger, 1))
         return false;
-    uint32_t count = list_runs(exposure, NULL);
+    uint32_t count = list_runs(registration, NULL);
     struct iovec *runs = allocate(count + 1, sizeof *runs);
     struct mapping *mapping = allocate(1, sizeof *mapping);
-    *mapping = (struct mapping){.run_count = list_runs(exposure, runs),
+    *mapping = (struct mapping){.run_count = list_runs(registration, runs),
                                 .regions = allocate(count + 1, sizeof(struct region *)),
                                 .table = allocate(count + 1, SRP_DESCRIPTOR_BYTES)};
-    exposure->holding.bounce = (uint8_t *)mapping;
+    registration->holding.bounce = (uint8_t *)mapping;
     runs[count] = (struct iovec){mapping->table, (size_t)count * SRP_DESCRIPTOR_BYTES};
     for (uint32_t i = 0; i < count + (count > 1) && channel->state == CHANNEL_OPEN; i++) {
-        unsigned access = exposure->peer_writes && i < count
+        unsigned access = registration->peer_writes && i < count
                               ? ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE
                               : ACCESS_REMOTE_READ;
         struct region *region = channel->pair->operations->register_memory(
@@ -76,22 +76,22 @@ static bool map(struct exposure *exposure) {
     return channel->state == CHANNEL_OPEN;
 }
 
-bool __wrap_channel_expose(struct channel *channel, struct exposure *exposure) {
+bool __wrap_channel_register(struct channel *channel, struct memory_registration *registration) {
     if (!is_enabled)
-        return __real_channel_expose(channel, exposure);
-    exposure->holding = (struct exposure_holding){.channel = channel};
-    if (map(exposure))
+        return __real_channel_register(channel, registration);
+    registration->holding = (struct registration_resources){.channel = channel};
+    if (map(registration))
         return true;
-    list_append(&waiting, &exposure->holding.node);
+    list_append(&waiting, &registration->holding.node);
     return false;
 }
 
-bool __wrap_channel_withdraw(struct exposure *exposure, uint32_t valid_bytes) {
+bool __wrap_channel_deregister(struct memory_registration *registration, uint32_t valid_bytes) {
     if (!is_enabled)
-        return __real_channel_withdraw(exposure, valid_bytes);
-    struct channel *channel = exposure->holding.channel;
-    struct mapping *mapping = mapping_of(exposure);
-    list_remove(&exposure->holding.node);
+        return __real_channel_deregister(registration, valid_bytes);
+    struct channel *channel = registration->holding.channel;
+    struct mapping *mapping = mapping_of(registration);
+    list_remove(&registration->holding.node);
     if (!mapping)
         return true;
     for (uint32_t i = 0; channel->pair && i < mapping->region_count; i++)
@@ -101,7 +101,7 @@ bool __wrap_channel_withdraw(struct exposure *exposure, uint32_t valid_bytes) {
     free(mapping->table);
     free(mapping);
     list_each (node, &waiting) {
-        struct exposure *next = container_of(node, struct exposure, holding.node);
+        struct memory_registration *next = container_of(node, struct memory_registration, holding.node);
         if (map(next)) {
             list_remove(node);
             next->ready(next);
@@ -113,22 +113,22 @@ bool __wrap_channel_withdraw(struct exposure *exposure, uint32_t valid_bytes) {
 /* The table ends with a descriptor of itself. */
 uint32_t __wrap_srp_write_command(uint8_t *unit, uint64_t tag,
                                   const struct initiator_command *command,
-                                  const struct exposure *exposure) {
-    if (!is_enabled || !exposure)
-        return __real_srp_write_command(unit, tag, command, exposure);
-    const struct mapping *mapping = mapping_of(exposure);
+                                  const struct memory_registration *registration) {
+    if (!is_enabled || !registration)
+        return __real_srp_write_command(unit, tag, command, registration);
+    const struct mapping *mapping = mapping_of(registration);
     struct initiator_command without_data = *command;
     without_data.length_bytes = 0;
     uint8_t *descriptor = unit + __real_srp_write_command(unit, tag, &without_data, NULL);
     unsigned format = mapping->run_count > 1 ? SRP_INDIRECT : SRP_DIRECT;
-    unit[SRP_COMMAND_FORMATS] = exposure->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT;
+    unit[SRP_COMMAND_FORMATS] = registration->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT;
     memcpy(descriptor, mapping->table + (mapping->region_count - 1) * SRP_DESCRIPTOR_BYTES,
            SRP_DESCRIPTOR_BYTES);
     if (format == SRP_DIRECT)
         return SRP_COMMAND_BYTES + SRP_DESCRIPTOR_BYTES;
     uint32_t listed = min32(mapping->run_count, LISTED_DESCRIPTORS_MAX);
-    unit[exposure->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = listed;
-    put_be32(descriptor + SRP_INDIRECT_LENGTH, exposure->length_bytes);
+    unit[registration->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = listed;
+    put_be32(descriptor + SRP_INDIRECT_LENGTH, registration->length_bytes);
     memcpy(descriptor + SRP_INDIRECT_BYTES, mapping->table, listed * SRP_DESCRIPTOR_BYTES);
     return SRP_COMMAND_BYTES + SRP_INDIRECT_BYTES + listed * SRP_DESCRIPTOR_BYTES;
 }

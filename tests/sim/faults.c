@@ -31,24 +31,24 @@ static void inflict(struct faults *faults, enum fault fault) {
     struct seeded *random = &world->random;
     struct medium *medium = world->media[seeded_below(random, world->plan->disk_count)];
     size_t connection =
-        seeded_below(random, max32(loop_provider_connection_count(world->network), 1));
+        seeded_below(random, max32(loopback_provider_connection_count(world->network), 1));
     switch (fault) {
     case FAULT_CUT:
-        loop_provider_cut(world->network, connection);
+        loopback_provider_cut(world->network, connection);
         break;
     case FAULT_FLAKY:
-        loop_provider_set_cut_rate(world->network, 10 + seeded_below(random, 100));
+        loopback_provider_set_cut_rate(world->network, 10 + seeded_below(random, 100));
         timer_start(world->loop, &faults->steadied, 1 + 8 * world_moment_ns(world));
         break;
     case FAULT_SILENCE:
-        loop_provider_silence(world->network, connection);
+        loopback_provider_silence(world->network, connection);
         break;
     case FAULT_EVICTION:
         site_evict(world->site, seeded_below(random, world->plan->shard_count));
         break;
     case FAULT_PORTAL:
         site_close_portal(world->site, seeded_below(random, PATHS_MAX), choose_duration_ns(faults));
-        loop_provider_cut(world->network, connection);
+        loopback_provider_cut(world->network, connection);
         break;
     case FAULT_STALL:
         medium_stall(medium, choose_duration_ns(faults));
@@ -75,7 +75,7 @@ static void strike(struct timer *timer) {
 }
 
 static void steadied(struct timer *timer) {
-    loop_provider_set_cut_rate(container_of(timer, struct faults, steadied)->world->network, 0);
+    loopback_provider_set_cut_rate(container_of(timer, struct faults, steadied)->world->network, 0);
 }
 
 static void calmed(struct timer *timer) {

@@ -20,8 +20,8 @@ simulator_sources = files(
 # census.c and estimate.c stand in for these.
 wrap_arguments = []
 foreach function : [
-  'channel_adopt', 'channel_cancel', 'channel_destroy', 'channel_dial', 'channel_expose',
-  'channel_withdraw', 'srp_write_command',
+  'channel_adopt', 'channel_cancel', 'channel_destroy', 'channel_dial', 'channel_register',
+  'channel_deregister', 'srp_write_command',
 ]
   wrap_arguments += '-Wl,--wrap=' + function
 endforeach

@@ -22,7 +22,7 @@ static const struct strict_profile *find_profile(const char *name) {
         return strict_find_profile(name);
     windows = *strict_find_profile("tiny");
     windows.name = "tiny-windows";
-    windows.has_windows = true;
+    windows.has_memory_windows = true;
     return &windows;
 }
 
@@ -39,7 +39,7 @@ static void pick_network(struct plan *plan, struct seeded *random) {
     plan->network.dialler_lag_ns = one_in(random, 6) ? lag_ns : 0;
     plan->network.listener_lag_ns = one_in(random, 3) ? lag_ns : 0;
     plan->network.pins_memory = one_in(random, 3);
-    plan->network.without_windows = one_in(random, 2);
+    plan->network.without_memory_windows = one_in(random, 2);
     plan->network.locked_bytes = PICK(random, 0, 0, 0, MIB, 4 * MIB);
     plan->server_profile = pick_profile(random);
     plan->client_profile = one_in(random, 2) ? plan->server_profile : pick_profile(random);
@@ -92,7 +92,7 @@ static void pick_everything(struct plan *plan, struct seeded *random) {
 /* The load under which Linux's SRP initiator ran out of regions. */
 static void make_scattered(struct plan *plan) {
     enum { DEPTH = 64 };
-    plan->network.without_windows = false;
+    plan->network.without_memory_windows = false;
     plan->network.locked_bytes = 0;
     plan->faults = 0;
     plan->streams = true;
@@ -248,13 +248,13 @@ static const char *profile_name(const struct strict_profile *profile) {
 void plan_trace(const struct plan *plan) {
     static const char *const driver_names[] = {"library", "initiator", "RPC client"};
     static const char *const cache_names[] = {"after a flush", "on", "off"};
-    const struct loop_provider_options *network = &plan->network;
+    const struct loopback_provider_options *network = &plan->network;
     trace("seed %lu: server %s with %u shards, client %s, faults %#x once in %u requests",
           plan->seed, profile_name(plan->server_profile), plan->shard_count,
           profile_name(plan->client_profile), plan->faults, plan->fault_one_in);
     trace("network: delays to %lu ns, %s, %s, %lu bytes may be locked", network->delay_ns_max,
           network->pins_memory ? "pins memory" : "cheap regions",
-          network->without_windows ? "no windows" : "windows", network->locked_bytes);
+          network->without_memory_windows ? "no windows" : "windows", network->locked_bytes);
     trace("lag: %lu ns at the client, %lu ns at the server", network->dialler_lag_ns,
           network->listener_lag_ns);
     if (plan->estimates_regions)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "block/disk.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 
 enum { HOSTS_MAX = 3, DISKS_MAX = 2, PATHS_MAX = 2, PLAN_SHARDS_MAX = 3 };
@@ -47,7 +47,7 @@ struct disk_plan {
 
 struct plan {
     uint64_t seed;
-    struct loop_provider_options network;
+    struct loopback_provider_options network;
     const struct strict_profile *server_profile, *client_profile; /* NULL for the bare network */
     unsigned shard_count, disk_count, host_count;
     uint32_t extent_bytes; /* each host has one, on its disk, to itself */

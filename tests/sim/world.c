@@ -159,7 +159,7 @@ static void build(struct world *world) {
     for (unsigned i = 0; i < plan->host_count; i++)
         changes_max += plan->hosts[i].request_count + RECOVERY_REQUESTS;
     world->model = model_create(plan->disk_count * world_disk_sectors(world), changes_max);
-    world->network = loop_provider_create(&plan->network);
+    world->network = loopback_provider_create(&plan->network);
     world->server_provider = attach_adapter(world->network, plan->server_profile);
     world->client_provider = attach_adapter(world->network, plan->client_profile);
     for (unsigned i = 0; i < plan->disk_count; i++)
@@ -172,7 +172,7 @@ static void dismantle(struct world *world) {
     faults_destroy(world->faults);
     site_destroy(world->site);
     check(census_is_empty(), "a channel outlived the server");
-    check(!loop_provider_pair_count(world->network), "a queue pair outlived its channel");
+    check(!loopback_provider_pair_count(world->network), "a queue pair outlived its channel");
     check(!loop_turn(world->loop, LOOP_FOREVER), "a timer or some work outlived its owner");
     for (unsigned i = 0; i < world->plan->disk_count; i++)
         medium_destroy(world->media[i]);

@@ -1,6 +1,6 @@
 #include "support/srp_host.h"
 
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "srp/target.h"
 
@@ -44,7 +44,7 @@ static const struct catalog *catalog(void) {
 int srp_rig_start(void **state) {
     struct error error;
     rig_start(state);
-    network = loop_provider_create(&(struct loop_provider_options){0});
+    network = loopback_provider_create(&(struct loopback_provider_options){0});
     strict = strict_provider_create(network, strict_find_profile("tiny"));
     listener = end_listen(strict, rig.loop, incoming, NULL);
     service = srp_service_create(rig.server, catalog(), &error);
@@ -60,7 +60,7 @@ int srp_rig_stop(void **state) {
     rig_release_store();
     rig_wait(SECOND_NS);
     assert_int_equal(rig.shard.peer_count, 0);
-    assert_int_equal(loop_provider_pair_count(network), 0);
+    assert_int_equal(loopback_provider_pair_count(network), 0);
     assert_int_equal(strict_counters(strict)->violations, 0);
     listener->close(listener);
     srp_service_destroy(service);

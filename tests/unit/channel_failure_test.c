@@ -22,7 +22,7 @@ static struct region *register_within_limit(struct queue_pair *pair, void *memor
                : device.real->register_memory(pair, memory, length_bytes, access);
 }
 
-static struct memory_window *refuse_window(struct queue_pair *pair) {
+static struct memory_window *refuse_memory_window(struct queue_pair *pair) {
     errno = ENOMEM;
     return NULL;
 }
@@ -56,7 +56,7 @@ static void connect_through(void (*before_adoption)(struct queue_pair *pair)) {
 }
 
 static void expect_messages_to_pass(void) {
-    send_message(LANE_ORDINARY);
+    send_message(PRIORITY_ORDINARY);
     settle();
     assert_int_equal(rig.client.received, 1);
 }
@@ -142,8 +142,8 @@ static void a_connection_that_is_not_made_in_15_seconds_ends(void **state) {
 
 static void work_with_no_completion_for_20_seconds_ends_the_connection(void **state) {
     connect_as(NULL);
-    loop_provider_silence(rig.network, 0);
-    struct job *job = send_message(LANE_ORDINARY);
+    loopback_provider_silence(rig.network, 0);
+    struct job *job = send_message(PRIORITY_ORDINARY);
     expect_closed(&rig.server, ETIMEDOUT, loop_now_ns(rig.loop), 20000);
     assert_false(job->was_complete);
 }
@@ -152,7 +152,7 @@ static void a_marker_that_never_completes_is_given_up(void **state) {
     connect_as(NULL);
     intervene_at(&rig.server, SIZE_MAX);
     device.operations.post_sends = ignore_sends;
-    struct job *job = send_message(LANE_ORDINARY);
+    struct job *job = send_message(PRIORITY_ORDINARY);
     settle();
     channel_close(rig.server.channel, ECANCELED, "closed with work out");
     expect_closed(&rig.server, ECANCELED, loop_now_ns(rig.loop), 500);
@@ -161,8 +161,8 @@ static void a_marker_that_never_completes_is_given_up(void **state) {
 
 static void finishing_does_not_wait_for_an_unasked_message(void **state) {
     connect_as("tiny");
-    send_message(LANE_UNASKED);
-    struct job *waiting = send_message(LANE_UNASKED), *reply = send_message(LANE_ORDINARY);
+    send_message(PRIORITY_UNSOLICITED);
+    struct job *waiting = send_message(PRIORITY_UNSOLICITED), *reply = send_message(PRIORITY_ORDINARY);
     channel_finish(rig.server.channel, "logged out");
     channel_finish(rig.server.channel, "again");
     settle();
@@ -175,7 +175,7 @@ static void finishing_does_not_wait_for_an_unasked_message(void **state) {
 static void a_refused_key_ends_the_connection(void **state) {
     connect_as(*state);
     intervene_at(&rig.client, 0);
-    device.operations.create_window = refuse_window;
+    device.operations.create_memory_window = refuse_memory_window;
     expose(&whole_area, PAGE_BYTES, true);
     assert_false(rig.is_ready[0]);
     assert_int_equal(rig.client.close_code, ENOMEM);
@@ -227,7 +227,7 @@ static void a_disk_is_lent_an_extent_at_a_time_until_one_is_refused(void **state
                                      .length_bytes = 512,
                                      .segments = expose(&whole_area, 512, true)});
     settle();
-    rig.is_withdrawn[0] = channel_withdraw(&rig.exposures[0], 512);
+    rig.is_withdrawn[0] = channel_deregister(&rig.exposures[0], 512);
     settle();
     expect_no_violation();
     assert_true(write->was_complete && area[0] == 7 && area[511] == 7);

@@ -39,7 +39,7 @@ static const struct channel_handler handler = {resolved, NULL, received, closed}
 
 static struct channel_demand demand_of(bool is_client) {
     return (struct channel_demand){.credits = WANTED_CREDITS,
-                                   .unasked_sends = 1,
+                                   .unsolicited_sends = 1,
                                    .receive_bytes = MESSAGE_BYTES,
                                    .send_bytes = MESSAGE_BYTES,
                                    .pool_bytes = 4 * AREA_BYTES,
@@ -61,8 +61,8 @@ static void incoming(void *context, struct queue_pair *pair) {
 void rig_listen(const char *profile) {
     memset(&rig, 0, sizeof rig);
     rig.loop = loop_create_simulated();
-    rig.provider = rig.network = loop_provider_create(&(struct loop_provider_options){
-        .delay_ns_max = MICROSECOND_NS, .without_windows = !profile});
+    rig.provider = rig.network = loopback_provider_create(&(struct loopback_provider_options){
+        .delay_ns_max = MICROSECOND_NS, .without_memory_windows = !profile});
     if (profile)
         rig.provider = strict_provider_create(rig.network, strict_find_profile(profile));
     struct address address;
@@ -100,11 +100,11 @@ int tear_down(void **state) {
         channel_close(rig.server.channel, 0, "the test is over");
     settle();
     assert_int_equal(rig.finished_count, rig.job_count);
-    for (unsigned i = 0; i < rig.exposure_count; i++)
-        assert_true(rig.is_withdrawn[i] || channel_withdraw(&rig.exposures[i], 0));
+    for (unsigned i = 0; i < rig.registration_count; i++)
+        assert_true(rig.is_withdrawn[i] || channel_deregister(&rig.exposures[i], 0));
     destroy_end(&rig.client);
     destroy_end(&rig.server);
-    assert_int_equal(loop_provider_pair_count(rig.network), 0);
+    assert_int_equal(loopback_provider_pair_count(rig.network), 0);
     rig.listener->close(rig.listener);
     rig.provider->destroy(rig.provider);
     loop_destroy(rig.loop);
@@ -123,7 +123,7 @@ void finished(struct channel_work *work, bool complete) {
     struct job *job = container_of(work, struct job, work);
     job->finish_order = ++rig.finished_count;
     job->was_complete = complete;
-    job->pairs_at_finish = loop_provider_pair_count(rig.network);
+    job->pairs_at_finish = loopback_provider_pair_count(rig.network);
 }
 
 struct job *submit(struct channel_work work) {
@@ -134,8 +134,8 @@ struct job *submit(struct channel_work work) {
     return job;
 }
 
-struct job *send_message(enum channel_lane lane) {
-    return submit((struct channel_work){.lane = lane, .compose = compose});
+struct job *send_message(enum channel_priority priority) {
+    return submit((struct channel_work){.priority = priority, .compose = compose});
 }
 
 struct job *move(enum channel_transfer transfer, const struct remote_segment *segment,
@@ -146,25 +146,25 @@ struct job *move(enum channel_transfer transfer, const struct remote_segment *se
                                         .segments = segment});
 }
 
-static void became_ready(struct exposure *exposure) {
-    rig.is_ready[exposure - rig.exposures] = true;
+static void became_ready(struct memory_registration *registration) {
+    rig.is_ready[registration - rig.exposures] = true;
 }
 
-static void was_withdrawn(struct exposure *exposure) {
-    rig.is_withdrawn[exposure - rig.exposures] = true;
+static void was_withdrawn(struct memory_registration *registration) {
+    rig.is_withdrawn[registration - rig.exposures] = true;
 }
 
 const struct remote_segment *expose(const struct iovec *vector, uint32_t length_bytes,
                                     bool peer_writes) {
-    struct exposure *exposure = &rig.exposures[rig.exposure_count++];
-    *exposure = (struct exposure){
-        vector, 0, length_bytes, peer_writes, EXPOSURE_SEGMENTS_MAX, became_ready, was_withdrawn};
-    if (channel_expose(rig.client.channel, exposure))
-        became_ready(exposure);
+    struct memory_registration *registration = &rig.exposures[rig.registration_count++];
+    *registration = (struct memory_registration){
+        vector, 0, length_bytes, peer_writes, REGISTRATION_SEGMENTS_MAX, became_ready, was_withdrawn};
+    if (channel_register(rig.client.channel, registration))
+        became_ready(registration);
     settle();
-    return exposure->segments;
+    return registration->segments;
 }
 
 void withdraw(unsigned index) {
-    rig.is_withdrawn[index] = channel_withdraw(&rig.exposures[index], 0);
+    rig.is_withdrawn[index] = channel_deregister(&rig.exposures[index], 0);
 }

@@ -1,8 +1,8 @@
 /* A server's and a client's bare channel, joined in memory, on a simulated clock. */
 #pragma once
 
-#include "rdma/exposure.h"
-#include "rdma/loop/loop.h"
+#include "rdma/registration.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "support/test.h"
 
@@ -30,9 +30,9 @@ extern struct rig {
     struct provider_listener *listener;
     struct end server, client;
     struct job jobs[JOBS];
-    struct exposure exposures[EXPOSURES];
+    struct memory_registration exposures[EXPOSURES];
     bool is_ready[EXPOSURES], is_withdrawn[EXPOSURES];
-    unsigned job_count, finished_count, exposure_count;
+    unsigned job_count, finished_count, registration_count;
     /* Sees each incoming pair first, and may change it. */
     void (*before_adoption)(struct queue_pair *pair);
     struct error refusal; /* why the server has no channel */
@@ -55,7 +55,7 @@ void expect_no_violation(void);
 uint32_t compose(struct channel_work *work, uint8_t *message);
 void finished(struct channel_work *work, bool complete);
 struct job *submit(struct channel_work work);
-struct job *send_message(enum channel_lane lane);
+struct job *send_message(enum channel_priority priority);
 struct job *move(enum channel_transfer transfer, const struct remote_segment *segment,
                  uint32_t length_bytes);
 

@@ -1,6 +1,6 @@
 /* A host that writes raw iSER messages, on a channel to the target's strict device. */
-#include "rdma/exposure.h"
-#include "rdma/loop/loop.h"
+#include "rdma/registration.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "support/iscsi_rig.h"
 #include "support/test.h"
@@ -14,7 +14,7 @@ struct iser_host {
     uint8_t message[MESSAGE_BYTES_MAX], reply[MESSAGE_BYTES_MAX];
     uint32_t message_bytes;
     bool replied, closed, invalidated;
-    struct exposure exposure;
+    struct memory_registration registration;
 };
 
 static struct provider *provider;
@@ -28,7 +28,7 @@ static void incoming(void *context, struct queue_pair *pair) {
 static int start(void **state) {
     struct error error;
     rig_start(state);
-    provider = strict_provider_create(loop_provider_create(&(struct loop_provider_options){0}),
+    provider = strict_provider_create(loopback_provider_create(&(struct loopback_provider_options){0}),
                                       strict_find_profile("tiny"));
     listener = provider->listen(provider, rig.loop, &rig.address, incoming, NULL, &error);
     return !listener;
@@ -67,7 +67,7 @@ static uint32_t compose(struct channel_work *work, uint8_t *message) {
 
 static void sent(struct channel_work *work, bool complete) {
 }
-static void exposure_changed(struct exposure *exposure) {
+static void exposure_changed(struct memory_registration *registration) {
 }
 
 /* Returns the reply's iSCSI header, or NULL. */
@@ -127,21 +127,21 @@ static void hang_up(struct iser_host *host) {
 /* `spoil` may change the message before it goes. */
 static const uint8_t *write_pattern(struct iser_host *host, uint32_t immediate_bytes,
                                     void (*spoil)(uint8_t *message)) {
-    host->exposure = (struct exposure){.vector = &(struct iovec){pattern, sizeof pattern},
+    host->registration = (struct memory_registration){.vector = &(struct iovec){pattern, sizeof pattern},
                                        .length_bytes = sizeof pattern,
                                        .segments_max = 1,
-                                       .withdrawn = exposure_changed};
-    assert_true(channel_expose(host->channel, &host->exposure));
+                                       .deregistered = exposure_changed};
+    assert_true(channel_register(host->channel, &host->registration));
     transfer_header(&host->numbers, start_pdu(host), ISCSI_FINAL | ISCSI_WRITES, 0, sizeof pattern);
     host->message[ISER_FLAGS] |= ISER_WRITE_KEY_VALID;
-    put_be32(host->message + ISER_WRITE_KEY, host->exposure.segments[0].key);
+    put_be32(host->message + ISER_WRITE_KEY, host->registration.segments[0].key);
     put_be64(host->message + ISER_WRITE_ADDRESS,
-             host->exposure.segments[0].address + immediate_bytes);
+             host->registration.segments[0].address + immediate_bytes);
     memcpy(host->message + ISER_PDU_BYTES, pattern, immediate_bytes);
     if (spoil)
         spoil(host->message);
     const uint8_t *reply = send_pdu(host, immediate_bytes);
-    channel_withdraw(&host->exposure, 0);
+    channel_deregister(&host->registration, 0);
     rig_wait(SECOND_NS);
     return reply;
 }

@@ -318,7 +318,7 @@ static void a_shown_message_takes_no_receive_and_passes_none_that_waits(void **s
     log_in();
     end_post_receive(&server, RECEIVE_BYTES, RECEIVE_BYTES);
     handler = *server.pair->handler;
-    handler.shown = take_all_but_c;
+    handler.received_in_place = take_all_but_c;
     server.pair->handler = &handler;
     for (uint8_t i = 0; i < 4; i++) {
         struct fpdu message = changed(untagged(SEND, 0, &"abcd"[i], 1), 15, i + 1);

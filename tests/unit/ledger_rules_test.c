@@ -11,7 +11,7 @@ static void every_credit_has_a_receive_on_the_device(void **state) {
     assert_non_null(budget->shortage);
     rig.client.holds_messages = true;
     for (uint32_t i = 0; i < min32(budget->credits, JOBS); i++)
-        send_message(LANE_ORDINARY);
+        send_message(PRIORITY_ORDINARY);
     settle();
     expect_no_violation();
     assert_int_equal(rig.finished_count, budget->credits);
@@ -45,7 +45,7 @@ static void a_reply_passes_large_writes(void **state) {
     for (unsigned i = 0; i < 4; i++)
         move(TRANSFER_WRITE, sink, AREA_BYTES);
     loop_turn(rig.loop, 0);
-    struct job *reply = send_message(LANE_ORDINARY);
+    struct job *reply = send_message(PRIORITY_ORDINARY);
     settle();
     assert_int_equal(reply->finish_order, 1);
 }
@@ -93,7 +93,7 @@ static void a_receive_is_posted_again_before_its_reply(void **state) {
     spy.operations.post_receives = spy_on_receives;
     pair->operations = &spy.operations;
     rig.server.holds_messages = false;
-    send_message(LANE_ORDINARY);
+    send_message(PRIORITY_ORDINARY);
     settle();
     assert_string_equal(spy.posts, "rs");
 }
@@ -123,7 +123,7 @@ static void with_little_locked_memory_left_a_connection_makes_do(void **state) {
     rig_dial();
     settle();
     assert_non_null(strstr(channel_budget(rig.server.channel)->shortage, "locked memory"));
-    send_message(LANE_ORDINARY);
+    send_message(PRIORITY_ORDINARY);
     settle();
     assert_int_equal(rig.client.received, 1);
 }
@@ -141,11 +141,11 @@ static void with_no_locked_memory_left_a_connection_is_refused(void **state) {
 static void unasked_messages_keep_to_their_budget(void **state) {
     connect_as("tiny");
     for (unsigned i = 0; i < 3; i++)
-        send_message(LANE_UNASKED);
+        send_message(PRIORITY_UNSOLICITED);
     for (unsigned expected = 1; expected <= 3; expected++) {
         settle();
         assert_int_equal(rig.client.received, expected);
-        channel_unasked_answered(rig.server.channel);
+        channel_unsolicited_answered(rig.server.channel);
     }
 }
 
@@ -171,7 +171,7 @@ static void exposures_wait_for_windows(void **state) {
 }
 
 static void an_exposure_takes_all_its_regions_or_none(void **state) {
-    static struct iovec pieces[EXPOSURE_SEGMENTS_MAX];
+    static struct iovec pieces[REGISTRATION_SEGMENTS_MAX];
     for (size_t i = 0; i < array_length(pieces); i++)
         pieces[i] = (struct iovec){area + 2 * i * PAGE_BYTES, PAGE_BYTES};
     connect_as(NULL);
@@ -228,14 +228,14 @@ static void a_connection_starts_with_none_of_the_last_one_s_data(void **state) {
 
 static void control_messages_and_the_marker_have_slots_of_their_own(void **state) {
     connect_as("tiny");
-    loop_provider_silence(rig.network, 0);
+    loopback_provider_silence(rig.network, 0);
     for (unsigned i = 0; i < 64; i++)
-        send_message(LANE_ORDINARY);
+        send_message(PRIORITY_ORDINARY);
     settle();
     assert_false(rig.jobs[63].was_composed);
-    struct job *abort_answer = send_message(LANE_CONTROL);
+    struct job *abort_answer = send_message(PRIORITY_CONTROL);
     for (unsigned i = 0; i < 8; i++)
-        send_message(LANE_CONTROL);
+        send_message(PRIORITY_CONTROL);
     settle();
     assert_true(abort_answer->was_composed);
     channel_close(rig.server.channel, ECANCELED, "closed while full");
@@ -247,7 +247,7 @@ static void control_messages_and_the_marker_have_slots_of_their_own(void **state
 static void work_fails_only_once_the_adapter_has_let_go(void **state) {
     connect_as("mlx5");
     const struct remote_segment *source = expose(&whole_area, AREA_BYTES, false);
-    loop_provider_silence(rig.network, 0);
+    loopback_provider_silence(rig.network, 0);
     struct job *read = move(TRANSFER_READ, source, AREA_BYTES);
     settle();
     channel_close(rig.server.channel, ECANCELED, "closed while reading");
@@ -258,7 +258,7 @@ static void work_fails_only_once_the_adapter_has_let_go(void **state) {
 
 static void a_peer_that_vanishes_before_any_work_is_dropped(void **state) {
     connect_as("mlx5");
-    loop_provider_silence(rig.network, 0);
+    loopback_provider_silence(rig.network, 0);
     uint64_t deadline_ns = loop_now_ns(rig.loop) + 3 * CHANNEL_STALL_NS;
     while (loop_now_ns(rig.loop) < deadline_ns)
         loop_turn(rig.loop, SECOND_NS);

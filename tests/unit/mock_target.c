@@ -1,6 +1,6 @@
 #include "mock_target.h"
 
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "scsi/wire.h"
 
 #include <errno.h>
@@ -327,7 +327,7 @@ int mock_set_up(void **state) {
     memset(&mock, 0, sizeof mock);
     mock.loop = loop_create_simulated();
     /* With no windows and no pinning, the target is given the caller's own memory. */
-    mock.provider = loop_provider_create(&(struct loop_provider_options){.without_windows = true});
+    mock.provider = loopback_provider_create(&(struct loopback_provider_options){.without_memory_windows = true});
     mock.disk = client_create_embedded(mock.loop, mock.provider);
     for (unsigned i = 0; i < array_length(mock.paths); i++) {
         struct mock_path *path = &mock.paths[i];
@@ -350,7 +350,7 @@ int mock_tear_down(void **state) {
     for (size_t i = 0; i < mock.link_count; i++)
         mock_cut(mock.links[i]);
     mock_pass_time(SECOND_NS);
-    assert_int_equal(loop_provider_pair_count(mock.provider), 0);
+    assert_int_equal(loopback_provider_pair_count(mock.provider), 0);
     for (size_t i = 0; i < mock.link_count; i++)
         free(mock.links[i]);
     for (size_t i = 0; i < array_length(mock.paths); i++)

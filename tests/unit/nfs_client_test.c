@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "client/embedded.h"
 #include "nfs/v3_wire.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "support/rpc_rig.h"
 
@@ -160,7 +160,7 @@ static void start(uint64_t seed, const char *profile, uint64_t size_bytes) {
     world.size_bytes = size_bytes;
     world.loop = loop_create_simulated();
     shard_init(&world.shard, 0, world.loop);
-    world.network = loop_provider_create(&(struct loop_provider_options){
+    world.network = loopback_provider_create(&(struct loopback_provider_options){
         .seed = seed, .delay_ns_max = 50 * MICROSECOND_NS, .pins_memory = seed & 1});
     world.provider = strict_provider_create(world.network, strict_find_profile(profile));
     struct address address;
@@ -352,7 +352,7 @@ static void a_65th_call_waits(void **state) {
 
 static void a_silent_connection_is_replaced(void **state) {
     start(5, "tiny", FILE_BYTES);
-    loop_provider_silence(world.network, 0);
+    loopback_provider_silence(world.network, 0);
     assert_int_equal(write_bytes("data", 4, 0), 0);
     assert_memory_equal(world.cache, "data", 4);
     stop();
@@ -402,7 +402,7 @@ static void destroying_cancels_what_is_out(void **state) {
     static uint8_t buffer[FILE_BYTES];
     int results[3] = {PENDING, PENDING, PENDING};
     start(7, "tiny", FILE_BYTES);
-    loop_provider_silence(world.network, 0);
+    loopback_provider_silence(world.network, 0);
     penstock_queue_read(world.file, buffer, FILE_BYTES, 0, store_result, &results[0]);
     penstock_queue_write(world.file, buffer, FILE_BYTES, 0, 0, store_result, &results[1]);
     penstock_queue_flush(world.file, store_result, &results[2]);

@@ -1,13 +1,13 @@
 /* The promises of provider.h, on every provider that needs no adapter. */
 #include "rdma/iwarp/iwarp.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/queued_pair.h"
 #include "support/pair_rig.h"
 
 #include <string.h>
 
 enum { SLOTS = 64 };
-enum kind { LOOP, IWARP, IWARP_WITH_CRC };
+enum kind { LOOPBACK, IWARP, IWARP_WITH_CRC };
 
 /* Around the padding, the inline limit and the largest FPDU. */
 static const uint32_t lengths[] = {0, 1, 2, 3, 4, 255, 256, 257, 4096, 64703, 64704, 64705, 300001};
@@ -21,8 +21,8 @@ static struct end client, server;
 static int start(void **state) {
     struct error error;
     enum kind kind = *(const enum kind *)*state;
-    loop = kind == LOOP ? loop_create_simulated() : loop_create(&error);
-    provider = kind == LOOP ? loop_provider_create(&(struct loop_provider_options){
+    loop = kind == LOOPBACK ? loop_create_simulated() : loop_create(&error);
+    provider = kind == LOOPBACK ? loopback_provider_create(&(struct loopback_provider_options){
                                   .seed = 1, .delay_ns_max = 50 * MICROSECOND_NS})
                             : iwarp_provider(kind == IWARP_WITH_CRC);
     listener = end_listen(provider, loop, end_take_incoming, &server);
@@ -323,7 +323,7 @@ static void destroying_in_mid_transfer_lets_go_of_memory(void **state) {
             which                                                \
         }                                                        \
     }
-#define ON_ALL(test) ON(LOOP, test), ON(IWARP, test), ON(IWARP_WITH_CRC, test)
+#define ON_ALL(test) ON(LOOPBACK, test), ON(IWARP, test), ON(IWARP_WITH_CRC, test)
 
 int main(void) {
     const struct CMUnitTest tests[] = {

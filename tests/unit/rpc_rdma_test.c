@@ -1,5 +1,5 @@
 /* The server's end of RPC over RDMA, against chunk lists that are written out word by word. */
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rpc/chunks.h"
 #include "support/rpc_rig.h"
 
@@ -54,7 +54,7 @@ static int start(void **state) {
     static const struct rpc_service service = {"test", &program, 1};
     rpc_rig_start(loop_create_simulated(), &service);
     provider =
-        loop_provider_create(&(struct loop_provider_options){.locked_bytes = (uintptr_t)*state});
+        loopback_provider_create(&(struct loopback_provider_options){.locked_bytes = (uintptr_t)*state});
     listener = end_listen(provider, rpc_rig.loop, admit, NULL);
     padding_words = 0;
     connect_client(NULL, 0);

@@ -1,6 +1,6 @@
 /* The SRP initiator against a scripted target, for what our own target never does. */
 #include "rdma/channel.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "srp/initiator.h"
 #include "srp/initiator_login.h"
 #include "support/test.h"
@@ -159,7 +159,7 @@ static int set_up(void **state) {
     rig.credits = COMMANDS;
     rig.unit_bytes_max = SRP_INITIATOR_UNIT_BYTES;
     rig.loop = loop_create_simulated();
-    rig.network = loop_provider_create(&(struct loop_provider_options){.without_windows = true});
+    rig.network = loopback_provider_create(&(struct loopback_provider_options){.without_memory_windows = true});
     struct address address;
     address_parse(&address, "127.0.0.1", 5555);
     rig.listener = rig.network->listen(rig.network, rig.loop, &address, incoming, NULL, &rig.error);
@@ -170,7 +170,7 @@ static int tear_down(void **state) {
     if (rig.initiator)
         rig.initiator->operations->close(rig.initiator, ECANCELED, "the test is over");
     settle();
-    assert_int_equal(loop_provider_pair_count(rig.network), 0);
+    assert_int_equal(loopback_provider_pair_count(rig.network), 0);
     rig.listener->close(rig.listener);
     rig.network->destroy(rig.network);
     loop_destroy(rig.loop);

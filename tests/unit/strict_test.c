@@ -1,7 +1,7 @@
 /* The strict device can fail. Posters that follow the policies behind the reported failures end in
  * named violations, and the channel carries the same loads cleanly. */
 #include "rdma/channel.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "support/pair_rig.h"
 
@@ -32,7 +32,7 @@ static uint32_t commands_sent;
 
 static void open_network(const char *profile, uint64_t seed, uint64_t delay_ns) {
     loop = loop_create_simulated();
-    network = loop_provider_create(&(struct loop_provider_options){seed, delay_ns});
+    network = loopback_provider_create(&(struct loopback_provider_options){seed, delay_ns});
     strict = strict_provider_create(network, strict_find_profile(profile));
     listener = end_listen(strict, loop, end_take_incoming, &poster);
     end_dial(&host, network, loop, &listener->address);

@@ -323,7 +323,7 @@ static void deregister(struct queue_pair *base, struct region *region) {
     key_remove(&pair->keys, container_of(region, struct key, region));
 }
 
-static struct memory_window *create_window(UNUSED struct queue_pair *base) {
+static struct memory_window *create_memory_window(UNUSED struct queue_pair *base) {
     errno = EOPNOTSUPP;
     return NULL;
 }
@@ -342,7 +342,7 @@ static const struct queue_pair_operations operations = {
     .reject = reject_pair,
     .register_memory = register_memory,
     .deregister = deregister,
-    .create_window = create_window, /* there is never one to destroy */
+    .create_memory_window = create_memory_window, /* there is never one to destroy */
     .post_sends = iwarp_post_sends,
     .post_receives = post_receives,
     .disconnect = disconnect,

@@ -21,8 +21,8 @@ struct strict_region {
     uint64_t sends_end, receives_end; /* just past the last request of each queue that used it */
 };
 
-struct strict_window {
-    struct memory_window window;
+struct strict_memory_window {
+    struct memory_window memory_window;
     struct memory_window *inner;
     struct list_node node;
     const struct strict_region *bound_to;
@@ -35,7 +35,7 @@ struct strict_pair {
     struct queued_pair queued;
     struct strict_provider *strict;
     struct queue_pair *inner;
-    struct list regions, windows;
+    struct list regions, memory_windows;
     uint32_t key_count, reads_out, reads_out_max, unsignalled_run;
     char device_name[96];
 };

@@ -43,24 +43,24 @@ static enum strict_violation admit_buffer(struct strict_pair *pair,
 
 static enum strict_violation admit_bind(struct strict_pair *pair,
                                         const struct work_request *request) {
-    struct strict_window *window = container_of(request->window, struct strict_window, window);
+    struct strict_memory_window *memory_window = container_of(request->memory_window, struct strict_memory_window, memory_window);
     unsigned access =
         ACCESS_BIND | (request->access & ACCESS_REMOTE_WRITE ? ACCESS_LOCAL_WRITE : 0);
     const struct strict_region *region = find_region(pair, request->region->local_key,
                                                      request->local, request->length_bytes, access);
-    if (!region || window->bound_to)
+    if (!region || memory_window->bound_to)
         return VIOLATION_BAD_KEY;
-    window->bound_to = region;
-    window->bound_key = window->window.remote_key = request->remote_key;
+    memory_window->bound_to = region;
+    memory_window->bound_key = memory_window->memory_window.remote_key = request->remote_key;
     return VIOLATION_NONE;
 }
 
 /* An adapter can invalidate a window, but not a region that was registered from user space. */
 enum strict_violation strict_admit_invalidation(struct strict_pair *pair, uint32_t key) {
-    list_each (node, &pair->windows) {
-        struct strict_window *window = container_of(node, struct strict_window, node);
-        if (window->bound_to && window->bound_key == key) {
-            window->bound_to = NULL;
+    list_each (node, &pair->memory_windows) {
+        struct strict_memory_window *memory_window = container_of(node, struct strict_memory_window, node);
+        if (memory_window->bound_to && memory_window->bound_key == key) {
+            memory_window->bound_to = NULL;
             return VIOLATION_NONE;
         }
     }
@@ -107,8 +107,8 @@ enum strict_violation strict_admit_receive(struct strict_pair *pair,
 }
 
 bool strict_region_is_busy(const struct strict_pair *pair, const struct strict_region *region) {
-    list_each (node, &pair->windows)
-        if (container_of(node, struct strict_window, node)->bound_to == region)
+    list_each (node, &pair->memory_windows)
+        if (container_of(node, struct strict_memory_window, node)->bound_to == region)
             return true;
     return region->sends_end > pair->queued.sends_reported ||
            region->receives_end > pair->queued.receives_reported;

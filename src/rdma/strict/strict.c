@@ -52,7 +52,7 @@ static void mirror(struct strict_pair *pair) {
         .regions = min32(profile->regions, inner->limits.regions),
         .inline_bytes = min32(profile->inline_bytes, inner->limits.inline_bytes),
         .locked_bytes = inner->limits.locked_bytes,
-        .has_windows = profile->has_windows && inner->limits.has_windows,
+        .has_memory_windows = profile->has_memory_windows && inner->limits.has_memory_windows,
         .is_iwarp = profile->is_iwarp || inner->limits.is_iwarp,
         .pins_memory = true,
         .needs_stable_bytes = inner->limits.needs_stable_bytes,
@@ -217,30 +217,30 @@ static void deregister(struct queue_pair *base, struct region *base_region) {
     free(region);
 }
 
-static struct memory_window *create_window(struct queue_pair *base) {
+static struct memory_window *create_memory_window(struct queue_pair *base) {
     struct strict_pair *pair = pair_of(base);
     errno = EOPNOTSUPP;
-    struct strict_window *window =
-        base->limits.has_windows && has_room_for_key(pair) ? malloc(sizeof *window) : NULL;
+    struct strict_memory_window *memory_window =
+        base->limits.has_memory_windows && has_room_for_key(pair) ? malloc(sizeof *memory_window) : NULL;
     struct memory_window *inner =
-        window ? pair->inner->operations->create_window(pair->inner) : NULL;
+        memory_window ? pair->inner->operations->create_memory_window(pair->inner) : NULL;
     if (!inner) {
-        free(window);
+        free(memory_window);
         return NULL;
     }
-    *window = (struct strict_window){.window = *inner, .inner = inner};
-    list_append(&pair->windows, &window->node);
+    *memory_window = (struct strict_memory_window){.memory_window = *inner, .inner = inner};
+    list_append(&pair->memory_windows, &memory_window->node);
     pair->key_count++;
-    return &window->window;
+    return &memory_window->memory_window;
 }
 
-static void destroy_window(struct queue_pair *base, struct memory_window *base_window) {
+static void destroy_memory_window(struct queue_pair *base, struct memory_window *base_memory_window) {
     struct strict_pair *pair = pair_of(base);
-    struct strict_window *window = container_of(base_window, struct strict_window, window);
-    pair->inner->operations->destroy_window(pair->inner, window->inner);
-    list_remove(&window->node);
+    struct strict_memory_window *memory_window = container_of(base_memory_window, struct strict_memory_window, memory_window);
+    pair->inner->operations->destroy_memory_window(pair->inner, memory_window->inner);
+    list_remove(&memory_window->node);
     pair->key_count--;
-    free(window);
+    free(memory_window);
 }
 
 static void post_send_batch(struct strict_pair *pair, const struct work_request *requests,
@@ -252,7 +252,7 @@ static void post_send_batch(struct strict_pair *pair, const struct work_request 
         inner[i] = requests[i];
         inner[i].id = pair->queued.sends_posted;
         if (inner[i].kind == REQUEST_BIND && !pair->queued.has_ended) {
-            inner[i].window = container_of(inner[i].window, struct strict_window, window)->inner;
+            inner[i].memory_window = container_of(inner[i].memory_window, struct strict_memory_window, memory_window)->inner;
             inner[i].region = container_of(inner[i].region, struct strict_region, region)->inner;
         }
         queued_post_sends(&pair->queued, &requests[i], 1);
@@ -292,8 +292,8 @@ static void destroy(struct queue_pair *base) {
     pair->inner->operations->destroy(pair->inner);
     list_each (node, &pair->regions)
         free(container_of(node, struct strict_region, node));
-    list_each (node, &pair->windows)
-        free(container_of(node, struct strict_window, node));
+    list_each (node, &pair->memory_windows)
+        free(container_of(node, struct strict_memory_window, node));
     queued_free(&pair->queued);
     free(pair);
 }
@@ -305,8 +305,8 @@ static const struct queue_pair_operations operations = {
     .reject = reject_pair,
     .register_memory = register_memory,
     .deregister = deregister,
-    .create_window = create_window,
-    .destroy_window = destroy_window,
+    .create_memory_window = create_memory_window,
+    .destroy_memory_window = destroy_memory_window,
     .post_sends = post_sends,
     .post_receives = post_receives,
     .disconnect = disconnect,
@@ -326,7 +326,7 @@ static struct strict_pair *wrap(struct provider *provider, struct queue_pair *in
     pair->strict = strict_of(provider);
     pair->inner = inner;
     list_init(&pair->regions);
-    list_init(&pair->windows);
+    list_init(&pair->memory_windows);
     inner->handler = &inner_handler;
     inner->owner = pair;
     mirror(pair);

@@ -12,7 +12,7 @@ struct strict_profile {
     uint32_t send_slots, receive_slots, completion_entries;
     uint32_t reads_out, reads_in, regions, inline_bytes;
     uint32_t unsignalled_run_max; /* a longer run is held back for good; 0 for any length */
-    bool has_windows, is_iwarp;
+    bool has_memory_windows, is_iwarp;
 };
 
 /* In any letter case. NULL if there is none. */

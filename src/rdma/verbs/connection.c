@@ -208,8 +208,8 @@ static const struct queue_pair_operations operations = {
     .reject = reject_pair,
     .register_memory = verbs_register,
     .deregister = verbs_deregister,
-    .create_window = verbs_create_window,
-    .destroy_window = verbs_destroy_window,
+    .create_memory_window = verbs_create_memory_window,
+    .destroy_memory_window = verbs_destroy_memory_window,
     .post_sends = verbs_post_sends,
     .post_receives = verbs_post_receives,
     .disconnect = disconnect,
@@ -230,7 +230,7 @@ static struct verbs_pair *create_pair(struct error *error) {
     pair->events = events;
     pair->event_watch = (struct watch){.ready = read_pair_event, .fd = events->fd};
     list_init(&pair->regions);
-    list_init(&pair->windows);
+    list_init(&pair->memory_windows);
     return pair;
 }
 

@@ -96,14 +96,14 @@ uint64_t verbs_locked_share_bytes(void) {
 
 /* Some drivers claim windows and cannot allocate one. Type 2A windows are left alone, because they
  * are not tied to a protection domain. */
-static bool probe_windows(struct ibv_context *context, const struct ibv_device_attr *attributes) {
+static bool probe_memory_windows(struct ibv_context *context, const struct ibv_device_attr *attributes) {
     if (!(attributes->device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
         return false;
     struct ibv_pd *domain = ibv_alloc_pd(context);
-    struct ibv_mw *window = domain ? ibv_alloc_mw(domain, IBV_MW_TYPE_2) : NULL;
-    bool works = window != NULL;
-    if (window)
-        ibv_dealloc_mw(window);
+    struct ibv_mw *memory_window = domain ? ibv_alloc_mw(domain, IBV_MW_TYPE_2) : NULL;
+    bool works = memory_window != NULL;
+    if (memory_window)
+        ibv_dealloc_mw(memory_window);
     if (domain)
         ibv_dealloc_pd(domain);
     return works;
@@ -121,7 +121,7 @@ static struct device_limits limits_of(struct ibv_context *context,
         .regions = max32((uint32_t)attributes->max_mr / REGION_SHARES, REGIONS_MIN),
         .inline_bytes = INLINE_BYTES_WANTED,
         .locked_bytes = verbs_locked_share_bytes(),
-        .has_windows = probe_windows(context, attributes),
+        .has_memory_windows = probe_memory_windows(context, attributes),
         .is_iwarp = is_iwarp(context),
         .pins_memory = true,
         /* siw is the one driver that checksums a source in place. */
@@ -162,7 +162,7 @@ static void learn_invalidation(struct verbs_pair *pair, uint32_t vendor) {
     /* Some libraries, such as Broadcom's in rdma-core 44, cannot post a Send with Invalidate, and
      * no query tells. Those with windows can, and these two. */
     pair->sends_invalidations =
-        pair->queued.pair.limits.has_windows || vendor == VENDOR_CHELSIO || vendor == VENDOR_SIW;
+        pair->queued.pair.limits.has_memory_windows || vendor == VENDOR_CHELSIO || vendor == VENDOR_SIW;
     /* rxe reports one with the kernel's flag, whose bit has another name in user space. Missing it
      * would mean invalidating the window again, which crashes that kernel. */
     pair->invalidation_flags = IBV_WC_WITH_INV | (vendor == VENDOR_RXE ? IBV_WC_IP_CSUM_OK : 0);

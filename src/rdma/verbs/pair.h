@@ -30,7 +30,7 @@ struct verbs_pair {
     uint64_t completed_end, completed_reads_end; /* just past the latest such request */
     bool sends_invalidations;
     unsigned invalidation_flags; /* which of a completion's flags say that it killed a key */
-    struct list regions, windows;
+    struct list regions, memory_windows;
 
     /* Other threads use these, under device.c's lock. */
     struct device_watch *device_watch;
@@ -59,8 +59,8 @@ void verbs_destroy_queues(struct verbs_pair *pair);
 struct region *verbs_register(struct queue_pair *base, void *memory, size_t length_bytes,
                               unsigned access);
 void verbs_deregister(struct queue_pair *base, struct region *region);
-struct memory_window *verbs_create_window(struct queue_pair *base);
-void verbs_destroy_window(struct queue_pair *base, struct memory_window *window);
+struct memory_window *verbs_create_memory_window(struct queue_pair *base);
+void verbs_destroy_memory_window(struct queue_pair *base, struct memory_window *memory_window);
 void verbs_post_sends(struct queue_pair *base, const struct work_request *requests, size_t count);
 void verbs_post_receives(struct queue_pair *base, const struct receive_request *requests,
                          size_t count);

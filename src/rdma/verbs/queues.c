@@ -13,8 +13,8 @@ struct verbs_region {
     struct list_node node;
 };
 
-struct verbs_window {
-    struct memory_window window;
+struct verbs_memory_window {
+    struct memory_window memory_window;
     struct ibv_mw *handle; /* NULL once the connection has ended */
     struct list_node node;
 };
@@ -55,38 +55,38 @@ void verbs_deregister(struct queue_pair *base, struct region *base_region) {
     free(region);
 }
 
-struct memory_window *verbs_create_window(struct queue_pair *base) {
+struct memory_window *verbs_create_memory_window(struct queue_pair *base) {
     struct verbs_pair *pair = verbs_pair_of(base);
-    struct verbs_window *window = malloc(sizeof *window);
-    struct ibv_mw *handle = window ? ibv_alloc_mw(pair->domain, IBV_MW_TYPE_2) : NULL;
+    struct verbs_memory_window *memory_window = malloc(sizeof *memory_window);
+    struct ibv_mw *handle = memory_window ? ibv_alloc_mw(pair->domain, IBV_MW_TYPE_2) : NULL;
     if (!handle) {
-        free(window);
+        free(memory_window);
         return NULL;
     }
-    *window = (struct verbs_window){.window = {handle->rkey}, .handle = handle};
-    list_append(&pair->windows, &window->node);
-    return &window->window;
+    *memory_window = (struct verbs_memory_window){.memory_window = {handle->rkey}, .handle = handle};
+    list_append(&pair->memory_windows, &memory_window->node);
+    return &memory_window->memory_window;
 }
 
-static void release_window(struct verbs_window *window) {
-    if (window->handle)
-        ibv_dealloc_mw(window->handle);
-    window->handle = NULL;
+static void release_memory_window(struct verbs_memory_window *memory_window) {
+    if (memory_window->handle)
+        ibv_dealloc_mw(memory_window->handle);
+    memory_window->handle = NULL;
 }
 
-void verbs_destroy_window(UNUSED struct queue_pair *base, struct memory_window *base_window) {
-    struct verbs_window *window = container_of(base_window, struct verbs_window, window);
-    release_window(window);
-    list_remove(&window->node);
-    free(window);
+void verbs_destroy_memory_window(UNUSED struct queue_pair *base, struct memory_window *base_memory_window) {
+    struct verbs_memory_window *memory_window = container_of(base_memory_window, struct verbs_memory_window, memory_window);
+    release_memory_window(memory_window);
+    list_remove(&memory_window->node);
+    free(memory_window);
 }
 
 /* ---- Posting ---- */
 
 static void describe_bind(struct ibv_send_wr *out, const struct work_request *request) {
     out->num_sge = 0;
-    out->bind_mw.mw = container_of(request->window, struct verbs_window, window)->handle;
-    out->bind_mw.rkey = request->window->remote_key = request->remote_key;
+    out->bind_mw.mw = container_of(request->memory_window, struct verbs_memory_window, memory_window)->handle;
+    out->bind_mw.rkey = request->memory_window->remote_key = request->remote_key;
     out->bind_mw.bind_info = (struct ibv_mw_bind_info){
         .mr = container_of(request->region, struct verbs_region, region)->handle,
         .addr = (uintptr_t)request->local,
@@ -331,16 +331,16 @@ void verbs_stop_queues(struct verbs_pair *pair) {
     verbs_unwatch_device(pair);
     loop_remove_poller(pair->queued.loop, &pair->poller);
     loop_unwatch(pair->queued.loop, &pair->notice_watch);
-    list_each (node, &pair->windows)
-        release_window(container_of(node, struct verbs_window, node));
+    list_each (node, &pair->memory_windows)
+        release_memory_window(container_of(node, struct verbs_memory_window, node));
     if (pair->id->qp)
         rdma_destroy_qp(pair->id);
 }
 
 void verbs_destroy_queues(struct verbs_pair *pair) {
-    list_each (node, &pair->windows)
-        verbs_destroy_window(&pair->queued.pair,
-                             &container_of(node, struct verbs_window, node)->window);
+    list_each (node, &pair->memory_windows)
+        verbs_destroy_memory_window(&pair->queued.pair,
+                             &container_of(node, struct verbs_memory_window, node)->memory_window);
     list_each (node, &pair->regions)
         verbs_deregister(&pair->queued.pair,
                          &container_of(node, struct verbs_region, node)->region);

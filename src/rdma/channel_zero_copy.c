@@ -9,21 +9,21 @@ enum { EXTENT_SHIFT = 24, TABLE_ENTRIES = 2 * CHANNEL_REGIONS_MAX };
 #define EXTENT_BYTES ((uintptr_t)1 << EXTENT_SHIFT)
 
 /* The part of one disk that lies in one aligned extent of the address space. */
-struct loan {
+struct zero_copy_region {
     uintptr_t start, end; /* `end` is 0 in an empty entry */
     uint32_t local_key;
 };
 
 /* The entry that covers `address`, or the empty one where it belongs. */
-static struct loan *find_loan(struct loan *table, uintptr_t address) {
+static struct zero_copy_region *find_zero_copy_region(struct zero_copy_region *table, uintptr_t address) {
     for (size_t index = address >> EXTENT_SHIFT;; index++) {
-        struct loan *loan = &table[index % TABLE_ENTRIES];
-        if (!loan->end || (address >= loan->start && address < loan->end))
-            return loan;
+        struct zero_copy_region *zero_copy_region = &table[index % TABLE_ENTRIES];
+        if (!zero_copy_region->end || (address >= zero_copy_region->start && address < zero_copy_region->end))
+            return zero_copy_region;
     }
 }
 
-static void register_loan(struct channel *channel, struct loan *loan, uint8_t *memory,
+static void register_zero_copy_region(struct channel *channel, struct zero_copy_region *zero_copy_region, uint8_t *memory,
                           uint64_t memory_bytes, uintptr_t address) {
     uintptr_t base = (uintptr_t)memory, extent = address & ~(EXTENT_BYTES - 1);
     uintptr_t start = max64(extent, base), end = min64(extent + EXTENT_BYTES, base + memory_bytes);
@@ -37,9 +37,9 @@ static void register_loan(struct channel *channel, struct loan *loan, uint8_t *m
             ledger_return_regions(&channel->ledger, 1);
     }
     if (region)
-        *loan = (struct loan){start, end, region->local_key};
+        *zero_copy_region = (struct zero_copy_region){start, end, region->local_key};
     else
-        channel->loans_refused = true;
+        channel->zero_copy_refused = true;
 }
 
 bool channel_allows_zero_copy(struct channel *channel, uint8_t *memory, uint64_t memory_bytes,
@@ -51,20 +51,20 @@ bool channel_allows_zero_copy(struct channel *channel, uint8_t *memory, uint64_t
     if (channel->pair->limits.needs_stable_bytes ||
         channel->pair->limits.locked_bytes != UINT64_MAX)
         return false;
-    if (!channel->loans)
-        channel->loans = calloc(TABLE_ENTRIES, sizeof *channel->loans);
-    if (!channel->loans)
+    if (!channel->zero_copy_regions)
+        channel->zero_copy_regions = calloc(TABLE_ENTRIES, sizeof *channel->zero_copy_regions);
+    if (!channel->zero_copy_regions)
         return false;
     uintptr_t address = (uintptr_t)(memory + offset_bytes);
-    struct loan *loan = find_loan(channel->loans, address);
-    if (!loan->end && !channel->loans_refused)
-        register_loan(channel, loan, memory, memory_bytes, address);
-    return address + length_bytes <= loan->end;
+    struct zero_copy_region *zero_copy_region = find_zero_copy_region(channel->zero_copy_regions, address);
+    if (!zero_copy_region->end && !channel->zero_copy_refused)
+        register_zero_copy_region(channel, zero_copy_region, memory, memory_bytes, address);
+    return address + length_bytes <= zero_copy_region->end;
 }
 
 uint32_t channel_local_key(const struct channel *channel, const uint8_t *local) {
     uintptr_t address = (uintptr_t)local;
     if (address - (uintptr_t)pool_memory(channel->pool) < pool_bytes(channel->pool))
         return channel->pool_region->local_key;
-    return channel->loans ? find_loan(channel->loans, address)->local_key : 0;
+    return channel->zero_copy_regions ? find_zero_copy_region(channel->zero_copy_regions, address)->local_key : 0;
 }

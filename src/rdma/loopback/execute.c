@@ -1,30 +1,30 @@
 /* What an adapter does with a send queue, one piece at a time. */
-#include "rdma/loop/pair.h"
+#include "rdma/loopback/pair.h"
 
 #include <string.h>
 
 #define PIECE_BYTES_MIN ((uint32_t)(4 * KIB))
 
 /* Large transfers move in a few pieces, so that a cut can fall inside one. */
-static uint32_t choose_piece_bytes(struct loop_pair *pair, uint32_t left_bytes) {
+static uint32_t choose_piece_bytes(struct loopback_pair *pair, uint32_t left_bytes) {
     if (left_bytes <= PIECE_BYTES_MIN || seeded_below(&pair->network->random, 2))
         return left_bytes;
     return 1 + seeded_below(&pair->network->random, left_bytes);
 }
 
-static bool reach_local(struct loop_pair *pair, const struct work_request *request,
+static bool reach_local(struct loopback_pair *pair, const struct work_request *request,
                         unsigned access) {
     bool needs_key = access || pair->queued.pair.limits.pins_memory;
     if (!request->length_bytes || request->is_inline || !needs_key ||
         key_reach(&pair->keys, request->local_key, (uintptr_t)request->local, request->length_bytes,
                   access))
         return true;
-    loop_pair_fail(pair, ENDED_BAD_KEY, "a request's local key does not allow it");
+    loopback_pair_fail(pair, ENDED_BAD_KEY, "a request's local key does not allow it");
     return false;
 }
 
 /* Returns true once the whole request has moved. */
-static bool move_piece(struct loop_pair *pair, const struct work_request *request,
+static bool move_piece(struct loopback_pair *pair, const struct work_request *request,
                        uint32_t *moved_bytes) {
     if (!request->length_bytes)
         return true;
@@ -37,7 +37,7 @@ static bool move_piece(struct loop_pair *pair, const struct work_request *reques
         key_reach(&pair->peer->keys, request->remote_key, request->remote_address,
                   request->length_bytes, reads ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE);
     if (!remote) {
-        loop_pair_fail(pair->peer, ENDED_BAD_KEY, "the peer used a wrong key or range");
+        loopback_pair_fail(pair->peer, ENDED_BAD_KEY, "the peer used a wrong key or range");
         return false;
     }
     uint32_t piece_bytes = choose_piece_bytes(pair, request->length_bytes - *moved_bytes);
@@ -52,35 +52,35 @@ static bool move_piece(struct loop_pair *pair, const struct work_request *reques
     return true;
 }
 
-static bool invalidate(struct loop_pair *pair, uint32_t value) {
+static bool invalidate(struct loopback_pair *pair, uint32_t value) {
     struct key *key = key_find(&pair->keys, value);
     if (!key ||
-        (!key->is_window && (pair->queued.pair.limits.pins_memory ||
+        (!key->is_memory_window && (pair->queued.pair.limits.pins_memory ||
                              !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE))))) {
-        loop_pair_fail(pair, ENDED_BAD_KEY, "that key cannot be invalidated");
+        loopback_pair_fail(pair, ENDED_BAD_KEY, "that key cannot be invalidated");
         return false;
     }
     key->is_valid = false;
     return true;
 }
 
-static bool deliver(struct loop_pair *pair, const struct work_request *request) {
-    struct loop_pair *peer = pair->peer;
+static bool deliver(struct loopback_pair *pair, const struct work_request *request) {
+    struct loopback_pair *peer = pair->peer;
     if (!reach_local(pair, request, 0))
         return false;
     if (peer->queued.receives_finished == peer->queued.receives_posted) {
-        loop_pair_fail(peer, ENDED_NO_RECEIVE, "a message found no receive");
+        loopback_pair_fail(peer, ENDED_NO_RECEIVE, "a message found no receive");
         return false;
     }
     struct posted_receive *receive = queued_receive(&peer->queued, peer->queued.receives_finished);
     if (request->length_bytes > receive->request.length_bytes) {
-        loop_pair_fail(peer, EMSGSIZE, "a message is larger than its receive");
+        loopback_pair_fail(peer, EMSGSIZE, "a message is larger than its receive");
         return false;
     }
     if (request->length_bytes) {
         if (!key_reach(&peer->keys, receive->request.local_key, (uintptr_t)receive->request.local,
                        request->length_bytes, ACCESS_LOCAL_WRITE)) {
-            loop_pair_fail(peer, ENDED_BAD_KEY, "a receive's local key does not allow it");
+            loopback_pair_fail(peer, ENDED_BAD_KEY, "a receive's local key does not allow it");
             return false;
         }
         memcpy(receive->request.local, request->local, request->length_bytes);
@@ -95,29 +95,29 @@ static bool deliver(struct loop_pair *pair, const struct work_request *request) 
     return true;
 }
 
-static bool bind_window(struct loop_pair *pair, const struct work_request *request) {
-    struct key *window = container_of(request->window, struct key, window);
+static bool bind_memory_window(struct loopback_pair *pair, const struct work_request *request) {
+    struct key *memory_window = container_of(request->memory_window, struct key, memory_window);
     uint32_t region_key = request->region->local_key;
     unsigned needed =
         ACCESS_BIND | (request->access & ACCESS_REMOTE_WRITE ? ACCESS_LOCAL_WRITE : 0);
-    if (!window->is_window || window->is_valid || list_is_linked(&window->free_node) ||
-        (request->remote_key ^ window->region.remote_key) > UINT8_MAX ||
+    if (!memory_window->is_memory_window || memory_window->is_valid || list_is_linked(&memory_window->free_node) ||
+        (request->remote_key ^ memory_window->region.remote_key) > UINT8_MAX ||
         !key_reach(&pair->keys, region_key, (uintptr_t)request->local, request->length_bytes,
                    needed)) {
-        loop_pair_fail(pair, ENDED_BAD_KEY, "the window cannot be bound");
+        loopback_pair_fail(pair, ENDED_BAD_KEY, "the window cannot be bound");
         return false;
     }
-    window->region.remote_key = request->remote_key;
-    window->bound_region_key = region_key;
-    window->memory = request->local;
-    window->length_bytes = request->length_bytes;
-    window->access = request->access;
-    window->is_valid = true;
+    memory_window->region.remote_key = request->remote_key;
+    memory_window->bound_region_key = region_key;
+    memory_window->memory = request->local;
+    memory_window->length_bytes = request->length_bytes;
+    memory_window->access = request->access;
+    memory_window->is_valid = true;
     return true;
 }
 
 /* Returns true once the next request may start. */
-static bool start(struct loop_pair *pair, const struct work_request *request) {
+static bool start(struct loopback_pair *pair, const struct work_request *request) {
     switch (request->kind) {
     case REQUEST_SEND:
     case REQUEST_SEND_INVALIDATE:
@@ -125,7 +125,7 @@ static bool start(struct loop_pair *pair, const struct work_request *request) {
     case REQUEST_WRITE:
         return move_piece(pair, request, &pair->started_bytes);
     case REQUEST_BIND:
-        return bind_window(pair, request);
+        return bind_memory_window(pair, request);
     case REQUEST_INVALIDATE:
         return invalidate(pair, request->remote_key);
     case REQUEST_READ:
@@ -134,7 +134,7 @@ static bool start(struct loop_pair *pair, const struct work_request *request) {
     return true;
 }
 
-bool loop_pair_execute(struct loop_pair *pair) {
+bool loopback_pair_execute(struct loopback_pair *pair) {
     struct queued_pair *queued = &pair->queued;
     bool can_read = queued->sends_finished < pair->sends_started;
     bool can_start = pair->sends_started < queued->sends_posted;

@@ -1,35 +1,35 @@
 /* The loop provider's listeners, connections, delays and faults. */
-#include "rdma/loop/pair.h"
+#include "rdma/loopback/pair.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { SLOTS_MAX = 16384, READS_MAX = 128, FIRST_FREE_PORT = 40000, REPORT_BATCH_MAX = 16 };
 
-struct loop_listener {
+struct loopback_listener {
     struct provider_listener listener;
     struct list_node node;
     incoming_function *incoming;
     void *context;
 };
 
-static struct loop_pair *pair_of(struct queue_pair *pair) {
-    return container_of(pair, struct loop_pair, queued.pair);
+static struct loopback_pair *pair_of(struct queue_pair *pair) {
+    return container_of(pair, struct loopback_pair, queued.pair);
 }
 
-static struct loop_network *network_of(const struct provider *provider) {
-    return container_of(provider, struct loop_network, provider);
+static struct loopback_network *network_of(const struct provider *provider) {
+    return container_of(provider, struct loopback_network, provider);
 }
 
-static uint16_t free_port(struct loop_network *network) {
+static uint16_t free_port(struct loopback_network *network) {
     network->last_port = (uint16_t)max32((uint16_t)(network->last_port + 1), FIRST_FREE_PORT);
     return network->last_port;
 }
 
-static struct loop_listener *find_listener(struct loop_network *network,
+static struct loopback_listener *find_listener(struct loopback_network *network,
                                            const struct address *address) {
     list_each (node, &network->listeners) {
-        struct loop_listener *listener = container_of(node, struct loop_listener, node);
+        struct loopback_listener *listener = container_of(node, struct loopback_listener, node);
         if (address_covers(&listener->listener.address, address))
             return listener;
     }
@@ -38,8 +38,8 @@ static struct loop_listener *find_listener(struct loop_network *network,
 
 /* ---- Ends ---- */
 
-static void leave_peer(struct loop_pair *pair, int code, const char *reason) {
-    struct loop_pair *peer = pair->peer;
+static void leave_peer(struct loopback_pair *pair, int code, const char *reason) {
+    struct loopback_pair *peer = pair->peer;
     if (!peer)
         return;
     pair->peer = peer->peer = NULL;
@@ -47,12 +47,12 @@ static void leave_peer(struct loop_pair *pair, int code, const char *reason) {
         queued_end(&peer->queued, code, "%s", reason);
 }
 
-void loop_pair_fail(struct loop_pair *pair, int code, const char *reason) {
+void loopback_pair_fail(struct loopback_pair *pair, int code, const char *reason) {
     queued_end(&pair->queued, code, "%s", reason);
     leave_peer(pair, ECONNRESET, "the peer's queue pair failed");
 }
 
-static void cut(struct loop_pair *pair) {
+static void cut(struct loopback_pair *pair) {
     /* Acknowledgements are lost too, so a request may arrive and still fail. */
     pair->queued.sends_finished = pair->queued.sends_reported;
     queued_end(&pair->queued, ECONNRESET, "the connection was cut");
@@ -60,13 +60,13 @@ static void cut(struct loop_pair *pair) {
 }
 
 static void disconnect(struct queue_pair *base) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     leave_peer(pair, pair->queued.is_established ? 0 : ECONNRESET, "the peer disconnected");
     queued_disconnect(&pair->queued);
 }
 
 static void destroy(struct queue_pair *base) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     disconnect(base);
     if (pair->queued.loop) {
         timer_cancel(pair->queued.loop, &pair->step_delay);
@@ -83,23 +83,23 @@ static void destroy(struct queue_pair *base) {
 /* ---- Steps and their delays ---- */
 
 /* Mostly short and sometimes long, so that one kind of event can overtake many of another. */
-static uint64_t choose_delay_ns(struct loop_network *network) {
+static uint64_t choose_delay_ns(struct loopback_network *network) {
     uint64_t delay_ns = seeded_next(&network->random) % (network->options.delay_ns_max + 1);
     return seeded_below(&network->random, 8) ? delay_ns / 8 : delay_ns;
 }
 
-static void step_soon(struct loop_pair *pair) {
+static void step_soon(struct loopback_pair *pair) {
     if (!pair->network->options.delay_ns_max)
         loop_defer(pair->queued.loop, &pair->step);
     else if (!pair->step_delay.running)
         timer_start(pair->queued.loop, &pair->step_delay, choose_delay_ns(pair->network));
 }
 
-static struct loop_pair *create_pair(struct loop_network *network);
+static struct loopback_pair *create_pair(struct loopback_network *network);
 
-static void deliver_request(struct loop_pair *pair) {
-    struct loop_listener *listener = find_listener(pair->network, &pair->queued.pair.remote);
-    struct loop_pair *peer = listener ? create_pair(pair->network) : NULL;
+static void deliver_request(struct loopback_pair *pair) {
+    struct loopback_listener *listener = find_listener(pair->network, &pair->queued.pair.remote);
+    struct loopback_pair *peer = listener ? create_pair(pair->network) : NULL;
     if (!peer) {
         queued_end(&pair->queued, ECONNREFUSED, "nothing listens there");
         return;
@@ -113,29 +113,29 @@ static void deliver_request(struct loop_pair *pair) {
     listener->incoming(listener->context, &peer->queued.pair);
 }
 
-static void take_step(struct loop_pair *pair) {
-    struct loop_network *network = pair->network;
+static void take_step(struct loopback_pair *pair) {
+    struct loopback_network *network = pair->network;
     if (pair->queued.has_ended || pair->is_silent)
         return;
     if (network->options.cut_one_in && !seeded_below(&network->random, network->options.cut_one_in))
         cut(pair);
     else if (!pair->peer)
         deliver_request(pair);
-    else if (loop_pair_execute(pair) && pair->queued.sends_finished < pair->queued.sends_posted)
+    else if (loopback_pair_execute(pair) && pair->queued.sends_finished < pair->queued.sends_posted)
         step_soon(pair);
 }
 
 static void step_now(struct deferred *deferred) {
-    take_step(container_of(deferred, struct loop_pair, step));
+    take_step(container_of(deferred, struct loopback_pair, step));
 }
 
 static void step_late(struct timer *timer) {
-    take_step(container_of(timer, struct loop_pair, step_delay));
+    take_step(container_of(timer, struct loopback_pair, step_delay));
 }
 
 /* The two queues' completions come in either order. */
 static void report_late(struct timer *timer) {
-    struct loop_pair *pair = container_of(timer, struct loop_pair, report_delay);
+    struct loopback_pair *pair = container_of(timer, struct loopback_pair, report_delay);
     struct seeded *random = &pair->network->random;
     uint32_t count = 1 + seeded_below(random, REPORT_BATCH_MAX), queues = seeded_below(random, 3);
     if (queued_report_some(&pair->queued, queues == 0 ? 0 : count, queues == 1 ? 0 : count))
@@ -143,8 +143,8 @@ static void report_late(struct timer *timer) {
 }
 
 static void delay_report(struct deferred *deferred) {
-    struct loop_pair *pair = container_of(deferred, struct loop_pair, queued.report);
-    const struct loop_provider_options *options = &pair->network->options;
+    struct loopback_pair *pair = container_of(deferred, struct loopback_pair, queued.report);
+    const struct loopback_provider_options *options = &pair->network->options;
     uint64_t lag_ns = pair->is_initiator ? options->dialler_lag_ns : options->listener_lag_ns;
     if (!pair->report_delay.running)
         timer_start(pair->queued.loop, &pair->report_delay,
@@ -155,15 +155,15 @@ static void delay_report(struct deferred *deferred) {
 
 static bool open_pair(struct queue_pair *base, struct loop *loop, const struct queue_sizes *sizes,
                       struct error *error) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     if (!queued_open(&pair->queued, loop, sizes, error))
         return false;
-    pair->inline_data = calloc((size_t)pair->queued.send_mask + 1, LOOP_INLINE_BYTES);
+    pair->inline_data = calloc((size_t)pair->queued.send_mask + 1, LOOPBACK_INLINE_BYTES);
     return pair->inline_data || fail_errno(error, "cannot create a queue pair");
 }
 
 static void connect_pair(struct queue_pair *base, const struct connection_offer *offer) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     pair->offer = *offer;
     pair->offer.private_bytes = min_size(offer->private_bytes, sizeof pair->offer_data);
     if (offer->private_bytes)
@@ -172,7 +172,7 @@ static void connect_pair(struct queue_pair *base, const struct connection_offer 
 }
 
 static void accept_pair(struct queue_pair *base, const struct connection_offer *offer) {
-    struct loop_pair *pair = pair_of(base), *peer = pair->peer;
+    struct loopback_pair *pair = pair_of(base), *peer = pair->peer;
     if (!peer || pair->is_silent)
         return;
     queued_set_peer_data(&peer->queued, offer->private_data, offer->private_bytes);
@@ -184,7 +184,7 @@ static void accept_pair(struct queue_pair *base, const struct connection_offer *
 }
 
 static void reject_pair(struct queue_pair *base, const void *private_data, size_t private_bytes) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     if (pair->peer && !pair->is_silent) {
         queued_set_peer_data(&pair->peer->queued, private_data, private_bytes);
         pair->peer->queued.pair.rejected = true;
@@ -195,7 +195,7 @@ static void reject_pair(struct queue_pair *base, const void *private_data, size_
 
 static struct region *register_memory(struct queue_pair *base, void *memory, size_t length_bytes,
                                       unsigned access) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     uint32_t noise = (uint32_t)seeded_next(&pair->network->random);
     struct key *key = key_add(&pair->keys, noise, memory, length_bytes, access);
     return key ? &key->region : NULL;
@@ -205,33 +205,33 @@ static void deregister(struct queue_pair *base, struct region *region) {
     key_remove(&pair_of(base)->keys, container_of(region, struct key, region));
 }
 
-static struct memory_window *create_window(struct queue_pair *base) {
+static struct memory_window *create_memory_window(struct queue_pair *base) {
     errno = EOPNOTSUPP;
-    struct region *region = base->limits.has_windows ? register_memory(base, NULL, 0, 0) : NULL;
+    struct region *region = base->limits.has_memory_windows ? register_memory(base, NULL, 0, 0) : NULL;
     if (!region)
         return NULL;
     struct key *key = container_of(region, struct key, region);
-    key->is_window = true;
+    key->is_memory_window = true;
     key->is_valid = false;
-    return &key->window;
+    return &key->memory_window;
 }
 
-static void destroy_window(struct queue_pair *base, struct memory_window *window) {
-    key_remove(&pair_of(base)->keys, container_of(window, struct key, window));
+static void destroy_memory_window(struct queue_pair *base, struct memory_window *memory_window) {
+    key_remove(&pair_of(base)->keys, container_of(memory_window, struct key, memory_window));
 }
 
 static void post_sends(struct queue_pair *base, const struct work_request *requests, size_t count) {
-    struct loop_pair *pair = pair_of(base);
+    struct loopback_pair *pair = pair_of(base);
     struct queued_pair *queued = &pair->queued;
     uint64_t first = queued->sends_posted;
     if (queued_post_sends(queued, requests, count) < count)
-        loop_pair_fail(pair, ENOSPC, "the send queue is full");
+        loopback_pair_fail(pair, ENOSPC, "the send queue is full");
     for (uint64_t number = first; number < queued->sends_posted && !queued->has_ended; number++) {
         struct work_request *request = queued_send(queued, number);
         if (request->kind == REQUEST_BIND)
-            request->window->remote_key = request->remote_key;
-        if (request->is_inline && request->length_bytes > LOOP_INLINE_BYTES)
-            loop_pair_fail(pair, EINVAL, "the inline data is too long");
+            request->memory_window->remote_key = request->remote_key;
+        if (request->is_inline && request->length_bytes > LOOPBACK_INLINE_BYTES)
+            loopback_pair_fail(pair, EINVAL, "the inline data is too long");
         else if (request->is_inline && request->length_bytes)
             request->local = memcpy(pair->inline_data[number & queued->send_mask], request->local,
                                     request->length_bytes);
@@ -243,7 +243,7 @@ static void post_sends(struct queue_pair *base, const struct work_request *reque
 static void post_receives(struct queue_pair *base, const struct receive_request *requests,
                           size_t count) {
     if (queued_post_receives(&pair_of(base)->queued, requests, count) < count)
-        loop_pair_fail(pair_of(base), ENOSPC, "the receive queue is full");
+        loopback_pair_fail(pair_of(base), ENOSPC, "the receive queue is full");
 }
 
 static const struct queue_pair_operations operations = {
@@ -253,17 +253,17 @@ static const struct queue_pair_operations operations = {
     .reject = reject_pair,
     .register_memory = register_memory,
     .deregister = deregister,
-    .create_window = create_window,
-    .destroy_window = destroy_window,
+    .create_memory_window = create_memory_window,
+    .destroy_memory_window = destroy_memory_window,
     .post_sends = post_sends,
     .post_receives = post_receives,
     .disconnect = disconnect,
     .destroy = destroy,
 };
 
-static struct loop_pair *create_pair(struct loop_network *network) {
-    const struct loop_provider_options *options = &network->options;
-    struct loop_pair *pair = calloc(1, sizeof *pair);
+static struct loopback_pair *create_pair(struct loopback_network *network) {
+    const struct loopback_provider_options *options = &network->options;
+    struct loopback_pair *pair = calloc(1, sizeof *pair);
     if (!pair)
         return NULL;
     queued_init(&pair->queued, &operations);
@@ -277,9 +277,9 @@ static struct loop_pair *create_pair(struct loop_network *network) {
         .reads_out = READS_MAX,
         .reads_in = READS_MAX,
         .regions = KEY_TABLE_KEYS_MAX,
-        .inline_bytes = LOOP_INLINE_BYTES,
+        .inline_bytes = LOOPBACK_INLINE_BYTES,
         .locked_bytes = options->locked_bytes ? options->locked_bytes : UINT64_MAX,
-        .has_windows = !options->without_windows,
+        .has_memory_windows = !options->without_memory_windows,
         .is_iwarp = options->is_iwarp,
         .pins_memory = options->pins_memory,
         .sends_unregistered = !options->pins_memory,
@@ -296,7 +296,7 @@ static struct loop_pair *create_pair(struct loop_network *network) {
 /* ---- The provider ---- */
 
 static void close_listener(struct provider_listener *base) {
-    struct loop_listener *listener = container_of(base, struct loop_listener, listener);
+    struct loopback_listener *listener = container_of(base, struct loopback_listener, listener);
     list_remove(&listener->node);
     free(listener);
 }
@@ -305,15 +305,15 @@ static struct provider_listener *listen_on(struct provider *provider, UNUSED str
                                            const struct address *address,
                                            incoming_function *incoming, void *context,
                                            struct error *error) {
-    struct loop_network *network = network_of(provider);
+    struct loopback_network *network = network_of(provider);
     errno = EADDRINUSE;
-    struct loop_listener *listener =
+    struct loopback_listener *listener =
         find_listener(network, address) ? NULL : malloc(sizeof *listener);
     if (!listener) {
         fail_errno(error, "cannot listen on %s", address_text(address).text);
         return NULL;
     }
-    *listener = (struct loop_listener){
+    *listener = (struct loopback_listener){
         .listener = {close_listener, *address}, .incoming = incoming, .context = context};
     if (!address_port(address))
         address_set_port(&listener->listener.address, free_port(network));
@@ -325,7 +325,7 @@ static struct queue_pair *dial(struct provider *provider, struct loop *loop,
                                const struct address *address,
                                const struct queue_pair_handler *handler, void *owner,
                                struct error *error) {
-    struct loop_pair *pair = create_pair(network_of(provider));
+    struct loopback_pair *pair = create_pair(network_of(provider));
     if (!pair) {
         fail_errno(error, "cannot create a queue pair");
         return NULL;
@@ -342,11 +342,11 @@ static void destroy_network(struct provider *provider) {
     free(network_of(provider));
 }
 
-struct provider *loop_provider_create(const struct loop_provider_options *options) {
-    struct loop_network *network = malloc(sizeof *network);
+struct provider *loopback_provider_create(const struct loopback_provider_options *options) {
+    struct loopback_network *network = malloc(sizeof *network);
     if (!network)
         return NULL;
-    *network = (struct loop_network){
+    *network = (struct loopback_network){
         .provider = {"loop", listen_on, dial, destroy_network},
         .options = *options,
         .random = {options->seed},
@@ -356,50 +356,50 @@ struct provider *loop_provider_create(const struct loop_provider_options *option
     return &network->provider;
 }
 
-void loop_provider_set_cut_rate(struct provider *provider, uint32_t cut_one_in) {
+void loopback_provider_set_cut_rate(struct provider *provider, uint32_t cut_one_in) {
     network_of(provider)->options.cut_one_in = cut_one_in;
 }
 
-static struct loop_pair *find_connection(const struct provider *provider, size_t index) {
+static struct loopback_pair *find_connection(const struct provider *provider, size_t index) {
     list_each (node, &network_of(provider)->pairs) {
-        struct loop_pair *pair = container_of(node, struct loop_pair, node);
+        struct loopback_pair *pair = container_of(node, struct loopback_pair, node);
         if (pair->is_initiator && pair->peer && index-- == 0)
             return pair;
     }
     return NULL;
 }
 
-size_t loop_provider_connection_count(const struct provider *provider) {
+size_t loopback_provider_connection_count(const struct provider *provider) {
     size_t count = 0;
     while (find_connection(provider, count))
         count++;
     return count;
 }
 
-void loop_provider_cut(struct provider *provider, size_t index) {
-    struct loop_pair *pair = find_connection(provider, index);
+void loopback_provider_cut(struct provider *provider, size_t index) {
+    struct loopback_pair *pair = find_connection(provider, index);
     if (!pair)
         return;
     pair->is_silent = pair->peer->is_silent = false;
     cut(seeded_below(&pair->network->random, 2) ? pair : pair->peer);
 }
 
-void loop_provider_silence(struct provider *provider, size_t index) {
-    struct loop_pair *pair = find_connection(provider, index);
+void loopback_provider_silence(struct provider *provider, size_t index) {
+    struct loopback_pair *pair = find_connection(provider, index);
     if (pair)
         pair->is_silent = pair->peer->is_silent = true;
 }
 
-size_t loop_provider_pair_count(const struct provider *provider) {
+size_t loopback_provider_pair_count(const struct provider *provider) {
     size_t count = 0;
     list_each (node, &network_of(provider)->pairs)
         count++;
     return count;
 }
 
-size_t loop_provider_key_count(const struct provider *provider) {
+size_t loopback_provider_key_count(const struct provider *provider) {
     size_t count = 0;
     list_each (node, &network_of(provider)->pairs)
-        count += container_of(node, struct loop_pair, node)->keys.live_count;
+        count += container_of(node, struct loopback_pair, node)->keys.live_count;
     return count;
 }

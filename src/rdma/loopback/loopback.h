@@ -7,7 +7,7 @@
 
 #include "rdma/provider.h"
 
-struct loop_provider_options {
+struct loopback_provider_options {
     uint64_t seed;
     uint64_t delay_ns_max; /* of each step: a message, a piece of a transfer, a completion */
     /* A busy process polls late: these add to the delay of the completions at one end. */
@@ -15,24 +15,24 @@ struct loop_provider_options {
     uint32_t cut_one_in; /* a step cuts its connection once in this many; 0 for never */
     bool pins_memory;    /* follow an adapter's rules for regions, though nothing is pinned */
     bool is_iwarp;
-    bool without_windows;
+    bool without_memory_windows;
     uint64_t locked_bytes; /* to report; 0 for no limit */
 };
 
 /* Any address may be listened on. A dialled pair comes from the same host, on a port of its own. */
-struct provider *loop_provider_create(const struct loop_provider_options *options);
+struct provider *loopback_provider_create(const struct loopback_provider_options *options);
 
-void loop_provider_set_cut_rate(struct provider *provider, uint32_t cut_one_in);
+void loopback_provider_set_cut_rate(struct provider *provider, uint32_t cut_one_in);
 
 /* Connections whose ends are both alive, oldest first. The next two take an index below this. */
-size_t loop_provider_connection_count(const struct provider *provider);
+size_t loopback_provider_connection_count(const struct provider *provider);
 
 /* Both ends learn of it, each after a delay of its own. */
-void loop_provider_cut(struct provider *provider, size_t index);
+void loopback_provider_cut(struct provider *provider, size_t index);
 
 /* Nothing crosses the connection again, and neither end is told, even when the other closes. */
-void loop_provider_silence(struct provider *provider, size_t index);
+void loopback_provider_silence(struct provider *provider, size_t index);
 
 /* Pairs not yet destroyed, and the regions and windows that they hold. */
-size_t loop_provider_pair_count(const struct provider *provider);
-size_t loop_provider_key_count(const struct provider *provider);
+size_t loopback_provider_pair_count(const struct provider *provider);
+size_t loopback_provider_key_count(const struct provider *provider);

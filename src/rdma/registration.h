@@ -9,28 +9,28 @@
 
 #include <sys/uio.h>
 
-enum { EXPOSURE_SEGMENTS_MAX = 16 };
+enum { REGISTRATION_SEGMENTS_MAX = 16 };
 
 /* The caller fills in the first part and keeps the structure, zeroed at first, until it is
  * withdrawn. A command has one exposure; a second could wait for what the first holds. */
-struct exposure {
+struct memory_registration {
     const struct iovec *vector;
     size_t skip_bytes;     /* where in the vector it starts */
-    uint32_t length_bytes; /* 1 to exposure_bytes_max; the vector must cover it */
+    uint32_t length_bytes; /* 1 to registration_bytes_max; the vector must cover it */
     bool peer_writes;      /* otherwise the peer only reads */
-    uint32_t segments_max; /* what the protocol can describe: 1 to EXPOSURE_SEGMENTS_MAX */
-    void (*ready)(struct exposure *exposure);     /* if channel_expose returned false */
-    void (*withdrawn)(struct exposure *exposure); /* if channel_withdraw returned false */
+    uint32_t segments_max; /* what the protocol can describe: 1 to REGISTRATION_SEGMENTS_MAX */
+    void (*ready)(struct memory_registration *registration);     /* if channel_register returned false */
+    void (*deregistered)(struct memory_registration *registration); /* if channel_deregister returned false */
 
-    /* Once ready: what to tell the peer, in a message submitted afterwards on LANE_ORDINARY. */
-    struct remote_segment segments[EXPOSURE_SEGMENTS_MAX];
+    /* Once ready: what to tell the peer, in a message submitted afterwards on PRIORITY_ORDINARY. */
+    struct remote_segment segments[REGISTRATION_SEGMENTS_MAX];
     uint32_t segment_count;
 
-    struct exposure_holding {
+    struct registration_resources {
         struct channel *channel;
         struct list_node node;
-        struct region *regions[EXPOSURE_SEGMENTS_MAX];
-        struct memory_window *window;
+        struct region *regions[REGISTRATION_SEGMENTS_MAX];
+        struct memory_window *memory_window;
         uint8_t *bounce;
         uint32_t reserved_regions, valid_bytes;
         bool key_is_dead, withdrawing;
@@ -40,15 +40,15 @@ struct exposure {
 };
 
 /* Larger I/O must be split into several commands. */
-uint32_t exposure_bytes_max(const struct channel *channel);
+uint32_t registration_bytes_max(const struct channel *channel);
 
 /* True if it is ready now. Exposures become ready in order. */
-bool channel_expose(struct channel *channel, struct exposure *exposure);
+bool channel_register(struct channel *channel, struct memory_registration *registration);
 
 /* Records the key that a reply invalidated. False if it is not this exposure's: the peer is bad. */
-bool exposure_note_invalidated(struct exposure *exposure, uint32_t key);
+bool registration_note_invalidated(struct memory_registration *registration, uint32_t key);
 
 /* Kills the keys, then hands the buffers back with the first `valid_bytes` that the peer wrote.
  * True if that is over now, as it always is after `closed`. It also ends a wait for `ready`.
  * Withdraw every exposure before channel_destroy. */
-bool channel_withdraw(struct exposure *exposure, uint32_t valid_bytes);
+bool channel_deregister(struct memory_registration *registration, uint32_t valid_bytes);

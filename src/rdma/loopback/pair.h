@@ -3,24 +3,24 @@
 
 #include "base/random.h"
 #include "rdma/key_table.h"
-#include "rdma/loop/loop.h"
+#include "rdma/loopback/loopback.h"
 #include "rdma/queued_pair.h"
 
-enum { LOOP_INLINE_BYTES = 256 };
+enum { LOOPBACK_INLINE_BYTES = 256 };
 
-struct loop_network {
+struct loopback_network {
     struct provider provider;
-    struct loop_provider_options options;
+    struct loopback_provider_options options;
     struct seeded random;
     struct list listeners, pairs;
     uint16_t last_port;
 };
 
-struct loop_pair {
+struct loopback_pair {
     struct queued_pair queued;
-    struct loop_network *network;
+    struct loopback_network *network;
     struct list_node node;
-    struct loop_pair *peer; /* NULL before the request arrives, and once either end has ended */
+    struct loopback_pair *peer; /* NULL before the request arrives, and once either end has ended */
     bool is_initiator, is_silent;
     struct key_table keys;
 
@@ -30,14 +30,14 @@ struct loop_pair {
     /* Requests start in order, but a READ's data comes while later requests go ahead. */
     uint64_t sends_started;
     uint32_t started_bytes, read_bytes;
-    uint8_t (*inline_data)[LOOP_INLINE_BYTES];
+    uint8_t (*inline_data)[LOOPBACK_INLINE_BYTES];
 
     struct deferred step;
     struct timer step_delay, report_delay;
 };
 
 /* Ends this end, and tells the other that its peer failed. */
-void loop_pair_fail(struct loop_pair *pair, int code, const char *reason);
+void loopback_pair_fail(struct loopback_pair *pair, int code, const char *reason);
 
 /* Moves one piece of the send queue's work. False if there was none. */
-bool loop_pair_execute(struct loop_pair *pair);
+bool loopback_pair_execute(struct loopback_pair *pair);

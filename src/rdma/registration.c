@@ -1,0 +1,271 @@
+/* How memory is exposed depends on the device:
+ *
+ *   windows              the pool, through a window bound for this command
+ *   cheap registration   the caller's own memory, or else the pool, registered for this command
+ *   neither              the pool's standing key: the peer never sees the caller's memory
+ *
+ * Regions are taken before the pool, and only the first waiting exposure holds anything.
+ */
+#include "rdma/registration.h"
+
+#include "rdma/channel_state.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Walks the part of a vector that an exposure covers, in runs of adjacent bytes. */
+struct walk {
+    const struct iovec *element;
+    size_t offset_bytes, remaining_bytes;
+};
+
+static struct walk start_walk(const struct memory_registration *registration, size_t length_bytes) {
+    return (struct walk){registration->vector, registration->skip_bytes, length_bytes};
+}
+
+static struct iovec next_run(struct walk *walk) {
+    struct iovec run = {NULL, 0};
+    while (walk->remaining_bytes) {
+        for (; walk->offset_bytes >= walk->element->iov_len; walk->element++)
+            walk->offset_bytes -= walk->element->iov_len;
+        uint8_t *start = (uint8_t *)walk->element->iov_base + walk->offset_bytes;
+        if (!run.iov_len)
+            run.iov_base = start;
+        else if (start != (uint8_t *)run.iov_base + run.iov_len)
+            break;
+        size_t length_bytes =
+            min_size(walk->element->iov_len - walk->offset_bytes, walk->remaining_bytes);
+        run.iov_len += length_bytes;
+        walk->offset_bytes += length_bytes;
+        walk->remaining_bytes -= length_bytes;
+    }
+    return run;
+}
+
+static void copy_bounce(const struct memory_registration *registration, size_t length_bytes) {
+    uint8_t *bounce = registration->holding.bounce;
+    for (struct walk walk = start_walk(registration, length_bytes); walk.remaining_bytes;) {
+        struct iovec run = next_run(&walk);
+        if (registration->peer_writes)
+            memcpy(run.iov_base, bounce, run.iov_len);
+        else
+            memcpy(bounce, run.iov_base, run.iov_len);
+        bounce += run.iov_len;
+    }
+}
+
+uint32_t registration_bytes_max(const struct channel *channel) {
+    uint32_t limit_bytes = POOL_ROW_BYTES;
+    while (limit_bytes < GIB && (size_t)limit_bytes * 8 <= pool_bytes(channel->pool))
+        limit_bytes *= 2;
+    return limit_bytes;
+}
+
+/* ---- Exposing ---- */
+
+static unsigned remote_access(const struct memory_registration *registration) {
+    return registration->peer_writes ? ACCESS_REMOTE_WRITE : ACCESS_REMOTE_READ;
+}
+
+/* How many regions it needs in place, or 0 if it must go through the pool. */
+static uint32_t count_direct_regions(const struct channel *channel,
+                                     const struct memory_registration *registration) {
+    const struct device_limits *limits = &channel->pair->limits;
+    if (limits->has_memory_windows || limits->pins_memory)
+        return 0;
+    uint32_t most =
+        min32(registration->segments_max, channel->ledger.regions_max - CHANNEL_OWN_REGIONS);
+    uint32_t count = 0;
+    struct walk walk = start_walk(registration, registration->length_bytes);
+    for (; walk.remaining_bytes && count < most; count++)
+        next_run(&walk);
+    return walk.remaining_bytes ? 0 : count;
+}
+
+static void add_segment(struct memory_registration *registration, struct iovec run, uint32_t key) {
+    registration->segments[registration->segment_count++] =
+        (struct remote_segment){(uintptr_t)run.iov_base, key, (uint32_t)run.iov_len};
+}
+
+static bool register_run(struct channel *channel, struct memory_registration *registration, struct iovec run) {
+    unsigned access = remote_access(registration) | (registration->peer_writes ? ACCESS_LOCAL_WRITE : 0);
+    struct region *region = channel->pair->operations->register_memory(channel->pair, run.iov_base,
+                                                                       run.iov_len, access);
+    if (!region) {
+        channel_close(channel, errno, "the RDMA device refused a memory region");
+        return false;
+    }
+    registration->holding.regions[registration->segment_count] = region;
+    add_segment(registration, run, region->remote_key);
+    return true;
+}
+
+static void key_work_done(struct channel_work *work, bool complete);
+
+static void submit_key_request(struct memory_registration *registration, const struct work_request *request) {
+    struct registration_resources *holding = &registration->holding;
+    holding->key_request = *request;
+    holding->key_work =
+        (struct channel_work){.done = key_work_done, .progress.key_request = &holding->key_request};
+    channel_submit(holding->channel, &holding->key_work);
+}
+
+static bool bind_memory_window(struct channel *channel, struct memory_registration *registration, struct iovec run) {
+    struct memory_window *memory_window = channel->spare_memory_window_count
+                                       ? channel->spare_memory_windows[--channel->spare_memory_window_count]
+                                       : channel->pair->operations->create_memory_window(channel->pair);
+    if (!memory_window) {
+        channel_close(channel, errno, "the RDMA device refused a memory window");
+        return false;
+    }
+    uint32_t key = memory_window_next_key(memory_window->remote_key);
+    registration->holding.memory_window = memory_window;
+    add_segment(registration, run, key);
+    submit_key_request(registration, &(struct work_request){
+                                     .kind = REQUEST_BIND,
+                                     .local = run.iov_base,
+                                     .length_bytes = registration->length_bytes,
+                                     .local_key = channel->pool_region->local_key,
+                                     .remote_key = key,
+                                     .access = remote_access(registration),
+                                     .memory_window = memory_window,
+                                     .region = channel->pool_region,
+                                 });
+    return true;
+}
+
+static bool expose_bounce(struct channel *channel, struct memory_registration *registration) {
+    struct iovec run = {registration->holding.bounce, registration->length_bytes};
+    if (!registration->peer_writes)
+        copy_bounce(registration, registration->length_bytes);
+    if (channel->pair->limits.has_memory_windows)
+        return bind_memory_window(channel, registration, run);
+    if (!channel->pair->limits.pins_memory)
+        return register_run(channel, registration, run);
+    add_segment(registration, run, channel->pool_region->remote_key);
+    return true;
+}
+
+static void bounce_granted(struct pool_waiter *waiter, uint8_t *buffer) {
+    struct channel *channel = container_of(waiter, struct channel, bounce_waiter);
+    container_of(channel->waiting_registrations.ends.next, struct memory_registration, holding.node)
+        ->holding.bounce = buffer;
+    channel_advance_soon(channel);
+}
+
+/* For the first in line. True if it is ready. */
+static bool try_to_expose(struct channel *channel, struct memory_registration *registration) {
+    struct registration_resources *holding = &registration->holding;
+    if (channel->state != CHANNEL_OPEN || list_is_linked(&channel->bounce_waiter.node))
+        return false;
+    uint32_t direct_regions = count_direct_regions(channel, registration);
+    uint32_t regions = channel->budget.peer_invalidates ? max32(direct_regions, 1) : 0;
+    if (!holding->reserved_regions && !ledger_take_regions(&channel->ledger, regions))
+        return false;
+    holding->reserved_regions = regions;
+    if (direct_regions) {
+        for (struct walk walk = start_walk(registration, registration->length_bytes); walk.remaining_bytes;)
+            if (!register_run(channel, registration, next_run(&walk)))
+                return false;
+        return true;
+    }
+    channel->bounce_waiter.granted = bounce_granted;
+    if (!holding->bounce)
+        holding->bounce = pool_take(channel->pool, registration->length_bytes, &channel->bounce_waiter);
+    return holding->bounce && expose_bounce(channel, registration);
+}
+
+bool channel_register(struct channel *channel, struct memory_registration *registration) {
+    struct registration_resources *holding = &registration->holding;
+    registration->segment_count = 0;
+    holding->channel = channel;
+    holding->memory_window = NULL;
+    holding->bounce = NULL;
+    holding->reserved_regions = 0;
+    holding->key_is_dead = holding->withdrawing = false;
+    channel->registration_count++;
+    if (list_is_empty(&channel->waiting_registrations) && try_to_expose(channel, registration))
+        return true;
+    list_append(&channel->waiting_registrations, &holding->node);
+    return false;
+}
+
+void channel_serve_registrations(struct channel *channel) {
+    for (struct list_node *node; (node = list_first(&channel->waiting_registrations));) {
+        struct memory_registration *registration = container_of(node, struct memory_registration, holding.node);
+        if (!try_to_expose(channel, registration))
+            return;
+        list_remove(node);
+        registration->ready(registration);
+    }
+}
+
+/* ---- Withdrawing ---- */
+
+bool registration_note_invalidated(struct memory_registration *registration, uint32_t key) {
+    for (uint32_t i = 0; i < registration->segment_count; i++) {
+        if (registration->segments[i].key == key && registration->holding.reserved_regions) {
+            registration->holding.key_is_dead = true;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void release(struct memory_registration *registration) {
+    struct registration_resources *holding = &registration->holding;
+    struct channel *channel = holding->channel;
+    if (holding->memory_window) {
+        holding->memory_window->remote_key = registration->segments[0].key;
+        channel->spare_memory_windows[channel->spare_memory_window_count++] = holding->memory_window;
+    } else if (holding->reserved_regions && channel->pair) {
+        for (uint32_t i = 0; i < registration->segment_count; i++)
+            channel->pair->operations->deregister(channel->pair, holding->regions[i]);
+    }
+    ledger_return_regions(&channel->ledger, holding->reserved_regions);
+    if (holding->bounce) {
+        if (registration->peer_writes && registration->segment_count)
+            copy_bounce(registration, holding->valid_bytes);
+        pool_give(channel->pool, holding->bounce, registration->length_bytes);
+    }
+    registration->segment_count = 0;
+    channel->registration_count--;
+    if (!list_is_empty(&channel->waiting_registrations))
+        channel_advance_soon(channel);
+}
+
+/* True if nothing more is awaited. */
+static bool continue_withdrawing(struct memory_registration *registration) {
+    struct registration_resources *holding = &registration->holding;
+    if (holding->key_work.progress.active)
+        return false;
+    if (!holding->channel->pair)
+        holding->memory_window = NULL; /* it went with the pair */
+    if (holding->memory_window && !holding->key_is_dead) {
+        holding->key_is_dead = true;
+        submit_key_request(registration, &(struct work_request){.kind = REQUEST_INVALIDATE,
+                                                            .remote_key = registration->segments[0].key,
+                                                            .memory_window = holding->memory_window});
+        return false;
+    }
+    release(registration);
+    return true;
+}
+
+/* Key work is never cancelled, so it fails only once the pair, and every key with it, is gone. */
+static void key_work_done(struct channel_work *work, UNUSED bool complete) {
+    struct memory_registration *registration = container_of(work, struct memory_registration, holding.key_work);
+    if (registration->holding.withdrawing && continue_withdrawing(registration))
+        registration->deregistered(registration);
+}
+
+bool channel_deregister(struct memory_registration *registration, uint32_t valid_bytes) {
+    struct registration_resources *holding = &registration->holding;
+    struct channel *channel = holding->channel;
+    if (list_first(&channel->waiting_registrations) == &holding->node && channel->pool)
+        pool_cancel(channel->pool, &channel->bounce_waiter);
+    list_remove(&holding->node);
+    holding->valid_bytes = min32(valid_bytes, registration->length_bytes);
+    holding->withdrawing = true;
+    return continue_withdrawing(registration);
+}
