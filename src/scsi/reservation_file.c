@@ -1,4 +1,4 @@
-/* Reservations that outlive the process. docs/scsi.md gives the format. */
+/* Reservations that outlive the process. docs/internals/formats.md gives the format. */
 #include "base/crc32c.h"
 #include "scsi/reservations.h"
 #include "store/state_file.h"

@@ -1,4 +1,4 @@
-/* docs/scsi.md gives both formats. */
+/* docs/internals/formats.md gives both formats. */
 #include "base/crc32c.h"
 #include "scsi/state.h"
 

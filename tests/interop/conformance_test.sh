@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # libiscsi's conformance suite, over two paths to a file. Each test runs in a process of its own,
-# because the suite reports a skipped test as passed. docs/scsi.md explains each skip.
+# because the suite reports a skipped test as passed. docs/reference/scsi.md explains each skip.
 . "$(dirname "$0")/lib.sh"
 
 lanes=4 # many tests only sleep, and those that reset a target need one to themselves

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Every interop script sources this first. docs/testing.md describes what it provides.
+# Every interop script sources this first. docs/internals/testing.md describes what it provides.
 set -u
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # timeout: 600
-# The program's limits, at and just beyond the values in docs/limits.md. SLOW=1 adds the timeouts
-# that take more than 3 s of real time.
+# The program's limits, at and just beyond the values in docs/reference/limits.md.
+# SLOW=1 adds the timeouts that take more than 3 s of real time.
 . "$(dirname "$0")/server_lib.sh"
 
 # limit VALUE REGEX ATTEMPT...: the attempt, given a size, succeeds at VALUE and is refused beyond.

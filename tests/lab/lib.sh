@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Every lab script sources this first. It runs in the guest; docs/lab.md describes it.
+# Every lab script sources this first. It runs in the guest; docs/internals/lab.md describes it.
 set -u
 
 CASE_LOG=$SHARED/case

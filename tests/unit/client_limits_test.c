@@ -1,4 +1,4 @@
-/* Limits of the client, at and just beyond the values in docs/limits.md. */
+/* Limits of the client, at and just beyond the values in docs/reference/limits.md. */
 #include "client/handle.h"
 #include "mock_target.h"
 #include "scsi/wire.h"

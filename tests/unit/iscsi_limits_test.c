@@ -1,4 +1,4 @@
-/* Limits of the iSCSI target, at and just beyond the values in docs/limits.md. */
+/* Limits of the iSCSI target, at and just beyond the values in docs/reference/limits.md. */
 #include "support/iscsi_rig.h"
 #include "support/test.h"
 

@@ -1,4 +1,4 @@
-/* docs/rdma.md says which figures are the drivers' own, and which are our low guesses. */
+/* docs/reference/rdma.md says which figures are the drivers' own, and which are our low guesses. */
 #include "rdma/strict/strict.h"
 
 #include <strings.h>

@@ -1,6 +1,6 @@
 /* Makes any provider behave like a particular adapter. It holds slots as hardware does, keeps its
  * own counts, and ends a connection that breaks a rule with a named violation: `ended` gets EPROTO
- * and the reason "violation: NAME", and one line is logged. docs/rdma.md lists the figures. */
+ * and the reason "violation: NAME", and one line is logged. See docs/reference/rdma.md. */
 #pragma once
 
 #include "rdma/provider.h"

@@ -1,4 +1,4 @@
-/* The limits of a disk, at and just beyond the values in docs/limits.md. */
+/* The limits of a disk, at and just beyond the values in docs/reference/limits.md. */
 #include "scsi/state.h"
 #include "unit/scsi/rig.h"
 
