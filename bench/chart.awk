@@ -1,4 +1,4 @@
-# Draws tcp_bench.sh's report as an SVG chart: each server's throughput as a share of the floor's.
+# Draws tcp_bench.sh's report as an SVG chart of each server's throughput relative to the baseline.
 BEGIN {
     left = 210; scale = 330; y = 44
     colour["penstock"] = "#1667b1"; colour["tgt"] = "#9aa3ad"
@@ -24,8 +24,8 @@ END {
     print " font-family='sans-serif' font-size='13'>"
     print "<rect width='100%' height='100%' fill='white'/>"
     print "<text x='12' y='22' font-weight='bold'>iSCSI over loopback TCP on one core," \
-          " as a share of a server that only copies</text>"
+          " as a fraction of a server that only copies</text>"
     printf "%s<path d='M%d 48V%d' stroke='black' stroke-dasharray='3'/>\n", body, left + scale, y + 6
-    printf "<text x='%d' y='43' text-anchor='middle' font-size='11'>floor</text>\n", left + scale
+    printf "<text x='%d' y='43' text-anchor='middle' font-size='11'>baseline</text>\n", left + scale
     print "</svg>"
 }

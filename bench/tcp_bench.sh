@@ -1,22 +1,22 @@
 #!/usr/bin/env bash
-# iSCSI over loopback TCP, beside tgt and the yardstick's floor: the cost of TCP and one copy.
+# iSCSI over loopback TCP, beside tgt and the yardstick's baseline: the cost of TCP and one copy.
 # Leaves a chart of the comparison in the build directory.
 . "$(dirname "$0")/lib.sh"
 
 NAME=iqn.2026-12.test:penstock
-declare -A port=([penstock]=$(free_port) [tgt]=$(free_port) [floor]=$(free_port))
-declare -A lun=([penstock]=0 [tgt]=1 [floor]=0)
-declare -A target=([penstock]=$NAME [tgt]=$TGT_NAME [floor]=$NAME)
+declare -A port=([penstock]=$(free_port) [tgt]=$(free_port) [baseline]=$(free_port))
+declare -A lun=([penstock]=0 [tgt]=1 [baseline]=0)
+declare -A target=([penstock]=$NAME [tgt]=$TGT_NAME [baseline]=$NAME)
 
 measure() { # LABEL read|write|mixed BYTES DEPTH
     local server
-    for server in penstock floor tgt; do
+    for server in penstock baseline tgt; do
         measure_load "$1 at depth $4" $server $server "${port[$server]}" "${target[$server]}" \
             "${lun[$server]}" "${@:2}"
     done
 }
 
-floor_round() {
+baseline_round() {
     measure "4 KiB reads" read 4096 32
     measure "4 KiB writes" write 4096 32
     measure "4 KiB reads" read 4096 1
@@ -48,13 +48,13 @@ qemu_round() {
 start_server penstock ram:256M --threads 1 --port "${port[penstock]}" --name $NAME
 fill_disk "$(server_url penstock iscsi)"
 start_tgt_on_ram tgt "${port[tgt]}"
-start_peer floor "$BUILD" bench/yardstick floor "${port[floor]}"
-wait_until 10 port_in_use "${port[floor]}"
+start_peer baseline "$BUILD" bench/yardstick baseline "${port[baseline]}"
+wait_until 10 port_in_use "${port[baseline]}"
 
-each_round floor_round
-report "iSCSI over loopback TCP: a RAM disk, each server pinned to one core" floor |
+each_round baseline_round
+report "iSCSI over loopback TCP: a RAM disk, each server pinned to one core" baseline |
     tee "$SCRATCH/report"
-awk -f "$ROOT/bench/chart.awk" "$SCRATCH/report" >"$BUILD/floor.svg"
+awk -f "$ROOT/bench/chart.awk" "$SCRATCH/report" >"$BUILD/baseline.svg"
 each_round reservation_round
 report "The same, while the host holds a persistent reservation" free
 each_round qemu_round
