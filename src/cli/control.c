@@ -1,7 +1,7 @@
 #include "cli/control.h"
 
 #include "config/setting.h"
-#include "server/control.h"
+#include "server/admin/control.h"
 
 #include <errno.h>
 #include <stdarg.h>

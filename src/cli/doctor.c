@@ -4,7 +4,7 @@
 #include "iscsi/target.h"
 #include "rdma/channel_report.h"
 #include "rdma/verbs/verbs.h"
-#include "server/control.h"
+#include "server/admin/control.h"
 
 #include <errno.h>
 #include <liburing.h>

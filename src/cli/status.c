@@ -1,7 +1,7 @@
 #include "base/log.h"
 #include "cli/control.h"
 #include "config/listing.h"
-#include "server/identity.h"
+#include "server/disks/identity.h"
 
 #include <string.h>
 #include <unistd.h>

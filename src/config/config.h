@@ -59,7 +59,7 @@ struct config_disk {
     uint64_t size_bytes;        /* the least; with `capacity`, also the most */
     bool may_create;
     enum direct_io direct_io;
-    struct block_disk_options scsi; /* `serial` is NULL and `naa` zero unless they were set */
+    struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
 };
 
 struct config_portal {
@@ -68,7 +68,7 @@ struct config_portal {
     struct setting *protocols;
     size_t protocols_count;
 
-    struct catalog_portal scsi;
+    struct catalog_portal catalog_entry;
 };
 
 struct config_lun {
@@ -102,7 +102,7 @@ struct config_initiator {
     struct config_lun *luns; /* NULL takes the target's; an empty list is not NULL */
     size_t luns_count;
 
-    struct host_rule scsi; /* all but its LUN map */
+    struct host_rule rule; /* all but its LUN map */
 };
 
 /* Validation sorts every list of LUNs by number. */

@@ -142,8 +142,8 @@ static bool read_names(struct validation *validation, struct config_initiator *i
             "an initiator needs exactly one of name and names; the name \"*\" is anyone");
     const struct setting *names = initiator->name.text ? &initiator->name : initiator->names;
     size_t count = max_size(initiator->names_count, 1);
-    initiator->scsi.names = arena_array(validation->config->arena, count, sizeof(char *));
-    if (!initiator->scsi.names)
+    initiator->rule.names = arena_array(validation->config->arena, count, sizeof(char *));
+    if (!initiator->rule.names)
         return fail_for_memory(error);
     for (size_t index = 0; index < count; index++) {
         if (!is_host_name(names[index].text))
@@ -157,9 +157,9 @@ static bool read_names(struct validation *validation, struct config_initiator *i
             return fail_as_duplicate(error, &names[index], earlier);
         if (!initiator->from && !initiator->tags && !setting_set_add(seen, &names[index], error))
             return false;
-        initiator->scsi.names[index] = names[index].text;
+        initiator->rule.names[index] = names[index].text;
     }
-    initiator->scsi.name_count = count;
+    initiator->rule.name_count = count;
     return true;
 }
 
@@ -174,31 +174,31 @@ static bool read_networks(struct validation *validation, struct config_initiator
     for (size_t index = 0; index < count; index++)
         if (!setting_network(&initiator->from[index], &networks[index], validation->error))
             return false;
-    initiator->scsi.networks = networks;
-    initiator->scsi.network_count = count;
+    initiator->rule.networks = networks;
+    initiator->rule.network_count = count;
     return true;
 }
 
 static bool has_tag(const struct config_target *target, uint16_t tag) {
     for (size_t index = 0; index < target->portals_count; index++)
-        if (target->portals[index].scsi.tag == tag)
+        if (target->portals[index].catalog_entry.tag == tag)
             return true;
     return false;
 }
 
 static bool read_tags(struct validation *validation, const struct config_target *target,
                       struct config_initiator *initiator) {
-    size_t count = initiator->scsi.tag_count = initiator->tags_count;
+    size_t count = initiator->rule.tag_count = initiator->tags_count;
     if (!initiator->tags)
         return true;
     if (count == 0)
         return fail_at(validation->error, &initiator->place,
                        "tags is empty; list some, or remove it to use every portal");
-    if (!setting_numbers16(initiator->tags, count, 0, &initiator->scsi.tags,
+    if (!setting_numbers16(initiator->tags, count, 0, &initiator->rule.tags,
                            validation->config->arena, validation->error))
         return false;
     for (size_t index = 0; index < count; index++)
-        if (!has_tag(target, initiator->scsi.tags[index]))
+        if (!has_tag(target, initiator->rule.tags[index]))
             return setting_refuse(&initiator->tags[index], "the tag of a portal of this target",
                                   validation->error);
     return true;
@@ -217,8 +217,8 @@ bool validate_initiators(struct validation *validation, struct config_target *ta
                 read_tags(validation, target, initiator) &&
                 validate_authentication(validation, &initiator->authentication) &&
                 validate_luns(validation, initiator->luns, initiator->luns_count);
-        initiator->scsi.chap = initiator->authentication.account;
-        initiator->scsi.mutual_chap = initiator->authentication.mutual_account;
+        initiator->rule.chap = initiator->authentication.account;
+        initiator->rule.mutual_chap = initiator->authentication.mutual_account;
     }
     setting_set_clear(&names);
     return valid;

@@ -75,9 +75,9 @@ static bool read_physical_block_size(struct config_disk *disk, struct error *err
     uint64_t size_bytes = 0;
     if (setting->text &&
         (!parse_size(setting->text, &size_bytes) || size_bytes & (size_bytes - 1) ||
-         size_bytes < max32(disk->scsi.block_bytes, SMALL_BLOCK_BYTES) || size_bytes > 16 * MIB))
+         size_bytes < max32(disk->options.block_bytes, SMALL_BLOCK_BYTES) || size_bytes > 16 * MIB))
         return setting_refuse(setting, "a power of two from the block size to 16M", error);
-    disk->scsi.physical_block_bytes = (uint32_t)size_bytes;
+    disk->options.physical_block_bytes = (uint32_t)size_bytes;
     return true;
 }
 
@@ -87,7 +87,7 @@ static bool read_sizes(struct config_disk *disk, struct error *error) {
         (!parse_size(disk->block_size.text, &block_bytes) ||
          (block_bytes != SMALL_BLOCK_BYTES && block_bytes != LARGE_BLOCK_BYTES)))
         return setting_refuse(&disk->block_size, "512 or 4096", error);
-    disk->scsi.block_bytes = (uint32_t)block_bytes;
+    disk->options.block_bytes = (uint32_t)block_bytes;
 
     if (disk->size.text && disk->capacity.text)
         return fail_at(error, &disk->capacity.place, "size and capacity conflict; remove one");
@@ -105,12 +105,12 @@ static bool read_sizes(struct config_disk *disk, struct error *error) {
 static bool read_flags(struct config_disk *disk, struct error *error) {
     bool has_write_cache = true, is_direct = false;
     if (!setting_flag(&disk->create, &disk->may_create, error) ||
-        !setting_flag(&disk->read_only, &disk->scsi.read_only, error) ||
+        !setting_flag(&disk->read_only, &disk->options.read_only, error) ||
         !setting_flag(&disk->write_cache, &has_write_cache, error) ||
         !setting_flag(&disk->direct, &is_direct, error))
         return false;
     if (disk->write_cache.text)
-        disk->scsi.write_cache = has_write_cache ? WRITE_CACHE_ON : WRITE_CACHE_OFF;
+        disk->options.write_cache = has_write_cache ? WRITE_CACHE_ON : WRITE_CACHE_OFF;
     if (disk->direct.text)
         disk->direct_io = is_direct ? DIRECT_ON : DIRECT_OFF;
     if (!disk->may_create)
@@ -118,7 +118,7 @@ static bool read_flags(struct config_disk *disk, struct error *error) {
     if (disk->size_bytes == 0)
         return fail_at(error, &disk->create.place,
                        "create needs a size; add one, as in size: 100G");
-    if (disk->scsi.read_only)
+    if (disk->options.read_only)
         return fail_at(error, &disk->create.place,
                        "a read-only disk cannot be created; remove create or read_only");
     /* It would be a file in memory, standing where a late device ought to appear. */
@@ -139,8 +139,8 @@ static bool read_port_groups(struct validation *validation, struct config_disk *
     unsigned kind = IMPLICIT | EXPLICIT;
     if (!setting_choice(&disk->alua, kinds, &kind, error))
         return false;
-    disk->scsi.without_implicit_alua = !(kind & IMPLICIT);
-    disk->scsi.without_explicit_alua = !(kind & EXPLICIT);
+    disk->options.without_implicit_alua = !(kind & IMPLICIT);
+    disk->options.without_explicit_alua = !(kind & EXPLICIT);
     if (!within_limit(validation, disk->port_groups, count, CONFIG_PORT_GROUPS_MAX, "port groups"))
         return false;
     struct port_group_options *groups =
@@ -162,8 +162,8 @@ static bool read_port_groups(struct validation *validation, struct config_disk *
             if (groups[earlier].id == groups[index].id)
                 return fail_as_duplicate(error, &written->id, &disk->port_groups[earlier].id);
     }
-    disk->scsi.port_groups = groups;
-    disk->scsi.port_group_count = count;
+    disk->options.port_groups = groups;
+    disk->options.port_group_count = count;
     return true;
 }
 
@@ -175,7 +175,7 @@ static bool read_image(struct validation *validation, struct config_disk *disk) 
     const char *image = disk->rbd.text, *last_slash = strrchr(image, '/');
     if (!last_slash || image[0] == '/' || last_slash[1] == '\0')
         return setting_refuse(&disk->rbd, "POOL/IMAGE or POOL/NAMESPACE/IMAGE", validation->error);
-    disk->scsi.shared = true;
+    disk->options.shared = true;
     return !disk->ceph_config.text ||
            (disk->ceph_config.text = setting_path(&disk->ceph_config, validation->config->arena)) ||
            fail_for_memory(validation->error);
@@ -207,8 +207,8 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
     if (disk->path.text)
         disk->path.text = disk->location; /* so that configurations compare by what they open */
     disk->owner = validation->config;
-    disk->scsi.name = disk->name.text;
-    disk->scsi.passthrough = disk->kind == DISK_PASSTHROUGH;
+    disk->options.name = disk->name.text;
+    disk->options.passthrough = disk->kind == DISK_PASSTHROUGH;
     return read_sizes(disk, error) && read_physical_block_size(disk, error) &&
            read_flags(disk, error) && validate_identity(validation, disk) &&
            read_port_groups(validation, disk);
@@ -219,7 +219,7 @@ static const struct config_disk *disk_with_naa(const void *setting) {
 }
 
 static int compare_naas(const void *a, const void *b) {
-    return memcmp(disk_with_naa(a)->scsi.naa, disk_with_naa(b)->scsi.naa, DISK_NAA_BYTES_MAX);
+    return memcmp(disk_with_naa(a)->options.naa, disk_with_naa(b)->options.naa, DISK_NAA_BYTES_MAX);
 }
 
 static int compare_paths(const void *a, const void *b) {

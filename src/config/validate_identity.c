@@ -93,7 +93,7 @@ static bool read_designators(struct validation *validation, struct config_disk *
                                 DESIGNATOR_HEADER_BYTES + DESIGNATOR_VALUE_BYTES_MAX);
     if (!next)
         return fail_for_memory(error);
-    disk->scsi.designators = next;
+    disk->options.designators = next;
     size_t naa_bytes = 0;
     for (size_t index = 0; index < count; index++) {
         if (!encode_designator(&disk->designators[index], next, error))
@@ -105,18 +105,18 @@ static bool read_designators(struct validation *validation, struct config_disk *
         }
         next += DESIGNATOR_HEADER_BYTES + next[3];
     }
-    disk->scsi.designator_bytes = (size_t)(next - disk->scsi.designators);
+    disk->options.designator_bytes = (size_t)(next - disk->options.designators);
     return true;
 }
 
 bool validate_identity(struct validation *validation, struct config_disk *disk) {
     struct error *error = validation->error;
-    struct block_disk_options *scsi = &disk->scsi;
-    return read_label(&disk->vendor, DISK_VENDOR_CHARACTERS, &scsi->vendor, error) &&
-           read_label(&disk->product, DISK_PRODUCT_CHARACTERS, &scsi->product, error) &&
-           read_label(&disk->revision, DISK_REVISION_CHARACTERS, &scsi->revision, error) &&
-           read_label(&disk->serial, DISK_SERIAL_CHARACTERS_MAX, &scsi->serial, error) &&
-           setting_flag(&disk->serial_nul, &scsi->serial_ends_in_nul, error) &&
+    struct block_disk_options *options = &disk->options;
+    return read_label(&disk->vendor, DISK_VENDOR_CHARACTERS, &options->vendor, error) &&
+           read_label(&disk->product, DISK_PRODUCT_CHARACTERS, &options->product, error) &&
+           read_label(&disk->revision, DISK_REVISION_CHARACTERS, &options->revision, error) &&
+           read_label(&disk->serial, DISK_SERIAL_CHARACTERS_MAX, &options->serial, error) &&
+           setting_flag(&disk->serial_nul, &options->serial_ends_in_nul, error) &&
            read_designators(validation, disk) &&
-           (!disk->naa.text || read_naa(&disk->naa, scsi->naa, error) != 0);
+           (!disk->naa.text || read_naa(&disk->naa, options->naa, error) != 0);
 }

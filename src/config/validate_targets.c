@@ -59,31 +59,31 @@ static bool read_protocols(struct config_portal *portal, struct error *error) {
             return false;
         all |= protocol;
     }
-    portal->scsi.protocols = all;
+    portal->catalog_entry.protocols = all;
     return !(all & PROTOCOL_SRP) || all == PROTOCOL_SRP ||
            fail_at(error, &portal->place,
                    "srp cannot share a port with another protocol; give it a portal of its own");
 }
 
 static bool read_portal(struct config_portal *portal, struct error *error) {
-    struct catalog_portal *scsi = &portal->scsi;
+    struct catalog_portal *entry = &portal->catalog_entry;
     if (!read_protocols(portal, error))
         return false;
-    bool is_srp = scsi->protocols == PROTOCOL_SRP;
-    if (!address_parse(&scsi->address, portal->listen.text, is_srp ? 0 : ISCSI_DEFAULT_PORT) ||
-        address_port(&scsi->address) == 0)
+    bool is_srp = entry->protocols == PROTOCOL_SRP;
+    if (!address_parse(&entry->address, portal->listen.text, is_srp ? 0 : ISCSI_DEFAULT_PORT) ||
+        address_port(&entry->address) == 0)
         return setting_refuse(&portal->listen,
                               "a numeric address and a port, such as \"192.0.2.1:3260\" or "
                               "\"[2001:db8::1]:3260\"",
                               error);
-    scsi->tag = 1;
-    if (!setting_number16(&portal->tag, 0, UINT16_MAX, &scsi->tag, error))
+    entry->tag = 1;
+    if (!setting_number16(&portal->tag, 0, UINT16_MAX, &entry->tag, error))
         return false;
-    scsi->relative_port = is_srp ? (uint16_t)(scsi->tag + SRP_RELATIVE_PORT_BASE) : scsi->tag;
-    if (!setting_number16(&portal->relative_port, 1, UINT16_MAX, &scsi->relative_port, error) ||
-        !setting_number16(&portal->port_group, 0, UINT16_MAX, &scsi->port_group, error))
+    entry->relative_port = is_srp ? (uint16_t)(entry->tag + SRP_RELATIVE_PORT_BASE) : entry->tag;
+    if (!setting_number16(&portal->relative_port, 1, UINT16_MAX, &entry->relative_port, error) ||
+        !setting_number16(&portal->port_group, 0, UINT16_MAX, &entry->port_group, error))
         return false;
-    return scsi->relative_port != 0 ||
+    return entry->relative_port != 0 ||
            fail_at(error, &portal->place,
                    "with this tag the portal needs a relative_port; add one");
 }
@@ -91,7 +91,7 @@ static bool read_portal(struct config_portal *portal, struct error *error) {
 /* Portals with one tag are one SCSI port, and must describe it alike. */
 static bool portals_agree(const struct config_portal *portal, const struct config_portal *earlier,
                           struct error *error) {
-    const struct catalog_portal *a = &portal->scsi, *b = &earlier->scsi;
+    const struct catalog_portal *a = &portal->catalog_entry, *b = &earlier->catalog_entry;
     if (address_covers(&a->address, &b->address) && address_covers(&b->address, &a->address) &&
         (a->protocols & b->protocols))
         return fail_as_duplicate(error, &portal->listen, &earlier->listen);
@@ -126,7 +126,7 @@ static bool validate_portals(struct validation *validation, struct config_target
         for (size_t earlier = 0; earlier < index; earlier++)
             if (!portals_agree(portal, &target->portals[earlier], error))
                 return false;
-        if (!add_endpoint(validation, &portal->place, &portal->scsi.address, portal->scsi.protocols,
+        if (!add_endpoint(validation, &portal->place, &portal->catalog_entry.address, portal->catalog_entry.protocols,
                           &portal->rdma))
             return false;
     }
@@ -166,8 +166,8 @@ static bool ports_suit_gateways(struct validation *validation, const struct conf
                                     target->initiators[index].luns_count);
     for (size_t index = 0; is_shared && index < target->portals_count; index++) {
         const struct config_portal *portal = &target->portals[index];
-        if (portal->scsi.tag > UINT8_MAX ||
-            portal->scsi.relative_port % SRP_RELATIVE_PORT_BASE > UINT8_MAX)
+        if (portal->catalog_entry.tag > UINT8_MAX ||
+            portal->catalog_entry.relative_port % SRP_RELATIVE_PORT_BASE > UINT8_MAX)
             return fail_at(validation->error, &portal->place,
                            "the gateways of an rbd disk number their ports 256 apart; give this "
                            "portal a tag below 256, and likewise any relative_port");

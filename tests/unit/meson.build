@@ -54,7 +54,8 @@ endforeach
 
 trace_wrappers = []
 foreach function : [
-  'crew_size', 'crew_visit', 'request_backlog_bytes', 'request_finish', 'request_send',
+  'reactors_count', 'reactors_for_each', 'control_request_backlog_bytes',
+  'control_request_finish', 'control_request_send',
   'block_list_commands', 'block_trace',
 ]
   trace_wrappers += '-Wl,--wrap=' + function

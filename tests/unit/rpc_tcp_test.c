@@ -333,16 +333,16 @@ static void note_closed(void *owner, struct rpc_client *client, const struct err
 /* The reply says that it has `claimed_bytes`. RPC_SYSTEM_ERROR stands for a lost connection. */
 static enum rpc_status answer_client(uint32_t xid, uint32_t claimed_bytes, size_t sent_bytes,
                                      size_t fragment_bytes) {
-    struct acceptor acceptor = {0};
+    struct tcp_listener tcp_listener = {0};
     struct address address;
     struct error error;
     address_parse(&address, "127.0.0.1", 0);
-    assert_true(acceptor_open(&acceptor, rpc_rig.loop, &address, &error));
+    assert_true(tcp_listener_open(&tcp_listener, rpc_rig.loop, &address, &error));
     struct rpc_client *client =
-        rpc_client_dial(rpc_rig.loop, &acceptor.address, NULL, note_closed, NULL, &error);
-    assert_int_equal(poll(&(struct pollfd){acceptor.watch.fd, POLLIN}, 1, 60000), 1);
-    int fd = accept(acceptor.watch.fd, NULL, NULL);
-    acceptor_close(&acceptor);
+        rpc_client_dial(rpc_rig.loop, &tcp_listener.address, NULL, note_closed, NULL, &error);
+    assert_int_equal(poll(&(struct pollfd){tcp_listener.watch.fd, POLLIN}, 1, 60000), 1);
+    int fd = accept(tcp_listener.watch.fd, NULL, NULL);
+    tcp_listener_close(&tcp_listener);
 
     uint8_t first[700], second[ASKED_BYTES - sizeof first], message[2 * ASKED_BYTES];
     struct iovec vector[] = {{first, sizeof first}, {second, sizeof second}};

@@ -1,45 +1,45 @@
 /* A trace's limits, with stand-ins for its one shard and its client. Time is simulated. */
 #include "block/observe.h"
-#include "server/trace.h"
+#include "server/admin/trace.h"
 #include "support/test.h"
 
 static struct server server;
-static struct request request;
+static struct control_request request;
 static struct shard shard;
 static block_tracer *tracer;
 static void *tracer_context;
 static size_t backlog_bytes, sent_count, dropped_count;
 
-unsigned __wrap_crew_size(const struct crew *crew) {
+unsigned __wrap_reactors_count(const struct reactors *reactors) {
     return 1;
 }
 
-void __wrap_crew_visit(struct crew *crew, struct crew_visit *visit) {
-    visit->run(visit, &shard);
-    visit->done(visit);
+void __wrap_reactors_for_each(struct reactors *reactors, struct shard_iteration *iteration) {
+    iteration->run(iteration, &shard);
+    iteration->done(iteration);
 }
 
-void __wrap_block_trace(struct block_server *scsi, const struct shard *own, block_tracer *function,
+void __wrap_block_trace(struct block_server *block, const struct shard *own, block_tracer *function,
                         void *context) {
     tracer = function;
     tracer_context = context;
 }
 
-void __wrap_block_list_commands(struct block_server *scsi, const struct shard *own,
+void __wrap_block_list_commands(struct block_server *block, const struct shard *own,
                                 block_tracer *function, void *context) {
 }
 
-size_t __wrap_request_backlog_bytes(const struct request *own) {
+size_t __wrap_control_request_backlog_bytes(const struct control_request *own) {
     return backlog_bytes;
 }
 
-void __wrap_request_send(struct request *own, json_t *line) {
+void __wrap_control_request_send(struct control_request *own, json_t *line) {
     sent_count += json_array_size(json_object_get(line, "records"));
     dropped_count += json_integer_value(json_object_get(line, "dropped"));
     json_decref(line);
 }
 
-void __wrap_request_finish(struct request *own, json_t *last_line) {
+void __wrap_control_request_finish(struct control_request *own, json_t *last_line) {
     json_decref(last_line);
 }
 

@@ -102,39 +102,39 @@ bool socket_addresses(int fd, struct address *local, struct address *remote) {
 }
 
 static void resume_accepting(struct timer *timer) {
-    struct acceptor *acceptor = container_of(timer, struct acceptor, pause);
-    loop_watch(acceptor->loop, &acceptor->watch, EPOLLIN);
+    struct tcp_listener *tcp_listener = container_of(timer, struct tcp_listener, pause);
+    loop_watch(tcp_listener->loop, &tcp_listener->watch, EPOLLIN);
 }
 
 /* Descriptors are given out lowest first, so the highest stay free for the files, rings and control
  * requests that those already connected depend on. */
-static void admit(struct acceptor *acceptor, int fd) {
+static void admit(struct tcp_listener *tcp_listener, int fd) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)fd < limit.rlim_cur / 3 * 2) {
-        acceptor->accepted(acceptor, fd);
+        tcp_listener->accepted(tcp_listener, fd);
         return;
     }
     log_warning("refused a connection on %s: two thirds of the %ju descriptors are in use; raise "
                 "the limit (ulimit -n, LimitNOFILE)",
-                address_text(&acceptor->address).text, (uintmax_t)limit.rlim_cur);
+                address_text(&tcp_listener->address).text, (uintmax_t)limit.rlim_cur);
     close(fd);
 }
 
 static void accept_waiting(struct watch *watch, UNUSED uint32_t events) {
-    struct acceptor *acceptor = container_of(watch, struct acceptor, watch);
+    struct tcp_listener *tcp_listener = container_of(watch, struct tcp_listener, watch);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         int code = errno;
         if (fd >= 0) {
-            admit(acceptor, fd);
+            admit(tcp_listener, fd);
             continue;
         }
         if (code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS) {
             log_warning(
                 "cannot accept connections on %s: %s; raise the limit (ulimit -n, LimitNOFILE)",
-                address_text(&acceptor->address).text, errno_text(code));
-            loop_watch(acceptor->loop, watch, 0);
-            timer_start(acceptor->loop, &acceptor->pause, ACCEPT_PAUSE_NS);
+                address_text(&tcp_listener->address).text, errno_text(code));
+            loop_watch(tcp_listener->loop, watch, 0);
+            timer_start(tcp_listener->loop, &tcp_listener->pause, ACCEPT_PAUSE_NS);
         }
         return;
     }
@@ -153,19 +153,19 @@ static const char *cure_for_listening(int code) {
     }
 }
 
-bool acceptor_open(struct acceptor *acceptor, struct loop *loop, const struct address *address,
+bool tcp_listener_open(struct tcp_listener *tcp_listener, struct loop *loop, const struct address *address,
                    struct error *error) {
     int fd = open_socket(address);
-    acceptor->loop = loop;
-    acceptor->watch = (struct watch){.ready = accept_waiting, .fd = fd};
-    acceptor->pause = (struct timer){.expired = resume_accepting};
+    tcp_listener->loop = loop;
+    tcp_listener->watch = (struct watch){.ready = accept_waiting, .fd = fd};
+    tcp_listener->pause = (struct timer){.expired = resume_accepting};
     if (fd >= 0) {
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
         if (address->any.sa_family == AF_INET6)
             set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
         if (bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            socket_local_address(fd, &acceptor->address) &&
-            loop_watch(loop, &acceptor->watch, EPOLLIN))
+            socket_local_address(fd, &tcp_listener->address) &&
+            loop_watch(loop, &tcp_listener->watch, EPOLLIN))
             return true;
     }
     int code = errno;
@@ -175,10 +175,10 @@ bool acceptor_open(struct acceptor *acceptor, struct loop *loop, const struct ad
                 errno_text(code), cure_for_listening(code));
 }
 
-void acceptor_close(struct acceptor *acceptor) {
-    if (!acceptor->watch.registered)
+void tcp_listener_close(struct tcp_listener *tcp_listener) {
+    if (!tcp_listener->watch.registered)
         return;
-    timer_cancel(acceptor->loop, &acceptor->pause);
-    loop_unwatch(acceptor->loop, &acceptor->watch);
-    close(acceptor->watch.fd);
+    timer_cancel(tcp_listener->loop, &tcp_listener->pause);
+    loop_unwatch(tcp_listener->loop, &tcp_listener->watch);
+    close(tcp_listener->watch.fd);
 }

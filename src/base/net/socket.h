@@ -13,8 +13,8 @@ int socket_connect_privileged(const struct address *address, struct error *error
 bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 
-struct acceptor {
-    void (*accepted)(struct acceptor *acceptor, int fd); /* takes the descriptor */
+struct tcp_listener {
+    void (*accepted)(struct tcp_listener *tcp_listener, int fd); /* takes the descriptor */
     struct address address;                              /* as bound: port 0 is filled in */
     struct loop *loop;
     struct watch watch;
@@ -22,6 +22,6 @@ struct acceptor {
 };
 
 /* An IPv6 wildcard takes IPv6 alone, so that an IPv4 one can stand beside it. */
-bool acceptor_open(struct acceptor *acceptor, struct loop *loop, const struct address *address,
+bool tcp_listener_open(struct tcp_listener *tcp_listener, struct loop *loop, const struct address *address,
                    struct error *error);
-void acceptor_close(struct acceptor *acceptor);
+void tcp_listener_close(struct tcp_listener *tcp_listener);

@@ -29,7 +29,7 @@ struct handshake {
 struct iwarp_listener {
     struct provider_listener listener;
     struct recipient recipient;
-    struct acceptor acceptor;
+    struct tcp_listener tcp_listener;
     struct list handshakes;
 };
 
@@ -141,8 +141,8 @@ void iwarp_adopt_socket(struct provider *provider, struct provider *wrapper, str
     shard_add_peer(shard, &handshake->peer);
 }
 
-static void accepted(struct acceptor *acceptor, int fd) {
-    struct iwarp_listener *listener = container_of(acceptor, struct iwarp_listener, acceptor);
+static void accepted(struct tcp_listener *tcp_listener, int fd) {
+    struct iwarp_listener *listener = container_of(tcp_listener, struct iwarp_listener, tcp_listener);
     struct handshake *handshake = await_request(&listener->recipient, fd);
     if (handshake)
         list_append(&listener->handshakes, &handshake->peer.node);
@@ -150,7 +150,7 @@ static void accepted(struct acceptor *acceptor, int fd) {
 
 static void close_listener(struct provider_listener *base) {
     struct iwarp_listener *listener = container_of(base, struct iwarp_listener, listener);
-    acceptor_close(&listener->acceptor);
+    tcp_listener_close(&listener->tcp_listener);
     list_each (node, &listener->handshakes)
         release(container_of(node, struct handshake, peer.node));
     free(listener);
@@ -165,12 +165,12 @@ struct provider_listener *iwarp_listen(struct provider *provider, struct loop *l
         return NULL;
     }
     listener->recipient = (struct recipient){provider, NULL, loop, incoming, context};
-    listener->acceptor.accepted = accepted;
+    listener->tcp_listener.accepted = accepted;
     list_init(&listener->handshakes);
-    if (!acceptor_open(&listener->acceptor, loop, address, error)) {
+    if (!tcp_listener_open(&listener->tcp_listener, loop, address, error)) {
         free(listener);
         return NULL;
     }
-    listener->listener = (struct provider_listener){close_listener, listener->acceptor.address};
+    listener->listener = (struct provider_listener){close_listener, listener->tcp_listener.address};
     return &listener->listener;
 }

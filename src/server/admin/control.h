@@ -1,0 +1,29 @@
+/* The control socket, in the state directory and for its owner alone. A client sends one line of
+ * JSON, and reads lines of JSON until the server hangs up. Only this program speaks it. */
+#pragma once
+
+#include "base/json.h"
+#include "base/loop.h"
+#include "server/runtime/state.h"
+
+struct control_socket;
+
+struct control_request {
+    json_t *body;
+    bool is_abandoned;     /* the client has gone */
+    struct list_node node; /* the handler's */
+};
+
+/* The handler owns each request until it calls control_request_finish. */
+struct control_socket *control_open(const struct state *state, struct loop *loop,
+                             void (*handle)(void *context, struct control_request *request), void *context,
+                             struct error *error);
+void control_close(struct control_socket *control); /* frees every request, finished or not */
+
+/* Each takes the line over. NULL stands for a lack of memory. */
+void control_request_send(struct control_request *request, json_t *line);
+void control_request_finish(struct control_request *request, json_t *last_line);
+size_t control_request_backlog_bytes(const struct control_request *request);
+
+/* The client's end: a blocking socket, or -1. A NULL `directory` is this user's default. */
+int control_connect(const char *directory, struct error *error);

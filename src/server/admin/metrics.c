@@ -1,0 +1,248 @@
+#include "server/admin/metrics.h"
+
+#include "base/net/socket.h"
+#include "server/admin/status.h"
+
+#include <malloc.h>
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 30 };
+/* While slow readers hold this much text, no more is made: later scrapes get the newest. */
+#define TEXT_BYTES_MAX (64 * MIB)
+
+/* One survey's text, which all the scrapes that waited for it share. */
+struct metrics_page {
+    struct metrics *metrics;
+    json_t *status;
+    struct job writing;
+    char *text;
+    size_t length_bytes;
+    unsigned reader_count;
+    struct list_node node;
+};
+
+struct metrics {
+    struct server *server;
+    struct MHD_Daemon *daemon;
+    struct tcp_listener tcp_listener;
+    struct watch watch;
+    struct timer timer, next_collection;
+    struct work_queue work_queue;
+    struct list waiting, collecting; /* scrapes, for the next survey and for the present one */
+    struct list pages;              /* the newest first */
+    size_t text_bytes;
+    uint64_t collection_start_ns, pause_until_ns;
+};
+
+/* Its connection is suspended until it has its page. */
+struct scrape {
+    struct MHD_Connection *connection;
+    struct metrics_page *page; /* NULL if there was no memory */
+    struct list_node node;
+};
+
+static void run_soon(struct metrics *metrics, uint64_t delay_ns) {
+    timer_start(metrics->server->runtime.control, &metrics->timer, delay_ns);
+}
+
+static void run(struct metrics *metrics) {
+    MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
+    MHD_run(metrics->daemon);
+    if (MHD_get_timeout(metrics->daemon, &timeout_ms) == MHD_YES)
+        run_soon(metrics, timeout_ms * MILLISECOND_NS);
+}
+
+static void run_for_event(struct watch *watch, uint32_t events UNUSED) {
+    run(container_of(watch, struct metrics, watch));
+}
+
+static void run_for_timer(struct timer *timer) {
+    run(container_of(timer, struct metrics, timer));
+}
+
+static void release_page(struct metrics_page *page) {
+    if (!page || --page->reader_count > 0)
+        return;
+    page->metrics->text_bytes -= page->length_bytes;
+    list_remove(&page->node);
+    free(page->text);
+    free(page);
+}
+
+static void hand_out(struct metrics *metrics, struct list *scrapes, struct metrics_page *page) {
+    for (struct list_node *node; (node = list_pop(scrapes));) {
+        struct scrape *scrape = container_of(node, struct scrape, node);
+        scrape->page = page;
+        if (page)
+            page->reader_count++;
+        MHD_resume_connection(scrape->connection);
+    }
+    run_soon(metrics, 0);
+}
+
+static void schedule_collection(struct metrics *metrics) {
+    struct loop *loop = metrics->server->runtime.control;
+    uint64_t now_ns = monotonic_ns();
+    if (list_is_empty(&metrics->collecting) && !list_is_empty(&metrics->waiting) &&
+        !metrics->next_collection.running)
+        timer_start(loop, &metrics->next_collection, max64(metrics->pause_until_ns, now_ns) - now_ns);
+}
+
+/* The main thread also admits connections, so it rests for as long as the survey took. */
+static void end_collection(struct metrics *metrics, struct metrics_page *page) {
+    metrics->pause_until_ns = 2 * monotonic_ns() - metrics->collection_start_ns;
+    hand_out(metrics, &metrics->collecting, page);
+    schedule_collection(metrics);
+}
+
+static void write_page(struct job *job) {
+    struct metrics_page *page = container_of(job, struct metrics_page, writing);
+    FILE *out = open_memstream(&page->text, &page->length_bytes);
+    if (out) {
+        metrics_write(out, page->status);
+        if (fclose(out) != 0)
+            page->length_bytes = 0;
+    }
+    json_decref(page->status);
+    if (page->length_bytes > MIB)
+        malloc_trim(0);
+}
+
+static void page_written(struct job *job) {
+    struct metrics_page *page = container_of(job, struct metrics_page, writing);
+    struct metrics *metrics = page->metrics;
+    metrics->server->report_count--;
+    metrics->text_bytes += page->length_bytes;
+    list_prepend(&metrics->pages, &page->node);
+    end_collection(metrics, page->length_bytes ? page : NULL);
+    release_page(page);
+}
+
+static void status_collected(void *context, json_t *status) {
+    struct metrics *metrics = context;
+    struct metrics_page *page = status ? malloc(sizeof *page) : NULL;
+    if (!page) {
+        json_decref(status);
+        end_collection(metrics, NULL);
+        return;
+    }
+    *page = (struct metrics_page){.metrics = metrics,
+                          .status = status,
+                          .writing = {.run = write_page, .done = page_written},
+                          .reader_count = 1};
+    metrics->server->report_count++; /* so that a stop waits for it */
+    job_submit(&metrics->work_queue, metrics->server->runtime.control, &page->writing);
+}
+
+static void start_collection(struct timer *timer) {
+    struct metrics *metrics = container_of(timer, struct metrics, next_collection);
+    if (metrics->text_bytes >= TEXT_BYTES_MAX) {
+        hand_out(metrics, &metrics->waiting,
+                 container_of(list_first(&metrics->pages), struct metrics_page, node));
+        return;
+    }
+    list_splice(&metrics->collecting, &metrics->waiting);
+    metrics->collection_start_ns = monotonic_ns();
+    if (!status_collect(metrics->server, status_collected, metrics))
+        end_collection(metrics, NULL);
+}
+
+/* The text must last until the request is complete. */
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const char *text) {
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    enum MHD_Result result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, const char *version UNUSED,
+                              const char *upload UNUSED, size_t *upload_bytes UNUSED,
+                              void **request_state) {
+    struct metrics *metrics = context;
+    struct scrape *scrape = *request_state;
+    if (scrape)
+        return scrape->page ? respond(connection, MHD_HTTP_OK, scrape->page->text) : MHD_NO;
+    if (strcmp(url, "/metrics") != 0)
+        return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics.\n");
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
+        return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
+    if (!(*request_state = scrape = malloc(sizeof *scrape)))
+        return MHD_NO;
+    *scrape = (struct scrape){.connection = connection};
+    list_append(&metrics->waiting, &scrape->node);
+    schedule_collection(metrics);
+    MHD_suspend_connection(connection);
+    return MHD_YES;
+}
+
+static void completed(void *context UNUSED, struct MHD_Connection *connection UNUSED,
+                      void **request_state, enum MHD_RequestTerminationCode code UNUSED) {
+    struct scrape *scrape = *request_state;
+    if (scrape)
+        release_page(scrape->page);
+    free(scrape);
+}
+
+/* The library closes the descriptor even if it refuses it. */
+static void accepted(struct tcp_listener *tcp_listener, int fd) {
+    struct metrics *metrics = container_of(tcp_listener, struct metrics, tcp_listener);
+    struct address local, remote = tcp_listener->address;
+    socket_addresses(fd, &local, &remote);
+    MHD_add_connection(metrics->daemon, fd, &remote.any, address_bytes(&remote));
+    run_soon(metrics, 0);
+}
+
+static bool start_daemon(struct metrics *metrics, struct error *error) {
+    metrics->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, answer,
+        metrics, MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
+        IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED, completed, NULL, MHD_OPTION_END);
+    if (metrics->daemon)
+        metrics->watch.fd =
+            MHD_get_daemon_info(metrics->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    return (metrics->daemon &&
+            loop_watch(metrics->server->runtime.control, &metrics->watch, EPOLLIN)) ||
+           fail_errno(error, "cannot serve metrics");
+}
+
+struct metrics *metrics_open(struct server *server, struct error *error) {
+    struct metrics *metrics = malloc(sizeof *metrics);
+    if (!metrics) {
+        fail_for_memory(error);
+        return NULL;
+    }
+    *metrics = (struct metrics){.server = server,
+                                .tcp_listener.accepted = accepted,
+                                .watch.ready = run_for_event,
+                                .timer.expired = run_for_timer,
+                                .next_collection.expired = start_collection};
+    work_queue_init(&metrics->work_queue, server->runtime.workers, 1);
+    list_init(&metrics->waiting);
+    list_init(&metrics->collecting);
+    list_init(&metrics->pages);
+    if (start_daemon(metrics, error) && tcp_listener_open(&metrics->tcp_listener, server->runtime.control,
+                                                      &server->options.metrics_address, error))
+        return metrics;
+    metrics_close(metrics);
+    return NULL;
+}
+
+void metrics_close(struct metrics *metrics) {
+    struct loop *loop = metrics->server->runtime.control;
+    tcp_listener_close(&metrics->tcp_listener);
+    loop_unwatch(loop, &metrics->watch);
+    hand_out(metrics, &metrics->waiting, NULL); /* the library stops with none suspended */
+    timer_cancel(loop, &metrics->next_collection);
+    timer_cancel(loop, &metrics->timer);
+    if (metrics->daemon)
+        MHD_stop_daemon(metrics->daemon);
+    free(metrics);
+}

@@ -1,0 +1,157 @@
+/* Scripts and dashboards depend on these names and labels, so none may change. */
+#include "server/admin/metrics.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The bounds of the latency histogram: every second power of two, from 16 us to 17 s. */
+enum { FIRST_BOUND_SHIFT = 14, LAST_BOUND_SHIFT = 34 };
+
+/* A list of the status, and the labels that tell its entries apart. */
+struct metric_source {
+    const char *list;
+    struct {
+        const char *label, *field;
+    } labels[4];
+};
+
+static const struct metric_source disks = {"disks", {{"disk", "name"}}},
+                            exports = {"exports", {{"export", "path"}}},
+                            listeners = {"listeners", {{"address", "address"}}},
+                            connections = {"connections",
+                                           {{"host", "host"},
+                                            {"address", "address"},
+                                            {"portal", "portal"},
+                                            {"protocol", "protocol"}}};
+
+struct metric;
+typedef void sample_writer(FILE *out, const struct metric *metric, const json_t *entry);
+
+struct metric {
+    const char *name, *type, *help;
+    const struct metric_source *source;
+    sample_writer *write;
+    const char *field;
+};
+
+static void write_label(FILE *out, const char *separator, const char *label, const char *text) {
+    char escaped[4096];
+    text_escape(escaped, sizeof escaped, text);
+    (void)fprintf(out, "%s%s=\"", separator, label);
+    for (const char *character = escaped; *character; character++) {
+        if (*character == '"' || *character == '\\')
+            (void)fputc('\\', out);
+        (void)fputc(*character, out);
+    }
+    (void)fputc('"', out);
+}
+
+/* Up to the value. `label` may be NULL. */
+static void start_sample(FILE *out, const struct metric *metric, const json_t *entry,
+                         const char *suffix, const char *label, const char *text) {
+    const struct metric_source *source = metric->source;
+    (void)fprintf(out, "penstock_%s%s", metric->name, suffix);
+    for (size_t index = 0; index < array_length(source->labels) && source->labels[index].label;
+         index++)
+        write_label(out, index ? "," : "{", source->labels[index].label,
+                    json_text_at(entry, source->labels[index].field));
+    if (label)
+        write_label(out, ",", label, text);
+    (void)fputs("} ", out);
+}
+
+static void write_number(FILE *out, const struct metric *metric, const json_t *entry) {
+    start_sample(out, metric, entry, "", NULL, NULL);
+    (void)fprintf(out, "%lld\n", json_integer_at(entry, metric->field));
+}
+
+static void write_state(FILE *out, const struct metric *metric, const json_t *entry) {
+    start_sample(out, metric, entry, "", NULL, NULL);
+    (void)fprintf(out, "%d\n", strcmp(json_text_at(entry, "state"), metric->field) == 0);
+}
+
+static void write_latency(FILE *out, const struct metric *metric, const json_t *disk) {
+    json_t *histogram = json_object_get(disk, "histogram");
+    void *bucket = json_object_iter(histogram);
+    json_int_t count = 0;
+    for (unsigned shift = FIRST_BOUND_SHIFT; shift <= LAST_BOUND_SHIFT + 2; shift += 2) {
+        uint64_t bound_ns = shift > LAST_BOUND_SHIFT ? UINT64_MAX : UINT64_C(1) << shift;
+        char bound[32] = "+Inf";
+        for (; bucket && strtoull(json_object_iter_key(bucket), NULL, 10) <= bound_ns;
+             bucket = json_object_iter_next(histogram, bucket))
+            count += json_integer_value(json_object_iter_value(bucket));
+        if (bound_ns != UINT64_MAX)
+            (void)snprintf(bound, sizeof bound, "%.9f", (double)bound_ns / SECOND_NS);
+        start_sample(out, metric, disk, "_bucket", "le", bound);
+        (void)fprintf(out, "%lld\n", count);
+    }
+    start_sample(out, metric, disk, "_sum", NULL, NULL);
+    (void)fprintf(out, "%.9f\n", (double)json_integer_at(disk, metric->field) / SECOND_NS);
+    start_sample(out, metric, disk, "_count", NULL, NULL);
+    (void)fprintf(out, "%lld\n", count);
+}
+
+static void write_waiting(FILE *out, const struct metric *metric, const json_t *connection) {
+    const json_t *owner = metric->field ? json_object_get(connection, metric->field) : connection;
+    const char *reason;
+    json_t *count;
+    json_object_foreach(json_object_get(owner, "waiting"), reason, count) {
+        start_sample(out, metric, connection, "", "for", reason);
+        (void)fprintf(out, "%lld\n", json_integer_value(count));
+    }
+}
+
+static void write_ledger(FILE *out, const struct metric *metric, const json_t *connection) {
+    const char *resource;
+    json_t *gauge;
+    json_object_foreach(json_object_get(connection, "ledger"), resource, gauge) {
+        if (!json_object_get(gauge, "limit"))
+            continue;
+        start_sample(out, metric, connection, "", "resource", resource);
+        (void)fprintf(out, "%lld\n", json_integer_at(gauge, metric->field));
+    }
+}
+
+static const struct metric metrics[] = {
+    {"disk_online", "gauge", "1 if the disk is served.", &disks, write_state, "online"},
+    {"disk_size_bytes", "gauge", "The disk's size.", &disks, write_number, "size_bytes"},
+    {"disk_commands_total", "counter", "Commands of every kind.", &disks, write_number, "commands"},
+    {"disk_reads_total", "counter", "Read commands.", &disks, write_number, "reads"},
+    {"disk_writes_total", "counter", "Write commands.", &disks, write_number, "writes"},
+    {"disk_read_bytes_total", "counter", "Bytes read.", &disks, write_number, "read_bytes"},
+    {"disk_written_bytes_total", "counter", "Bytes written.", &disks, write_number,
+     "written_bytes"},
+    {"disk_errors_total", "counter", "Commands that failed.", &disks, write_number, "errors"},
+    {"disk_latency_seconds", "histogram", "From a command's arrival to its end.", &disks,
+     write_latency, "latency_sum_ns"},
+    {"export_online", "gauge", "1 if the export is served.", &exports, write_state, "online"},
+    {"listener_open", "gauge", "1 if the address is served.", &listeners, write_state, "open"},
+    {"connection_commands_total", "counter", "Commands or calls.", &connections, write_number,
+     "commands"},
+    {"connection_in_flight", "gauge", "Commands or calls in progress.", &connections, write_number,
+     "in_flight"},
+    {"connection_waiting", "gauge", "Commands, by what they wait for.", &connections, write_waiting,
+     NULL},
+    {"ledger_used", "gauge", "An RDMA resource in use.", &connections, write_ledger, "used"},
+    {"ledger_high_water", "gauge", "The most that was in use at once.", &connections, write_ledger,
+     "high_water"},
+    {"ledger_limit", "gauge", "How much the connection has.", &connections, write_ledger, "limit"},
+    {"ledger_waiting", "gauge", "RDMA work, by what it waits for.", &connections, write_waiting,
+     "ledger"},
+};
+
+void metrics_write(FILE *out, const json_t *status) {
+    (void)fprintf(out,
+                  "# HELP penstock_connections Connections that have logged in.\n"
+                  "# TYPE penstock_connections gauge\npenstock_connections %zu\n",
+                  json_array_size(json_object_get(status, "connections")));
+    for (const struct metric *metric = metrics; metric < metrics + array_length(metrics);
+         metric++) {
+        size_t index;
+        json_t *entry;
+        (void)fprintf(out, "# HELP penstock_%s %s\n# TYPE penstock_%s %s\n", metric->name,
+                      metric->help, metric->name, metric->type);
+        json_array_foreach(json_object_get(status, metric->source->list), index, entry)
+            metric->write(out, metric, entry);
+    }
+}

@@ -1,0 +1,263 @@
+#include "server/admin/status.h"
+
+#include "block/observe.h"
+#include "config/listing.h"
+#include "store/cluster.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define STALL_NS (5 * SECOND_NS) /* a store that owes an answer for this long is called stalled */
+
+struct disk_statistics {
+    struct block_counts counts;
+    uint64_t silence_ns;
+};
+
+struct statistics {
+    struct shard_iteration iteration;
+    struct server *server;
+    const struct generation *generation;
+    void (*done)(void *context, json_t *status);
+    void *context;
+    json_t *connections[SHARDS_MAX];
+    pthread_mutex_t lock;   /* for what follows */
+    struct disk_statistics disk_totals[]; /* beside the edition's disks */
+};
+
+static void collect_from_shard(struct shard_iteration *iteration, struct shard *shard) {
+    struct statistics *statistics = container_of(iteration, struct statistics, iteration);
+    json_t *connections = statistics->connections[shard->index] = json_array();
+    list_each (node, &shard->peers) {
+        struct peer_report peer;
+        if (peer_describe(container_of(node, struct peer, node), &peer))
+            json_array_append_new(connections, status_of_connection(&peer, shard));
+    }
+    /* Taken for each disk, so that no shard waits for another's whole list. */
+    for (size_t index = 0; index < statistics->generation->config->disks_count; index++) {
+        const struct block_disk *disk = statistics->generation->disks[index]->block;
+        struct disk_statistics *totals = &statistics->disk_totals[index];
+        pthread_mutex_lock(&statistics->lock);
+        block_disk_count(disk, shard, &totals->counts);
+        totals->silence_ns = max64(totals->silence_ns, block_disk_silence_ns(disk, shard));
+        pthread_mutex_unlock(&statistics->lock);
+    }
+}
+
+static void add_counts(json_t *disk, const struct block_counts *counts) {
+    const struct block_traffic *traffic = &counts->traffic;
+    json_set_count(disk, "commands", traffic->reads + traffic->writes + traffic->other_commands);
+    json_set_count(disk, "reads", traffic->reads);
+    json_set_count(disk, "writes", traffic->writes);
+    json_set_count(disk, "read_bytes", traffic->read_bytes);
+    json_set_count(disk, "written_bytes", traffic->written_bytes);
+    json_set_count(disk, "errors", traffic->errors);
+    json_set_count(disk, "aborts", traffic->aborts);
+    json_set_count(disk, "latency_sum_ns", counts->latency_ns);
+    json_t *histogram = json_object();
+    for (unsigned bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
+        char bound[24];
+        if (counts->latencies[bucket] == 0)
+            continue;
+        /* The last has no bound, and is shown as twice the one before it. */
+        (void)snprintf(bound, sizeof bound, "%" PRIu64,
+                       bucket + 1 < LATENCY_BUCKETS ? block_latency_limit_ns(bucket)
+                                                    : 2 * block_latency_limit_ns(bucket - 1));
+        json_set_count(histogram, bound, counts->latencies[bucket]);
+    }
+    json_object_set_new(disk, "histogram", histogram);
+}
+
+static void add_block_report(json_t *disk, struct block_disk *unit, bool is_passthrough) {
+    static const char *const cache_words[] = {[WRITE_CACHE_AFTER_FLUSH] = "after-flush",
+                                              [WRITE_CACHE_ON] = "on",
+                                              [WRITE_CACHE_OFF] = "off"};
+    struct block_disk_report *report = block_disk_describe(unit);
+    if (!report)
+        return;
+    json_set_count(disk, "size_bytes", report->size_bytes);
+    json_set_count(disk, "block_bytes", report->block_bytes);
+    json_object_set_new(disk, "read_only", json_boolean(report->is_read_only));
+    json_set_text(disk, "write_cache", is_passthrough ? NULL : cache_words[report->write_cache]);
+    json_t *groups = json_array();
+    for (size_t index = 0; index < report->port_group_count; index++) {
+        const struct port_group_options *group = &report->port_groups[index];
+        json_array_append_new(groups, json_pack("{sisssb}", "id", group->id, "state",
+                                                choice_word(access_state_choices, group->state),
+                                                "preferred", group->preferred));
+    }
+    json_object_set_new(disk, "port_groups", groups);
+    free(report);
+}
+
+static json_t *describe_gateways(struct cluster *cluster) {
+    struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
+    size_t count = cluster ? cluster->operations->gateways(cluster, gateways) : 0;
+    json_t *list = json_array();
+    for (size_t index = 0; index < count; index++)
+        json_array_append_new(list, json_pack("{sisosbsb}", "slot", gateways[index].number, "name",
+                                              json_text(gateways[index].name), "serving",
+                                              gateways[index].is_serving, "self",
+                                              gateways[index].number == cluster->gateway_number));
+    return list;
+}
+
+static json_t *describe_disk(struct disk *disk, const struct disk_statistics *totals) {
+    const struct config_disk *config = disk->config;
+    const char *state = disk->is_online && !disk_has_fault(disk) ? "online" : "offline";
+    const char *problem = disk->failure ? disk->failure->message : NULL;
+    char silence[64];
+    if (disk->cluster && !disk->cluster->operations->holds_lease(disk->cluster)) {
+        state = "offline";
+        problem = "this gateway is cut off from Ceph";
+    }
+    if (disk->desired_state == DISK_OFFLINE)
+        problem = "it was taken offline; 'penstock online' serves it again";
+    if (totals->silence_ns >= STALL_NS) {
+        (void)snprintf(silence, sizeof silence, "its store has not answered for %" PRIu64 " s",
+                       totals->silence_ns / SECOND_NS);
+        state = "stalled";
+        problem = silence;
+    }
+    json_t *entry = json_object();
+    json_set_text(entry, "name", config->name.text);
+    json_set_text(entry, "kind", choice_word(disk_kind_choices, config->kind));
+    json_set_text(entry, "path", config->kind == DISK_RBD ? config->rbd.text : config->location);
+    json_set_text(entry, "state", state);
+    json_set_text(entry, "problem", problem);
+    bool is_known = !identity_comes_from_store(config);
+    json_set_text(entry, "serial", is_known ? disk->identity.serial : NULL);
+    json_set_text(entry, "naa", is_known ? naa_text(disk->identity.naa).text : NULL);
+    if (config->kind == DISK_RBD)
+        json_object_set_new(entry, "gateways", describe_gateways(disk->cluster));
+    add_block_report(entry, disk->block, config->kind == DISK_PASSTHROUGH);
+    add_counts(entry, &totals->counts);
+    return entry;
+}
+
+static json_t *describe_target(const struct config_target *target) {
+    json_t *luns = json_array();
+    for (size_t index = 0; index < target->luns_count; index++)
+        json_array_append_new(luns, json_pack("{siso}", "lun", target->luns[index].number, "disk",
+                                              json_text(target->luns[index].disk.text)));
+    return json_pack("{ssso}", "name", target->name.text, "luns", luns);
+}
+
+static void add_listener(void *listeners, const struct listener_report *report) {
+    static const struct choice uses[] = {{"iscsi", USE_ISCSI},       {"iser", USE_ISER},
+                                         {"srp", USE_SRP},           {"nfs", USE_NFS_TCP},
+                                         {"nfs-rdma", USE_NFS_RDMA}, {NULL, 0}};
+    json_t *listener = json_object(), *protocols = json_array(), *providers = json_array();
+    for (const struct choice *use = uses; use->word; use++)
+        if (report->endpoint->uses & use->value)
+            json_array_append_new(protocols, json_string(use->word));
+    if (*report->adapter)
+        json_array_append_new(providers, json_text(report->adapter));
+    if (*report->builtin)
+        json_array_append_new(providers, json_text(report->builtin));
+    json_set_text(listener, "address", address_text(&report->endpoint->address).text);
+    json_object_set_new(listener, "protocols", protocols);
+    json_object_set_new(listener, "rdma", providers);
+    json_set_text(listener, "state", report->problem ? "waiting" : "open");
+    json_set_text(listener, "problem", report->problem);
+    json_array_append_new(listeners, listener);
+}
+
+static void add_exports(json_t *exports, struct file_layer *layer) {
+    const struct export_description *export;
+    for (size_t index = 0; (export = file_layer_export(layer, index)); index++) {
+        enum export_state state = file_layer_export_state(layer, index);
+        struct error failure;
+        const char *problem = NULL;
+        if (state == EXPORT_READ_ONLY)
+            problem = "it is read-only: " EXPORT_READ_ONLY_REASON;
+        else if (state == EXPORT_OFFLINE && file_layer_export_failure(layer, index, &failure))
+            problem = failure.message;
+        json_array_append_new(exports,
+                              json_pack("{sossso}", "path", json_text(export->path), "state",
+                                        state == EXPORT_OFFLINE ? "offline" : "online", "problem",
+                                        json_text(problem)));
+    }
+}
+
+static json_t *add_list(json_t *status, const char *name) {
+    json_object_set_new(status, name, json_array());
+    return json_object_get(status, name);
+}
+
+static json_t *describe_server(const struct statistics *statistics) {
+    const struct server *server = statistics->server;
+    const struct config *config = statistics->generation->config;
+    unsigned shard_count = reactors_count(server->runtime.reactors);
+    json_t *status = json_object();
+    json_set_text(status, "version", PENSTOCK_VERSION);
+    json_set_count(status, "pid", (uint64_t)getpid());
+    json_set_count(status, "threads", shard_count);
+    json_set_count(status, "uptime_ms", (monotonic_ns() - server->start_ns) / MILLISECOND_NS);
+    json_object_set_new(status, "configuration",
+                        json_pack("{sosbsn}", "file", json_text(server->options.config_path),
+                                  "differs", server->was_changed, "problem"));
+    json_t *list = add_list(status, "disks");
+    for (size_t index = 0; index < config->disks_count; index++)
+        json_array_append_new(
+            list, describe_disk(statistics->generation->disks[index], &statistics->disk_totals[index]));
+    list = add_list(status, "targets");
+    for (size_t index = 0; index < config->targets_count; index++)
+        json_array_append_new(list, describe_target(&config->targets[index]));
+    list = add_list(status, "exports");
+    if (server->services.nfs)
+        add_exports(list, nfs_server_files(server->services.nfs));
+    listeners_each(server->listeners, add_listener, add_list(status, "listeners"));
+    list = add_list(status, "connections");
+    for (unsigned index = 0; index < shard_count; index++) {
+        json_array_extend(list, statistics->connections[index]);
+        json_decref(statistics->connections[index]);
+    }
+    return status;
+}
+
+static void finish_collecting(struct shard_iteration *iteration) {
+    struct statistics *statistics = container_of(iteration, struct statistics, iteration);
+    statistics->done(statistics->context, describe_server(statistics));
+    statistics->server->report_count--;
+    pthread_mutex_destroy(&statistics->lock);
+    free(statistics);
+}
+
+bool status_collect(struct server *server, void (*done)(void *context, json_t *status),
+                   void *context) {
+    size_t disk_count = server->generation->config->disks_count;
+    struct statistics *statistics = calloc(1, sizeof *statistics + disk_count * sizeof(struct disk_statistics));
+    if (!statistics)
+        return false;
+    statistics->iteration.run = collect_from_shard;
+    statistics->iteration.done = finish_collecting;
+    statistics->server = server;
+    statistics->generation = server->generation;
+    statistics->done = done;
+    statistics->context = context;
+    pthread_mutex_init(&statistics->lock, NULL);
+    server->report_count++;
+    reactors_for_each(server->runtime.reactors, &statistics->iteration);
+    return true;
+}
+
+static void send_status(void *request, json_t *status) {
+    json_t *digest = json_object_get(((struct control_request *)request)->body, "digest");
+    if (json_is_string(digest))
+        json_object_set(json_object_get(status, "configuration"), "digest", digest);
+    control_request_finish(request, status);
+}
+
+/* With the digest a client can tell whether a file holds the running configuration. */
+void status_reply(struct server *server, struct control_request *request) {
+    uint8_t digest[CONFIG_DIGEST_BYTES];
+    disks_check_soon(server->services.disks);
+    if (json_is_true(json_object_get(request->body, "digest")) &&
+        config_digest(server->generation->config, digest))
+        json_set_text(request->body, "digest", hexadecimal_text(digest, sizeof digest).text);
+    if (!status_collect(server, send_status, request))
+        control_request_finish(request, NULL);
+}

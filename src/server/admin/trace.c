@@ -1,0 +1,181 @@
+#include "server/admin/trace.h"
+
+#include "block/observe.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { RECORDS_PER_TICK_MAX = 1000, TICKS_PER_LISTING = 10 };
+#define TICK_NS (100 * MILLISECOND_NS)
+#define UNFINISHED_NS SECOND_NS /* a command that has run this long is listed as it runs */
+#define BACKLOG_BYTES_MAX (4 * MIB)
+
+struct trace_batch {
+    json_t *records;
+    uint64_t dropped_count;
+};
+
+/* `open` is the shard's. It moves that to `closed` during a visit, for the main thread. */
+struct collector {
+    _Alignas(CACHE_LINE_BYTES) const struct trace *trace;
+    struct trace_batch open, closed;
+};
+
+struct trace {
+    struct server *server;
+    struct control_request *request;
+    const char *host, *disk; /* empty for any */
+    uint64_t least_ns;
+    struct shard_iteration iteration;
+    struct timer tick;
+    unsigned tick_count;
+    bool must_stop, is_last_iteration;
+    struct collector collectors[SHARDS_MAX];
+};
+
+static bool matches(const struct trace *trace, const struct block_trace_record *record) {
+    return record->total_ns >= trace->least_ns &&
+           (record->is_finished || record->total_ns >= UNFINISHED_NS) &&
+           (!*trace->host || strcasecmp(trace->host, record->host) == 0) &&
+           (!*trace->disk || (record->disk && strcmp(trace->disk, record->disk) == 0));
+}
+
+static const char *outcome_of(const struct block_trace_record *record) {
+    if (!record->is_finished)
+        return "unfinished";
+    return record->was_aborted ? "aborted" : record->status ? "failed" : "good";
+}
+
+static json_t *describe(const struct block_trace_record *record) {
+    json_t *entry = json_object(), *states = json_object();
+    json_set_text(entry, "host", record->host);
+    json_set_text(entry, "disk", record->disk);
+    json_set_count(entry, "lun", record->lun);
+    json_set_text(entry, "operation", record->operation);
+    json_set_count(entry, "lba", min64(record->lba, INT64_MAX));
+    json_set_count(entry, "bytes", record->bytes);
+    json_set_text(entry, "outcome", outcome_of(record));
+    json_set_count(entry, "status", record->status);
+    json_set_count(entry, "sense", record->sense);
+    json_set_text(entry, "state", record->is_finished ? NULL : wait_reason_name(record->state));
+    json_set_count(entry, "total_ns", record->total_ns);
+    for (unsigned state = 0; state < WAIT_REASONS; state++)
+        json_set_count(states, wait_reason_name(state), record->state_ns[state]);
+    json_object_set_new(entry, "state_ns", states);
+    return entry;
+}
+
+static void collect(void *context, const struct block_trace_record *record) {
+    struct collector *collector = context;
+    struct trace_batch *batch = &collector->open;
+    if (matches(collector->trace, record) &&
+        (json_array_size(batch->records) >= RECORDS_PER_TICK_MAX ||
+         json_array_append_new(batch->records, describe(record)) != 0))
+        batch->dropped_count++;
+}
+
+static void swap_batches(struct shard_iteration *iteration, struct shard *shard) {
+    struct trace *trace = container_of(iteration, struct trace, iteration);
+    struct block_server *block = trace->server->runtime.block;
+    struct collector *collector = &trace->collectors[shard->index];
+    collector->trace = trace;
+    if (trace->tick_count % TICKS_PER_LISTING == 1)
+        block_list_commands(block, shard, collect, collector);
+    collector->closed = collector->open;
+    collector->open = (struct trace_batch){.records = trace->is_last_iteration ? NULL : json_array()};
+    block_trace(block, shard, trace->is_last_iteration ? NULL : collect, collector);
+}
+
+/* The first batch is empty, and tells the client that every shard is tracing. */
+static void send_batches(struct trace *trace) {
+    json_t *records = json_array();
+    bool is_behind = control_request_backlog_bytes(trace->request) > BACKLOG_BYTES_MAX;
+    uint64_t dropped_count = 0;
+    for (unsigned index = 0; index < reactors_count(trace->server->runtime.reactors); index++) {
+        const struct trace_batch *batch = &trace->collectors[index].closed;
+        dropped_count += batch->dropped_count;
+        if (is_behind || json_array_extend(records, batch->records) != 0)
+            dropped_count += json_array_size(batch->records);
+        json_decref(batch->records);
+    }
+    if (json_array_size(records) > 0 || dropped_count > 0 || trace->tick_count == 0)
+        control_request_send(trace->request,
+                     json_pack("{sOsI}", "records", records, "dropped", (json_int_t)dropped_count));
+    json_decref(records);
+}
+
+static void start_iteration(struct timer *tick) {
+    struct trace *trace = container_of(tick, struct trace, tick);
+    trace->is_last_iteration = trace->must_stop || trace->request->is_abandoned;
+    trace->server->report_count++;
+    reactors_for_each(trace->server->runtime.reactors, &trace->iteration);
+}
+
+static void finish_iteration(struct shard_iteration *iteration) {
+    struct trace *trace = container_of(iteration, struct trace, iteration);
+    trace->server->report_count--;
+    send_batches(trace);
+    trace->tick_count++;
+    if (trace->is_last_iteration) {
+        control_request_finish(trace->request, NULL);
+        trace->server->trace = NULL;
+        free(trace);
+    } else if (trace->must_stop) {
+        start_iteration(&trace->tick);
+    } else {
+        timer_start(trace->server->runtime.control, &trace->tick, TICK_NS);
+    }
+}
+
+void trace_stop(struct trace *trace) {
+    trace->must_stop = true;
+    if (!trace->tick.running)
+        return;
+    timer_cancel(trace->server->runtime.control, &trace->tick);
+    start_iteration(&trace->tick);
+}
+
+static void refuse(struct control_request *request, const char *reason) {
+    control_request_finish(request, json_pack("{sssi}", "error", reason, "status", EXIT_FAILURE));
+}
+
+/* Leaves the disk's own name in the request, which outlives any edition. */
+static bool resolve_disk(const struct generation *generation, json_t *body) {
+    const char *word = json_text_at(body, "disk");
+    if (!*word)
+        return true;
+    const struct disk *disk = generation_resolve_disk(generation, word, json_text_at(body, "path"));
+    return disk &&
+           json_object_set_new(body, "disk", json_string_nocheck(disk->config->name.text)) == 0;
+}
+
+void trace_start(struct server *server, struct control_request *request) {
+    if (server->must_stop || (server->trace && !server->trace->request->is_abandoned)) {
+        refuse(request, "another trace is running, or the server is stopping; end it first");
+        return;
+    }
+    if (!resolve_disk(server->generation, request->body)) {
+        refuse(request, "there is no such disk; 'penstock status' lists their names");
+        return;
+    }
+    if (server->trace) {
+        control_request_finish(request, json_pack("{sb}", "again", true));
+        return;
+    }
+    struct trace *trace = aligned_alloc(CACHE_LINE_BYTES, sizeof *trace);
+    if (!trace) {
+        refuse(request, "there is not enough memory");
+        return;
+    }
+    memset(trace, 0, sizeof *trace);
+    trace->server = server;
+    trace->request = request;
+    trace->host = json_text_at(request->body, "host");
+    trace->disk = json_text_at(request->body, "disk");
+    trace->least_ns = (uint64_t)json_integer_at(request->body, "least_ns");
+    trace->iteration.run = swap_batches;
+    trace->iteration.done = finish_iteration;
+    trace->tick.expired = start_iteration;
+    server->trace = trace;
+    start_iteration(&trace->tick);
+}

@@ -1,0 +1,50 @@
+/* What hosts last saw of each disk, kept in the state directory under the disk's identity. Every
+ * call here blocks, and any thread may make it. */
+#pragma once
+
+#include "server/disks/identity.h"
+#include "server/runtime/state.h"
+
+#include <string.h>
+
+/* Zero and "" stand for what is not known. */
+struct medium_record {
+    uint64_t size_bytes;
+    uint32_t block_bytes;
+    char device_id[STORE_DEVICE_ID_BYTES];
+    uint64_t
+        path_digest; /* of the name that `device_id` was found at, or that `create` applied to */
+    /* A file that took its place while it was served: its inode and modification time. */
+    int64_t replacement_inode, replacement_ns;
+};
+
+/* A disk without a record gets an empty one. A damaged one fails with EMEDIUMTYPE. */
+bool medium_load(const struct state *state, const struct disk_identity *identity,
+                 struct medium_record *record, struct error *error);
+
+/* Logs a failure, and returns false. The disk is served all the same. */
+bool medium_save(const struct state *state, const struct disk_identity *identity,
+                 const struct medium_record *record);
+
+/* Records the file that is now at the disk's path as one that must not be served. */
+void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
+                             const struct config_disk *config);
+/* Fails with EMEDIUMTYPE while that file is still there, and has not been written since. */
+bool medium_check_not_replaced(const struct medium_record *known, const struct config_disk *config,
+                              struct error *error);
+
+uint64_t medium_path_digest(const struct config_disk *config);
+struct medium_record medium_of(const struct config_disk *config, const struct store *store);
+
+/* The least that the store must still hold. A lower `capacity` is the administrator's own word. */
+uint64_t medium_least_bytes(const struct medium_record *known, const struct config_disk *config);
+
+/* Fails with EMEDIUMTYPE, naming the difference. */
+bool medium_check_unchanged(const struct medium_record *known, const struct medium_record *found,
+                         const struct config_disk *config, struct error *error);
+
+static inline bool medium_equals(const struct medium_record *a, const struct medium_record *b) {
+    return a->size_bytes == b->size_bytes && a->block_bytes == b->block_bytes &&
+           a->replacement_inode == b->replacement_inode && a->path_digest == b->path_digest &&
+           strcmp(a->device_id, b->device_id) == 0;
+}

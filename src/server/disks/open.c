@@ -1,0 +1,167 @@
+#include "server/disks/open.h"
+
+#include "base/log.h"
+#include "store/file.h"
+#include "store/ram.h"
+#include "store/rbd.h"
+#include "store/state_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void disks_make_state_directories(const struct runtime *runtime) {
+    struct error error;
+    if (!make_private_directory(state_path(&runtime->state, "reservations").text, &error) ||
+        !make_private_directory(state_path(&runtime->state, "created").text, &error))
+        log_warning("%s", error.message);
+}
+
+struct block_disk *disk_create_block(const struct runtime *runtime, const struct config_disk *config,
+                               const struct disk_identity *identity, struct error *error) {
+    struct block_disk_options options = config->options;
+    options.origin = identify_origin(config, runtime->state.server_id);
+    if (!identity_comes_from_store(config)) {
+        options.serial = identity->serial;
+        memcpy(options.naa, identity->naa, sizeof options.naa);
+    }
+    struct state_path reservations =
+        state_path(&runtime->state, "reservations/%s", naa_text(options.naa).text);
+    if (config->kind != DISK_RAM && config->kind != DISK_RBD)
+        options.reservation_path = reservations.text;
+    return block_disk_create(runtime->block, &options, error);
+}
+
+static struct state_path creation_record(const struct state *state, const char *path) {
+    uint8_t digest[DIGEST_BYTES];
+    derive_digest(digest, "created", NULL, path);
+    return state_path(state, "created/%s", hexadecimal_text(digest, DIGEST_BYTES / 2).text);
+}
+
+bool disk_record_creation(const struct state *state, const char *path, struct error *error) {
+    struct state_path record = creation_record(state, path);
+    return access(record.text, F_OK) == 0 ||
+           state_file_replace(record.text, path, strlen(path), error);
+}
+
+/* `was_here` says that the disk was last served with `create` from this path. Only then does a
+ * missing record of its creation mean that somebody wants it blank. */
+static struct store *open_or_create(const struct state *state, struct file_store_options *options,
+                                    bool was_here, struct error *error) {
+    struct state_path record = creation_record(state, options->path);
+    options->may_create = access(record.text, F_OK) != 0 && errno == ENOENT;
+    if (options->may_create && access(options->path, F_OK) != 0) {
+        if (options->known_bytes && !was_here) {
+            fail(error, EMEDIUMTYPE,
+                 "%.200s is missing, and would be blank, though hosts have had this disk",
+                 options->path);
+            return NULL;
+        }
+        options->known_bytes = 0;
+    }
+    struct store *store = file_store_open(options, error);
+    if (!store && !options->may_create && error->code == ENOENT)
+        fail(error, ENOENT,
+             "%s is missing, and is not created twice; mount or restore it or, for a new and blank "
+             "disk, remove %s",
+             options->path, record.text);
+    if (!store || !options->may_create || disk_record_creation(state, options->path, error))
+        return store;
+    store->operations->close(store);
+    return NULL;
+}
+
+/* A file that was born before the records began may have been served without one. */
+static enum file_history history_of(const struct state *state, const char *path) {
+    struct statx file;
+    bool is_younger =
+        statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0 ||
+        (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s);
+    return !state->records_since_s || is_younger ? FILE_NEVER_SERVED : FILE_PERHAPS_SERVED;
+}
+
+static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
+                               const char *location, const struct medium_record *known,
+                               bool accepts, struct error *error) {
+    enum file_history history =
+        known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location);
+    uint32_t block_bytes = config->options.block_bytes ? config->options.block_bytes : known->block_bytes;
+    struct file_store_options options = {
+        .path = config->location,
+        .location = location,
+        .history = accepts && history == FILE_NEVER_SERVED ? FILE_SERVED : history,
+        .read_only = config->options.read_only,
+        .direct = config->direct_io,
+        .least_bytes = config->size_bytes,
+        .is_capped = config->capacity.text != NULL,
+        .block_bytes = block_bytes,
+        .known_bytes = accepts ? 0 : medium_least_bytes(known, config),
+        .shard_count = reactors_count(runtime->reactors),
+        .io = runtime->io,
+        .workers = runtime->workers};
+    return config->may_create
+               ? open_or_create(&runtime->state, &options,
+                                known->path_digest == medium_path_digest(config), error)
+               : file_store_open(&options, error);
+}
+
+static struct store *open_image(const struct runtime *runtime, const struct config_disk *config,
+                                struct error *error) {
+    struct hexadecimal_text id = hexadecimal_text(runtime->state.server_id, SERVER_ID_BYTES);
+    struct rbd_store_options options = {.image = config->rbd.text,
+                                        .ceph_config = config->ceph_config.text,
+                                        .ceph_user = config->ceph_user.text,
+                                        .gateway_id = id.text,
+                                        .read_only = config->options.read_only,
+                                        .shard_count = reactors_count(runtime->reactors),
+                                        .workers = runtime->workers};
+    return rbd_store_open(&options, error);
+}
+
+/* Devices' names are links in /dev, and a hung export must not hold those up. So for them only the
+ * exports' own spelling counts. */
+static bool may_follow(const void *context, const char *link, struct error *error) {
+    const struct config *config = context;
+    char room[PATH_MAX];
+    for (size_t index = 0; index < config->exports_count; index++) {
+        const struct export_description *export = &config->exports[index].nfs;
+        if (!export_has_writer(export))
+            continue;
+        const char *top = path_below("/dev", link) ? export->path : realpath(export->path, room);
+        if (top && !export_spares_link(export, top, link, error))
+            return false;
+    }
+    return true;
+}
+
+/* An NFS client must not be able to turn a disk's path to a file outside its export. */
+static struct store *open_path(const struct runtime *runtime, const struct config_disk *config,
+                               const struct medium_record *known, bool accepts,
+                               struct error *error) {
+    char room[PATH_MAX], *location = config->owner->exports_count ? room : NULL;
+    if (location && !path_resolve(config->location, may_follow, config->owner, location, error))
+        return NULL;
+    if (config->kind == DISK_PASSTHROUGH)
+        return scsi_passthrough_open(location ? location : config->location, error);
+    if (!accepts && !medium_check_not_replaced(known, config, error))
+        return NULL;
+    return open_file(runtime, config, location, known, accepts, error);
+}
+
+struct store *disk_open_store(const struct runtime *runtime, const struct config_disk *config,
+                         const struct medium_record *known, bool accepts, struct error *error) {
+    if (config->kind == DISK_RAM)
+        return ram_store_open(config->size_bytes, reactors_count(runtime->reactors), error);
+    struct store *store = config->kind == DISK_RBD
+                              ? open_image(runtime, config, error)
+                              : open_path(runtime, config, known, accepts, error);
+    if (!store || accepts)
+        return store;
+    struct medium_record found = medium_of(config, store);
+    if (medium_check_unchanged(known, &found, config, error))
+        return store;
+    store->operations->close(store);
+    return NULL;
+}

@@ -1,0 +1,179 @@
+#include "server/generation/generation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool same_text(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool same_bytes(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    return a_bytes == b_bytes && (a_bytes == 0 || memcmp(a, b, a_bytes) == 0);
+}
+
+static bool same_identity(const struct block_disk_options *a, const struct block_disk_options *b) {
+    return same_text(a->vendor, b->vendor) && same_text(a->product, b->product) &&
+           same_text(a->revision, b->revision) && same_text(a->serial, b->serial) &&
+           a->serial_ends_in_nul == b->serial_ends_in_nul &&
+           memcmp(a->naa, b->naa, sizeof a->naa) == 0 &&
+           same_bytes(a->designators, a->designator_bytes, b->designators, b->designator_bytes);
+}
+
+static bool has_ports_of(const struct block_disk_options *disk,
+                         const struct port_group_options *group) {
+    for (size_t index = 0; index < disk->port_group_count; index++) {
+        const struct port_group_options *own = &disk->port_groups[index];
+        if (own->id == group->id)
+            return same_bytes(own->relative_ports, own->relative_port_count * sizeof(uint16_t),
+                              group->relative_ports, group->relative_port_count * sizeof(uint16_t));
+    }
+    return group->relative_port_count == 0;
+}
+
+static bool has_all_ports_of(const struct block_disk_options *a,
+                             const struct block_disk_options *b) {
+    for (size_t index = 0; index < b->port_group_count; index++)
+        if (!has_ports_of(a, &b->port_groups[index]))
+            return false;
+    return true;
+}
+
+static bool same_behaviour(const struct block_disk_options *a, const struct block_disk_options *b) {
+    return a->block_bytes == b->block_bytes && a->physical_block_bytes == b->physical_block_bytes &&
+           a->read_only == b->read_only && a->write_cache == b->write_cache &&
+           a->without_implicit_alua == b->without_implicit_alua &&
+           a->without_explicit_alua == b->without_explicit_alua && has_all_ports_of(a, b) &&
+           has_all_ports_of(b, a);
+}
+
+static const char *change_between(const struct disk *disk, const struct config_disk *wanted) {
+    const struct config_disk *old = disk->config;
+    if (!wanted)
+        return "remove";
+    if (old->kind != wanted->kind || !same_text(old->location, wanted->location) ||
+        !same_text(old->rbd.text, wanted->rbd.text) ||
+        !same_text(old->ceph_config.text, wanted->ceph_config.text))
+        return "repoint";
+    uint64_t served_bytes = wanted->capacity.text ? disk->size_bytes : 0;
+    if (wanted->size_bytes > 0 && wanted->size_bytes < max64(old->size_bytes, served_bytes))
+        return "shrink";
+    if ((old->kind == DISK_RAM && old->size_bytes != wanted->size_bytes) ||
+        old->direct_io != wanted->direct_io ||
+        !same_text(old->ceph_user.text, wanted->ceph_user.text) ||
+        !same_identity(&old->options, &wanted->options) || !same_behaviour(&old->options, &wanted->options))
+        return "reopen";
+    return NULL;
+}
+
+static struct disk *find_disk_near(const struct generation *generation, const char *name,
+                                   size_t *likely_index) {
+    const struct config_disk *config = config_find_disk(generation->config, name, *likely_index);
+    if (!config)
+        return NULL;
+    *likely_index = (size_t)(config - generation->config->disks) + 1;
+    return generation->disks[*likely_index - 1];
+}
+
+struct disk *generation_find_disk(const struct generation *generation, const char *name) {
+    return find_disk_near(generation, name, &(size_t){0});
+}
+
+struct disk *generation_resolve_disk(const struct generation *generation, const char *word,
+                                  const char *path) {
+    struct disk *disk = generation_find_disk(generation, word);
+    for (size_t index = 0; !disk && index < generation->config->disks_count; index++)
+        if (same_text(generation->config->disks[index].location, path))
+            disk = generation->disks[index];
+    return disk ? disk : generation_find_disk(generation, path);
+}
+
+const char *generation_change_to(const struct generation *generation, const struct disk *disk) {
+    const char *name = disk->config->name.text;
+    if (generation_find_disk(generation, name) == disk)
+        return NULL;
+    const char *change = change_between(disk, config_find_disk(generation->config, name, 0));
+    return change ? change : "reopen";
+}
+
+static int compare_serials(const void *a, const void *b) {
+    return strcmp((*(struct disk *const *)a)->identity.serial,
+                  (*(struct disk *const *)b)->identity.serial);
+}
+
+static int compare_naas(const void *a, const void *b) {
+    return memcmp((*(struct disk *const *)a)->identity.naa,
+                  (*(struct disk *const *)b)->identity.naa, DISK_NAA_BYTES_MAX);
+}
+
+/* Validation cannot see a configured identity that repeats a derived one. */
+static bool refuse_duplicate_identities(const struct generation *generation, int (*compare)(const void *, const void *),
+                         struct error *error) {
+    size_t count = generation->config->disks_count;
+    struct disk **sorted = arena_array(generation->config->arena, count, sizeof *sorted);
+    if (!sorted)
+        return fail_for_memory(error);
+    memcpy((void *)sorted, (void *)generation->disks, count * sizeof *sorted);
+    qsort((void *)sorted, count, sizeof *sorted, compare);
+    for (size_t index = 1; index < count; index++) {
+        if (compare(&sorted[index - 1], &sorted[index]) != 0)
+            continue;
+        const struct disk *first = sorted[index - 1], *second = sorted[index];
+        const struct config_disk *culprit =
+            first->config->serial.text || first->config->naa.text ? first->config : second->config;
+        return fail_at(error, &culprit->place,
+                       "the disks '%.80s' and '%.80s' have a duplicate identity; change the serial "
+                       "or naa of one",
+                       first->config->name.text, second->config->name.text);
+    }
+    return true;
+}
+
+static bool gather_disks(struct generation *generation, const struct generation *running,
+                         struct disks *disks, struct error *error) {
+    const struct config *config = generation->config;
+    size_t likely_index = 0;
+    bool has_new_disk = false;
+    for (size_t index = 0; index < config->disks_count; index++) {
+        const struct config_disk *wanted = &config->disks[index];
+        struct disk *disk =
+            running ? find_disk_near(running, wanted->name.text, &likely_index) : NULL;
+        if (!disk || change_between(disk, wanted)) {
+            disk = disk_create(disks, wanted, error);
+            has_new_disk = true;
+        }
+        if (!disk)
+            return false;
+        disk->generation_count++;
+        generation->disks[index] = disk;
+    }
+    return !has_new_disk || (refuse_duplicate_identities(generation, compare_serials, error) &&
+                             refuse_duplicate_identities(generation, compare_naas, error));
+}
+
+struct generation *generation_create(struct config *config, const struct generation *running,
+                               const struct runtime *runtime, struct disks *disks,
+                               struct error *error) {
+    struct generation *generation = arena_array(config->arena, 1, sizeof *generation);
+    struct disk **list = arena_array(config->arena, config->disks_count, sizeof *list);
+    if (!generation || !list) {
+        config_destroy(config);
+        fail_for_memory(error);
+        return NULL;
+    }
+    *generation = (struct generation){.config = config, .disks = list};
+    if (gather_disks(generation, running, disks, error) &&
+        (generation_build_catalog(generation, runtime) || fail_for_memory(error)))
+        return generation;
+    generation_destroy(generation);
+    return NULL;
+}
+
+void generation_destroy(struct generation *generation) {
+    for (size_t index = 0; index < generation->config->disks_count; index++) {
+        struct disk *disk = generation->disks[index];
+        if (disk && --disk->generation_count == 0)
+            disk_destroy(disk);
+    }
+    list_remove(&generation->node);
+    config_destroy(generation->config);
+}

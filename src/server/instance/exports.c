@@ -1,0 +1,113 @@
+#include "server/instance/exports.h"
+
+#include "base/log.h"
+#include "store/state_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+struct exports_call {
+    struct server *server;
+    const struct config *config;
+    struct nfs_server *nfs;
+    struct error *error;
+    bool succeeded;
+};
+
+static bool are_directories(const struct config *config, struct error *error) {
+    for (size_t index = 0; index < config->exports_count; index++) {
+        const char *path = config->exports[index].nfs.path;
+        struct stat found;
+        if (stat(path, &found) != 0)
+            return fail(error, errno, "cannot export %s: %s; check the path", path,
+                        errno_text(errno));
+        if (!S_ISDIR(found.st_mode))
+            return fail(error, ENOTDIR, "%s is not a directory; serve a file as a disk", path);
+    }
+    return true;
+}
+
+static void create(void *context) {
+    struct exports_call *call = context;
+    const struct runtime *runtime = &call->server->runtime;
+    struct state_path directory = state_path(&runtime->state, "nfs");
+    struct nfs_server_options options = {.files = {.state_directory = directory.text,
+                                                   .workers = runtime->workers,
+                                                   .io = runtime->io}};
+    if (!runtime->retries && !are_directories(call->config, call->error))
+        return;
+    if (!make_private_directory(directory.text, call->error))
+        log_warning("%s", call->error->message);
+    call->nfs = nfs_server_create(&options, call->error);
+}
+
+bool exports_prepare(struct server *server, const struct config *config, struct error *error) {
+    struct exports_call call = {.server = server, .config = config, .error = error};
+    if (config->exports_count == 0 || server->services.nfs)
+        return true;
+    server_run_blocking(server, create, &call);
+    server->services.nfs = call.nfs;
+    return call.nfs != NULL;
+}
+
+static void set(void *context) {
+    struct exports_call *call = context;
+    const struct config *config = call->config;
+    struct export_description *exports = calloc(config->exports_count + 1, sizeof *exports);
+    if (!exports) {
+        fail_for_memory(call->error);
+        return;
+    }
+    for (size_t index = 0; index < config->exports_count; index++)
+        exports[index] = config->exports[index].nfs;
+    call->succeeded = file_layer_set_exports(nfs_server_files(call->nfs), exports,
+                                               config->exports_count, call->error);
+    free(exports);
+    if (!call->succeeded)
+        return;
+    const struct address *listening[2] = {NULL, NULL};
+    for (size_t index = config->endpoint_count; index-- > 0;) {
+        const struct config_endpoint *endpoint = &config->endpoints[index];
+        if (endpoint->uses == USE_NFS_TCP)
+            listening[endpoint->address.any.sa_family == AF_INET6] = &endpoint->address;
+    }
+    nfs_server_register(call->nfs, listening[0], listening[1]);
+}
+
+bool exports_set(struct server *server, const struct config *config, struct error *error) {
+    struct exports_call call = {.config = config, .nfs = server->services.nfs, .error = error};
+    if (!call.nfs)
+        return true;
+    server_run_blocking(server, set, &call);
+    return call.succeeded;
+}
+
+static void note_done(struct message *message) {
+    container_of(message, struct exports_stop, message)->is_done = true;
+}
+
+static void shard_stopped(void *context, bool synced) {
+    struct exports_stop *stop = context;
+    if (!synced)
+        stop->has_failed = true;
+    if (atomic_fetch_sub(&stop->pending_count, 1) == 1)
+        loop_post(stop->home, &stop->message);
+}
+
+static void stop_shard(void *context, struct shard *shard) {
+    struct exports_stop *stop = context;
+    file_layer_stop_shard(stop->layer, shard, shard_stopped, stop);
+}
+
+void exports_stop(struct server *server, struct exports_stop *stop) {
+    stop->is_done = !server->services.nfs;
+    if (stop->is_done)
+        return;
+    stop->home = server->runtime.control;
+    stop->layer = nfs_server_files(server->services.nfs);
+    stop->pending_count = reactors_count(server->runtime.reactors);
+    stop->message.deliver = note_done;
+    server_for_each_shard(server, stop_shard, stop);
+    nfs_server_register(server->services.nfs, NULL, NULL);
+}

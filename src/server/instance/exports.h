@@ -1,0 +1,24 @@
+/* Starts, changes and stops the NFS service, which exists from the first export on. */
+#pragma once
+
+#include "server/instance/instance.h"
+
+#include <stdatomic.h>
+
+/* Before any NFS port is opened. */
+bool exports_prepare(struct server *server, const struct config *config, struct error *error);
+
+/* All or nothing. */
+bool exports_set(struct server *server, const struct config *config, struct error *error);
+
+/* Once the shards have no peers: syncs what was written. The caller awaits `is_done`. */
+struct exports_stop {
+    struct loop *home;
+    struct file_layer *layer;
+    atomic_uint pending_count;
+    atomic_bool has_failed;
+    bool is_done;
+    struct message message;
+};
+
+void exports_stop(struct server *server, struct exports_stop *stop);

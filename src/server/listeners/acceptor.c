@@ -1,0 +1,186 @@
+#include "server/listeners/acceptor.h"
+
+#include "base/log.h"
+#include "base/net/socket.h"
+#include "base/net/socket_owner.h"
+#include "rdma/iwarp/iwarp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* How long a connection to an iSCSI port may wait before it sends its first byte. */
+#define FIRST_BYTE_NS (10 * SECOND_NS)
+
+/* Enough for one more connection, and for the threads and buffers that the others may yet need. */
+#define SPARE_MEMORY_BYTES (128 * MIB)
+
+/* A connection whose protocol has not taken it yet. It is a peer only while it is awaited. */
+struct pending_connection {
+    struct shard_assignment assignment;
+    const struct acceptor *acceptor;
+    const struct rdma_choice *builtin;
+    struct queue_pair *pair;
+    struct address local, remote;
+    struct watch watch;
+    struct timer deadline;
+    struct deferred deferred_close;
+    struct peer peer;
+};
+
+/* The built-in iWARP reports a pair on the shard that adopted its socket, which is this thread's.
+ */
+static _Thread_local struct shard *this_shard;
+
+static void serve_pair(void *context, struct queue_pair *pair) {
+    const struct acceptor *acceptor = context;
+    if (acceptor->uses == USE_SRP)
+        srp_serve_queue_pair(acceptor->services->srp, this_shard, pair);
+    else if (acceptor->uses == USE_NFS_RDMA)
+        rpc_serve_queue_pair(nfs_server_service(acceptor->services->nfs), this_shard, pair);
+    else
+        iscsi_serve_queue_pair(acceptor->services->iscsi, this_shard, pair);
+}
+
+static void serve_socket(const struct pending_connection *pending, bool speaks_mpa) {
+    const struct acceptor *acceptor = pending->acceptor;
+    int fd = pending->watch.fd;
+    if (acceptor->uses == USE_NFS_TCP) {
+        rpc_serve_socket(nfs_server_service(acceptor->services->nfs), this_shard, fd,
+                         &pending->local, &pending->remote);
+    } else if (!speaks_mpa) {
+        iscsi_serve_socket(acceptor->services->iscsi, this_shard, fd, &pending->local,
+                           &pending->remote);
+    } else if (pending->builtin) {
+        rdma_adopt_socket(pending->builtin, this_shard, fd, serve_pair, (void *)acceptor);
+    } else {
+        log_warning("refused a connection from %s: it speaks iWARP, which %s does not serve",
+                    address_text(&pending->remote).text, address_text(&pending->local).text);
+        close(fd);
+    }
+}
+
+static void stop_waiting(struct pending_connection *pending) {
+    loop_unwatch(this_shard->loop, &pending->watch);
+    timer_cancel(this_shard->loop, &pending->deadline);
+}
+
+static void free_pending(struct pending_connection *pending) {
+    shard_remove_peer(this_shard, &pending->peer);
+    free(pending);
+}
+
+static void finish_closing(struct deferred *deferred_close) {
+    struct pending_connection *pending = container_of(deferred_close, struct pending_connection, deferred_close);
+    close(pending->watch.fd);
+    free_pending(pending);
+}
+
+static void close_pending(struct peer *peer, const char *reason UNUSED) {
+    struct pending_connection *pending = container_of(peer, struct pending_connection, peer);
+    stop_waiting(pending);
+    loop_defer(this_shard->loop, &pending->deferred_close);
+}
+
+static void time_out(struct timer *deadline) {
+    struct pending_connection *pending = container_of(deadline, struct pending_connection, deadline);
+    log_warning("dropped a connection from %s: it sent nothing for %u seconds",
+                address_text(&pending->remote).text, (unsigned)(FIRST_BYTE_NS / SECOND_NS));
+    close_pending(&pending->peer, NULL);
+}
+
+static void peek(struct watch *watch, uint32_t events UNUSED) {
+    struct pending_connection *pending = container_of(watch, struct pending_connection, watch);
+    uint8_t first_byte;
+    ssize_t length_bytes = recv(watch->fd, &first_byte, 1, MSG_PEEK);
+    if (length_bytes > 0) {
+        stop_waiting(pending);
+        serve_socket(pending, iwarp_is_mpa(&first_byte, 1));
+        free_pending(pending);
+    } else if (length_bytes == 0 || (errno != EAGAIN && errno != EINTR)) {
+        close_pending(&pending->peer, NULL);
+    }
+}
+
+static void await_first_byte(struct pending_connection *pending) {
+    pending->watch.ready = peek;
+    pending->deadline.expired = time_out;
+    pending->deferred_close.run = finish_closing;
+    pending->peer.close = close_pending;
+    shard_add_peer(this_shard, &pending->peer);
+    timer_start(this_shard->loop, &pending->deadline, FIRST_BYTE_NS);
+    if (!loop_watch(this_shard->loop, &pending->watch, EPOLLIN))
+        close_pending(&pending->peer, NULL);
+}
+
+static void take_on_shard(struct shard_assignment *assignment) {
+    struct pending_connection *pending = container_of(assignment, struct pending_connection, assignment);
+    unsigned uses = pending->acceptor->uses;
+    this_shard = assignment->shard;
+    if (pending->pair) {
+        serve_pair((void *)pending->acceptor, pending->pair);
+    } else if (!socket_addresses(pending->watch.fd, &pending->local, &pending->remote)) {
+        close(pending->watch.fd); /* it has gone already */
+    } else if (uses & USE_ISCSI) {
+        await_first_byte(pending);
+        return;
+    } else {
+        serve_socket(pending, uses != USE_NFS_TCP);
+    }
+    free(pending);
+}
+
+/* No page is touched, so this meets only `ulimit -v` and a kernel that does not overcommit. */
+static bool has_spare_memory(void) {
+    void *trial = mmap(NULL, SPARE_MEMORY_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, SPARE_MEMORY_BYTES) == 0;
+}
+
+static bool send_to_shard(const struct pending_connection *model) {
+    const struct services *services = model->acceptor->services;
+    struct pending_connection *pending = has_spare_memory() ? malloc(sizeof *pending) : NULL;
+    if (!pending) {
+        log_warning("refused a connection: there is not enough memory; add some, or raise the "
+                    "limit (ulimit -v, LimitAS)");
+        return false;
+    }
+    *pending = *model;
+    pending->assignment.assigned = take_on_shard;
+    disks_check_soon(services->disks);
+    reactors_assign(services->reactors, &pending->assignment);
+    return true;
+}
+
+static bool is_own_user_or_root(int fd) {
+    uid_t owner = 0;
+    struct error why;
+    if (socket_peer_owner(fd, &owner, &why)) {
+        if (owner == 0 || owner == geteuid())
+            return true;
+        fail(&why, EACCES, "it belongs to user %u", owner);
+    }
+    struct address local, remote;
+    if (socket_addresses(fd, &local, &remote))
+        log_warning("refused a connection from %s to %s: %s; only root and the server's own user "
+                    "are admitted, unless you add --allow 127.0.0.1 (for root's exports, with "
+                    "--insecure)",
+                    address_text(&remote).text, address_text(&local).text, why.message);
+    return false;
+}
+
+void acceptor_admit_socket(const struct acceptor *acceptor, const struct rdma_choice *builtin,
+                           int fd) {
+    if ((acceptor->is_private && !is_own_user_or_root(fd)) ||
+        !send_to_shard(
+            &(struct pending_connection){.acceptor = acceptor, .builtin = builtin, .watch.fd = fd}))
+        close(fd);
+}
+
+void acceptor_admit_pair(void *acceptor, struct queue_pair *pair) {
+    if (send_to_shard(&(struct pending_connection){.acceptor = acceptor, .pair = pair}))
+        return;
+    pair->operations->reject(pair, NULL, 0);
+    pair->operations->destroy(pair);
+}

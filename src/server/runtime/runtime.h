@@ -1,0 +1,21 @@
+/* What the parts of a running server share. It outlives them all. */
+#pragma once
+
+#include "config/config.h"
+#include "server/runtime/reactors.h"
+#include "server/runtime/state.h"
+#include "store/file_io.h"
+
+/* How often something that is missing is tried again. */
+#define RETRY_NS (2 * SECOND_NS)
+
+struct runtime {
+    struct rdma_options rdma;
+    bool retries; /* a missing disk, address or adapter is awaited instead of being an error */
+    struct state state;
+    struct loop *control; /* the main thread's: signals, listeners and the disks' upkeep */
+    struct reactors *reactors;
+    struct workers *workers;
+    struct file_io *io;
+    struct block_server *block;
+};
