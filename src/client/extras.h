@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/backend.h"
-#include "nfs/errand.h"
+#include "nfs/client/path_operation.h"
 
 const struct backend_facts *client_facts(const struct penstock *disk); /* of an open handle */
 

@@ -10,7 +10,7 @@
 
 #include "base/pool.h"
 #include "client/backend.h"
-#include "nfs/client.h"
+#include "nfs/client/client.h"
 
 #define NFS_KEPT_BYTES_MAX (64 * MIB) /* a COMMIT starts when half of this is waiting for one */
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/backend.h"
-#include "nfs/client.h"
+#include "nfs/client/client.h"
 
 struct nfs_route_handler {
     void (*up)(void *owner);

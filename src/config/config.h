@@ -5,7 +5,7 @@
 #include "block/catalog.h"
 #include "block/disk.h"
 #include "config/setting.h"
-#include "nfs/export.h"
+#include "nfs/files/export.h"
 #include "rdma/select.h"
 #include "store/backing.h"
 

@@ -1,8 +1,8 @@
 #include "nfs/server.h"
 
 #include "base/log.h"
-#include "nfs/v3_server.h"
-#include "nfs/v4_server.h"
+#include "nfs/v3/server.h"
+#include "nfs/v4/server.h"
 #include "rpc/rpcbind.h"
 
 #include <errno.h>

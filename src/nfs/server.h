@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "nfs/file_layer.h"
+#include "nfs/files/layer.h"
 #include "rpc/server.h"
 
 struct nfs_server;

@@ -2,7 +2,7 @@
  * holds "state" and the exported "export". */
 #pragma once
 
-#include "nfs/file_data.h"
+#include "nfs/files/data.h"
 #include "support/pair_rig.h"
 
 extern struct export_rig {

@@ -2,7 +2,7 @@
  * protocol lets it: it forgets unstable writes, moves less than it was asked to, and stalls. */
 #include "base/random.h"
 #include "client/embedded.h"
-#include "nfs/v3_wire.h"
+#include "nfs/wire/v3.h"
 #include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
 #include "support/rpc_rig.h"

@@ -1,5 +1,5 @@
 /* The limits of finding a handle's file by its name. */
-#include "nfs/file_paths.h"
+#include "nfs/files/paths.h"
 #include "support/test.h"
 
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* NFS version 3 and MOUNT over real files, with calls that a well-behaved client never sends. */
-#include "nfs/file_data.h"
-#include "nfs/v3_server.h"
-#include "nfs/v3_wire.h"
+#include "nfs/files/data.h"
+#include "nfs/v3/server.h"
+#include "nfs/wire/v3.h"
 #include "support/export_rig.h"
 #include "support/rpc_rig.h"
 

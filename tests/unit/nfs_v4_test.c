@@ -1,5 +1,5 @@
 /* NFS version 4's sessions and state, with a clock that the test moves. */
-#include "nfs/v4_state.h"
+#include "nfs/v4/state.h"
 #include "rpc/connection.h"
 #include "support/export_rig.h"
 #include "support/rpc_rig.h"

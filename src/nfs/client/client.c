@@ -1,0 +1,463 @@
+#include "base/crc32c.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "nfs/client/private.h"
+#include "nfs/wire/v3.h"
+#include "rpc/rpcbind.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define FIRST_PAUSE_NS (10 * MILLISECOND_NS)
+enum { PAUSE_DOUBLINGS_MAX = 6 };
+
+/* ---- Connections ---- */
+
+static void connect_again(struct nfs_client *client);
+
+/* A first opening that fails may still succeed on a port that rpcbind knows, or in another version.
+ */
+static bool plan_another_attempt(struct nfs_client *client) {
+    if (client->was_opened || client->is_dropped)
+        return false;
+    if (client->port_search == PORT_IS_SOUGHT) {
+        client->port_search = PORT_WAS_SOUGHT;
+        client->why = client->first_why;
+        client->first_why.code = 0;
+        return client->facts.port != address_port(&client->address);
+    }
+    if (client->why.code == ECONNREFUSED && client->opening.may_seek_port && !client->provider &&
+        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->was_answered) {
+        client->port_search = PORT_IS_SOUGHT;
+    } else if (client->may_switch && client->other_dialect) {
+        client->dialect = client->other_dialect;
+        client->other_dialect = NULL;
+    } else {
+        return false;
+    }
+    client->first_why = client->why;
+    return true;
+}
+
+/* If the other version got no further, the first failure is the one to report. */
+static struct error choose_reason(const struct nfs_client *client) {
+    bool got_no_further = !client->was_opened && client->first_why.code && !client->is_mounted &&
+                          client->dialect == &nfs3_dialect;
+    return got_no_further ? client->first_why : client->why;
+}
+
+static void report_down(struct deferred *fall) {
+    struct nfs_client *client = container_of(fall, struct nfs_client, fall);
+    if (plan_another_attempt(client)) {
+        connect_again(client);
+        return;
+    }
+    struct error why = choose_reason(client);
+    client->state = NFS_DOWN;
+    client->handler->down(client->owner, &why, client->is_refusal);
+}
+
+static bool is_live(const struct nfs_client *client) {
+    return client->state != NFS_DOWN && client->state != NFS_FALLING;
+}
+
+static void fall(struct nfs_client *client, const struct error *why, bool is_refusal) {
+    if (!is_live(client))
+        return;
+    if (client->state != NFS_LEAVING) {
+        client->why = *why;
+        client->is_refusal = is_refusal;
+    }
+    client->state = NFS_FALLING;
+    timer_cancel(client->loop, &client->pause);
+    nfs_detour(client, 0);
+    if (client->connection)
+        rpc_client_close(client->connection, why->code, why->message);
+    if (!client->connection_count)
+        loop_defer(client->loop, &client->fall);
+}
+
+/* A server that remembers a client waits for it after a restart, and keeps the others waiting. */
+static void leave(struct nfs_client *client, const struct error *why, bool is_refusal) {
+    bool is_settled = client->state == NFS_OPENING || client->state == NFS_UP;
+    if (!is_settled || !client->farewell || client->is_asking || client->busy_slots) {
+        fall(client, why, is_refusal);
+        return;
+    }
+    client->why = *why;
+    client->is_refusal = is_refusal;
+    client->state = NFS_LEAVING;
+    timer_cancel(client->loop, &client->pause);
+    nfs_go(client, client->farewell);
+}
+
+void nfs_client_drop(struct nfs_client *client, const struct error *why) {
+    client->is_dropped = true;
+    fall(client, why, false);
+}
+
+void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) {
+    struct error why;
+    char cause[sizeof why.message];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    /* Ganesha hides an export from a client that it does not admit. */
+    bool may_be_denial = code == EACCES || code == EPERM || (code == ENOENT && client->may_switch);
+    bool blames_port = may_be_denial && !client->is_past_walk && client->connection &&
+                       client->connection->source_port >= IPPORT_RESERVED;
+    fail(&why, code, "cannot %s %.150s on %s: %s%s", client->step->purpose, client->opening.path,
+         address_text(&client->address).text, cause,
+         blames_port ? "; this client has no privileged port (below 1024), so if the export is "
+                       "'secure', connect as root, or make it 'insecure'"
+                     : "");
+    leave(client, &why, true);
+}
+
+static void closed(void *owner, struct rpc_client *connection, const struct error *why) {
+    struct nfs_client *client = owner;
+    bool was_in_use = connection == client->connection || connection == client->detour;
+    if (connection == client->connection)
+        client->connection = NULL;
+    if (connection == client->detour)
+        client->detour = NULL;
+    client->connection_count--;
+    if (was_in_use)
+        fall(client, why, false);
+    if (!client->connection_count)
+        loop_defer(client->loop, &client->fall);
+}
+
+static struct rpc_client *dial(struct nfs_client *client, const struct address *address,
+                               struct provider *provider) {
+    struct error error;
+    struct rpc_client *connection =
+        rpc_client_dial(client->loop, address, provider, closed, client, &error);
+    if (connection)
+        client->connection_count++;
+    else
+        fall(client, &error, false);
+    return connection;
+}
+
+void nfs_detour(struct nfs_client *client, uint16_t port) {
+    if (client->detour)
+        rpc_client_close(client->detour, 0, "it has served its purpose");
+    client->detour = NULL;
+    struct address address = client->address;
+    address_set_port(&address, port);
+    if (port && is_live(client))
+        client->detour = dial(client, &address, NULL);
+}
+
+static void ask_port(struct nfs_client *client, struct xdr_writer *call) {
+    nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
+                 RPCBIND_GET_ADDRESS);
+    rpcbind_put_question(call, &client->address, NFS3_PROGRAM, NFS3_VERSION);
+}
+
+static uint32_t take_port(struct nfs_client *client, struct xdr_reader *results) {
+    uint16_t port = rpcbind_get_port(results, &client->address);
+    if (port)
+        client->facts.port = port;
+    fall(client, &client->first_why, false);
+    return 0;
+}
+
+static void connect_again(struct nfs_client *client) {
+    static const struct nfs_step find_port = {"open", ask_port, take_port, NULL};
+    client->state = NFS_OPENING;
+    client->farewell = NULL;
+    client->may_switch = client->is_mounted = client->is_past_walk = false;
+    address_set_port(&client->address, client->facts.port);
+    if (client->port_search == PORT_IS_SOUGHT) {
+        nfs_detour(client, RPCBIND_PORT);
+        nfs_go(client, &find_port);
+        return;
+    }
+    client->connection = dial(client, &client->address, client->provider);
+    if (!client->was_opened) {
+        text_copy(client->path, sizeof client->path, client->opening.path);
+        client->link_count = 0;
+    }
+    client->dialect->start(client);
+}
+
+/* Only MOUNT knows the exports, so a listing of them starts in version 3. */
+static void choose_dialects(struct nfs_client *client) {
+    unsigned version = client->opening.version;
+    bool prefers_3 =
+        version ? version == 3 : client->errand->intent == NFS_LIST && !client->opening.path[1];
+    client->dialect = prefers_3 ? &nfs3_dialect : &nfs4_dialect;
+    client->other_dialect = version ? NULL : prefers_3 ? &nfs4_dialect : &nfs3_dialect;
+    client->session.minor_version = version == 41 ? 1 : 2;
+    client->first_why.code = 0;
+    client->port_search = PORT_AS_GIVEN;
+    client->was_answered = false;
+}
+
+void nfs_client_connect(struct nfs_client *client, const struct address *address,
+                        struct provider *provider) {
+    if (!client->was_opened)
+        choose_dialects(client);
+    if (client->port_search == PORT_AS_GIVEN || !address_same_host(address, &client->address))
+        client->facts.port = address_port(address);
+    client->address = *address;
+    client->provider = provider;
+    client->is_dropped = false;
+    connect_again(client);
+}
+
+void nfs_client_say_goodbye(struct nfs_client *client) {
+    client->is_dropped = true;
+    leave(client, &(struct error){ECANCELED, "the file was closed"}, false);
+}
+
+void nfs_hang_up(struct nfs_client *client) {
+    fall(client, &client->why, false);
+}
+
+/* ---- Steps ---- */
+
+void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
+                  uint32_t version, uint32_t procedure) {
+    if (!++client->next_xid)
+        client->next_xid++;
+    rpc_put_call(call, &(struct rpc_header){client->next_xid, program, version, procedure,
+                                            client->credential});
+}
+
+static uint32_t keep_results(struct rpc_request *request, struct xdr_reader *results) {
+    struct nfs_client *client = container_of(request, struct nfs_client, request);
+    client->results_bytes = min_size(xdr_unread_bytes(results), sizeof client->results);
+    memcpy(client->results, results->next, client->results_bytes);
+    return 0;
+}
+
+static void treat_status(struct nfs_client *client, uint32_t status) {
+    struct error why;
+    enum nfs_outcome outcome = nfs_judge(status, &why);
+    if (outcome == NFS_LATER) {
+        timer_start(client->loop, &client->pause,
+                    FIRST_PAUSE_NS << min32(client->pauses++, PAUSE_DOUBLINGS_MAX));
+        client->handler->waiting(client->owner, &why);
+    } else if (outcome == NFS_LOST) {
+        fall(client, &why, false);
+    } else {
+        nfs_refuse(client, why.code, "%s", why.message);
+    }
+}
+
+static void step_done(struct rpc_request *request, bool is_lost) {
+    struct nfs_client *client = container_of(request, struct nfs_client, request);
+    const struct nfs_step *step = client->step;
+    nfs_sequel *sequel = client->sequel;
+    client->is_asking = false;
+    if (is_lost || !is_live(client))
+        return;
+    client->was_answered = true;
+    if (request->status != RPC_SUCCESS) {
+        bool is_denial =
+            request->status == RPC_BAD_CREDENTIAL || request->status == RPC_CREDENTIAL_TOO_WEAK;
+        if (is_denial)
+            nfs_note_obstacle(client, NFS4ERR_ACCESS);
+        if (!step->forgive || !step->forgive(client, request->status))
+            nfs_refuse(client, is_denial ? EACCES : EPROTO, "%s", rpc_status_text(request->status));
+        return;
+    }
+    struct xdr_reader results = xdr_reader(client->results, client->results_bytes);
+    uint32_t status = step->take(client, &results);
+    if (sequel && !results.failed && nfs_judge(status, &(struct error){0}) == NFS_FAILED)
+        status = sequel(client, status);
+    if (status || results.failed)
+        treat_status(client, results.failed ? NFS_STATUS_MALFORMED : status);
+}
+
+void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel) {
+    if (!is_live(client))
+        return;
+    if (step != client->step)
+        client->pauses = 0;
+    client->step = step;
+    client->sequel = sequel;
+    struct xdr_writer call = xdr_writer(client->message, sizeof client->message);
+    step->ask(client, &call);
+    if (call.failed) {
+        nfs_refuse(client, ENAMETOOLONG, "%s", errno_text(ENAMETOOLONG));
+        return;
+    }
+    client->request.message = (struct iovec){client->message, xdr_written_bytes(&call)};
+    client->request.parse = keep_results;
+    client->request.done = step_done;
+    client->is_asking = true;
+    rpc_client_send(client->detour ? client->detour : client->connection, &client->request);
+}
+
+static void pause_over(struct timer *pause) {
+    struct nfs_client *client = container_of(pause, struct nfs_client, pause);
+    nfs_run(client, client->step, client->sequel);
+}
+
+static void take_attributes(struct nfs_client *client) {
+    const struct remote_attributes *attributes = &client->attributes;
+    struct nfs_facts *facts = &client->facts;
+    facts->size_bytes = max64(facts->size_bytes, min64(attributes->size_bytes, INT64_MAX));
+    (void)snprintf(facts->version, sizeof facts->version, "%" PRIx64 ".%" PRIx64 ".%" PRIx64,
+                   attributes->size_bytes, attributes->modified_ns, attributes->changed_ns);
+}
+
+void nfs_errand_done(struct nfs_client *client) {
+    if (client->state != NFS_OPENING)
+        return;
+    client->errand = &client->plain_errand;
+    client->was_opened = true;
+    client->state = NFS_UP;
+    client->handler->up(client->owner);
+}
+
+void nfs_opened(struct nfs_client *client) {
+    struct nfs_facts *facts = &client->facts;
+    if (client->state != NFS_OPENING)
+        return;
+    if (!facts->transfer_bytes || !facts->calls_max) {
+        nfs_refuse(client, EPROTO, "the server allows no room for data");
+        return;
+    }
+    facts->transfer_bytes = min32(facts->transfer_bytes, client->connection->payload_bytes_max);
+    if (facts->transfer_bytes > PAGE_BYTES)
+        facts->transfer_bytes &= ~(uint32_t)(PAGE_BYTES - 1);
+    uint32_t minor_version = client->dialect == &nfs3_dialect ? 0 : client->session.minor_version;
+    static const char *const names[] = {"NFSv3", "NFSv4.1", "NFSv4.2"};
+    facts->has_holes = minor_version == 2;
+    facts->has_lease = minor_version > 0;
+    (void)snprintf(facts->transport, sizeof facts->transport, "%s over %s", names[minor_version],
+                   client->connection->transport);
+    if (!client->was_opened) {
+        take_attributes(client);
+        (void)snprintf(facts->identity, sizeof facts->identity, "nfs.%s.%" PRIu64 ".%08x",
+                       address_host_text(&client->opening.first_address).text,
+                       client->attributes.fileid,
+                       crc32c_add(CRC32C_START, client->handle.bytes, client->handle.length_bytes));
+    }
+    nfs_errand_done(client);
+}
+
+/* ---- I/O ---- */
+
+static uint32_t parse_io(struct rpc_request *request, struct xdr_reader *results) {
+    struct nfs_io *io = container_of(request, struct nfs_io, request);
+    io->client->dialect->get_io(io, results);
+    return io->action == NFS_READ && !io->status ? io->moved_bytes : 0;
+}
+
+static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
+    if (io->request.status != RPC_SUCCESS) {
+        /* Whether the server has counted this call in its session is unknown, so start afresh. */
+        fail(why, EPROTO, "%s", rpc_status_text(io->request.status));
+        fall(io->client, why, false);
+        return NFS_FAILED;
+    }
+    if (!io->status && (io->action == NFS_REFRESH || io->action == NFS_SEEK) &&
+        io->client->attributes.size_bytes < io->least_size_bytes)
+        io->status = NFS_STATUS_SHRUNK;
+    if (!io->status && io->action == NFS_REFRESH)
+        take_attributes(io->client);
+    if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
+        io->client->facts.size_bytes =
+            max64(io->client->facts.size_bytes, io->offset_bytes + io->moved_bytes);
+    bool is_stuck =
+        (io->action == NFS_READ || io->action == NFS_WRITE) && !io->moved_bytes && !io->at_end;
+    if (!io->status && (is_stuck || io->moved_bytes > io->length_bytes))
+        io->status = NFS_STATUS_MALFORMED;
+    enum nfs_outcome outcome = io->status ? nfs_judge(io->status, why) : NFS_DONE;
+    if (outcome == NFS_LOST)
+        fall(io->client, why, false);
+    return outcome;
+}
+
+static void io_done(struct rpc_request *request, bool is_lost) {
+    struct nfs_io *io = container_of(request, struct nfs_io, request);
+    struct error why;
+    io->client->busy_slots &= ~(UINT64_C(1) << io->slot);
+    if (!is_lost)
+        io->xid = 0;
+    io->done(io, is_lost ? NFS_LOST : judge_io(io, &why), &why);
+}
+
+void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
+    struct rpc_request *request = &io->request;
+    io->client = client;
+    io->moved_bytes = 0;
+    io->at_end = false;
+    io->least_size_bytes = client->facts.size_bytes;
+    io->slot = (uint32_t)__builtin_ctzll(~client->busy_slots);
+    client->busy_slots |= UINT64_C(1) << io->slot;
+    struct xdr_writer call = xdr_writer(io->message, sizeof io->message);
+    client->dialect->put_io(io, &call);
+    if (io->xid)
+        put_be32(io->message, io->xid);
+    io->xid = get_be32(io->message);
+    request->message = (struct iovec){io->message, xdr_written_bytes(&call)};
+    request->way = io->action == NFS_READ    ? RPC_RECEIVES_PAYLOAD
+                   : io->action == NFS_WRITE ? RPC_SENDS_PAYLOAD
+                                             : RPC_NO_PAYLOAD;
+    request->payload = io->data;
+    request->payload_bytes = io->length_bytes;
+    request->parse = parse_io;
+    request->done = io_done;
+    rpc_client_send(client->connection, request);
+}
+
+/* ---- Lifetime ---- */
+
+static struct rpc_credential own_credential(void) {
+    struct rpc_credential credential = {
+        .flavour = RPC_AUTH_SYS, .uid = geteuid(), .gid = getegid()};
+    int count = getgroups(0, NULL);
+    gid_t *groups = count > 0 ? calloc((size_t)count, sizeof *groups) : NULL;
+    count = groups ? getgroups(count, groups) : 0;
+    for (int index = 0; index < count && index < RPC_GROUPS_MAX; index++)
+        credential.groups[credential.group_count++] = groups[index];
+    free(groups);
+    return credential;
+}
+
+struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening *opening,
+                                     const struct nfs_client_handler *handler, void *owner) {
+    struct nfs_client *client = calloc(1, sizeof *client);
+    if (!client)
+        return NULL;
+    client->loop = loop;
+    client->opening = *opening;
+    client->handler = handler;
+    client->owner = owner;
+    client->errand = opening->errand ? opening->errand : &client->plain_errand;
+    if (client->errand->version) {
+        client->opening.version = client->errand->version;
+        client->opening.path = client->errand->path;
+    }
+    client->denies_writers = client->errand->intent == NFS_OVERWRITE;
+    client->credential = own_credential();
+    client->fall.run = report_down;
+    client->pause.expired = pause_over;
+    random_secret(&client->next_xid, sizeof client->next_xid);
+    random_secret(&client->session.instance, sizeof client->session.instance);
+    return client;
+}
+
+void nfs_client_destroy(struct nfs_client *client) {
+    free(client);
+}
+
+const struct nfs_facts *nfs_client_facts(const struct nfs_client *client) {
+    return &client->facts;
+}
+
+bool nfs_client_is_up(const struct nfs_client *client) {
+    return client->state == NFS_UP;
+}

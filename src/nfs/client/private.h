@@ -1,0 +1,229 @@
+/* Inside the NFS client. A file is opened by a chain of steps, each one call. Each version gets as
+ * far as a directory in its own way, and lends its steps to the common chain from there on. */
+#pragma once
+
+#include "nfs/client/client.h"
+#include "nfs/wire/v4.h"
+
+enum { NFS_ACL_BYTES_MAX = 13 * 1024, NFS_STEP_MESSAGE_BYTES = NFS_ACL_BYTES_MAX + 2048 };
+
+struct nfs_step {
+    const char *purpose; /* for messages: "cannot PURPOSE PATH" */
+    void (*ask)(struct nfs_client *client, struct xdr_writer *call); /* starts with nfs_put_call */
+    /* Decodes the reply, and returns its status. If the step has no sequel, it also goes on after
+     * success. A status gets the usual treatment: a pause if the server is busy, or else failure.
+     */
+    uint32_t (*take)(struct nfs_client *client, struct xdr_reader *results);
+    /* May be NULL. True if it has gone on in spite of an RPC error. */
+    bool (*forgive)(struct nfs_client *client, enum rpc_status status);
+};
+
+/* Gets a step's status. It goes on or refuses, and returns 0, or returns the status untreated. */
+typedef uint32_t nfs_sequel(struct nfs_client *client, uint32_t status);
+
+struct nfs_dialect {
+    void (*start)(struct nfs_client *client); /* leads to nfs_walk, or else to nfs_reopen */
+    /* The step that leads to nfs_walk, for a new `path`. */
+    const struct nfs_step *(*find_start)(struct nfs_client *client);
+    void (*put_io)(struct nfs_io *io, struct xdr_writer *call);
+    /* Sets the status and the results. For a read, it stops after the length of the data. */
+    void (*get_io)(struct nfs_io *io, struct xdr_reader *results);
+
+    /* These act on `name` in `directory`. */
+    struct nfs_step lookup; /* sets `handle` */
+    struct nfs_step create; /* with the mode of `changes` */
+    struct nfs_step remove;
+    struct nfs_step rename; /* to `name`, from the errand's partial name */
+    struct nfs_step list;   /* from `cookie` on, through nfs_note_entry; sets `is_listed` */
+
+    /* These act on `handle`. */
+    struct nfs_step describe;                     /* sets `attributes` */
+    struct nfs_step read_link;                    /* sets `link` */
+    struct nfs_step access;                       /* sets `rights` */
+    struct nfs_step open;                         /* after it, the limits of transfers are known */
+    struct nfs_step change;                       /* makes `changes` */
+    struct nfs_step test_locks, get_acl, set_acl; /* version 4 alone; `ask` is otherwise NULL */
+};
+
+extern const struct nfs_dialect nfs3_dialect, nfs4_dialect;
+extern const struct nfs_step nfs_get_posix_acl, nfs_set_posix_acl;
+
+struct remote_owner {
+    uint32_t length_bytes;
+    uint8_t bytes[256]; /* version 3's number, or version 4's name; zeros follow */
+};
+
+struct remote_attributes {
+    uint32_t type, mode, link_count;
+    uint64_t size_bytes, fileid;
+    uint64_t transfer_bytes_max;   /* version 4 */
+    struct remote_owner owners[2]; /* the user and the group */
+    uint64_t modified_ns, changed_ns;
+};
+
+struct remote_changes {
+    enum { CHANGE_SIZE, CHANGE_MODE, CHANGE_OWNERS } kind;
+    uint64_t size_bytes;
+    uint32_t mode;
+    const struct remote_owner *owners;
+};
+
+/* As it is on the wire. */
+struct remote_acl {
+    enum { ACL_UNKNOWN, ACL_POSIX, ACL_VERSION_4 } kind;
+    uint32_t length_bytes;
+    uint8_t bytes[NFS_ACL_BYTES_MAX];
+};
+
+struct remote_handle {
+    uint32_t length_bytes;
+    uint8_t bytes[NFS4_HANDLE_BYTES_MAX];
+};
+
+struct nfs_client {
+    struct loop *loop;
+    struct nfs_opening opening;
+    const struct nfs_client_handler *handler;
+    void *owner;
+    const struct nfs_dialect *dialect;
+    struct rpc_credential credential;
+    uint32_t next_xid;
+
+    enum { NFS_DOWN, NFS_OPENING, NFS_UP, NFS_LEAVING, NFS_FALLING } state;
+    struct address address;
+    struct rpc_client *connection;
+    struct rpc_client *detour; /* while steps go to rpcbind or a separate MOUNT server */
+    struct deferred fall;
+    struct error why;
+    unsigned connection_count; /* with those that are closing */
+    bool is_refusal, was_opened, has_created, denies_writers;
+
+    /* The first opening may take several connections: see plan_another_attempt. */
+    const struct nfs_dialect *other_dialect;
+    struct provider *provider;
+    enum { PORT_AS_GIVEN, PORT_IS_SOUGHT, PORT_WAS_SOUGHT } port_search;
+    bool is_dropped, was_answered, may_switch, is_mounted, is_past_walk;
+    struct error first_why;
+
+    const struct nfs_step *step;
+    nfs_sequel *sequel;
+    const struct nfs_step *farewell; /* starts to undo what this connection set up, or is NULL */
+    struct timer pause;
+    unsigned pauses;
+    bool is_asking;
+    struct rpc_request request;
+    size_t results_bytes;
+    uint8_t message[NFS_STEP_MESSAGE_BYTES];
+
+    /* The walk along the path, which once it is over leaves the file's handle. */
+    struct nfs_errand *errand; /* until the first `up`; never NULL */
+    char path[PATH_MAX];       /* with the links so far replaced */
+    const char *rest;
+    struct xdr_bytes name, link;
+    struct remote_handle directory, handle;
+    struct remote_attributes attributes;
+    struct remote_changes changes;
+    uint32_t rights, link_count;
+    nfs_sequel *after_opening;
+    struct nfs_facts facts;
+
+    /* Errands. */
+    struct nfs_errand plain_errand;
+    struct remote_attributes old_attributes;
+    struct remote_acl acl, old_acl;
+    uint64_t cookie, cookie_verifier, entry_count;
+    struct partial_name leftover;
+    bool is_listed, has_leftover;
+
+    uint32_t first_mount_status; /* version 3 */
+
+    struct nfs_session {
+        uint64_t instance, client_id;
+        uint32_t creation_sequence, minor_version;
+        bool exists;
+        uint8_t id[NFS4_SESSION_ID_BYTES];
+        struct nfs4_channel channel;
+        uint32_t sequences[RPC_CLIENT_CALLS_MAX];
+        struct nfs4_stateid stateid;
+    } session; /* version 4 */
+    uint64_t busy_slots;
+
+    uint8_t results[RPC_PAYLOAD_BYTES_MAX]; /* resident only where a long listing has used it */
+};
+
+/* Each ignores a client that is on its way down. */
+void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel);
+void nfs_opened(struct nfs_client *client);
+void nfs_errand_done(struct nfs_client *client);
+void nfs_hang_up(struct nfs_client *client); /* at the end of a farewell */
+void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
+
+static inline void nfs_go(struct nfs_client *client, const struct nfs_step *step) {
+    nfs_run(client, step, NULL);
+}
+
+/* For a sequel: unless there is a status, runs the step. Returns the status. */
+static inline uint32_t nfs_then(struct nfs_client *client, uint32_t status,
+                                const struct nfs_step *step, nfs_sequel *sequel) {
+    if (!status)
+        nfs_run(client, step, sequel);
+    return status;
+}
+
+/* client_walk.c */
+
+void nfs_walk(struct nfs_client *client);   /* along `rest`, from the directory at `handle` */
+void nfs_reopen(struct nfs_client *client); /* on a later connection */
+void nfs_open_for_io(struct nfs_client *client, nfs_sequel *sequel); /* the file at `handle` */
+bool nfs_needs_file(struct nfs_client *client); /* refuses, unless `attributes` are a file's */
+uint32_t nfs_new_file_mode(void);
+
+/* Version 3 may have a path that version 4 refuses with this status. */
+void nfs_note_obstacle(struct nfs_client *client, uint32_t status);
+
+/* client_errands.c */
+
+/* At the end of the walk. `directory` and `name` are set, and if it exists, `handle` too. */
+void nfs_start_errand(struct nfs_client *client, bool exists);
+void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type);
+
+/* Later steps go to this TCP port of the server's, or with 0 to the NFS connection again. */
+void nfs_detour(struct nfs_client *client, uint16_t port);
+
+void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
+                  uint32_t version, uint32_t procedure);
+
+/* client_status.c: the statuses of both versions, and of MOUNT, which share their numbers. */
+
+/* Our own: for a reply that breaks the protocol, and for a file that has lost its end. */
+enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
+
+/* Fills in `why`, whatever it returns. NFS_LOST means that the server has forgotten this client.
+ * Success counts as NFS_FAILED: it is final too. */
+enum nfs_outcome nfs_judge(uint32_t status, struct error *why);
+
+static inline void nfs_get_handle(struct nfs_client *client, struct xdr_reader *results) {
+    client->handle.length_bytes = xdr_get_at_most(results, sizeof client->handle.bytes);
+    xdr_get_fixed(results, client->handle.bytes, client->handle.length_bytes);
+}
+
+static inline void nfs_put_handle(const struct remote_handle *handle, struct xdr_writer *call) {
+    xdr_put_opaque(call, handle->bytes, handle->length_bytes);
+}
+
+static inline void nfs_put_name(const struct nfs_client *client, struct xdr_writer *call) {
+    xdr_put_opaque(call, client->name.bytes, client->name.length_bytes);
+}
+
+static inline bool nfs_name_is(struct xdr_bytes name, const char *text) {
+    return name.length_bytes == strlen(text) && memcmp(name.bytes, text, name.length_bytes) == 0;
+}
+
+/* How much to ask for in one page of a listing. */
+static inline uint32_t nfs_listing_bytes(const struct nfs_client *client) {
+    enum { AROUND_BYTES = 160, PAGE_BYTES_MAX = 32 * 1024 };
+    return min32(client->connection->reply_bytes_max - AROUND_BYTES, PAGE_BYTES_MAX);
+}
+
+/* Numbers that both versions have. */
+enum { NFS_ACCESS_READ = 1, NFS_ACCESS_MODIFY = 4 };

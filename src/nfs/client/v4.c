@@ -1,0 +1,426 @@
+/* What the client does to names and files in versions 4.1 and 4.2. */
+#include "nfs/client/v4.h"
+
+#include <sys/stat.h>
+
+enum { BITMAP_WORDS_MAX = 8, SHARE_WANT_NO_DELEGATION = 0x400 };
+
+#define ATTRIBUTE(name) (UINT64_C(1) << NFS4_ATTR_##name)
+#define FILE_ATTRIBUTES                                                               \
+    (ATTRIBUTE(TYPE) | ATTRIBUTE(SIZE) | ATTRIBUTE(FILEID) | ATTRIBUTE(MAXREAD) |     \
+     ATTRIBUTE(MAXWRITE) | ATTRIBUTE(MODE) | ATTRIBUTE(NUMLINKS) | ATTRIBUTE(OWNER) | \
+     ATTRIBUTE(OWNER_GROUP) | ATTRIBUTE(TIME_METADATA) | ATTRIBUTE(TIME_MODIFY))
+
+static void put_on_file(struct nfs_client *client, struct xdr_writer *call,
+                        enum nfs4_operation operation) {
+    nfs4_put_on(client, call, 0, &client->handle, 1, operation);
+}
+
+static uint32_t take_status(struct nfs_client *client, struct xdr_reader *results) {
+    return nfs4_get_on(client, results, 0);
+}
+
+/* ---- Attributes ---- */
+
+static void put_bitmap(struct xdr_writer *call, uint64_t attributes) {
+    xdr_put32(call, 2);
+    xdr_put32(call, (uint32_t)attributes);
+    xdr_put32(call, (uint32_t)(attributes >> 32));
+}
+
+/* Returns which attributes are present, and gives a reader of their values. */
+static uint64_t get_attributes(struct xdr_reader *results, uint64_t asked,
+                               struct xdr_reader *values) {
+    uint64_t present = 0;
+    uint32_t word_count = xdr_get_at_most(results, BITMAP_WORDS_MAX);
+    for (uint32_t index = 0; index < word_count; index++) {
+        uint64_t word = xdr_get32(results);
+        present |= index < 2 ? word << 32 * index : 0;
+    }
+    struct xdr_bytes bytes = xdr_get_opaque(results, UINT32_MAX);
+    *values = xdr_reader(bytes.bytes, bytes.length_bytes);
+    if (present & ~asked)
+        xdr_reject(results);
+    return present;
+}
+
+static void get_owner(struct xdr_reader *values, struct remote_owner *owner) {
+    owner->length_bytes = xdr_get_at_most(values, sizeof owner->bytes);
+    xdr_get_fixed(values, owner->bytes, owner->length_bytes);
+}
+
+static uint64_t get_time_ns(struct xdr_reader *values) {
+    uint64_t seconds = xdr_get64(values);
+    return seconds * SECOND_NS + xdr_get32(values);
+}
+
+static void get_description(struct nfs_client *client, struct xdr_reader *results) {
+    struct remote_attributes *attributes = &client->attributes;
+    struct xdr_reader values;
+    uint64_t present = get_attributes(results, FILE_ATTRIBUTES, &values);
+    *attributes = (struct remote_attributes){.type = xdr_get32(&values)};
+    attributes->size_bytes = xdr_get64(&values);
+    attributes->fileid = present & ATTRIBUTE(FILEID) ? xdr_get64(&values) : 0;
+    uint64_t read_bytes = present & ATTRIBUTE(MAXREAD) ? xdr_get64(&values) : GIB;
+    uint64_t write_bytes = present & ATTRIBUTE(MAXWRITE) ? xdr_get64(&values) : GIB;
+    attributes->transfer_bytes_max = min64(read_bytes, write_bytes);
+    attributes->mode = present & ATTRIBUTE(MODE) ? xdr_get32(&values) & ALLPERMS : 0600;
+    attributes->link_count = present & ATTRIBUTE(NUMLINKS) ? xdr_get32(&values) : 1;
+    if (present & ATTRIBUTE(OWNER))
+        get_owner(&values, &attributes->owners[0]);
+    if (present & ATTRIBUTE(OWNER_GROUP))
+        get_owner(&values, &attributes->owners[1]);
+    attributes->changed_ns = present & ATTRIBUTE(TIME_METADATA) ? get_time_ns(&values) : 0;
+    attributes->modified_ns = present & ATTRIBUTE(TIME_MODIFY) ? get_time_ns(&values) : 0;
+    if (values.failed || !(present & ATTRIBUTE(TYPE)) || !(present & ATTRIBUTE(SIZE)))
+        xdr_reject(results);
+}
+
+static void ask_description(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_GETATTR);
+    put_bitmap(call, FILE_ATTRIBUTES);
+}
+
+static uint32_t take_description(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (!status)
+        get_description(client, results);
+    return status;
+}
+
+static void put_changes(const struct remote_changes *changes, struct xdr_writer *call) {
+    put_bitmap(call, changes->kind == CHANGE_SIZE   ? ATTRIBUTE(SIZE)
+                     : changes->kind == CHANGE_MODE ? ATTRIBUTE(MODE)
+                                                    : ATTRIBUTE(OWNER) | ATTRIBUTE(OWNER_GROUP));
+    size_t length_at_bytes = xdr_written_bytes(call);
+    xdr_put32(call, 0);
+    if (changes->kind == CHANGE_SIZE)
+        xdr_put64(call, changes->size_bytes);
+    if (changes->kind == CHANGE_MODE)
+        xdr_put32(call, changes->mode);
+    for (size_t index = 0; changes->kind == CHANGE_OWNERS && index < 2; index++)
+        xdr_put_opaque(call, changes->owners[index].bytes, changes->owners[index].length_bytes);
+    xdr_patch32(call, length_at_bytes,
+                (uint32_t)(xdr_written_bytes(call) - length_at_bytes - XDR_UNIT_BYTES));
+}
+
+static void ask_change(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_SETATTR);
+    nfs4_put_stateid(call, &client->session.stateid);
+    put_changes(&client->changes, call);
+}
+
+static void ask_acl(struct nfs_client *client, struct xdr_writer *call) {
+    client->acl.kind = ACL_UNKNOWN;
+    client->acl.length_bytes = 0;
+    put_on_file(client, call, NFS4_OP_GETATTR);
+    put_bitmap(call, ATTRIBUTE(ACL));
+}
+
+/* Ganesha gives an empty list for a file system whose ACLs it does not handle. */
+static uint32_t take_acl(struct nfs_client *client, struct xdr_reader *results) {
+    struct xdr_reader values;
+    uint32_t status = take_status(client, results);
+    if (status || !get_attributes(results, ATTRIBUTE(ACL), &values) ||
+        xdr_unread_bytes(&values) <= XDR_UNIT_BYTES)
+        return status;
+    if (xdr_unread_bytes(&values) > sizeof client->acl.bytes)
+        return NFS4ERR_FBIG;
+    client->acl.kind = ACL_VERSION_4;
+    client->acl.length_bytes = (uint32_t)xdr_unread_bytes(&values);
+    xdr_get_fixed(&values, client->acl.bytes, client->acl.length_bytes);
+    return 0;
+}
+
+static void ask_set_acl(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_SETATTR);
+    nfs4_put_stateid(call, &client->session.stateid);
+    put_bitmap(call, ATTRIBUTE(ACL));
+    xdr_put_opaque(call, client->old_acl.bytes, client->old_acl.length_bytes);
+}
+
+/* ---- Names ---- */
+
+static void ask_root(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_sequence(client, call, 0, 2);
+    xdr_put32(call, NFS4_OP_PUTROOTFH);
+    xdr_put32(call, NFS4_OP_GETFH);
+}
+
+static uint32_t take_root(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = nfs4_get_sequence(client, results, 0);
+    if (status) {
+        nfs_note_obstacle(client, status == NFS4ERR_SERVERFAULT ? NFS4ERR_NOENT : status);
+        return status;
+    }
+    nfs4_pass_operation(results);
+    nfs_get_handle(client, results);
+    nfs_walk(client);
+    return 0;
+}
+
+static const struct nfs_step *find_start(struct nfs_client *client) {
+    static const struct nfs_step find_root = {"open", ask_root, take_root, NULL};
+    client->rest = client->path;
+    return &find_root;
+}
+
+static void ask_lookup(struct nfs_client *client, struct xdr_writer *call) {
+    bool is_parent = nfs_name_is(client->name, "..");
+    nfs4_put_on(client, call, 0, &client->directory, 2,
+                is_parent ? NFS4_OP_LOOKUPP : NFS4_OP_LOOKUP);
+    if (!is_parent)
+        nfs_put_name(client, call);
+    xdr_put32(call, NFS4_OP_GETFH);
+}
+
+static uint32_t take_lookup(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (status)
+        return status;
+    nfs4_pass_operation(results);
+    nfs_get_handle(client, results);
+    return 0;
+}
+
+static void ask_link(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_READLINK);
+}
+
+static uint32_t take_link(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (!status)
+        client->link = xdr_get_opaque(results, PATH_MAX);
+    return status;
+}
+
+static void ask_remove(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_on(client, call, 0, &client->directory, 1, NFS4_OP_REMOVE);
+    nfs_put_name(client, call);
+}
+
+static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_on(client, call, 0, &client->directory, 2, NFS4_OP_SAVEFH);
+    xdr_put32(call, NFS4_OP_RENAME);
+    xdr_put_string(call, client->errand->partial.text);
+    nfs_put_name(client, call);
+}
+
+#define ENTRY_ATTRIBUTES (ATTRIBUTE(TYPE) | ATTRIBUTE(RDATTR_ERROR))
+
+static void ask_list(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_on(client, call, 0, &client->directory, 1, NFS4_OP_READDIR);
+    xdr_put64(call, client->cookie);
+    xdr_put64(call, client->cookie_verifier);
+    xdr_put32(call, nfs_listing_bytes(client)); /* of names */
+    xdr_put32(call, nfs_listing_bytes(client));
+    put_bitmap(call, ENTRY_ATTRIBUTES);
+}
+
+static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (status)
+        return status;
+    client->cookie_verifier = xdr_get64(results);
+    while (xdr_get_bool(results)) {
+        client->cookie = xdr_get64(results);
+        struct xdr_bytes name = xdr_get_opaque(results, UINT32_MAX);
+        struct xdr_reader values;
+        bool has_type = get_attributes(results, ENTRY_ATTRIBUTES, &values) & ATTRIBUTE(TYPE);
+        nfs_note_entry(client, name, has_type ? xdr_get32(&values) : 0);
+    }
+    client->is_listed = xdr_get_bool(results);
+    return 0;
+}
+
+/* ---- Opening ---- */
+
+static void ask_access(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_ACCESS);
+    xdr_put32(call, NFS_ACCESS_READ | NFS_ACCESS_MODIFY);
+}
+
+static uint32_t take_access(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (status)
+        return status;
+    xdr_get32(results); /* what the server could check */
+    client->rights = xdr_get32(results);
+    return 0;
+}
+
+void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool creates) {
+    bool only_reads = !creates && (client->facts.read_only || client->opening.read_only);
+    nfs4_put_on(client, call, 0, creates ? &client->directory : &client->handle, 1, NFS4_OP_OPEN);
+    xdr_put32(call, 0); /* a sequence number that sessions have replaced */
+    xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | SHARE_WANT_NO_DELEGATION);
+    xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
+    xdr_put64(call, client->session.client_id);
+    xdr_put_string(call, "file");
+    xdr_put_bool(call, creates);
+}
+
+static void set_transfer_limit(struct nfs_client *client) {
+    const struct nfs4_channel *channel = &client->session.channel;
+    uint32_t message_bytes = min32(channel->request_bytes, channel->response_bytes);
+    client->facts.transfer_bytes =
+        (uint32_t)min64(message_bytes - min32(message_bytes, NFS4_CLIENT_OVERHEAD_BYTES),
+                        client->attributes.transfer_bytes_max);
+}
+
+/* A sequence number of 0 stands for the latest. */
+uint32_t nfs4_take_open(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = take_status(client, results);
+    if (status)
+        return status;
+    client->session.stateid = nfs4_get_stateid(results);
+    client->session.stateid.sequence = 0;
+    client->farewell = &nfs4_close_step;
+    set_transfer_limit(client);
+    return 0;
+}
+
+/* The later OPEN by handle has the same owner, so the two are one to the server. */
+static void ask_create(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_open(client, call, true);
+    xdr_put32(call, NFS4_GUARDED);
+    put_changes(&client->changes, call);
+    xdr_put32(call, NFS4_CLAIM_NULL);
+    nfs_put_name(client, call);
+}
+
+static void ask_open(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_open(client, call, false);
+    xdr_put32(call, NFS4_CLAIM_FH);
+}
+
+static void ask_locks(struct nfs_client *client, struct xdr_writer *call) {
+    put_on_file(client, call, NFS4_OP_LOCKT);
+    xdr_put32(call, NFS4_LOCK_WRITE);
+    xdr_put64(call, 0);
+    xdr_put64(call, UINT64_MAX); /* to the end */
+    xdr_put64(call, client->session.client_id);
+    xdr_put_string(call, "test");
+}
+
+static uint32_t described_again(struct nfs_client *client, uint32_t status) {
+    if (status)
+        return status;
+    set_transfer_limit(client);
+    if (client->farewell == &nfs4_close_step)
+        nfs_opened(client); /* it was reclaimed */
+    else
+        nfs_reopen(client);
+    return 0;
+}
+
+void nfs4_session_is_ready(struct nfs_client *client) {
+    if (client->was_opened)
+        nfs_run(client, &nfs4_dialect.describe, described_again);
+    else
+        nfs_go(client, find_start(client));
+}
+
+/* ---- I/O ---- */
+
+static void put_seek(const struct nfs_io *io, struct xdr_writer *call, enum nfs4_content content) {
+    xdr_put32(call, NFS4_OP_SEEK);
+    nfs4_put_stateid(call, &io->client->session.stateid);
+    xdr_put64(call, io->offset_bytes);
+    xdr_put32(call, content);
+}
+
+static void put_io(struct nfs_io *io, struct xdr_writer *call) {
+    static const enum nfs4_operation operations[] = {
+        [NFS_READ] = NFS4_OP_READ,     [NFS_WRITE] = NFS4_OP_WRITE,
+        [NFS_COMMIT] = NFS4_OP_COMMIT, [NFS_REFRESH] = NFS4_OP_GETATTR,
+        [NFS_SEEK] = NFS4_OP_GETATTR,  [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
+    };
+    nfs4_put_on(io->client, call, io->slot, &io->client->handle, io->action == NFS_SEEK ? 3 : 1,
+                operations[io->action]);
+    if (io->action == NFS_REFRESH || io->action == NFS_SEEK) {
+        put_bitmap(call, FILE_ATTRIBUTES);
+        if (io->action == NFS_SEEK) {
+            put_seek(io, call, NFS4_CONTENT_DATA);
+            put_seek(io, call, NFS4_CONTENT_HOLE);
+        }
+        return;
+    }
+    if (io->action != NFS_COMMIT)
+        nfs4_put_stateid(call, &io->client->session.stateid);
+    xdr_put64(call, io->offset_bytes);
+    if (io->action == NFS_WRITE)
+        xdr_put32(call, io->is_durable ? NFS4_FILE_SYNC : NFS4_UNSTABLE);
+    if (io->action == NFS_DEALLOCATE)
+        xdr_put32(call, 0); /* the upper half of the length */
+    xdr_put32(call, io->length_bytes);
+}
+
+/* Where no data follows, Linux answers NXIO and Ganesha "end of file". They say the same past the
+ * end of a file that has shrunk, which is why its size is asked too. Bytes count as a hole only if
+ * both searches agree, since a server may also say "end of file" of data that runs to the end. */
+static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
+    io->is_hole = io->status == NFS4ERR_NXIO;
+    io->extent_end_bytes = UINT64_MAX;
+    if (io->is_hole) {
+        io->status = NFS4_OK;
+        xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
+        nfs4_pass_operation(results); /* PUTFH */
+        nfs4_pass_operation(results);
+    }
+    if (!io->status)
+        get_description(io->client, results);
+    if (io->status || io->is_hole)
+        return;
+    nfs4_pass_operation(results);
+    bool lacks_data = xdr_get_bool(results);
+    uint64_t data_bytes = xdr_get64(results);
+    nfs4_pass_operation(results);
+    bool lacks_hole = xdr_get_bool(results);
+    uint64_t hole_bytes = xdr_get64(results);
+    io->is_hole = !lacks_hole && hole_bytes == io->offset_bytes &&
+                  (lacks_data || data_bytes > io->offset_bytes);
+    uint64_t end_bytes = io->is_hole ? data_bytes : hole_bytes;
+    if (end_bytes > io->offset_bytes)
+        io->extent_end_bytes = end_bytes;
+}
+
+static void get_io(struct nfs_io *io, struct xdr_reader *results) {
+    io->status = nfs4_get_on(io->client, results, io->slot);
+    if (io->action == NFS_SEEK)
+        get_extent(io, results);
+    if (io->status || io->action == NFS_SEEK)
+        return;
+    if (io->action == NFS_REFRESH)
+        get_description(io->client, results);
+    if (io->action == NFS_DEALLOCATE)
+        io->moved_bytes = io->length_bytes;
+    if (io->action == NFS_READ)
+        io->at_end = xdr_get_bool(results);
+    if (io->action == NFS_READ || io->action == NFS_WRITE)
+        io->moved_bytes = xdr_get32(results);
+    if (io->action == NFS_WRITE && xdr_get32(results) == NFS4_UNSTABLE && io->is_durable)
+        xdr_reject(results);
+    if (io->action == NFS_WRITE || io->action == NFS_COMMIT)
+        io->verifier = xdr_get64(results);
+}
+
+const struct nfs_dialect nfs4_dialect = {
+    .start = nfs4_start_session,
+    .find_start = find_start,
+    .put_io = put_io,
+    .get_io = get_io,
+    .lookup = {"open", ask_lookup, take_lookup, NULL},
+    .create = {"create", ask_create, take_status, NULL},
+    .remove = {"tidy up beside", ask_remove, take_status, NULL},
+    .rename = {"replace", ask_rename, take_status, NULL},
+    .list = {"list", ask_list, take_list, NULL},
+    .describe = {"open", ask_description, take_description, NULL},
+    .read_link = {"open", ask_link, take_link, NULL},
+    .access = {"open", ask_access, take_access, NULL},
+    .open = {"open", ask_open, nfs4_take_open, NULL},
+    .change = {"change", ask_change, take_status, NULL},
+    .test_locks = {"overwrite", ask_locks, take_status, NULL},
+    .get_acl = {"replace", ask_acl, take_acl, NULL},
+    .set_acl = {"replace", ask_set_acl, take_status, NULL},
+};

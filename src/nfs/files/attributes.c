@@ -1,0 +1,90 @@
+/* Attributes, and the change attribute. Before Linux 6.13 a file's ctime moves only once a clock
+ * tick, so a count of the layer's own changes is added to it. When another file takes the slot the
+ * value falls back to the bare ctime, which differs from every value that followed a change. */
+#include "nfs/files/private.h"
+
+#include <sys/sysmacros.h>
+
+#define HALF_BITS 32
+#define ONE_BEGUN (UINT64_C(1) << HALF_BITS)
+
+static uint64_t hash_of(const struct file_attributes *attributes) {
+    /* Without the fsid, because one file may be in two exports. */
+    return attributes->fileid * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static struct change_slot *slot_of(struct file_layer *layer,
+                                   const struct file_attributes *attributes) {
+    return &layer->changes[(hash_of(attributes) >> 48) % CHANGE_SLOTS];
+}
+
+static uint64_t change_of(struct file_layer *layer, const struct file_attributes *attributes) {
+    uint64_t last = atomic_load(&slot_of(layer, attributes)->last);
+    uint32_t count = last >> HALF_BITS == (uint32_t)hash_of(attributes) ? (uint32_t)last : 0;
+    return (uint64_t)attributes->changed.tv_sec * SECOND_NS +
+           (uint64_t)attributes->changed.tv_nsec + count;
+}
+
+bool attributes_are_current(struct file_layer *layer, const struct file_attributes *attributes) {
+    return attributes->change == change_of(layer, attributes);
+}
+
+static struct timespec time_from(struct statx_timestamp time) {
+    return (struct timespec){.tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec};
+}
+
+void attributes_from_status(struct file_layer *layer, uint64_t fsid, const struct statx *status,
+                            struct file_attributes *attributes) {
+    *attributes = (struct file_attributes){
+        .mode = status->stx_mode,
+        .link_count = status->stx_nlink,
+        .uid = status->stx_uid,
+        .gid = status->stx_gid,
+        .device_major = status->stx_rdev_major,
+        .device_minor = status->stx_rdev_minor,
+        .size_bytes = status->stx_size,
+        .used_bytes = status->stx_blocks * S_BLKSIZE,
+        .fsid = fsid,
+        .fileid = status->stx_ino,
+        .local_device = makedev(status->stx_dev_major, status->stx_dev_minor),
+        .accessed = time_from(status->stx_atime),
+        .modified = time_from(status->stx_mtime),
+        .changed = time_from(status->stx_ctime),
+    };
+    attributes->change = change_of(layer, attributes);
+}
+
+int attributes_refresh(struct file_layer *layer, int fd, struct file_attributes *attributes) {
+    struct statx status;
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &status) != 0)
+        return file_errno();
+    attributes_from_status(layer, attributes->fsid, &status, attributes);
+    return status.stx_nlink ? 0 : ESTALE;
+}
+
+uint64_t change_begin(struct file_layer *layer, int fd, struct file_attributes *attributes) {
+    uint64_t ticket = atomic_fetch_add(&slot_of(layer, attributes)->activity, ONE_BEGUN + 1);
+    attributes_refresh(layer, fd, attributes);
+    return ticket;
+}
+
+bool change_end(struct file_layer *layer, int fd, struct file_attributes *attributes,
+                uint64_t ticket) {
+    struct change_slot *slot = slot_of(layer, attributes);
+    uint64_t file_tag = hash_of(attributes) << HALF_BITS, last = atomic_load(&slot->last);
+    while (!atomic_compare_exchange_weak(&slot->last, &last, file_tag | (uint32_t)(last + 1)))
+        continue;
+    int code = attributes_refresh(layer, fd, attributes);
+    uint64_t activity = atomic_fetch_sub(&slot->activity, 1);
+    return !code && (uint32_t)ticket == 0 && activity == ticket + ONE_BEGUN + 1;
+}
+
+void file_begin_change(struct file *file) {
+    file->change_ticket = change_begin(file->caller.layer, file->fd, &file->attributes);
+    file->before = file->attributes;
+}
+
+void file_end_change(struct file *file) {
+    if (!change_end(file->caller.layer, file->fd, &file->attributes, file->change_ticket))
+        file->before.mode = 0;
+}

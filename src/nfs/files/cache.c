@@ -1,0 +1,193 @@
+#include "nfs/files/cache.h"
+
+#include <stdlib.h>
+
+enum { CACHE_BUCKETS = 1024 };
+#define IDLE_NS (2 * SECOND_NS)
+
+struct file_cache {
+    struct file_layer *layer;
+    struct shard *shard;
+    struct list idle; /* the oldest first */
+    struct timer sweep;
+    bool is_sweeping, sync_failed;
+    size_t closing_count;
+    void (*stopped)(void *context, bool synced);
+    void *stopped_context;
+    struct list buckets[CACHE_BUCKETS];
+};
+
+static void finish_stopping(struct file_cache *cache) {
+    if (!cache->stopped || cache->closing_count > 0)
+        return;
+    void (*stopped)(void *context, bool synced) = cache->stopped;
+    void *context = cache->stopped_context;
+    bool synced = !cache->sync_failed;
+    cache->layer->caches[cache->shard->index] = NULL;
+    free(cache);
+    stopped(context, synced);
+}
+
+/* Even a reader's close can block: it may be what frees a removed file's blocks. */
+static void close_descriptors(struct job *job) {
+    struct open_file *file = container_of(job, struct open_file, closing);
+    if (file->read_fd >= 0)
+        close(file->read_fd);
+    file->synced_at_close = !file->writer || writer_release(file->layer, file->writer);
+}
+
+static void closed(struct job *job) {
+    struct open_file *file = container_of(job, struct open_file, closing);
+    struct file_cache *cache = file->cache;
+    cache->sync_failed |= cache->stopped && !file->synced_at_close;
+    cache->closing_count--;
+    free(file);
+    finish_stopping(cache);
+}
+
+static struct open_file *oldest_idle(struct file_cache *cache) {
+    struct list_node *node = list_first(&cache->idle);
+    return node ? container_of(node, struct open_file, in_idle) : NULL;
+}
+
+/* A lane starts its jobs in order, so closes keep up with opens. */
+static void evict(struct open_file *file) {
+    list_remove(&file->in_idle);
+    list_remove(&file->in_bucket);
+    deferred_cancel(&file->queue.dispatch);
+    deferred_cancel(&file->start_writes);
+    atomic_fetch_sub(&file->layer->open_file_count, 1);
+    file->cache->closing_count++;
+    file->closing = (struct job){.run = close_descriptors, .done = closed};
+    job_submit(file->lane, file->shard->loop, &file->closing);
+}
+
+static void sweep(struct timer *timer) {
+    struct file_cache *cache = container_of(timer, struct file_cache, sweep);
+    uint64_t now_ns = loop_now_ns(cache->shard->loop);
+    struct open_file *file;
+    while ((file = oldest_idle(cache)) && now_ns - file->used_ns >= IDLE_NS)
+        evict(file);
+    cache->is_sweeping = file != NULL;
+    if (file)
+        timer_start(cache->shard->loop, timer, IDLE_NS / 2);
+}
+
+static struct file_cache *cache_of(struct file_layer *layer, struct shard *shard) {
+    struct file_cache *cache = layer->caches[shard->index];
+    if (cache || !(cache = calloc(1, sizeof *cache)))
+        return cache;
+    cache->layer = layer;
+    cache->shard = shard;
+    cache->sweep.expired = sweep;
+    list_init(&cache->idle);
+    for (size_t index = 0; index < CACHE_BUCKETS; index++)
+        list_init(&cache->buckets[index]);
+    return layer->caches[shard->index] = cache;
+}
+
+static struct open_file *add_file(struct file_cache *cache, struct list *bucket,
+                                  const struct file *admitted) {
+    struct file_layer *layer = cache->layer;
+    while (atomic_load(&layer->open_file_count) >= layer->open_files_max && oldest_idle(cache))
+        evict(oldest_idle(cache));
+    struct open_file *file = malloc(sizeof *file);
+    if (!file)
+        return NULL;
+    *file = (struct open_file){.cache = cache,
+                               .shard = cache->shard,
+                               .layer = layer,
+                               .entry = admitted->entry,
+                               .lane = file_lane(admitted),
+                               .handle = admitted->handle,
+                               .read_fd = -1};
+    file_queue_init(&file->queue, layer->io, cache->shard, file->lane, true);
+    list_init(&file->writes.waiting);
+    list_init(&file->writes.running);
+    list_init(&file->syncs.waiting);
+    list_init(&file->syncs.running);
+    list_append(bucket, &file->in_bucket);
+    atomic_fetch_add(&layer->open_file_count, 1);
+    return file;
+}
+
+/* The handle is verified when a descriptor is opened for it. New options start afresh. */
+static struct open_file *find_file(const struct file *admitted) {
+    struct file_cache *cache = cache_of(admitted->caller.layer, admitted->caller.origin->shard);
+    if (!cache)
+        return NULL;
+    struct list *bucket = &cache->buckets[handle_signature(&admitted->handle) % CACHE_BUCKETS];
+    list_each (node, bucket) {
+        struct open_file *file = container_of(node, struct open_file, in_bucket);
+        if (file->entry == admitted->entry && file_handles_equal(&file->handle, &admitted->handle))
+            return file;
+    }
+    return add_file(cache, bucket, admitted);
+}
+
+static int check_transfer(const struct file_transfer *transfer) {
+    if (transfer->file->handle.length_bytes == 0)
+        return EISDIR;
+    if (transfer->action != FILE_READ && transfer->file->read_only)
+        return EROFS;
+    if (transfer->action == FILE_WRITE &&
+        transfer->offset_bytes > FILE_SIZE_BYTES_MAX - transfer->length_bytes)
+        return EFBIG;
+    return 0;
+}
+
+void file_start(struct file_transfer *transfer) {
+    transfer->transferred_bytes = 0;
+    transfer->at_end = false;
+    transfer->verifier = 0;
+    transfer->before.mode = transfer->after.mode = 0;
+    transfer->code = check_transfer(transfer);
+    struct open_file *file = transfer->code ? NULL : find_file(transfer->file);
+    if (!file) {
+        transfer->code = transfer->code ? transfer->code : EAGAIN;
+        transfer->done(transfer);
+        return;
+    }
+    transfer->open_file = file;
+    file->transfer_count++;
+    list_remove(&file->in_idle);
+    if (transfer->action == FILE_READ)
+        start_read(transfer);
+    else
+        start_write_or_commit(transfer);
+}
+
+static void rest(struct open_file *file) {
+    struct file_cache *cache = file->cache;
+    file->used_ns = loop_now_ns(file->shard->loop);
+    list_append(&cache->idle, &file->in_idle);
+    if (atomic_load_explicit(&file->layer->open_file_count, memory_order_relaxed) >
+            file->layer->open_files_max &&
+        oldest_idle(cache) != file)
+        evict(oldest_idle(cache));
+    if (!cache->is_sweeping)
+        timer_start(file->shard->loop, &cache->sweep, IDLE_NS);
+    cache->is_sweeping = true;
+}
+
+void transfer_finish(struct file_transfer *transfer, int code) {
+    if (--transfer->open_file->transfer_count == 0)
+        rest(transfer->open_file);
+    transfer->code = code;
+    transfer->done(transfer);
+}
+
+void file_layer_stop_shard(struct file_layer *layer, struct shard *shard,
+                           void (*stopped)(void *context, bool synced), void *context) {
+    struct file_cache *cache = layer->caches[shard->index];
+    if (!cache) {
+        stopped(context, true);
+        return;
+    }
+    timer_cancel(shard->loop, &cache->sweep);
+    while (oldest_idle(cache))
+        evict(oldest_idle(cache));
+    cache->stopped = stopped;
+    cache->stopped_context = context;
+    finish_stopping(cache);
+}

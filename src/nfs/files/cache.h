@@ -1,0 +1,66 @@
+/* Each shard's descriptors of the files that are being read and written. A file is closed soon
+ * after its last use, or sooner when the layer has too many open. */
+#pragma once
+
+#include "nfs/files/data.h"
+#include "nfs/files/private.h"
+
+enum { OPEN_FILE_READERS = 4 };
+
+/* How long a file that has left the export, or a change of an access control list that leaves the
+ * mode alone, may go unnoticed. */
+#define OPEN_FILE_TRUST_NS SECOND_NS
+
+/* Transfers pass through in batches, one at a time: those that arrive during a batch share the
+ * next one's thread switches, or its sync. */
+struct stage {
+    struct list waiting, running;
+    struct job job;
+};
+
+struct open_file {
+    /* Constant. */
+    struct file_cache *cache;
+    struct shard *shard;
+    struct file_layer *layer;
+    const struct export_entry *entry;
+    struct work_queue *lane;
+    struct nfs_handle handle;
+
+    /* The cache's. */
+    struct list_node in_bucket, in_idle;
+    unsigned transfer_count;
+    uint64_t used_ns;
+    struct job closing;
+    bool synced_at_close;
+
+    /* For reads, on the shard. */
+    atomic_int read_fd; /* -1 until a worker opens it */
+    struct file_queue queue;
+    struct file_attributes attributes;
+    uint64_t attributes_ns, read_trusted_until_ns;
+    struct reader {
+        struct file_identity identity;
+        uint32_t mode, uid, gid; /* the file's, when the kernel let this identity read it */
+        uint64_t until_ns;
+    } readers[OPEN_FILE_READERS];
+    unsigned next_reader;
+
+    /* For writes and commits. */
+    struct writer *writer;           /* set once, by a batch of `writes` */
+    uint64_t write_trusted_until_ns; /* a batch's too */
+    struct stage writes, syncs;
+    struct deferred start_writes;
+};
+
+/* Ends the transfer's use of its open file, and calls its `done`. */
+void transfer_finish(struct file_transfer *transfer, int code);
+
+/* file_read.c */
+void start_read(struct file_transfer *transfer);
+
+/* file_write.c */
+void start_write_or_commit(struct file_transfer *transfer);
+
+/* Blocks. The last holder syncs what was written, and returns whether that worked. */
+bool writer_release(struct file_layer *layer, struct writer *writer);

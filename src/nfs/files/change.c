@@ -1,0 +1,165 @@
+/* Changes to one file, other than writes: its attributes and its space. */
+#include "nfs/files/data.h"
+#include "nfs/files/volume.h"
+
+/* Opens the file for I/O if the caller may have it. */
+static int open_for_transfer(struct file *file, bool is_write, int *fd) {
+    int code = file_open_regular(file);
+    if (!code && is_write && file->read_only)
+        code = EROFS;
+    if (code || (code = act_as_caller(file)))
+        return code;
+    code = caller_may_transfer(file, file->fd, &file->attributes, is_write);
+    act_as_server(file);
+    if (!code && is_write)
+        code = file_prepare_change(file);
+    return code ? code : file_reopen(file, is_write ? O_WRONLY : O_RDONLY, fd);
+}
+
+static int change_mode(struct file *file, uint32_t mode) {
+    pthread_mutex_lock(&file->volume->modes_lock);
+    int code = file_result(chmod(descriptor_path(file->fd).text, mode & ALLPERMS));
+    pthread_mutex_unlock(&file->volume->modes_lock);
+    return code;
+}
+
+static int change_times(struct file *file, const struct file_changes *changes) {
+    const struct timespec kept = {.tv_nsec = UTIME_OMIT};
+    struct timespec times[] = {changes->sets_accessed ? changes->accessed : kept,
+                               changes->sets_modified ? changes->modified : kept};
+    int code = file_result(utimensat(file->fd, "", times, AT_EMPTY_PATH));
+    /* Clients send this with a truncation, which needs no ownership and has set the time. */
+    if (code == EPERM && changes->sets_size && !changes->sets_accessed &&
+        changes->modified.tv_nsec == UTIME_NOW)
+        return 0;
+    return code;
+}
+
+/* The owner goes before the mode, because a new owner clears the set-user-id bit. */
+static int change_as_caller(struct file *file, const struct file_changes *changes, int write_fd) {
+    int code = 0;
+    if (changes->sets_size)
+        code = file_result(ftruncate(write_fd, (off_t)changes->size_bytes));
+    if (!code && (changes->sets_uid || changes->sets_gid))
+        code = file_result(fchownat(file->fd, "", changes->sets_uid ? changes->uid : (uid_t)-1,
+                                    changes->sets_gid ? changes->gid : (gid_t)-1, AT_EMPTY_PATH));
+    if (!code && changes->sets_mode && !S_ISLNK(file->attributes.mode))
+        code = change_mode(file, changes->mode);
+    if (!code && (changes->sets_accessed || changes->sets_modified))
+        code = change_times(file, changes);
+    return code;
+}
+
+static bool changes_anything(const struct file_changes *changes) {
+    return changes->sets_mode || changes->sets_uid || changes->sets_gid || changes->sets_size ||
+           changes->sets_accessed || changes->sets_modified;
+}
+
+int file_apply_changes(struct file *file, const struct file_changes *changes) {
+    int fd = -1, code;
+    if (!changes_anything(changes))
+        return 0;
+    if (changes->sets_size && changes->size_bytes > FILE_SIZE_BYTES_MAX)
+        return EFBIG;
+    code = changes->sets_size ? open_for_transfer(file, true, &fd) : file_prepare_change(file);
+    if (code)
+        return code;
+    file_begin_change(file);
+    if (!(code = act_as_caller(file))) {
+        code = change_as_caller(file, changes, fd);
+        act_as_server(file);
+    }
+    file_end_change(file);
+    if (fd >= 0)
+        close(fd);
+    return code;
+}
+
+int file_change(struct file *file, const struct file_changes *changes) {
+    int code = file_open(file);
+    if (code || file->read_only)
+        return code ? code : EROFS;
+    if (changes_anything(changes) && is_served_as_disk(&file->attributes))
+        return EBUSY;
+    code = file_apply_changes(file, changes);
+    return code || !changes_anything(changes) ? code : file_sync(file);
+}
+
+int file_seek(struct file *file, bool to_hole, uint64_t *offset_bytes) {
+    int fd, code = open_for_transfer(file, false, &fd);
+    if (code)
+        return code;
+    off_t found = lseek(fd, (off_t)min64(*offset_bytes, FILE_SIZE_BYTES_MAX),
+                        to_hole ? SEEK_HOLE : SEEK_DATA);
+    if (!(code = file_result(found)))
+        *offset_bytes = (uint64_t)found;
+    close(fd);
+    return code;
+}
+
+int file_test_local_lock(struct file *file, struct flock *lock) {
+    int fd, code = open_for_transfer(file, false, &fd);
+    if (code)
+        return code;
+    code = file_result(fcntl(fd, F_OFD_GETLK, lock));
+    close(fd);
+    return code;
+}
+
+static bool is_beyond_limit(uint64_t offset_bytes, uint64_t length_bytes) {
+    return offset_bytes > FILE_SIZE_BYTES_MAX || length_bytes > FILE_SIZE_BYTES_MAX - offset_bytes;
+}
+
+/* Ends a change that was made through `fd`, and closes that. */
+static int settle(struct file *file, int fd, int code) {
+    file_end_change(file);
+    if (!code)
+        code = sync_descriptor(file->caller.layer, fd, false);
+    close(fd);
+    return code;
+}
+
+static int change_space(struct file *file, int mode, uint64_t offset_bytes, uint64_t length_bytes) {
+    if (is_beyond_limit(offset_bytes, length_bytes))
+        return EFBIG;
+    int fd, code = open_for_transfer(file, true, &fd);
+    if (code)
+        return code;
+    file_begin_change(file);
+    if (!(code = act_as_caller(file))) {
+        code = file_result(fallocate(fd, mode, (off_t)offset_bytes, (off_t)length_bytes));
+        act_as_server(file);
+    }
+    return settle(file, fd, code);
+}
+
+int file_allocate(struct file *file, uint64_t offset_bytes, uint64_t length_bytes) {
+    return change_space(file, 0, offset_bytes, length_bytes);
+}
+
+int file_deallocate(struct file *file, uint64_t offset_bytes, uint64_t length_bytes) {
+    return change_space(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_bytes,
+                        length_bytes);
+}
+
+int file_copy_range(struct file *from, uint64_t from_bytes, struct file *to, uint64_t to_bytes,
+                    uint64_t *length_bytes) {
+    if (is_beyond_limit(from_bytes, *length_bytes) || is_beyond_limit(to_bytes, *length_bytes))
+        return EFBIG;
+    int from_fd, to_fd, code = open_for_transfer(from, false, &from_fd);
+    if (code)
+        return code;
+    if (!(code = open_for_transfer(to, true, &to_fd))) {
+        file_begin_change(to);
+        if (!(code = act_as_caller(to))) {
+            off_t source = (off_t)from_bytes, target = (off_t)to_bytes;
+            ssize_t copied = copy_file_range(from_fd, &source, to_fd, &target, *length_bytes, 0);
+            code = file_result(copied);
+            *length_bytes = code ? 0 : (uint64_t)copied;
+            act_as_server(to);
+        }
+        code = settle(to, to_fd, code);
+    }
+    close(from_fd);
+    return code;
+}

@@ -1,0 +1,56 @@
+/* The contents of regular files. Codes are those of file.h; a directory gives EISDIR, and any other
+ * type EINVAL. As NFS requires, a file's owner may read and write it whatever its mode, and whoever
+ * may execute it may read it. */
+#pragma once
+
+#include "nfs/files/file.h"
+#include "store/file_io.h"
+
+enum file_action { FILE_READ, FILE_WRITE, FILE_COMMIT };
+
+/* As on the wire. */
+enum file_stability { FILE_UNSTABLE, FILE_DATA_SYNC, FILE_SYNC };
+
+struct file_transfer {
+    enum file_action action;
+    enum file_stability stability; /* of a write, which gets exactly that */
+    const struct file *file;       /* admitted, and need not be open; it lasts until `done` */
+    uint8_t *buffer;
+    uint64_t offset_bytes;
+    uint32_t length_bytes;
+    void (*done)(
+        struct file_transfer *transfer); /* on the shard, maybe before file_start returns */
+
+    /* Results. */
+    int code;
+    uint32_t transferred_bytes;           /* a write is short if the disk filled up part way */
+    bool at_end;                          /* of a read */
+    uint64_t verifier;                    /* of a write or a commit: send this one */
+    struct file_attributes before, after; /* of a write or a commit, unless their mode is 0 */
+
+    /* The layer's. */
+    struct open_file *open_file;
+    uint64_t sync_failures;
+    struct file_attributes seen;
+    bool needs_workers;
+    struct list_node node;
+    struct file_request request;
+};
+
+/* On the thread of the caller's shard. A read of cached data finishes at once. */
+void file_start(struct file_transfer *transfer);
+
+/* The rest blocks, like the calls of file.h. */
+
+/* Whether the caller may open an existing file, which gives its owner no special right. */
+int file_may_open(struct file *file, bool to_read, bool to_write);
+
+/* ENXIO if `*offset_bytes` is beyond the end, or no data follows it. */
+int file_seek(struct file *file, bool to_hole, uint64_t *offset_bytes);
+
+int file_allocate(struct file *file, uint64_t offset_bytes, uint64_t length_bytes);
+int file_deallocate(struct file *file, uint64_t offset_bytes, uint64_t length_bytes);
+
+/* Copies durably, and lowers `*length_bytes` to what it copied. */
+int file_copy_range(struct file *from, uint64_t from_bytes, struct file *to, uint64_t to_bytes,
+                    uint64_t *length_bytes);

@@ -1,0 +1,242 @@
+/* The table of exports. */
+#include "nfs/files/volume.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+const struct export_entry *export_at(struct file_layer *layer, size_t index) {
+    struct export_table *table = &layer->tables[layer->table_version % 2];
+    return index < table->count ? table->entries[index] : NULL;
+}
+
+static const struct export_entry *search_table(struct export_table *table, uint64_t id) {
+    for (size_t low = 0, high = table->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        const struct export_entry *entry = table->by_id[middle];
+        if (entry->share->id == id)
+            return entry;
+        if (entry->share->id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return NULL;
+}
+
+const struct export_entry *export_find(struct file_layer *layer, uint64_t id) {
+    for (;;) {
+        uint64_t version = layer->table_version;
+        const struct export_entry *entry = search_table(&layer->tables[version % 2], id);
+        if (version == layer->table_version)
+            return entry;
+    }
+}
+
+static void free_entry(struct export_entry *entry) {
+    free((void *)entry->description.fsid);
+    free((void *)entry->description.listen);
+    free((void *)entry->description.clients);
+    free(entry);
+}
+
+void exports_free(struct file_layer *layer) {
+    for (struct list_node *node; (node = list_pop(&layer->shares));) {
+        struct share *share = container_of(node, struct share, node);
+        for (struct export_entry *entry = share->entries, *earlier; entry; entry = earlier) {
+            earlier = entry->earlier;
+            free_entry(entry);
+        }
+        share_free(share);
+    }
+}
+
+static struct share *share_for(struct file_layer *layer, const struct export_description *export) {
+    char *name;
+    uint64_t id;
+    if (asprintf(&name, "%s=%s", export->fsid ? "fsid" : "path",
+                 export->fsid ? export->fsid : export->path) < 0)
+        return NULL;
+    bool hashed = handle_key_hash(layer->key, name, strlen(name), &id);
+    free(name);
+    if (!hashed)
+        return NULL;
+    list_each (node, &layer->shares) {
+        struct share *share = container_of(node, struct share, node);
+        if (share->id == id && strcmp(share->path, export->path) == 0)
+            return share;
+    }
+    struct share *share = share_create(layer, id, export->path);
+    if (share)
+        list_append(&layer->shares, &share->node);
+    return share;
+}
+
+static void *copy_of(const void *bytes, size_t length_bytes) {
+    void *copy = malloc(length_bytes + 1);
+    return copy && length_bytes ? memcpy(copy, bytes, length_bytes) : copy;
+}
+
+static bool same_client(const struct export_client *a, const struct export_client *b) {
+    return a->is_anyone == b->is_anyone &&
+           (a->is_anyone || (a->from.prefix_bits == b->from.prefix_bits &&
+                             address_same_host(&a->from.base, &b->from.base))) &&
+           a->read_only == b->read_only && a->root_squash == b->root_squash &&
+           a->all_squash == b->all_squash && a->secure == b->secure && a->anonuid == b->anonuid &&
+           a->anongid == b->anongid;
+}
+
+/* Of one share, so the path and the fsid are the same. */
+static bool same_options(const struct export_description *a, const struct export_description *b) {
+    bool is_same = a->crossmnt == b->crossmnt &&
+                   a->trusts_inode_numbers == b->trusts_inode_numbers &&
+                   a->listen_count == b->listen_count && a->client_count == b->client_count;
+    for (size_t index = 0; is_same && index < a->listen_count; index++)
+        is_same = address_same_host(&a->listen[index], &b->listen[index]);
+    for (size_t index = 0; is_same && index < a->client_count; index++)
+        is_same = same_client(&a->clients[index], &b->clients[index]);
+    return is_same;
+}
+
+/* NULL without memory. */
+static const struct export_entry *
+obtain_entry(struct share *share, const struct export_description *export, bool has_inner_exports) {
+    struct export_entry *entry = share->entries;
+    while (entry && !(entry->has_inner_exports == has_inner_exports &&
+                      same_options(&entry->description, export)))
+        entry = entry->earlier;
+    if (entry || !(entry = malloc(sizeof *entry)))
+        return entry;
+    *entry = (struct export_entry){*export, share, has_inner_exports, share->entries};
+    struct export_description *copy = &entry->description;
+    copy->path = share->path;
+    copy->fsid = export->fsid ? strdup(export->fsid) : NULL;
+    copy->listen = copy_of(export->listen, export->listen_count * sizeof *export->listen);
+    copy->clients = copy_of(export->clients, export->client_count * sizeof *export->clients);
+    if ((copy->fsid || !export->fsid) && copy->listen && copy->clients)
+        return share->entries = entry;
+    free_entry(entry);
+    return NULL;
+}
+
+static const struct export_entry *entry_for(struct file_layer *layer,
+                                            const struct export_description *exports,
+                                            char *const *locations, size_t count, size_t index,
+                                            struct error *error) {
+    const struct export_description *export = &exports[index];
+    bool has_inner_exports = false;
+    for (const struct export_description *other = exports; other < exports + count; other++) {
+        const char *rest = other == export ? NULL : path_below(export->path, other->path);
+        if (rest && !*rest) {
+            fail(error, EINVAL, "%s is exported twice: list all its clients in one export",
+                 export->path);
+            return NULL;
+        }
+        const char *location = locations[other - exports];
+        has_inner_exports |= rest || (other != export && locations[index] && location &&
+                                      path_below(locations[index], location));
+    }
+    struct share *share = share_for(layer, export);
+    const struct export_entry *entry =
+        share ? obtain_entry(share, export, has_inner_exports) : NULL;
+    if (!entry)
+        fail(error, ENOMEM, "no memory for the exports");
+    return entry;
+}
+
+static int compare_entries(const void *left, const void *right) {
+    uint64_t a = (*(struct export_entry *const *)left)->share->id,
+             b = (*(struct export_entry *const *)right)->share->id;
+    return (a > b) - (a < b);
+}
+
+/* A symbolic link can put one export inside another. */
+static bool find_entries(struct file_layer *layer, const struct export_description *exports,
+                         size_t count, const struct export_entry **entries, struct error *error) {
+    char *locations[EXPORTS_MAX], location[PATH_MAX];
+    bool is_found = true;
+    for (size_t index = 0; index < count; index++) {
+        struct share *share = share_for(layer, &exports[index]);
+        locations[index] = share && share_locate(share, location) ? strdup(location) : NULL;
+    }
+    for (size_t index = 0; is_found && index < count; index++)
+        is_found = (entries[index] = entry_for(layer, exports, locations, count, index, error));
+    for (size_t index = 0; index < count; index++)
+        free(locations[index]);
+    return is_found;
+}
+
+static bool fill_table(struct file_layer *layer, struct export_table *table,
+                       const struct export_description *exports, size_t count,
+                       struct error *error) {
+    const struct export_entry *entries[EXPORTS_MAX], *sorted[EXPORTS_MAX];
+    if (!find_entries(layer, exports, count, entries, error))
+        return false;
+    memcpy((void *)sorted, (const void *)entries, count * sizeof *entries);
+    qsort((void *)sorted, count, sizeof *sorted, compare_entries);
+    for (size_t index = 1; index < count; index++)
+        if (sorted[index - 1]->share->id == sorted[index]->share->id)
+            return fail(error, EINVAL, "%s and %s have the same fsid: give each its own",
+                        sorted[index - 1]->share->path, sorted[index]->share->path);
+    for (size_t index = 0; index < count; index++) {
+        table->entries[index] = entries[index];
+        table->by_id[index] = sorted[index];
+    }
+    table->count = count;
+    return true;
+}
+
+/* Directories are opened last, because how one is found depends on what else is exported. */
+static void switch_tables(struct file_layer *layer, struct export_table *old,
+                          struct export_table *new) {
+    for (size_t index = 0; index < new->count; index++)
+        new->entries[index]->share->is_served = true;
+    layer->table_version++;
+    for (size_t index = 0; index < old->count; index++) {
+        struct share *share = old->entries[index]->share;
+        const struct export_entry *successor = export_find(layer, share->id);
+        if (!successor || successor->share != share)
+            share_retire(share);
+    }
+    for (size_t index = 0; index < new->count; index++)
+        share_open(new->entries[index]->share);
+}
+
+bool file_layer_set_exports(struct file_layer *layer, const struct export_description *exports,
+                            size_t count, struct error *error) {
+    if (count > EXPORTS_MAX)
+        return fail(error, E2BIG, "%zu exports are more than the limit of %d", count, EXPORTS_MAX);
+    for (size_t index = 0; index < count; index++)
+        if (exports[index].path[0] != '/' || strlen(exports[index].path) > EXPORT_PATH_BYTES_MAX)
+            return fail(error, EINVAL,
+                        "the export %.100s needs an absolute path of at most %d bytes",
+                        exports[index].path, EXPORT_PATH_BYTES_MAX);
+    struct export_table *old = &layer->tables[layer->table_version % 2],
+                        *new = &layer->tables[(layer->table_version + 1) % 2];
+    if (!fill_table(layer, new, exports, count, error))
+        return false;
+    switch_tables(layer, old, new);
+    return true;
+}
+
+const struct export_description *file_layer_export(struct file_layer *layer, size_t index) {
+    const struct export_entry *entry = export_at(layer, index);
+    return entry ? &entry->description : NULL;
+}
+
+enum export_state file_layer_export_state(struct file_layer *layer, size_t index) {
+    const struct export_entry *entry = export_at(layer, index);
+    enum export_state state = entry ? entry->share->state : EXPORT_OFFLINE;
+    return entry && state == EXPORT_READ_ONLY && entry->description.trusts_inode_numbers
+               ? EXPORT_ONLINE
+               : state;
+}
+
+bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure) {
+    const struct export_entry *entry = export_at(layer, index);
+    if (!entry)
+        return false;
+    pthread_mutex_lock(&entry->share->location_lock);
+    *failure = entry->share->failure;
+    pthread_mutex_unlock(&entry->share->location_lock);
+    return failure->code != 0;
+}

@@ -1,0 +1,49 @@
+#include "nfs/files/export_path.h"
+
+#include "base/text.h"
+#include "nfs/files/volume.h"
+
+/* By the names that exports were found at, so that another export's hung file system is not
+ * touched. One that has not been found yet is looked for. */
+static bool may_follow(const void *layer, const char *link, struct error *error) {
+    const struct export_entry *entry;
+    char top[PATH_MAX];
+    for (size_t index = 0; (entry = export_at((struct file_layer *)layer, index)); index++)
+        if (export_has_writer(&entry->description) && share_locate(entry->share, top) &&
+            !export_spares_link(&entry->description, top, link, error))
+            return false;
+    return true;
+}
+
+int export_path_open(struct file_layer *layer, const char *path, struct error *error) {
+    char location[PATH_MAX];
+    if (!path_resolve(path, may_follow, layer, location, error))
+        return -1;
+    int fd = path_open_resolved(location, O_PATH | O_DIRECTORY | O_CLOEXEC, 0);
+    if (fd < 0)
+        fail_errno(error, "cannot open %s as a directory", path);
+    return fd;
+}
+
+const char *export_below(const struct export_entry *outer, const struct export_entry *inner,
+                         char room[PATH_MAX]) {
+    char top[PATH_MAX];
+    const char *rest = path_below(outer->description.path, inner->description.path);
+    if (!rest && share_locate(outer->share, top) && share_locate(inner->share, room))
+        rest = path_below(top, room);
+    return rest && *rest ? rest : NULL;
+}
+
+bool export_lies_within(const struct export_entry *outer, const char *location) {
+    char top[PATH_MAX], room[PATH_MAX];
+    const char *moved = outer->has_inner_exports && share_locate(outer->share, top)
+                            ? path_below(top, location)
+                            : NULL;
+    const struct export_entry *entry;
+    for (size_t index = 0; moved && (entry = export_at(outer->share->layer, index)); index++) {
+        const char *inner = export_below(outer, entry, room);
+        if (inner && path_below(moved, inner))
+            return true;
+    }
+    return false;
+}

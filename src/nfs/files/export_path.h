@@ -1,0 +1,16 @@
+/* The way to an export's directory, which may lead through another export, whose clients must not
+ * be able to turn it elsewhere. These calls block. */
+#pragma once
+
+#include "nfs/files/private.h"
+
+/* Returns an O_PATH descriptor, or -1. It follows symbolic links, but none that a client could have
+ * made. */
+int export_path_open(struct file_layer *layer, const char *path, struct error *error);
+
+/* The way from one export down to another inside it, however their paths are spelt, or NULL. */
+const char *export_below(const struct export_entry *outer, const struct export_entry *inner,
+                         char room[PATH_MAX]);
+
+/* Whether an export inside `outer` is at this real path, or below it. */
+bool export_lies_within(const struct export_entry *outer, const char *location);

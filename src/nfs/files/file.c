@@ -1,0 +1,374 @@
+/* From a handle to an open file, and the questions that can be asked of one. */
+#include "base/log.h"
+#include "nfs/files/data.h"
+#include "nfs/files/paths.h"
+
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+struct descriptor_path descriptor_path(int fd) {
+    struct descriptor_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+int descriptor_location(int fd, char location[PATH_MAX]) {
+    ssize_t length_bytes = readlink(descriptor_path(fd).text, location, PATH_MAX - 1);
+    location[length_bytes < 0 ? 0 : length_bytes] = '\0';
+    return file_result(length_bytes);
+}
+
+int open_beneath(int directory_fd, const char *path, int *fd) {
+    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                           .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+    *fd = (int)syscall(SYS_openat2, directory_fd, path, &how, sizeof how);
+    return file_result(*fd);
+}
+
+int file_admit_root(struct file *file, const struct file_caller *caller,
+                    const struct export_entry *entry) {
+    const struct export_client *client = export_admits(&entry->description, caller->origin);
+    *file = (struct file){.caller = *caller};
+    if (!client) {
+        export_log_refusal(&entry->description, caller->origin);
+        return EACCES;
+    }
+    file->entry = entry;
+    file->read_only = client->read_only;
+    file->identity = identity_of(caller, client);
+    return 0;
+}
+
+int file_admit(struct file *file, const struct file_caller *caller, struct xdr_bytes handle) {
+    struct nfs_handle copy = {.length_bytes = handle.length_bytes};
+    struct handle_fields fields;
+    file->volume = NULL;
+    file->attributes.mode = file->before.mode = 0;
+    if (handle.length_bytes > FILE_HANDLE_BYTES_MAX)
+        return EBADF;
+    memcpy(copy.bytes, handle.bytes, handle.length_bytes);
+    if (!handle_parse(&copy, &fields))
+        return EBADF;
+    const struct export_entry *entry = export_find(caller->layer, fields.export_id);
+    int code = entry ? file_admit_root(file, caller, entry) : ESTALE;
+    file->handle = copy;
+    return code;
+}
+
+int file_admit_path(struct file *file, const struct file_caller *caller, const char *path,
+                    const char **rest) {
+    const struct export_entry *best = NULL, *entry;
+    *file = (struct file){0};
+    for (size_t index = 0; (entry = export_at(caller->layer, index)); index++) {
+        const char *below = path_below(entry->description.path, path);
+        if (below && (!best || below > *rest) &&
+            export_admits(&entry->description, caller->origin)) {
+            best = entry;
+            *rest = below;
+        }
+    }
+    /* The same answer whether or not the path is exported to somebody else. */
+    return best ? file_admit_root(file, caller, best) : EACCES;
+}
+
+struct work_queue *file_lane(const struct file *file) {
+    return &file->entry->share->lane;
+}
+
+const char *file_export_path(const struct file *file) {
+    return file->entry->description.path;
+}
+
+bool file_is_export_root(const struct file *file) {
+    return file->volume->is_own && file->attributes.fileid == file->volume->top.stx_ino;
+}
+
+struct file file_copy(const struct file *file) {
+    struct file copy = *file;
+    copy.volume = NULL;
+    return copy;
+}
+
+void file_close(struct file *file) {
+    if (!file->volume)
+        return;
+    close(file->fd);
+    volume_release(file->volume);
+    file->volume = NULL;
+}
+
+static void take(struct file *file, struct volume *volume, int fd, const struct statx *status) {
+    file->volume = volume;
+    file->fd = fd;
+    file->read_only |= !volume->tells_files_apart && !file->entry->description.trusts_inode_numbers;
+    attributes_from_status(file->caller.layer, volume->fsid, status, &file->attributes);
+}
+
+int file_adopt(struct file *file, struct volume *volume, int fd, const struct statx *status) {
+    struct handle_fields fields = {.export_id = file->entry->share->id};
+    take(file, volume, fd, status);
+    file->before.mode = 0;
+    int code = volume_identify(volume, fd, status, &fields);
+    if (code || (code = handle_sign(&file->handle, &fields, file->caller.layer->key)))
+        file_close(file);
+    return code;
+}
+
+static int open_root(struct file *file) {
+    struct volume *volume;
+    struct statx status;
+    int code = share_top(file->entry->share, &volume);
+    if (code)
+        return code;
+    int fd = -1;
+    if (!(code = file_status(volume->fd, "", &status)))
+        code = file_result(fd = fcntl(volume->fd, F_DUPFD_CLOEXEC, 0));
+    if (!code)
+        return file_adopt(file, volume, fd, &status);
+    volume_release(volume);
+    return code;
+}
+
+/* The kernel opens any handle of the file system, also that of a directory which has since been
+ * moved out of the export. Its ".." would lead to everything else. */
+static int check_is_beneath(const struct volume *volume, int fd, const struct statx *status) {
+    static const char steps[] = "../../../../../../../../../../../../../../../..";
+    const char *path = steps + sizeof steps;
+    struct statx at = *status;
+    int code = 0, from_fd = fd;
+    while (!code && !same_file(&at, &volume->top)) {
+        uint64_t below = at.stx_ino;
+        path -= sizeof "..";
+        code = file_status(from_fd, path, &at);
+        if (!code && (at.stx_ino == below || !volume_holds(volume, &at)))
+            code = ESTALE;
+        if (code || path > steps)
+            continue;
+        int higher_fd = openat(from_fd, path, O_PATH | O_CLOEXEC);
+        code = file_result(higher_fd);
+        if (from_fd != fd)
+            close(from_fd);
+        from_fd = code ? fd : higher_fd;
+        path = steps + sizeof steps;
+    }
+    if (from_fd != fd)
+        close(from_fd);
+    return code == ENOENT ? ESTALE : code;
+}
+
+static int open_by_handle(struct volume *volume, const struct handle_fields *fields, int *fd,
+                          struct statx *status) {
+    *fd = handle_open(fields, volume->fd);
+    if (*fd < 0)
+        return errno == ENOENT || errno == EINVAL ? ESTALE : file_errno();
+    int code = file_status(*fd, "", status);
+    if (!code && status->stx_nlink == 0)
+        code = ESTALE;
+    if (!code && S_ISDIR(status->stx_mode))
+        code = check_is_beneath(volume, *fd, status);
+    if (code)
+        close(*fd);
+    return code;
+}
+
+static int open_by_path(struct volume *volume, const struct handle_fields *fields, int *fd,
+                        struct statx *status) {
+    int code = paths_open(volume, fields->inode, fd, status);
+    if (code)
+        return code;
+    code = status->stx_nlink ? volume_verify(volume, *fd, status, fields) : ESTALE;
+    if (code)
+        close(*fd);
+    return code;
+}
+
+int file_open(struct file *file) {
+    if (file->volume)
+        return 0;
+    file->attributes.mode = 0;
+    if (file->handle.length_bytes == 0)
+        return open_root(file);
+    struct handle_fields fields;
+    struct volume *volume;
+    struct statx status;
+    int fd = -1;
+    int code = handle_parse(&file->handle, &fields)
+                   ? handle_verify(&file->handle, file->caller.layer->key)
+                   : EBADF;
+    if (code || (code = share_volume(file->entry->share, &fields, &volume)))
+        return code;
+    if (volume->needs_crossmnt && !file->entry->description.crossmnt)
+        code = ESTALE;
+    else
+        code = (volume->opens_by_handle ? open_by_handle : open_by_path)(volume, &fields, &fd,
+                                                                         &status);
+    if (code)
+        volume_release(volume);
+    else
+        take(file, volume, fd, &status);
+    return code;
+}
+
+int file_open_regular(struct file *file) {
+    int code = file_open(file);
+    uint32_t mode = file->attributes.mode;
+    return code || S_ISREG(mode) ? code : S_ISDIR(mode) ? EISDIR : EINVAL;
+}
+
+int file_open_directory(struct file *file) {
+    int code = file_open(file);
+    return code || S_ISDIR(file->attributes.mode) ? code : ENOTDIR;
+}
+
+/* A client writes to files that it created read-only. An ordinary user can open those only by
+ * raising their mode for a moment. */
+static int reopen_despite_mode(struct file *file, int flags, int *fd) {
+    struct descriptor_path path = descriptor_path(file->fd);
+    struct stat status;
+    int code = EACCES;
+    pthread_mutex_lock(&file->volume->modes_lock);
+    if (fstat(file->fd, &status) == 0 &&
+        chmod(path.text, (status.st_mode & ALLPERMS) | S_IRUSR | S_IWUSR) == 0) {
+        code = file_result(*fd = open(path.text, flags));
+        if (chmod(path.text, status.st_mode & ALLPERMS) != 0)
+            log_error("cannot restore the mode of inode %" PRIu64 " in %s: %s",
+                      file->attributes.fileid, file_export_path(file), errno_text(errno));
+    }
+    pthread_mutex_unlock(&file->volume->modes_lock);
+    return code;
+}
+
+int file_reopen(struct file *file, int flags, int *fd) {
+    int code = file_result(*fd = open(descriptor_path(file->fd).text, flags | O_CLOEXEC));
+    if (code == EACCES && !file->read_only && file->attributes.uid == file->caller.layer->uid)
+        return reopen_despite_mode(file, flags | O_CLOEXEC, fd);
+    return code;
+}
+
+/* The hard links of a lower file share a handle, and without its option "index" overlayfs copies
+ * only one of them up, as a new file. That may not be the name that the client meant. So the copy
+ * is made first, and if it has another identity the client must look its name up again. */
+int file_prepare_change(struct file *file) {
+    if (!file->volume->is_overlay || !S_ISREG(file->attributes.mode) ||
+        file->attributes.link_count < 2)
+        return 0;
+    struct handle_fields fields;
+    struct statx status;
+    int fd, code = act_as_caller(file);
+    if (code)
+        return code;
+    code = caller_may_transfer(file, file->fd, &file->attributes, true);
+    act_as_server(file);
+    if (code || (code = file_reopen(file, O_WRONLY, &fd)))
+        return code;
+    close(fd);
+    if ((code = file_status(file->fd, "", &status)) || !handle_parse(&file->handle, &fields))
+        return code;
+    if ((code = volume_verify(file->volume, file->fd, &status, &fields)) == ESTALE)
+        log_warning("a change to a hard link in the lower layer of %s made its handle stale; mount "
+                    "the overlay with index=on",
+                    file_export_path(file));
+    return code;
+}
+
+static int judge_sync(struct file_layer *layer, int result) {
+    if (result == 0)
+        return 0;
+    int code = errno;
+    atomic_fetch_add(&layer->verifier, 1);
+    log_error("a sync of an exported file failed: %s; clients will resend their uncommitted writes",
+              errno_text(code));
+    return code == ENOSPC || code == EDQUOT ? code : EIO;
+}
+
+int sync_descriptor(struct file_layer *layer, int fd, bool only_data) {
+    return judge_sync(layer, only_data ? fdatasync(fd) : fsync(fd));
+}
+
+int file_sync(struct file *file) {
+    uint32_t mode = file->attributes.mode;
+    int fd, code = S_ISREG(mode) || S_ISDIR(mode) ? file_reopen(file, O_RDONLY, &fd) : EACCES;
+    /* For what can never be opened, the sync of a directory commits a journal. */
+    if (code == EACCES)
+        return sync_descriptor(file->caller.layer, file->volume->fd, false);
+    /* The change has been made, so it is too late to ask the client to try again. */
+    if (code)
+        return judge_sync(file->caller.layer, syncfs(file->volume->fd));
+    code = sync_descriptor(file->caller.layer, fd, false);
+    close(fd);
+    return code;
+}
+
+int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
+    enum { CHANGES = FILE_MAY_MODIFY | FILE_MAY_EXTEND | FILE_MAY_DELETE };
+    *allowed = 0;
+    int code = file_open(file);
+    if (code || (code = act_as_caller(file)))
+        return code;
+    bool is_directory = S_ISDIR(file->attributes.mode);
+    const struct {
+        uint32_t bits;
+        int rights;
+    } questions[] = {
+        {FILE_MAY_READ, R_OK},
+        {is_directory ? FILE_MAY_LOOKUP : FILE_MAY_EXECUTE, X_OK},
+        {is_directory ? CHANGES : FILE_MAY_MODIFY | FILE_MAY_EXTEND,
+         is_directory ? W_OK | X_OK : W_OK},
+    };
+    /* A device or a pipe is written on the client, which a read-only export does not forbid. */
+    if (file->read_only && (is_directory || S_ISREG(file->attributes.mode)))
+        wanted &= ~(uint32_t)CHANGES;
+    if (is_served_as_disk(&file->attributes))
+        wanted &= ~(uint32_t)CHANGES;
+    for (size_t index = 0; index < array_length(questions); index++)
+        if ((wanted & questions[index].bits) && !kernel_permits(file->fd, questions[index].rights))
+            *allowed |= wanted & questions[index].bits;
+    act_as_server(file);
+    return 0;
+}
+
+int file_may_open(struct file *file, bool to_read, bool to_write) {
+    int code = file_open_regular(file);
+    if (!code && to_write && file->read_only)
+        code = EROFS;
+    if (!code && to_write && is_served_as_disk(&file->attributes))
+        code = EBUSY;
+    if (code || (code = act_as_caller(file)))
+        return code;
+    if (to_read && kernel_permits(file->fd, R_OK))
+        code = kernel_permits(file->fd, X_OK);
+    if (to_write && !code)
+        code = kernel_permits(file->fd, W_OK);
+    act_as_server(file);
+    return code;
+}
+
+int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes) {
+    int code = file_open(file);
+    if (code || !S_ISLNK(file->attributes.mode))
+        return code ? code : EINVAL;
+    ssize_t result = readlinkat(file->fd, "", (char *)target, FILE_LINK_BYTES_MAX);
+    *length_bytes = result < 0 ? 0 : (uint32_t)result;
+    return file_result(result);
+}
+
+int file_describe_system(struct file *file, struct file_system *system) {
+    struct statvfs status;
+    int code = file_open(file);
+    if (code || (code = file_result(fstatvfs(file->fd, &status))))
+        return code;
+    long links_max = fpathconf(file->volume->fd, _PC_LINK_MAX);
+    *system = (struct file_system){
+        .total_bytes = status.f_blocks * status.f_frsize,
+        .free_bytes = status.f_bfree * status.f_frsize,
+        .available_bytes = status.f_bavail * status.f_frsize,
+        .total_files = status.f_files,
+        .free_files = status.f_ffree,
+        .available_files = status.f_favail,
+        .links_max = (uint32_t)min64((uint64_t)links_max, INT32_MAX),
+        .name_bytes_max = (uint32_t)min64(status.f_namemax, FILE_NAME_BYTES_MAX),
+    };
+    return 0;
+}

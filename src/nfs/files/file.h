@@ -1,0 +1,190 @@
+/* Files, as both versions of NFS see them.
+ *
+ * A call admits a handle on its shard, submits a job to file_lane, and on that worker uses the
+ * blocking functions and file_close. Reads, writes and commits go through file_data.h instead.
+ *
+ * Every int is 0 or an errno value. Some have a meaning of their own:
+ *   EBADF   not one of our handles            ESTALE  its file or export is gone
+ *   EAGAIN  offline or busy: try again later  EILSEQ  an empty name, or one with '/' or a zero
+ *   EACCES  also a client that the export does not admit
+ *   EBUSY   also a change to a file that is served as a disk, or to the path of an inner export
+ */
+#pragma once
+
+#include "nfs/files/layer.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+enum {
+    FILE_HANDLE_BYTES_MAX = 64,
+    FILE_NAME_BYTES_MAX = 255,
+    FILE_LINK_BYTES_MAX = 4095, /* a symbolic link's target */
+};
+#define FILE_SIZE_BYTES_MAX ((uint64_t)INT64_MAX)
+
+/* A file has one handle in an export, whatever its names. */
+struct nfs_handle {
+    uint32_t length_bytes;
+    uint8_t bytes[FILE_HANDLE_BYTES_MAX];
+};
+
+struct file_attributes {
+    uint32_t mode; /* with the type, as in stat; 0 while the attributes are unknown */
+    uint32_t link_count, uid, gid;
+    uint32_t device_major, device_minor; /* of a device node */
+    uint64_t size_bytes, used_bytes;
+    uint64_t fsid, fileid;
+    dev_t local_device; /* on the server; clients never see it */
+    uint64_t change;
+    struct timespec accessed, modified, changed;
+};
+
+/* After squashing. */
+struct file_identity {
+    uint32_t uid, gid, group_count;
+    uint32_t groups[RPC_GROUPS_MAX];
+};
+
+struct file {
+    struct nfs_handle handle;          /* empty for an export's root until file_open */
+    struct file_attributes attributes; /* kept current by each blocking call, even if it fails */
+    /* From just before the last change through this structure. Its mode is 0 if another change
+     * overlapped, so that `attributes` may show more than that one. */
+    struct file_attributes before;
+    bool read_only;
+
+    /* The layer's. */
+    struct file_caller caller;
+    struct file_identity identity;
+    const struct export_entry *entry;
+    struct volume *volume; /* NULL unless `fd` is open */
+    int fd;
+    uint64_t change_ticket;
+};
+
+/* These never block. A file that is zeroed, or whose admission failed, may be closed. */
+
+int file_admit(struct file *file, const struct file_caller *caller, struct xdr_bytes handle);
+
+/* Admits the root of the innermost export that holds `path` and admits the caller, and points
+ * `rest` into `path`, for file_walk. */
+int file_admit_path(struct file *file, const struct file_caller *caller, const char *path,
+                    const char **rest);
+
+struct work_queue *file_lane(const struct file *file);
+const char *file_export_path(const struct file *file);
+bool file_is_export_root(const struct file *file); /* of an open file */
+struct file file_copy(const struct file *file);    /* admitted, and not open */
+
+static inline bool file_handles_equal(const struct nfs_handle *a, const struct nfs_handle *b) {
+    return a->length_bytes == b->length_bytes && memcmp(a->bytes, b->bytes, a->length_bytes) == 0;
+}
+
+/* The rest blocks. Each call opens the files that it is given, if they are not open yet. A `child`
+ * is overwritten, and is open after success. Changes are durable on return. */
+
+int file_open(struct file *file); /* and so fills in the attributes */
+void file_close(struct file *file);
+
+/* The bits of ACCESS, which are the same in both versions. */
+enum {
+    FILE_MAY_READ = 0x01,
+    FILE_MAY_LOOKUP = 0x02,
+    FILE_MAY_MODIFY = 0x04,
+    FILE_MAY_EXTEND = 0x08,
+    FILE_MAY_DELETE = 0x10,
+    FILE_MAY_EXECUTE = 0x20,
+};
+
+int file_access(struct file *file, uint32_t wanted, uint32_t *allowed);
+
+/* Zeroed, it changes nothing. A time's tv_nsec may be UTIME_NOW. */
+struct file_changes {
+    bool sets_mode, sets_uid, sets_gid, sets_size, sets_accessed, sets_modified;
+    uint32_t mode, uid, gid;
+    uint64_t size_bytes;
+    struct timespec accessed, modified;
+};
+
+int file_change(struct file *file, const struct file_changes *changes);
+
+enum { FILE_ACL_ENTRIES_MAX = 1024 };
+
+/* With no entries, the mode says it all. Tags and their order are those of linux/posix_acl.h. */
+struct file_acl {
+    uint32_t count;
+    struct file_acl_entry {
+        uint16_t tag, permissions;
+        uint32_t id;
+    } entries[FILE_ACL_ENTRIES_MAX];
+};
+
+int file_get_acl(struct file *file, bool is_default, struct file_acl *acl);
+int file_set_acl(struct file *file, bool is_default, const struct file_acl *acl);
+
+/* Finds a lock of a program on this machine that stands in the way of `lock`, as F_GETLK does. */
+struct flock;
+int file_test_local_lock(struct file *file, struct flock *lock);
+
+/* `target` has room for FILE_LINK_BYTES_MAX. It gets no terminator. */
+int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes);
+
+struct file_system {
+    uint64_t total_bytes, free_bytes, available_bytes;
+    uint64_t total_files, free_files, available_files;
+    uint32_t links_max, name_bytes_max;
+};
+
+int file_describe_system(struct file *file, struct file_system *system);
+
+/* Takes "." and ".."; the parent of an export's root is that root. */
+int file_lookup(struct file *directory, struct xdr_bytes name, struct file *child);
+
+/* Replaces `file` with the directory at the relative `path`. It follows no symbolic link. */
+int file_walk(struct file *file, const char *path);
+
+enum file_creation_rule {
+    FILE_GUARDED,   /* EEXIST if the name is taken; the only rule for types other than S_IFREG */
+    FILE_UNCHECKED, /* an existing regular file will do, and only its size is changed */
+    FILE_EXCLUSIVE, /* one made with the same verifier will do; the times hold the verifier */
+};
+
+struct file_creation {
+    uint32_t type; /* S_IFREG, S_IFDIR, S_IFLNK, S_IFCHR, S_IFBLK, S_IFIFO or S_IFSOCK */
+    enum file_creation_rule rule;
+    uint64_t verifier;
+    struct file_changes changes;
+    struct xdr_bytes link_target;
+    uint32_t device_major, device_minor;
+    bool keeps_existing_size; /* with FILE_UNCHECKED, leave an existing file as it is */
+    bool created;             /* a result: false if FILE_UNCHECKED found a file */
+};
+
+int file_create(struct file *directory, struct xdr_bytes name, struct file_creation *creation,
+                struct file *child);
+
+enum file_removal { FILE_REMOVE_FILE, FILE_REMOVE_DIRECTORY, FILE_REMOVE_EITHER };
+
+int file_remove(struct file *directory, struct xdr_bytes name, enum file_removal removal);
+int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
+                struct xdr_bytes to_name);
+int file_link(struct file *file, struct file *directory, struct xdr_bytes name);
+
+struct file_entry {
+    const char *name;
+    uint64_t fileid;
+    uint64_t cookie;   /* resumes after this entry, however the directory changes */
+    struct file *file; /* open during the visit; NULL if not asked for, or after a failure */
+    int code;          /* of that failure */
+};
+
+struct file_listing {
+    uint64_t cookie; /* 0 for the start */
+    bool with_dots;  /* list "." and ".." */
+    bool with_files;
+    bool (*visit)(struct file_listing *listing, const struct file_entry *entry); /* false: full */
+    bool reached_end;                                                            /* a result */
+};
+
+int file_list(struct file *directory, struct file_listing *listing);

@@ -1,0 +1,49 @@
+/* The bytes of a handle, which clients store, and the key that signs them. */
+#pragma once
+
+#include "nfs/files/file.h"
+
+enum {
+    HANDLE_IDENTITY_BYTES_MAX = 32,
+    HANDLE_TYPE_BIRTH_TIME = 0xffff, /* for a file system that has no handles of its own */
+    HANDLE_TYPE_FILE_ID = 0xfffe,    /* for overlayfs, where a first write changes the birth time */
+};
+
+struct handle_fields {
+    uint64_t export_id;
+    uint32_t volume_id;
+    uint64_t inode;
+    /* What tells the file from a later one with its inode number: the kernel's own handle. */
+    uint16_t identity_type;
+    uint8_t identity_bytes;
+    uint8_t identity[HANDLE_IDENTITY_BYTES_MAX];
+};
+
+struct handle_key;
+
+/* Reads the key, or makes and stores one. Blocks. */
+struct handle_key *handle_key_load(const char *state_directory, struct error *error);
+void handle_key_free(struct handle_key *key);
+
+/* A keyed hash that never changes. False without memory. */
+bool handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes,
+                     uint64_t *hash);
+
+/* These fill in the inode and the identity. `status` is that of `fd`. */
+int handle_identify(struct handle_fields *fields, int fd, const struct statx *status);
+int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struct statx *status,
+                               const struct handle_key *key);
+void handle_identify_by_birth(struct handle_fields *fields, const struct statx *status);
+
+bool handle_same_identity(const struct handle_fields *a, const struct handle_fields *b);
+
+/* Needs CAP_DAC_READ_SEARCH. Returns an O_PATH descriptor, or -1 with errno. */
+int handle_open(const struct handle_fields *fields, int volume_fd);
+
+int handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
+                const struct handle_key *key);
+bool handle_parse(const struct nfs_handle *handle, struct handle_fields *fields);
+
+/* These take a handle that parses. Its signature serves as its hash. */
+int handle_verify(const struct nfs_handle *handle, const struct handle_key *key);
+uint64_t handle_signature(const struct nfs_handle *handle);

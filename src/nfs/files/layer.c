@@ -1,0 +1,94 @@
+#include "base/random.h"
+#include "nfs/files/paths.h"
+#include "store/state_file.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+
+enum { OPEN_FILES_MIN = 8, OPEN_FILES_MAX = 1024 };
+
+/* Each has up to two descriptors, and together they leave three quarters for connections. */
+static size_t open_files_max(void) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return max_size(OPEN_FILES_MIN, min64(OPEN_FILES_MAX, limit.rlim_cur / 8));
+}
+
+/* The root of such a user namespace is an ordinary user under another name. */
+static bool is_only_user(void) {
+    struct error error;
+    size_t length_bytes;
+    char *map = state_file_read("/proc/self/uid_map", PAGE_BYTES, &length_bytes, &error);
+    const char *end = map ? strstr(map, " 1\n") : NULL;
+    bool is_only = end && strchr(map, '\n') == end + 2 && end[3] == '\0';
+    free(map);
+    return is_only;
+}
+
+static bool learn_identity(struct file_layer *layer) {
+    layer->uid = geteuid();
+    layer->acts_as_callers = layer->uid == 0 && !is_only_user();
+    layer->gid = getegid();
+    int count = getgroups(0, NULL);
+    layer->groups = calloc((size_t)count + 1, sizeof *layer->groups);
+    layer->group_count = (size_t)count;
+    return layer->groups && getgroups(count, layer->groups) == count;
+}
+
+static bool prepare(struct file_layer *layer, const char *state_directory, struct error *error) {
+    if (access("/proc/self/fd", X_OK) != 0)
+        return fail_errno(error, "NFS needs /proc to be mounted");
+    layer->key = handle_key_load(state_directory, error);
+    if (!layer->key)
+        return false;
+    layer->state_directory = strdup(state_directory);
+    layer->paths = path_table_create();
+    if (!layer->state_directory || !layer->paths || !learn_identity(layer) ||
+        !handle_key_hash(layer->key, "server", strlen("server"), &layer->server_id))
+        return fail(error, ENOMEM, "no memory for the NFS server");
+    return true;
+}
+
+struct file_layer *file_layer_create(const struct file_layer_options *options,
+                                     struct error *error) {
+    struct file_layer *layer = calloc(1, sizeof *layer);
+    if (!layer) {
+        fail(error, ENOMEM, "no memory for the NFS server");
+        return NULL;
+    }
+    uint64_t verifier;
+    random_secret(&verifier, sizeof verifier);
+    atomic_init(&layer->verifier, verifier);
+    layer->workers = options->workers;
+    layer->io = options->io;
+    layer->never_open_by_handle = options->never_open_by_handle;
+    layer->open_files_max = open_files_max();
+    list_init(&layer->shares);
+    pthread_mutex_init(&layer->writers_lock, NULL);
+    for (size_t index = 0; index < WRITER_BUCKETS; index++)
+        list_init(&layer->writers[index]);
+    if (prepare(layer, options->state_directory, error))
+        return layer;
+    file_layer_destroy(layer);
+    return NULL;
+}
+
+void file_layer_destroy(struct file_layer *layer) {
+    if (!layer)
+        return;
+    exports_free(layer);
+    path_table_free(layer->paths);
+    handle_key_free(layer->key);
+    pthread_mutex_destroy(&layer->writers_lock);
+    free(layer->groups);
+    free(layer->state_directory);
+    free(layer);
+}
+
+uint64_t file_layer_verifier(struct file_layer *layer) {
+    return atomic_load(&layer->verifier);
+}
+
+uint64_t file_layer_server_id(const struct file_layer *layer) {
+    return layer->server_id;
+}

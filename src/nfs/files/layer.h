@@ -1,0 +1,71 @@
+/* The exported directories, under every version of NFS. See file.h for what is done with them. */
+#pragma once
+
+#include "base/workers.h"
+#include "nfs/files/export.h"
+#include "rpc/program.h"
+
+struct file_io;
+struct file_layer;
+
+struct file_layer_options {
+    const char *state_directory; /* exists, and is for NFS alone */
+    struct workers *workers;
+    struct file_io *io;
+    bool never_open_by_handle; /* find files as an ordinary user must, even as root */
+};
+
+/* Who is asking. Both parts outlive every file that is admitted for it. */
+struct file_caller {
+    struct file_layer *layer;
+    const struct rpc_origin *origin;
+    const struct rpc_credential *credential;
+};
+
+/* Blocks. It starts with no exports. */
+struct file_layer *file_layer_create(const struct file_layer_options *options, struct error *error);
+
+/* Replaces the exports, all or nothing, while calls are served. It copies the descriptions. Blocks;
+ * calls must not overlap. A directory that is missing or not mounted is no failure: it is logged,
+ * its clients are told to wait, and each of their calls looks for it again. */
+bool file_layer_set_exports(struct file_layer *layer, const struct export_description *exports,
+                            size_t count, struct error *error);
+
+/* On a shard's thread, once it has no calls left: syncs what was written through it, closes its
+ * descriptors and calls `stopped`, which may be at once. `synced` is false if a sync failed. */
+void file_layer_stop_shard(struct file_layer *layer, struct shard *shard,
+                           void (*stopped)(void *context, bool synced), void *context);
+
+/* After every shard that served a read or a write has been stopped. */
+void file_layer_destroy(struct file_layer *layer);
+
+/* The rest never blocks, and is safe on any thread. */
+
+/* The exports in order, then NULL. A description lasts as long as the layer. */
+const struct export_description *file_layer_export(struct file_layer *layer, size_t index);
+
+#define EXPORT_READ_ONLY_REASON                                                                    \
+    "its file system cannot tell a new file from a removed one, so a client could write into the " \
+    "wrong file; export the file system beneath it, or set 'trust_inode_numbers: true' if it "     \
+    "never "                                                                                       \
+    "reuses an inode number"
+enum export_state { EXPORT_OFFLINE, EXPORT_ONLINE, EXPORT_READ_ONLY };
+enum export_state file_layer_export_state(struct file_layer *layer, size_t index);
+/* Why it was last found offline. False if it never was. */
+bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure);
+
+/* The entry that admits a peer to an export, or NULL. */
+const struct export_client *export_admits(const struct export_description *export,
+                                          const struct rpc_origin *origin);
+
+/* These log the cause and cure of a refusal: by one export, or by those on the way to a path or
+ * below it. */
+void export_log_refusal(const struct export_description *export, const struct rpc_origin *origin);
+void exports_log_refusal(struct file_layer *layer, const struct rpc_origin *origin,
+                         const char *path);
+
+/* New at each start and after each failed sync, which makes clients resend unstable writes. */
+uint64_t file_layer_verifier(struct file_layer *layer);
+
+/* Not secret, and the same for as long as the state directory lasts. */
+uint64_t file_layer_server_id(const struct file_layer *layer);

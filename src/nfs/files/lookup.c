@@ -1,0 +1,179 @@
+/* Reading directories: one name, a path, or all of them. */
+#include "nfs/files/export_path.h"
+#include "nfs/files/paths.h"
+
+#include <dirent.h>
+#include <stdalign.h>
+
+#define LISTING_BUFFER_BYTES (8 * KIB)
+
+int file_name_from(struct file_name *name, struct xdr_bytes bytes) {
+    if (bytes.length_bytes > FILE_NAME_BYTES_MAX)
+        return ENAMETOOLONG;
+    memcpy(name->text, bytes.bytes, bytes.length_bytes);
+    name->text[bytes.length_bytes] = '\0';
+    return bytes.length_bytes && strcspn(name->text, "/") == bytes.length_bytes ? 0 : EILSEQ;
+}
+
+bool name_is_dots(const char *name) {
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+/* An export inside another has its own options, for a client that it admits. */
+static bool admit_inner_export(const struct file *directory, const char *name,
+                               const struct statx *status, struct file *child) {
+    const struct export_entry *entry;
+    for (size_t index = 0; (entry = export_at(directory->caller.layer, index)); index++) {
+        char room[PATH_MAX];
+        const char *path = entry->description.path,
+                   *rest = export_below(directory->entry, entry, room);
+        struct statx top;
+        if (rest && strcmp(basename(rest), name) == 0 &&
+            export_admits(&entry->description, directory->caller.origin) &&
+            statx(AT_FDCWD, path, 0, STATX_INO, &top) == 0 && same_file(&top, status))
+            return file_admit_root(child, &directory->caller, entry) == 0;
+    }
+    return false;
+}
+
+static int volume_of_child(struct file *directory, int fd, const struct statx *status,
+                           struct volume **volume) {
+    if (volume_holds(directory->volume, status)) {
+        *volume = volume_hold(directory->volume);
+        return 0;
+    }
+    bool is_mount = status->stx_mnt_id != directory->volume->top.stx_mnt_id;
+    if (!S_ISDIR(status->stx_mode) || (is_mount && !directory->entry->description.crossmnt))
+        return EACCES;
+    return share_cross(directory->entry->share, fd, status, volume);
+}
+
+int file_adopt_child(struct file *directory, const char *name, int fd, struct file *child) {
+    struct statx status;
+    struct volume *volume;
+    *child = file_copy(directory);
+    child->attributes.mode = 0;
+    int code = file_status(fd, "", &status);
+    if (!code && S_ISDIR(status.stx_mode) && directory->entry->has_inner_exports &&
+        admit_inner_export(directory, name, &status, child)) {
+        close(fd);
+        return file_open(child);
+    }
+    if (code || (code = volume_of_child(directory, fd, &status, &volume))) {
+        close(fd);
+        return code;
+    }
+    if (volume == directory->volume && !name_is_dots(name))
+        paths_remember(volume, status.stx_ino, directory->attributes.fileid, name);
+    return file_adopt(child, volume, fd, &status);
+}
+
+/* The directory that a volume is mounted in is somewhere in the middle of another. */
+static int open_above_volume(struct file *directory, struct file *parent) {
+    char path[PATH_MAX];
+    int code = file_admit_root(parent, &directory->caller, directory->entry);
+    if (code || (code = file_open(parent)) ||
+        (code = volume_path_of(parent->volume, directory->fd, path)))
+        return code;
+    char *slash = strrchr(path, '/');
+    *(slash ? slash : path) = '\0';
+    return file_walk(parent, path);
+}
+
+/* The server's own rights apply: the caller's have been checked, or do not matter. */
+static int open_child(struct file *directory, const char *name, struct file *child) {
+    if (strcmp(name, "..") == 0 && directory->attributes.fileid == directory->volume->top.stx_ino) {
+        if (!file_is_export_root(directory))
+            return open_above_volume(directory, child);
+        name = ".";
+    }
+    int fd = openat(directory->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return fd < 0 ? file_errno() : file_adopt_child(directory, name, fd, child);
+}
+
+static int check_rights(struct file *directory, int rights) {
+    int code = act_as_caller(directory);
+    if (code)
+        return code;
+    code = kernel_permits(directory->fd, rights);
+    act_as_server(directory);
+    return code;
+}
+
+int file_lookup(struct file *directory, struct xdr_bytes name, struct file *child) {
+    struct file_name text;
+    *child = (struct file){0};
+    int code = file_open_directory(directory);
+    if (code || (code = file_name_from(&text, name)) || (code = check_rights(directory, X_OK)))
+        return code;
+    return open_child(directory, text.text, child);
+}
+
+int file_walk(struct file *file, const char *path) {
+    int code = file_open_directory(file);
+    while (!code && *(path += strspn(path, "/"))) {
+        struct xdr_bytes name = {(const uint8_t *)path, (uint32_t)strcspn(path, "/")};
+        struct file child;
+        if ((code = file_lookup(file, name, &child)))
+            break;
+        file_close(file);
+        *file = child;
+        path += name.length_bytes;
+        code = file_open_directory(file);
+    }
+    return code;
+}
+
+/* False if the listing is full. */
+static bool visit_entry(struct file *directory, struct file_listing *listing,
+                        const struct dirent64 *found, int search_code) {
+    struct file child = {0};
+    struct file_entry entry = {
+        .name = found->d_name, .fileid = found->d_ino, .cookie = (uint64_t)found->d_off};
+    if (name_is_dots(entry.name) && !listing->with_dots)
+        return true;
+    if (strcmp(entry.name, "..") == 0 && file_is_export_root(directory))
+        entry.fileid = directory->attributes.fileid;
+    if (listing->with_files) {
+        entry.code = search_code ? search_code : open_child(directory, entry.name, &child);
+        entry.file = entry.code ? NULL : &child;
+    }
+    bool has_room = entry.code == ENOENT || listing->visit(listing, &entry);
+    file_close(&child);
+    return has_room;
+}
+
+static int list_entries(struct file *directory, struct file_listing *listing, int fd,
+                        int search_code) {
+    alignas(struct dirent64) char buffer[LISTING_BUFFER_BYTES];
+    if (listing->cookie && lseek(fd, (off_t)listing->cookie, SEEK_SET) < 0)
+        return EINVAL;
+    for (ssize_t filled_bytes; (filled_bytes = getdents64(fd, buffer, sizeof buffer)) != 0;) {
+        if (filled_bytes < 0)
+            return errno == ENOENT ? ESTALE : file_errno();
+        for (ssize_t at = 0; at < filled_bytes;) {
+            const struct dirent64 *found = (const void *)(buffer + at);
+            if (!visit_entry(directory, listing, found, search_code))
+                return 0;
+            at += found->d_reclen;
+        }
+    }
+    listing->reached_end = true;
+    return 0;
+}
+
+int file_list(struct file *directory, struct file_listing *listing) {
+    listing->reached_end = false;
+    int fd, code = file_open_directory(directory);
+    if (code || (code = act_as_caller(directory)))
+        return code;
+    code = file_result(
+        fd = open(descriptor_path(directory->fd).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    int search_code = listing->with_files ? kernel_permits(directory->fd, X_OK) : 0;
+    act_as_server(directory);
+    if (code)
+        return code;
+    code = list_entries(directory, listing, fd, search_code);
+    close(fd);
+    return code;
+}

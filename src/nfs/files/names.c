@@ -1,0 +1,301 @@
+/* Changes to directories: creating, removing, renaming and linking. */
+#include "nfs/files/export_path.h"
+#include "nfs/files/paths.h"
+
+#include <stdio.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+enum { DEFAULT_FILE_MODE = 0600, DEFAULT_DIRECTORY_MODE = 0700, CREATE_ATTEMPTS = 8 };
+
+static int prepare(struct file *directory, struct xdr_bytes bytes, struct file_name *name) {
+    int code = file_open_directory(directory);
+    if (code || (code = file_name_from(name, bytes)))
+        return code;
+    return directory->read_only ? EROFS : 0;
+}
+
+static int begin_as_caller(struct file *directory) {
+    int code = act_as_caller(directory);
+    if (!code)
+        file_begin_change(directory);
+    return code;
+}
+
+static void end_as_caller(struct file *directory) {
+    file_end_change(directory);
+    act_as_server(directory);
+}
+
+static uint32_t mode_for(const struct file_creation *creation) {
+    if (creation->changes.sets_mode)
+        return creation->changes.mode & ALLPERMS;
+    return S_ISDIR(creation->type) ? DEFAULT_DIRECTORY_MODE : DEFAULT_FILE_MODE;
+}
+
+static int make_link(int directory_fd, const char *name, struct xdr_bytes target) {
+    char text[FILE_LINK_BYTES_MAX + 1];
+    if (target.length_bytes > FILE_LINK_BYTES_MAX)
+        return ENAMETOOLONG;
+    memcpy(text, target.bytes, target.length_bytes);
+    text[target.length_bytes] = '\0';
+    if (target.length_bytes == 0 || strlen(text) != target.length_bytes)
+        return EINVAL;
+    return file_result(symlinkat(text, directory_fd, name));
+}
+
+/* `fd` is open for I/O on a regular file, and has O_PATH otherwise. */
+static int make(int directory_fd, const char *name, const struct file_creation *creation, int *fd) {
+    uint32_t mode = mode_for(creation);
+    int code;
+    if (S_ISREG(creation->type))
+        return file_result(
+            *fd = openat(directory_fd, name, O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (S_ISDIR(creation->type))
+        code = file_result(mkdirat(directory_fd, name, mode));
+    else if (S_ISLNK(creation->type))
+        code = make_link(directory_fd, name, creation->link_target);
+    else
+        code = file_result(mknodat(directory_fd, name, creation->type | mode,
+                                   makedev(creation->device_major, creation->device_minor)));
+    return code ? code
+                : file_result(*fd = openat(directory_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+}
+
+/* The client has applied its own umask, and the server's must not count. A default access control
+ * list takes the umask's place, and does count. */
+static int undo_umask(const struct file *directory, struct file *child,
+                      const struct file_creation *creation) {
+    uint32_t mode = child->attributes.mode, missing = mode_for(creation) & ACCESSPERMS & ~mode;
+    if (!missing || S_ISLNK(mode) || (mode & S_IFMT) != creation->type ||
+        !caller_owns(child, &child->attributes) ||
+        getxattr(descriptor_path(directory->fd).text, "system.posix_acl_default", NULL, 0) > 0)
+        return 0;
+    file_begin_change(child);
+    int code = file_result(chmod(descriptor_path(child->fd).text, (mode & ALLPERMS) | missing));
+    file_end_change(child);
+    return code;
+}
+
+/* 31 bits each, which every file system can store. */
+static time_t verifier_seconds(const struct file_creation *creation, unsigned shift_bits) {
+    return (time_t)(creation->verifier >> shift_bits & INT32_MAX);
+}
+
+static struct file_changes changes_after_making(const struct file *child,
+                                                const struct file_creation *creation) {
+    struct file_changes changes = creation->changes;
+    changes.sets_mode = changes.sets_mode && child->identity.uid == 0 &&
+                        (changes.sets_uid || changes.sets_gid) &&
+                        (changes.mode & (S_ISUID | S_ISGID));
+    changes.sets_size = changes.sets_size && changes.size_bytes && S_ISREG(creation->type);
+    /* Clients name the owner that they expect. Only root gets a say. */
+    if (child->identity.uid != 0)
+        changes.sets_uid = changes.sets_gid = false;
+    if (creation->rule == FILE_EXCLUSIVE) {
+        changes.sets_accessed = changes.sets_modified = true;
+        changes.modified = (struct timespec){.tv_sec = verifier_seconds(creation, 32)};
+        changes.accessed = (struct timespec){.tv_sec = verifier_seconds(creation, 0)};
+    }
+    return changes;
+}
+
+static int sync_creation(struct file *directory, struct file *child, bool has_io_descriptor) {
+    uint32_t mode = child->attributes.mode;
+    if (!S_ISREG(mode) && !S_ISDIR(mode))
+        return file_sync(directory);
+    int code = has_io_descriptor ? sync_descriptor(child->caller.layer, child->fd, false)
+                                 : file_sync(child);
+    return code || directory->volume->syncs_name_with_file ? code : file_sync(directory);
+}
+
+static int create_new(struct file *directory, const char *name, struct file_creation *creation,
+                      struct file *child) {
+    int fd = -1, code = begin_as_caller(directory);
+    if (code)
+        return code;
+    code = make(directory->fd, name, creation, &fd);
+    end_as_caller(directory);
+    if (code || (code = file_adopt_child(directory, name, fd, child)))
+        return code;
+    creation->created = true;
+    struct file_changes changes = changes_after_making(child, creation);
+    if ((code = undo_umask(directory, child, creation)) ||
+        (code = file_apply_changes(child, &changes)))
+        return code;
+    return sync_creation(directory, child, S_ISREG(creation->type));
+}
+
+static int accept_existing(struct file *directory, struct file_creation *creation,
+                           struct file *child) {
+    const struct file_attributes *found = &child->attributes;
+    if (!S_ISREG(found->mode))
+        return S_ISDIR(found->mode) && creation->rule == FILE_UNCHECKED ? EISDIR : EEXIST;
+    if (creation->rule == FILE_EXCLUSIVE) {
+        creation->created = found->modified.tv_sec == verifier_seconds(creation, 32) &&
+                            found->accessed.tv_sec == verifier_seconds(creation, 0) &&
+                            found->size_bytes == 0;
+        return creation->created ? sync_creation(directory, child, false) : EEXIST;
+    }
+    struct file_changes size = {.sets_size =
+                                    creation->changes.sets_size && !creation->keeps_existing_size,
+                                .size_bytes = creation->changes.size_bytes};
+    return size.sets_size ? file_change(child, &size) : 0;
+}
+
+int file_create(struct file *directory, struct xdr_bytes name, struct file_creation *creation,
+                struct file *child) {
+    struct file_name text;
+    *child = (struct file){0};
+    creation->created = false;
+    int code = prepare(directory, name, &text);
+    if (code || name_is_dots(text.text))
+        return code ? code : EEXIST;
+    /* The name may come and go between the two steps. */
+    for (unsigned attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
+        code = create_new(directory, text.text, creation, child);
+        if (code != EEXIST || creation->rule == FILE_GUARDED)
+            break;
+        if (!(code = file_lookup(directory, name, child)))
+            code = accept_existing(directory, creation, child);
+        if (code != ENOENT)
+            break;
+        code = EAGAIN;
+    }
+    if (code)
+        file_close(child);
+    return code;
+}
+
+/* The file that a name leads to, for the table of paths and for its change attribute. */
+static void find_named(struct file *directory, const char *name, struct file *named) {
+    struct statx status;
+    *named = file_copy(directory);
+    named->fd = openat(directory->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (named->fd < 0)
+        return;
+    named->volume = volume_hold(directory->volume);
+    if (file_status(named->fd, "", &status) || !volume_holds(named->volume, &status)) {
+        file_close(named);
+        return;
+    }
+    attributes_from_status(named->caller.layer, named->volume->fsid, &status, &named->attributes);
+    file_begin_change(named);
+}
+
+static void release_named(struct file *named) {
+    if (!named->volume)
+        return;
+    file_end_change(named);
+    if (named->attributes.link_count == 0)
+        paths_note_gone(named->volume, named->attributes.fileid);
+    file_close(named);
+}
+
+/* A client that could move a directory could put one of its own in its place. */
+static bool must_stay(struct file *directory, const char *name) {
+    struct statx status;
+    char parent[PATH_MAX], location[PATH_MAX + sizeof(struct file_name)];
+    if (file_status(directory->fd, name, &status) != 0)
+        return false;
+    if (S_ISREG(status.stx_mode))
+        return claim_covers(makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino);
+    if (!S_ISDIR(status.stx_mode) || descriptor_location(directory->fd, parent) != 0)
+        return false;
+    snprintf(location, sizeof location, "%s/%s", parent[1] ? parent : "", name);
+    return claim_lies_below(location) || export_lies_within(directory->entry, location);
+}
+
+int file_remove(struct file *directory, struct xdr_bytes name, enum file_removal removal) {
+    struct file_name text;
+    struct file named;
+    int code = prepare(directory, name, &text);
+    if (code || name_is_dots(text.text))
+        return code ? code : EINVAL;
+    if (must_stay(directory, text.text))
+        return EBUSY;
+    find_named(directory, text.text, &named);
+    bool is_directory = removal == FILE_REMOVE_EITHER
+                            ? named.volume && S_ISDIR(named.attributes.mode)
+                            : removal == FILE_REMOVE_DIRECTORY;
+    if (!(code = begin_as_caller(directory))) {
+        code = file_result(unlinkat(directory->fd, text.text, is_directory ? AT_REMOVEDIR : 0));
+        end_as_caller(directory);
+    }
+    release_named(&named);
+    return code ? code : file_sync(directory);
+}
+
+static int rename_as_caller(struct file *from, const char *from_name, struct file *to,
+                            const char *to_name) {
+    bool is_one_directory = from->attributes.fileid == to->attributes.fileid;
+    int code = begin_as_caller(from);
+    if (code)
+        return code;
+    if (!is_one_directory)
+        file_begin_change(to);
+    code = file_result(renameat(from->fd, from_name, to->fd, to_name));
+    if (!is_one_directory)
+        file_end_change(to);
+    end_as_caller(from);
+    if (is_one_directory) {
+        to->before = from->before;
+        to->attributes = from->attributes;
+    }
+    return code;
+}
+
+int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
+                struct xdr_bytes to_name) {
+    struct file_name old_name, new_name;
+    struct file moved, replaced;
+    int code = prepare(from, from_name, &old_name);
+    if (code || (code = prepare(to, to_name, &new_name)))
+        return code;
+    if (name_is_dots(old_name.text) || name_is_dots(new_name.text))
+        return EINVAL;
+    struct volume *volume = from->volume;
+    if (volume != to->volume)
+        return EXDEV;
+    if (must_stay(from, old_name.text) || must_stay(to, new_name.text))
+        return EBUSY;
+    if (!volume->opens_by_handle)
+        pthread_mutex_lock(&volume->search_lock);
+    find_named(from, old_name.text, &moved);
+    find_named(to, new_name.text, &replaced);
+    code = rename_as_caller(from, old_name.text, to, new_name.text);
+    if (!code && moved.volume)
+        paths_remember(volume, moved.attributes.fileid, to->attributes.fileid, new_name.text);
+    if (!volume->opens_by_handle)
+        pthread_mutex_unlock(&volume->search_lock);
+    release_named(&moved);
+    release_named(&replaced);
+    if (code || (code = file_sync(to)))
+        return code;
+    return from->attributes.fileid == to->attributes.fileid ? 0 : file_sync(from);
+}
+
+int file_link(struct file *file, struct file *directory, struct xdr_bytes name) {
+    struct file_name text;
+    int code = file_open(file);
+    if (code || (code = prepare(directory, name, &text)))
+        return code;
+    if (name_is_dots(text.text))
+        return EEXIST;
+    if (file->volume != directory->volume)
+        return EXDEV;
+    if (S_ISDIR(file->attributes.mode))
+        return EISDIR;
+    if ((code = file_prepare_change(file)) || (code = begin_as_caller(directory)))
+        return code;
+    file_begin_change(file);
+    code = file_result(linkat(AT_FDCWD, descriptor_path(file->fd).text, directory->fd, text.text,
+                              AT_SYMLINK_FOLLOW));
+    file_end_change(file);
+    end_as_caller(directory);
+    if (code)
+        return code;
+    /* The usual next step is to remove the older name. */
+    paths_remember(file->volume, file->attributes.fileid, directory->attributes.fileid, text.text);
+    return file_sync(directory);
+}

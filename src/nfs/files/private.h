@@ -1,0 +1,176 @@
+/* What the parts of the file layer share. Nothing outside it includes this. */
+#pragma once
+
+#include "nfs/files/file.h"
+#include "nfs/files/handle.h"
+#include "store/claim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum { CHANGE_SLOTS = 16384, WRITER_BUCKETS = 1024 };
+
+/* Shared by the files that hash to it: see file_attributes.c. */
+struct change_slot {
+    atomic_uint_least64_t last;     /* the file that changed last, and a count of changes */
+    atomic_uint_least64_t activity; /* changes begun, and changes under way */
+};
+
+/* Calls read a table without a lock, so the layer has two that it fills in turn. A reader that is
+ * two changes late finds another set of entries, but each of them whole. */
+struct export_table {
+    atomic_size_t count;
+    _Atomic(const struct export_entry *) entries[EXPORTS_MAX], by_id[EXPORTS_MAX];
+};
+
+struct file_layer {
+    char *state_directory;
+    struct workers *workers;
+    struct file_io *io;
+    struct handle_key *key;
+    uint64_t server_id;
+    uid_t uid;
+    gid_t gid, *groups;
+    size_t group_count;
+    bool acts_as_callers, never_open_by_handle;
+    _Atomic uint64_t table_version; /* its lowest bit picks the table */
+    struct export_table tables[2];
+    struct list shares; /* every one that there has been */
+    struct path_table *paths;
+    atomic_uint_least64_t verifier;
+    size_t open_files_max;
+    struct file_cache *caches[SHARDS_MAX];
+    atomic_size_t open_file_count;
+    pthread_mutex_t writers_lock;
+    struct list writers[WRITER_BUCKETS];
+    struct change_slot changes[CHANGE_SLOTS];
+};
+
+/* An export with one set of options. It is constant, and lasts as long as its share, which uses it
+ * again whenever it has those options. */
+struct export_entry {
+    struct export_description description;
+    struct share *share;
+    bool has_inner_exports;
+    struct export_entry *earlier;
+};
+
+/* The exports in order, then NULL. */
+const struct export_entry *export_at(struct file_layer *layer, size_t index);
+const struct export_entry *export_find(struct file_layer *layer, uint64_t id);
+void exports_free(struct file_layer *layer);
+
+/* A shortage that passes is no reason to fail a client's program. */
+static inline int file_errno(void) {
+    int code = errno;
+    return code == EMFILE || code == ENFILE || code == ENOMEM ? EAGAIN : code ? code : EIO;
+}
+
+static inline int file_result(long result) {
+    return result < 0 ? file_errno() : 0;
+}
+
+static inline int file_status(int fd, const char *name, struct statx *status) {
+    return file_result(statx(fd, name, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT,
+                             STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, status));
+}
+
+static inline bool same_file(const struct statx *a, const struct statx *b) {
+    return a->stx_ino == b->stx_ino && a->stx_dev_major == b->stx_dev_major &&
+           a->stx_dev_minor == b->stx_dev_minor;
+}
+
+static inline bool is_served_as_disk(const struct file_attributes *attributes) {
+    return S_ISREG(attributes->mode) && claim_covers(attributes->local_device, attributes->fileid);
+}
+
+/* Names an O_PATH descriptor to the calls that take none. It never follows a symbolic link. */
+struct descriptor_path {
+    char text[32];
+};
+
+struct descriptor_path descriptor_path(int fd);
+
+/* Where a descriptor's file is now, without symbolic links. */
+int descriptor_location(int fd, char location[PATH_MAX]);
+
+/* Opens a relative path with O_PATH, following no symbolic link. */
+int open_beneath(int directory_fd, const char *path, int *fd);
+
+/* file_identity.c: who the calling thread is to the kernel. */
+
+struct file_identity identity_of(const struct file_caller *caller,
+                                 const struct export_client *client);
+bool identities_equal(const struct file_identity *a, const struct file_identity *b);
+
+/* After success, act_as_server must follow before any other call of the layer. It keeps errno. */
+int act_as_caller(const struct file *file);
+void act_as_server(const struct file *file);
+
+bool caller_owns(const struct file *file, const struct file_attributes *attributes);
+
+/* While acting as the caller: `wanted` is R_OK, W_OK and X_OK. */
+int kernel_permits(int fd, int wanted);
+
+/* With NFS's exceptions for owners and for programs: see file_data.h. */
+int caller_may_transfer(const struct file *file, int fd, const struct file_attributes *attributes,
+                        bool is_write);
+
+/* file_attributes.c */
+
+void attributes_from_status(struct file_layer *layer, uint64_t fsid, const struct statx *status,
+                            struct file_attributes *attributes);
+
+/* `attributes` has its fsid. ESTALE for a file that has lost its last name. */
+int attributes_refresh(struct file_layer *layer, int fd, struct file_attributes *attributes);
+
+/* Every change stands between these two, which refresh `attributes`. The second returns whether no
+ * other change overlapped. */
+uint64_t change_begin(struct file_layer *layer, int fd, struct file_attributes *attributes);
+bool change_end(struct file_layer *layer, int fd, struct file_attributes *attributes,
+                uint64_t ticket);
+
+/* The same for an open file. */
+void file_begin_change(struct file *file);
+void file_end_change(struct file *file);
+
+/* False if the file has changed through the layer since `attributes` were read. */
+bool attributes_are_current(struct file_layer *layer, const struct file_attributes *attributes);
+
+/* file.c */
+
+int file_admit_root(struct file *file, const struct file_caller *caller,
+                    const struct export_entry *entry);
+
+/* Makes an admitted `file` the open one at `fd`. It takes `fd` and a hold on `volume`. */
+int file_adopt(struct file *file, struct volume *volume, int fd, const struct statx *status);
+
+int file_open_regular(struct file *file);
+int file_open_directory(struct file *file);
+
+/* A descriptor for I/O on an open file, whatever the caller's rights. */
+int file_reopen(struct file *file, int flags, int *fd);
+int file_prepare_change(struct file *file); /* before an open file is written, changed or linked */
+
+/* Renews the verifier if it fails. */
+int sync_descriptor(struct file_layer *layer, int fd, bool only_data);
+int file_sync(struct file *file);
+
+/* file_lookup.c */
+
+struct file_name {
+    char text[FILE_NAME_BYTES_MAX + 1];
+};
+
+int file_name_from(struct file_name *name, struct xdr_bytes bytes);
+bool name_is_dots(const char *name);
+
+/* Makes `child` the file at `fd`, which it takes, and which has `name` in `directory`. */
+int file_adopt_child(struct file *directory, const char *name, int fd, struct file *child);
+
+/* file_change.c: file_change without the sync. */
+int file_apply_changes(struct file *file, const struct file_changes *changes);

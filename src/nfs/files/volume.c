@@ -1,0 +1,198 @@
+#include "nfs/files/volume.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "nfs/files/export_record.h"
+#include "store/file_io.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/vfs.h>
+
+struct volume *volume_hold(struct volume *volume) {
+    atomic_fetch_add(&volume->holds, 1);
+    return volume;
+}
+
+static int open_top(int top_fd) {
+    return open(descriptor_path(top_fd).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+int volume_resume(struct volume *volume, int top_fd) {
+    pthread_mutex_lock(&volume->fd_lock);
+    int code = volume->fd < 0 ? file_result(volume->fd = open_top(top_fd)) : 0;
+    if (!code)
+        volume_hold(volume);
+    pthread_mutex_unlock(&volume->fd_lock);
+    return code;
+}
+
+/* Returns the holds that are left. */
+static unsigned release_subvolume(struct volume *volume) {
+    pthread_mutex_lock(&volume->fd_lock);
+    unsigned holds = atomic_fetch_sub(&volume->holds, 1) - 1;
+    if (holds == 1 && volume->is_listed) {
+        close(volume->fd);
+        volume->fd = -1;
+    }
+    pthread_mutex_unlock(&volume->fd_lock);
+    return holds;
+}
+
+void volume_release(struct volume *volume) {
+    if (volume->is_subvolume ? release_subvolume(volume) > 0
+                             : atomic_fetch_sub(&volume->holds, 1) > 1)
+        return;
+    if (volume->fd >= 0)
+        close(volume->fd);
+    pthread_mutex_destroy(&volume->fd_lock);
+    pthread_mutex_destroy(&volume->modes_lock);
+    pthread_mutex_destroy(&volume->search_lock);
+    free(volume->path);
+    free(volume);
+}
+
+void volume_unlist(struct volume *volume) {
+    volume->is_listed = false;
+    volume_release(volume);
+}
+
+/* A new subvolume can get a deleted one's device number. */
+bool volume_has_top(const struct volume *volume, int fd, const struct statx *status) {
+    struct handle_fields found;
+    return same_file(&volume->top, status) && volume->top.stx_mnt_id == status->stx_mnt_id &&
+           (!volume->is_subvolume || (handle_identify(&found, fd, status) == 0 &&
+                                      handle_same_identity(&found, &volume->top_identity)));
+}
+
+int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]) {
+    char top[PATH_MAX], location[PATH_MAX];
+    int code = descriptor_location(volume->fd, top);
+    if (code || (code = descriptor_location(fd, location)))
+        return code;
+    const char *below = path_below(top, location);
+    return below && text_copy(path, PATH_MAX, below) ? 0 : ESTALE;
+}
+
+bool volume_holds(const struct volume *volume, const struct statx *status) {
+    /* On overlayfs, only directories are sure to have the mount's device number. */
+    return status->stx_mnt_id == volume->top.stx_mnt_id &&
+           (!S_ISDIR(status->stx_mode) || (status->stx_dev_major == volume->top.stx_dev_major &&
+                                           status->stx_dev_minor == volume->top.stx_dev_minor));
+}
+
+static int identify_as(const struct volume *volume, bool by_birth, int fd,
+                       const struct statx *status, struct handle_fields *fields) {
+    fields->volume_id = volume->id;
+    if (volume->has_kernel_handles)
+        return handle_identify(fields, fd, status);
+    if (volume->has_file_ids && !by_birth)
+        return handle_identify_by_file_id(fields, fd, status, volume->layer->key);
+    handle_identify_by_birth(fields, status);
+    return 0;
+}
+
+int volume_identify(const struct volume *volume, int fd, const struct statx *status,
+                    struct handle_fields *fields) {
+    return identify_as(volume, false, fd, status, fields);
+}
+
+/* A handle is checked in the way that it was made, which may have been under an older kernel. */
+int volume_verify(const struct volume *volume, int fd, const struct statx *status,
+                  const struct handle_fields *fields) {
+    struct handle_fields found;
+    int code =
+        identify_as(volume, fields->identity_type == HANDLE_TYPE_BIRTH_TIME, fd, status, &found);
+    return code || handle_same_identity(fields, &found) ? code : ESTALE;
+}
+
+static void learn_abilities(struct volume *volume, const struct statfs *system) {
+    struct handle_fields top;
+    volume->syncs_name_with_file = system->f_type == EXT4_SUPER_MAGIC ||
+                                   system->f_type == XFS_SUPER_MAGIC ||
+                                   system->f_type == BTRFS_SUPER_MAGIC;
+    volume->is_overlay = system->f_type == OVERLAYFS_SUPER_MAGIC;
+    volume->needs_workers = file_needs_workers(volume->fd);
+    volume->is_subvolume = system->f_type == BTRFS_SUPER_MAGIC && !volume->is_own &&
+                           !(volume->top.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    /* FUSE's handles last only while the kernel caches the file. */
+    volume->has_kernel_handles =
+        system->f_type != FUSE_SUPER_MAGIC && handle_identify(&top, volume->fd, &volume->top) == 0;
+    volume->has_file_ids =
+        !volume->has_kernel_handles && volume->is_overlay &&
+        handle_identify_by_file_id(&top, volume->fd, &volume->top, volume->layer->key) == 0;
+    volume->tells_files_apart =
+        volume->has_kernel_handles || volume->has_file_ids ||
+        (volume->top.stx_mask & STATX_BTIME && volume->top.stx_btime.tv_sec);
+    if (volume->has_kernel_handles && !volume->layer->never_open_by_handle) {
+        int fd = handle_open(&top, volume->fd);
+        volume->opens_by_handle = fd >= 0;
+        if (fd >= 0)
+            close(fd);
+    }
+}
+
+static bool hash_top(const struct volume *volume, bool with_identity, const char *path,
+                     uint64_t *hash) {
+    const struct handle_fields *top = &volume->top_identity;
+    uint8_t text[PATH_MAX + 2 * FILE_HANDLE_BYTES_MAX];
+    struct xdr_writer writer = xdr_writer(text, sizeof text);
+    xdr_put64(&writer, top->inode);
+    xdr_put_opaque(&writer, top->identity, with_identity ? top->identity_bytes : 0);
+    xdr_put_string(&writer, path);
+    return handle_key_hash(volume->layer->key, text, xdr_written_bytes(&writer), hash);
+}
+
+/* A subvolume's path can change, and on overlayfs so can a directory's birth time. There the name
+ * is recorded, under a key that is made without them. */
+static int name_volume(struct volume *volume, const struct share *share,
+                       const struct statfs *system) {
+    uint64_t name, key;
+    char system_id[32];
+    memcpy(&key, &system->f_fsid, sizeof key);
+    snprintf(system_id, sizeof system_id, "%016" PRIx64, key);
+    int code = identify_as(volume, true, volume->fd, &volume->top, &volume->top_identity);
+    if (code)
+        return code;
+    if (!hash_top(volume, true, volume->path, &name) ||
+        !hash_top(volume, volume->is_subvolume, volume->is_subvolume ? system_id : volume->path,
+                  &key))
+        return EAGAIN;
+    if (volume->is_subvolume || volume->is_overlay)
+        export_record_keep_name(share, key, &name);
+    volume->id = (uint32_t)name;
+    volume->fsid = share->id ^ name;
+    return 0;
+}
+
+int volume_open(struct share *share, int top_fd, const char *path, struct volume **opened) {
+    struct volume *volume = malloc(sizeof *volume);
+    if (!volume)
+        return EAGAIN;
+    *volume =
+        (struct volume){.holds = 1, .layer = share->layer, .path = strdup(path), .is_own = !*path};
+    pthread_mutex_init(&volume->fd_lock, NULL);
+    pthread_mutex_init(&volume->modes_lock, NULL);
+    pthread_mutex_init(&volume->search_lock, NULL);
+    struct statfs system;
+    volume->fd = open_top(top_fd);
+    int code = volume->path ? file_result(volume->fd) : EAGAIN;
+    if (!code && !(code = file_status(volume->fd, "", &volume->top)) &&
+        !(code = file_result(fstatfs(volume->fd, &system)))) {
+        learn_abilities(volume, &system);
+        code = name_volume(volume, share, &system);
+    }
+    if (code) {
+        volume_release(volume);
+        return code;
+    }
+    const struct export_entry *entry = export_find(share->layer, share->id);
+    if (!volume->tells_files_apart && entry && !entry->description.trusts_inode_numbers)
+        log_warning("export %s%s%s is read-only: " EXPORT_READ_ONLY_REASON, share->path,
+                    *path ? "/" : "", path);
+    volume->is_listed = true;
+    *opened = volume;
+    return 0;
+}

@@ -1,0 +1,101 @@
+/* The file systems behind an export, and whether they are there. Every call but the holds blocks.
+ */
+#pragma once
+
+#include "nfs/files/private.h"
+
+enum { SHARE_THREADS = 16, SHARE_VOLUMES_MAX = 1024 };
+
+/* The part of one file system that an export serves. */
+struct volume {
+    struct list_node node;
+    atomic_uint holds;
+    struct file_layer *layer;
+    int fd; /* its top directory */
+    struct statx top;
+    struct handle_fields top_identity;
+    /* From the top's first path in the export and its identity, and never from a device number. So
+     * handles go stale if another directory takes its place. */
+    uint32_t id;
+    uint64_t fsid;
+    char *path; /* in the export, as last seen; under the share's lock */
+    bool is_own, needs_crossmnt, is_overlay;
+    bool has_kernel_handles, has_file_ids, opens_by_handle;
+    bool tells_files_apart; /* a new file from a removed one that had its inode number */
+    bool needs_workers;     /* see file_needs_workers */
+
+    /* Btrfs keeps a deleted subvolume's space while it is open, so `fd` is closed while only the
+     * share holds it. */
+    bool is_subvolume;
+    atomic_bool is_listed;
+    pthread_mutex_t fd_lock;
+
+    bool syncs_name_with_file;  /* the sync of a new file makes its name durable too */
+    pthread_mutex_t modes_lock; /* see file_reopen */
+
+    /* For file_paths.c. The lock keeps renames out of a search. */
+    pthread_mutex_t search_lock;
+    uint64_t complete_search, evictions_at_search;
+};
+
+/* An exported directory, through every change of its options. It lasts as long as the layer. */
+struct share {
+    struct list_node node;
+    struct file_layer *layer;
+    uint64_t id;
+    char *path;
+    struct work_queue lane;
+    struct export_entry *entries; /* the newest; only file_layer_set_exports uses it */
+    _Atomic enum export_state state;
+    atomic_bool is_served;
+
+    pthread_mutex_t location_lock; /* never held while blocking */
+    char *location;                /* its real path when last opened, or NULL */
+    struct error failure;          /* the latest, to open it */
+
+    pthread_mutex_t lock;
+    struct list volumes; /* the export's own comes first */
+    bool reported_offline;
+};
+
+/* file_share.c */
+
+struct share *share_create(struct file_layer *layer, uint64_t id, const char *path);
+void share_free(struct share *share);
+void share_open(struct share *share);   /* if it can be */
+void share_retire(struct share *share); /* lets go of its file systems */
+
+bool share_locate(struct share *share, char location[PATH_MAX]); /* its real path */
+
+/* These give a held volume. share_top looks at the export's path anew. */
+int share_top(struct share *share, struct volume **volume);
+int share_volume(struct share *share, const struct handle_fields *fields, struct volume **volume);
+
+/* The volume whose top directory is `fd`. */
+int share_cross(struct share *share, int fd, const struct statx *status, struct volume **volume);
+
+/* file_volume.c */
+
+/* `top_fd` stays the caller's. `path` is empty for the export's own volume. */
+int volume_open(struct share *share, int top_fd, const char *path, struct volume **opened);
+
+/* Holds a listed volume whose top has just been found at `top_fd`. */
+int volume_resume(struct volume *volume, int top_fd);
+bool volume_has_top(const struct volume *volume, int fd, const struct statx *status);
+
+/* Where a file is now below the volume's top. ESTALE if it has been moved out. */
+int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]);
+
+struct volume *volume_hold(struct volume *volume);
+void volume_release(struct volume *volume);
+void volume_unlist(struct volume *volume); /* releases the share's hold */
+
+/* False across a mount point, and for a Btrfs subvolume, which has inode numbers of its own. */
+bool volume_holds(const struct volume *volume, const struct statx *status);
+
+int volume_identify(const struct volume *volume, int fd, const struct statx *status,
+                    struct handle_fields *fields);
+
+/* ESTALE unless the file is the one that the handle names. */
+int volume_verify(const struct volume *volume, int fd, const struct statx *status,
+                  const struct handle_fields *fields);

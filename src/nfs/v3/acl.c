@@ -1,0 +1,92 @@
+/* NFSACL: reading and setting POSIX ACLs beside version 3. */
+#include "nfs/v3/call.h"
+
+#include <linux/posix_acl.h>
+#include <stdlib.h>
+
+enum { MINIMAL_ENTRIES = 3 }; /* the owner, the group and others */
+
+static void decode_get(struct v3_call *call, struct xdr_reader *arguments) {
+    call->acl.mask = xdr_get32(arguments);
+    call->results_bytes = 2 * (size_t)NFSACL_ENTRIES_MAX * NFSACL_ENTRY_BYTES + KIB;
+    if (call->acl.mask & ~(uint32_t)NFSACL_ALL)
+        call->status = NFS3ERR_INVAL;
+}
+
+/* On the wire every ACL has a mask, and names the owner and the group. */
+static void put_acl(struct xdr_writer *results, const struct file_attributes *attributes,
+                    struct file_acl *acl, bool is_default, bool with_entries) {
+    if (acl->count == MINIMAL_ENTRIES) {
+        acl->entries[acl->count++] = acl->entries[2];
+        acl->entries[2] = (struct file_acl_entry){ACL_MASK, acl->entries[1].permissions, 0};
+    }
+    xdr_put32(results, acl->count);
+    xdr_put32(results, with_entries ? acl->count : 0);
+    for (uint32_t index = 0; with_entries && index < acl->count; index++) {
+        const struct file_acl_entry *entry = &acl->entries[index];
+        xdr_put32(results, entry->tag | (is_default ? NFSACL_DEFAULT_TAG : 0U));
+        xdr_put32(results, entry->tag == ACL_USER_OBJ                          ? attributes->uid
+                           : entry->tag == ACL_GROUP_OBJ                       ? attributes->gid
+                           : entry->tag == ACL_USER || entry->tag == ACL_GROUP ? entry->id
+                                                                               : 0);
+        xdr_put32(results, entry->permissions);
+    }
+}
+
+static enum nfs3_status run_get(struct v3_call *call, struct xdr_writer *results) {
+    struct file_acl access, inherited = {0};
+    int code = file_get_acl(&call->file, false, &access);
+    if (!code && S_ISDIR(call->file.attributes.mode))
+        code = file_get_acl(&call->file, true, &inherited);
+    v3_put_optional_attributes(results, &call->file.attributes);
+    xdr_put32(results, call->acl.mask);
+    put_acl(results, &call->file.attributes, &access, false, call->acl.mask & NFSACL_ACCESS);
+    put_acl(results, &call->file.attributes, &inherited, true, call->acl.mask & NFSACL_DEFAULT);
+    return !code && results->failed ? NFS3ERR_TOOSMALL : v3_status(code);
+}
+
+static void decode_set(struct v3_call *call, struct xdr_reader *arguments) {
+    call->acl.mask = xdr_get32(arguments);
+    for (size_t index = 0; index < array_length(call->acl.lists); index++) {
+        xdr_get32(arguments); /* the count, which the list repeats */
+        uint32_t length_bytes = xdr_get_at_most(arguments, NFSACL_ENTRIES_MAX) * NFSACL_ENTRY_BYTES;
+        call->acl.lists[index] =
+            (struct xdr_bytes){xdr_take(arguments, length_bytes), length_bytes};
+    }
+    if (call->acl.mask & ~(uint32_t)NFSACL_ALL)
+        call->status = NFS3ERR_INVAL;
+}
+
+static int compare_entries(const void *left, const void *right) {
+    const struct file_acl_entry *a = left, *b = right;
+    return a->tag != b->tag ? a->tag - b->tag : (a->id > b->id) - (a->id < b->id);
+}
+
+/* The kernel checks the rest. A mask that only repeats the group was added for the wire. */
+static int set_acl(struct file *file, bool is_default, struct xdr_bytes list) {
+    struct file_acl acl = {.count = list.length_bytes / NFSACL_ENTRY_BYTES};
+    struct xdr_reader reader = xdr_reader(list.bytes, list.length_bytes);
+    for (uint32_t index = 0; index < acl.count; index++) {
+        acl.entries[index].tag = (uint16_t)(xdr_get32(&reader) & ~(uint32_t)NFSACL_DEFAULT_TAG);
+        acl.entries[index].id = xdr_get32(&reader);
+        acl.entries[index].permissions = (uint16_t)xdr_get32(&reader);
+    }
+    qsort(acl.entries, acl.count, sizeof *acl.entries, compare_entries);
+    if (acl.count == MINIMAL_ENTRIES + 1 && acl.entries[2].tag == ACL_MASK &&
+        acl.entries[2].permissions == acl.entries[1].permissions)
+        acl.entries[2] = acl.entries[--acl.count];
+    return file_set_acl(file, is_default, &acl);
+}
+
+static enum nfs3_status run_set(struct v3_call *call, struct xdr_writer *results) {
+    int code = file_open(&call->file);
+    if (!code && call->acl.mask & NFSACL_ACCESS)
+        code = set_acl(&call->file, false, call->acl.lists[0]);
+    if (!code && call->acl.mask & NFSACL_DEFAULT && S_ISDIR(call->file.attributes.mode))
+        code = set_acl(&call->file, true, call->acl.lists[1]);
+    v3_put_optional_attributes(results, &call->file.attributes);
+    return v3_status(code);
+}
+
+const struct v3_procedure v3_get_acl = {decode_get, run_get, V3_ATTRIBUTES, V3_HARMLESS};
+const struct v3_procedure v3_set_acl = {decode_set, run_set, V3_ATTRIBUTES, V3_HARMLESS};

@@ -1,0 +1,94 @@
+/* One version 3 call on its way through the server, and what its procedures share. */
+#pragma once
+
+#include "nfs/files/data.h"
+#include "nfs/v3/server.h"
+#include "nfs/wire/v3.h"
+
+struct v3_call {
+    struct rpc_call *rpc;
+    const struct v3_procedure *procedure;
+    enum nfs3_status status; /* a decoder may set it, to refuse arguments that are well formed */
+    struct xdr_bytes other_handle; /* of RENAME and LINK, whose `bytes` is otherwise NULL */
+    struct xdr_bytes name, other_name;
+    size_t results_bytes; /* set by a decoder whose results can be large */
+
+    /* The first handle's file, and the second handle's or the one that is found or made. */
+    struct file file, other;
+
+    union {
+        struct {
+            struct file_changes changes;
+            bool is_guarded;
+            struct timespec guard;
+        } setattr;
+        uint32_t wanted_access;
+        struct {
+            uint32_t mask;
+            struct xdr_bytes lists[2]; /* the access ACL and the default one */
+        } acl;
+        struct file_creation creation;
+        struct file_transfer transfer;
+        struct {
+            struct file_listing listing;
+            size_t entry_count;
+        } directory;
+    };
+    struct job job;
+    struct reply_ticket ticket;
+};
+
+/* What follows the status of a call that failed. */
+enum v3_failure_shape { V3_BARE, V3_ATTRIBUTES, V3_CHANGE, V3_TWO_CHANGES, V3_LINK_CHANGE };
+
+enum v3_repetition {
+    V3_HARMLESS,
+    V3_IN_TURN, /* a duplicate waits, lest the original land on top of later writes */
+    V3_ONCE,
+};
+
+struct v3_procedure {
+    /* On the shard: the arguments after the first handle. May be NULL. */
+    void (*decode)(struct v3_call *call, struct xdr_reader *arguments);
+    /* On a worker, with the results after the status. NULL for a transfer: see v3_start_transfer.
+     */
+    enum nfs3_status (*run)(struct v3_call *call, struct xdr_writer *results);
+    enum v3_failure_shape failure;
+    enum v3_repetition repetition;
+};
+
+/* v3_attributes.c */
+extern const struct v3_procedure v3_getattr, v3_setattr, v3_access, v3_fsstat, v3_fsinfo,
+    v3_pathconf;
+
+/* v3_acl.c */
+extern const struct v3_procedure v3_get_acl, v3_set_acl;
+
+/* v3_names.c */
+extern const struct v3_procedure v3_lookup, v3_readlink, v3_create, v3_mkdir, v3_symlink, v3_mknod,
+    v3_remove, v3_rmdir, v3_rename, v3_link;
+
+/* v3_directory.c */
+extern const struct v3_procedure v3_readdir, v3_readdirplus;
+
+/* v3_data.c */
+extern const struct v3_procedure v3_read, v3_write, v3_commit;
+void v3_start_transfer(struct v3_call *call); /* on the shard; ends with v3_finish */
+
+/* v3_server.c. On the shard. Unless `status` is NFS3_OK, it replaces the results. */
+void v3_finish(struct v3_call *call);
+
+/* v3_xdr.c */
+enum nfs3_status v3_status(int code);
+struct timespec v3_get_time(struct xdr_reader *arguments);
+void v3_get_changes(struct v3_call *call, struct xdr_reader *arguments,
+                    struct file_changes *changes);
+void v3_put_handle(struct xdr_writer *results, const struct nfs_handle *handle);
+void v3_put_attributes(struct xdr_writer *results, const struct file_attributes *attributes);
+
+/* These two leave out attributes that are unknown. */
+void v3_put_optional_attributes(struct xdr_writer *results,
+                                const struct file_attributes *attributes);
+void v3_put_change(struct xdr_writer *results, const struct file_attributes *before,
+                   const struct file_attributes *after);
+void v3_put_file_change(struct xdr_writer *results, const struct file *file);

@@ -1,0 +1,146 @@
+/* A version 3 call is decoded and admitted on its shard, and carried out on a worker. */
+#include "nfs/files/handle.h"
+#include "nfs/v3/call.h"
+
+/* WRITE's offset, count and stability. */
+enum { WRITE_FIELDS_BYTES = 16 };
+
+static const struct v3_procedure *const procedures[NFS3_PROCEDURE_COUNT] = {
+    [NFS3_GETATTR] = &v3_getattr,
+    [NFS3_SETATTR] = &v3_setattr,
+    [NFS3_LOOKUP] = &v3_lookup,
+    [NFS3_ACCESS] = &v3_access,
+    [NFS3_READLINK] = &v3_readlink,
+    [NFS3_READ] = &v3_read,
+    [NFS3_WRITE] = &v3_write,
+    [NFS3_CREATE] = &v3_create,
+    [NFS3_MKDIR] = &v3_mkdir,
+    [NFS3_SYMLINK] = &v3_symlink,
+    [NFS3_MKNOD] = &v3_mknod,
+    [NFS3_REMOVE] = &v3_remove,
+    [NFS3_RMDIR] = &v3_rmdir,
+    [NFS3_RENAME] = &v3_rename,
+    [NFS3_LINK] = &v3_link,
+    [NFS3_READDIR] = &v3_readdir,
+    [NFS3_READDIRPLUS] = &v3_readdirplus,
+    [NFS3_FSSTAT] = &v3_fsstat,
+    [NFS3_FSINFO] = &v3_fsinfo,
+    [NFS3_PATHCONF] = &v3_pathconf,
+    [NFS3_COMMIT] = &v3_commit,
+};
+
+static const struct v3_procedure *const acl_procedures[NFSACL_PROCEDURE_COUNT] = {
+    [NFSACL_GET] = &v3_get_acl,
+    [NFSACL_SET] = &v3_set_acl,
+};
+
+static void put_failure(const struct v3_call *call) {
+    struct xdr_writer *results = &call->rpc->results;
+    enum v3_failure_shape shape = call->procedure->failure;
+    xdr_rewind(results, 0);
+    xdr_put32(results, call->status);
+    if (shape == V3_ATTRIBUTES || shape == V3_LINK_CHANGE)
+        v3_put_optional_attributes(results, &call->file.attributes);
+    if (shape == V3_CHANGE || shape == V3_TWO_CHANGES)
+        v3_put_file_change(results, &call->file);
+    if (shape == V3_TWO_CHANGES || shape == V3_LINK_CHANGE)
+        v3_put_file_change(results, &call->other);
+}
+
+void v3_finish(struct v3_call *call) {
+    enum v3_repetition repetition = call->procedure->repetition;
+    if (call->status != NFS3_OK)
+        put_failure(call);
+    if (repetition == V3_HARMLESS)
+        rpc_reply(call->rpc);
+    else
+        reply_cache_reply(&call->ticket, repetition == V3_ONCE && call->status != NFS3ERR_JUKEBOX);
+}
+
+static void run_job(struct job *job) {
+    struct v3_call *call = container_of(job, struct v3_call, job);
+    call->status = call->procedure->run(call, &call->rpc->results);
+    file_close(&call->file);
+    file_close(&call->other);
+}
+
+static void job_done(struct job *job) {
+    v3_finish(container_of(job, struct v3_call, job));
+}
+
+static void carry_out(struct rpc_call *rpc) {
+    struct v3_call *call = rpc->workspace;
+    xdr_put32(&rpc->results, NFS3_OK);
+    if (!call->procedure->run) {
+        v3_start_transfer(call);
+        return;
+    }
+    call->job = (struct job){.run = run_job, .done = job_done};
+    job_submit(file_lane(&call->file), rpc->origin->shard->loop, &call->job);
+}
+
+static int admit(struct v3_call *call, struct xdr_bytes handle) {
+    const struct rpc_call *rpc = call->rpc;
+    const struct nfs3_server *server = rpc->context;
+    struct file_caller caller = {server->layer, rpc->origin, &rpc->header.credential};
+    int code = file_admit(&call->file, &caller, handle);
+    if (!code && call->other_handle.bytes)
+        code = file_admit(&call->other, &caller, call->other_handle);
+    return code;
+}
+
+/* The arguments, as far as they are the same on every transport. */
+static struct xdr_bytes telling_bytes(const struct v3_call *call, struct xdr_bytes handle) {
+    const struct rpc_call *rpc = call->rpc;
+    size_t length_bytes = (size_t)(rpc->arguments.next - handle.bytes);
+    if (rpc->header.procedure == NFS3_WRITE)
+        length_bytes = xdr_padded(handle.length_bytes) + WRITE_FIELDS_BYTES;
+    else if (rpc->header.procedure == NFS3_SYMLINK)
+        length_bytes = (size_t)(call->name.bytes - handle.bytes) + call->name.length_bytes;
+    return (struct xdr_bytes){handle.bytes, (uint32_t)length_bytes};
+}
+
+static void serve(struct rpc_call *rpc) {
+    const struct nfs3_server *server = rpc->context;
+    struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, job));
+    call->rpc = rpc;
+    call->procedure = (rpc->header.program == NFSACL_PROGRAM ? acl_procedures
+                                                             : procedures)[rpc->header.procedure];
+    struct xdr_bytes handle = xdr_get_opaque(&rpc->arguments, NFS3_HANDLE_BYTES_MAX);
+    if (call->procedure->decode)
+        call->procedure->decode(call, &rpc->arguments);
+    if (rpc->arguments.failed || rpc->arguments.chunk.bytes) {
+        rpc_fail(rpc, RPC_GARBAGE_ARGUMENTS);
+        return;
+    }
+    int code = admit(call, handle);
+    if (code)
+        call->status = v3_status(code);
+    if (call->status != NFS3_OK) {
+        put_failure(call);
+        rpc_reply(rpc);
+    } else if (call->procedure->repetition == V3_HARMLESS) {
+        rpc_reserve(rpc, call->results_bytes, carry_out);
+    } else {
+        call->ticket.call = rpc;
+        call->ticket.proceed = carry_out;
+        call->ticket.object = handle_signature(&call->file.handle);
+        reply_cache_enter(server->replies, &call->ticket, telling_bytes(call, handle));
+    }
+}
+
+struct rpc_program nfs3_program(struct nfs3_server *server) {
+    return (struct rpc_program){.number = NFS3_PROGRAM,
+                                .version = NFS3_VERSION,
+                                .procedure_count = NFS3_PROCEDURE_COUNT,
+                                .workspace_bytes = sizeof(struct v3_call),
+                                .serve = serve,
+                                .context = server};
+}
+
+struct rpc_program nfsacl_program(struct nfs3_server *server) {
+    struct rpc_program program = nfs3_program(server);
+    program.number = NFSACL_PROGRAM;
+    program.procedure_count = NFSACL_PROCEDURE_COUNT;
+    return program;
+}

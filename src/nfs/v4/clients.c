@@ -1,0 +1,158 @@
+/* The table of clients, and their leases. A client whose lease has run out keeps its state until
+ * another needs it, so a network fault costs no lock that nobody else wanted. */
+#include "nfs/v4/state.h"
+
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct nfs4_client *nfs4_client_place(struct nfs4_server *server, uint64_t id) {
+    return id ? atomic_load(&server->clients[id % NFS4_CLIENTS_MAX]) : NULL;
+}
+
+struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id) {
+    struct nfs4_client *client = nfs4_client_place(server, id);
+    return client && client->id == id ? client : NULL;
+}
+
+/* Places fill from the start, so the first NULL ends them. */
+static struct nfs4_client *client_at(struct nfs4_server *server, size_t index) {
+    return index < NFS4_CLIENTS_MAX ? atomic_load(&server->clients[index]) : NULL;
+}
+
+struct nfs4_client *nfs4_client_named(struct nfs4_server *server, struct xdr_bytes owner,
+                                      bool is_confirmed) {
+    struct nfs4_client *client;
+    for (size_t index = 0; (client = client_at(server, index)); index++)
+        if (client->id && client->is_confirmed == is_confirmed &&
+            nfs4_same_bytes(client->owner, client->owner_bytes, owner))
+            break;
+    return client;
+}
+
+void nfs4_session_free(struct nfs4_session *session) {
+    for (uint32_t index = 0; index < session->channel.slot_count; index++)
+        free(session->slots[index].reply);
+    free(session);
+}
+
+void nfs4_session_destroy(struct nfs4_server *server, struct nfs4_client *client,
+                          struct nfs4_session *session) {
+    list_remove(&session->node);
+    client->session_count--;
+    server->slot_count -= session->channel.slot_count;
+    if (session->call_count == 0)
+        nfs4_session_free(session);
+}
+
+static void destroy_sessions(struct nfs4_server *server, struct nfs4_client *client) {
+    list_each (node, &client->sessions)
+        nfs4_session_destroy(server, client, container_of(node, struct nfs4_session, node));
+}
+
+bool nfs4_client_silence(struct nfs4_server *server, struct nfs4_client *client) {
+    pthread_mutex_lock(&client->lock);
+    destroy_sessions(server, client);
+    bool is_silent = client->call_count == 0;
+    pthread_mutex_unlock(&client->lock);
+    return is_silent;
+}
+
+void nfs4_client_destroy(struct nfs4_server *server, struct nfs4_client *client) {
+    for (uint32_t index = 0; index < client->place_count; index++)
+        if (client->places[index].state)
+            nfs4_state_destroy(server, client->places[index].state);
+    nfs4_forget_held(server, client);
+    pthread_mutex_lock(&client->lock);
+    destroy_sessions(server, client);
+    free(client->places);
+    client->places = NULL;
+    client->place_count = client->first_free_place = 0;
+    client->id = 0;
+    pthread_mutex_unlock(&client->lock);
+}
+
+void nfs4_client_renew(struct nfs4_server *server, struct nfs4_client *client) {
+    pthread_mutex_lock(&client->lock);
+    client->renewed_ns = server->now_ns();
+    pthread_mutex_unlock(&client->lock);
+}
+
+static bool expire_after(struct nfs4_server *server, struct nfs4_client *client,
+                         uint64_t silence_ns) {
+    pthread_mutex_lock(&client->lock);
+    bool is_over = client->call_count == 0 && server->now_ns() - client->renewed_ns > silence_ns;
+    if (is_over) /* under the same lock, so that no write starts after the verdict */
+        destroy_sessions(server, client);
+    pthread_mutex_unlock(&client->lock);
+    if (!is_over)
+        return false;
+    if (client->state_count)
+        log_warning("NFS client \"%.*s\" let its lease run out, and loses %" PRIu32
+                    " opens and locks",
+                    (int)min32(client->owner_bytes, 100), client->owner, client->state_count);
+    nfs4_client_destroy(server, client);
+    return true;
+}
+
+bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client) {
+    return expire_after(server, client, server->lease_seconds * SECOND_NS);
+}
+
+void nfs4_expire_clients(struct nfs4_server *server) {
+    struct nfs4_client *client;
+    for (size_t index = 0; (client = client_at(server, index)); index++)
+        if (client->id)
+            nfs4_client_expire(server, client);
+}
+
+/* Also the housekeeping: new clients clear out those that went away. */
+static size_t find_free_place(struct nfs4_server *server) {
+    struct nfs4_client *client;
+    size_t index, found = NFS4_CLIENTS_MAX;
+    bool sweeps = server->now_ns() - server->swept_ns >= SECOND_NS;
+    if (sweeps)
+        server->swept_ns = server->now_ns();
+    for (index = 0; (client = client_at(server, index)); index++) {
+        if (client->id && sweeps)
+            expire_after(server, client,
+                         client->state_count ? NFS4_COURTESY_NS
+                                             : server->lease_seconds * SECOND_NS);
+        if (!client->id)
+            found = min_size(found, index);
+    }
+    return min_size(found, index);
+}
+
+struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_bytes owner) {
+    size_t index = find_free_place(server);
+    if (index == NFS4_CLIENTS_MAX) {
+        nfs4_expire_clients(server);
+        index = find_free_place(server);
+    }
+    if (index == NFS4_CLIENTS_MAX) {
+        log_warning("a new NFS client must wait: %d hold leases already", NFS4_CLIENTS_MAX);
+        return NULL;
+    }
+    struct nfs4_client *client = client_at(server, index);
+    if (!client) {
+        if (!(client = calloc(1, sizeof *client)))
+            return NULL;
+        pthread_mutex_init(&client->lock, NULL);
+        list_init(&client->sessions);
+        atomic_store(&server->clients[index], client);
+    }
+    client->is_confirmed = client->has_reclaimed = false;
+    client->create_sequence = 0;
+    client->create_status = NFS4ERR_SEQ_MISORDERED;
+    client->owner_bytes = owner.length_bytes;
+    memcpy(client->owner, owner.bytes, owner.length_bytes);
+    uint32_t serial = ++server->client_serial * NFS4_CLIENTS_MAX + (uint32_t)index;
+    pthread_mutex_lock(&client->lock);
+    client->id = (uint64_t)server->boot_id << 32 | serial;
+    client->call_count = 0;
+    client->renewed_ns = server->now_ns();
+    pthread_mutex_unlock(&client->lock);
+    return client;
+}

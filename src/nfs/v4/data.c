@@ -1,0 +1,200 @@
+/* The operations on the contents of files. */
+#include "nfs/v4/compound.h"
+
+#include <errno.h>
+
+enum { READ_HEAD_BYTES = 8, FOLLOWING_RESULTS_BYTES = 512 };
+
+/* A copy holds a worker and the client's slot until it is durable. The client asks for the rest. */
+#define COPY_BYTES_MAX (64 * MIB)
+
+static struct nfs4_compound *compound_of(struct file_transfer *transfer) {
+    return container_of(transfer, struct nfs4_compound, transfer);
+}
+
+static void look_at_type(struct job *job) {
+    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
+    struct file *file = &compound->current.file;
+    bool is_link = file_open(file) == 0 && S_ISLNK(file->attributes.mode);
+    file_close(file);
+    compound->detour = is_link ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
+}
+
+static void report_type(struct job *job) {
+    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
+    nfs4_resume(compound, compound->detour);
+}
+
+/* EINVAL does not tell a symbolic link from a special file, and finding out may block. */
+static void end_transfer(struct nfs4_compound *compound) {
+    int code = compound->transfer.code;
+    if (code != EINVAL) {
+        nfs4_resume(compound, nfs4_status_of(code));
+        return;
+    }
+    compound->job = (struct job){.run = look_at_type, .done = report_type};
+    job_submit(file_lane(&compound->current.file), compound->caller.origin->shard->loop,
+               &compound->job);
+}
+
+static nfs4_result need_shard(struct nfs4_compound *compound) {
+    nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
+    return status || !compound->lane ? status : NFS4_TO_SHARD;
+}
+
+static nfs4_result start(struct nfs4_compound *compound, enum file_action action,
+                         void (*done)(struct file_transfer *transfer)) {
+    compound->transfer.action = action;
+    compound->transfer.file = &compound->current.file;
+    compound->transfer.done = done;
+    file_start(&compound->transfer);
+    return NFS4_WAITS;
+}
+
+nfs4_result nfs4_check_cacheable(const struct nfs4_compound *compound) {
+    return compound->must_cache && rpc_payload_is_apart(compound->call)
+               ? NFS4ERR_REP_TOO_BIG_TO_CACHE
+               : NFS4_OK;
+}
+
+static void read_done(struct file_transfer *transfer) {
+    struct nfs4_compound *compound = compound_of(transfer);
+    if (transfer->code) {
+        end_transfer(compound);
+        return;
+    }
+    xdr_put_bool(compound->results, transfer->at_end);
+    rpc_put_payload(compound->call, transfer->buffer, transfer->transferred_bytes);
+    nfs4_resume(compound, nfs4_check_cacheable(compound));
+}
+
+nfs4_result nfs4_read(struct nfs4_compound *compound) {
+    struct file_transfer *transfer = &compound->transfer;
+    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    transfer->offset_bytes = xdr_get64(compound->arguments);
+    uint32_t asked_bytes = xdr_get32(compound->arguments);
+    bool is_last = compound->finished_count + 1 == compound->operation_count;
+    size_t after_bytes = is_last ? 0 : FOLLOWING_RESULTS_BYTES;
+    size_t around_bytes = READ_HEAD_BYTES + after_bytes, room_bytes = nfs4_allowed_bytes(compound);
+    room_bytes = (room_bytes - min_size(room_bytes, around_bytes)) & ~(XDR_UNIT_BYTES - 1);
+    transfer->length_bytes =
+        min32(min32(asked_bytes, compound->caller.origin->transfer_bytes), (uint32_t)room_bytes);
+    nfs4_result status = need_shard(compound);
+    if (status ||
+        (status = nfs4_need_room(compound, around_bytes + xdr_padded(transfer->length_bytes))) ||
+        (status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_READ)))
+        return status;
+    transfer->buffer =
+        rpc_payload_room(compound->call, XDR_UNIT_BYTES, after_bytes, &transfer->length_bytes);
+    if (asked_bytes && !transfer->length_bytes)
+        return NFS4ERR_REP_TOO_BIG;
+    return start(compound, FILE_READ, read_done);
+}
+
+static void write_or_commit_done(struct file_transfer *transfer) {
+    struct nfs4_compound *compound = compound_of(transfer);
+    compound->current.file.attributes = transfer->after;
+    if (transfer->action == FILE_WRITE) {
+        xdr_put32(compound->results, transfer->transferred_bytes);
+        xdr_put32(compound->results, transfer->stability);
+    }
+    xdr_put64(compound->results, transfer->verifier);
+    end_transfer(compound);
+}
+
+nfs4_result nfs4_write(struct nfs4_compound *compound) {
+    struct file_transfer *transfer = &compound->transfer;
+    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    transfer->offset_bytes = xdr_get64(compound->arguments);
+    transfer->stability = xdr_get_at_most(compound->arguments, FILE_SYNC);
+    struct xdr_bytes data = xdr_get_payload(compound->arguments);
+    transfer->buffer = (uint8_t *)data.bytes;
+    transfer->length_bytes = data.length_bytes;
+    nfs4_result status = need_shard(compound);
+    if (status ||
+        (status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_WRITE)))
+        return status;
+    return start(compound, FILE_WRITE, write_or_commit_done);
+}
+
+nfs4_result nfs4_commit(struct nfs4_compound *compound) {
+    xdr_get64(compound->arguments); /* the range: the whole file is synced */
+    xdr_get32(compound->arguments);
+    compound->transfer.length_bytes = 0;
+    nfs4_result status = need_shard(compound);
+    return status ? status : start(compound, FILE_COMMIT, write_or_commit_done);
+}
+
+static nfs4_result check_contents(struct nfs4_compound *compound, const struct file *file,
+                                  const struct nfs4_stateid *stateid, uint32_t access) {
+    if (!S_ISREG(file->attributes.mode))
+        return S_ISDIR(file->attributes.mode) ? NFS4ERR_ISDIR : NFS4ERR_WRONG_TYPE;
+    return nfs4_check_io(compound, file, stateid, access);
+}
+
+static nfs4_result need_contents(struct nfs4_compound *compound, const struct nfs4_stateid *stateid,
+                                 uint32_t access) {
+    nfs4_result status = nfs4_need_open(compound, NFS4ERR_ISDIR);
+    return status ? status : check_contents(compound, &compound->current.file, stateid, access);
+}
+
+nfs4_result nfs4_seek(struct nfs4_compound *compound) {
+    struct file *file = &compound->current.file;
+    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    uint64_t offset_bytes = xdr_get64(compound->arguments);
+    uint32_t content = xdr_get32(compound->arguments);
+    nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_READ);
+    if (status || content > NFS4_CONTENT_HOLE)
+        return status ? status : NFS4ERR_UNION_NOTSUPP;
+    status = nfs4_status_of(file_seek(file, content == NFS4_CONTENT_HOLE, &offset_bytes));
+    xdr_put_bool(compound->results, offset_bytes >= file->attributes.size_bytes);
+    xdr_put64(compound->results, offset_bytes);
+    return status;
+}
+
+static nfs4_result change_space(struct nfs4_compound *compound,
+                                int (*change)(struct file *, uint64_t, uint64_t)) {
+    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    uint64_t offset_bytes = xdr_get64(compound->arguments);
+    uint64_t length_bytes = xdr_get64(compound->arguments);
+    nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_WRITE);
+    return status ? status
+                  : nfs4_status_of(change(&compound->current.file, offset_bytes, length_bytes));
+}
+
+nfs4_result nfs4_allocate(struct nfs4_compound *compound) {
+    return change_space(compound, file_allocate);
+}
+
+nfs4_result nfs4_deallocate(struct nfs4_compound *compound) {
+    return change_space(compound, file_deallocate);
+}
+
+nfs4_result nfs4_copy(struct nfs4_compound *compound) {
+    struct xdr_reader *arguments = compound->arguments;
+    struct file *from = &compound->saved.file, *to = &compound->current.file;
+    struct nfs4_stateid from_stateid = nfs4_get_stateid(arguments);
+    struct nfs4_stateid to_stateid = nfs4_take_stateid(compound);
+    uint64_t from_bytes = xdr_get64(arguments), to_bytes = xdr_get64(arguments);
+    uint64_t length_bytes = xdr_get64(arguments);
+    xdr_get_bool(arguments);      /* every copy is consecutive, */
+    xdr_get_bool(arguments);      /* and synchronous */
+    if (xdr_get32(arguments) > 0) /* other servers to copy from */
+        return NFS4ERR_NOTSUPP;
+    nfs4_result status = need_contents(compound, &to_stateid, NFS4_SHARE_WRITE);
+    if (status || compound->saved.kind != NFS4_FILE)
+        return status ? status : compound->saved.kind ? NFS4ERR_ISDIR : NFS4ERR_NOFILEHANDLE;
+    if ((status = nfs4_status_of(file_open(from))) ||
+        (status = check_contents(compound, from, &from_stateid, NFS4_SHARE_READ)))
+        return status;
+    length_bytes = length_bytes ? min64(length_bytes, COPY_BYTES_MAX) : COPY_BYTES_MAX;
+    uint64_t verifier = file_layer_verifier(compound->server->layer);
+    status = nfs4_status_of(file_copy_range(from, from_bytes, to, to_bytes, &length_bytes));
+    xdr_put32(compound->results, 0); /* no callback follows */
+    xdr_put64(compound->results, length_bytes);
+    xdr_put32(compound->results, NFS4_FILE_SYNC);
+    xdr_put64(compound->results, verifier);
+    xdr_put_bool(compound->results, true);
+    xdr_put_bool(compound->results, true);
+    return status;
+}

@@ -1,0 +1,40 @@
+/* File attributes on the wire: a bitmap, and then the values in the order of their numbers. */
+#pragma once
+
+#include "nfs/v4/compound.h"
+
+enum { NFS4_BITMAP_WORDS = 3 };
+
+struct nfs4_bitmap {
+    uint32_t words[NFS4_BITMAP_WORDS];
+    bool has_more; /* bits beyond those were set */
+};
+
+static inline bool nfs4_bitmap_has(const struct nfs4_bitmap *bitmap, unsigned attribute) {
+    return bitmap->words[attribute / 32] >> attribute % 32 & 1;
+}
+
+static inline void nfs4_bitmap_add(struct nfs4_bitmap *bitmap, unsigned attribute) {
+    bitmap->words[attribute / 32] |= UINT32_C(1) << attribute % 32;
+}
+
+struct nfs4_bitmap nfs4_take_bitmap(struct xdr_reader *reader);
+void nfs4_put_bitmap(struct xdr_writer *writer, const struct nfs4_bitmap *bitmap);
+
+bool nfs4_supports_all(const struct nfs4_bitmap *bitmap);
+bool nfs4_asks_write_only(const struct nfs4_bitmap *bitmap);
+bool nfs4_asks_system(const struct nfs4_bitmap *bitmap); /* which needs file_describe_system */
+
+struct nfs4_values {
+    const struct file *file;
+    struct file_system system;
+    nfs4_result read_error;
+};
+
+/* Leaves out what is not supported. */
+void nfs4_put_attributes(const struct nfs4_compound *compound, struct xdr_writer *writer,
+                         const struct nfs4_bitmap *asked, const struct nfs4_values *values);
+
+/* Always steps over the attributes, whatever it returns. */
+nfs4_result nfs4_take_changes(struct xdr_reader *reader, struct nfs4_bitmap *given,
+                              struct file_changes *changes);

@@ -1,0 +1,230 @@
+/* The operations on filehandles and on the names in directories. */
+#include "nfs/v4/fattr.h"
+
+#include <errno.h>
+
+enum { SECURITY_OF_PARENT = 1 };
+
+nfs4_result nfs4_put_handle(struct nfs4_compound *compound) {
+    struct xdr_bytes handle = xdr_get_opaque(compound->arguments, NFS4_HANDLE_BYTES_MAX);
+    if (compound->arguments->failed)
+        return NFS4ERR_BADXDR;
+    if (nfs4_is_pseudo_handle(handle))
+        return nfs4_put_pseudo(compound, handle);
+    nfs4_clear_object(&compound->current);
+    int code = file_admit(&compound->current.file, &compound->caller, handle);
+    if (!code)
+        compound->current.kind = NFS4_FILE;
+    return nfs4_status_of(code);
+}
+
+nfs4_result nfs4_get_handle(struct nfs4_compound *compound) {
+    struct file pseudo, *file = &compound->current.file;
+    nfs4_result status = nfs4_need_object(compound);
+    if (status)
+        return status;
+    if (compound->current.kind == NFS4_PSEUDO)
+        nfs4_describe_pseudo(compound, compound->current.pseudo, file = &pseudo);
+    xdr_put_opaque(compound->results, file->handle.bytes, file->handle.length_bytes);
+    return NFS4_OK;
+}
+
+/* The copy forgets its attributes, since it would miss changes made through the original. */
+static void copy_object(struct nfs4_object *to, const struct nfs4_object *from) {
+    nfs4_clear_object(to);
+    *to = *from;
+    if (from->kind == NFS4_FILE) {
+        to->file = file_copy(&from->file);
+        to->file.attributes.mode = 0;
+    }
+}
+
+nfs4_result nfs4_save_handle(struct nfs4_compound *compound) {
+    nfs4_result status = nfs4_need_object(compound);
+    if (!status)
+        copy_object(&compound->saved, &compound->current);
+    return status;
+}
+
+nfs4_result nfs4_restore_handle(struct nfs4_compound *compound) {
+    if (compound->saved.kind == NFS4_NOTHING)
+        return NFS4ERR_NOFILEHANDLE;
+    copy_object(&compound->current, &compound->saved);
+    return NFS4_OK;
+}
+
+struct xdr_bytes nfs4_take_name(struct nfs4_compound *compound) {
+    return xdr_get_opaque(compound->arguments, UINT32_MAX);
+}
+
+static nfs4_result check_name(struct xdr_bytes name) {
+    if (name.length_bytes == 0 || name.length_bytes > FILE_NAME_BYTES_MAX)
+        return name.length_bytes ? NFS4ERR_NAMETOOLONG : NFS4ERR_INVAL;
+    bool is_dots = name.length_bytes <= 2 && memcmp(name.bytes, "..", name.length_bytes) == 0;
+    return is_dots ? NFS4ERR_BADNAME : NFS4_OK;
+}
+
+static nfs4_result check_directory(const struct file *file) {
+    uint32_t mode = file->attributes.mode;
+    return S_ISDIR(mode) ? NFS4_OK : S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_NOTDIR;
+}
+
+nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes name,
+                                nfs4_result if_pseudo) {
+    nfs4_result status = nfs4_need_open(compound, if_pseudo);
+    if (status || (status = check_directory(&compound->current.file)))
+        return status;
+    return check_name(name);
+}
+
+nfs4_result nfs4_lookup(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_take_name(compound);
+    struct file child;
+    nfs4_result status = nfs4_need_object(compound);
+    if (!status && compound->current.kind == NFS4_PSEUDO)
+        return (status = check_name(name)) ? status : nfs4_lookup_pseudo(compound, name);
+    if ((status = nfs4_need_directory(compound, name, NFS4ERR_NOENT)) ||
+        (status = nfs4_status_of(file_lookup(&compound->current.file, name, &child))))
+        return status;
+    nfs4_set_file(compound, &child);
+    return NFS4_OK;
+}
+
+nfs4_result nfs4_lookup_parent(struct nfs4_compound *compound) {
+    struct file parent, *file = &compound->current.file;
+    nfs4_result status = nfs4_need_object(compound);
+    if (!status && compound->current.kind == NFS4_PSEUDO)
+        return nfs4_go_above(compound, compound->current.pseudo);
+    if ((status = nfs4_need_open(compound, NFS4_OK)) || (status = check_directory(file)))
+        return status;
+    if (file_is_export_root(file)) {
+        /* As a pseudo directory, a detour to another export's lane does not come back here. */
+        struct nfs4_pseudo root = {file_export_path(file), strlen(file_export_path(file))};
+        nfs4_clear_object(&compound->current);
+        compound->current.kind = NFS4_PSEUDO;
+        compound->current.pseudo = root;
+        return nfs4_go_above(compound, root);
+    }
+    int code = file_lookup(file, (struct xdr_bytes){(const uint8_t *)"..", 2}, &parent);
+    if (!code)
+        nfs4_set_file(compound, &parent);
+    return nfs4_status_of(code);
+}
+
+static nfs4_result put_security(struct nfs4_compound *compound, nfs4_result status) {
+    if (status)
+        return status;
+    nfs4_clear_object(&compound->current);
+    xdr_put32(compound->results, 1);
+    xdr_put32(compound->results, RPC_AUTH_SYS);
+    return NFS4_OK;
+}
+
+nfs4_result nfs4_security(struct nfs4_compound *compound) {
+    return put_security(compound, nfs4_lookup(compound));
+}
+
+nfs4_result nfs4_security_no_name(struct nfs4_compound *compound) {
+    bool of_parent = xdr_get_at_most(compound->arguments, SECURITY_OF_PARENT);
+    return put_security(compound,
+                        of_parent ? nfs4_lookup_parent(compound) : nfs4_need_object(compound));
+}
+
+void nfs4_put_change(struct xdr_writer *results, const struct file *directory,
+                     uint64_t earlier_change) {
+    bool is_atomic = directory->before.mode != 0;
+    xdr_put_bool(results, is_atomic);
+    xdr_put64(results, is_atomic ? directory->before.change : earlier_change);
+    xdr_put64(results, directory->attributes.change);
+}
+
+static nfs4_result take_type(struct xdr_reader *arguments, struct file_creation *creation) {
+    static const uint32_t types[] = {
+        [NFS4_DIRECTORY] = S_IFDIR,     [NFS4_BLOCK_DEVICE] = S_IFBLK,
+        [NFS4_SYMBOLIC_LINK] = S_IFLNK, [NFS4_CHARACTER_DEVICE] = S_IFCHR,
+        [NFS4_SOCKET] = S_IFSOCK,       [NFS4_FIFO] = S_IFIFO,
+    };
+    uint32_t type = xdr_get32(arguments);
+    creation->type = type < array_length(types) ? types[type] : 0;
+    if (S_ISLNK(creation->type))
+        creation->link_target = xdr_get_payload(arguments);
+    if (S_ISBLK(creation->type) || S_ISCHR(creation->type)) {
+        creation->device_major = xdr_get32(arguments);
+        creation->device_minor = xdr_get32(arguments);
+    }
+    return arguments->failed ? NFS4ERR_BADXDR : creation->type ? NFS4_OK : NFS4ERR_BADTYPE;
+}
+
+nfs4_result nfs4_create_object(struct nfs4_compound *compound) {
+    struct file_creation creation = {.rule = FILE_GUARDED};
+    struct file child, *directory = &compound->current.file;
+    struct nfs4_bitmap given;
+    nfs4_result status = take_type(compound->arguments, &creation);
+    struct xdr_bytes name = nfs4_take_name(compound);
+    if (status || (status = nfs4_take_changes(compound->arguments, &given, &creation.changes)) ||
+        (status = nfs4_need_directory(compound, name, NFS4ERR_ROFS)))
+        return status;
+    uint64_t earlier_change = directory->attributes.change;
+    if ((status = nfs4_status_of(file_create(directory, name, &creation, &child))))
+        return status;
+    nfs4_put_change(compound->results, directory, earlier_change);
+    nfs4_put_bitmap(compound->results, &given);
+    nfs4_set_file(compound, &child);
+    return NFS4_OK;
+}
+
+nfs4_result nfs4_remove(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_take_name(compound);
+    struct file *directory = &compound->current.file;
+    nfs4_result status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
+    if (status)
+        return status;
+    uint64_t earlier_change = directory->attributes.change;
+    status = nfs4_status_of(file_remove(directory, name, FILE_REMOVE_EITHER));
+    nfs4_put_change(compound->results, directory, earlier_change);
+    return status;
+}
+
+static nfs4_result open_saved(struct nfs4_compound *compound) {
+    if (compound->saved.kind != NFS4_FILE)
+        return compound->saved.kind == NFS4_PSEUDO ? NFS4ERR_XDEV : NFS4ERR_NOFILEHANDLE;
+    return nfs4_status_of(file_open(&compound->saved.file));
+}
+
+nfs4_result nfs4_rename(struct nfs4_compound *compound) {
+    struct xdr_bytes from_name = nfs4_take_name(compound), to_name = nfs4_take_name(compound);
+    struct file *from = &compound->saved.file, *to = &compound->current.file;
+    nfs4_result status = nfs4_need_directory(compound, to_name, NFS4ERR_ROFS);
+    if (status || (status = open_saved(compound)) || (status = check_name(from_name)))
+        return status;
+    uint64_t from_change = from->attributes.change, to_change = to->attributes.change;
+    status = nfs4_status_of(file_rename(from, from_name, to, to_name));
+    nfs4_put_change(compound->results, from, from_change);
+    nfs4_put_change(compound->results, to, to_change);
+    return status;
+}
+
+nfs4_result nfs4_link(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_take_name(compound);
+    struct file *directory = &compound->current.file;
+    nfs4_result status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
+    if (status || (status = open_saved(compound)))
+        return status;
+    uint64_t earlier_change = directory->attributes.change;
+    status = nfs4_status_of(file_link(&compound->saved.file, directory, name));
+    nfs4_put_change(compound->results, directory, earlier_change);
+    return status;
+}
+
+nfs4_result nfs4_read_link(struct nfs4_compound *compound) {
+    uint8_t target[FILE_LINK_BYTES_MAX];
+    uint32_t length_bytes;
+    nfs4_result status = nfs4_need_room(compound, XDR_UNIT_BYTES + xdr_padded(sizeof target));
+    if (status || (status = nfs4_need_open(compound, NFS4ERR_WRONG_TYPE)))
+        return status;
+    int code = file_read_link(&compound->current.file, target, &length_bytes);
+    if (code)
+        return code == EINVAL ? NFS4ERR_WRONG_TYPE : nfs4_status_of(code);
+    rpc_put_payload(compound->call, target, length_bytes);
+    return nfs4_check_cacheable(compound);
+}

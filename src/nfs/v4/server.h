@@ -1,0 +1,24 @@
+/* NFS versions 4.1 and 4.2 (RFC 8881, RFC 7862). */
+#pragma once
+
+#include "nfs/files/layer.h"
+
+enum { NFS4_LEASE_SECONDS = 90 };
+
+struct nfs4_server;
+
+struct nfs4_options {
+    struct file_layer *layer;
+    struct workers *workers;
+    const char *state_directory; /* the layer's will do */
+    uint32_t lease_seconds;      /* and the longest grace period; 0 for NFS4_LEASE_SECONDS */
+    uint64_t (*now_ns)(void);    /* monotonic, for any thread; NULL for the system's clock */
+};
+
+/* Blocks, to read which clients may reclaim. It has no timers: calls do the housekeeping. */
+struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error *error);
+
+/* With no call in flight. */
+void nfs4_destroy(struct nfs4_server *server);
+
+struct rpc_program nfs4_program(struct nfs4_server *server);

@@ -1,0 +1,396 @@
+/* Client ids and sessions (RFC 8881, sections 2.10, 18.35 and 18.36). There is no back channel. */
+#include "nfs/v4/compound.h"
+
+#include "base/random.h"
+
+#include <stdlib.h>
+
+enum {
+    MESSAGE_BYTES_MIN = 256, /* enough for a SEQUENCE with the largest credential */
+    HEADROOM_BYTES = 8192,   /* around the largest READ or WRITE */
+    CREATE_FLAGS_KNOWN = 7,
+    SECURITY_ENTRIES_MAX = 16,
+    AUTH_GSS = 6,
+    CHANNEL_FORE_OR_BOTH = 3,
+};
+
+static uint32_t caller_uid(const struct nfs4_compound *compound) {
+    return compound->caller.credential->uid;
+}
+
+static bool is_admitted_anywhere(const struct file_caller *caller) {
+    const struct export_description *export;
+    for (size_t index = 0; (export = file_layer_export(caller->layer, index)); index++)
+        if (export_admits(export, caller->origin))
+            return true;
+    exports_log_refusal(caller->layer, caller->origin, "/");
+    return false;
+}
+
+struct exchange {
+    uint64_t verifier;
+    struct xdr_bytes owner;
+    uint32_t flags, uid;
+};
+
+static nfs4_result exchange(struct nfs4_server *server, const struct exchange *asked,
+                            struct nfs4_client **client) {
+    struct nfs4_client *known = *client = nfs4_client_named(server, asked->owner, true);
+    if (asked->flags & NFS4_EXCHANGE_UPDATE) {
+        if (!known || known->uid != asked->uid)
+            return known ? NFS4ERR_PERM : NFS4ERR_NOENT;
+        return known->verifier == asked->verifier ? NFS4_OK : NFS4ERR_NOT_SAME;
+    }
+    if (known && known->uid == asked->uid && known->verifier == asked->verifier)
+        return NFS4_OK;
+    if (known && known->uid != asked->uid && (known->state_count || known->session_count) &&
+        !nfs4_client_expire(server, known))
+        return NFS4ERR_CLID_INUSE;
+    /* A client that has restarted keeps its old state until CREATE_SESSION confirms that. */
+    struct nfs4_client *unconfirmed = nfs4_client_named(server, asked->owner, false);
+    if (unconfirmed)
+        nfs4_client_destroy(server, unconfirmed);
+    if (!(*client = nfs4_client_create(server, asked->owner)))
+        return NFS4ERR_DELAY;
+    (*client)->verifier = asked->verifier;
+    (*client)->uid = asked->uid;
+    return NFS4_OK;
+}
+
+static void put_exchange(struct nfs4_compound *compound, const struct nfs4_client *client) {
+    struct xdr_writer *results = compound->results;
+    uint8_t name[sizeof(uint64_t)];
+    put_be64(name, file_layer_server_id(compound->server->layer));
+    xdr_put64(results, client->id);
+    xdr_put32(results, client->create_sequence + 1);
+    xdr_put32(results,
+              NFS4_EXCHANGE_USE_NON_PNFS | (client->is_confirmed ? NFS4_EXCHANGE_CONFIRMED : 0));
+    xdr_put32(results, NFS4_PROTECT_NONE);
+    xdr_put64(results, 0);                      /* the owner's minor id, */
+    xdr_put_opaque(results, name, sizeof name); /* its major id */
+    xdr_put_opaque(results, name, sizeof name); /* and the scope */
+    xdr_put32(results, 0);                      /* no implementation id */
+}
+
+nfs4_result nfs4_exchange_id(struct nfs4_compound *compound) {
+    struct xdr_reader *arguments = compound->arguments;
+    struct exchange asked = {.verifier = xdr_get64(arguments), .uid = caller_uid(compound)};
+    asked.owner = xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
+    asked.flags = xdr_get32(arguments);
+    uint32_t protection = xdr_get_at_most(arguments, NFS4_PROTECT_SSV);
+    if (protection != NFS4_PROTECT_NONE) /* both kinds need Kerberos */
+        return protection == NFS4_PROTECT_SSV ? NFS4ERR_ENCR_ALG_UNSUPP : NFS4ERR_INVAL;
+    if (xdr_get_bool(arguments)) { /* the implementation's domain, name and date */
+        xdr_get_opaque(arguments, UINT32_MAX);
+        xdr_get_opaque(arguments, UINT32_MAX);
+        xdr_take(arguments, 12);
+    }
+    if (arguments->failed)
+        return NFS4ERR_BADXDR;
+    if ((asked.flags & ~NFS4_EXCHANGE_CLIENT_FLAGS) || asked.owner.length_bytes == 0)
+        return NFS4ERR_INVAL;
+    if (!is_admitted_anywhere(&compound->caller))
+        return NFS4ERR_ACCESS;
+    struct nfs4_client *client;
+    pthread_mutex_lock(&compound->server->lock);
+    nfs4_result status = exchange(compound->server, &asked, &client);
+    if (!status)
+        put_exchange(compound, client);
+    return nfs4_unlock_client(compound, status);
+}
+
+static void skip_callback_security(struct xdr_reader *arguments) {
+    for (uint32_t count = xdr_get_at_most(arguments, SECURITY_ENTRIES_MAX); count > 0; count--) {
+        uint32_t flavour = xdr_get32(arguments);
+        if (flavour == RPC_AUTH_NONE)
+            continue;
+        xdr_get32(arguments);
+        xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
+        if (flavour == RPC_AUTH_SYS) {
+            xdr_get64(arguments);
+            xdr_take(arguments, xdr_get_at_most(arguments, RPC_GROUPS_MAX) * 4);
+        } else if (flavour == AUTH_GSS) {
+            xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
+        } else {
+            xdr_reject(arguments);
+        }
+    }
+}
+
+static struct nfs4_channel grant_channel(const struct nfs4_compound *compound,
+                                         struct nfs4_channel asked) {
+    const struct rpc_origin *origin = compound->caller.origin;
+    size_t free_slots = NFS4_SLOTS_MAX - min_size(NFS4_SLOTS_MAX, compound->server->slot_count);
+    uint32_t share = max32(NFS4_SESSION_SLOTS_MIN, (uint32_t)free_slots / 64);
+    return (struct nfs4_channel){
+        .request_bytes = min32(asked.request_bytes, origin->transfer_bytes + HEADROOM_BYTES),
+        .response_bytes = min32(asked.response_bytes, origin->transfer_bytes + HEADROOM_BYTES),
+        .cached_response_bytes = min32(asked.cached_response_bytes, NFS4_CACHED_REPLY_BYTES_MAX),
+        .operation_count = min32(asked.operation_count, NFS4_OPERATIONS_MAX),
+        .slot_count = min32(asked.slot_count, min32(origin->calls_max, share)),
+    };
+}
+
+/* False while the client's earlier incarnation has a call in progress: if that is a write, it could
+ * land on top of the new one's. */
+static bool confirm(struct nfs4_server *server, struct nfs4_client *client) {
+    struct nfs4_client *earlier =
+        nfs4_client_named(server, (struct xdr_bytes){client->owner, client->owner_bytes}, true);
+    if (earlier && earlier != client) {
+        if (!nfs4_client_silence(server, earlier))
+            return false;
+        nfs4_client_destroy(server, earlier);
+    }
+    client->is_confirmed = true;
+    return true;
+}
+
+static nfs4_result add_session(struct nfs4_compound *compound, struct nfs4_client *client,
+                               struct nfs4_channel fore, const struct nfs4_channel *back) {
+    if (fore.request_bytes < MESSAGE_BYTES_MIN || fore.response_bytes < MESSAGE_BYTES_MIN)
+        return NFS4ERR_TOOSMALL;
+    if (fore.slot_count == 0 || fore.operation_count == 0)
+        return NFS4ERR_INVAL;
+    if (client->session_count == NFS4_CLIENT_SESSIONS_MAX)
+        return NFS4ERR_NOSPC;
+    fore = grant_channel(compound, fore);
+    struct nfs4_session *session =
+        calloc(1, sizeof *session + fore.slot_count * sizeof *session->slots);
+    if (!session || !confirm(compound->server, client)) {
+        free(session);
+        return NFS4ERR_DELAY;
+    }
+    session->channel = fore;
+    put_be64(session->id, client->id);
+    random_secret(session->id + sizeof client->id, sizeof session->id - sizeof client->id);
+    compound->server->slot_count += fore.slot_count;
+    client->session_count++;
+    pthread_mutex_lock(&client->lock);
+    list_append(&client->sessions, &session->node);
+    pthread_mutex_unlock(&client->lock);
+
+    struct xdr_writer reply = xdr_writer(client->create_reply, sizeof client->create_reply);
+    xdr_put_fixed(&reply, session->id, sizeof session->id);
+    xdr_put32(&reply, client->create_sequence + 1);
+    xdr_put32(&reply, 0); /* not persistent, and with no back channel */
+    nfs4_put_channel(&reply, &fore);
+    nfs4_put_channel(&reply, back);
+    client->create_reply_bytes = xdr_written_bytes(&reply);
+    return NFS4_OK;
+}
+
+nfs4_result nfs4_create_session(struct nfs4_compound *compound) {
+    struct xdr_reader *arguments = compound->arguments;
+    uint64_t id = xdr_get64(arguments);
+    uint32_t sequence = xdr_get32(arguments), flags = xdr_get32(arguments);
+    struct nfs4_channel fore = nfs4_get_channel(arguments), back = nfs4_get_channel(arguments);
+    xdr_get32(arguments); /* the callback program */
+    skip_callback_security(arguments);
+    if (arguments->failed || flags > CREATE_FLAGS_KNOWN)
+        return arguments->failed ? NFS4ERR_BADXDR : NFS4ERR_INVAL;
+    if (!is_admitted_anywhere(&compound->caller))
+        return NFS4ERR_ACCESS;
+    pthread_mutex_lock(&compound->server->lock);
+    struct nfs4_client *client = nfs4_client_find(compound->server, id);
+    if (!client || (!client->is_confirmed && client->uid != caller_uid(compound)))
+        return nfs4_unlock_client(compound, client ? NFS4ERR_CLID_INUSE : NFS4ERR_STALE_CLIENTID);
+    nfs4_result status = NFS4ERR_SEQ_MISORDERED;
+    if (sequence == client->create_sequence)
+        status = client->create_status;
+    else if (sequence == client->create_sequence + 1)
+        status = add_session(compound, client, fore, &back);
+    /* A refusal uses up its number too, but Linux repeats the number after a delay. */
+    if (status != NFS4ERR_SEQ_MISORDERED && status != NFS4ERR_DELAY) {
+        client->create_sequence = sequence;
+        client->create_status = (enum nfs4_status)status;
+    }
+    if (!status) {
+        nfs4_client_renew(compound->server, client);
+        xdr_put_fixed(compound->results, client->create_reply, client->create_reply_bytes);
+    }
+    return nfs4_unlock_client(compound, status);
+}
+
+/* On success the client is locked. */
+static struct nfs4_session *lock_session(struct nfs4_server *server, const uint8_t *id,
+                                         struct nfs4_client **client) {
+    if (!(*client = nfs4_client_place(server, get_be64(id))))
+        return NULL;
+    pthread_mutex_lock(&(*client)->lock);
+    list_each (node, &(*client)->sessions) {
+        struct nfs4_session *session = container_of(node, struct nfs4_session, node);
+        if (memcmp(session->id, id, sizeof session->id) == 0)
+            return session;
+    }
+    pthread_mutex_unlock(&(*client)->lock);
+    return NULL;
+}
+
+nfs4_result nfs4_destroy_session(struct nfs4_compound *compound) {
+    const uint8_t *id = xdr_take(compound->arguments, NFS4_SESSION_ID_BYTES);
+    if (!id)
+        return NFS4ERR_BADXDR;
+    if (compound->session && memcmp(compound->session->id, id, NFS4_SESSION_ID_BYTES) == 0 &&
+        compound->finished_count + 1 < compound->operation_count)
+        return NFS4ERR_NOT_ONLY_OP;
+    struct nfs4_client *client;
+    pthread_mutex_lock(&compound->server->lock);
+    struct nfs4_session *session = lock_session(compound->server, id, &client);
+    if (!session)
+        return nfs4_unlock_client(compound, NFS4ERR_BADSESSION);
+    /* A client that lost its connection relies on this: once the session is gone, no write of it
+     * can land on top of a later one. */
+    bool has_other_calls = session->call_count > (session == compound->session ? 1U : 0U);
+    if (!has_other_calls)
+        nfs4_session_destroy(compound->server, client, session);
+    pthread_mutex_unlock(&client->lock);
+    return nfs4_unlock_client(compound, has_other_calls ? NFS4ERR_DELAY : NFS4_OK);
+}
+
+nfs4_result nfs4_destroy_clientid(struct nfs4_compound *compound) {
+    uint64_t id = xdr_get64(compound->arguments);
+    if (compound->arguments->failed)
+        return NFS4ERR_BADXDR;
+    pthread_mutex_lock(&compound->server->lock);
+    struct nfs4_client *client = nfs4_client_find(compound->server, id);
+    if (!client || client->session_count || client->state_count ||
+        !nfs4_client_silence(compound->server, client))
+        return nfs4_unlock_client(compound,
+                                  client ? NFS4ERR_CLIENTID_BUSY : NFS4ERR_STALE_CLIENTID);
+    nfs4_client_destroy(compound->server, client);
+    return nfs4_unlock_client(compound, NFS4_OK);
+}
+
+/* Any connection may carry a session's calls, so there is nothing to note. */
+nfs4_result nfs4_bind_connection(struct nfs4_compound *compound) {
+    const uint8_t *id = xdr_take(compound->arguments, NFS4_SESSION_ID_BYTES);
+    uint32_t direction = xdr_get32(compound->arguments);
+    xdr_get_bool(compound->arguments);
+    if (compound->arguments->failed)
+        return NFS4ERR_BADXDR;
+    struct nfs4_client *client;
+    if (!lock_session(compound->server, id, &client))
+        return NFS4ERR_BADSESSION;
+    pthread_mutex_unlock(&client->lock);
+    if (direction != NFS4_CHANNEL_FORE && direction != CHANNEL_FORE_OR_BOTH)
+        return NFS4ERR_INVAL;
+    xdr_put_fixed(compound->results, id, NFS4_SESSION_ID_BYTES);
+    xdr_put32(compound->results, NFS4_CHANNEL_FORE);
+    xdr_put_bool(compound->results, false);
+    return NFS4_OK;
+}
+
+static nfs4_result replay(struct nfs4_compound *compound, const struct nfs4_slot *slot) {
+    if (slot->uid != caller_uid(compound))
+        return NFS4ERR_SEQ_FALSE_RETRY;
+    if (slot->reply_bytes == 0) {
+        compound->is_uncached_retry = true;
+        return NFS4_OK;
+    }
+    xdr_rewind(compound->results, 0);
+    xdr_put_fixed(compound->results, slot->reply, slot->reply_bytes);
+    return NFS4_REPLAYED;
+}
+
+static nfs4_result take_slot(struct nfs4_compound *compound, struct nfs4_client *client,
+                             struct nfs4_session *session, uint32_t index, uint32_t sequence) {
+    if (compound->operation_count > session->channel.operation_count)
+        return NFS4ERR_TOO_MANY_OPS;
+    if (compound->call->call_bytes > session->channel.request_bytes)
+        return NFS4ERR_REQ_TOO_BIG;
+    if (index >= session->channel.slot_count)
+        return NFS4ERR_BADSLOT;
+    struct nfs4_slot *slot = &session->slots[index];
+    if (slot->is_busy)
+        return sequence == slot->sequence ? NFS4ERR_DELAY : NFS4ERR_SEQ_MISORDERED;
+    if (sequence == slot->sequence && slot->was_used)
+        return replay(compound, slot);
+    if (sequence != slot->sequence + 1)
+        return NFS4ERR_SEQ_MISORDERED;
+    slot->sequence = sequence;
+    slot->uid = caller_uid(compound);
+    slot->is_busy = slot->was_used = true;
+    session->call_count++;
+    client->call_count++;
+    compound->client = client;
+    compound->client_id = client->id;
+    compound->session = session;
+    compound->slot = slot;
+    return NFS4_OK;
+}
+
+nfs4_result nfs4_sequence(struct nfs4_compound *compound) {
+    struct xdr_reader *arguments = compound->arguments;
+    const uint8_t *id = xdr_take(arguments, NFS4_SESSION_ID_BYTES);
+    uint32_t sequence = xdr_get32(arguments), index = xdr_get32(arguments);
+    xdr_get32(arguments); /* the highest slot in use */
+    compound->must_cache = xdr_get_bool(arguments);
+    if (arguments->failed)
+        return NFS4ERR_BADXDR;
+    struct nfs4_client *client;
+    struct nfs4_session *session = lock_session(compound->server, id, &client);
+    if (!session)
+        return NFS4ERR_BADSESSION;
+    uint32_t highest_slot = session->channel.slot_count - 1;
+    nfs4_result status = take_slot(compound, client, session, index, sequence);
+    pthread_mutex_unlock(&client->lock);
+    if (status)
+        return status;
+    xdr_put_fixed(compound->results, id, NFS4_SESSION_ID_BYTES);
+    xdr_put32(compound->results, sequence);
+    xdr_put32(compound->results, index);
+    xdr_put32(compound->results, highest_slot);
+    xdr_put32(compound->results, highest_slot);
+    xdr_put32(compound->results, 0); /* nothing to tell of callbacks or revoked state */
+    return NFS4_OK;
+}
+
+/* Nobody else looks at the reply of a busy slot. */
+static void keep_reply(struct nfs4_compound *compound) {
+    struct nfs4_slot *slot = compound->slot;
+    size_t length_bytes = xdr_written_bytes(compound->results);
+    slot->reply_bytes = 0;
+    if (length_bytes > NFS4_CACHED_REPLY_BYTES_MAX || compound->results->failed ||
+        rpc_payload_is_apart(compound->call))
+        return;
+    if (length_bytes > slot->capacity_bytes) {
+        uint8_t *larger = realloc(slot->reply, length_bytes);
+        if (!larger)
+            return;
+        slot->reply = larger;
+        slot->capacity_bytes = (uint32_t)length_bytes;
+    }
+    memcpy(slot->reply, compound->results->start, length_bytes);
+    slot->reply_bytes = (uint32_t)length_bytes;
+}
+
+/* A client with a call in flight never expires, so the lease is renewed only here. */
+void nfs4_release_slot(struct nfs4_compound *compound) {
+    struct nfs4_client *client = compound->client;
+    struct nfs4_session *session = compound->session;
+    if (!session)
+        return;
+    keep_reply(compound);
+    uint64_t now_ns = compound->server->now_ns();
+    pthread_mutex_lock(&client->lock);
+    compound->slot->is_busy = false;
+    if (client->id == compound->client_id) {
+        client->call_count--;
+        client->renewed_ns = now_ns;
+    }
+    if (--session->call_count == 0 && !list_is_linked(&session->node))
+        nfs4_session_free(session);
+    pthread_mutex_unlock(&client->lock);
+}
+
+nfs4_result nfs4_reclaim_complete(struct nfs4_compound *compound) {
+    if (xdr_get_bool(compound->arguments)) /* for one file system, after a migration */
+        return nfs4_need_object(compound);
+    nfs4_result status = nfs4_lock_client(compound);
+    if (status)
+        return status;
+    if (compound->client->has_reclaimed)
+        return nfs4_unlock_client(compound, NFS4ERR_COMPLETE_ALREADY);
+    nfs4_end_reclaims(compound->server, compound->client);
+    return nfs4_unlock_client(compound, NFS4_OK);
+}

@@ -1,0 +1,199 @@
+/* What the version 4 server knows of its clients: sessions, opens, locks and who may reclaim.
+ *
+ * The server's lock covers all of it, except where a field says otherwise. So that reads and writes
+ * need only their own client's lock, the fields marked "both" change under the two together. The
+ * server's is taken first, and neither is held across a call that blocks.
+ */
+#pragma once
+
+#include "nfs/files/file.h"
+#include "nfs/v4/server.h"
+#include "nfs/wire/v4.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum {
+    NFS4_CLIENTS_MAX = 4096,
+    NFS4_CLIENT_SESSIONS_MAX = 16,
+    NFS4_SLOTS_MAX = 65536, /* beyond it, sessions get NFS4_SESSION_SLOTS_MIN */
+    NFS4_SESSION_SLOTS_MIN = 4,
+    NFS4_OPERATIONS_MAX = 64,
+    NFS4_CACHED_REPLY_BYTES_MAX = 2048,
+    NFS4_STATES_MAX = 262144, /* opens and lock owners */
+    NFS4_CLIENT_STATES_MAX = 65536,
+    NFS4_RANGES_MAX = 1048576,
+    NFS4_OWNER_RANGES_MAX = 8192, /* in one file */
+    NFS4_FILE_BUCKETS = 16384,
+};
+
+/* How long a silent client keeps state that nobody else wants. */
+#define NFS4_COURTESY_NS (24 * 3600 * SECOND_NS)
+
+/* What a client has held, and so what it may come back for. */
+enum { NFS4_HELD_OPEN = 1, NFS4_HELD_DENIAL = 2, NFS4_HELD_LOCK = 4 };
+
+struct nfs4_slot {
+    uint32_t sequence, uid;
+    bool was_used, is_busy;
+    uint32_t reply_bytes, capacity_bytes; /* no bytes: the reply was not kept */
+    uint8_t *reply;
+};
+
+/* Under its client's lock. */
+struct nfs4_session {
+    struct list_node node; /* unlinked once it is destroyed; its last call then frees it */
+    uint8_t id[NFS4_SESSION_ID_BYTES];
+    struct nfs4_channel channel;
+    uint32_t call_count;
+    struct nfs4_slot slots[];
+};
+
+struct nfs4_range {
+    uint64_t first, last;
+    bool is_write;
+};
+
+struct nfs4_file {
+    struct list_node node;
+    struct nfs_handle handle;
+    struct list states;
+};
+
+/* One owner's open of a file, or one owner's locks under such an open. */
+struct nfs4_state {
+    struct list_node in_file;
+    struct nfs4_client *client;
+    struct nfs4_file *file;
+    struct nfs4_state *open; /* itself, for an open */
+    uint32_t number;
+    uint32_t sequence, access, deny; /* both */
+    struct nfs4_range *ranges;
+    size_t range_count;
+    uint32_t owner_bytes;
+    uint8_t owner[];
+};
+
+/* Never freed while the server lasts, so an id leads to its client without the server's lock. */
+struct nfs4_client {
+    pthread_mutex_t lock;
+    uint64_t id;          /* both; 0 while the structure is unused */
+    struct list sessions; /* both */
+    uint64_t renewed_ns;  /* the client's lock */
+    uint32_t call_count;  /* the client's lock */
+
+    struct nfs4_state_place {
+        struct nfs4_state *state;
+        uint32_t generation, next_free;
+    } * places; /* both */
+    uint32_t place_count, first_free_place, state_count;
+
+    uint64_t verifier;
+    uint32_t uid, session_count, held;
+    bool is_confirmed, has_reclaimed;
+    uint32_t create_sequence; /* of the last CREATE_SESSION, whose reply follows */
+    enum nfs4_status create_status;
+    uint8_t create_reply[96];
+    size_t create_reply_bytes;
+    uint32_t owner_bytes;
+    uint8_t owner[NFS4_OPAQUE_BYTES_MAX];
+};
+
+struct nfs4_server {
+    /* Constant. */
+    struct file_layer *layer;
+    char *records_path;
+    uint32_t lease_seconds, boot_id;
+    uint64_t (*now_ns)(void);
+    struct timespec started;
+
+    struct work_queue lane; /* for what belongs to no export */
+    _Atomic(struct nfs4_client *) clients[NFS4_CLIENTS_MAX];
+
+    pthread_mutex_t lock;
+    uint32_t client_serial;
+    uint64_t swept_ns;
+    size_t slot_count, state_count, range_count;
+    atomic_size_t denial_count; /* opens that deny something */
+
+    struct list reclaimers;  /* clients from before the restart, until the grace period ends */
+    atomic_uint reclaimable; /* what they held, together */
+    uint64_t grace_end_ns;
+    atomic_uint_least64_t records_version, saved_version;
+    atomic_uint_least64_t save_failed_ns; /* 0 unless the last save failed */
+    bool has_forgotten_record;            /* since the last save; under `lock` */
+    pthread_mutex_t saving_lock;          /* taken before the server's, and held while blocking */
+
+    struct list files[NFS4_FILE_BUCKETS];
+};
+
+static inline bool nfs4_same_bytes(const uint8_t *bytes, uint32_t length_bytes,
+                                   struct xdr_bytes other) {
+    return length_bytes == other.length_bytes &&
+           (length_bytes == 0 || memcmp(bytes, other.bytes, length_bytes) == 0);
+}
+
+/* v4_clients.c. All but the first need the server's lock. */
+
+/* The structure that an id would have. Compare its id under either lock. */
+struct nfs4_client *nfs4_client_place(struct nfs4_server *server, uint64_t id);
+
+struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id);
+struct nfs4_client *nfs4_client_named(struct nfs4_server *server, struct xdr_bytes owner,
+                                      bool is_confirmed);
+struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_bytes owner);
+void nfs4_client_destroy(struct nfs4_server *server, struct nfs4_client *client);
+void nfs4_client_renew(struct nfs4_server *server, struct nfs4_client *client);
+
+/* Destroys its sessions, so that no call can start. True once none is in progress either. */
+bool nfs4_client_silence(struct nfs4_server *server, struct nfs4_client *client);
+
+/* Destroys a client that stands in another's way, if its lease has run out. */
+bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client);
+void nfs4_expire_clients(struct nfs4_server *server); /* all such, to make room */
+
+void nfs4_session_destroy(struct nfs4_server *server, struct nfs4_client *client,
+                          struct nfs4_session *session); /* with both locks */
+void nfs4_session_free(struct nfs4_session *session);
+
+/* v4_state.c */
+
+struct nfs4_file *nfs4_file_find(struct nfs4_server *server, const struct nfs_handle *handle);
+
+/* `open` is NULL for an open. Returns NULL at a limit. */
+struct nfs4_state *nfs4_state_create(struct nfs4_server *server, struct nfs4_client *client,
+                                     const struct nfs_handle *handle, struct nfs4_state *open,
+                                     struct xdr_bytes owner);
+void nfs4_state_destroy(struct nfs4_server *server, struct nfs4_state *state); /* and its locks */
+
+/* Sets an open's modes, or leaves a lock's at 0, and moves the stateid on. */
+struct nfs4_stateid nfs4_state_advance(struct nfs4_server *server, struct nfs4_state *state,
+                                       uint32_t access, uint32_t deny);
+
+/* Under either lock. `handle` may be NULL. */
+enum nfs4_status nfs4_state_find(const struct nfs4_client *client,
+                                 const struct nfs4_stateid *stateid,
+                                 const struct nfs_handle *handle, struct nfs4_state **state);
+
+/* Whether an open other than `own` forbids these modes. */
+bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *handle,
+                          const struct nfs4_state *own, uint32_t access, uint32_t deny);
+
+/* v4_grace.c. Loading and saving block, and take the server's lock themselves. */
+
+bool nfs4_records_load(struct nfs4_server *server, struct error *error);
+bool nfs4_records_need_retry(struct nfs4_server *server);
+bool nfs4_records_are_saved(struct nfs4_server *server);
+void nfs4_records_save(struct nfs4_server *server);
+void nfs4_records_free(struct nfs4_server *server);
+
+void nfs4_note_held(struct nfs4_server *server, struct nfs4_client *client, uint32_t held);
+void nfs4_forget_held(struct nfs4_server *server, struct nfs4_client *client);
+void nfs4_end_reclaims(struct nfs4_server *server, struct nfs4_client *client);
+
+/* Whether somebody may yet reclaim any of `held`. */
+bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held);
+
+/* Whether the client may take state now, where new state could conflict with `rivals`. */
+enum nfs4_status nfs4_check_grace(struct nfs4_server *server, const struct nfs4_client *client,
+                                  bool is_reclaim, uint32_t rivals);
