@@ -70,7 +70,7 @@ int copy_claim_nfs(struct copy_end *end) {
     if (result < 0 || end->errand.version != 3 ||
         client_facts(end->remote)->url->options.nfs_version != 3)
         return result;
-    struct nfs_errand errand = end->errand;
+    struct nfs_path_operation errand = end->errand;
     const char *timeout = end->job->flags.timeout;
     end->errand.version = 4;
     end->job->flags.timeout = TIDYING_SECONDS; /* a grace period does not hold up version 3 */

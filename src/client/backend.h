@@ -102,7 +102,7 @@ struct backend_handler {
 };
 
 struct provider;
-struct nfs_errand;
+struct nfs_path_operation;
 
 struct backend_path {
     struct url url;
@@ -118,5 +118,5 @@ struct backend_request {
     size_t path_count;
     const struct backend_handler *handler;
     void *owner;
-    struct nfs_errand *errand; /* NULL to open a file for I/O */
+    struct nfs_path_operation *errand; /* NULL to open a file for I/O */
 };

@@ -14,4 +14,4 @@ void client_ignore_create(struct penstock *disk);
 
 /* Like penstock_open_paths, for NFS. The handle stays open if nfs_intent_opens. */
 int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
-                      struct nfs_errand *errand);
+                      struct nfs_path_operation *errand);

@@ -261,13 +261,13 @@ int penstock_discover(struct penstock *disk, const char *url, penstock_listener 
                            "discovery needs a listener, and a handle that is not open");
     disk->found = found;
     disk->found_context = context;
-    int result = client_run_errand(disk, &url, 1, &(struct nfs_errand){.intent = NFS_LIST});
+    int result = client_run_errand(disk, &url, 1, &(struct nfs_path_operation){.intent = NFS_LIST});
     disk->found = NULL;
     return result;
 }
 
 int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
-                      struct nfs_errand *errand) {
+                      struct nfs_path_operation *errand) {
     disk->errand = errand;
     int result = penstock_open_paths(disk, urls, url_count);
     disk->errand = NULL;

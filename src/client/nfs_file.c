@@ -84,7 +84,7 @@ static void retry(struct nfs_file *file, struct nfs_piece *piece) {
 }
 
 static void update_facts(struct nfs_file *file) {
-    const struct nfs_facts *known = nfs_client_facts(file->route.client);
+    const struct nfs_file_info *known = nfs_client_file_info(file->route.client);
     struct backend_facts *facts = &file->backend.facts;
     facts->size_bytes = known->size_bytes;
     text_copy(facts->version, sizeof facts->version, known->version);
@@ -150,7 +150,7 @@ static void pump(struct deferred *deferred) {
     nfs_route_set_wanted(&file->route, has_requests);
     if (!has_requests || !nfs_client_is_up(client) || file->pause.running)
         return;
-    const struct nfs_facts *facts = nfs_client_facts(client);
+    const struct nfs_file_info *facts = nfs_client_file_info(client);
     for (struct nfs_piece *piece; file->sent_count + file->is_renewing < facts->calls_max &&
                                   (piece = nfs_queue_next(&file->queue, facts->transfer_bytes));)
         send_piece(file, piece, facts->transfer_bytes);
@@ -235,7 +235,7 @@ static void renew(struct timer *timer) {
 
 static void up(void *owner) {
     struct nfs_file *file = owner;
-    const struct nfs_facts *known = nfs_client_facts(file->route.client);
+    const struct nfs_file_info *known = nfs_client_file_info(file->route.client);
     struct backend_facts *facts = &file->backend.facts;
     update_facts(file);
     facts->block_bytes = 1;

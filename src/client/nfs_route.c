@@ -46,7 +46,7 @@ static void expired(struct timer *timer) {
 
 static void note_path(struct nfs_route *route) {
     route->url = route->setup.paths[route->index].url;
-    url_set_port(&route->url, nfs_client_facts(route->client)->port);
+    url_set_port(&route->url, nfs_client_file_info(route->client)->port);
 }
 
 /* A long listing is no fault, so each entry starts the timeout again. */
@@ -134,7 +134,7 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_request *setu
     if (!check_paths(setup, error))
         return false;
     const struct url *url = &setup->paths[0].url;
-    struct nfs_opening opening = {
+    struct nfs_open_options opening = {
         .path = url->path,
         .version = url->options.nfs_version,
         .first_address = setup->paths[0].address,
@@ -143,7 +143,7 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_request *setu
         .read_only = url->options.read_only,
         .creates = url->options.create,
         .size_bytes = url->options.create_bytes,
-        .errand = setup->errand,
+        .operation = setup->errand,
     };
     *route = (struct nfs_route){
         .setup = *setup,
@@ -166,5 +166,5 @@ void nfs_route_set_wanted(struct nfs_route *route, bool is_wanted) {
 void nfs_route_close(struct nfs_route *route) {
     route->is_closing = true;
     timer_start(route->setup.loop, &route->timer, route->is_connected ? GOODBYE_NS : 0);
-    nfs_client_say_goodbye(route->client);
+    nfs_client_close(route->client);
 }

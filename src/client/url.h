@@ -31,7 +31,7 @@ struct client_options {
     unsigned chap_algorithm;                                         /* a CHAP_A number, or 0 */
 
     bool nfs_rdma;        /* proto=rdma */
-    unsigned nfs_version; /* as in struct nfs_opening */
+    unsigned nfs_version; /* as in struct nfs_open_options */
     uint16_t nfs_port, mount_port;
     bool create; /* make the file if it is missing, and extend it to `create_bytes` */
     uint64_t create_bytes;

@@ -28,7 +28,7 @@ static bool plan_another_attempt(struct nfs_client *client) {
         client->port_search = PORT_WAS_SOUGHT;
         client->why = client->first_why;
         client->first_why.code = 0;
-        return client->facts.port != address_port(&client->address);
+        return client->file_info.port != address_port(&client->address);
     }
     if (client->why.code == ECONNREFUSED && client->opening.may_seek_port && !client->provider &&
         client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->was_answered) {
@@ -164,7 +164,7 @@ static void ask_port(struct nfs_client *client, struct xdr_writer *call) {
 static uint32_t take_port(struct nfs_client *client, struct xdr_reader *results) {
     uint16_t port = rpcbind_get_port(results, &client->address);
     if (port)
-        client->facts.port = port;
+        client->file_info.port = port;
     fall(client, &client->first_why, false);
     return 0;
 }
@@ -174,7 +174,7 @@ static void connect_again(struct nfs_client *client) {
     client->state = NFS_OPENING;
     client->farewell = NULL;
     client->may_switch = client->is_mounted = client->is_past_walk = false;
-    address_set_port(&client->address, client->facts.port);
+    address_set_port(&client->address, client->file_info.port);
     if (client->port_search == PORT_IS_SOUGHT) {
         nfs_detour(client, RPCBIND_PORT);
         nfs_go(client, &find_port);
@@ -192,7 +192,7 @@ static void connect_again(struct nfs_client *client) {
 static void choose_dialects(struct nfs_client *client) {
     unsigned version = client->opening.version;
     bool prefers_3 =
-        version ? version == 3 : client->errand->intent == NFS_LIST && !client->opening.path[1];
+        version ? version == 3 : client->operation->intent == NFS_LIST && !client->opening.path[1];
     client->dialect = prefers_3 ? &nfs3_dialect : &nfs4_dialect;
     client->other_dialect = version ? NULL : prefers_3 ? &nfs4_dialect : &nfs3_dialect;
     client->session.minor_version = version == 41 ? 1 : 2;
@@ -206,14 +206,14 @@ void nfs_client_connect(struct nfs_client *client, const struct address *address
     if (!client->was_opened)
         choose_dialects(client);
     if (client->port_search == PORT_AS_GIVEN || !address_same_host(address, &client->address))
-        client->facts.port = address_port(address);
+        client->file_info.port = address_port(address);
     client->address = *address;
     client->provider = provider;
     client->is_dropped = false;
     connect_again(client);
 }
 
-void nfs_client_say_goodbye(struct nfs_client *client) {
+void nfs_client_close(struct nfs_client *client) {
     client->is_dropped = true;
     leave(client, &(struct error){ECANCELED, "the file was closed"}, false);
 }
@@ -305,46 +305,48 @@ static void pause_over(struct timer *pause) {
 
 static void take_attributes(struct nfs_client *client) {
     const struct remote_attributes *attributes = &client->attributes;
-    struct nfs_facts *facts = &client->facts;
-    facts->size_bytes = max64(facts->size_bytes, min64(attributes->size_bytes, INT64_MAX));
-    (void)snprintf(facts->version, sizeof facts->version, "%" PRIx64 ".%" PRIx64 ".%" PRIx64,
-                   attributes->size_bytes, attributes->modified_ns, attributes->changed_ns);
+    struct nfs_file_info *file_info = &client->file_info;
+    file_info->size_bytes = max64(file_info->size_bytes, min64(attributes->size_bytes, INT64_MAX));
+    (void)snprintf(file_info->version, sizeof file_info->version,
+                   "%" PRIx64 ".%" PRIx64 ".%" PRIx64, attributes->size_bytes,
+                   attributes->modified_ns, attributes->changed_ns);
 }
 
-void nfs_errand_done(struct nfs_client *client) {
+void nfs_operation_done(struct nfs_client *client) {
     if (client->state != NFS_OPENING)
         return;
-    client->errand = &client->plain_errand;
+    client->operation = &client->plain_open;
     client->was_opened = true;
     client->state = NFS_UP;
     client->handler->up(client->owner);
 }
 
 void nfs_opened(struct nfs_client *client) {
-    struct nfs_facts *facts = &client->facts;
+    struct nfs_file_info *file_info = &client->file_info;
     if (client->state != NFS_OPENING)
         return;
-    if (!facts->transfer_bytes || !facts->calls_max) {
+    if (!file_info->transfer_bytes || !file_info->calls_max) {
         nfs_refuse(client, EPROTO, "the server allows no room for data");
         return;
     }
-    facts->transfer_bytes = min32(facts->transfer_bytes, client->connection->payload_bytes_max);
-    if (facts->transfer_bytes > PAGE_BYTES)
-        facts->transfer_bytes &= ~(uint32_t)(PAGE_BYTES - 1);
+    file_info->transfer_bytes =
+        min32(file_info->transfer_bytes, client->connection->payload_bytes_max);
+    if (file_info->transfer_bytes > PAGE_BYTES)
+        file_info->transfer_bytes &= ~(uint32_t)(PAGE_BYTES - 1);
     uint32_t minor_version = client->dialect == &nfs3_dialect ? 0 : client->session.minor_version;
     static const char *const names[] = {"NFSv3", "NFSv4.1", "NFSv4.2"};
-    facts->has_holes = minor_version == 2;
-    facts->has_lease = minor_version > 0;
-    (void)snprintf(facts->transport, sizeof facts->transport, "%s over %s", names[minor_version],
-                   client->connection->transport);
+    file_info->has_holes = minor_version == 2;
+    file_info->has_lease = minor_version > 0;
+    (void)snprintf(file_info->transport, sizeof file_info->transport, "%s over %s",
+                   names[minor_version], client->connection->transport);
     if (!client->was_opened) {
         take_attributes(client);
-        (void)snprintf(facts->identity, sizeof facts->identity, "nfs.%s.%" PRIu64 ".%08x",
+        (void)snprintf(file_info->identity, sizeof file_info->identity, "nfs.%s.%" PRIu64 ".%08x",
                        address_host_text(&client->opening.first_address).text,
                        client->attributes.fileid,
                        crc32c_add(CRC32C_START, client->handle.bytes, client->handle.length_bytes));
     }
-    nfs_errand_done(client);
+    nfs_operation_done(client);
 }
 
 /* ---- I/O ---- */
@@ -368,8 +370,8 @@ static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
     if (!io->status && io->action == NFS_REFRESH)
         take_attributes(io->client);
     if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
-        io->client->facts.size_bytes =
-            max64(io->client->facts.size_bytes, io->offset_bytes + io->moved_bytes);
+        io->client->file_info.size_bytes =
+            max64(io->client->file_info.size_bytes, io->offset_bytes + io->moved_bytes);
     bool is_stuck =
         (io->action == NFS_READ || io->action == NFS_WRITE) && !io->moved_bytes && !io->at_end;
     if (!io->status && (is_stuck || io->moved_bytes > io->length_bytes))
@@ -394,7 +396,7 @@ void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
     io->client = client;
     io->moved_bytes = 0;
     io->at_end = false;
-    io->least_size_bytes = client->facts.size_bytes;
+    io->least_size_bytes = client->file_info.size_bytes;
     io->slot = (uint32_t)__builtin_ctzll(~client->busy_slots);
     client->busy_slots |= UINT64_C(1) << io->slot;
     struct xdr_writer call = xdr_writer(io->message, sizeof io->message);
@@ -427,7 +429,7 @@ static struct rpc_credential own_credential(void) {
     return credential;
 }
 
-struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening *opening,
+struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *opening,
                                      const struct nfs_client_handler *handler, void *owner) {
     struct nfs_client *client = calloc(1, sizeof *client);
     if (!client)
@@ -436,12 +438,12 @@ struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening
     client->opening = *opening;
     client->handler = handler;
     client->owner = owner;
-    client->errand = opening->errand ? opening->errand : &client->plain_errand;
-    if (client->errand->version) {
-        client->opening.version = client->errand->version;
-        client->opening.path = client->errand->path;
+    client->operation = opening->operation ? opening->operation : &client->plain_open;
+    if (client->operation->version) {
+        client->opening.version = client->operation->version;
+        client->opening.path = client->operation->path;
     }
-    client->denies_writers = client->errand->intent == NFS_OVERWRITE;
+    client->denies_writers = client->operation->intent == NFS_OVERWRITE;
     client->credential = own_credential();
     client->fall.run = report_down;
     client->pause.expired = pause_over;
@@ -454,8 +456,8 @@ void nfs_client_destroy(struct nfs_client *client) {
     free(client);
 }
 
-const struct nfs_facts *nfs_client_facts(const struct nfs_client *client) {
-    return &client->facts;
+const struct nfs_file_info *nfs_client_file_info(const struct nfs_client *client) {
+    return &client->file_info;
 }
 
 bool nfs_client_is_up(const struct nfs_client *client) {

@@ -56,7 +56,7 @@ struct nfs_io {
 };
 
 /* What it points to lasts until the first `up`, or the `down` without one. */
-struct nfs_opening {
+struct nfs_open_options {
     const char *path; /* absolute; it lasts as long as the client */
     unsigned version; /* 3, 41 or 42; 4 for the newer of those two; 0 for whichever has the path */
     struct address first_address; /* of the server: a part of the identity, on whichever path */
@@ -65,11 +65,11 @@ struct nfs_opening {
     bool read_only;
     bool creates; /* if it is missing; and either way extends it, at the first opening */
     uint64_t size_bytes;
-    struct nfs_errand *errand; /* or NULL */
+    struct nfs_path_operation *operation; /* or NULL */
 };
 
 /* Known from `up` on. */
-struct nfs_facts {
+struct nfs_file_info {
     uint64_t size_bytes; /* the largest that has been seen */
     bool read_only, has_holes, has_lease;
     uint16_t port;
@@ -87,7 +87,7 @@ struct nfs_client_handler {
     void (*waiting)(void *owner, const struct error *why); /* the server put an opening off */
 };
 
-struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_opening *opening,
+struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *opening,
                                      const struct nfs_client_handler *handler, void *owner);
 void nfs_client_destroy(struct nfs_client *client); /* while it is down */
 
@@ -95,7 +95,7 @@ void nfs_client_destroy(struct nfs_client *client); /* while it is down */
 void nfs_client_connect(struct nfs_client *client, const struct address *address,
                         struct provider *provider);
 
-const struct nfs_facts *nfs_client_facts(const struct nfs_client *client);
+const struct nfs_file_info *nfs_client_file_info(const struct nfs_client *client);
 
 /* Between `up` and the first sign of trouble. At most `calls_max` may be out. */
 bool nfs_client_is_up(const struct nfs_client *client);
@@ -104,4 +104,4 @@ void nfs_client_submit(struct nfs_client *client, struct nfs_io *io);
 /* Each brings `down`, unless that has come already. A goodbye first has the server forget this
  * client, if no call is out. */
 void nfs_client_drop(struct nfs_client *client, const struct error *why);
-void nfs_client_say_goodbye(struct nfs_client *client);
+void nfs_client_close(struct nfs_client *client);

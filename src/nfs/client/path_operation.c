@@ -11,7 +11,7 @@ enum { OWNER_USES = 0600 }; /* a partial file needs this mode until it is open *
 
 static uint32_t done(struct nfs_client *client, uint32_t status) {
     if (!status)
-        nfs_errand_done(client);
+        nfs_operation_done(client);
     return status;
 }
 
@@ -27,12 +27,12 @@ static void set_name(struct nfs_client *client, const char *name) {
 
 static uint32_t set_size(struct nfs_client *client, uint32_t status, nfs_sequel *sequel) {
     client->changes =
-        (struct remote_changes){CHANGE_SIZE, .size_bytes = client->errand->size_bytes};
+        (struct remote_changes){CHANGE_SIZE, .size_bytes = client->operation->size_bytes};
     return nfs_then(client, status, &client->dialect->change, sequel);
 }
 
 static uint32_t resize(struct nfs_client *client, uint32_t status) {
-    if (!status && client->attributes.fileid != client->errand->fileid)
+    if (!status && client->attributes.fileid != client->operation->fileid)
         return NFS4ERR_STALE;
     return set_size(client, status, done);
 }
@@ -43,7 +43,7 @@ static uint32_t locks_tested(struct nfs_client *client, uint32_t status) {
 
 static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
     const struct nfs_step *step = &client->dialect->test_locks;
-    client->errand->fileid = client->attributes.fileid;
+    client->operation->fileid = client->attributes.fileid;
     return step->ask ? nfs_then(client, status, step, locks_tested) : opened(client, status);
 }
 
@@ -142,10 +142,10 @@ static uint32_t partial_created(struct nfs_client *client, uint32_t status) {
 }
 
 static void create_partial(struct nfs_client *client, uint32_t mode) {
-    struct nfs_errand *errand = client->errand;
-    errand->partial =
-        partial_name((const char *)client->name.bytes, client->name.length_bytes, errand->token);
-    set_name(client, errand->partial.text);
+    struct nfs_path_operation *operation = client->operation;
+    operation->partial =
+        partial_name((const char *)client->name.bytes, client->name.length_bytes, operation->token);
+    set_name(client, operation->partial.text);
     client->changes = (struct remote_changes){CHANGE_MODE, .mode = mode};
     nfs_run(client, &client->dialect->create, partial_created);
 }
@@ -188,11 +188,11 @@ void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t 
         return;
     memcpy(name, entry.bytes, entry.length_bytes);
     const char *directory = client->opening.path;
-    if (client->errand->intent == NFS_LIST &&
+    if (client->operation->intent == NFS_LIST &&
         snprintf(path, sizeof path, "%s%s%s", directory, strrchr(directory, '/')[1] ? "/" : "",
                  name) < (int)sizeof path)
         client->handler->listed(client->owner, path);
-    if (client->errand->intent == NFS_SWEEP && partial_name_is_like(&client->leftover, name)) {
+    if (client->operation->intent == NFS_SWEEP && partial_name_is_like(&client->leftover, name)) {
         text_copy(client->leftover.text, sizeof client->leftover.text, name);
         client->has_leftover = true;
     }
@@ -226,12 +226,12 @@ static uint32_t digest_of(const struct remote_attributes *attributes) {
     return crc32c_add(digest, attributes->owners, sizeof attributes->owners);
 }
 
-void nfs_start_errand(struct nfs_client *client, bool exists) {
+void nfs_start_operation(struct nfs_client *client, bool exists) {
     const struct nfs_dialect *dialect = client->dialect;
-    client->errand->version = dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
-    text_copy(client->errand->path, sizeof client->errand->path, client->path);
-    client->errand->file_digest = exists ? digest_of(&client->attributes) : 0;
-    switch (client->errand->intent) {
+    client->operation->version = dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
+    text_copy(client->operation->path, sizeof client->operation->path, client->path);
+    client->operation->file_digest = exists ? digest_of(&client->attributes) : 0;
+    switch (client->operation->intent) {
     case NFS_REPLACE:
         if (!exists)
             create_partial(client, nfs_new_file_mode() | OWNER_USES);
@@ -242,7 +242,7 @@ void nfs_start_errand(struct nfs_client *client, bool exists) {
         nfs_run(client, &dialect->rename, done);
         break;
     case NFS_ABANDON:
-        set_name(client, client->errand->partial.text);
+        set_name(client, client->operation->partial.text);
         nfs_run(client, &dialect->remove, done);
         break;
     case NFS_SWEEP:
@@ -255,6 +255,6 @@ void nfs_start_errand(struct nfs_client *client, bool exists) {
         list_from_start(client, 0);
         break;
     default:
-        nfs_open_for_io(client, client->errand->intent == NFS_RESIZE ? resize : test_locks);
+        nfs_open_for_io(client, client->operation->intent == NFS_RESIZE ? resize : test_locks);
     }
 }

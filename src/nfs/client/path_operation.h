@@ -19,7 +19,7 @@ static inline bool nfs_intent_opens(enum nfs_intent intent) {
     return intent <= NFS_REPLACE;
 }
 
-struct nfs_errand {
+struct nfs_path_operation {
     enum nfs_intent intent;
     uint64_t size_bytes; /* for NFS_REPLACE and NFS_RESIZE */
     uint64_t token;      /* of the partial file's name */

@@ -82,7 +82,7 @@ struct remote_handle {
 
 struct nfs_client {
     struct loop *loop;
-    struct nfs_opening opening;
+    struct nfs_open_options opening;
     const struct nfs_client_handler *handler;
     void *owner;
     const struct nfs_dialect *dialect;
@@ -116,8 +116,8 @@ struct nfs_client {
     uint8_t message[NFS_STEP_MESSAGE_BYTES];
 
     /* The walk along the path, which once it is over leaves the file's handle. */
-    struct nfs_errand *errand; /* until the first `up`; never NULL */
-    char path[PATH_MAX];       /* with the links so far replaced */
+    struct nfs_path_operation *operation; /* until the first `up`; never NULL */
+    char path[PATH_MAX];                  /* with the links so far replaced */
     const char *rest;
     struct xdr_bytes name, link;
     struct remote_handle directory, handle;
@@ -125,10 +125,10 @@ struct nfs_client {
     struct remote_changes changes;
     uint32_t rights, link_count;
     nfs_sequel *after_opening;
-    struct nfs_facts facts;
+    struct nfs_file_info file_info;
 
     /* Errands. */
-    struct nfs_errand plain_errand;
+    struct nfs_path_operation plain_open;
     struct remote_attributes old_attributes;
     struct remote_acl acl, old_acl;
     uint64_t cookie, cookie_verifier, entry_count;
@@ -154,7 +154,7 @@ struct nfs_client {
 /* Each ignores a client that is on its way down. */
 void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel);
 void nfs_opened(struct nfs_client *client);
-void nfs_errand_done(struct nfs_client *client);
+void nfs_operation_done(struct nfs_client *client);
 void nfs_hang_up(struct nfs_client *client); /* at the end of a farewell */
 void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
 
@@ -184,7 +184,7 @@ void nfs_note_obstacle(struct nfs_client *client, uint32_t status);
 /* client_errands.c */
 
 /* At the end of the walk. `directory` and `name` are set, and if it exists, `handle` too. */
-void nfs_start_errand(struct nfs_client *client, bool exists);
+void nfs_start_operation(struct nfs_client *client, bool exists);
 void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type);
 
 /* Later steps go to this TCP port of the server's, or with 0 to the NFS connection again. */

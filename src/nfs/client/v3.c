@@ -73,7 +73,8 @@ static uint32_t take_mount(struct nfs_client *client, struct xdr_reader *results
 }
 
 static const struct nfs_step *first_mount_step(const struct nfs_client *client) {
-    return client->errand->intent == NFS_LIST && !client->opening.path[1] ? &list_exports : &mount;
+    return client->operation->intent == NFS_LIST && !client->opening.path[1] ? &list_exports
+                                                                             : &mount;
 }
 
 static const struct nfs_step *find_start(struct nfs_client *client) {
@@ -110,7 +111,7 @@ static uint32_t take_exports(struct nfs_client *client, struct xdr_reader *resul
     else if (client->may_switch && client->other_dialect)
         return NFS3ERR_NOENT; /* perhaps version 4 has some */
     else
-        nfs_errand_done(client);
+        nfs_operation_done(client);
     return 0;
 }
 
@@ -196,7 +197,7 @@ static void ask_remove(struct nfs_client *client, struct xdr_writer *call) {
 static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_call(client, call, NFS3_PROGRAM, NFS3_VERSION, NFS3_RENAME);
     nfs_put_handle(&client->directory, call);
-    xdr_put_string(call, client->errand->partial.text);
+    xdr_put_string(call, client->operation->partial.text);
     nfs_put_handle(&client->directory, call);
     nfs_put_name(client, call);
 }
@@ -305,8 +306,8 @@ static uint32_t take_sizes(struct nfs_client *client, struct xdr_reader *results
     skip_optional(results, NFS3_ATTRIBUTES_BYTES);
     uint32_t read_bytes = xdr_get32(results);
     xdr_take(results, 8); /* what it prefers */
-    client->facts.transfer_bytes = min32(read_bytes, xdr_get32(results));
-    client->facts.calls_max = RPC_CLIENT_CALLS_MAX;
+    client->file_info.transfer_bytes = min32(read_bytes, xdr_get32(results));
+    client->file_info.calls_max = RPC_CLIENT_CALLS_MAX;
     return 0;
 }
 

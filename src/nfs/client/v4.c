@@ -202,7 +202,7 @@ static void ask_remove(struct nfs_client *client, struct xdr_writer *call) {
 static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_on(client, call, 0, &client->directory, 2, NFS4_OP_SAVEFH);
     xdr_put32(call, NFS4_OP_RENAME);
-    xdr_put_string(call, client->errand->partial.text);
+    xdr_put_string(call, client->operation->partial.text);
     nfs_put_name(client, call);
 }
 
@@ -250,7 +250,7 @@ static uint32_t take_access(struct nfs_client *client, struct xdr_reader *result
 }
 
 void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool creates) {
-    bool only_reads = !creates && (client->facts.read_only || client->opening.read_only);
+    bool only_reads = !creates && (client->file_info.read_only || client->opening.read_only);
     nfs4_put_on(client, call, 0, creates ? &client->directory : &client->handle, 1, NFS4_OP_OPEN);
     xdr_put32(call, 0); /* a sequence number that sessions have replaced */
     xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | SHARE_WANT_NO_DELEGATION);
@@ -263,7 +263,7 @@ void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool crea
 static void set_transfer_limit(struct nfs_client *client) {
     const struct nfs4_channel *channel = &client->session.channel;
     uint32_t message_bytes = min32(channel->request_bytes, channel->response_bytes);
-    client->facts.transfer_bytes =
+    client->file_info.transfer_bytes =
         (uint32_t)min64(message_bytes - min32(message_bytes, NFS4_CLIENT_OVERHEAD_BYTES),
                         client->attributes.transfer_bytes_max);
 }

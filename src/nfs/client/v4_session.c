@@ -32,7 +32,7 @@ void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint3
     xdr_put_fixed(call, session->id, sizeof session->id);
     xdr_put32(call, session->sequences[slot] + 1);
     xdr_put32(call, slot);
-    xdr_put32(call, client->facts.calls_max - 1);
+    xdr_put32(call, client->file_info.calls_max - 1);
     xdr_put_bool(call, false); /* no call is ever resent in the same session, so cache nothing */
 }
 
@@ -178,7 +178,7 @@ static uint32_t take_create_session(struct nfs_client *client, struct xdr_reader
     session->creation_sequence++;
     session->exists = true;
     memset(session->sequences, 0, sizeof session->sequences);
-    client->facts.calls_max = min32(session->channel.slot_count, RPC_CLIENT_CALLS_MAX);
+    client->file_info.calls_max = min32(session->channel.slot_count, RPC_CLIENT_CALLS_MAX);
     client->farewell = &destroy_session;
     nfs_go(client, client->was_opened ? &reclaim : &end_reclaim);
     return 0;

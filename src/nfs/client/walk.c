@@ -42,9 +42,9 @@ static uint32_t extended(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t extend_if_short(struct nfs_client *client, uint32_t status) {
-    const struct nfs_opening *opening = &client->opening;
+    const struct nfs_open_options *opening = &client->opening;
     if (!opening->creates || client->attributes.size_bytes >= opening->size_bytes ||
-        client->errand->intent != NFS_OPEN)
+        client->operation->intent != NFS_OPEN)
         return finish(client, status);
     client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = opening->size_bytes};
     return nfs_then(client, status, &client->dialect->change, extended);
@@ -53,7 +53,7 @@ static uint32_t extend_if_short(struct nfs_client *client, uint32_t status) {
 static uint32_t rights_known(struct nfs_client *client, uint32_t status) {
     if (!status && !(client->rights & NFS_ACCESS_READ))
         return NFS4ERR_ACCESS;
-    client->facts.read_only = !(client->rights & NFS_ACCESS_MODIFY);
+    client->file_info.read_only = !(client->rights & NFS_ACCESS_MODIFY);
     return nfs_then(client, status, &client->dialect->open, client->after_opening);
 }
 
@@ -81,10 +81,10 @@ void nfs_note_obstacle(struct nfs_client *client, uint32_t status) {
 
 static void arrive(struct nfs_client *client, bool exists) {
     client->is_past_walk = true;
-    if (client->errand->intent == NFS_OPEN)
+    if (client->operation->intent == NFS_OPEN)
         nfs_open_for_io(client, extend_if_short);
     else
-        nfs_start_errand(client, exists);
+        nfs_start_operation(client, exists);
 }
 
 /* A target that starts at the root is taken to be a path on the server, as the URL's is. */
@@ -136,7 +136,7 @@ static uint32_t created(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t not_found(struct nfs_client *client) {
-    enum nfs_intent intent = client->errand->intent;
+    enum nfs_intent intent = client->operation->intent;
     if (!*client->rest && intent == NFS_OPEN && client->opening.creates && !client->has_created) {
         client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
         nfs_run(client, &client->dialect->create, created);

@@ -36,5 +36,5 @@ struct export_description {
 bool export_has_writer(const struct export_description *export);
 
 /* False, with the reason, for a symbolic link below `top`, which is the export's real path. */
-bool export_spares_link(const struct export_description *export, const char *top, const char *link,
-                        struct error *error);
+bool export_check_link(const struct export_description *export, const char *top, const char *link,
+                       struct error *error);

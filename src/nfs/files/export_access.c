@@ -72,8 +72,8 @@ bool export_has_writer(const struct export_description *export) {
     return false;
 }
 
-bool export_spares_link(const struct export_description *export, const char *top, const char *link,
-                        struct error *error) {
+bool export_check_link(const struct export_description *export, const char *top, const char *link,
+                       struct error *error) {
     const char *rest = path_below(top, link);
     return !rest || !*rest ||
            fail(error, ELOOP,

@@ -10,7 +10,7 @@ static bool may_follow(const void *layer, const char *link, struct error *error)
     char top[PATH_MAX];
     for (size_t index = 0; (entry = export_at((struct file_layer *)layer, index)); index++)
         if (export_has_writer(&entry->description) && share_locate(entry->share, top) &&
-            !export_spares_link(&entry->description, top, link, error))
+            !export_check_link(&entry->description, top, link, error))
             return false;
     return true;
 }

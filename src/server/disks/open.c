@@ -130,7 +130,7 @@ static bool may_follow(const void *context, const char *link, struct error *erro
         if (!export_has_writer(export))
             continue;
         const char *top = path_below("/dev", link) ? export->path : realpath(export->path, room);
-        if (top && !export_spares_link(export, top, link, error))
+        if (top && !export_check_link(export, top, link, error))
             return false;
     }
     return true;
