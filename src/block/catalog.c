@@ -12,8 +12,7 @@ const struct catalog_target *catalog_find_target(const struct catalog *catalog, 
 }
 
 const struct catalog_portal *catalog_find_portal(const struct catalog_target *target,
-                                                 const struct address *local,
-                                                 enum scsi_protocol protocol) {
+                                                 const struct address *local, unsigned protocol) {
     const struct catalog_portal *wildcard = NULL;
     for (size_t i = 0; i < target->portal_count; i++) {
         const struct catalog_portal *portal = &target->portals[i];
@@ -51,16 +50,16 @@ static bool has_portal(const struct host_rule *rule, const struct catalog_portal
 /* Leaves `refusal` alone if no rule has the name. */
 static const struct host_rule *admit_as(const struct catalog_target *target,
                                         const struct catalog_portal *portal, const char *name,
-                                        const struct address *remote, enum scsi_protocol protocol,
-                                        const char **refusal) {
+                                        const struct address *remote,
+                                        const char *cannot_authenticate, const char **refusal) {
     for (size_t i = 0; i < target->rule_count; i++) {
         const struct host_rule *rule = &target->rules[i];
         if (!has_name(rule, name) || !has_portal(rule, portal))
             continue;
         if (!has_address(rule, remote))
             *refusal = "its address is not among those allowed for it";
-        else if (protocol == PROTOCOL_SRP && (rule->chap.user || rule->mutual_chap.user))
-            *refusal = "its entry requires CHAP, which SRP lacks";
+        else if (cannot_authenticate && (rule->account.user || rule->mutual_account.user))
+            *refusal = cannot_authenticate;
         else
             return rule;
     }
@@ -69,12 +68,13 @@ static const struct host_rule *admit_as(const struct catalog_target *target,
 
 const struct host_rule *catalog_admit(const struct catalog_target *target,
                                       const struct catalog_portal *portal, const char *host_name,
-                                      const struct address *remote, enum scsi_protocol protocol,
+                                      const struct address *remote, const char *cannot_authenticate,
                                       const char **refusal) {
     const char *reason = NULL;
-    const struct host_rule *rule = admit_as(target, portal, host_name, remote, protocol, &reason);
+    const struct host_rule *rule =
+        admit_as(target, portal, host_name, remote, cannot_authenticate, &reason);
     if (!rule && !reason)
-        rule = admit_as(target, portal, "*", remote, protocol, &reason);
+        rule = admit_as(target, portal, "*", remote, cannot_authenticate, &reason);
     if (!rule)
         *refusal = reason ? reason : "its name is not among the target's initiators";
     return rule;
@@ -104,8 +104,8 @@ bool host_rule_writes_all(const struct catalog_target *target, const struct host
     return writes_all;
 }
 
-static int compare_lun(const void *number, const void *lun) {
-    return *(const uint16_t *)number - ((const struct disk_mapping *)lun)->number;
+static int compare_number(const void *number, const void *entry) {
+    return *(const uint16_t *)number - ((const struct disk_mapping *)entry)->number;
 }
 
 const struct disk_mapping *disk_map_find(const struct disk_map *map, uint16_t number) {
@@ -114,5 +114,5 @@ const struct disk_mapping *disk_map_find(const struct disk_map *map, uint16_t nu
     size_t index = (size_t)number - map->entries[0].number; /* right unless the map has gaps */
     if (index < map->count && map->entries[index].number == number)
         return &map->entries[index];
-    return bsearch(&number, map->entries, map->count, sizeof *map->entries, compare_lun);
+    return bsearch(&number, map->entries, map->count, sizeof *map->entries, compare_number);
 }

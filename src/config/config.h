@@ -7,6 +7,7 @@
 #include "config/setting.h"
 #include "nfs/files/export.h"
 #include "rdma/select.h"
+#include "scsi/protocol.h"
 #include "store/backing.h"
 
 enum {
@@ -91,7 +92,7 @@ struct config_authentication {
     size_t more_chap_count;
     struct setting chap_optional;
 
-    struct chap_account account, mutual_account;
+    struct catalog_account account, mutual_account;
 };
 
 struct config_initiator {

@@ -48,7 +48,7 @@ static const char *read_secret_file(struct validation *validation, const struct 
 }
 
 static bool read_account(struct validation *validation, struct config_account *written,
-                         struct chap_account *account) {
+                         struct catalog_account *account) {
     struct error *error = validation->error;
     if (!written)
         return true;
@@ -75,7 +75,7 @@ static bool read_account(struct validation *validation, struct config_account *w
                 "the CHAP secret of '%.80s' is short, and easy to guess; use %d or more characters",
                 written->user.text, ADVISED_SECRET_BYTES);
     written->secret.text = secret; /* so that a change of the file counts as a difference */
-    *account = (struct chap_account){.user = written->user.text, .secret = secret};
+    *account = (struct catalog_account){.user = written->user.text, .secret = secret};
     return true;
 }
 
@@ -89,10 +89,11 @@ static bool read_more_accounts(struct validation *validation,
         return fail_at(validation->error, &written->place, "more_chap needs chap too; add it");
     if (!within_limit(validation, written, count, CONFIG_ACCOUNTS_MAX, "accounts in more_chap"))
         return false;
-    struct chap_account *accounts = arena_array(validation->config->arena, count, sizeof *accounts);
+    struct catalog_account *accounts =
+        arena_array(validation->config->arena, count, sizeof *accounts);
     if (!accounts)
         return fail_for_memory(validation->error);
-    struct chap_account *last = &authentication->account;
+    struct catalog_account *last = &authentication->account;
     for (size_t index = 0; index < count; last = &accounts[index++]) {
         if (!read_account(validation, &written[index], &accounts[index]))
             return false;
@@ -116,7 +117,7 @@ bool validate_authentication(struct validation *validation,
         !read_account(validation, mutual, &authentication->mutual_account))
         return false;
     /* RFC 7143, section 9.2.1: the target's answer could otherwise be replayed to it. */
-    for (const struct chap_account *account = &authentication->account; mutual && account;
+    for (const struct catalog_account *account = &authentication->account; mutual && account;
          account = account->next)
         if (strcmp(account->secret, authentication->mutual_account.secret) == 0)
             return fail_at(validation->error, &mutual->place,

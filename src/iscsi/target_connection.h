@@ -83,13 +83,13 @@ enum connection_phase {
 enum authentication { AUTH_UNDECIDED, AUTH_AWAITS_ALGORITHM, AUTH_AWAITS_RESPONSE, AUTH_DONE };
 
 /* The account of a host that logged in without CHAP. */
-extern const struct chap_account no_chap_account;
+extern const struct catalog_account no_chap_account;
 
 struct login {
     unsigned request_count, stage;
     bool identified, declared_segment;
     enum authentication authentication;
-    const struct chap_account *account, *mutual_account;
+    const struct catalog_account *account, *mutual_account;
     struct chap chap;
     uint8_t request[ISCSI_HEADER_BYTES]; /* the latest */
     const char *refusal;

@@ -29,8 +29,8 @@ static void list_target(struct iscsi_connection *connection, const struct catalo
          portal < target->portals + target->portal_count; portal++) {
         struct address address;
         if (!portal_address(connection, portal, &address) ||
-            !catalog_admit(target, portal, connection->host_name, &connection->remote,
-                           connection->mover->protocol, &refusal))
+            !catalog_admit(target, portal, connection->host_name, &connection->remote, NULL,
+                           &refusal))
             continue;
         if (!is_named)
             keys_add(&connection->text_out, "TargetName", "%s", target->name);

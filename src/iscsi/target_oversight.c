@@ -29,8 +29,8 @@ bool connection_describe(const struct peer *peer, struct peer_report *report) {
 
 /* A host that has proved its user stays while that user is accepted, so a secret can be changed
  * under it. Returns NULL, or why it must log in again. */
-static const char *rebind_accounts(struct login *login, const struct chap_account *account,
-                                   const struct chap_account *mutual_account) {
+static const char *rebind_accounts(struct login *login, const struct catalog_account *account,
+                                   const struct catalog_account *mutual_account) {
     if (login->authentication == AUTH_DONE && account->secret) {
         const char *user = login->account->user;
         bool is_optional = account->is_optional;
@@ -51,8 +51,8 @@ static const char *rebind_accounts(struct login *login, const struct chap_accoun
 static const char *rebind(struct iscsi_connection *connection, const struct catalog *catalog) {
     enum scsi_protocol protocol = connection->mover->protocol;
     if (connection->is_discovery)
-        return rebind_accounts(&connection->login, &catalog->discovery_chap,
-                               &catalog->discovery_mutual_chap);
+        return rebind_accounts(&connection->login, &catalog->discovery_account,
+                               &catalog->discovery_mutual_account);
     const char *refusal = "its target or portal was removed or renumbered";
     const struct catalog_target *target = catalog_find_target(catalog, connection->target->name);
     const struct catalog_portal *portal =
@@ -60,9 +60,10 @@ static const char *rebind(struct iscsi_connection *connection, const struct cata
     if (!portal || portal->tag != connection->portal->tag ||
         portal->relative_port != connection->portal->relative_port)
         return refusal;
-    const struct host_rule *rule = catalog_admit(target, portal, connection->host_name,
-                                                 &connection->remote, protocol, &refusal);
-    if (!rule || (refusal = rebind_accounts(&connection->login, &rule->chap, &rule->mutual_chap)))
+    const struct host_rule *rule =
+        catalog_admit(target, portal, connection->host_name, &connection->remote, NULL, &refusal);
+    if (!rule ||
+        (refusal = rebind_accounts(&connection->login, &rule->account, &rule->mutual_account)))
         return refusal;
     /* Other shards compare these when a host logs in. */
     pthread_mutex_lock(&connection->service->lock);

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 
-const struct chap_account no_chap_account = {0};
+const struct catalog_account no_chap_account = {0};
 
 static enum iscsi_login_status identify_target(struct iscsi_connection *connection) {
     struct login *login = &connection->login;
@@ -19,11 +19,11 @@ static enum iscsi_login_status identify_target(struct iscsi_connection *connecti
         return login_refusal(login, ISCSI_LOGIN_NOT_FOUND,
                              "the target has no portal for this address and protocol");
     connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
-                                     &connection->remote, protocol, &login->refusal);
+                                     &connection->remote, NULL, &login->refusal);
     if (!connection->rule)
         return ISCSI_LOGIN_NOT_AUTHORISED;
-    login->account = &connection->rule->chap;
-    login->mutual_account = &connection->rule->mutual_chap;
+    login->account = &connection->rule->account;
+    login->mutual_account = &connection->rule->mutual_account;
     keys_add(&connection->text_out, "TargetPortalGroupTag", "%u", connection->portal->tag);
     return ISCSI_LOGIN_OK;
 }
@@ -43,8 +43,8 @@ enum iscsi_login_status security_identify(struct iscsi_connection *connection) {
         return login_refusal(login, ISCSI_LOGIN_UNSUPPORTED_SESSION_TYPE,
                              "its SessionType is unknown");
     connection->is_discovery = true;
-    login->account = &connection->service->catalog->discovery_chap;
-    login->mutual_account = &connection->service->catalog->discovery_mutual_chap;
+    login->account = &connection->service->catalog->discovery_account;
+    login->mutual_account = &connection->service->catalog->discovery_mutual_account;
     return ISCSI_LOGIN_OK;
 }
 
@@ -87,7 +87,7 @@ static const char *send_challenge(struct iscsi_connection *connection) {
 static const char *check_response(struct iscsi_connection *connection) {
     struct login *login = &connection->login;
     const struct keys_text *text = &connection->text_in;
-    const struct chap_account *mutual = login->mutual_account;
+    const struct catalog_account *mutual = login->mutual_account;
     while (login->account && !chap_check(&login->chap, text->bytes, text->length_bytes,
                                          login->account->user, login->account->secret))
         login->account = login->account->next;

@@ -10,6 +10,7 @@
 #include "base/pool.h"
 #include "base/shard.h"
 #include "block/catalog.h"
+#include "scsi/protocol.h"
 
 enum {
     SCSI_CDB_BYTES = 16,

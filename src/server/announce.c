@@ -37,7 +37,7 @@ static void announce_portal(FILE *out, const struct catalog_target *target,
         print_urls(out, "iser", portal, target->name, numbers);
     if (portal->protocols & PROTOCOL_SRP) {
         char guid[sizeof "0123456789abcdef"];
-        (void)snprintf(guid, sizeof guid, "%016" PRIx64, target->srp_guid);
+        (void)snprintf(guid, sizeof guid, "%016" PRIx64, target->guid);
         print_urls(out, "srp", portal, guid, numbers);
         /* What a Linux host writes to /sys/class/infiniband_srp/PORT/add_target. */
         (void)fprintf(out, "id_ext=%s,ioc_guid=%s,dest=%s\n", guid, guid,

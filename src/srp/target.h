@@ -15,6 +15,6 @@ void srp_service_destroy(struct srp_service *service);
 void srp_service_set_catalog(struct srp_service *service, const struct catalog *catalog);
 
 /* On the shard's thread. Takes the pair over, and lists it among the shard's peers. A host names a
- * target by its `srp_guid`, as both `id_ext` and `ioc_guid`. */
+ * target by its `guid`, as both `id_ext` and `ioc_guid`. */
 void srp_serve_queue_pair(struct srp_service *service, struct shard *shard,
                           struct queue_pair *pair);

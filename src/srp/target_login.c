@@ -71,7 +71,7 @@ static bool find_target(struct srp_connection *connection, const struct queue_pa
     uint64_t guid = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT + GUID_BYTES);
     for (size_t i = 0; i < catalog->target_count && !connection->portal; i++) {
         connection->target = &catalog->targets[i];
-        if (connection->target->srp_guid == guid && extension == guid)
+        if (connection->target->guid == guid && extension == guid)
             connection->portal =
                 catalog_find_portal(connection->target, &pair->local, PROTOCOL_SRP);
     }
@@ -83,8 +83,9 @@ static bool find_target(struct srp_connection *connection, const struct queue_pa
 
 static bool admit(struct srp_connection *connection, struct error *refusal) {
     const char *reason;
-    connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
-                                     &connection->remote, PROTOCOL_SRP, &reason);
+    connection->rule =
+        catalog_admit(connection->target, connection->portal, connection->host_name,
+                      &connection->remote, scsi_cannot_authenticate(PROTOCOL_SRP), &reason);
     return connection->rule || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
 }
 

@@ -28,14 +28,15 @@ bool srp_connection_describe(const struct peer *peer, struct peer_report *report
 static const char *rebind(struct srp_connection *connection, const struct catalog *catalog) {
     const char *refusal = "its target or portal was removed or renumbered";
     const struct catalog_target *target = catalog_find_target(catalog, connection->target->name);
-    if (!target || target->srp_guid != connection->target->srp_guid)
+    if (!target || target->guid != connection->target->guid)
         return refusal;
     const struct catalog_portal *portal =
         catalog_find_portal(target, &channel_pair(connection->channel)->local, PROTOCOL_SRP);
     if (!portal || portal->relative_port != connection->portal->relative_port)
         return refusal;
-    const struct host_rule *rule = catalog_admit(target, portal, connection->host_name,
-                                                 &connection->remote, PROTOCOL_SRP, &refusal);
+    const struct host_rule *rule =
+        catalog_admit(target, portal, connection->host_name, &connection->remote,
+                      scsi_cannot_authenticate(PROTOCOL_SRP), &refusal);
     if (!rule)
         return refusal;
     /* Other shards compare these when a host logs in. */

@@ -203,8 +203,8 @@ static void open_disks(void) {
         {.names = &names[0], .name_count = 1, .map = {luns, DISKS}},
         {.names = &names[1],
          .name_count = 1,
-         .chap = {"host", "the-host-secret"},
-         .mutual_chap = {"store", "the-store-secret"},
+         .account = {"host", "the-host-secret"},
+         .mutual_account = {"store", "the-store-secret"},
          .map = {luns, DISKS}},
     };
     static struct catalog_target target = {STAGE_TARGET, 1, portals, 3, rules, 2};

@@ -84,8 +84,8 @@ static const struct catalog *catalog(void) {
         {.names = &names[0], .name_count = 1, .map = {&rig.lun, 1}},
         {.names = &names[1],
          .name_count = 1,
-         .chap = {"host", RIG_SECRET},
-         .mutual_chap = {"store", RIG_MUTUAL_SECRET},
+         .account = {"host", RIG_SECRET},
+         .mutual_account = {"store", RIG_MUTUAL_SECRET},
          .map = {&rig.lun, 1}},
     };
     static struct catalog_target target = {.name = RIG_TARGET,

@@ -28,10 +28,13 @@ static const struct catalog *catalog(void) {
     static struct catalog_portal portal = {.protocols = PROTOCOL_SRP, .tag = 1, .relative_port = 1};
     static struct host_rule rules[] = {
         {.names = &names[0], .name_count = 1, .map = {&rig.lun, 1}},
-        {.names = &names[1], .name_count = 1, .chap = {"host", RIG_SECRET}, .map = {&rig.lun, 1}},
+        {.names = &names[1],
+         .name_count = 1,
+         .account = {"host", RIG_SECRET},
+         .map = {&rig.lun, 1}},
     };
     static struct catalog_target target = {.name = RIG_TARGET,
-                                           .srp_guid = SRP_TEST_GUID,
+                                           .guid = SRP_TEST_GUID,
                                            .portals = &portal,
                                            .portal_count = 1,
                                            .rules = rules,

@@ -30,7 +30,7 @@ static const struct host_rule *rule_for(const struct catalog *catalog,
     const struct catalog_portal *portal =
         target ? catalog_find_portal(target, &host->local, host->scsi_protocol) : NULL;
     return portal ? catalog_admit(target, portal, host->host_name, &host->remote,
-                                  host->scsi_protocol, &refusal)
+                                  scsi_cannot_authenticate(host->scsi_protocol), &refusal)
                   : NULL;
 }
 

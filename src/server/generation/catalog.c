@@ -51,12 +51,12 @@ bool generation_build_catalog(struct generation *generation, const struct runtim
     for (size_t index = 0; index < config->targets_count; index++) {
         if (!build_target(&targets[index], config->arena, generation->disks, &config->targets[index]))
             return false;
-        targets[index].srp_guid =
+        targets[index].guid =
             identify_srp_target(&config->targets[index], runtime->state.server_id);
     }
     if (config->discovery) {
-        catalog->discovery_chap = config->discovery->account;
-        catalog->discovery_mutual_chap = config->discovery->mutual_account;
+        catalog->discovery_account = config->discovery->account;
+        catalog->discovery_mutual_account = config->discovery->mutual_account;
     }
     return true;
 }
