@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "config/config.h"
-#include "iscsi/target.h"
+#include "iscsi/target/service.h"
 #include "rdma/channel_report.h"
 #include "rdma/verbs/verbs.h"
 #include "server/admin/control.h"

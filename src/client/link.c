@@ -1,7 +1,7 @@
 #include "client/link.h"
 
-#include "iscsi/initiator.h"
-#include "srp/initiator.h"
+#include "iscsi/initiator/connect.h"
+#include "srp/initiator/connect.h"
 
 #include <errno.h>
 #include <string.h>

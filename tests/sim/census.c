@@ -2,7 +2,7 @@
 
 #include "rdma/channel_state.h"
 #include "rdma/queued_pair.h"
-#include "srp/target_connection.h"
+#include "srp/target/connection.h"
 
 #include <errno.h>
 

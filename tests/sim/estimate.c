@@ -3,7 +3,7 @@
 #include "base/vector.h"
 #include "rdma/channel_state.h"
 #include "sim/check.h"
-#include "srp/initiator_unit.h"
+#include "srp/initiator/unit.h"
 #include "srp/wire.h"
 
 #include <errno.h>

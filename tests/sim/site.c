@@ -1,11 +1,11 @@
 #include "sim/site.h"
 
 #include "block/disk.h"
-#include "iscsi/target.h"
+#include "iscsi/target/service.h"
 #include "rpc/server.h"
 #include "sim/medium.h"
 #include "sim/rpc_program.h"
-#include "srp/target.h"
+#include "srp/target/service.h"
 
 #include <stdio.h>
 #include <stdlib.h>

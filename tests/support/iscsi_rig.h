@@ -2,7 +2,7 @@
  * PDUs to it. The host shares no code with the target but the field offsets. */
 #pragma once
 
-#include "iscsi/target.h"
+#include "iscsi/target/service.h"
 #include "iscsi/wire.h"
 #include "store/store.h"
 

@@ -2,7 +2,7 @@
 
 #include "rdma/loopback/loopback.h"
 #include "rdma/strict/strict.h"
-#include "srp/target.h"
+#include "srp/target/service.h"
 
 #include <stdlib.h>
 

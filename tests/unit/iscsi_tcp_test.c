@@ -1,4 +1,4 @@
-#include "iscsi/target_connection.h"
+#include "iscsi/target/connection.h"
 #include "support/iscsi_rig.h"
 #include "support/test.h"
 

@@ -1,8 +1,8 @@
 /* The SRP initiator against a scripted target, for what our own target never does. */
 #include "rdma/channel.h"
 #include "rdma/loopback/loopback.h"
-#include "srp/initiator.h"
-#include "srp/initiator_login.h"
+#include "srp/initiator/connect.h"
+#include "srp/initiator/login.h"
 #include "support/test.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "srp/target_connection.h"
+#include "srp/target/connection.h"
 #include "support/srp_host.h"
 
 enum { FIELD = SRP_COMMAND_BYTES, FIRST_ENTRY = FIELD + SRP_INDIRECT_BYTES };

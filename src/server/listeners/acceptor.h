@@ -1,10 +1,10 @@
 /* Takes a new connection from the main thread to a shard, and there to its protocol. */
 #pragma once
 
-#include "iscsi/target.h"
+#include "iscsi/target/service.h"
 #include "nfs/server.h"
 #include "server/disks/disks.h"
-#include "srp/target.h"
+#include "srp/target/service.h"
 
 struct services {
     struct reactors *reactors;

@@ -1,0 +1,248 @@
+/* The inside of the iSCSI target: one engine over two data movers, TCP and iSER.
+ *
+ * A session has one connection and error recovery level 0, so one structure stands for both. The
+ * engine owns login, sequencing, tasks and management. A mover owns the socket or channel, and
+ * carries out the device server's steps.
+ *
+ * A connection is freed when its mover has closed, its SCSI session has closed, and no other shard
+ * has a message for it.
+ */
+#pragma once
+
+#include "iscsi/chap.h"
+#include "iscsi/target/service.h"
+#include "iscsi/wire.h"
+
+#include <pthread.h>
+
+enum {
+    ISCSI_COMMANDS_MAX = 128,
+    ISCSI_IMMEDIATE_COMMANDS_MAX = 4,
+    /* Over TCP a host can see its window open while the data before that is still being written. */
+    ISCSI_SPARE_TASKS = ISCSI_IMMEDIATE_COMMANDS_MAX + 4,
+    ISCSI_MANAGEMENTS_MAX = 16,
+    ISCSI_SENSE_SEGMENT_BYTES_MAX = 2 + SCSI_SENSE_BYTES_MAX,
+};
+
+#define ISCSI_TEXT_BYTES_MAX (64 * KIB) /* of one login or text request, over all its PDUs */
+#define ISCSI_LOGIN_TIMEOUT_NS (15 * SECOND_NS)
+#define ISCSI_DISCOVERY_IDLE_NS (120 * SECOND_NS)
+#define ISCSI_DATA_TIMEOUT_NS (20 * SECOND_NS) /* while write data is owed and no burst ends */
+
+struct iscsi_service {
+    struct block_server *server;
+    const struct catalog *_Atomic catalog;
+    pthread_mutex_t lock; /* for what follows, and each connection's `listing` */
+    struct list sessions;
+    uint16_t last_tsih;
+};
+
+/* A mover's own task starts with this. */
+struct iscsi_task {
+    struct scsi_command command;
+    struct iscsi_connection *connection;
+    struct list_node node; /* in `spare_tasks` or `held_tasks` */
+    bool is_immediate;
+    bool holds_credit; /* until its status is on its way */
+    uint32_t data_sn;  /* Data-In or R2T PDUs sent */
+
+    /* Before submission, while its first data or an earlier command's is still arriving. */
+    uint8_t *first_buffer;
+    uint32_t first_bytes;
+    bool first_data_is_whole;
+};
+
+struct mover {
+    enum scsi_protocol protocol;
+    size_t task_bytes;
+    uint32_t receive_segment_bytes; /* the most that it can take */
+    struct scsi_transport transport;
+
+    /* Copies a PDU that is not a SCSI command's, and calls connection_stamp as it goes out. */
+    void (*send)(struct iscsi_connection *connection, const uint8_t *header, const void *data,
+                 uint32_t data_bytes);
+    struct pool *(*pool)(struct iscsi_connection *connection);             /* NULL without memory */
+    const struct channel *(*channel)(struct iscsi_connection *connection); /* may be NULL */
+    void (*enter_full_feature)(struct iscsi_connection *connection);
+    void (*forget_task)(struct iscsi_task *task); /* a held task is being dropped */
+    void (*ping_answered)(struct iscsi_connection *connection);
+    void (*trim)(struct iscsi_connection *connection);
+    /* Ends now, or once what was sent has left. connection_mover_closed follows. */
+    void (*close)(struct iscsi_connection *connection, bool gracefully);
+    void (*destroy)(struct iscsi_connection *connection);
+};
+
+enum connection_phase {
+    PHASE_LOGIN,
+    PHASE_REINSTATING, /* the login's last reply waits for the session that it replaces to end */
+    PHASE_FULL_FEATURE,
+    PHASE_LOGGING_OUT,
+    PHASE_CLOSING,
+};
+
+enum authentication { AUTH_UNDECIDED, AUTH_AWAITS_ALGORITHM, AUTH_AWAITS_RESPONSE, AUTH_DONE };
+
+/* The account of a host that logged in without CHAP. */
+extern const struct catalog_account no_chap_account;
+
+struct login {
+    unsigned request_count, stage;
+    bool identified, declared_segment;
+    enum authentication authentication;
+    const struct catalog_account *account, *mutual_account;
+    struct chap chap;
+    uint8_t request[ISCSI_HEADER_BYTES]; /* the latest */
+    const char *refusal;
+};
+
+/* The connection's place among the service's sessions. */
+struct listing {
+    struct list_node node;
+    struct iscsi_connection *successor; /* the login that waits for this session to end */
+    struct message evict, resume;
+    const char *eviction_reason;
+    bool evict_is_posted;
+    bool awaits_resume; /* only the connection's own shard touches this one */
+};
+
+struct iscsi_connection {
+    const struct mover *mover;
+    struct shard *shard;
+    struct scsi_session *session;
+    enum connection_phase phase;
+    struct iscsi_parameters parameters;
+
+    uint32_t stat_sn, exp_cmd_sn;
+    uint32_t credits, credits_held, immediate_commands;
+    uint32_t task_count; /* allocated, whether spare or not */
+    struct list spare_tasks, held_tasks;
+    struct list managements;
+    unsigned management_count;
+
+    struct timer timer;
+    bool was_active;           /* since the timer last fired */
+    uint64_t data_deadline_ns; /* 0 unless the host owes write data */
+    uint64_t command_count, abort_count;
+    uint32_t largest_command_bytes;
+
+    struct iscsi_service *service;
+    struct peer peer;
+    struct address local, remote;
+    char description[160]; /* the transport and what limits it, for the log */
+    char host_name[NAME_BYTES_MAX];
+    uint8_t isid[SCSI_ISID_BYTES];
+    uint16_t tsih, connection_id;
+    bool is_discovery, logged_in, ping_is_out;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
+    const struct host_rule *rule;
+
+    struct login login;
+    struct listing listing;
+    struct keys_text text_in, text_out; /* of the login or text exchange in progress */
+    size_t text_sent_bytes;
+    uint32_t logout_tag;
+
+    bool session_is_closing, mover_has_closed, closed_by_fault;
+    char close_reason[200];
+    struct deferred reap;
+};
+
+static inline bool connection_takes_commands(const struct iscsi_connection *connection) {
+    return connection->phase == PHASE_FULL_FEATURE && !connection->is_discovery;
+}
+
+/* target_connection.c */
+void connection_start(struct iscsi_connection *connection, const struct mover *mover,
+                      struct iscsi_service *service, struct shard *shard);
+/* For every PDU but a SCSI command or Data-Out in the full feature phase. */
+void connection_receive(struct iscsi_connection *connection, const uint8_t *header,
+                        const uint8_t *data, uint32_t data_bytes);
+/* Whether the PDU's CmdSN lets it run. One outside the window is dropped in silence. */
+bool connection_sequence(struct iscsi_connection *connection, const uint8_t *header);
+void connection_stamp(struct iscsi_connection *connection, uint8_t *header);
+void connection_reject(struct iscsi_connection *connection, const uint8_t *header,
+                       enum iscsi_reject_reason reason);
+void connection_announce_window(struct iscsi_connection *connection);
+void connection_note_activity(struct iscsi_connection *connection);
+void connection_close(struct iscsi_connection *connection, const char *reason);
+void connection_fail(struct iscsi_connection *connection, const char *fault); /* the peer's */
+void connection_finish(struct iscsi_connection *connection, const char *reason);
+void connection_mover_closed(struct iscsi_connection *connection, int code, const char *reason);
+void connection_reap_soon(struct iscsi_connection *connection);
+/* Adds a PDU's data to `text_in`. False if that is too long, or is whole and malformed. */
+bool connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
+                            const uint8_t *data, uint32_t data_bytes);
+
+static inline const char *connection_find_key(const struct iscsi_connection *connection,
+                                              const char *name) {
+    return keys_find(connection->text_in.bytes, connection->text_in.length_bytes, name);
+}
+
+/* target_login.c */
+void login_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
+                   uint32_t data_bytes);
+void login_interrupt(struct iscsi_connection *connection); /* another kind of PDU has come */
+void login_complete(struct iscsi_connection *connection);
+
+static inline enum iscsi_login_status
+login_refusal(struct login *login, enum iscsi_login_status status, const char *reason) {
+    login->refusal = reason;
+    return status;
+}
+
+/* target_security.c: both return a login status, with `login.refusal` set for a failure. */
+enum iscsi_login_status security_identify(struct iscsi_connection *connection);
+enum iscsi_login_status security_authenticate(struct iscsi_connection *connection,
+                                              bool wants_to_leave);
+
+/* target_negotiation.c: answers the operational keys of `text_in` in `text_out`. */
+void negotiation_answer(struct iscsi_connection *connection);
+bool negotiation_knows(const char *name);
+bool negotiation_take_host_segment(struct iscsi_connection *connection, const char *value);
+
+/* target_discovery.c */
+void text_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
+                  uint32_t data_bytes);
+
+/* target_sessions.c */
+/* Lists the session. False if it must first wait for an older one: login_complete then follows. */
+bool sessions_claim(struct iscsi_connection *connection);
+/* False while a message for the connection is on its way: connection_reap_soon then follows. */
+bool sessions_leave(struct iscsi_connection *connection);
+void sessions_evict_others(struct iscsi_connection *connection, const char *reason);
+uint16_t sessions_next_tsih(struct iscsi_service *service);
+
+/* target_oversight.c */
+bool connection_describe(const struct peer *peer, struct peer_report *report);
+bool connection_reconsider(struct peer *peer);
+
+/* target_task.c */
+static inline bool task_is_available(const struct iscsi_connection *connection) {
+    return !list_is_empty(&connection->spare_tasks) ||
+           connection->task_count < connection->credits + ISCSI_SPARE_TASKS;
+}
+
+/* Checks a command PDU. NULL if it was dropped or refused; otherwise submit or hold the task. */
+struct iscsi_task *task_accept(struct iscsi_connection *connection, const uint8_t *header,
+                               uint32_t data_bytes);
+void task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes);
+/* Holds the task, with room for its first data, until task_first_data_arrived. */
+void task_hold(struct iscsi_task *task, uint32_t room_bytes);
+void task_first_data_arrived(struct iscsi_task *task);
+/* Drops the held tasks that a management function affects, or all for NULL. True if any. */
+bool task_drop_held(struct iscsi_connection *connection, const struct scsi_management *management);
+/* Puts the status and residual in a SCSI Response or Data-In header, and frees the credit. */
+void task_add_status(struct iscsi_task *task, uint8_t *header);
+/* Writes a stamped SCSI Response, and returns the length of its sense segment. */
+uint32_t task_write_response(struct iscsi_task *task, uint8_t *header, uint8_t *sense_segment);
+/* Ends the step and returns true if the connection can no longer carry it. */
+bool task_step_is_lost(struct iscsi_task *task);
+void task_release(struct scsi_command *command);
+
+static inline struct iscsi_task *task_of(struct scsi_command *command) {
+    return container_of(command, struct iscsi_task, command);
+}
+
+/* target_management.c */
+void management_receive(struct iscsi_connection *connection, const uint8_t *header);

@@ -1,0 +1,127 @@
+/* Text requests, which in practice means SendTargets (RFC 7143 appendix C). */
+#include "iscsi/target/connection.h"
+
+#include <strings.h>
+
+enum {
+    CONTINUATION_TAG = 1,
+    /* What Linux's iSER initiator can receive in a normal session, whatever it negotiated. */
+    ISER_TEXT_SEGMENT_BYTES = 128,
+};
+
+/* Where this host would find the portal. False if it is of no use to it. */
+static bool portal_address(const struct iscsi_connection *connection,
+                           const struct catalog_portal *portal, struct address *address) {
+    *address = portal->address;
+    if (!(portal->protocols & connection->mover->protocol))
+        return false;
+    if (!address_is_wildcard(address))
+        return !address_is_loopback(address) || address_is_loopback(&connection->local);
+    *address = connection->local;
+    address_set_port(address, address_port(&portal->address));
+    return address_covers(&portal->address, address);
+}
+
+static void list_target(struct iscsi_connection *connection, const struct catalog_target *target) {
+    const char *refusal;
+    bool is_named = false;
+    for (const struct catalog_portal *portal = target->portals;
+         portal < target->portals + target->portal_count; portal++) {
+        struct address address;
+        if (!portal_address(connection, portal, &address) ||
+            !catalog_admit(target, portal, connection->host_name, &connection->remote, NULL,
+                           &refusal))
+            continue;
+        if (!is_named)
+            keys_add(&connection->text_out, "TargetName", "%s", target->name);
+        is_named = true;
+        keys_add(&connection->text_out, "TargetAddress", "%s,%u", address_text(&address).text,
+                 portal->tag);
+    }
+}
+
+static void send_targets(struct iscsi_connection *connection, const char *wanted) {
+    const struct catalog *catalog = connection->service->catalog;
+    bool wants_all = strcmp(wanted, "All") == 0;
+    if (!connection->is_discovery) {
+        if (wants_all || !*wanted || strcasecmp(wanted, connection->target->name) == 0)
+            list_target(connection, connection->target);
+        return;
+    }
+    for (size_t i = 0; i < catalog->target_count; i++)
+        if (wants_all || strcasecmp(wanted, catalog->targets[i].name) == 0)
+            list_target(connection, &catalog->targets[i]);
+}
+
+/* The two declarations that may follow a login. They get no answer. */
+static bool take_declaration(struct iscsi_connection *connection, const struct key *key) {
+    if (strcmp(key->name, "MaxRecvDataSegmentLength") == 0)
+        return connection->mover->protocol == PROTOCOL_ISER ||
+               negotiation_take_host_segment(connection, key->value);
+    return strcmp(key->name, "InitiatorAlias") == 0;
+}
+
+static void answer_keys(struct iscsi_connection *connection) {
+    bool has_listed = false; /* once, so that a short request cannot ask for a huge answer */
+    struct key key;
+    for (size_t offset = 0;
+         keys_next(connection->text_in.bytes, connection->text_in.length_bytes, &offset, &key);) {
+        if (strcmp(key.name, "SendTargets") == 0 && !has_listed) {
+            has_listed = true;
+            send_targets(connection, key.value);
+        } else if (!take_declaration(connection, &key)) {
+            keys_add(&connection->text_out, key.name, "%s",
+                     negotiation_knows(key.name) ? "Reject" : "NotUnderstood");
+        }
+    }
+    keys_free(&connection->text_in);
+}
+
+static void forget_answer(struct iscsi_connection *connection) {
+    keys_free(&connection->text_out);
+    connection->text_sent_bytes = 0;
+}
+
+static void send_next_piece(struct iscsi_connection *connection, const uint8_t *request) {
+    const struct keys_text *text = &connection->text_out;
+    size_t limit_bytes = connection->parameters.send_segment_bytes;
+    if (connection->mover->protocol == PROTOCOL_ISER && !connection->is_discovery)
+        limit_bytes = ISER_TEXT_SEGMENT_BYTES;
+    size_t remaining_bytes = text->length_bytes - connection->text_sent_bytes;
+    size_t piece_bytes = min_size(remaining_bytes, limit_bytes);
+    bool continues = piece_bytes < remaining_bytes;
+    bool is_final =
+        !continues && (request[ISCSI_FLAGS] & (ISCSI_FINAL | ISCSI_CONTINUE)) == ISCSI_FINAL;
+
+    uint8_t header[ISCSI_HEADER_BYTES];
+    iscsi_start_header(header, ISCSI_TEXT_RESPONSE,
+                       (is_final ? ISCSI_FINAL : 0) | (continues ? ISCSI_CONTINUE : 0),
+                       get_be32(request + ISCSI_TASK_TAG));
+    put_be32(header + ISCSI_TRANSFER_TAG, is_final ? ISCSI_NO_TAG : CONTINUATION_TAG);
+    connection->mover->send(connection, header,
+                            piece_bytes ? text->bytes + connection->text_sent_bytes : NULL,
+                            (uint32_t)piece_bytes);
+    connection->text_sent_bytes += piece_bytes;
+    if (!continues)
+        forget_answer(connection);
+}
+
+void text_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
+                  uint32_t data_bytes) {
+    if (get_be32(header + ISCSI_TRANSFER_TAG) == ISCSI_NO_TAG) {
+        keys_free(&connection->text_in);
+        forget_answer(connection);
+    }
+    if (!connection->text_out.length_bytes) {
+        if (!connection_gather_text(connection, header, data, data_bytes)) {
+            connection_fail(connection, "its text keys are malformed or too long");
+            return;
+        }
+        if (!(header[ISCSI_FLAGS] & ISCSI_CONTINUE))
+            answer_keys(connection);
+    }
+    if (connection->text_out.failed)
+        connection_close(connection, "the server is out of memory");
+    else
+        send_next_piece(connection, header);
+}

@@ -1,0 +1,167 @@
+/* The stages of a login (RFC 7143 section 6.3). */
+#include "iscsi/target/connection.h"
+
+#include "base/log.h"
+
+enum { LOGIN_REQUESTS_MAX = 32 };
+
+static void respond(struct iscsi_connection *connection, enum iscsi_login_status status,
+                    bool transits) {
+    const uint8_t *request = connection->login.request;
+    unsigned flags = iscsi_current_stage(request) << 2 |
+                     (transits ? ISCSI_TRANSIT | iscsi_next_stage(request) : 0);
+    uint8_t header[ISCSI_HEADER_BYTES];
+    iscsi_start_header(header, ISCSI_LOGIN_RESPONSE, status ? 0 : flags,
+                       get_be32(request + ISCSI_TASK_TAG));
+    memcpy(header + ISCSI_ISID, request + ISCSI_ISID, SCSI_ISID_BYTES);
+    put_be16(header + ISCSI_TSIH, connection->tsih);
+    put_be16(header + ISCSI_LOGIN_STATUS, (uint16_t)status);
+    connection->mover->send(connection, header, connection->text_out.bytes,
+                            status ? 0 : (uint32_t)connection->text_out.length_bytes);
+    keys_free(&connection->text_out);
+}
+
+static void refuse(struct iscsi_connection *connection, enum iscsi_login_status status,
+                   const char *reason) {
+    const struct keys_text *text = &connection->text_in;
+    const char *wanted = connection->target ? connection->target->name : NULL;
+    if (!wanted && keys_are_well_formed(text->bytes, text->length_bytes))
+        wanted = keys_find(text->bytes, text->length_bytes, "TargetName");
+    log_warning("refused %s from %s access to %.223s: %s",
+                *connection->host_name ? connection->host_name : "a host",
+                address_text(&connection->remote).text,
+                connection->is_discovery ? "discovery"
+                : wanted                 ? wanted
+                                         : "any target",
+                reason);
+    respond(connection, status, false);
+    connection_finish(connection, reason);
+}
+
+static bool open_session(struct iscsi_connection *connection, struct error *error) {
+    const struct iscsi_parameters *parameters = &connection->parameters;
+    struct scsi_session_options options = {
+        .shard = connection->shard,
+        .peer = &connection->peer,
+        .transport = &connection->mover->transport,
+        .pool = connection->mover->pool(connection),
+        .commands_max = connection->credits + ISCSI_SPARE_TASKS,
+        .first_data_bytes_max = parameters->initial_r2t ? min32(parameters->first_burst_bytes,
+                                                                parameters->receive_segment_bytes)
+                                                        : parameters->first_burst_bytes,
+        .target = connection->target,
+        .portal = connection->portal,
+        .luns = &connection->rule->map,
+        .protocol = connection->mover->protocol,
+        .host_name = connection->host_name,
+    };
+    memcpy(options.host_port_id, connection->isid, sizeof connection->isid);
+    if (!options.pool)
+        return fail_errno(error, "no memory for its buffers");
+    connection->session = scsi_session_open(connection->service->server, &options, error);
+    return connection->session != NULL;
+}
+
+void login_complete(struct iscsi_connection *connection) {
+    struct error error;
+    if (!connection->is_discovery && !open_session(connection, &error)) {
+        refuse(connection, ISCSI_LOGIN_OUT_OF_RESOURCES, error.message);
+        return;
+    }
+    connection->tsih = sessions_next_tsih(connection->service);
+    respond(connection, ISCSI_LOGIN_OK, true);
+    connection->phase = PHASE_FULL_FEATURE;
+    connection->logged_in = true;
+    timer_cancel(connection->shard->loop, &connection->timer);
+    connection_note_activity(connection);
+    if (connection->mover->enter_full_feature)
+        connection->mover->enter_full_feature(connection);
+    if (!connection->is_discovery)
+        log_info("%s from %s logged in to %s over %s", connection->host_name,
+                 address_text(&connection->remote).text, connection->target->name,
+                 connection->description);
+}
+
+static void note_first_request(struct iscsi_connection *connection, const uint8_t *header) {
+    memcpy(connection->isid, header + ISCSI_ISID, sizeof connection->isid);
+    connection->connection_id = get_be16(header + ISCSI_CONNECTION_ID);
+    connection->exp_cmd_sn = get_be32(header + ISCSI_CMD_SN);
+    connection->stat_sn = get_be32(header + ISCSI_EXP_STAT_SN);
+    connection->login.stage = iscsi_current_stage(header);
+}
+
+static enum iscsi_login_status check_request(struct iscsi_connection *connection,
+                                             const uint8_t *header) {
+    struct login *login = &connection->login;
+    unsigned stage = iscsi_current_stage(header), next = iscsi_next_stage(header);
+    bool next_is_valid =
+        next > stage && (next == ISCSI_STAGE_OPERATIONAL || next == ISCSI_STAGE_FULL_FEATURE);
+    if (header[ISCSI_VERSION_MIN] != 0)
+        return login_refusal(login, ISCSI_LOGIN_UNSUPPORTED_VERSION,
+                             "it does not speak iSCSI version 0");
+    if (get_be16(header + ISCSI_TSIH) != 0)
+        return login_refusal(login, ISCSI_LOGIN_NO_SUCH_SESSION,
+                             "it tried to join a session, and a session has one connection");
+    if (login->request_count > LOGIN_REQUESTS_MAX)
+        return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
+                             "its login took too many requests");
+    if (stage != login->stage || stage > ISCSI_STAGE_OPERATIONAL ||
+        memcmp(header + ISCSI_ISID, connection->isid, SCSI_ISID_BYTES) != 0 ||
+        (header[ISCSI_FLAGS] & ISCSI_TRANSIT &&
+         (header[ISCSI_FLAGS] & ISCSI_CONTINUE || !next_is_valid)))
+        return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
+                             "its login stages are out of order");
+    return ISCSI_LOGIN_OK;
+}
+
+static enum iscsi_login_status answer_keys(struct iscsi_connection *connection,
+                                           bool wants_to_leave) {
+    struct login *login = &connection->login;
+    enum iscsi_login_status status =
+        login->identified ? ISCSI_LOGIN_OK : security_identify(connection);
+    login->identified = true;
+    if (status == ISCSI_LOGIN_OK)
+        status = security_authenticate(connection, wants_to_leave);
+    if (status != ISCSI_LOGIN_OK)
+        return status;
+    negotiation_answer(connection);
+    if (connection->text_out.failed)
+        return login_refusal(login, ISCSI_LOGIN_OUT_OF_RESOURCES, "the server is out of memory");
+    if (connection->text_out.length_bytes > KEYS_LOGIN_SEGMENT_BYTES)
+        return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR, "it sent too many keys");
+    keys_free(&connection->text_in);
+    return ISCSI_LOGIN_OK;
+}
+
+void login_interrupt(struct iscsi_connection *connection) {
+    refuse(connection, ISCSI_LOGIN_INVALID_REQUEST, "it sent another kind of PDU inside its login");
+}
+
+void login_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
+                   uint32_t data_bytes) {
+    struct login *login = &connection->login;
+    bool wants_to_leave = header[ISCSI_FLAGS] & ISCSI_TRANSIT;
+    if (login->request_count++ == 0)
+        note_first_request(connection, header);
+    memcpy(login->request, header, ISCSI_HEADER_BYTES);
+
+    enum iscsi_login_status status = check_request(connection, header);
+    if (status == ISCSI_LOGIN_OK && !connection_gather_text(connection, header, data, data_bytes))
+        status = login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
+                               "its login keys are malformed or too long");
+    if (status == ISCSI_LOGIN_OK && !(header[ISCSI_FLAGS] & ISCSI_CONTINUE))
+        status = answer_keys(connection, wants_to_leave);
+
+    if (status != ISCSI_LOGIN_OK) {
+        refuse(connection, status, login->refusal);
+    } else if (!wants_to_leave || login->authentication != AUTH_DONE) {
+        respond(connection, status, false);
+    } else if (iscsi_next_stage(header) != ISCSI_STAGE_FULL_FEATURE) {
+        login->stage = iscsi_next_stage(header);
+        respond(connection, status, true);
+    } else if (connection->is_discovery || sessions_claim(connection)) {
+        login_complete(connection);
+    } else {
+        connection->phase = PHASE_REINSTATING;
+    }
+}

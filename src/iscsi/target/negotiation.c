@@ -1,0 +1,244 @@
+/* The operational keys (RFC 7143 section 13, RFC 7145 section 6). The target offers nothing of its
+ * own, so that a login can always finish in the first reply to a request to finish it: Linux's iSER
+ * initiator has no buffer for a second. */
+#include "iscsi/target/connection.h"
+
+enum { SEGMENT_BYTES_MIN = 512, SEGMENT_BYTES_MAX = (1 << 24) - 1, SECONDS_MAX = 3600 };
+#define MAX_BURST_BYTES SCSI_WINDOW_BYTES_MAX
+
+/* Each returns false if the value is not a valid one. */
+typedef bool answer_function(struct iscsi_connection *connection, const struct key *key);
+
+static bool is_iser(const struct iscsi_connection *connection) {
+    return connection->mover->protocol == PROTOCOL_ISER;
+}
+
+static bool parse_segment_size(const char *value, uint32_t *size_bytes) {
+    return value && keys_parse_number(value, size_bytes) && *size_bytes >= SEGMENT_BYTES_MIN &&
+           *size_bytes <= SEGMENT_BYTES_MAX;
+}
+
+static bool settle_size(struct iscsi_connection *connection, const struct key *key,
+                        uint32_t limit_bytes, uint32_t *result_bytes) {
+    uint32_t offer_bytes;
+    if (!parse_segment_size(key->value, &offer_bytes))
+        return false;
+    *result_bytes = min32(offer_bytes, limit_bytes);
+    keys_add(&connection->text_out, key->name, "%u", *result_bytes);
+    return true;
+}
+
+static bool settle_boolean(struct iscsi_connection *connection, const struct key *key, bool if_no,
+                           bool if_yes, bool *result) {
+    if (strcmp(key->value, "Yes") != 0 && strcmp(key->value, "No") != 0)
+        return false;
+    *result = *key->value == 'Y' ? if_yes : if_no;
+    keys_add(&connection->text_out, key->name, "%s", *result ? "Yes" : "No");
+    return true;
+}
+
+static bool settle_digest(struct iscsi_connection *connection, const struct key *key,
+                          bool *result) {
+    static const char *const digests[] = {"None", "CRC32C"};
+    int choice = keys_choose(key->value, digests, is_iser(connection) ? 1 : 2);
+    if (choice < 0)
+        return false;
+    *result = choice == 1;
+    keys_add(&connection->text_out, key->name, "%s", digests[choice]);
+    return true;
+}
+
+static bool answer_header_digest(struct iscsi_connection *connection, const struct key *key) {
+    return settle_digest(connection, key, &connection->parameters.header_digest);
+}
+
+static bool answer_data_digest(struct iscsi_connection *connection, const struct key *key) {
+    return settle_digest(connection, key, &connection->parameters.data_digest);
+}
+
+/* Over iSER each unsolicited PDU would take a receive that no credit counts. */
+static bool answer_initial_r2t(struct iscsi_connection *connection, const struct key *key) {
+    return settle_boolean(connection, key, is_iser(connection), true,
+                          &connection->parameters.initial_r2t);
+}
+
+/* RFC 7145 and Linux disagree on where a write's address points once there is immediate data, and
+ * we follow Linux. A host that shows it follows the RFC gets none, so that the two agree. */
+static bool answer_immediate_data(struct iscsi_connection *connection, const struct key *key) {
+    const char *like_linux = connection_find_key(connection, "TaggedBufferForSolicitedDataOnly");
+    bool follows_rfc = like_linux ? strcmp(like_linux, "Yes") != 0
+                                  : connection_find_key(connection, "iSERHelloRequired") != NULL;
+    return settle_boolean(connection, key, false, !(is_iser(connection) && follows_rfc),
+                          &connection->parameters.immediate_data);
+}
+
+static bool answer_rdma_extensions(struct iscsi_connection *connection, const struct key *key) {
+    bool result;
+    return settle_boolean(connection, key, false, is_iser(connection), &result);
+}
+
+static bool answer_max_burst(struct iscsi_connection *connection, const struct key *key) {
+    return settle_size(connection, key, MAX_BURST_BYTES, &connection->parameters.max_burst_bytes);
+}
+
+static bool answer_first_burst(struct iscsi_connection *connection, const struct key *key) {
+    uint32_t max_burst_bytes;
+    if (!parse_segment_size(connection_find_key(connection, "MaxBurstLength"), &max_burst_bytes))
+        max_burst_bytes = connection->parameters.max_burst_bytes;
+    return settle_size(connection, key, min32(max_burst_bytes, SCSI_FIRST_DATA_BYTES_MAX),
+                       &connection->parameters.first_burst_bytes);
+}
+
+static void declare_segment(struct iscsi_connection *connection) {
+    if (connection->login.declared_segment)
+        return;
+    connection->login.declared_segment = true;
+    connection->parameters.receive_segment_bytes = connection->mover->receive_segment_bytes;
+    keys_add(&connection->text_out, "MaxRecvDataSegmentLength", "%u",
+             connection->parameters.receive_segment_bytes);
+}
+
+bool negotiation_take_host_segment(struct iscsi_connection *connection, const char *value) {
+    uint32_t size_bytes;
+    if (!parse_segment_size(value, &size_bytes))
+        return false;
+    connection->parameters.send_segment_bytes =
+        is_iser(connection) ? min32(size_bytes, KEYS_LOGIN_SEGMENT_BYTES) : size_bytes;
+    return true;
+}
+
+/* iSER has keys of its own for this, but Linux uses this one in discovery. */
+static bool note_host_segment(struct iscsi_connection *connection, const struct key *key) {
+    if (is_iser(connection) && connection_find_key(connection, "InitiatorRecvDataSegmentLength"))
+        return true;
+    if (!negotiation_take_host_segment(connection, key->value))
+        return false;
+    declare_segment(connection);
+    return true;
+}
+
+static bool answer_irrelevant(struct iscsi_connection *connection, const struct key *key) {
+    keys_add(&connection->text_out, key->name, "Irrelevant");
+    return true;
+}
+
+static bool answer_target_segment(struct iscsi_connection *connection, const struct key *key) {
+    if (!is_iser(connection))
+        return answer_irrelevant(connection, key);
+    return settle_size(connection, key, connection->mover->receive_segment_bytes,
+                       &connection->parameters.receive_segment_bytes);
+}
+
+static bool answer_initiator_segment(struct iscsi_connection *connection, const struct key *key) {
+    if (!is_iser(connection))
+        return answer_irrelevant(connection, key);
+    return settle_size(connection, key, KEYS_LOGIN_SEGMENT_BYTES,
+                       &connection->parameters.send_segment_bytes);
+}
+
+static bool settle_number(struct iscsi_connection *connection, const struct key *key,
+                          uint32_t limit) {
+    uint32_t offer;
+    if (!keys_parse_number(key->value, &offer))
+        return false;
+    keys_add(&connection->text_out, key->name, "%u", min32(offer, limit));
+    return true;
+}
+
+static bool answer_time_to_wait(struct iscsi_connection *connection, const struct key *key) {
+    return settle_number(connection, key, SECONDS_MAX);
+}
+
+static bool answer_protocol_level(struct iscsi_connection *connection, const struct key *key) {
+    return settle_number(connection, key, 1);
+}
+
+static bool answer_task_reporting(struct iscsi_connection *connection, const struct key *key) {
+    static const char *const ours = "RFC3720";
+    if (keys_choose(key->value, &ours, 1) < 0)
+        return false;
+    keys_add(&connection->text_out, key->name, "%s", ours);
+    return true;
+}
+
+/* A key with neither a function nor a fixed answer is a declaration, or is target_security.c's. */
+static const struct key_rule {
+    const char *name;
+    answer_function *answer;
+    const char *fixed_answer;
+} key_rules[] = {
+    {"HeaderDigest", answer_header_digest, NULL},
+    {"DataDigest", answer_data_digest, NULL},
+    {"InitialR2T", answer_initial_r2t, NULL},
+    {"ImmediateData", answer_immediate_data, NULL},
+    {"MaxBurstLength", answer_max_burst, NULL},
+    {"FirstBurstLength", answer_first_burst, NULL},
+    {"MaxRecvDataSegmentLength", note_host_segment, NULL},
+    {"DefaultTime2Wait", answer_time_to_wait, NULL},
+    {"iSCSIProtocolLevel", answer_protocol_level, NULL},
+    {"TaskReporting", answer_task_reporting, NULL},
+    {"RDMAExtensions", answer_rdma_extensions, NULL},
+    {"TargetRecvDataSegmentLength", answer_target_segment, NULL},
+    {"InitiatorRecvDataSegmentLength", answer_initiator_segment, NULL},
+    {"IFMarkInt", NULL, "Reject"},
+    {"OFMarkInt", NULL, "Reject"},
+    {"MaxConnections", NULL, "1"},
+    {"MaxOutstandingR2T", NULL, "1"},
+    {"ErrorRecoveryLevel", NULL, "0"},
+    {"DefaultTime2Retain", NULL, "0"},
+    {"DataPDUInOrder", NULL, "Yes"},
+    {"DataSequenceInOrder", NULL, "Yes"},
+    {"IFMarker", NULL, "No"},
+    {"OFMarker", NULL, "No"},
+    {"InitiatorName", NULL, NULL},
+    {"InitiatorAlias", NULL, NULL},
+    {"TargetName", NULL, NULL},
+    {"SessionType", NULL, NULL},
+    {"AuthMethod", NULL, NULL},
+    {"CHAP_A", NULL, NULL},
+    {"CHAP_I", NULL, NULL},
+    {"CHAP_C", NULL, NULL},
+    {"CHAP_N", NULL, NULL},
+    {"CHAP_R", NULL, NULL},
+    {"MaxOutstandingUnexpectedPDUs", NULL, NULL},
+    {"MaxAHSLength", NULL, NULL},
+    {"TaggedBufferForSolicitedDataOnly", NULL, NULL},
+    {"iSERHelloRequired", NULL, NULL},
+};
+
+static const struct key_rule *find_rule(const char *name) {
+    for (size_t i = 0; i < array_length(key_rules); i++)
+        if (strcmp(key_rules[i].name, name) == 0)
+            return &key_rules[i];
+    return NULL;
+}
+
+bool negotiation_knows(const char *name) {
+    return find_rule(name) != NULL;
+}
+
+static void answer_key(struct iscsi_connection *connection, const struct key *key,
+                       const struct key_rule *rule) {
+    const char *answer = rule ? rule->fixed_answer : "NotUnderstood";
+    if (rule && rule->answer && !rule->answer(connection, key))
+        answer = "Reject";
+    if (answer)
+        keys_add(&connection->text_out, key->name, "%s", answer);
+}
+
+/* A repeated key is ignored. Some answers search the whole text, so repeats would cost its square.
+ */
+void negotiation_answer(struct iscsi_connection *connection) {
+    bool answered[array_length(key_rules)] = {false};
+    struct key key;
+    for (size_t offset = 0;
+         keys_next(connection->text_in.bytes, connection->text_in.length_bytes, &offset, &key);) {
+        const struct key_rule *rule = find_rule(key.name);
+        if (!rule || !answered[rule - key_rules])
+            answer_key(connection, &key, rule);
+        if (rule)
+            answered[rule - key_rules] = true;
+    }
+    if (connection->login.stage == ISCSI_STAGE_OPERATIONAL && !is_iser(connection))
+        declare_segment(connection);
+}

@@ -1,0 +1,119 @@
+/* Who a host is, what it asks for, and whether it can prove its name. */
+#include "iscsi/target/connection.h"
+
+#include "base/text.h"
+
+const struct catalog_account no_chap_account = {0};
+
+static enum iscsi_login_status identify_target(struct iscsi_connection *connection) {
+    struct login *login = &connection->login;
+    enum scsi_protocol protocol = connection->mover->protocol;
+    const char *name = connection_find_key(connection, "TargetName");
+    if (!name)
+        return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no TargetName");
+    connection->target = catalog_find_target(connection->service->catalog, name);
+    if (!connection->target)
+        return login_refusal(login, ISCSI_LOGIN_NOT_FOUND, "there is no such target");
+    connection->portal = catalog_find_portal(connection->target, &connection->local, protocol);
+    if (!connection->portal)
+        return login_refusal(login, ISCSI_LOGIN_NOT_FOUND,
+                             "the target has no portal for this address and protocol");
+    connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
+                                     &connection->remote, NULL, &login->refusal);
+    if (!connection->rule)
+        return ISCSI_LOGIN_NOT_AUTHORISED;
+    login->account = &connection->rule->account;
+    login->mutual_account = &connection->rule->mutual_account;
+    keys_add(&connection->text_out, "TargetPortalGroupTag", "%u", connection->portal->tag);
+    return ISCSI_LOGIN_OK;
+}
+
+enum iscsi_login_status security_identify(struct iscsi_connection *connection) {
+    struct login *login = &connection->login;
+    const char *name = connection_find_key(connection, "InitiatorName"),
+               *type = connection_find_key(connection, "SessionType");
+    if (!name || !*name)
+        return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no InitiatorName");
+    if (!text_copy(connection->host_name, sizeof connection->host_name, name))
+        return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
+                             "its name is longer than 223 bytes");
+    if (!type || strcmp(type, "Normal") == 0)
+        return identify_target(connection);
+    if (strcmp(type, "Discovery") != 0)
+        return login_refusal(login, ISCSI_LOGIN_UNSUPPORTED_SESSION_TYPE,
+                             "its SessionType is unknown");
+    connection->is_discovery = true;
+    login->account = &connection->service->catalog->discovery_account;
+    login->mutual_account = &connection->service->catalog->discovery_mutual_account;
+    return ISCSI_LOGIN_OK;
+}
+
+/* Each step returns NULL, or why the host is refused. */
+
+static const char *choose_method(struct iscsi_connection *connection, bool wants_to_leave) {
+    struct login *login = &connection->login;
+    static const char *const methods[] = {"None", "CHAP"};
+    const char *offer = connection_find_key(connection, "AuthMethod");
+    if (!offer && !wants_to_leave && login->stage == ISCSI_STAGE_SECURITY)
+        return NULL;
+    /* Where CHAP is optional, the host gets the method that it lists first. */
+    if (login->account->is_optional &&
+        (!offer || keys_choose(offer, methods, array_length(methods)) == 0))
+        login->account = &no_chap_account;
+    bool needs_chap = login->account->secret != NULL;
+    const char *method = methods[needs_chap];
+    if (needs_chap &&
+        (!offer || login->stage != ISCSI_STAGE_SECURITY || keys_choose(offer, &method, 1) < 0))
+        return "it must log in with CHAP, and did not offer to";
+    if (offer && keys_choose(offer, &method, 1) < 0)
+        return "it insists on authentication, and no CHAP secret is configured for it";
+    if (offer)
+        keys_add(&connection->text_out, "AuthMethod", "%s", method);
+    login->authentication = needs_chap ? AUTH_AWAITS_ALGORITHM : AUTH_DONE;
+    return NULL;
+}
+
+static const char *send_challenge(struct iscsi_connection *connection) {
+    struct login *login = &connection->login;
+    const char *offer = connection_find_key(connection, "CHAP_A");
+    if (!offer || !chap_choose(&login->chap, offer))
+        return "it offered none of the CHAP hashes MD5, SHA-1, SHA-256 and SHA3-256";
+    keys_add(&connection->text_out, "CHAP_A", "%u", login->chap.algorithm);
+    chap_challenge(&login->chap, &connection->text_out);
+    login->authentication = AUTH_AWAITS_RESPONSE;
+    return NULL;
+}
+
+static const char *check_response(struct iscsi_connection *connection) {
+    struct login *login = &connection->login;
+    const struct keys_text *text = &connection->text_in;
+    const struct catalog_account *mutual = login->mutual_account;
+    while (login->account && !chap_check(&login->chap, text->bytes, text->length_bytes,
+                                         login->account->user, login->account->secret))
+        login->account = login->account->next;
+    if (!login->account)
+        return "its CHAP user or secret is wrong";
+    login->authentication = AUTH_DONE;
+    if (!connection_find_key(connection, "CHAP_C") && !connection_find_key(connection, "CHAP_I"))
+        return NULL;
+    if (!mutual->secret)
+        return "it asked for mutual CHAP, and no mutual_chap is configured for it";
+    if (strcmp(mutual->secret, login->account->secret) == 0)
+        return "mutual CHAP needs a different secret in each direction";
+    return chap_answer(&login->chap, text->bytes, text->length_bytes, mutual->user, mutual->secret,
+                       &connection->text_out);
+}
+
+enum iscsi_login_status security_authenticate(struct iscsi_connection *connection,
+                                              bool wants_to_leave) {
+    struct login *login = &connection->login;
+    const char *refusal = NULL;
+    if (login->authentication == AUTH_UNDECIDED)
+        refusal = choose_method(connection, wants_to_leave);
+    else if (login->authentication == AUTH_AWAITS_ALGORITHM)
+        refusal = send_challenge(connection);
+    else if (login->authentication == AUTH_AWAITS_RESPONSE)
+        refusal = check_response(connection);
+    return refusal ? login_refusal(login, ISCSI_LOGIN_AUTHENTICATION_FAILED, refusal)
+                   : ISCSI_LOGIN_OK;
+}

@@ -1,0 +1,199 @@
+/* SCSI commands on their way to the device server, and their statuses on the way back. */
+#include "iscsi/target/connection.h"
+
+#include <stdlib.h>
+
+/* Tasks are allocated as the host's queue first deepens, and then kept. */
+static struct iscsi_task *take_task(struct iscsi_connection *connection) {
+    struct list_node *spare = list_pop(&connection->spare_tasks);
+    if (spare)
+        return container_of(spare, struct iscsi_task, node);
+    if (!task_is_available(connection)) {
+        connection_fail(connection, "it sent more commands than its window allows");
+        return NULL;
+    }
+    struct iscsi_task *task = calloc(1, connection->mover->task_bytes);
+    if (!task) {
+        connection_close(connection, "the server is out of memory");
+        return NULL;
+    }
+    task->connection = connection;
+    connection->task_count++;
+    return task;
+}
+
+static void read_command(struct scsi_command *command, const uint8_t *header) {
+    static const enum scsi_attribute attributes[ISCSI_ATTRIBUTE_MASK + 1] = {
+        [ISCSI_ORDERED] = SCSI_ORDERED,
+        [ISCSI_HEAD_OF_QUEUE] = SCSI_HEAD_OF_QUEUE,
+        [ISCSI_ACA] = SCSI_ACA};
+    unsigned flags = header[ISCSI_FLAGS];
+    command->tag = get_be32(header + ISCSI_TASK_TAG);
+    command->lun = get_be64(header + ISCSI_LUN);
+    memcpy(command->cdb, header + ISCSI_CDB, SCSI_CDB_BYTES);
+    command->attribute = attributes[flags & ISCSI_ATTRIBUTE_MASK];
+    if (flags & ISCSI_WRITES)
+        command->direction = SCSI_DATA_OUT;
+    else
+        command->direction = flags & ISCSI_READS ? SCSI_DATA_IN : SCSI_NO_DATA;
+    command->expected_bytes =
+        command->direction == SCSI_NO_DATA ? 0 : get_be32(header + ISCSI_EXPECTED_LENGTH);
+}
+
+static bool immediate_data_is_allowed(const struct iscsi_connection *connection,
+                                      const uint8_t *header, uint32_t data_bytes) {
+    const struct iscsi_parameters *parameters = &connection->parameters;
+    return parameters->immediate_data && header[ISCSI_FLAGS] & ISCSI_WRITES &&
+           data_bytes <= parameters->first_burst_bytes &&
+           data_bytes <= get_be32(header + ISCSI_EXPECTED_LENGTH);
+}
+
+struct iscsi_task *task_accept(struct iscsi_connection *connection, const uint8_t *header,
+                               uint32_t data_bytes) {
+    bool is_immediate = header[ISCSI_OPCODE] & ISCSI_IMMEDIATE;
+    if (data_bytes && !immediate_data_is_allowed(connection, header, data_bytes)) {
+        connection_fail(connection, "it sent more immediate data than was agreed");
+        return NULL;
+    }
+    if (is_immediate && connection->immediate_commands == ISCSI_IMMEDIATE_COMMANDS_MAX) {
+        connection_reject(connection, header, ISCSI_REJECT_TOO_MANY_IMMEDIATE);
+        return NULL;
+    }
+    struct iscsi_task *task =
+        connection_sequence(connection, header) ? take_task(connection) : NULL;
+    if (!task)
+        return NULL;
+    read_command(&task->command, header);
+    task->is_immediate = is_immediate;
+    task->holds_credit = true;
+    task->data_sn = 0;
+    ++*(is_immediate ? &connection->immediate_commands : &connection->credits_held);
+    connection->command_count++;
+    connection->largest_command_bytes =
+        max32(connection->largest_command_bytes, task->command.expected_bytes);
+    if (!connection->was_active)
+        connection_note_activity(connection);
+    return task;
+}
+
+void task_hold(struct iscsi_task *task, uint32_t room_bytes) {
+    struct iscsi_connection *connection = task->connection;
+    task->first_buffer =
+        room_bytes ? scsi_take_first_buffer(connection->session, room_bytes) : NULL;
+    task->first_bytes = 0;
+    task->first_data_is_whole = false;
+    list_append(&connection->held_tasks, &task->node);
+}
+
+/* Commands reach the device server in the order of their numbers. */
+static void submit_held_tasks(struct iscsi_connection *connection) {
+    for (struct list_node *node; (node = list_first(&connection->held_tasks));) {
+        struct iscsi_task *task = container_of(node, struct iscsi_task, node);
+        if (!task->first_data_is_whole || connection->phase != PHASE_FULL_FEATURE)
+            return;
+        list_remove(node);
+        if (task->first_buffer && !task->first_bytes)
+            scsi_give_first_buffer(connection->session, task->first_buffer);
+        scsi_submit(connection->session, &task->command,
+                    task->first_bytes ? task->first_buffer : NULL, task->first_bytes);
+    }
+}
+
+void task_first_data_arrived(struct iscsi_task *task) {
+    task->first_data_is_whole = true;
+    submit_held_tasks(task->connection);
+}
+
+void task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes) {
+    if (list_is_empty(&task->connection->held_tasks)) {
+        scsi_submit(task->connection->session, &task->command, data, data_bytes);
+        return;
+    }
+    task_hold(task, data_bytes);
+    if (data_bytes)
+        memcpy(task->first_buffer, data, data_bytes);
+    task->first_bytes = data_bytes;
+    task->first_data_is_whole = true;
+}
+
+static bool is_affected(const struct scsi_command *command,
+                        const struct scsi_management *management) {
+    switch (management->function) {
+    case SCSI_ABORT_TASK:
+        return command->tag == management->tag;
+    case SCSI_ABORT_TASK_SET:
+    case SCSI_CLEAR_TASK_SET:
+    case SCSI_LUN_RESET:
+        return command->lun == management->lun;
+    case SCSI_TARGET_RESET:
+    case SCSI_NEXUS_RESET:
+        return true;
+    default:
+        return false;
+    }
+}
+
+bool task_drop_held(struct iscsi_connection *connection, const struct scsi_management *management) {
+    bool dropped = false;
+    list_each (node, &connection->held_tasks) {
+        struct iscsi_task *task = container_of(node, struct iscsi_task, node);
+        if (management && !is_affected(&task->command, management))
+            continue;
+        list_remove(node);
+        connection->mover->forget_task(task);
+        if (task->first_buffer)
+            scsi_give_first_buffer(connection->session, task->first_buffer);
+        task_release(&task->command);
+        dropped = true;
+    }
+    submit_held_tasks(connection);
+    return dropped;
+}
+
+static void free_credit(struct iscsi_task *task) {
+    task->holds_credit = false;
+    --*(task->is_immediate ? &task->connection->immediate_commands
+                           : &task->connection->credits_held);
+}
+
+void task_add_status(struct iscsi_task *task, uint8_t *header) {
+    const struct scsi_command *command = &task->command;
+    header[ISCSI_STATUS] = command->status;
+    if (command->residual_bytes) {
+        header[ISCSI_FLAGS] |= command->overflow ? ISCSI_OVERFLOW : ISCSI_UNDERFLOW;
+        put_be32(header + ISCSI_RESIDUAL, command->residual_bytes);
+    }
+    free_credit(task);
+}
+
+uint32_t task_write_response(struct iscsi_task *task, uint8_t *header, uint8_t *sense_segment) {
+    const struct scsi_command *command = &task->command;
+    iscsi_start_header(header, ISCSI_RESPONSE, ISCSI_FINAL, (uint32_t)command->tag);
+    put_be32(header + ISCSI_DATA_SN, command->direction == SCSI_DATA_IN ? task->data_sn : 0);
+    task_add_status(task, header);
+    connection_stamp(task->connection, header);
+    if (!command->sense_bytes)
+        return 0;
+    put_be16(sense_segment, command->sense_bytes);
+    memcpy(sense_segment + 2, command->sense, command->sense_bytes);
+    return 2U + command->sense_bytes;
+}
+
+bool task_step_is_lost(struct iscsi_task *task) {
+    if (task->connection->phase == PHASE_FULL_FEATURE)
+        return false;
+    scsi_step_done(&task->command, SCSI_STEP_LOST);
+    return true;
+}
+
+void task_release(struct scsi_command *command) {
+    struct iscsi_task *task = task_of(command);
+    struct iscsi_connection *connection = task->connection;
+    list_prepend(&connection->spare_tasks, &task->node);
+    if (!task->holds_credit)
+        return;
+    /* It ended with no status, so some other PDU must tell the host that its window has opened. */
+    free_credit(task);
+    if (!connection->management_count)
+        connection_announce_window(connection);
+}

@@ -1,0 +1,51 @@
+/* The TCP data mover, for its own two files. */
+#pragma once
+
+#include "iscsi/pdu_stream.h"
+#include "iscsi/target/connection.h"
+
+/* Write data that the host owes: the unsolicited burst, or what one R2T asked for. */
+struct burst {
+    uint32_t transfer_tag, data_sn;
+    uint32_t next_offset_bytes, end_offset_bytes;
+};
+
+struct tcp_task {
+    struct iscsi_task task;
+    struct stream_marker sent;
+    bool sends_status;
+
+    struct list_node node; /* in `receiving` or `cancelled` */
+    uint8_t *buffer;       /* holds the command's data from `buffer_offset_bytes` */
+    uint32_t buffer_offset_bytes, buffer_end_bytes;
+    struct burst burst;
+    bool is_corrupt;
+};
+
+struct tcp_connection {
+    struct iscsi_connection connection;
+    struct pdu_stream pdus;
+    struct pool *pool;
+    struct list receiving, cancelled;
+    struct deferred end_cancelled;
+    uint32_t last_transfer_tag;
+    struct stream_marker text_sent; /* queued until the last text response has left */
+
+    /* The PDU that is arriving in pieces. Its data goes to `room`, or nowhere if that is NULL. */
+    struct tcp_task *arriving_task;
+    uint8_t *room, *control_data;
+};
+
+static inline struct tcp_connection *tcp_connection_of(struct iscsi_connection *connection) {
+    return container_of(connection, struct tcp_connection, connection);
+}
+
+static inline struct tcp_task *tcp_task_of(struct scsi_command *command) {
+    return container_of(command, struct tcp_task, task.command);
+}
+
+/* target_tcp_receive.c */
+extern const struct pdu_handler tcp_pdu_handler;
+void tcp_receive_data(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
+                      uint32_t length_bytes);
+void tcp_stop_receiving(struct iscsi_task *task);

@@ -1,0 +1,265 @@
+/* A connection's life, its credits, and the sorting of what its host sends. */
+#include "srp/target/connection.h"
+
+#include "base/log.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { SPARE_RECEIVES = 2 }; /* a credit response and a logout */
+#define POOL_BYTES (8 * MIB)
+#define IDLE_NS (5 * SECOND_NS)
+
+/* ---- Ending ---- */
+
+static void log_end(const struct srp_connection *connection) {
+    log_info("%s from %s closed: %s; commands=%" PRIu64 " largest_command_bytes=%" PRIu32
+             " aborts=%" PRIu64 " largest_descriptor_count=%" PRIu32 " fetched_tables=%" PRIu64,
+             connection->host_name, address_text(&connection->remote).text,
+             connection->close_reason, connection->command_count, connection->largest_command_bytes,
+             connection->abort_count, connection->largest_descriptor_count,
+             connection->fetched_table_count);
+}
+
+static void reap(struct deferred *deferred) {
+    struct srp_connection *connection = container_of(deferred, struct srp_connection, reap);
+    if (!connection->channel_has_closed || connection->session || !srp_nexus_leave(connection))
+        return;
+    if (connection->channel)
+        log_end(connection);
+    timer_cancel(connection->shard->loop, &connection->idle_timer);
+    srp_free_spare_tasks(connection);
+    channel_destroy(connection->channel);
+    shard_remove_peer(connection->shard, &connection->peer);
+    free(connection);
+}
+
+void srp_connection_reap_soon(struct srp_connection *connection) {
+    loop_defer(connection->shard->loop, &connection->reap);
+}
+
+static void session_closed(void *context) {
+    struct srp_connection *connection = context;
+    connection->session = NULL;
+    srp_connection_reap_soon(connection);
+}
+
+/* The caller may be deep inside the device server, so the session closes later, with the channel.
+ */
+void srp_connection_close(struct srp_connection *connection, const char *reason) {
+    connection->is_closing = true;
+    if (!connection->channel_has_closed)
+        channel_close(connection->channel, ECONNABORTED, reason);
+}
+
+static uint32_t compose_logout(UNUSED struct channel_work *work, uint8_t *unit) {
+    srp_start_unit(unit, SRP_HEADER_BYTES, SRP_TARGET_LOGOUT, 0);
+    return SRP_HEADER_BYTES;
+}
+
+static void logout_done(struct channel_work *work, UNUSED bool complete) {
+    srp_connection_close(container_of(work, struct srp_connection, logout), "it was logged out");
+}
+
+/* The logout takes the receive that the host kept for an answer to its faulty request. */
+void srp_connection_fail(struct srp_connection *connection, const char *fault) {
+    if (connection->is_closing)
+        return;
+    connection->is_closing = true;
+    connection->logout =
+        (struct channel_work){.priority = PRIORITY_CONTROL, .compose = compose_logout, .done = logout_done};
+    channel_submit(connection->channel, &connection->logout);
+    channel_finish(connection->channel, fault);
+}
+
+static void closed(void *owner, UNUSED int code, const char *reason) {
+    struct srp_connection *connection = owner;
+    connection->is_closing = connection->channel_has_closed = true;
+    text_copy(connection->close_reason, sizeof connection->close_reason, reason);
+    pool_give(channel_pool(connection->channel), connection->table_buffer, SRP_TABLE_PIECE_BYTES);
+    if (connection->session)
+        scsi_session_close(connection->session, session_closed, connection);
+    srp_connection_reap_soon(connection);
+}
+
+static void close_peer(struct peer *peer, const char *reason) {
+    srp_connection_close(container_of(peer, struct srp_connection, peer), reason);
+}
+
+/* ---- Credits ---- */
+
+static void give_owed_credits(struct srp_connection *connection, uint8_t *unit) {
+    put_be32(unit + SRP_CREDITS, connection->owed_credits);
+    connection->host_credits += connection->owed_credits;
+    connection->owed_credits = 0;
+}
+
+void srp_start_response(struct srp_connection *connection, uint8_t *unit, uint64_t tag) {
+    srp_start_unit(unit, SRP_RESPONSE_BYTES, SRP_RESPONSE, tag);
+    connection->owed_credits++;
+    give_owed_credits(connection, unit);
+}
+
+/* A reset on another channel can abort all the commands of this one. No response would then ever
+ * bring their credits back. */
+static void offer_owed_credits(struct srp_connection *connection) {
+    if (!connection->owed_credits || connection->management_count || connection->is_closing ||
+        connection->credit_request_is_active)
+        return;
+    connection->credit_request_is_active = true;
+    channel_submit(connection->channel, &connection->credit_request);
+}
+
+static uint32_t compose_credit_request(struct channel_work *work, uint8_t *unit) {
+    struct srp_connection *connection = container_of(work, struct srp_connection, credit_request);
+    srp_start_unit(unit, SRP_HEADER_BYTES, SRP_CREDIT_REQUEST, 0);
+    give_owed_credits(connection, unit);
+    connection->awaits_credit_response = true;
+    return SRP_HEADER_BYTES;
+}
+
+static void credit_request_done(struct channel_work *work, bool complete) {
+    struct srp_connection *connection = container_of(work, struct srp_connection, credit_request);
+    connection->credit_request_is_active = false;
+    if (complete)
+        offer_owed_credits(connection);
+}
+
+void srp_owe_credit(struct srp_connection *connection) {
+    connection->owed_credits++;
+    offer_owed_credits(connection);
+}
+
+static void receive_credit_response(struct srp_connection *connection) {
+    if (!connection->awaits_credit_response) {
+        srp_connection_fail(connection, "it answered a request that was not made");
+        return;
+    }
+    connection->awaits_credit_response = false;
+    channel_unsolicited_answered(connection->channel);
+}
+
+/* ---- Receiving ---- */
+
+/* The timer runs only while the connection is busy, so an idle one costs no wake-up. */
+static void note_activity(struct srp_connection *connection) {
+    connection->was_active = true;
+    if (!connection->idle_timer.running)
+        timer_start(connection->shard->loop, &connection->idle_timer, IDLE_NS);
+}
+
+static void check_idleness(struct timer *timer) {
+    struct srp_connection *connection = container_of(timer, struct srp_connection, idle_timer);
+    if (connection->was_active) {
+        connection->was_active = false;
+        timer_start(connection->shard->loop, timer, IDLE_NS);
+    } else if (!connection->is_closing) {
+        scsi_session_trim(connection->session);
+        srp_free_spare_tasks(connection);
+    }
+}
+
+static bool receive_request(struct srp_connection *connection, const uint8_t *unit,
+                            uint32_t length_bytes) {
+    bool is_command = unit[SRP_OPCODE] == SRP_COMMAND;
+    if (length_bytes < (is_command ? SRP_COMMAND_BYTES : SRP_MANAGEMENT_BYTES)) {
+        srp_connection_fail(connection, "it sent a truncated request");
+        return true;
+    }
+    if (!connection->host_credits) {
+        srp_connection_fail(connection, "it sent more requests than it had credits for");
+        return true;
+    }
+    /* Answered tasks may still await the completions of their responses. */
+    if (!connection->session || (is_command && !srp_task_is_available(connection)))
+        return false;
+    connection->host_credits--;
+    note_activity(connection);
+    if (is_command)
+        srp_receive_command(connection, unit, length_bytes);
+    else
+        srp_receive_management(connection, unit);
+    return true;
+}
+
+static bool received(void *owner, const struct channel_message *message) {
+    struct srp_connection *connection = owner;
+    const uint8_t *unit = message->bytes;
+    if (message->length_bytes < SRP_HEADER_BYTES)
+        srp_connection_fail(connection, "it sent a truncated information unit");
+    else if (unit[SRP_OPCODE] == SRP_COMMAND || unit[SRP_OPCODE] == SRP_MANAGEMENT)
+        return receive_request(connection, unit, message->length_bytes);
+    else if (unit[SRP_OPCODE] == SRP_CREDIT_RESPONSE)
+        receive_credit_response(connection);
+    else if (unit[SRP_OPCODE] == SRP_HOST_LOGOUT)
+        srp_connection_close(connection, "it logged out");
+    else
+        srp_connection_fail(connection, "it sent an unknown kind of information unit");
+    return true;
+}
+
+/* ---- Starting ---- */
+
+void srp_connection_start(struct srp_connection *connection) {
+    connection->idle_timer.expired = check_idleness;
+    connection->reap.run = reap;
+    connection->peer.close = close_peer;
+    connection->peer.describe = srp_connection_describe;
+    connection->peer.reconfigure = srp_connection_reconsider;
+    connection->credit_request = (struct channel_work){
+        .priority = PRIORITY_UNSOLICITED, .compose = compose_credit_request, .done = credit_request_done};
+    list_init(&connection->spare_tasks);
+    list_init(&connection->table_waiters);
+    shard_add_peer(connection->shard, &connection->peer);
+}
+
+bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
+                          struct error *error) {
+    static const struct channel_handler handler = {.received = received, .closed = closed};
+    struct channel_demand demand = {
+        .credits = SRP_CREDITS_MAX,
+        .spare_receives = SPARE_RECEIVES,
+        .unsolicited_sends = 1,
+        .receive_bytes = connection->unit_bytes,
+        .send_bytes = SRP_TARGET_UNIT_BYTES,
+        .pool_bytes = POOL_BYTES,
+    };
+    connection->channel =
+        channel_adopt(connection->shard->loop, pair, &demand, &handler, connection, error);
+    if (!connection->channel) {
+        connection->is_closing = connection->channel_has_closed = true;
+        srp_connection_reap_soon(connection);
+        return false;
+    }
+    connection->credits = connection->host_credits = channel_budget(connection->channel)->credits;
+    connection->table_buffer =
+        pool_take(channel_pool(connection->channel), SRP_TABLE_PIECE_BYTES, NULL);
+    return true;
+}
+
+void srp_connection_open_session(struct srp_connection *connection) {
+    if (connection->is_closing)
+        return;
+    struct error error;
+    struct scsi_session_options options = {
+        .shard = connection->shard,
+        .peer = &connection->peer,
+        .transport = &srp_transport,
+        .pool = channel_pool(connection->channel),
+        .commands_max = connection->credits,
+        .first_data_bytes_max = connection->unit_bytes,
+        .target = connection->target,
+        .portal = connection->portal,
+        .luns = &connection->rule->map,
+        .protocol = PROTOCOL_SRP,
+        .host_name = connection->host_name,
+    };
+    memcpy(options.host_port_id, connection->host_port_id, SRP_PORT_ID_BYTES);
+    connection->session = scsi_session_open(connection->service->server, &options, &error);
+    if (connection->session)
+        channel_resume(connection->channel);
+    else
+        srp_connection_close(connection, error.message);
+}

@@ -1,0 +1,162 @@
+/* The inside of the SRP target. What SRP calls a channel is a connection here: one RDMA channel and
+ * one SCSI session, on one shard.
+ *
+ * A connection is freed when its channel has closed, its session has closed, and no other shard has
+ * a message for it.
+ */
+#pragma once
+
+#include "rdma/channel.h"
+#include "srp/target/service.h"
+#include "srp/wire.h"
+
+#include <pthread.h>
+
+enum {
+    SRP_CREDITS_MAX = 128,
+    SRP_HOST_UNIT_BYTES_MAX = 8276, /* as in LIO, so that hosts set up for it get in */
+    SRP_TARGET_UNIT_BYTES = SRP_RESPONSE_BYTES + SCSI_SENSE_BYTES_MAX,
+    SRP_DESCRIPTORS_MAX = 8192,
+    SRP_NEXUS_CHANNELS_MAX = 64,
+};
+
+#define SRP_TABLE_PIECE_BYTES (8 * KIB)
+
+struct srp_service {
+    struct block_server *server;
+    const struct catalog *_Atomic catalog;
+    pthread_mutex_t lock;    /* for what follows, and each connection's `listing` */
+    struct list connections; /* oldest first */
+};
+
+/* Where a command's data is in the host's memory. */
+struct srp_descriptors {
+    struct remote_segment *segments; /* the task keeps these for its next command */
+    uint32_t capacity, count;
+    uint32_t known_count; /* the rest has yet to be fetched from `table` */
+    uint64_t known_bytes;
+    struct remote_segment table;
+    uint32_t passed_count, passed_bytes; /* of the segments before the current window */
+};
+
+/* What the device server asked for. */
+struct srp_step {
+    enum channel_transfer transfer;
+    uint8_t *local;
+    uint32_t offset_bytes, length_bytes;
+    bool with_status, is_cancelled;
+};
+
+struct srp_task {
+    struct scsi_command command;
+    struct srp_connection *connection;
+    struct list_node node; /* in `spare_tasks` or `table_waiters` */
+    bool holds_credit;     /* until its response is on its way */
+    struct srp_step step;
+    struct channel_work work;
+    struct srp_descriptors descriptors;
+};
+
+/* The connection's place among the service's. */
+struct srp_listing {
+    struct list_node node;
+    struct message evict, resume;
+    bool is_evicted, evict_is_posted, resume_is_posted;
+    bool is_waiting; /* for evicted channels of its nexus to end */
+};
+
+struct srp_connection {
+    struct channel *channel; /* NULL if it could not be set up */
+    struct shard *shard;
+    struct scsi_session *session;
+    bool is_closing;
+    uint32_t immediate_offset_bytes; /* 0 without immediate data */
+
+    /* Each credit is with the host, with a task or a management function, or owed to the host. */
+    uint32_t credits, host_credits, owed_credits;
+    struct channel_work credit_request;
+    bool credit_request_is_active, awaits_credit_response;
+    unsigned management_count;
+
+    uint32_t task_count; /* allocated, whether spare or not */
+    struct list spare_tasks;
+
+    /* A task that fetches its table already holds a window of the pool, so it must not wait for
+     * more of it. Tasks take turns with this buffer instead. */
+    uint8_t *table_buffer;
+    struct srp_task *table_reader;
+    struct list table_waiters;
+
+    struct timer idle_timer;
+    bool was_active; /* since the timer last fired */
+    uint64_t command_count, abort_count, fetched_table_count;
+    uint32_t largest_command_bytes, largest_descriptor_count;
+
+    struct srp_service *service;
+    struct peer peer;
+    struct srp_listing listing;
+    struct address remote;
+    char host_name[sizeof "ib." + 2UL * SRP_PORT_ID_BYTES];
+    uint8_t host_port_id[SRP_PORT_ID_BYTES];
+    uint32_t unit_bytes;
+    const struct catalog_target *target;
+    const struct catalog_portal *portal;
+    const struct host_rule *rule;
+
+    struct channel_work logout;
+    bool channel_has_closed;
+    char close_reason[200];
+    struct deferred reap;
+};
+
+/* target_connection.c */
+void srp_connection_start(struct srp_connection *connection);
+/* False, with the pair still the caller's, if there is no room; the connection then frees itself.
+ */
+bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
+                          struct error *error);
+void srp_connection_open_session(struct srp_connection *connection);
+void srp_connection_close(struct srp_connection *connection, const char *reason);
+void srp_connection_fail(struct srp_connection *connection, const char *fault); /* the host's */
+void srp_connection_reap_soon(struct srp_connection *connection);
+/* Starts a response, with the credit of what it answers and those that are owed. */
+void srp_start_response(struct srp_connection *connection, uint8_t *unit, uint64_t tag);
+void srp_owe_credit(struct srp_connection *connection); /* of a command that got no response */
+
+/* target_nexus.c */
+struct srp_admission {
+    enum srp_other_channels others;
+    bool must_wait; /* srp_connection_open_session follows, unless the connection ends first */
+};
+
+/* Lists the connection. False if its nexus has too many channels. */
+bool srp_nexus_join(struct srp_connection *connection, bool is_only_channel,
+                    struct srp_admission *admission);
+/* False while a message for the connection is on its way: srp_connection_reap_soon then follows. */
+bool srp_nexus_leave(struct srp_connection *connection);
+
+/* target_oversight.c */
+bool srp_connection_describe(const struct peer *peer, struct peer_report *report);
+bool srp_connection_reconsider(struct peer *peer);
+
+/* target_task.c */
+extern const struct scsi_transport srp_transport;
+
+static inline bool srp_task_is_available(const struct srp_connection *connection) {
+    return !list_is_empty(&connection->spare_tasks) || connection->task_count < connection->credits;
+}
+
+void srp_receive_command(struct srp_connection *connection, const uint8_t *unit,
+                         uint32_t length_bytes);
+void srp_free_spare_tasks(struct srp_connection *connection);
+
+/* target_descriptors.c: those that return text return NULL, or what the host did wrong. */
+/* Sets the command's direction and length too, and `*immediate_data` if there is any. */
+const char *srp_read_descriptors(struct srp_task *task, const uint8_t *unit, uint32_t length_bytes,
+                                 const uint8_t **immediate_data);
+const char *srp_add_descriptors(struct srp_task *task, const uint8_t *entries, uint32_t count);
+/* Points the task's work at the host's memory from `offset_bytes` on, which never goes back. */
+void srp_aim_work(struct srp_task *task, uint32_t offset_bytes);
+
+/* target_management.c */
+void srp_receive_management(struct srp_connection *connection, const uint8_t *unit);

@@ -1,0 +1,152 @@
+/* The login, which travels in RDMA/CM's private data, so it is decided before there is a channel.
+ */
+#include "srp/target/connection.h"
+
+#include "base/log.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { FORMATS = SRP_TAKES_DIRECT | SRP_TAKES_INDIRECT, GUID_BYTES = 8 };
+
+/* A refusal's `code` is the reason that the host is given. */
+static void reject(struct queue_pair *pair, const char *host_name, const struct error *refusal) {
+    uint8_t unit[SRP_REJECT_BYTES];
+    log_warning("refused the SRP login of %s from %s: %s", host_name,
+                address_text(&pair->remote).text, refusal->message);
+    srp_start_unit(unit, sizeof unit, SRP_LOGIN_REJECT, get_be64(pair->peer_data + SRP_LOGIN_TAG));
+    put_be32(unit + SRP_REASON, (uint32_t)refusal->code);
+    put_be16(unit + SRP_REJECT_FORMATS, FORMATS);
+    channel_refuse(pair, unit, sizeof unit);
+}
+
+/* iWARP devices leave the GUID in a port id zero, so all such hosts would be one nexus, ending each
+ * other's channels and sharing reservations. Their addresses stand in for the GUID. */
+static void identify_host(struct srp_connection *connection, const uint8_t *port_id) {
+    const struct address *remote = &connection->remote;
+    uint8_t *guid = connection->host_port_id + GUID_BYTES;
+    (void)snprintf(connection->host_name, sizeof connection->host_name,
+                   "ib.%016" PRIx64 "%016" PRIx64, get_be64(port_id),
+                   get_be64(port_id + GUID_BYTES));
+    memcpy(connection->host_port_id, port_id, SRP_PORT_ID_BYTES);
+    if (get_be64(guid))
+        return;
+    if (remote->any.sa_family == AF_INET)
+        put_be64(guid, ntohl(remote->v4.sin_addr.s_addr));
+    else
+        put_be64(guid, get_be64(remote->v6.sin6_addr.s6_addr) ^
+                           get_be64(remote->v6.sin6_addr.s6_addr + GUID_BYTES));
+}
+
+static bool read_request(struct srp_connection *connection, const struct queue_pair *pair,
+                         struct error *refusal) {
+    const uint8_t *request = pair->peer_data;
+    if (pair->peer_data_bytes < SRP_LOGIN_BYTES || request[SRP_LOGIN_OPCODE] != SRP_LOGIN)
+        return fail(refusal, SRP_REJECT_UNSPECIFIED,
+                    "it sent no SRP login request; this port serves SRP alone");
+    if ((request[SRP_LOGIN_FLAGS] & SRP_CHANNEL_ACTION_MASK) > SRP_ADDED_CHANNEL)
+        return fail(refusal, SRP_REJECT_UNSPECIFIED, "its multichannel action is unknown");
+    if (get_be16(request + SRP_LOGIN_FORMATS) & ~FORMATS)
+        return fail(refusal, SRP_REJECT_FORMAT, "it needs an unknown descriptor format");
+    /* Linux ignores a smaller grant, and would then overrun our receives. */
+    connection->unit_bytes = max32(get_be32(request + SRP_LOGIN_UNIT_BYTES), SRP_UNIT_BYTES_MIN);
+    if (connection->unit_bytes > SRP_HOST_UNIT_BYTES_MAX)
+        return fail(refusal, SRP_REJECT_UNIT_TOO_LARGE,
+                    "it asks for information units of %" PRIu32
+                    " bytes, and the limit is %d; lower its max_it_iu_size",
+                    connection->unit_bytes, SRP_HOST_UNIT_BYTES_MAX);
+    uint32_t offset_bytes = get_be16(request + SRP_LOGIN_IMMEDIATE_OFFSET);
+    if (request[SRP_LOGIN_FLAGS] & SRP_IMMEDIATE_DATA &&
+        offset_bytes >= SRP_COMMAND_BYTES + SRP_IMMEDIATE_BYTES)
+        connection->immediate_offset_bytes = offset_bytes;
+    return true;
+}
+
+static bool find_target(struct srp_connection *connection, const struct queue_pair *pair,
+                        struct error *refusal) {
+    const struct catalog *catalog = connection->service->catalog;
+    uint64_t extension = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT);
+    uint64_t guid = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT + GUID_BYTES);
+    for (size_t i = 0; i < catalog->target_count && !connection->portal; i++) {
+        connection->target = &catalog->targets[i];
+        if (connection->target->guid == guid && extension == guid)
+            connection->portal =
+                catalog_find_portal(connection->target, &pair->local, PROTOCOL_SRP);
+    }
+    return connection->portal || fail(refusal, SRP_REJECT_NO_SUCH_TARGET,
+                                      "no target at %s has id_ext=%016" PRIx64
+                                      ",ioc_guid=%016" PRIx64 "; both must be the target's GUID",
+                                      address_text(&pair->local).text, extension, guid);
+}
+
+static bool admit(struct srp_connection *connection, struct error *refusal) {
+    const char *reason;
+    connection->rule =
+        catalog_admit(connection->target, connection->portal, connection->host_name,
+                      &connection->remote, scsi_cannot_authenticate(PROTOCOL_SRP), &reason);
+    return connection->rule || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
+}
+
+static void accept_login(struct srp_connection *connection, enum srp_other_channels others) {
+    const struct queue_pair *pair = channel_pair(connection->channel);
+    const char *shortage = channel_budget(connection->channel)->shortage;
+    uint8_t unit[SRP_ACCEPT_BYTES];
+    srp_start_unit(unit, sizeof unit, SRP_LOGIN_ACCEPT, get_be64(pair->peer_data + SRP_LOGIN_TAG));
+    put_be32(unit + SRP_CREDITS, connection->credits);
+    put_be32(unit + SRP_ACCEPT_HOST_UNIT_BYTES, connection->unit_bytes);
+    put_be32(unit + SRP_ACCEPT_TARGET_UNIT_BYTES, SRP_TARGET_UNIT_BYTES);
+    put_be16(unit + SRP_ACCEPT_FORMATS, FORMATS);
+    unit[SRP_ACCEPT_FLAGS] =
+        (uint8_t)(others | (connection->immediate_offset_bytes ? SRP_IMMEDIATE_DATA : 0));
+    channel_accept(connection->channel, unit, sizeof unit);
+    log_info("%s from %s logged in to %s over SRP on %s, with %" PRIu32 " credits%s%s",
+             connection->host_name, address_text(&connection->remote).text,
+             connection->target->name, pair->device_name, connection->credits,
+             shortage ? ", limited by " : "", shortage ? shortage : "");
+}
+
+static void log_in(struct srp_connection *connection, struct queue_pair *pair) {
+    struct error refusal;
+    struct srp_admission admission;
+    bool is_only_channel =
+        (pair->peer_data[SRP_LOGIN_FLAGS] & SRP_CHANNEL_ACTION_MASK) == SRP_ONLY_CHANNEL;
+    if (!srp_nexus_join(connection, is_only_channel, &admission)) {
+        fail(&refusal, SRP_REJECT_CHANNEL_LIMIT, "it has %d channels, which is the limit",
+             SRP_NEXUS_CHANNELS_MAX);
+        reject(pair, connection->host_name, &refusal);
+        free(connection);
+        return;
+    }
+    srp_connection_start(connection);
+    if (!srp_connection_adopt(connection, pair, &refusal)) {
+        refusal.code = SRP_REJECT_NO_RESOURCES;
+        reject(pair, connection->host_name, &refusal);
+        return;
+    }
+    accept_login(connection, admission.others);
+    if (!admission.must_wait)
+        srp_connection_open_session(connection);
+}
+
+void srp_serve_queue_pair(struct srp_service *service, struct shard *shard,
+                          struct queue_pair *pair) {
+    struct error refusal = {SRP_REJECT_NO_RESOURCES, "the server is out of memory"};
+    struct srp_connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        reject(pair, "a host", &refusal);
+        return;
+    }
+    connection->service = service;
+    connection->shard = shard;
+    connection->remote = pair->remote;
+    identify_host(connection, pair->peer_data + SRP_LOGIN_HOST_PORT);
+    if (read_request(connection, pair, &refusal) && find_target(connection, pair, &refusal) &&
+        admit(connection, &refusal)) {
+        log_in(connection, pair);
+        return;
+    }
+    reject(pair, connection->host_name, &refusal);
+    free(connection);
+}
