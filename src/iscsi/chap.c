@@ -60,8 +60,8 @@ bool chap_check(const struct chap *chap, const char *text, size_t length_bytes, 
     return secret_matches & user_matches;
 }
 
-const char *chap_answer(const struct chap *chap, const char *text, size_t length_bytes,
-                        const char *user, const char *secret, struct keys_text *out) {
+const char *chap_respond(const struct chap *chap, const char *text, size_t length_bytes,
+                         const char *user, const char *secret, struct keys_text *out) {
     const char *identifier_text = keys_find(text, length_bytes, "CHAP_I");
     const char *challenge_text = keys_find(text, length_bytes, "CHAP_C");
     uint8_t challenge[CHALLENGE_BYTES_MAX], digest[EVP_MAX_MD_SIZE];

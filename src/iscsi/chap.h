@@ -1,5 +1,5 @@
 /* CHAP (RFC 1994, RFC 7143 section 12.1.3) for both ends. Each end challenges with chap_challenge
- * and checks with chap_check, or answers the other's challenge with chap_answer. */
+ * and checks with chap_check, or answers the other's challenge with chap_respond. */
 #pragma once
 
 #include "iscsi/keys.h"
@@ -25,5 +25,5 @@ bool chap_check(const struct chap *chap, const char *text, size_t length_bytes, 
 
 /* Adds CHAP_N and CHAP_R for the CHAP_I and CHAP_C in `text`. Returns NULL, or why it will not:
  * they are malformed, or reflect our own challenge. */
-const char *chap_answer(const struct chap *chap, const char *text, size_t length_bytes,
-                        const char *user, const char *secret, struct keys_text *out);
+const char *chap_respond(const struct chap *chap, const char *text, size_t length_bytes,
+                         const char *user, const char *secret, struct keys_text *out);

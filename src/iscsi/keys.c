@@ -26,7 +26,7 @@ bool keys_are_well_formed(const char *text, size_t length_bytes) {
     return true;
 }
 
-bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, struct key *key) {
+bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, struct iscsi_key *key) {
     while (*offset_bytes < length_bytes && !text[*offset_bytes])
         ++*offset_bytes;
     if (*offset_bytes >= length_bytes)
@@ -41,7 +41,7 @@ bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, stru
 }
 
 const char *keys_find(const char *text, size_t length_bytes, const char *name) {
-    struct key key;
+    struct iscsi_key key;
     for (size_t offset = 0; keys_next(text, length_bytes, &offset, &key);)
         if (strcmp(key.name, name) == 0)
             return key.value;

@@ -8,7 +8,7 @@ enum {
     KEYS_NAME_BYTES_MAX = 63,
 };
 
-struct key {
+struct iscsi_key {
     char name[KEYS_NAME_BYTES_MAX + 1];
     const char *value; /* points into the text */
 };
@@ -17,7 +17,7 @@ struct key {
 bool keys_are_well_formed(const char *text, size_t length_bytes);
 
 /* These two take well-formed text. Start `offset_bytes` at 0. */
-bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, struct key *key);
+bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, struct iscsi_key *key);
 const char *keys_find(const char *text, size_t length_bytes, const char *name); /* or NULL */
 
 /* Growing text. Zeroed, it is empty. Without memory it sets `failed` and stops growing. */

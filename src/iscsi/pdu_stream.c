@@ -22,14 +22,15 @@ static bool trailer_matches(const uint8_t *trailer, uint32_t data_bytes, uint32_
     return crc32c_matches(trailer + padding_bytes, crc32c_add(data_crc, trailer, padding_bytes));
 }
 
-static void place_next_piece(struct pdu_stream *pdus) {
+static void place_next(struct pdu_stream *pdus) {
     uint32_t data_bytes = iscsi_data_bytes(pdus->header);
     if (pdus->placed_bytes < data_bytes) {
-        pdus->piece = pdus->handler->room(pdus->owner, pdus->placed_bytes);
+        pdus->placement = pdus->handler->destination(pdus->owner, pdus->placed_bytes);
         size_t remaining_bytes = data_bytes - pdus->placed_bytes;
-        pdus->piece.iov_len =
-            pdus->piece.iov_base ? min_size(pdus->piece.iov_len, remaining_bytes) : remaining_bytes;
-        stream_place(pdus->stream, pdus->piece.iov_base, pdus->piece.iov_len);
+        pdus->placement.iov_len = pdus->placement.iov_base
+                                      ? min_size(pdus->placement.iov_len, remaining_bytes)
+                                      : remaining_bytes;
+        stream_place(pdus->stream, pdus->placement.iov_base, pdus->placement.iov_len);
     } else if (trailer_bytes(pdus, data_bytes)) {
         pdus->phase = PDU_AWAITS_TRAILER;
     } else {
@@ -40,12 +41,12 @@ static void place_next_piece(struct pdu_stream *pdus) {
 
 static void placed(void *owner) {
     struct pdu_stream *pdus = owner;
-    if (!pdus->piece.iov_base)
-        pdus->crc_is_whole = false;
+    if (!pdus->placement.iov_base)
+        pdus->crc_covers_all = false;
     else if (pdus->data_digest)
-        pdus->crc = crc32c_add(pdus->crc, pdus->piece.iov_base, pdus->piece.iov_len);
-    pdus->placed_bytes += (uint32_t)pdus->piece.iov_len;
-    place_next_piece(pdus);
+        pdus->crc = crc32c_add(pdus->crc, pdus->placement.iov_base, pdus->placement.iov_len);
+    pdus->placed_bytes += (uint32_t)pdus->placement.iov_len;
+    place_next(pdus);
 }
 
 static size_t receive_trailer(struct pdu_stream *pdus, const uint8_t *bytes, size_t length_bytes) {
@@ -53,21 +54,21 @@ static size_t receive_trailer(struct pdu_stream *pdus, const uint8_t *bytes, siz
     size_t needed_bytes = trailer_bytes(pdus, data_bytes);
     if (length_bytes < needed_bytes)
         return 0;
-    bool is_good =
-        !pdus->data_digest || !pdus->crc_is_whole || trailer_matches(bytes, data_bytes, pdus->crc);
+    bool is_good = !pdus->data_digest || !pdus->crc_covers_all ||
+                   trailer_matches(bytes, data_bytes, pdus->crc);
     pdus->phase = PDU_AWAITS_HEADER;
     pdus->handler->end(pdus->owner, pdus->header, is_good);
     return needed_bytes;
 }
 
-static void begin_in_pieces(struct pdu_stream *pdus, const uint8_t *header) {
+static void begin_partial(struct pdu_stream *pdus, const uint8_t *header) {
     memcpy(pdus->header, header, ISCSI_HEADER_BYTES);
     pdus->phase = PDU_AWAITS_DATA;
     pdus->placed_bytes = 0;
     pdus->crc = CRC32C_START;
-    pdus->crc_is_whole = true;
+    pdus->crc_covers_all = true;
     pdus->handler->begin(pdus->owner, pdus->header, iscsi_data_bytes(header));
-    place_next_piece(pdus);
+    place_next(pdus);
 }
 
 static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
@@ -76,7 +77,7 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
         return receive_trailer(pdus, bytes, length_bytes);
     if (length_bytes < ISCSI_HEADER_BYTES)
         return 0;
-    size_t covered_bytes = ISCSI_HEADER_BYTES + iscsi_extra_header_bytes(bytes);
+    size_t covered_bytes = ISCSI_HEADER_BYTES + iscsi_ahs_bytes(bytes);
     size_t header_bytes = covered_bytes + (pdus->header_digest ? CRC32C_BYTES : 0);
     uint32_t data_bytes = iscsi_data_bytes(bytes);
     if (data_bytes > pdus->receive_segment_bytes)
@@ -96,12 +97,12 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
         pdus->handler->whole(pdus->owner, bytes, data, data_bytes);
         return whole_bytes;
     }
-    begin_in_pieces(pdus, bytes);
+    begin_partial(pdus, bytes);
     return header_bytes;
 }
 
 void pdu_stream_abandon(struct pdu_stream *pdus) {
-    pdus->piece.iov_base = NULL;
+    pdus->placement.iov_base = NULL;
     if (pdus->stream)
         stream_abandon_placement(pdus->stream);
 }
@@ -137,8 +138,8 @@ void pdu_send_copy(struct pdu_stream *pdus, const uint8_t *header, const void *d
                  pdus->data_digest ? crc32c_add(CRC32C_START, data, data_bytes) : 0);
 }
 
-void pdu_send_lent(struct pdu_stream *pdus, const uint8_t *header, const struct iovec *vector,
-                   size_t skip_bytes, uint32_t data_bytes) {
+void pdu_send_zero_copy(struct pdu_stream *pdus, const uint8_t *header, const struct iovec *vector,
+                        size_t skip_bytes, uint32_t data_bytes) {
     send_header(pdus, header, data_bytes);
     uint32_t crc = CRC32C_START;
     for (size_t remaining_bytes = data_bytes; remaining_bytes; vector++) {

@@ -16,7 +16,7 @@ struct pdu_handler {
      * told of it. `room` says where the data from `offset_bytes` goes: at least one byte, of which
      * no more than the PDU has is used, or a NULL base for nowhere. `end` follows the last byte. */
     void (*begin)(void *owner, const uint8_t *header, uint32_t data_bytes);
-    struct iovec (*room)(void *owner, uint32_t offset_bytes);
+    struct iovec (*destination)(void *owner, uint32_t offset_bytes);
     void (*end)(void *owner, const uint8_t *header, bool digest_is_good);
 
     /* As a stream's. `reason` is never NULL. The owner then calls pdu_stream_destroy. */
@@ -35,8 +35,8 @@ struct pdu_stream {
     enum { PDU_AWAITS_HEADER, PDU_AWAITS_DATA, PDU_AWAITS_TRAILER } phase;
     uint8_t header[ISCSI_HEADER_BYTES];
     uint32_t placed_bytes, crc;
-    struct iovec piece;
-    bool crc_is_whole; /* no data went nowhere */
+    struct iovec placement;
+    bool crc_covers_all; /* no data went nowhere */
 };
 
 /* Owns `fd`, even on failure. */
@@ -52,5 +52,5 @@ void pdu_stream_abandon(struct pdu_stream *pdus);
  * digests stay unchanged, until a later marker fires. */
 void pdu_send_copy(struct pdu_stream *pdus, const uint8_t *header, const void *data,
                    uint32_t data_bytes);
-void pdu_send_lent(struct pdu_stream *pdus, const uint8_t *header, const struct iovec *vector,
-                   size_t skip_bytes, uint32_t data_bytes);
+void pdu_send_zero_copy(struct pdu_stream *pdus, const uint8_t *header, const struct iovec *vector,
+                        size_t skip_bytes, uint32_t data_bytes);

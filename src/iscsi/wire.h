@@ -34,7 +34,7 @@ enum iscsi_field {
     ISCSI_FLAGS = 1,
     ISCSI_RESULT = 2, /* of a response, a management or logout response, or a reject */
     ISCSI_STATUS = 3,
-    ISCSI_EXTRA_HEADER_WORDS = 4,
+    ISCSI_TOTAL_AHS_LENGTH = 4,
     ISCSI_DATA_LENGTH = 5,
     ISCSI_LUN = 8,
     ISCSI_TASK_TAG = 16,
@@ -43,11 +43,11 @@ enum iscsi_field {
     /* From the initiator. */
     ISCSI_EXPECTED_LENGTH = 20,
     ISCSI_REFERENCED_TAG = 20,
-    ISCSI_CONNECTION_ID = 20,
+    ISCSI_CID = 20,
     ISCSI_CMD_SN = 24,
     ISCSI_EXP_STAT_SN = 28,
     ISCSI_CDB = 32,
-    ISCSI_REFERENCED_CMD_SN = 32,
+    ISCSI_REF_CMD_SN = 32,
 
     /* From the target. */
     ISCSI_STAT_SN = 24,
@@ -164,8 +164,8 @@ static inline uint32_t iscsi_data_bytes(const uint8_t *header) {
     return get_be24(header + ISCSI_DATA_LENGTH);
 }
 
-static inline uint32_t iscsi_extra_header_bytes(const uint8_t *header) {
-    return 4U * header[ISCSI_EXTRA_HEADER_WORDS];
+static inline uint32_t iscsi_ahs_bytes(const uint8_t *header) {
+    return 4U * header[ISCSI_TOTAL_AHS_LENGTH];
 }
 
 static inline uint32_t iscsi_padding_bytes(uint32_t data_bytes) {
@@ -199,23 +199,23 @@ enum { ISER_HEADER_BYTES = 28, ISER_PDU_BYTES = ISER_HEADER_BYTES + ISCSI_HEADER
 
 enum iser_field {
     ISER_FLAGS = 0,
-    ISER_WRITE_KEY = 4,
+    ISER_WRITE_STAG = 4,
     ISER_WRITE_ADDRESS = 8, /* as Linux has it: of the first byte after the unsolicited data */
-    ISER_READ_KEY = 16,
+    ISER_READ_STAG = 16,
     ISER_READ_ADDRESS = 20,
 
     ISER_HELLO_VERSIONS = 1,
-    ISER_HELLO_READS = 2,
+    ISER_HELLO_IRD_ORD = 2,
 };
 
 enum {
-    ISER_KIND_MASK = 0xf0,
+    ISER_OPCODE_MASK = 0xf0,
     ISER_CONTROL = 0x10,
     ISER_HELLO = 0x20,
     ISER_HELLO_REPLY = 0x30,
     ISER_HELLO_REJECTED = 0x01,
-    ISER_WRITE_KEY_VALID = 0x08,
-    ISER_READ_KEY_VALID = 0x04,
+    ISER_WRITE_STAG_VALID = 0x08,
+    ISER_READ_STAG_VALID = 0x04,
     ISER_VERSION = 10,
 
     /* The first byte of the connection's private data. */

@@ -1,7 +1,7 @@
 core_sources += files(
+  'initiator/command.c',
   'initiator/login.c',
   'initiator/session.c',
-  'initiator/unit.c',
   'target/connection.c',
   'target/descriptors.c',
   'target/login.c',

@@ -6,23 +6,23 @@
 #include "base/common.h"
 
 enum srp_opcode {
-    SRP_LOGIN = 0x00,
-    SRP_MANAGEMENT = 0x01,
-    SRP_COMMAND = 0x02,
-    SRP_HOST_LOGOUT = 0x03,
-    SRP_CREDIT_RESPONSE = 0x41, /* takes no credit */
-    SRP_TARGET_LOGOUT = 0x80,
-    SRP_CREDIT_REQUEST = 0x81, /* brings credits, and is answered with its tag */
-    SRP_LOGIN_ACCEPT = 0xc0,
-    SRP_RESPONSE = 0xc1,
-    SRP_LOGIN_REJECT = 0xc2,
+    SRP_LOGIN_REQ = 0x00,
+    SRP_TSK_MGMT = 0x01,
+    SRP_CMD = 0x02,
+    SRP_I_LOGOUT = 0x03,
+    SRP_CRED_RSP = 0x41, /* takes no credit */
+    SRP_T_LOGOUT = 0x80,
+    SRP_CRED_REQ = 0x81, /* brings credits, and is answered with its tag */
+    SRP_LOGIN_RSP = 0xc0,
+    SRP_RSP = 0xc1,
+    SRP_LOGIN_REJ = 0xc2,
 };
 
 /* Every unit but the login request starts like this. Logouts and credit units have no more. */
 enum {
     SRP_OPCODE = 0,
-    SRP_CREDITS = 4, /* those added, in an acceptance, a response or a credit request */
-    SRP_REASON = 4,  /* in a rejection or a target's logout */
+    SRP_REQUEST_LIMIT_DELTA = 4, /* those added, in an acceptance, a response or a credit request */
+    SRP_REASON = 4,              /* in a rejection or a target's logout */
     SRP_TAG = 8,
     SRP_HEADER_BYTES = 16,
 };
@@ -35,7 +35,7 @@ enum {
     SRP_LOGIN_FORMATS = 8,
     SRP_LOGIN_FLAGS = 10,
     SRP_LOGIN_OPCODE = 11,
-    SRP_LOGIN_UNIT_BYTES = 12, /* the largest unit that the host will send */
+    SRP_LOGIN_MAX_IT_IU_LENGTH = 12, /* the largest unit that the host will send */
     SRP_LOGIN_HOST_PORT = 16,
     SRP_LOGIN_TARGET_PORT = 32, /* `id_ext` and then `ioc_guid` */
     SRP_LOGIN_IMMEDIATE_OFFSET = 48,
@@ -46,15 +46,15 @@ enum {
 enum { SRP_TAKES_DIRECT = 0x02, SRP_TAKES_INDIRECT = 0x04 }; /* descriptor formats */
 
 enum {
-    SRP_CHANNEL_ACTION_MASK = 0x03,
-    SRP_ONLY_CHANNEL = 0x00, /* ends the other channels between the two ports */
-    SRP_ADDED_CHANNEL = 0x01,
+    SRP_MULTICHANNEL_ACTION_MASK = 0x03,
+    SRP_MULTICHANNEL_SINGLE = 0x00, /* ends the other channels between the two ports */
+    SRP_MULTICHANNEL_MULTIPLE = 0x01,
     SRP_IMMEDIATE_DATA = 0x80, /* in the acceptance's flags too */
 };
 
 enum {
-    SRP_ACCEPT_HOST_UNIT_BYTES = 16,
-    SRP_ACCEPT_TARGET_UNIT_BYTES = 20,
+    SRP_ACCEPT_MAX_IT_IU_LENGTH = 16,
+    SRP_ACCEPT_MAX_TI_IU_LENGTH = 20,
     SRP_ACCEPT_FORMATS = 24,
     SRP_ACCEPT_FLAGS = 26,
     SRP_ACCEPT_BYTES = 52,
@@ -62,19 +62,19 @@ enum {
     SRP_REJECT_BYTES = 32,
 };
 
-enum srp_other_channels { SRP_OTHERS_NONE, SRP_OTHERS_ENDED, SRP_OTHERS_KEPT };
+enum srp_multichannel_result { SRP_OTHERS_NONE, SRP_OTHERS_ENDED, SRP_OTHERS_KEPT };
 
 enum srp_reject_reason {
     SRP_REJECT_UNSPECIFIED = 0x00010000, /* ours: malformed, or the host is not allowed */
     SRP_REJECT_NO_RESOURCES = 0x00010001,
-    SRP_REJECT_UNIT_TOO_LARGE = 0x00010002,
+    SRP_REJECT_IU_TOO_LARGE = 0x00010002,
     SRP_REJECT_NO_SUCH_TARGET = 0x00010003,
     SRP_REJECT_FORMAT = 0x00010004,
     SRP_REJECT_NO_MULTIPLE_CHANNELS = 0x00010005,
     SRP_REJECT_CHANNEL_LIMIT = 0x00010006, /* LIO gives this to a host that is not allowed */
 };
 
-enum { SRP_UNIT_BYTES_MIN = 64 };
+enum { SRP_IU_BYTES_MIN = 64 };
 
 /* ---- Commands and task management ---- */
 
@@ -84,7 +84,8 @@ enum {
     SRP_COMMAND_IN_COUNT = 7,
     SRP_LUN = 20,
     SRP_COMMAND_ATTRIBUTE = 29,
-    SRP_COMMAND_EXTRA_CDB = 31, /* its length in bytes, once the low two bits are cleared */
+    SRP_COMMAND_ADDITIONAL_CDB_LENGTH =
+        31, /* its length in bytes, once the low two bits are cleared */
     SRP_COMMAND_CDB = 32,
     SRP_COMMAND_BYTES = 48, /* then the extra CDB, and the data-out and data-in descriptors */
 
@@ -150,11 +151,11 @@ enum srp_result {
 };
 
 /* Zeroes a unit of `length_bytes`, and fills in its opcode and tag. */
-static inline void srp_start_unit(uint8_t *unit, size_t length_bytes, enum srp_opcode opcode,
-                                  uint64_t tag) {
-    memset(unit, 0, length_bytes);
-    unit[SRP_OPCODE] = (uint8_t)opcode;
-    put_be64(unit + SRP_TAG, tag);
+static inline void srp_start_iu(uint8_t *iu, size_t length_bytes, enum srp_opcode opcode,
+                                uint64_t tag) {
+    memset(iu, 0, length_bytes);
+    iu[SRP_OPCODE] = (uint8_t)opcode;
+    put_be64(iu + SRP_TAG, tag);
 }
 
 static inline void srp_put_descriptor(uint8_t *descriptor, uint64_t address, uint32_t key,

@@ -95,12 +95,12 @@ bool census_is_empty(void) {
 /* An SRP target keeps one buffer, for descriptor tables, as long as the connection. */
 static bool is_idle(struct channel *channel) {
     bool is_srp_target = !channel->demand.is_client && channel->state != CHANNEL_CLOSED &&
-                         channel->demand.send_bytes == SRP_TARGET_UNIT_BYTES;
+                         channel->demand.send_bytes == SRP_TARGET_IU_BYTES;
     struct channel without_pool = *channel;
     without_pool.pool = NULL;
     return channel_is_idle(&without_pool) && !channel->arrival_count &&
            (channel->pool ? pool_used_bytes(channel->pool) : 0) ==
-               (is_srp_target ? SRP_TABLE_PIECE_BYTES : 0);
+               (is_srp_target ? SRP_TABLE_BUFFER_BYTES : 0);
 }
 
 bool census_is_idle(void) {

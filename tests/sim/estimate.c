@@ -3,7 +3,7 @@
 #include "base/vector.h"
 #include "rdma/channel_state.h"
 #include "sim/check.h"
-#include "srp/initiator/unit.h"
+#include "srp/initiator/command.h"
 #include "srp/wire.h"
 
 #include <errno.h>
@@ -101,7 +101,8 @@ bool __wrap_channel_deregister(struct memory_registration *registration, uint32_
     free(mapping->table);
     free(mapping);
     list_each (node, &waiting) {
-        struct memory_registration *next = container_of(node, struct memory_registration, holding.node);
+        struct memory_registration *next =
+            container_of(node, struct memory_registration, holding.node);
         if (map(next)) {
             list_remove(node);
             next->ready(next);
@@ -111,23 +112,23 @@ bool __wrap_channel_deregister(struct memory_registration *registration, uint32_
 }
 
 /* The table ends with a descriptor of itself. */
-uint32_t __wrap_srp_write_command(uint8_t *unit, uint64_t tag,
+uint32_t __wrap_srp_write_command(uint8_t *iu, uint64_t tag,
                                   const struct initiator_command *command,
                                   const struct memory_registration *registration) {
     if (!is_enabled || !registration)
-        return __real_srp_write_command(unit, tag, command, registration);
+        return __real_srp_write_command(iu, tag, command, registration);
     const struct mapping *mapping = mapping_of(registration);
     struct initiator_command without_data = *command;
     without_data.length_bytes = 0;
-    uint8_t *descriptor = unit + __real_srp_write_command(unit, tag, &without_data, NULL);
+    uint8_t *descriptor = iu + __real_srp_write_command(iu, tag, &without_data, NULL);
     unsigned format = mapping->run_count > 1 ? SRP_INDIRECT : SRP_DIRECT;
-    unit[SRP_COMMAND_FORMATS] = registration->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT;
+    iu[SRP_COMMAND_FORMATS] = registration->peer_writes ? format : format << SRP_OUT_FORMAT_SHIFT;
     memcpy(descriptor, mapping->table + (mapping->region_count - 1) * SRP_DESCRIPTOR_BYTES,
            SRP_DESCRIPTOR_BYTES);
     if (format == SRP_DIRECT)
         return SRP_COMMAND_BYTES + SRP_DESCRIPTOR_BYTES;
     uint32_t listed = min32(mapping->run_count, LISTED_DESCRIPTORS_MAX);
-    unit[registration->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = listed;
+    iu[registration->peer_writes ? SRP_COMMAND_IN_COUNT : SRP_COMMAND_OUT_COUNT] = listed;
     put_be32(descriptor + SRP_INDIRECT_LENGTH, registration->length_bytes);
     memcpy(descriptor + SRP_INDIRECT_BYTES, mapping->table, listed * SRP_DESCRIPTOR_BYTES);
     return SRP_COMMAND_BYTES + SRP_INDIRECT_BYTES + listed * SRP_DESCRIPTOR_BYTES;

@@ -237,7 +237,7 @@ static void a_logout_of_something_else_leaves_the_session(void **state) {
     struct host host = host_log_in("");
     for (size_t i = 0; i < array_length(cases); i++) {
         request_header(&host, header, ISCSI_LOGOUT | ISCSI_IMMEDIATE, ISCSI_FINAL | cases[i][0]);
-        put_be16(header + ISCSI_CONNECTION_ID, 9);
+        put_be16(header + ISCSI_CID, 9);
         host_send(&host, header, NULL, 0);
         assert_int_equal(host_expect(&host, cases[i][1])->header[ISCSI_RESULT], cases[i][2]);
         host_expect_alive(&host);

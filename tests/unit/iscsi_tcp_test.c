@@ -182,7 +182,7 @@ static void commands_beyond_the_window_are_ignored(void **state) {
 static void manage(struct host *host, enum iscsi_function function, uint32_t tag) {
     request_header(host, header, ISCSI_MANAGEMENT | ISCSI_IMMEDIATE, ISCSI_FINAL | function);
     put_be32(header + ISCSI_REFERENCED_TAG, tag);
-    put_be32(header + ISCSI_REFERENCED_CMD_SN, host->cmd_sn - 1);
+    put_be32(header + ISCSI_REF_CMD_SN, host->cmd_sn - 1);
     host_send(host, header, NULL, 0);
 }
 

@@ -1,6 +1,6 @@
 /* A host that writes raw iSER messages, on a channel to the target's strict device. */
-#include "rdma/registration.h"
 #include "rdma/loopback/loopback.h"
+#include "rdma/registration.h"
 #include "rdma/strict/strict.h"
 #include "support/iscsi_rig.h"
 #include "support/test.h"
@@ -28,8 +28,9 @@ static void incoming(void *context, struct queue_pair *pair) {
 static int start(void **state) {
     struct error error;
     rig_start(state);
-    provider = strict_provider_create(loopback_provider_create(&(struct loopback_provider_options){0}),
-                                      strict_find_profile("tiny"));
+    provider =
+        strict_provider_create(loopback_provider_create(&(struct loopback_provider_options){0}),
+                               strict_find_profile("tiny"));
     listener = provider->listen(provider, rig.loop, &rig.address, incoming, NULL, &error);
     return !listener;
 }
@@ -127,14 +128,15 @@ static void hang_up(struct iser_host *host) {
 /* `spoil` may change the message before it goes. */
 static const uint8_t *write_pattern(struct iser_host *host, uint32_t immediate_bytes,
                                     void (*spoil)(uint8_t *message)) {
-    host->registration = (struct memory_registration){.vector = &(struct iovec){pattern, sizeof pattern},
-                                       .length_bytes = sizeof pattern,
-                                       .segments_max = 1,
-                                       .deregistered = exposure_changed};
+    host->registration =
+        (struct memory_registration){.vector = &(struct iovec){pattern, sizeof pattern},
+                                     .length_bytes = sizeof pattern,
+                                     .segments_max = 1,
+                                     .deregistered = exposure_changed};
     assert_true(channel_register(host->channel, &host->registration));
     transfer_header(&host->numbers, start_pdu(host), ISCSI_FINAL | ISCSI_WRITES, 0, sizeof pattern);
-    host->message[ISER_FLAGS] |= ISER_WRITE_KEY_VALID;
-    put_be32(host->message + ISER_WRITE_KEY, host->registration.segments[0].key);
+    host->message[ISER_FLAGS] |= ISER_WRITE_STAG_VALID;
+    put_be32(host->message + ISER_WRITE_STAG, host->registration.segments[0].key);
     put_be64(host->message + ISER_WRITE_ADDRESS,
              host->registration.segments[0].address + immediate_bytes);
     memcpy(host->message + ISER_PDU_BYTES, pattern, immediate_bytes);
@@ -163,7 +165,7 @@ static void immediate_data_of_every_length_reaches_the_store_aligned(void **stat
 }
 
 static void spoil_key(uint8_t *message) {
-    message[ISER_WRITE_KEY + 3] ^= 0x55;
+    message[ISER_WRITE_STAG + 3] ^= 0x55;
 }
 
 static void spoil_address(uint8_t *message) {
@@ -179,7 +181,7 @@ static void spoil_kind(uint8_t *message) {
 }
 
 static void claim_extra_headers(uint8_t *message) {
-    message[ISER_HEADER_BYTES + ISCSI_EXTRA_HEADER_WORDS] = 200;
+    message[ISER_HEADER_BYTES + ISCSI_TOTAL_AHS_LENGTH] = 200;
 }
 
 static void a_bad_key_or_message_ends_that_connection_alone(void **state) {
@@ -204,7 +206,7 @@ static void say_hello(struct iser_host *host, uint8_t versions, uint16_t reads) 
     start_pdu(host);
     host->message[ISER_FLAGS] = ISER_HELLO;
     host->message[ISER_HELLO_VERSIONS] = versions;
-    put_be16(host->message + ISER_HELLO_READS, reads);
+    put_be16(host->message + ISER_HELLO_IRD_ORD, reads);
     assert_non_null(exchange(host, ISER_HEADER_BYTES));
 }
 
@@ -241,11 +243,11 @@ static void a_pdu_beyond_8_kib_ends_the_connection(void **state) {
 static void a_hello_is_answered_with_the_reads_that_fit(void **state) {
     struct iser_host host;
     say_hello(&host, 0xaa, 0);
-    assert_int_equal(get_be16(host.reply + ISER_HELLO_READS), 0);
+    assert_int_equal(get_be16(host.reply + ISER_HELLO_IRD_ORD), 0);
     hang_up(&host);
     say_hello(&host, 0xb9, 16);
     assert_int_equal(host.reply[ISER_FLAGS], ISER_HELLO_REPLY);
-    assert_int_equal(get_be16(host.reply + ISER_HELLO_READS), 1);
+    assert_int_equal(get_be16(host.reply + ISER_HELLO_IRD_ORD), 1);
     hang_up(&host);
 }
 

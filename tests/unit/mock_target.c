@@ -243,9 +243,9 @@ int __wrap_socket_connect(const struct address *address, struct error *error) {
 static bool take_message(void *owner, const struct channel_message *message) {
     struct mock_link *link = owner;
     const uint8_t *bytes = message->bytes, *header = bytes + ISER_HEADER_BYTES;
-    if (bytes[ISER_FLAGS] & ISER_READ_KEY_VALID)
+    if (bytes[ISER_FLAGS] & ISER_READ_STAG_VALID)
         link->read_buffer = (struct remote_segment){get_be64(bytes + ISER_READ_ADDRESS),
-                                                    get_be32(bytes + ISER_READ_KEY),
+                                                    get_be32(bytes + ISER_READ_STAG),
                                                     get_be32(header + ISCSI_EXPECTED_LENGTH)};
     take_pdu(link, header, bytes + ISER_PDU_BYTES, iscsi_data_bytes(header));
     return true;
@@ -327,7 +327,8 @@ int mock_set_up(void **state) {
     memset(&mock, 0, sizeof mock);
     mock.loop = loop_create_simulated();
     /* With no windows and no pinning, the target is given the caller's own memory. */
-    mock.provider = loopback_provider_create(&(struct loopback_provider_options){.without_memory_windows = true});
+    mock.provider = loopback_provider_create(
+        &(struct loopback_provider_options){.without_memory_windows = true});
     mock.disk = client_create_embedded(mock.loop, mock.provider);
     for (unsigned i = 0; i < array_length(mock.paths); i++) {
         struct mock_path *path = &mock.paths[i];

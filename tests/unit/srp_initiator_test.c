@@ -17,7 +17,7 @@ static struct rig {
     uint32_t credits, unit_bytes_max, rejection;
     struct channel *target;
     struct channel_work work;
-    uint8_t reply[1024 + 1], units[UNITS_MAX][SRP_INITIATOR_UNIT_BYTES];
+    uint8_t reply[1024 + 1], units[UNITS_MAX][SRP_INITIATOR_IU_BYTES];
     uint32_t reply_bytes, unit_count;
 
     struct initiator *initiator;
@@ -49,20 +49,20 @@ static void target_closed(void *owner, int code, const char *reason) {
 
 static void incoming(void *context, struct queue_pair *pair) {
     static const struct channel_handler handler = {NULL, NULL, target_received, target_closed};
-    uint32_t unit_bytes = get_be32(pair->peer_data + SRP_LOGIN_UNIT_BYTES);
+    uint32_t iu_bytes = get_be32(pair->peer_data + SRP_LOGIN_MAX_IT_IU_LENGTH);
     uint8_t answer[SRP_ACCEPT_BYTES];
-    if (rig.rejection || unit_bytes > rig.unit_bytes_max) {
-        srp_start_unit(answer, SRP_REJECT_BYTES, SRP_LOGIN_REJECT, 0);
-        put_be32(answer + SRP_REASON, rig.rejection ? rig.rejection : SRP_REJECT_UNIT_TOO_LARGE);
+    if (rig.rejection || iu_bytes > rig.unit_bytes_max) {
+        srp_start_iu(answer, SRP_REJECT_BYTES, SRP_LOGIN_REJ, 0);
+        put_be32(answer + SRP_REASON, rig.rejection ? rig.rejection : SRP_REJECT_IU_TOO_LARGE);
         channel_refuse(pair, answer, SRP_REJECT_BYTES);
         return;
     }
     struct channel_demand demand = {
-        .credits = UNITS_MAX, .receive_bytes = unit_bytes, .send_bytes = sizeof rig.reply};
+        .credits = UNITS_MAX, .receive_bytes = iu_bytes, .send_bytes = sizeof rig.reply};
     rig.target = channel_adopt(rig.loop, pair, &demand, &handler, NULL, &(struct error){0});
-    srp_start_unit(answer, sizeof answer, SRP_LOGIN_ACCEPT, 0);
-    put_be32(answer + SRP_CREDITS, rig.credits);
-    put_be32(answer + SRP_ACCEPT_HOST_UNIT_BYTES, unit_bytes);
+    srp_start_iu(answer, sizeof answer, SRP_LOGIN_RSP, 0);
+    put_be32(answer + SRP_REQUEST_LIMIT_DELTA, rig.credits);
+    put_be32(answer + SRP_ACCEPT_MAX_IT_IU_LENGTH, iu_bytes);
     put_be16(answer + SRP_ACCEPT_FORMATS, SRP_TAKES_DIRECT | SRP_TAKES_INDIRECT);
     answer[SRP_ACCEPT_FLAGS] = SRP_IMMEDIATE_DATA;
     channel_accept(rig.target, answer, sizeof answer);
@@ -77,13 +77,13 @@ static void reply_sent(struct channel_work *work, bool complete) {
 }
 
 static uint8_t *start_reply(enum srp_opcode opcode, uint64_t tag, uint32_t credits) {
-    srp_start_unit(rig.reply, sizeof rig.reply, opcode, tag);
-    put_be32(rig.reply + SRP_CREDITS, credits);
+    srp_start_iu(rig.reply, sizeof rig.reply, opcode, tag);
+    put_be32(rig.reply + SRP_REQUEST_LIMIT_DELTA, credits);
     return rig.reply;
 }
 
-static uint8_t *start_response(unsigned unit, uint32_t credits) {
-    return start_reply(SRP_RESPONSE, get_be64(rig.units[unit] + SRP_TAG), credits);
+static uint8_t *start_response(unsigned iu, uint32_t credits) {
+    return start_reply(SRP_RSP, get_be64(rig.units[iu] + SRP_TAG), credits);
 }
 
 static void send_reply(uint32_t length_bytes) {
@@ -93,9 +93,9 @@ static void send_reply(uint32_t length_bytes) {
     settle();
 }
 
-static void answer_management(unsigned unit, enum srp_result result) {
-    assert_int_equal(rig.units[unit][SRP_OPCODE], SRP_MANAGEMENT);
-    uint8_t *reply = start_response(unit, 1);
+static void answer_management(unsigned iu, enum srp_result result) {
+    assert_int_equal(rig.units[iu][SRP_OPCODE], SRP_TSK_MGMT);
+    uint8_t *reply = start_response(iu, 1);
     reply[SRP_RESPONSE_FLAGS] = SRP_HAS_RESULT;
     put_be32(reply + SRP_RESPONSE_RESULT_LENGTH, SRP_RESULT_BYTES);
     reply[SRP_RESPONSE_BYTES + SRP_RESULT_CODE] = result;
@@ -157,9 +157,10 @@ static void abort_command(unsigned index) {
 static int set_up(void **state) {
     memset(&rig, 0, sizeof rig);
     rig.credits = COMMANDS;
-    rig.unit_bytes_max = SRP_INITIATOR_UNIT_BYTES;
+    rig.unit_bytes_max = SRP_INITIATOR_IU_BYTES;
     rig.loop = loop_create_simulated();
-    rig.network = loopback_provider_create(&(struct loopback_provider_options){.without_memory_windows = true});
+    rig.network = loopback_provider_create(
+        &(struct loopback_provider_options){.without_memory_windows = true});
     struct address address;
     address_parse(&address, "127.0.0.1", 5555);
     rig.listener = rig.network->listen(rig.network, rig.loop, &address, incoming, NULL, &rig.error);
@@ -236,7 +237,7 @@ static void each_rejection_has_its_own_error(void **state) {
                  {SRP_REJECT_CHANNEL_LIMIT, EACCES},
                  {SRP_REJECT_NO_SUCH_TARGET, ENOENT},
                  {SRP_REJECT_NO_RESOURCES, ECONNREFUSED},
-                 {SRP_REJECT_UNIT_TOO_LARGE, EPROTONOSUPPORT}};
+                 {SRP_REJECT_IU_TOO_LARGE, EPROTONOSUPPORT}};
     for (size_t i = 0; i < array_length(cases); i++) {
         rig.rejection = cases[i].reason;
         log_in();
@@ -263,11 +264,11 @@ static void commands_wait_for_credits_and_leave_one_for_aborts(void **state) {
     submit(1, SCSI_DATA_IN);
     assert_int_equal(rig.unit_count, 1);
 
-    start_reply(SRP_CREDIT_REQUEST, 77, 1);
+    start_reply(SRP_CRED_REQ, 77, 1);
     send_reply(SRP_HEADER_BYTES);
     assert_int_equal(rig.unit_count, 3);
-    const uint8_t *answer = rig.units[rig.units[1][SRP_OPCODE] == SRP_COMMAND ? 2 : 1];
-    assert_int_equal(answer[SRP_OPCODE], SRP_CREDIT_RESPONSE);
+    const uint8_t *answer = rig.units[rig.units[1][SRP_OPCODE] == SRP_CMD ? 2 : 1];
+    assert_int_equal(answer[SRP_OPCODE], SRP_CRED_RSP);
     assert_int_equal(get_be64(answer + SRP_TAG), 77);
 
     abort_command(1);
@@ -307,10 +308,10 @@ static void nonsense_ends_the_connection_and_spares_the_buffer(void **state) {
         uint32_t length_bytes, field, value;
         uint8_t flags;
     } cases[] = {
-        {SRP_HEADER_BYTES - 1, SRP_CREDITS, 1},
-        {SRP_RESPONSE_BYTES - 1, SRP_CREDITS, 1},
+        {SRP_HEADER_BYTES - 1, SRP_REQUEST_LIMIT_DELTA, 1},
+        {SRP_RESPONSE_BYTES - 1, SRP_REQUEST_LIMIT_DELTA, 1},
         {SRP_RESPONSE_BYTES, SRP_OPCODE, 0x7f000000},
-        {SRP_RESPONSE_BYTES, SRP_CREDITS, UINT32_MAX},
+        {SRP_RESPONSE_BYTES, SRP_REQUEST_LIMIT_DELTA, UINT32_MAX},
         {SRP_RESPONSE_BYTES, SRP_TAG, 1},
         {SRP_RESPONSE_BYTES, SRP_TAG + 4, 0xff},
         {SRP_RESPONSE_BYTES, SRP_TAG + 4, INITIATOR_COMMANDS_MAX},

@@ -18,14 +18,14 @@ static void expect_reversed(const struct srp_host *host, size_t count, size_t pi
 /* ---- Logins ---- */
 
 static void a_unit_size_is_granted_in_full_and_served(void **state) {
-    static const uint32_t sizes[] = {276, 8260, SRP_HOST_UNIT_BYTES_MAX};
+    static const uint32_t sizes[] = {276, 8260, SRP_HOST_IU_BYTES_MAX};
     for (size_t i = 0; i < array_length(sizes); i++) {
         struct srp_host *host = srp_host_create(i + 1, SRP_OTHERS_NONE);
-        put_be32(host->login + SRP_LOGIN_UNIT_BYTES, sizes[i]);
+        put_be32(host->login + SRP_LOGIN_MAX_IT_IU_LENGTH, sizes[i]);
         assert_int_equal(srp_host_try_login(host, SRP_LOGIN_BYTES), 0);
-        assert_int_equal(get_be32(host->end.pair->peer_data + SRP_ACCEPT_HOST_UNIT_BYTES),
+        assert_int_equal(get_be32(host->end.pair->peer_data + SRP_ACCEPT_MAX_IT_IU_LENGTH),
                          sizes[i]);
-        srp_host_start(host, SRP_COMMAND);
+        srp_host_start(host, SRP_CMD);
         srp_host_exchange(host, SRP_COMMAND_BYTES);
         memset(rig.medium, 0, 8192);
         if (sizes[i] == 276) {
@@ -42,7 +42,7 @@ static void a_unit_size_is_granted_in_full_and_served(void **state) {
 
 static void one_byte_over_the_limit_is_rejected_not_lowered(void **state) {
     struct srp_host *host = srp_host_create(1, SRP_OTHERS_NONE);
-    put_be32(host->login + SRP_LOGIN_UNIT_BYTES, SRP_HOST_UNIT_BYTES_MAX + 1);
+    put_be32(host->login + SRP_LOGIN_MAX_IT_IU_LENGTH, SRP_HOST_IU_BYTES_MAX + 1);
     assert_int_equal(srp_host_try_login(host, SRP_LOGIN_BYTES), 0x00010002);
 }
 
@@ -54,7 +54,7 @@ static void other_bad_logins_get_their_reasons(void **state) {
     } cases[] = {
         {SRP_LOGIN_OPCODE, 2, 0x00010000},
         {SRP_LOGIN_FLAGS, 2, 0x00010000},
-        {SRP_LOGIN_HOST_PORT + 15, SRP_TEST_STRANGER, 0x00010000}, /* its rule has CHAP */
+        {SRP_LOGIN_HOST_PORT + 15, SRP_TEST_CHAP_HOST, 0x00010000}, /* its rule has CHAP */
         {SRP_LOGIN_TARGET_PORT, 1, 0x00010003},
         {SRP_LOGIN_TARGET_PORT + 15, 1, 0x00010003},
         {SRP_LOGIN_FORMATS + 1, 0x0e, 0x00010004},
@@ -86,7 +86,7 @@ static void new_channels_wait_for_the_writes_of_those_they_replace(void **state)
                                 srp_host_create(1, SRP_OTHERS_KEPT)};
     for (size_t i = 0; i < 2; i++) {
         assert_int_equal(srp_host_try_login(fresh[i], SRP_LOGIN_BYTES), 0);
-        srp_host_start(fresh[i], SRP_COMMAND);
+        srp_host_start(fresh[i], SRP_CMD);
         srp_host_send(fresh[i], SRP_COMMAND_BYTES);
         assert_null(srp_host_receive(fresh[i]));
     }
@@ -109,7 +109,7 @@ static void hosts_without_a_guid_are_told_apart_by_address(void **state) {
 static void a_logout_ends_only_its_channel(void **state) {
     struct srp_host *first = srp_host_log_in(1, SRP_OTHERS_NONE);
     struct srp_host *second = srp_host_log_in(1, SRP_OTHERS_KEPT);
-    srp_host_start(first, SRP_HOST_LOGOUT);
+    srp_host_start(first, SRP_I_LOGOUT);
     srp_host_send(first, SRP_HEADER_BYTES);
     assert_true(first->end.has_ended);
     srp_host_expect_good(second, srp_host_direct(second, false, 512));
@@ -153,7 +153,7 @@ static void a_full_queue_of_partial_lists_cannot_deadlock_on_the_pool(void **sta
 
 static void expect_residual(struct srp_host *host, bool writes, uint32_t blocks, unsigned flag) {
     uint32_t length_bytes = srp_host_direct(host, writes, 1024);
-    put_be32(host->unit + SRP_COMMAND_CDB + 10, blocks);
+    put_be32(host->iu + SRP_COMMAND_CDB + 10, blocks);
     const uint8_t *response = srp_host_exchange(host, length_bytes);
     assert_int_equal(response[SRP_RESPONSE_FLAGS] & ~SRP_HAS_SENSE, flag);
     assert_int_equal(get_be32(response + SRP_RESPONSE_OUT_RESIDUAL), writes ? 512 : 0);
@@ -168,7 +168,7 @@ static void residuals_and_sense_reach_the_host(void **state) {
     expect_residual(host, true, 3, SRP_OUT_OVERFLOW);
 
     uint32_t length_bytes = srp_host_direct(host, false, 512);
-    put_be64(host->unit + SRP_COMMAND_CDB + 2, RIG_DISK_BYTES / 512);
+    put_be64(host->iu + SRP_COMMAND_CDB + 2, RIG_DISK_BYTES / 512);
     const uint8_t *response = srp_host_exchange(host, length_bytes);
     assert_int_equal(response[SRP_RESPONSE_STATUS], 2);
     assert_true(response[SRP_RESPONSE_FLAGS] & SRP_HAS_SENSE);
@@ -221,9 +221,9 @@ static void a_reset_on_another_channel_returns_credits_unasked(void **state) {
     srp_host_send(first, srp_host_manage(first, SRP_LUN_RESET, 0));
     rig_release_store();
     assert_int_equal(result_of(srp_host_receive(first)), SRP_FUNCTION_COMPLETE);
-    for (const uint8_t *unit; (unit = srp_host_receive(second));) {
-        assert_int_equal(unit[SRP_OPCODE], SRP_CREDIT_REQUEST);
-        srp_host_start(second, SRP_CREDIT_RESPONSE);
+    for (const uint8_t *iu; (iu = srp_host_receive(second));) {
+        assert_int_equal(iu[SRP_OPCODE], SRP_CRED_REQ);
+        srp_host_start(second, SRP_CRED_RSP);
         srp_host_send(second, SRP_HEADER_BYTES);
     }
     assert_int_equal(second->credits, credits);
@@ -266,7 +266,7 @@ static void bad_descriptors_end_their_channel_alone(void **state) {
     for (size_t i = 0; i < array_length(cases); i++) {
         struct srp_host *host = log_in();
         uint32_t length_bytes = srp_host_indirect(host, true, 2, 2, 512);
-        put_be32(host->unit + cases[i].offset_bytes, cases[i].value);
+        put_be32(host->iu + cases[i].offset_bytes, cases[i].value);
         srp_host_expect_logout(host, length_bytes);
     }
     expect_no_harm(bystander);
@@ -275,7 +275,7 @@ static void bad_descriptors_end_their_channel_alone(void **state) {
 static void sums_and_addresses_that_overflow_are_refused(void **state) {
     struct srp_host *bystander = log_in(), *host = log_in();
     uint32_t length_bytes = srp_host_direct(host, true, 512);
-    put_be64(host->unit + FIELD + SRP_DESCRIPTOR_ADDRESS, UINT64_MAX - 510);
+    put_be64(host->iu + FIELD + SRP_DESCRIPTOR_ADDRESS, UINT64_MAX - 510);
     srp_host_expect_logout(host, length_bytes);
 
     host = log_in();
@@ -292,7 +292,7 @@ static void a_bad_key_ends_its_channel_alone(void **state) {
         struct srp_host *host = log_in();
         uint32_t length_bytes =
             i & 2 ? srp_host_direct(host, i & 1, 512) : srp_host_indirect(host, i & 1, 4, 1, 512);
-        host->unit[FIELD + SRP_DESCRIPTOR_KEY] ^= 1;
+        host->iu[FIELD + SRP_DESCRIPTOR_KEY] ^= 1;
         srp_host_send(host, length_bytes);
         assert_null(srp_host_receive(host));
         assert_true(host->end.has_ended);
@@ -308,7 +308,7 @@ static void truncated_and_unknown_units_end_their_channel_alone(void **state) {
     host = log_in();
     srp_host_expect_logout(host, srp_host_manage(host, SRP_LUN_RESET, 0) - 1);
     static const uint8_t units[][2] = {
-        {SRP_COMMAND, 0}, {SRP_COMMAND, 47}, {SRP_LOGIN, 64}, {SRP_CREDIT_RESPONSE, 16}};
+        {SRP_CMD, 0}, {SRP_CMD, 47}, {SRP_LOGIN_REQ, 64}, {SRP_CRED_RSP, 16}};
     for (size_t i = 0; i < array_length(units); i++) {
         host = log_in();
         srp_host_start(host, units[i][0]);

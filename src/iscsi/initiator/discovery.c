@@ -7,7 +7,7 @@
 
 #define TARGET_LIST_BYTES_MAX (4 * MIB)
 
-static void send_text(struct initiator_session *session, uint32_t transfer_tag, const char *text,
+static void send_text(struct iscsi_session *session, uint32_t transfer_tag, const char *text,
                       uint32_t text_bytes) {
     uint8_t header[ISCSI_HEADER_BYTES];
     iscsi_start_header(header, ISCSI_TEXT | ISCSI_IMMEDIATE, ISCSI_FINAL,
@@ -16,20 +16,20 @@ static void send_text(struct initiator_session *session, uint32_t transfer_tag, 
     session->mover->send_control(session, CONTROL_SESSION, header, text, text_bytes);
 }
 
-void send_targets_start(struct initiator_session *session) {
-    static const char question[] = "SendTargets=All";
+void iscsi_session_start_discovery(struct iscsi_session *session) {
+    static const char request[] = "SendTargets=All";
     session->state = SESSION_DISCOVERY;
-    send_text(session, ISCSI_NO_TAG, question, sizeof question);
+    send_text(session, ISCSI_NO_TAG, request, sizeof request);
 }
 
-static void report_targets(struct initiator_session *session) {
-    const struct keys_text *answer = &session->login.answer;
+static void report_targets(struct iscsi_session *session) {
+    const struct keys_text *response = &session->login.response;
     void *owner = session->request.owner;
     const char *name = NULL;
     bool has_portal = true;
-    struct key key;
+    struct iscsi_key key;
     for (size_t offset_bytes = 0;
-         keys_next(answer->bytes, answer->length_bytes, &offset_bytes, &key);) {
+         keys_next(response->bytes, response->length_bytes, &offset_bytes, &key);) {
         if (strcmp(key.name, "TargetName") == 0) {
             if (!has_portal)
                 session->options.found(owner, name, NULL);
@@ -47,16 +47,16 @@ static void report_targets(struct initiator_session *session) {
         session->options.found(owner, name, NULL);
 }
 
-void send_targets_receive(struct initiator_session *session, const uint8_t *header,
-                          const uint8_t *data, uint32_t data_bytes) {
-    struct keys_text *answer = &session->login.answer;
-    keys_append(answer, data, data_bytes);
-    if (answer->failed || answer->length_bytes > TARGET_LIST_BYTES_MAX) {
-        session_fail(session, EMSGSIZE, "the list of targets is longer than 4 MiB");
+void iscsi_session_receive_text(struct iscsi_session *session, const uint8_t *header,
+                                const uint8_t *data, uint32_t data_bytes) {
+    struct keys_text *response = &session->login.response;
+    keys_append(response, data, data_bytes);
+    if (response->failed || response->length_bytes > TARGET_LIST_BYTES_MAX) {
+        iscsi_session_fail(session, EMSGSIZE, "the list of targets is longer than 4 MiB");
     } else if (!(header[ISCSI_FLAGS] & ISCSI_FINAL)) {
         send_text(session, get_be32(header + ISCSI_TRANSFER_TAG), NULL, 0);
-    } else if (!keys_are_well_formed(answer->bytes, answer->length_bytes)) {
-        session_fail_nonsense(session, "a malformed list of targets");
+    } else if (!keys_are_well_formed(response->bytes, response->length_bytes)) {
+        iscsi_session_fail_protocol(session, "a malformed list of targets");
     } else {
         session->state = SESSION_READY;
         report_targets(session);

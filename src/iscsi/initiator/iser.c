@@ -16,9 +16,9 @@ enum { SPARE_RECEIVES = 8, SPARE_RECEIVES_MIN = 4 };
 #define MESSAGE_BYTES (ISER_PDU_BYTES + KEYS_LOGIN_SEGMENT_BYTES)
 #define BOUNCE_POOL_BYTES (16 * MIB)
 
-struct iser_task {
+struct iser_initiator_task {
     struct iser_session *iser;
-    struct initiator_task *task;
+    struct iscsi_initiator_task *task;
     bool is_registered, is_sending;
     struct channel_work work;
     struct memory_registration registration;
@@ -34,14 +34,14 @@ struct iser_control {
 };
 
 struct iser_session {
-    struct initiator_session session;
+    struct iscsi_session session;
     struct channel *channel;
     uint32_t immediate_bytes_max;
     struct iser_control controls[CONTROL_KINDS];
-    struct iser_task tasks[INITIATOR_COMMANDS_MAX];
+    struct iser_initiator_task tasks[INITIATOR_COMMANDS_MAX];
 };
 
-static struct iser_session *iser_of(struct initiator_session *session) {
+static struct iser_session *iser_of(struct iscsi_session *session) {
     return container_of(session, struct iser_session, session);
 }
 
@@ -61,8 +61,8 @@ static uint32_t end_message(uint8_t *message, uint32_t data_bytes) {
 static uint32_t compose_control(struct channel_work *work, uint8_t *message) {
     struct iser_control *control = container_of(work, struct iser_control, work);
     control->is_wanted = false;
-    session_stamp(&control->iser->session,
-                  memcpy(start_message(message), control->header, ISCSI_HEADER_BYTES));
+    iscsi_session_stamp(&control->iser->session,
+                        memcpy(start_message(message), control->header, ISCSI_HEADER_BYTES));
     if (control->data_bytes)
         memcpy(message + ISER_PDU_BYTES, control->data, control->data_bytes);
     return end_message(message, control->data_bytes);
@@ -82,7 +82,7 @@ static void control_sent(struct channel_work *work, bool complete) {
         submit_control(control);
 }
 
-static void send_control(struct initiator_session *session, enum control_kind kind, uint8_t *header,
+static void send_control(struct iscsi_session *session, enum control_kind kind, uint8_t *header,
                          const void *data, uint32_t data_bytes) {
     struct iser_control *control = &iser_of(session)->controls[kind];
     memcpy(control->header, header, ISCSI_HEADER_BYTES);
@@ -95,80 +95,87 @@ static void send_control(struct initiator_session *session, enum control_kind ki
 /* ---- Commands ---- */
 
 static uint32_t compose_command(struct channel_work *work, uint8_t *message) {
-    struct iser_task *own = container_of(work, struct iser_task, work);
-    const struct initiator_command *command = own->task->command;
-    session_compose_command(&own->iser->session, own->task, start_message(message));
-    if (!own->is_registered) {
+    struct iser_initiator_task *mover_task = container_of(work, struct iser_initiator_task, work);
+    const struct initiator_command *command = mover_task->task->command;
+    iscsi_session_compose_command(&mover_task->iser->session, mover_task->task,
+                                  start_message(message));
+    if (!mover_task->is_registered) {
         struct vector_cursor cursor = {command->vector, command->skip_bytes};
         vector_gather(message + ISER_PDU_BYTES, &cursor, command->length_bytes);
         return end_message(message, command->length_bytes);
     }
-    const struct remote_segment *segment = &own->registration.segments[0];
+    const struct remote_segment *segment = &mover_task->registration.segments[0];
     bool reads = command->direction == SCSI_DATA_IN;
-    message[ISER_FLAGS] |= reads ? ISER_READ_KEY_VALID : ISER_WRITE_KEY_VALID;
-    put_be32(message + (reads ? ISER_READ_KEY : ISER_WRITE_KEY), segment->key);
+    message[ISER_FLAGS] |= reads ? ISER_READ_STAG_VALID : ISER_WRITE_STAG_VALID;
+    put_be32(message + (reads ? ISER_READ_STAG : ISER_WRITE_STAG), segment->key);
     put_be64(message + (reads ? ISER_READ_ADDRESS : ISER_WRITE_ADDRESS), segment->address);
     return ISER_PDU_BYTES;
 }
 
-static void send_command(struct iser_task *own) {
-    own->is_sending = true;
-    channel_submit(own->iser->channel, &own->work);
+static void send_command(struct iser_initiator_task *mover_task) {
+    mover_task->is_sending = true;
+    channel_submit(mover_task->iser->channel, &mover_task->work);
 }
 
 static void registration_ready(struct memory_registration *registration) {
-    send_command(container_of(registration, struct iser_task, registration));
+    send_command(container_of(registration, struct iser_initiator_task, registration));
 }
 
-static void start_task(struct initiator_session *session, struct initiator_task *task) {
+static void start_task(struct iscsi_session *session, struct iscsi_initiator_task *task) {
     struct iser_session *iser = iser_of(session);
-    struct iser_task *own = &iser->tasks[task->index];
+    struct iser_initiator_task *mover_task = &iser->tasks[task->index];
     const struct initiator_command *command = task->command;
-    own->is_registered =
+    mover_task->is_registered =
         command->direction == SCSI_DATA_IN || command->length_bytes > iser->immediate_bytes_max;
-    own->registration.vector = command->vector;
-    own->registration.skip_bytes = command->skip_bytes;
-    own->registration.length_bytes = command->length_bytes;
-    own->registration.peer_writes = command->direction == SCSI_DATA_IN;
-    if (!own->is_registered || channel_register(iser->channel, &own->registration))
-        send_command(own);
+    mover_task->registration.vector = command->vector;
+    mover_task->registration.skip_bytes = command->skip_bytes;
+    mover_task->registration.length_bytes = command->length_bytes;
+    mover_task->registration.peer_writes = command->direction == SCSI_DATA_IN;
+    if (!mover_task->is_registered || channel_register(iser->channel, &mover_task->registration))
+        send_command(mover_task);
 }
 
-static void finish_if_released(struct iser_task *own) {
-    if (own->task->state == TASK_ENDING && !own->is_sending && !own->is_registered)
-        session_finish_task(&own->iser->session, own->task);
+static void finish_if_released(struct iser_initiator_task *mover_task) {
+    if (mover_task->task->state == TASK_ENDING && !mover_task->is_sending &&
+        !mover_task->is_registered)
+        iscsi_session_finish_task(&mover_task->iser->session, mover_task->task);
 }
 
 static void command_sent(struct channel_work *work, UNUSED bool complete) {
-    struct iser_task *own = container_of(work, struct iser_task, work);
-    own->is_sending = false;
-    finish_if_released(own);
+    struct iser_initiator_task *mover_task = container_of(work, struct iser_initiator_task, work);
+    mover_task->is_sending = false;
+    finish_if_released(mover_task);
 }
 
 static void registration_released(struct memory_registration *registration) {
-    struct iser_task *own = container_of(registration, struct iser_task, registration);
-    own->is_registered = false;
-    finish_if_released(own);
+    struct iser_initiator_task *mover_task =
+        container_of(registration, struct iser_initiator_task, registration);
+    mover_task->is_registered = false;
+    finish_if_released(mover_task);
 }
 
-static bool release_task(struct initiator_session *session, struct initiator_task *task) {
-    struct iser_task *own = &iser_of(session)->tasks[task->index];
-    if (own->is_sending)
-        channel_cancel(own->iser->channel, &own->work);
-    if (own->is_registered && channel_deregister(&own->registration, task->command->transferred_bytes))
-        own->is_registered = false;
-    return !own->is_sending && !own->is_registered;
+static bool release_task(struct iscsi_session *session, struct iscsi_initiator_task *task) {
+    struct iser_initiator_task *mover_task = &iser_of(session)->tasks[task->index];
+    if (mover_task->is_sending)
+        channel_cancel(mover_task->iser->channel, &mover_task->work);
+    if (mover_task->is_registered &&
+        channel_deregister(&mover_task->registration, task->command->transferred_bytes))
+        mover_task->is_registered = false;
+    return !mover_task->is_sending && !mover_task->is_registered;
 }
 
 /* ---- Receiving ---- */
 
 static bool take_invalidation(struct iser_session *iser, const uint8_t *header, uint32_t key) {
-    struct initiator_task *task =
-        iscsi_opcode(header) == ISCSI_RESPONSE ? session_find_task(&iser->session, header) : NULL;
-    struct iser_task *own = task ? &iser->tasks[task->index] : NULL;
-    if (own && own->is_registered && registration_note_invalidated(&own->registration, key))
+    struct iscsi_initiator_task *task = iscsi_opcode(header) == ISCSI_RESPONSE
+                                            ? iscsi_session_find_task(&iser->session, header)
+                                            : NULL;
+    struct iser_initiator_task *mover_task = task ? &iser->tasks[task->index] : NULL;
+    if (mover_task && mover_task->is_registered &&
+        registration_note_invalidated(&mover_task->registration, key))
         return true;
-    session_fail_nonsense(&iser->session, "an invalidation of a key that was not the command's");
+    iscsi_session_fail_protocol(&iser->session,
+                                "an invalidation of a key that was not the command's");
     return false;
 }
 
@@ -176,16 +183,16 @@ static bool received(void *owner, const struct channel_message *message) {
     struct iser_session *iser = owner;
     const uint8_t *header = message->bytes + ISER_HEADER_BYTES;
     if (message->length_bytes < ISER_PDU_BYTES ||
-        (message->bytes[ISER_FLAGS] & ISER_KIND_MASK) != ISER_CONTROL ||
-        iscsi_extra_header_bytes(header) ||
+        (message->bytes[ISER_FLAGS] & ISER_OPCODE_MASK) != ISER_CONTROL ||
+        iscsi_ahs_bytes(header) ||
         iscsi_data_bytes(header) > message->length_bytes - ISER_PDU_BYTES) {
-        session_fail_nonsense(&iser->session, "a malformed iSER message");
+        iscsi_session_fail_protocol(&iser->session, "a malformed iSER message");
         return true;
     }
-    if (session_hear(&iser->session, header) &&
+    if (iscsi_session_accept_header(&iser->session, header) &&
         (!message->invalidated || take_invalidation(iser, header, message->invalidated_key)))
-        session_receive(&iser->session, header, message->bytes + ISER_PDU_BYTES,
-                        iscsi_data_bytes(header));
+        iscsi_session_receive(&iser->session, header, message->bytes + ISER_PDU_BYTES,
+                              iscsi_data_bytes(header));
     return true;
 }
 
@@ -200,10 +207,10 @@ static void resolved(void *owner) {
 }
 
 static void established(void *owner) {
-    login_start(&((struct iser_session *)owner)->session);
+    iscsi_session_start_login(&((struct iser_session *)owner)->session);
 }
 
-static void logged_in(struct initiator_session *session) {
+static void logged_in(struct iscsi_session *session) {
     struct iser_session *iser = iser_of(session);
     const struct iscsi_parameters *parameters = &session->parameters;
     const struct channel_budget *budget = channel_budget(iser->channel);
@@ -218,15 +225,15 @@ static void logged_in(struct initiator_session *session) {
                    channel_pair(iser->channel)->device_name);
 }
 
-static void close_channel(struct initiator_session *session) {
+static void close_channel(struct iscsi_session *session) {
     channel_close(iser_of(session)->channel, session->error.code, session->error.message);
 }
 
 static void closed(void *owner, int code, const char *reason) {
-    session_closed(&((struct iser_session *)owner)->session, code, reason);
+    iscsi_session_closed(&((struct iser_session *)owner)->session, code, reason);
 }
 
-static void destroy(struct initiator_session *session) {
+static void destroy(struct iscsi_session *session) {
     channel_destroy(iser_of(session)->channel);
     free(iser_of(session));
 }
@@ -235,31 +242,33 @@ static void prepare_work(struct iser_session *iser) {
     for (size_t i = 0; i < array_length(iser->controls); i++)
         iser->controls[i] = (struct iser_control){
             .iser = iser,
-            .work = {.priority = PRIORITY_CONTROL, .compose = compose_control, .done = control_sent},
+            .work = {.priority = PRIORITY_CONTROL,
+                     .compose = compose_control,
+                     .done = control_sent},
         };
     for (size_t i = 0; i < array_length(iser->tasks); i++)
-        iser->tasks[i] = (struct iser_task){
+        iser->tasks[i] = (struct iser_initiator_task){
             .iser = iser,
             .task = &iser->session.tasks[i],
             .work = {.compose = compose_command, .done = command_sent},
             .registration = {.segments_max = 1,
-                         .ready = registration_ready,
-                         .deregistered = registration_released},
+                             .ready = registration_ready,
+                             .deregistered = registration_released},
         };
 }
 
-struct initiator *initiator_connect_iser(const struct initiator_request *request,
-                                         const struct iscsi_initiator_options *options,
-                                         struct error *error) {
+struct initiator *iscsi_connect_iser(const struct initiator_request *request,
+                                     const struct iscsi_initiator_options *options,
+                                     struct error *error) {
     static const struct channel_handler handler = {resolved, established, received, closed};
-    static const struct initiator_mover mover = {true,         send_control,  logged_in, start_task,
-                                                 release_task, close_channel, destroy};
+    static const struct iscsi_initiator_mover mover = {
+        true, send_control, logged_in, start_task, release_task, close_channel, destroy};
     struct iser_session *iser = calloc(1, sizeof *iser);
     if (!iser) {
         fail_errno(error, "cannot connect");
         return NULL;
     }
-    session_init(&iser->session, &mover, request, options);
+    iscsi_session_init(&iser->session, &mover, request, options);
     prepare_work(iser);
     struct channel_demand demand = {
         .credits = options->found ? 1 : INITIATOR_COMMANDS_MAX,

@@ -14,32 +14,32 @@ enum { LOGIN_ROUNDS_MAX = 32, ISID_RANDOM_FORMAT = 0x80, LENGTH_KEY_MIN = 512 };
 /* SHA3-256, SHA-1, MD5, and only then SHA-256, because tgt takes its number to mean SHA-1. */
 #define CHAP_OFFER "8,6,5,7"
 
-static bool is_discovery(const struct initiator_session *session) {
+static bool is_discovery(const struct iscsi_session *session) {
     return session->options.found != NULL;
 }
 
-static const char *answered(const struct initiator_login *login, const char *name) {
-    return keys_find(login->answer.bytes, login->answer.length_bytes, name);
+static const char *response_value(const struct iscsi_initiator_login *login, const char *name) {
+    return keys_find(login->response.bytes, login->response.length_bytes, name);
 }
 
-static bool answered_with(const struct initiator_login *login, const char *name,
-                          const char *value) {
-    const char *given = answered(login, name);
+static bool response_has(const struct iscsi_initiator_login *login, const char *name,
+                         const char *value) {
+    const char *given = response_value(login, name);
     return given && strcmp(given, value) == 0;
 }
 
 /* A TSIH of 0 with the ISID of an earlier session reinstates that session. */
-static void send_request(struct initiator_session *session, bool moves_on) {
-    struct initiator_login *login = &session->login;
+static void send_request(struct iscsi_session *session, bool transits) {
+    struct iscsi_initiator_login *login = &session->login;
     if (login->request.failed || login->request.length_bytes > KEYS_LOGIN_SEGMENT_BYTES) {
-        session_fail(session, ENOMEM, "no room for the login request");
+        iscsi_session_fail(session, ENOMEM, "no room for the login request");
         return;
     }
     unsigned next_stage =
         login->stage == ISCSI_STAGE_SECURITY ? ISCSI_STAGE_OPERATIONAL : ISCSI_STAGE_FULL_FEATURE;
     uint8_t header[ISCSI_HEADER_BYTES];
     iscsi_start_header(header, ISCSI_LOGIN | ISCSI_IMMEDIATE,
-                       login->stage << 2 | (moves_on ? ISCSI_TRANSIT | next_stage : 0),
+                       login->stage << 2 | (transits ? ISCSI_TRANSIT | next_stage : 0),
                        CONTROL_TAG(CONTROL_SESSION));
     header[ISCSI_ISID] = ISID_RANDOM_FORMAT;
     for (size_t i = 0; i < SCSI_PORT_ID_BYTES; i++)
@@ -48,7 +48,7 @@ static void send_request(struct initiator_session *session, bool moves_on) {
                                  (uint32_t)login->request.length_bytes);
 }
 
-void login_start(struct initiator_session *session) {
+void iscsi_session_start_login(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
     struct keys_text *request = &session->login.request;
     keys_add(request, "InitiatorName", "%s", options->initiator_name);
@@ -61,10 +61,10 @@ void login_start(struct initiator_session *session) {
 
 /* ---- Security ---- */
 
-static void choose_method(struct initiator_session *session) {
+static void choose_method(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
-    struct initiator_login *login = &session->login;
-    if (*options->user && answered_with(login, "AuthMethod", "CHAP")) {
+    struct iscsi_initiator_login *login = &session->login;
+    if (*options->user && response_has(login, "AuthMethod", "CHAP")) {
         login->security = AWAITS_CHALLENGE;
         if (options->chap_algorithm) {
             keys_add(&login->request, "CHAP_A", "%u", options->chap_algorithm);
@@ -73,75 +73,79 @@ static void choose_method(struct initiator_session *session) {
             /* Some targets read only the first of a list, and then refuse or hang up. */
             session->initiator.advice = LOGIN_TRY_MD5;
         }
-    } else if (answered(login, "AuthMethod") && !answered_with(login, "AuthMethod", "None")) {
-        session_fail(session, EACCES, "login refused: the target wants %s",
-                     *options->user ? "a method other than CHAP"
-                                    : "CHAP, so put USER%SECRET@ before the host");
+    } else if (response_value(login, "AuthMethod") && !response_has(login, "AuthMethod", "None")) {
+        iscsi_session_fail(session, EACCES, "login refused: the target wants %s",
+                           *options->user ? "a method other than CHAP"
+                                          : "CHAP, so put USER%SECRET@ before the host");
     } else if (*options->target_user) {
-        session_fail(session, EACCES, "mutual CHAP failed: the target does not use CHAP");
+        iscsi_session_fail(session, EACCES, "mutual CHAP failed: the target does not use CHAP");
     } else {
         login->security = AUTHENTICATED;
     }
 }
 
-static void answer_challenge(struct initiator_session *session) {
+static void answer_challenge(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
-    struct initiator_login *login = &session->login;
-    const char *algorithm = answered(login, "CHAP_A");
+    struct iscsi_initiator_login *login = &session->login;
+    const char *algorithm = response_value(login, "CHAP_A");
     if (!algorithm || !chap_choose(&login->chap, algorithm) ||
         (options->chap_algorithm && login->chap.algorithm != options->chap_algorithm)) {
-        session_fail(session, EACCES, "CHAP failed: the target has none of the offered hashes");
+        iscsi_session_fail(session, EACCES,
+                           "CHAP failed: the target has none of the offered hashes");
         return;
     }
     session->initiator.advice = LOGIN_NO_ADVICE;
-    const char *objection =
-        chap_answer(&login->chap, login->answer.bytes, login->answer.length_bytes, options->user,
-                    options->secret, &login->request);
-    if (objection)
-        session_fail(session, EACCES, "CHAP failed: the target is not trusted, for %s", objection);
+    const char *refusal =
+        chap_respond(&login->chap, login->response.bytes, login->response.length_bytes,
+                     options->user, options->secret, &login->request);
+    if (refusal)
+        iscsi_session_fail(session, EACCES, "CHAP failed: the target is not trusted, for %s",
+                           refusal);
     else if (*options->target_user)
         chap_challenge(&login->chap, &login->request);
-    login->security = AWAITS_VERDICT;
+    login->security = AWAITS_RESULT;
 }
 
-static void check_verdict(struct initiator_session *session) {
+static void check_result(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
-    struct initiator_login *login = &session->login;
+    struct iscsi_initiator_login *login = &session->login;
     /* Answering a second challenge could hand the target the answer to our own. */
-    if (answered(login, "CHAP_C"))
-        session_fail(session, EACCES,
-                     "CHAP failed: the target sent a second challenge, perhaps our own reflected");
+    if (response_value(login, "CHAP_C"))
+        iscsi_session_fail(
+            session, EACCES,
+            "CHAP failed: the target sent a second challenge, perhaps our own reflected");
     else if (*options->target_user &&
-             !chap_check(&login->chap, login->answer.bytes, login->answer.length_bytes,
+             !chap_check(&login->chap, login->response.bytes, login->response.length_bytes,
                          options->target_user, options->target_secret))
-        session_fail(session, EACCES,
-                     "mutual CHAP failed: the target did not prove that it has target_user and "
-                     "target_secret");
+        iscsi_session_fail(
+            session, EACCES,
+            "mutual CHAP failed: the target did not prove that it has target_user and "
+            "target_secret");
     login->security = AUTHENTICATED;
 }
 
-static void authenticate(struct initiator_session *session) {
+static void authenticate(struct iscsi_session *session) {
     if (session->login.security == AWAITS_METHOD)
         choose_method(session);
     else if (session->login.security == AWAITS_CHALLENGE)
         answer_challenge(session);
-    else if (session->login.security == AWAITS_VERDICT)
-        check_verdict(session);
+    else if (session->login.security == AWAITS_RESULT)
+        check_result(session);
 }
 
 /* ---- Operational keys ---- */
 
-static uint32_t receive_segment_bytes(const struct initiator_session *session) {
+static uint32_t receive_segment_bytes(const struct iscsi_session *session) {
     return session->mover->is_iser ? KEYS_LOGIN_SEGMENT_BYTES : TCP_SEGMENT_BYTES;
 }
 
-static const char *digest_offer(const struct initiator_session *session, bool required) {
+static const char *digest_offer(const struct iscsi_session *session, bool required) {
     if (session->mover->is_iser)
         return "None";
     return required && !is_discovery(session) ? "CRC32C,None" : "None,CRC32C";
 }
 
-static void offer_parameters(struct initiator_session *session) {
+static void offer_parameters(struct iscsi_session *session) {
     struct keys_text *request = &session->login.request;
     keys_add(request, "HeaderDigest", "%s", digest_offer(session, session->options.header_digest));
     keys_add(request, "DataDigest", "%s", digest_offer(session, session->options.data_digest));
@@ -170,18 +174,18 @@ static void offer_parameters(struct initiator_session *session) {
 }
 
 /* A word such as Irrelevant leaves the default. */
-static void take_length(struct initiator_session *session, const char *value, uint32_t limit_bytes,
+static void take_length(struct iscsi_session *session, const char *value, uint32_t limit_bytes,
                         uint32_t *length_bytes) {
     uint32_t number;
     if (!keys_parse_number(value, &number))
         return;
     if (number < LENGTH_KEY_MIN)
-        session_fail_nonsense(session, "a login key with a length under 512");
+        iscsi_session_fail_protocol(session, "a login key with a length under 512");
     else
         *length_bytes = min32(number, limit_bytes);
 }
 
-static bool needs_no_answer(const struct key *key) {
+static bool needs_no_answer(const struct iscsi_key *key) {
     static const char *const names[] = {
         "TargetAlias",
         "TargetAddress",
@@ -207,7 +211,7 @@ static bool needs_no_answer(const struct key *key) {
 }
 
 /* For a key that only the target brought up. */
-static const char *answer_to_proposal(const struct key *key) {
+static const char *answer_to_proposal(const struct iscsi_key *key) {
     static const char *const reporting[] = {"RFC3720"};
     if (strcmp(key->name, "IFMarkInt") == 0 || strcmp(key->name, "OFMarkInt") == 0)
         return "Reject";
@@ -218,7 +222,7 @@ static const char *answer_to_proposal(const struct key *key) {
     return "NotUnderstood";
 }
 
-static void take_parameter(struct initiator_session *session, const struct key *key) {
+static void take_parameter(struct iscsi_session *session, const struct iscsi_key *key) {
     struct iscsi_parameters *parameters = &session->parameters;
     const char *name = key->name, *value = key->value;
     if (strcmp(name, "HeaderDigest") == 0)
@@ -228,7 +232,7 @@ static void take_parameter(struct initiator_session *session, const struct key *
     else if (strcmp(name, "ImmediateData") == 0)
         parameters->immediate_data = strcmp(value, "Yes") == 0;
     else if (strcmp(name, "RDMAExtensions") == 0)
-        session->login.extensions_agreed = strcmp(value, "Yes") == 0;
+        session->login.rdma_extensions = strcmp(value, "Yes") == 0;
     else if (strcmp(name, "FirstBurstLength") == 0)
         take_length(session, value, FIRST_BURST_BYTES, &parameters->first_burst_bytes);
     else if (strcmp(name, "MaxBurstLength") == 0)
@@ -241,23 +245,23 @@ static void take_parameter(struct initiator_session *session, const struct key *
         keys_add(&session->login.request, name, "%s", answer_to_proposal(key));
 }
 
-static void take_parameters(struct initiator_session *session) {
-    const struct keys_text *answer = &session->login.answer;
-    struct key key;
+static void take_parameters(struct iscsi_session *session) {
+    const struct keys_text *response = &session->login.response;
+    struct iscsi_key key;
     for (size_t offset_bytes = 0;
-         keys_next(answer->bytes, answer->length_bytes, &offset_bytes, &key);)
+         keys_next(response->bytes, response->length_bytes, &offset_bytes, &key);)
         take_parameter(session, &key);
 }
 
-static void finish(struct initiator_session *session) {
+static void finish(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
     struct iscsi_parameters *parameters = &session->parameters;
     bool is_iser = session->mover->is_iser;
     bool lacks_digest = (options->header_digest && !parameters->header_digest) ||
                         (options->data_digest && !parameters->data_digest);
-    if (!is_discovery(session) && (is_iser ? !session->login.extensions_agreed : lacks_digest)) {
-        session_fail(session, EPROTONOSUPPORT, "the target will not use %s",
-                     is_iser ? "iSER" : "the digests that the options ask for");
+    if (!is_discovery(session) && (is_iser ? !session->login.rdma_extensions : lacks_digest)) {
+        iscsi_session_fail(session, EPROTONOSUPPORT, "the target will not use %s",
+                           is_iser ? "iSER" : "the digests that the options ask for");
         return;
     }
     parameters->receive_segment_bytes = receive_segment_bytes(session);
@@ -266,7 +270,7 @@ static void finish(struct initiator_session *session) {
     session->initiator.reinstated = true;
     session->mover->logged_in(session);
     if (is_discovery(session)) {
-        send_targets_start(session);
+        iscsi_session_start_discovery(session);
     } else {
         session->state = SESSION_READY;
         session->request.handler->ready(session->request.owner);
@@ -275,91 +279,92 @@ static void finish(struct initiator_session *session) {
 
 /* ---- Responses ---- */
 
-static void report_move(struct initiator_session *session, bool is_permanent) {
+static void report_move(struct iscsi_session *session, bool is_permanent) {
     struct initiator *initiator = &session->initiator;
-    const char *portal = answered(&session->login, "TargetAddress");
+    const char *portal = response_value(&session->login, "TargetAddress");
     if (!portal) {
-        session_fail(session, EREMOTE, "the target has moved, and does not say where");
+        iscsi_session_fail(session, EREMOTE, "the target has moved, and does not say where");
         return;
     }
     initiator->advice = is_permanent ? LOGIN_MOVED_FOR_GOOD : LOGIN_MOVED_FOR_NOW;
     text_copy(initiator->new_portal, sizeof initiator->new_portal, portal);
     initiator->new_portal[strcspn(initiator->new_portal, ",")] = '\0';
-    session_fail(session, EREMOTE, "the target has moved to %.100s", initiator->new_portal);
+    iscsi_session_fail(session, EREMOTE, "the target has moved to %.100s", initiator->new_portal);
 }
 
-static void report_refusal(struct initiator_session *session, unsigned status) {
+static void report_refusal(struct iscsi_session *session, unsigned status) {
     const char *initiator_name = session->options.initiator_name;
     if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED)
-        session_fail(session, EACCES, "login refused: authentication failed, so %s",
-                     *session->options.user ? "check the CHAP users, secrets and hash"
-                                            : "put USER%SECRET@ before the host for CHAP");
+        iscsi_session_fail(session, EACCES, "login refused: authentication failed, so %s",
+                           *session->options.user ? "check the CHAP users, secrets and hash"
+                                                  : "put USER%SECRET@ before the host for CHAP");
     else if (status == ISCSI_LOGIN_NOT_AUTHORISED)
-        session_fail(session, EACCES,
-                     "login refused: the target does not admit the initiator %s from this address",
-                     initiator_name);
+        iscsi_session_fail(
+            session, EACCES,
+            "login refused: the target does not admit the initiator %s from this address",
+            initiator_name);
     else if (status == ISCSI_LOGIN_NOT_FOUND)
-        session_fail(session, ENOENT,
-                     "login refused: there is no such target, or none for the initiator %s; "
-                     "'penstock info' on the host alone lists the targets",
-                     initiator_name);
+        iscsi_session_fail(session, ENOENT,
+                           "login refused: there is no such target, or none for the initiator %s; "
+                           "'penstock info' on the host alone lists the targets",
+                           initiator_name);
     else if (status == ISCSI_LOGIN_MOVED_TEMPORARILY || status == ISCSI_LOGIN_MOVED_PERMANENTLY)
         report_move(session, status == ISCSI_LOGIN_MOVED_PERMANENTLY);
     else if (status >= ISCSI_LOGIN_TARGET_ERROR)
-        session_fail(session, EBUSY, "login refused: the target cannot serve now (status 0x%04x)",
-                     status);
+        iscsi_session_fail(session, EBUSY,
+                           "login refused: the target cannot serve now (status 0x%04x)", status);
     else
-        session_fail(session, ECONNREFUSED, "login refused with status 0x%04x", status);
+        iscsi_session_fail(session, ECONNREFUSED, "login refused with status 0x%04x", status);
 }
 
-static void take_answer(struct initiator_session *session, const uint8_t *header) {
-    struct initiator_login *login = &session->login;
-    const char *port = answered(login, "TargetPortalGroupTag");
+static void take_response(struct iscsi_session *session, const uint8_t *header) {
+    struct iscsi_initiator_login *login = &session->login;
+    const char *port = response_value(login, "TargetPortalGroupTag");
     if (port)
         keys_parse_number(port, &session->initiator.target_port);
-    bool moves_on = header[ISCSI_FLAGS] & ISCSI_TRANSIT;
+    bool transits = header[ISCSI_FLAGS] & ISCSI_TRANSIT;
     bool in_security = login->stage == ISCSI_STAGE_SECURITY;
     if (in_security)
         authenticate(session);
     else
         take_parameters(session);
     unsigned next_stage = in_security ? ISCSI_STAGE_OPERATIONAL : ISCSI_STAGE_FULL_FEATURE;
-    if (moves_on && (login->security != AUTHENTICATED || iscsi_next_stage(header) != next_stage))
-        session_fail_nonsense(session, "a login response that skips a step");
+    if (transits && (login->security != AUTHENTICATED || iscsi_next_stage(header) != next_stage))
+        iscsi_session_fail_protocol(session, "a login response that skips a step");
     if (session->state == SESSION_CLOSING)
         return;
-    if (moves_on && !in_security) {
+    if (transits && !in_security) {
         finish(session);
         return;
     }
-    if (moves_on) {
+    if (transits) {
         login->stage = ISCSI_STAGE_OPERATIONAL;
         offer_parameters(session);
     }
-    send_request(session, login->security >= AWAITS_VERDICT);
+    send_request(session, login->security >= AWAITS_RESULT);
 }
 
-void initiator_login_receive(struct initiator_session *session, const uint8_t *header,
-                             const uint8_t *data, uint32_t data_bytes) {
-    struct initiator_login *login = &session->login;
+void iscsi_session_receive_login(struct iscsi_session *session, const uint8_t *header,
+                                 const uint8_t *data, uint32_t data_bytes) {
+    struct iscsi_initiator_login *login = &session->login;
     unsigned status = get_be16(header + ISCSI_LOGIN_STATUS);
     login->request.length_bytes = 0;
-    keys_append(&login->answer, data, data_bytes);
+    keys_append(&login->response, data, data_bytes);
     bool continues = !status && header[ISCSI_FLAGS] & ISCSI_CONTINUE;
-    bool readable = !login->answer.failed &&
-                    keys_are_well_formed(login->answer.bytes, login->answer.length_bytes);
+    bool readable = !login->response.failed &&
+                    keys_are_well_formed(login->response.bytes, login->response.length_bytes);
     if (!readable && !continues)
-        login->answer.length_bytes = 0;
+        login->response.length_bytes = 0;
     if (status)
         report_refusal(session, status);
     else if (++login->rounds > LOGIN_ROUNDS_MAX)
-        session_fail_nonsense(session, "login responses without end");
+        iscsi_session_fail_protocol(session, "login responses without end");
     else if (continues)
         send_request(session, false);
     else if (!readable)
-        session_fail_nonsense(session, "malformed login text");
+        iscsi_session_fail_protocol(session, "malformed login text");
     else
-        take_answer(session, header);
+        take_response(session, header);
     if (!continues)
-        login->answer.length_bytes = 0;
+        login->response.length_bytes = 0;
 }

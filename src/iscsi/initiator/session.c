@@ -10,11 +10,11 @@ enum { TAG_INDEX_MASK = 0xff, TAG_STEP = 0x100 };
 /* Events 1 to 3 end the connection. Event 4 asks to negotiate, which the next login does. */
 enum { ASYNC_LAST_DISCONNECTING_EVENT = 4 };
 
-static struct initiator_session *session_of(struct initiator *initiator) {
-    return container_of(initiator, struct initiator_session, initiator);
+static struct iscsi_session *session_of(struct initiator *initiator) {
+    return container_of(initiator, struct iscsi_session, initiator);
 }
 
-void session_fail(struct initiator_session *session, int code, const char *format, ...) {
+void iscsi_session_fail(struct iscsi_session *session, int code, const char *format, ...) {
     if (session->state == SESSION_CLOSING)
         return;
     session->state = SESSION_CLOSING;
@@ -26,19 +26,19 @@ void session_fail(struct initiator_session *session, int code, const char *forma
     session->mover->close(session);
 }
 
-void session_fail_nonsense(struct initiator_session *session, const char *what) {
-    session_fail(session, EPROTO, "the target broke the protocol: it sent %s", what);
+void iscsi_session_fail_protocol(struct iscsi_session *session, const char *what) {
+    iscsi_session_fail(session, EPROTO, "the target broke the protocol: it sent %s", what);
 }
 
-void session_stamp(const struct initiator_session *session, uint8_t *header) {
+void iscsi_session_stamp(const struct iscsi_session *session, uint8_t *header) {
     put_be32(header + ISCSI_CMD_SN, session->cmd_sn);
     put_be32(header + ISCSI_EXP_STAT_SN, session->exp_stat_sn);
 }
 
 /* ---- Tasks ---- */
 
-void session_compose_command(struct initiator_session *session, struct initiator_task *task,
-                             uint8_t *header) {
+void iscsi_session_compose_command(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                                   uint8_t *header) {
     static const uint8_t directions[] = {
         [SCSI_DATA_IN] = ISCSI_READS, [SCSI_DATA_OUT] = ISCSI_WRITES};
     const struct initiator_command *command = task->command;
@@ -47,26 +47,26 @@ void session_compose_command(struct initiator_session *session, struct initiator
     put_be64(header + ISCSI_LUN, command->lun);
     put_be32(header + ISCSI_EXPECTED_LENGTH, command->length_bytes);
     memcpy(header + ISCSI_CDB, command->cdb, SCSI_CDB_BYTES);
-    session_stamp(session, header);
+    iscsi_session_stamp(session, header);
     task->cmd_sn = session->cmd_sn++;
     task->state = TASK_SENT;
 }
 
-static void start_waiting_tasks(struct initiator_session *session) {
+static void start_waiting_tasks(struct iscsi_session *session) {
     while (!list_is_empty(&session->waiting_tasks) && session->state == SESSION_READY &&
-           !iscsi_serial_before(session->max_cmd_sn, session->promised_cmd_sn)) {
-        struct initiator_task *task =
-            container_of(list_pop(&session->waiting_tasks), struct initiator_task, node);
-        session->promised_cmd_sn++;
+           !iscsi_serial_before(session->max_cmd_sn, session->reserved_cmd_sn)) {
+        struct iscsi_initiator_task *task =
+            container_of(list_pop(&session->waiting_tasks), struct iscsi_initiator_task, node);
+        session->reserved_cmd_sn++;
         task->state = TASK_STARTED;
         session->mover->start_task(session, task);
     }
 }
 
 static void submit(struct initiator *initiator, struct initiator_command *command) {
-    struct initiator_session *session = session_of(initiator);
-    struct initiator_task *task =
-        container_of(list_pop(&session->free_tasks), struct initiator_task, node);
+    struct iscsi_session *session = session_of(initiator);
+    struct iscsi_initiator_task *task =
+        container_of(list_pop(&session->free_tasks), struct iscsi_initiator_task, node);
     task->command = command;
     task->state = TASK_WAITING;
     task->tag += TAG_STEP;
@@ -78,40 +78,41 @@ static void submit(struct initiator *initiator, struct initiator_command *comman
     start_waiting_tasks(session);
 }
 
-void session_finish_task(struct initiator_session *session, struct initiator_task *task) {
+void iscsi_session_finish_task(struct iscsi_session *session, struct iscsi_initiator_task *task) {
     task->state = TASK_FREE;
     list_prepend(&session->free_tasks, &task->node);
     task->command->done(task->command, task->outcome);
 }
 
-static void end_task(struct initiator_session *session, struct initiator_task *task,
+static void end_task(struct iscsi_session *session, struct iscsi_initiator_task *task,
                      enum initiator_outcome outcome) {
     bool was_started = task->state != TASK_WAITING;
-    session->promised_cmd_sn -= task->state == TASK_STARTED;
+    session->reserved_cmd_sn -= task->state == TASK_STARTED;
     list_remove(&task->node);
     task->state = TASK_ENDING;
     task->outcome = outcome;
     if (!was_started || session->mover->release_task(session, task))
-        session_finish_task(session, task);
+        iscsi_session_finish_task(session, task);
 }
 
-static struct initiator_task *live_task(struct initiator_session *session, uint32_t tag) {
+static struct iscsi_initiator_task *live_task(struct iscsi_session *session, uint32_t tag) {
     if ((tag & TAG_INDEX_MASK) >= INITIATOR_COMMANDS_MAX)
         return NULL;
-    struct initiator_task *task = &session->tasks[tag & TAG_INDEX_MASK];
+    struct iscsi_initiator_task *task = &session->tasks[tag & TAG_INDEX_MASK];
     return task->tag == tag && task->state != TASK_FREE && task->state != TASK_ENDING ? task : NULL;
 }
 
-struct initiator_task *session_find_task(struct initiator_session *session, const uint8_t *header) {
-    struct initiator_task *task = live_task(session, get_be32(header + ISCSI_TASK_TAG));
+struct iscsi_initiator_task *iscsi_session_find_task(struct iscsi_session *session,
+                                                     const uint8_t *header) {
+    struct iscsi_initiator_task *task = live_task(session, get_be32(header + ISCSI_TASK_TAG));
     if (task && task->state == TASK_SENT)
         return task;
-    session_fail_nonsense(session, "an answer to no command");
+    iscsi_session_fail_protocol(session, "an answer to no command");
     return NULL;
 }
 
-void session_take_status(struct initiator_session *session, struct initiator_task *task,
-                         const uint8_t *header) {
+void iscsi_session_take_status(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                               const uint8_t *header) {
     struct initiator_command *command = task->command;
     uint32_t missing_bytes =
         header[ISCSI_FLAGS] & ISCSI_UNDERFLOW ? get_be32(header + ISCSI_RESIDUAL) : 0;
@@ -124,14 +125,14 @@ void session_take_status(struct initiator_session *session, struct initiator_tas
     end_task(session, task, OUTCOME_ANSWERED);
 }
 
-static void receive_response(struct initiator_session *session, const uint8_t *header,
+static void receive_response(struct iscsi_session *session, const uint8_t *header,
                              const uint8_t *data, uint32_t data_bytes) {
-    struct initiator_task *task = session_find_task(session, header);
+    struct iscsi_initiator_task *task = iscsi_session_find_task(session, header);
     if (!task)
         return;
     if (header[ISCSI_RESULT]) {
-        session_fail(session, EIO, "the target reported a failure of its own (response %#x)",
-                     header[ISCSI_RESULT]);
+        iscsi_session_fail(session, EIO, "the target reported a failure of its own (response %#x)",
+                           header[ISCSI_RESULT]);
         return;
     }
     if (data_bytes >= sizeof(uint16_t)) {
@@ -139,25 +140,25 @@ static void receive_response(struct initiator_session *session, const uint8_t *h
         task->command->sense_bytes = (uint8_t)min32(sense_bytes, INITIATOR_SENSE_BYTES_MAX);
         memcpy(task->command->sense, data + sizeof(uint16_t), task->command->sense_bytes);
     }
-    session_take_status(session, task, header);
+    iscsi_session_take_status(session, task, header);
 }
 
 /* ---- Task management ---- */
 
-static void send_management(struct initiator_session *session, enum iscsi_function function,
-                            uint64_t lun, const struct initiator_task *task) {
+static void send_management(struct iscsi_session *session, enum iscsi_function function,
+                            uint64_t lun, const struct iscsi_initiator_task *task) {
     uint8_t header[ISCSI_HEADER_BYTES];
     iscsi_start_header(header, ISCSI_MANAGEMENT | ISCSI_IMMEDIATE, ISCSI_FINAL | function,
                        CONTROL_TAG(CONTROL_MANAGEMENT));
     put_be64(header + ISCSI_LUN, lun);
     put_be32(header + ISCSI_REFERENCED_TAG, task ? task->tag : ISCSI_NO_TAG);
-    put_be32(header + ISCSI_REFERENCED_CMD_SN, task ? task->cmd_sn : 0);
+    put_be32(header + ISCSI_REF_CMD_SN, task ? task->cmd_sn : 0);
     session->managing = true;
     session->mover->send_control(session, CONTROL_MANAGEMENT, header, NULL, 0);
 }
 
-static void end_management(struct initiator_session *session, bool succeeded) {
-    struct initiator_task *task = live_task(session, session->aborted_tag);
+static void end_management(struct iscsi_session *session, bool succeeded) {
+    struct iscsi_initiator_task *task = live_task(session, session->aborted_tag);
     session->managing = false;
     if (task && succeeded)
         end_task(session, task, OUTCOME_ABORTED);
@@ -166,9 +167,8 @@ static void end_management(struct initiator_session *session, bool succeeded) {
 
 /* A command that the target has not been sent needs no word to it. */
 static void abort_task(struct deferred *deferred) {
-    struct initiator_session *session =
-        container_of(deferred, struct initiator_session, local_abort);
-    struct initiator_task *task = live_task(session, session->aborted_tag);
+    struct iscsi_session *session = container_of(deferred, struct iscsi_session, local_abort);
+    struct iscsi_initiator_task *task = live_task(session, session->aborted_tag);
     if (session->state != SESSION_READY)
         return;
     if (task && task->state == TASK_SENT)
@@ -180,11 +180,11 @@ static void abort_task(struct deferred *deferred) {
 
 static void manage(struct initiator *initiator, enum scsi_function function, uint64_t lun,
                    struct initiator_command *command) {
-    struct initiator_session *session = session_of(initiator);
+    struct iscsi_session *session = session_of(initiator);
     if (session->state != SESSION_READY)
         return;
     if (function == SCSI_ABORT_TASK) {
-        session->aborted_tag = ((struct initiator_task *)command->task)->tag;
+        session->aborted_tag = ((struct iscsi_initiator_task *)command->task)->tag;
         loop_defer(session->request.loop, &session->local_abort);
     } else {
         session->aborted_tag = ISCSI_NO_TAG;
@@ -192,10 +192,10 @@ static void manage(struct initiator *initiator, enum scsi_function function, uin
     }
 }
 
-static void receive_management_response(struct initiator_session *session, const uint8_t *header) {
+static void receive_management_response(struct iscsi_session *session, const uint8_t *header) {
     if (!session->managing ||
         get_be32(header + ISCSI_TASK_TAG) != CONTROL_TAG(CONTROL_MANAGEMENT)) {
-        session_fail_nonsense(session, "an answer to no task management request");
+        iscsi_session_fail_protocol(session, "an answer to no task management request");
         return;
     }
     bool was_abort = session->aborted_tag != ISCSI_NO_TAG;
@@ -206,7 +206,7 @@ static void receive_management_response(struct initiator_session *session, const
 /* ---- Pings and logout ---- */
 
 static void ping(struct initiator *initiator) {
-    struct initiator_session *session = session_of(initiator);
+    struct iscsi_session *session = session_of(initiator);
     if (session->pinging || session->state != SESSION_READY)
         return;
     session->pinging = true;
@@ -217,7 +217,7 @@ static void ping(struct initiator *initiator) {
     session->mover->send_control(session, CONTROL_PING, header, NULL, 0);
 }
 
-static void receive_nop(struct initiator_session *session, const uint8_t *nop) {
+static void receive_nop(struct iscsi_session *session, const uint8_t *nop) {
     if (get_be32(nop + ISCSI_TASK_TAG) == CONTROL_TAG(CONTROL_PING))
         session->pinging = false;
     if (get_be32(nop + ISCSI_TRANSFER_TAG) == ISCSI_NO_TAG)
@@ -226,11 +226,11 @@ static void receive_nop(struct initiator_session *session, const uint8_t *nop) {
     iscsi_start_header(header, ISCSI_NOP_OUT | ISCSI_IMMEDIATE, ISCSI_FINAL, ISCSI_NO_TAG);
     put_be64(header + ISCSI_LUN, get_be64(nop + ISCSI_LUN));
     put_be32(header + ISCSI_TRANSFER_TAG, get_be32(nop + ISCSI_TRANSFER_TAG));
-    session->mover->send_control(session, CONTROL_PING_ANSWER, header, NULL, 0);
+    session->mover->send_control(session, CONTROL_PING_REPLY, header, NULL, 0);
 }
 
 static void logout(struct initiator *initiator) {
-    struct initiator_session *session = session_of(initiator);
+    struct iscsi_session *session = session_of(initiator);
     if (session->state != SESSION_READY)
         return;
     session->state = SESSION_LOGOUT;
@@ -242,13 +242,13 @@ static void logout(struct initiator *initiator) {
 
 /* ---- Receiving ---- */
 
-bool session_hear(struct initiator_session *session, const uint8_t *header) {
+bool iscsi_session_accept_header(struct iscsi_session *session, const uint8_t *header) {
     if (session->state == SESSION_CLOSING)
         return false;
     if ((session->state == SESSION_LOGIN) != (iscsi_opcode(header) == ISCSI_LOGIN_RESPONSE)) {
-        session_fail_nonsense(session, session->state == SESSION_LOGIN
-                                           ? "something other than an iSCSI login response"
-                                           : "a login response after the login");
+        iscsi_session_fail_protocol(session, session->state == SESSION_LOGIN
+                                                 ? "something other than an iSCSI login response"
+                                                 : "a login response after the login");
         return false;
     }
     session->initiator.messages_received++;
@@ -261,8 +261,8 @@ bool session_hear(struct initiator_session *session, const uint8_t *header) {
     return true;
 }
 
-void session_receive(struct initiator_session *session, const uint8_t *header, const uint8_t *data,
-                     uint32_t data_bytes) {
+void iscsi_session_receive(struct iscsi_session *session, const uint8_t *header,
+                           const uint8_t *data, uint32_t data_bytes) {
     enum iscsi_opcode opcode = iscsi_opcode(header);
     if (opcode != ISCSI_NOP_IN || get_be32(header + ISCSI_TASK_TAG) != ISCSI_NO_TAG)
         session->exp_stat_sn = get_be32(header + ISCSI_STAT_SN) + 1;
@@ -273,26 +273,27 @@ void session_receive(struct initiator_session *session, const uint8_t *header, c
     } else if (opcode == ISCSI_MANAGEMENT_RESPONSE) {
         receive_management_response(session, header);
     } else if (opcode == ISCSI_LOGIN_RESPONSE) {
-        initiator_login_receive(session, header, data, data_bytes);
+        iscsi_session_receive_login(session, header, data, data_bytes);
     } else if (opcode == ISCSI_TEXT_RESPONSE && session->state == SESSION_DISCOVERY) {
-        send_targets_receive(session, header, data, data_bytes);
+        iscsi_session_receive_text(session, header, data, data_bytes);
     } else if (opcode == ISCSI_LOGOUT_RESPONSE && session->state == SESSION_LOGOUT) {
-        session_fail(session, 0, "logged out");
+        iscsi_session_fail(session, 0, "logged out");
     } else if (opcode == ISCSI_ASYNC_MESSAGE) {
         uint8_t event = header[ISCSI_ASYNC_EVENT];
         if (event && event <= ASYNC_LAST_DISCONNECTING_EVENT)
-            session_fail(session, ECONNRESET, "the target asked for the connection to end");
+            iscsi_session_fail(session, ECONNRESET, "the target asked for the connection to end");
     } else if (opcode == ISCSI_REJECT) {
-        session_fail(session, header[ISCSI_RESULT] == ISCSI_REJECT_DATA_DIGEST ? EBADMSG : EPROTO,
-                     "the target rejected a PDU (reason %#x)", header[ISCSI_RESULT]);
+        iscsi_session_fail(session,
+                           header[ISCSI_RESULT] == ISCSI_REJECT_DATA_DIGEST ? EBADMSG : EPROTO,
+                           "the target rejected a PDU (reason %#x)", header[ISCSI_RESULT]);
     } else {
-        session_fail_nonsense(session, "a PDU of an unexpected kind");
+        iscsi_session_fail_protocol(session, "a PDU of an unexpected kind");
     }
 }
 
 /* ---- Lifetime ---- */
 
-void session_closed(struct initiator_session *session, int code, const char *reason) {
+void iscsi_session_closed(struct iscsi_session *session, int code, const char *reason) {
     if (session->state != SESSION_CLOSING) {
         bool expected = session->state == SESSION_LOGOUT;
         fail(&session->error, expected ? 0 : code ? code : ECONNRESET, "%s", reason);
@@ -300,30 +301,30 @@ void session_closed(struct initiator_session *session, int code, const char *rea
     }
     deferred_cancel(&session->local_abort);
     for (size_t i = 0; i < array_length(session->tasks); i++) {
-        struct initiator_task *task = live_task(session, session->tasks[i].tag);
+        struct iscsi_initiator_task *task = live_task(session, session->tasks[i].tag);
         if (task)
             end_task(session, task, task->state == TASK_SENT ? OUTCOME_LOST : OUTCOME_UNSENT);
     }
     for (struct list_node *node; (node = list_first(&session->waiting_tasks));)
-        end_task(session, container_of(node, struct initiator_task, node), OUTCOME_UNSENT);
+        end_task(session, container_of(node, struct iscsi_initiator_task, node), OUTCOME_UNSENT);
     struct error error = session->error;
     session->request.handler->closed(session->request.owner, &error);
 }
 
 static void close_session(struct initiator *initiator, int code, const char *reason) {
-    session_fail(session_of(initiator), code, "%s", reason);
+    iscsi_session_fail(session_of(initiator), code, "%s", reason);
 }
 
 static void destroy(struct initiator *initiator) {
-    struct initiator_session *session = session_of(initiator);
+    struct iscsi_session *session = session_of(initiator);
     keys_free(&session->login.request);
-    keys_free(&session->login.answer);
+    keys_free(&session->login.response);
     session->mover->destroy(session);
 }
 
-void session_init(struct initiator_session *session, const struct initiator_mover *mover,
-                  const struct initiator_request *request,
-                  const struct iscsi_initiator_options *options) {
+void iscsi_session_init(struct iscsi_session *session, const struct iscsi_initiator_mover *mover,
+                        const struct initiator_request *request,
+                        const struct iscsi_initiator_options *options) {
     static const struct initiator_operations operations = {submit, manage,        ping,
                                                            logout, close_session, destroy};
     session->initiator.operations = &operations;
@@ -331,7 +332,7 @@ void session_init(struct initiator_session *session, const struct initiator_move
     session->request = *request;
     session->options = *options;
     session->parameters = ISCSI_DEFAULT_PARAMETERS;
-    session->cmd_sn = session->promised_cmd_sn = 1;
+    session->cmd_sn = session->reserved_cmd_sn = 1;
     session->local_abort.run = abort_task;
     list_init(&session->free_tasks);
     list_init(&session->waiting_tasks);
@@ -344,6 +345,6 @@ void session_init(struct initiator_session *session, const struct initiator_move
 struct initiator *iscsi_initiator_connect(const struct initiator_request *request,
                                           const struct iscsi_initiator_options *options,
                                           struct error *error) {
-    return request->provider ? initiator_connect_iser(request, options, error)
-                             : initiator_connect_tcp(request, options, error);
+    return request->provider ? iscsi_connect_iser(request, options, error)
+                             : iscsi_connect_tcp(request, options, error);
 }

@@ -1,5 +1,5 @@
-/* The inside of the initiator: one engine (initiator.c, initiator_login.c) over two data movers. A
- * session has one connection and error recovery level 0, so any fault ends it. */
+/* The inside of the initiator: one engine (initiator.c, iscsi_initiator_login.c) over two data
+ * movers. A session has one connection and error recovery level 0, so any fault ends it. */
 #pragma once
 
 #include "iscsi/chap.h"
@@ -11,12 +11,12 @@ enum control_kind {
     CONTROL_SESSION, /* login, text and logout, which never overlap */
     CONTROL_MANAGEMENT,
     CONTROL_PING,
-    CONTROL_PING_ANSWER,
+    CONTROL_PING_REPLY,
     CONTROL_KINDS,
 };
 #define CONTROL_TAG(kind) ((uint32_t)INITIATOR_COMMANDS_MAX + (kind))
 
-struct initiator_task {
+struct iscsi_initiator_task {
     struct list_node node;
     struct initiator_command *command;
     enum {
@@ -31,18 +31,18 @@ struct initiator_task {
     uint32_t moved_bytes; /* by Data-In and Data-Out, which must go in order */
 };
 
-struct initiator_login {
+struct iscsi_initiator_login {
     enum iscsi_stage stage;
-    enum { AWAITS_METHOD, AWAITS_CHALLENGE, AWAITS_VERDICT, AUTHENTICATED } security;
-    bool extensions_agreed;
+    enum { AWAITS_METHOD, AWAITS_CHALLENGE, AWAITS_RESULT, AUTHENTICATED } security;
+    bool rdma_extensions;
     unsigned rounds;
     struct chap chap;
-    struct keys_text request, answer;
+    struct keys_text request, response;
 };
 
-struct initiator_session {
+struct iscsi_session {
     struct initiator initiator;
-    const struct initiator_mover *mover;
+    const struct iscsi_initiator_mover *mover;
     struct initiator_request request;
     struct iscsi_initiator_options options;
     enum { SESSION_LOGIN, SESSION_DISCOVERY, SESSION_READY, SESSION_LOGOUT, SESSION_CLOSING } state;
@@ -50,73 +50,74 @@ struct initiator_session {
     struct iscsi_parameters parameters;
 
     uint32_t cmd_sn, max_cmd_sn, exp_stat_sn;
-    uint32_t promised_cmd_sn; /* `cmd_sn` once every started task has been sent */
+    uint32_t reserved_cmd_sn; /* `cmd_sn` once every started task has been sent */
     struct list free_tasks, waiting_tasks;
 
     bool managing, pinging;
     uint32_t aborted_tag; /* or ISCSI_NO_TAG */
     struct deferred local_abort;
 
-    struct initiator_login login;
-    struct initiator_task tasks[INITIATOR_COMMANDS_MAX];
+    struct iscsi_initiator_login login;
+    struct iscsi_initiator_task tasks[INITIATOR_COMMANDS_MAX];
 };
 
-struct initiator_mover {
+struct iscsi_initiator_mover {
     bool is_iser;
-    /* An immediate PDU; the mover calls session_stamp as it goes. The data stays until the next
-     * call for the same kind, which replaces a PDU that has not gone yet. */
-    void (*send_control)(struct initiator_session *session, enum control_kind kind, uint8_t *header,
+    /* An immediate PDU; the mover calls iscsi_session_stamp as it goes. The data stays until the
+     * next call for the same kind, which replaces a PDU that has not gone yet. */
+    void (*send_control)(struct iscsi_session *session, enum control_kind kind, uint8_t *header,
                          const void *data, uint32_t data_bytes);
-    void (*logged_in)(struct initiator_session *session); /* fills in the initiator's limits */
-    /* Calls session_compose_command, now or later. */
-    void (*start_task)(struct initiator_session *session, struct initiator_task *task);
+    void (*logged_in)(struct iscsi_session *session); /* fills in the initiator's limits */
+    /* Calls iscsi_session_compose_command, now or later. */
+    void (*start_task)(struct iscsi_session *session, struct iscsi_initiator_task *task);
     /* Takes a started task's buffers out of the peer's reach. Unless that is over now,
-     * session_finish_task follows. It is always over once the connection has closed. */
-    bool (*release_task)(struct initiator_session *session, struct initiator_task *task);
-    void (*close)(struct initiator_session *session); /* session_closed follows */
-    void (*destroy)(struct initiator_session *session);
+     * iscsi_session_finish_task follows. It is always over once the connection has closed. */
+    bool (*release_task)(struct iscsi_session *session, struct iscsi_initiator_task *task);
+    void (*close)(struct iscsi_session *session); /* iscsi_session_closed follows */
+    void (*destroy)(struct iscsi_session *session);
 };
 
 /* ---- The movers ---- */
 
-struct initiator *initiator_connect_tcp(const struct initiator_request *request,
-                                        const struct iscsi_initiator_options *options,
-                                        struct error *error);
-struct initiator *initiator_connect_iser(const struct initiator_request *request,
-                                         const struct iscsi_initiator_options *options,
-                                         struct error *error);
+struct initiator *iscsi_connect_tcp(const struct initiator_request *request,
+                                    const struct iscsi_initiator_options *options,
+                                    struct error *error);
+struct initiator *iscsi_connect_iser(const struct initiator_request *request,
+                                     const struct iscsi_initiator_options *options,
+                                     struct error *error);
 
 /* ---- The engine ---- */
 
-void session_init(struct initiator_session *session, const struct initiator_mover *mover,
-                  const struct initiator_request *request,
-                  const struct iscsi_initiator_options *options);
-void session_fail(struct initiator_session *session, int code, const char *format, ...)
+void iscsi_session_init(struct iscsi_session *session, const struct iscsi_initiator_mover *mover,
+                        const struct initiator_request *request,
+                        const struct iscsi_initiator_options *options);
+void iscsi_session_fail(struct iscsi_session *session, int code, const char *format, ...)
     PRINTF_LIKE(3);
-void session_fail_nonsense(struct initiator_session *session, const char *what);
-void session_closed(struct initiator_session *session, int code, const char *reason);
+void iscsi_session_fail_protocol(struct iscsi_session *session, const char *what);
+void iscsi_session_closed(struct iscsi_session *session, int code, const char *reason);
 
-void session_stamp(const struct initiator_session *session, uint8_t *header);
-void session_compose_command(struct initiator_session *session, struct initiator_task *task,
-                             uint8_t *header);
+void iscsi_session_stamp(const struct iscsi_session *session, uint8_t *header);
+void iscsi_session_compose_command(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                                   uint8_t *header);
 
-/* Every PDU goes to session_hear first, which is false if it is to be ignored. The mover handles
- * Data-In and R2T itself, and passes the rest to session_receive. */
-bool session_hear(struct initiator_session *session, const uint8_t *header);
-void session_receive(struct initiator_session *session, const uint8_t *header, const uint8_t *data,
-                     uint32_t data_bytes);
+/* Every PDU goes to iscsi_session_accept_header first, which is false if it is to be ignored. The
+ * mover handles Data-In and R2T itself, and passes the rest to iscsi_session_receive. */
+bool iscsi_session_accept_header(struct iscsi_session *session, const uint8_t *header);
+void iscsi_session_receive(struct iscsi_session *session, const uint8_t *header,
+                           const uint8_t *data, uint32_t data_bytes);
 
 /* The sent task that a PDU names. If there is none, the session fails. */
-struct initiator_task *session_find_task(struct initiator_session *session, const uint8_t *header);
-void session_take_status(struct initiator_session *session, struct initiator_task *task,
-                         const uint8_t *header);
-void session_finish_task(struct initiator_session *session, struct initiator_task *task);
+struct iscsi_initiator_task *iscsi_session_find_task(struct iscsi_session *session,
+                                                     const uint8_t *header);
+void iscsi_session_take_status(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                               const uint8_t *header);
+void iscsi_session_finish_task(struct iscsi_session *session, struct iscsi_initiator_task *task);
 
 /* ---- Login and discovery ---- */
 
-void login_start(struct initiator_session *session);
-void initiator_login_receive(struct initiator_session *session, const uint8_t *header,
-                             const uint8_t *data, uint32_t data_bytes);
-void send_targets_start(struct initiator_session *session);
-void send_targets_receive(struct initiator_session *session, const uint8_t *header,
-                          const uint8_t *data, uint32_t data_bytes);
+void iscsi_session_start_login(struct iscsi_session *session);
+void iscsi_session_receive_login(struct iscsi_session *session, const uint8_t *header,
+                                 const uint8_t *data, uint32_t data_bytes);
+void iscsi_session_start_discovery(struct iscsi_session *session);
+void iscsi_session_receive_text(struct iscsi_session *session, const uint8_t *header,
+                                const uint8_t *data, uint32_t data_bytes);

@@ -12,55 +12,56 @@
 
 #define TRANSFER_BYTES_MAX (16U * 1024 * 1024)
 
-struct tcp_task {
-    struct tcp_session *tcp;
+struct tcp_initiator_task {
+    struct iscsi_tcp_session *tcp;
     struct vector_cursor cursor; /* at the task's `moved_bytes` */
     struct stream_marker marker; /* queued while the stream may still read the buffers */
 };
 
-struct tcp_session {
-    struct initiator_session session;
+struct iscsi_tcp_session {
+    struct iscsi_session session;
     struct pdu_stream pdus;
     int fd; /* the stream's */
 
     /* The PDU that is arriving in pieces. */
-    enum { ARRIVAL_IGNORED, ARRIVAL_DATA, ARRIVAL_OTHER } arrival;
-    struct initiator_task *arriving_task;
-    uint32_t arriving_bytes;
+    enum { INCOMING_IGNORED, INCOMING_DATA_IN, INCOMING_OTHER } incoming;
+    struct iscsi_initiator_task *incoming_task;
+    uint32_t incoming_bytes;
     uint8_t *other_data;
 
-    struct tcp_task tasks[INITIATOR_COMMANDS_MAX];
+    struct tcp_initiator_task tasks[INITIATOR_COMMANDS_MAX];
 };
 
-static struct tcp_session *tcp_of(struct initiator_session *session) {
-    return container_of(session, struct tcp_session, session);
+static struct iscsi_tcp_session *tcp_of(struct iscsi_session *session) {
+    return container_of(session, struct iscsi_tcp_session, session);
 }
 
 /* ---- Sending ---- */
 
-static void send_control(struct initiator_session *session, UNUSED enum control_kind kind,
+static void send_control(struct iscsi_session *session, UNUSED enum control_kind kind,
                          uint8_t *header, const void *data, uint32_t data_bytes) {
-    session_stamp(session, header);
+    iscsi_session_stamp(session, header);
     pdu_send_copy(&tcp_of(session)->pdus, header, data, data_bytes);
 }
 
-static void send_data(struct tcp_session *tcp, struct initiator_task *task, const uint8_t *header,
-                      uint32_t data_bytes) {
-    struct tcp_task *own = &tcp->tasks[task->index];
-    vector_peek(&own->cursor);
-    pdu_send_lent(&tcp->pdus, header, own->cursor.element, own->cursor.skip_bytes, data_bytes);
-    own->cursor.skip_bytes += data_bytes;
+static void send_data(struct iscsi_tcp_session *tcp, struct iscsi_initiator_task *task,
+                      const uint8_t *header, uint32_t data_bytes) {
+    struct tcp_initiator_task *mover_task = &tcp->tasks[task->index];
+    vector_peek(&mover_task->cursor);
+    pdu_send_zero_copy(&tcp->pdus, header, mover_task->cursor.element,
+                       mover_task->cursor.skip_bytes, data_bytes);
+    mover_task->cursor.skip_bytes += data_bytes;
     task->moved_bytes += data_bytes;
-    list_remove(&own->marker.node);
-    stream_mark(tcp->pdus.stream, &own->marker);
+    list_remove(&mover_task->marker.node);
+    stream_mark(tcp->pdus.stream, &mover_task->marker);
 }
 
-static void start_task(struct initiator_session *session, struct initiator_task *task) {
-    struct tcp_session *tcp = tcp_of(session);
+static void start_task(struct iscsi_session *session, struct iscsi_initiator_task *task) {
+    struct iscsi_tcp_session *tcp = tcp_of(session);
     const struct initiator_command *command = task->command;
     const struct iscsi_parameters *parameters = &session->parameters;
     uint8_t header[ISCSI_HEADER_BYTES];
-    session_compose_command(session, task, header);
+    iscsi_session_compose_command(session, task, header);
     tcp->tasks[task->index].cursor = (struct vector_cursor){command->vector, command->skip_bytes};
     if (command->direction == SCSI_DATA_OUT && parameters->immediate_data)
         send_data(tcp, task, header,
@@ -71,39 +72,42 @@ static void start_task(struct initiator_session *session, struct initiator_task 
 }
 
 static void data_written(struct stream_marker *marker, UNUSED bool written) {
-    struct tcp_task *own = container_of(marker, struct tcp_task, marker);
-    struct initiator_task *task = &own->tcp->session.tasks[own - own->tcp->tasks];
+    struct tcp_initiator_task *mover_task = container_of(marker, struct tcp_initiator_task, marker);
+    struct iscsi_initiator_task *task =
+        &mover_task->tcp->session.tasks[mover_task - mover_task->tcp->tasks];
     if (task->state == TASK_ENDING)
-        session_finish_task(&own->tcp->session, task);
+        iscsi_session_finish_task(&mover_task->tcp->session, task);
 }
 
-static bool release_task(struct initiator_session *session, struct initiator_task *task) {
+static bool release_task(struct iscsi_session *session, struct iscsi_initiator_task *task) {
     return !list_is_linked(&tcp_of(session)->tasks[task->index].marker.node);
 }
 
 /* ---- Receiving ---- */
 
 /* The task whose next bytes a Data-In or an R2T is about. Anything else fails the session. */
-static struct initiator_task *find_transfer(struct initiator_session *session,
-                                            const uint8_t *header, enum scsi_direction direction,
-                                            uint32_t length_bytes) {
-    struct initiator_task *task = session_find_task(session, header);
+static struct iscsi_initiator_task *find_transfer(struct iscsi_session *session,
+                                                  const uint8_t *header,
+                                                  enum scsi_direction direction,
+                                                  uint32_t length_bytes) {
+    struct iscsi_initiator_task *task = iscsi_session_find_task(session, header);
     if (!task)
         return NULL;
     if (task->command->direction == direction &&
         get_be32(header + ISCSI_BUFFER_OFFSET) == task->moved_bytes &&
         length_bytes <= task->command->length_bytes - task->moved_bytes)
         return task;
-    session_fail_nonsense(session, direction == SCSI_DATA_IN
-                                       ? "data out of order or outside the command's buffer"
-                                       : "a request for data out of order or outside the command");
+    iscsi_session_fail_protocol(session,
+                                direction == SCSI_DATA_IN
+                                    ? "data out of order or outside the command's buffer"
+                                    : "a request for data out of order or outside the command");
     return NULL;
 }
 
-static void answer_r2t(struct tcp_session *tcp, const uint8_t *r2t) {
-    struct initiator_session *session = &tcp->session;
+static void answer_r2t(struct iscsi_tcp_session *tcp, const uint8_t *r2t) {
+    struct iscsi_session *session = &tcp->session;
     uint32_t wanted_bytes = get_be32(r2t + ISCSI_DESIRED_LENGTH);
-    struct initiator_task *task = find_transfer(session, r2t, SCSI_DATA_OUT, wanted_bytes);
+    struct iscsi_initiator_task *task = find_transfer(session, r2t, SCSI_DATA_OUT, wanted_bytes);
     for (uint32_t data_sn = 0; task && wanted_bytes; data_sn++) {
         uint32_t data_bytes = min32(wanted_bytes, session->parameters.send_segment_bytes);
         wanted_bytes -= data_bytes;
@@ -118,30 +122,31 @@ static void answer_r2t(struct tcp_session *tcp, const uint8_t *r2t) {
     }
 }
 
-static void end_data_in(struct initiator_session *session, struct initiator_task *task,
+static void end_data_in(struct iscsi_session *session, struct iscsi_initiator_task *task,
                         const uint8_t *header, uint32_t data_bytes) {
     task->moved_bytes += data_bytes;
     if (header[ISCSI_FLAGS] & ISCSI_HAS_STATUS)
-        session_take_status(session, task, header);
+        iscsi_session_take_status(session, task, header);
 }
 
-static void receive_other(struct tcp_session *tcp, const uint8_t *header, const uint8_t *data,
+static void receive_other(struct iscsi_tcp_session *tcp, const uint8_t *header, const uint8_t *data,
                           uint32_t data_bytes) {
     if (iscsi_opcode(header) == ISCSI_R2T)
         answer_r2t(tcp, header);
     else
-        session_receive(&tcp->session, header, data, data_bytes);
+        iscsi_session_receive(&tcp->session, header, data, data_bytes);
 }
 
 static void whole(void *owner, const uint8_t *header, const uint8_t *data, uint32_t data_bytes) {
-    struct tcp_session *tcp = owner;
-    if (!session_hear(&tcp->session, header))
+    struct iscsi_tcp_session *tcp = owner;
+    if (!iscsi_session_accept_header(&tcp->session, header))
         return;
     if (iscsi_opcode(header) != ISCSI_DATA_IN) {
         receive_other(tcp, header, data, data_bytes);
         return;
     }
-    struct initiator_task *task = find_transfer(&tcp->session, header, SCSI_DATA_IN, data_bytes);
+    struct iscsi_initiator_task *task =
+        find_transfer(&tcp->session, header, SCSI_DATA_IN, data_bytes);
     if (task) {
         vector_scatter(&tcp->tasks[task->index].cursor, data, data_bytes);
         end_data_in(&tcp->session, task, header, data_bytes);
@@ -149,48 +154,48 @@ static void whole(void *owner, const uint8_t *header, const uint8_t *data, uint3
 }
 
 static void begin(void *owner, const uint8_t *header, uint32_t data_bytes) {
-    struct tcp_session *tcp = owner;
-    tcp->arrival = ARRIVAL_IGNORED;
-    tcp->arriving_bytes = data_bytes;
-    if (!session_hear(&tcp->session, header))
+    struct iscsi_tcp_session *tcp = owner;
+    tcp->incoming = INCOMING_IGNORED;
+    tcp->incoming_bytes = data_bytes;
+    if (!iscsi_session_accept_header(&tcp->session, header))
         return;
     if (iscsi_opcode(header) == ISCSI_DATA_IN) {
-        tcp->arriving_task = find_transfer(&tcp->session, header, SCSI_DATA_IN, data_bytes);
-        tcp->arrival = tcp->arriving_task ? ARRIVAL_DATA : ARRIVAL_IGNORED;
+        tcp->incoming_task = find_transfer(&tcp->session, header, SCSI_DATA_IN, data_bytes);
+        tcp->incoming = tcp->incoming_task ? INCOMING_DATA_IN : INCOMING_IGNORED;
         return;
     }
     free(tcp->other_data);
     tcp->other_data = malloc(data_bytes);
     if (tcp->other_data)
-        tcp->arrival = ARRIVAL_OTHER;
+        tcp->incoming = INCOMING_OTHER;
     else
-        session_fail(&tcp->session, ENOMEM, "no memory for a PDU");
+        iscsi_session_fail(&tcp->session, ENOMEM, "no memory for a PDU");
 }
 
-static struct iovec room(void *owner, uint32_t offset_bytes) {
-    struct tcp_session *tcp = owner;
-    uint32_t remaining_bytes = tcp->arriving_bytes - offset_bytes;
-    if (tcp->arrival == ARRIVAL_DATA)
-        return vector_take(&tcp->tasks[tcp->arriving_task->index].cursor, remaining_bytes);
-    return (struct iovec){tcp->arrival == ARRIVAL_OTHER ? tcp->other_data + offset_bytes : NULL,
+static struct iovec destination(void *owner, uint32_t offset_bytes) {
+    struct iscsi_tcp_session *tcp = owner;
+    uint32_t remaining_bytes = tcp->incoming_bytes - offset_bytes;
+    if (tcp->incoming == INCOMING_DATA_IN)
+        return vector_take(&tcp->tasks[tcp->incoming_task->index].cursor, remaining_bytes);
+    return (struct iovec){tcp->incoming == INCOMING_OTHER ? tcp->other_data + offset_bytes : NULL,
                           remaining_bytes};
 }
 
 static void end(void *owner, const uint8_t *header, bool digest_is_good) {
-    struct tcp_session *tcp = owner;
+    struct iscsi_tcp_session *tcp = owner;
     if (!digest_is_good)
-        session_fail(&tcp->session, EBADMSG, "a data digest was wrong");
+        iscsi_session_fail(&tcp->session, EBADMSG, "a data digest was wrong");
     if (tcp->session.state == SESSION_CLOSING)
         return;
-    if (tcp->arrival == ARRIVAL_DATA)
-        end_data_in(&tcp->session, tcp->arriving_task, header, tcp->arriving_bytes);
+    if (tcp->incoming == INCOMING_DATA_IN)
+        end_data_in(&tcp->session, tcp->incoming_task, header, tcp->incoming_bytes);
     else
-        receive_other(tcp, header, tcp->other_data, tcp->arriving_bytes);
+        receive_other(tcp, header, tcp->other_data, tcp->incoming_bytes);
 }
 
 /* ---- Lifetime ---- */
 
-static void logged_in(struct initiator_session *session) {
+static void logged_in(struct iscsi_session *session) {
     struct pdu_stream *pdus = &tcp_of(session)->pdus;
     pdus->header_digest = session->parameters.header_digest;
     pdus->data_digest = session->parameters.data_digest;
@@ -202,16 +207,16 @@ static void logged_in(struct initiator_session *session) {
                    pdus->data_digest ? ", data digests" : "");
 }
 
-static void close_stream(struct initiator_session *session) {
+static void close_stream(struct iscsi_session *session) {
     stream_close(tcp_of(session)->pdus.stream, session->error.code);
 }
 
 static void closed(void *owner, int code, const char *reason) {
-    session_closed(&((struct tcp_session *)owner)->session, code, reason);
+    iscsi_session_closed(&((struct iscsi_tcp_session *)owner)->session, code, reason);
 }
 
-static void destroy(struct initiator_session *session) {
-    struct tcp_session *tcp = tcp_of(session);
+static void destroy(struct iscsi_session *session) {
+    struct iscsi_tcp_session *tcp = tcp_of(session);
     /* Otherwise the kernel would go on sending a dead path's writes. */
     if (session->error.code)
         setsockopt(tcp->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
@@ -221,23 +226,23 @@ static void destroy(struct initiator_session *session) {
     free(tcp);
 }
 
-struct initiator *initiator_connect_tcp(const struct initiator_request *request,
-                                        const struct iscsi_initiator_options *options,
-                                        struct error *error) {
-    static const struct pdu_handler handler = {whole, begin, room, end, closed};
-    static const struct initiator_mover mover = {false,        send_control, logged_in, start_task,
-                                                 release_task, close_stream, destroy};
-    struct tcp_session *tcp = calloc(1, sizeof *tcp);
+struct initiator *iscsi_connect_tcp(const struct initiator_request *request,
+                                    const struct iscsi_initiator_options *options,
+                                    struct error *error) {
+    static const struct pdu_handler handler = {whole, begin, destination, end, closed};
+    static const struct iscsi_initiator_mover mover = {
+        false, send_control, logged_in, start_task, release_task, close_stream, destroy};
+    struct iscsi_tcp_session *tcp = calloc(1, sizeof *tcp);
     if (!tcp) {
         fail_errno(error, "cannot connect");
         return NULL;
     }
-    session_init(&tcp->session, &mover, request, options);
+    iscsi_session_init(&tcp->session, &mover, request, options);
     for (size_t i = 0; i < array_length(tcp->tasks); i++)
-        tcp->tasks[i] = (struct tcp_task){.tcp = tcp, .marker.reached = data_written};
+        tcp->tasks[i] = (struct tcp_initiator_task){.tcp = tcp, .marker.reached = data_written};
     tcp->fd = socket_connect(&request->address, error);
     if (tcp->fd >= 0 && pdu_stream_open(&tcp->pdus, request->loop, tcp->fd, &handler, tcp)) {
-        login_start(&tcp->session);
+        iscsi_session_start_login(&tcp->session);
         return &tcp->session.initiator;
     }
     if (tcp->fd >= 0)

@@ -25,8 +25,9 @@ static void log_end(const struct iscsi_connection *connection) {
                     connection->close_reason);
 }
 
-static void reap(struct deferred *deferred) {
-    struct iscsi_connection *connection = container_of(deferred, struct iscsi_connection, reap);
+static void deferred_free(struct deferred *deferred) {
+    struct iscsi_connection *connection =
+        container_of(deferred, struct iscsi_connection, deferred_free);
     if (!connection->mover_has_closed || connection->session || !sessions_leave(connection))
         return;
     log_end(connection);
@@ -41,7 +42,7 @@ static void reap(struct deferred *deferred) {
 }
 
 void connection_reap_soon(struct iscsi_connection *connection) {
-    loop_defer(connection->shard->loop, &connection->reap);
+    loop_defer(connection->shard->loop, &connection->deferred_free);
 }
 
 static void send_logout_response(struct iscsi_connection *connection, uint32_t tag,
@@ -54,7 +55,7 @@ static void send_logout_response(struct iscsi_connection *connection, uint32_t t
 
 static void finish_logout(struct iscsi_connection *connection) {
     send_logout_response(connection, connection->logout_tag, ISCSI_LOGOUT_OK);
-    connection_finish(connection, "it logged out");
+    iscsi_connection_finish(connection, "it logged out");
 }
 
 static void session_closed(void *context) {
@@ -69,7 +70,7 @@ static void close_session(struct iscsi_connection *connection) {
     if (!connection->session || connection->session_is_closing)
         return;
     connection->session_is_closing = true;
-    task_drop_held(connection, NULL);
+    iscsi_task_drop_held(connection, NULL);
     scsi_session_close(connection->session, session_closed, connection);
 }
 
@@ -82,36 +83,37 @@ static void end(struct iscsi_connection *connection, const char *reason, bool gr
         connection->mover->close(connection, gracefully);
 }
 
-void connection_close(struct iscsi_connection *connection, const char *reason) {
+void iscsi_connection_close(struct iscsi_connection *connection, const char *reason) {
     end(connection, reason, false);
 }
 
-void connection_finish(struct iscsi_connection *connection, const char *reason) {
+void iscsi_connection_finish(struct iscsi_connection *connection, const char *reason) {
     end(connection, reason, true);
 }
 
-void connection_fail(struct iscsi_connection *connection, const char *fault) {
+void iscsi_connection_fail(struct iscsi_connection *connection, const char *fault) {
     connection->closed_by_fault |= connection->phase != PHASE_CLOSING;
-    connection_close(connection, fault);
+    iscsi_connection_close(connection, fault);
 }
 
-void connection_mover_closed(struct iscsi_connection *connection, int code, const char *reason) {
+void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code,
+                                   const char *reason) {
     connection->mover_has_closed = true;
     if (code == 0 || code == ECONNRESET)
-        connection_close(connection, reason);
+        iscsi_connection_close(connection, reason);
     else
-        connection_fail(connection, reason);
+        iscsi_connection_fail(connection, reason);
     close_session(connection);
     connection_reap_soon(connection);
 }
 
 static void close_peer(struct peer *peer, const char *reason) {
-    connection_close(container_of(peer, struct iscsi_connection, peer), reason);
+    iscsi_connection_close(container_of(peer, struct iscsi_connection, peer), reason);
 }
 
 /* ---- Time ---- */
 
-void connection_note_activity(struct iscsi_connection *connection) {
+void iscsi_connection_note_activity(struct iscsi_connection *connection) {
     connection->was_active = true;
     if (!connection->timer.running || (connection->is_discovery && connection->logged_in))
         timer_start(connection->shard->loop, &connection->timer,
@@ -122,7 +124,7 @@ void connection_note_activity(struct iscsi_connection *connection) {
 static void tick(struct iscsi_connection *connection) {
     struct loop *loop = connection->shard->loop;
     if (connection->data_deadline_ns && loop_now_ns(loop) >= connection->data_deadline_ns) {
-        connection_fail(connection, "it stopped sending the data of a write");
+        iscsi_connection_fail(connection, "it stopped sending the data of a write");
     } else if (connection->was_active || connection->data_deadline_ns) {
         connection->was_active = false;
         timer_start(loop, &connection->timer, TICK_NS);
@@ -136,26 +138,26 @@ static void tick(struct iscsi_connection *connection) {
 static void timer_expired(struct timer *timer) {
     struct iscsi_connection *connection = container_of(timer, struct iscsi_connection, timer);
     if (connection->phase == PHASE_LOGIN)
-        connection_fail(connection, "it did not finish logging in in time");
+        iscsi_connection_fail(connection, "it did not finish logging in in time");
     else if (connection->phase == PHASE_REINSTATING)
-        connection_fail(connection, "its earlier session still has I/O on a stalled disk");
+        iscsi_connection_fail(connection, "its earlier session still has I/O on a stalled disk");
     else if (connection->is_discovery)
-        connection_close(connection, "the discovery session was idle");
+        iscsi_connection_close(connection, "the discovery session was idle");
     else if (connection->phase == PHASE_FULL_FEATURE)
         tick(connection);
 }
 
-void connection_start(struct iscsi_connection *connection, const struct mover *mover,
-                      struct iscsi_service *service, struct shard *shard) {
+void iscsi_connection_start(struct iscsi_connection *connection, const struct iscsi_mover *mover,
+                            struct iscsi_service *service, struct shard *shard) {
     connection->mover = mover;
     connection->service = service;
     connection->shard = shard;
     connection->parameters = ISCSI_DEFAULT_PARAMETERS;
     connection->timer.expired = timer_expired;
-    connection->reap.run = reap;
+    connection->deferred_free.run = deferred_free;
     connection->peer.close = close_peer;
-    connection->peer.describe = connection_describe;
-    connection->peer.reconfigure = connection_reconsider;
+    connection->peer.describe = iscsi_connection_describe;
+    connection->peer.reconfigure = iscsi_connection_reconfigure;
     list_init(&connection->spare_tasks);
     list_init(&connection->held_tasks);
     list_init(&connection->managements);
@@ -166,18 +168,19 @@ void connection_start(struct iscsi_connection *connection, const struct mover *m
 /* ---- Sequence numbers ---- */
 
 static uint32_t max_cmd_sn(const struct iscsi_connection *connection) {
-    return connection->exp_cmd_sn - 1 + connection->credits - connection->credits_held;
+    return connection->exp_cmd_sn - 1 + connection->command_window -
+           connection->command_window_used;
 }
 
-bool connection_sequence(struct iscsi_connection *connection, const uint8_t *header) {
+bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *header) {
     if (header[ISCSI_OPCODE] & ISCSI_IMMEDIATE)
         return true;
     uint32_t ahead = get_be32(header + ISCSI_CMD_SN) - connection->exp_cmd_sn;
-    if (ahead >= connection->credits - connection->credits_held)
+    if (ahead >= connection->command_window - connection->command_window_used)
         return false;
     /* With one connection and no recovery, nothing could ever fill the gap. */
     if (ahead) {
-        connection_fail(connection, "it skipped a command number");
+        iscsi_connection_fail(connection, "it skipped a command number");
         return false;
     }
     connection->exp_cmd_sn++;
@@ -195,7 +198,7 @@ static bool carries_status(const uint8_t *header) {
     }
 }
 
-void connection_stamp(struct iscsi_connection *connection, uint8_t *header) {
+void iscsi_connection_stamp(struct iscsi_connection *connection, uint8_t *header) {
     if (carries_status(header))
         put_be32(header + ISCSI_STAT_SN, connection->stat_sn++);
     else if (iscsi_opcode(header) != ISCSI_DATA_IN)
@@ -206,8 +209,8 @@ void connection_stamp(struct iscsi_connection *connection, uint8_t *header) {
 
 /* ---- PDUs ---- */
 
-void connection_reject(struct iscsi_connection *connection, const uint8_t *header,
-                       enum iscsi_reject_reason reason) {
+void iscsi_connection_reject(struct iscsi_connection *connection, const uint8_t *header,
+                             enum iscsi_reject_reason reason) {
     uint8_t reject[ISCSI_HEADER_BYTES];
     iscsi_start_header(reject, ISCSI_REJECT, ISCSI_FINAL, ISCSI_NO_TAG);
     reject[ISCSI_RESULT] = (uint8_t)reason;
@@ -215,7 +218,7 @@ void connection_reject(struct iscsi_connection *connection, const uint8_t *heade
 }
 
 /* The ping asks for an answer, which tells us that the host's receive is free again. */
-void connection_announce_window(struct iscsi_connection *connection) {
+void iscsi_announce_command_window(struct iscsi_connection *connection) {
     if (connection->phase != PHASE_FULL_FEATURE || connection->ping_is_out)
         return;
     uint8_t header[ISCSI_HEADER_BYTES];
@@ -245,11 +248,11 @@ static void receive_logout(struct iscsi_connection *connection, const uint8_t *h
     unsigned reason = header[ISCSI_FLAGS] & ISCSI_FUNCTION_MASK;
     uint32_t tag = get_be32(header + ISCSI_TASK_TAG);
     if (reason > ISCSI_REMOVE_FOR_RECOVERY) {
-        connection_reject(connection, header, ISCSI_REJECT_INVALID_FIELD);
+        iscsi_connection_reject(connection, header, ISCSI_REJECT_INVALID_FIELD);
     } else if (reason == ISCSI_REMOVE_FOR_RECOVERY) {
         send_logout_response(connection, tag, ISCSI_LOGOUT_NO_RECOVERY);
     } else if (reason == ISCSI_CLOSE_CONNECTION &&
-               get_be16(header + ISCSI_CONNECTION_ID) != connection->connection_id) {
+               get_be16(header + ISCSI_CID) != connection->cid) {
         send_logout_response(connection, tag, ISCSI_LOGOUT_NO_SUCH_CONNECTION);
     } else {
         connection->phase = PHASE_LOGGING_OUT;
@@ -267,40 +270,41 @@ static void receive_in_full_feature(struct iscsi_connection *connection, const u
     bool is_allowed = opcode == ISCSI_NOP_OUT || opcode == ISCSI_TEXT || opcode == ISCSI_LOGOUT ||
                       (opcode == ISCSI_MANAGEMENT && !connection->is_discovery);
     if (!is_allowed) {
-        connection_reject(connection, header,
-                          opcode <= ISCSI_SNACK ? ISCSI_REJECT_PROTOCOL_ERROR
-                                                : ISCSI_REJECT_NOT_SUPPORTED);
+        iscsi_connection_reject(connection, header,
+                                opcode <= ISCSI_SNACK ? ISCSI_REJECT_PROTOCOL_ERROR
+                                                      : ISCSI_REJECT_NOT_SUPPORTED);
         connection->closed_by_fault = true;
-        connection_finish(connection, "it sent a kind of PDU that this session does not take");
+        iscsi_connection_finish(connection,
+                                "it sent a kind of PDU that this session does not take");
         return;
     }
-    connection_note_activity(connection);
-    if (!connection_sequence(connection, header))
+    iscsi_connection_note_activity(connection);
+    if (!iscsi_accept_cmd_sn(connection, header))
         return;
     if (opcode == ISCSI_NOP_OUT)
         receive_nop(connection, header, data, data_bytes);
     else if (opcode == ISCSI_TEXT)
-        text_receive(connection, header, data, data_bytes);
+        iscsi_text_receive(connection, header, data, data_bytes);
     else if (opcode == ISCSI_LOGOUT)
         receive_logout(connection, header);
     else
-        management_receive(connection, header);
+        iscsi_management_receive(connection, header);
 }
 
-void connection_receive(struct iscsi_connection *connection, const uint8_t *header,
-                        const uint8_t *data, uint32_t data_bytes) {
+void iscsi_connection_receive(struct iscsi_connection *connection, const uint8_t *header,
+                              const uint8_t *data, uint32_t data_bytes) {
     if (connection->phase == PHASE_FULL_FEATURE)
         receive_in_full_feature(connection, header, data, data_bytes);
     else if (connection->phase == PHASE_LOGIN && iscsi_opcode(header) == ISCSI_LOGIN)
-        login_receive(connection, header, data, data_bytes);
+        iscsi_login_receive(connection, header, data, data_bytes);
     else if (connection->phase == PHASE_LOGIN && connection->login.request_count)
-        login_interrupt(connection);
+        iscsi_login_interrupt(connection);
     else if (connection->phase <= PHASE_REINSTATING)
-        connection_fail(connection, "it sent something other than an iSCSI login");
+        iscsi_connection_fail(connection, "it sent something other than an iSCSI login");
 }
 
-bool connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
-                            const uint8_t *data, uint32_t data_bytes) {
+bool iscsi_connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
+                                  const uint8_t *data, uint32_t data_bytes) {
     struct keys_text *text = &connection->text_in;
     if (text->length_bytes + data_bytes > ISCSI_TEXT_BYTES_MAX)
         return false;

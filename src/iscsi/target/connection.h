@@ -43,8 +43,8 @@ struct iscsi_task {
     struct iscsi_connection *connection;
     struct list_node node; /* in `spare_tasks` or `held_tasks` */
     bool is_immediate;
-    bool holds_credit; /* until its status is on its way */
-    uint32_t data_sn;  /* Data-In or R2T PDUs sent */
+    bool is_counted;  /* until its status is on its way */
+    uint32_t data_sn; /* Data-In or R2T PDUs sent */
 
     /* Before submission, while its first data or an earlier command's is still arriving. */
     uint8_t *first_buffer;
@@ -52,27 +52,28 @@ struct iscsi_task {
     bool first_data_is_whole;
 };
 
-struct mover {
+struct iscsi_mover {
     enum scsi_protocol protocol;
     size_t task_bytes;
     uint32_t receive_segment_bytes; /* the most that it can take */
     struct scsi_transport transport;
 
-    /* Copies a PDU that is not a SCSI command's, and calls connection_stamp as it goes out. */
+    /* Copies a PDU that is not a SCSI command's, and calls iscsi_connection_stamp as it goes out.
+     */
     void (*send)(struct iscsi_connection *connection, const uint8_t *header, const void *data,
                  uint32_t data_bytes);
     struct pool *(*pool)(struct iscsi_connection *connection);             /* NULL without memory */
     const struct channel *(*channel)(struct iscsi_connection *connection); /* may be NULL */
     void (*enter_full_feature)(struct iscsi_connection *connection);
-    void (*forget_task)(struct iscsi_task *task); /* a held task is being dropped */
+    void (*drop_task)(struct iscsi_task *task); /* a held task is being dropped */
     void (*ping_answered)(struct iscsi_connection *connection);
     void (*trim)(struct iscsi_connection *connection);
-    /* Ends now, or once what was sent has left. connection_mover_closed follows. */
+    /* Ends now, or once what was sent has left. iscsi_connection_mover_closed follows. */
     void (*close)(struct iscsi_connection *connection, bool gracefully);
     void (*destroy)(struct iscsi_connection *connection);
 };
 
-enum connection_phase {
+enum iscsi_phase {
     PHASE_LOGIN,
     PHASE_REINSTATING, /* the login's last reply waits for the session that it replaces to end */
     PHASE_FULL_FEATURE,
@@ -80,15 +81,20 @@ enum connection_phase {
     PHASE_CLOSING,
 };
 
-enum authentication { AUTH_UNDECIDED, AUTH_AWAITS_ALGORITHM, AUTH_AWAITS_RESPONSE, AUTH_DONE };
+enum iscsi_authentication {
+    AUTH_UNDECIDED,
+    AUTH_AWAITS_ALGORITHM,
+    AUTH_AWAITS_RESPONSE,
+    AUTH_DONE
+};
 
 /* The account of a host that logged in without CHAP. */
-extern const struct catalog_account no_chap_account;
+extern const struct catalog_account iscsi_no_chap_account;
 
-struct login {
+struct iscsi_login {
     unsigned request_count, stage;
     bool identified, declared_segment;
-    enum authentication authentication;
+    enum iscsi_authentication authentication;
     const struct catalog_account *account, *mutual_account;
     struct chap chap;
     uint8_t request[ISCSI_HEADER_BYTES]; /* the latest */
@@ -106,14 +112,14 @@ struct listing {
 };
 
 struct iscsi_connection {
-    const struct mover *mover;
+    const struct iscsi_mover *mover;
     struct shard *shard;
     struct scsi_session *session;
-    enum connection_phase phase;
+    enum iscsi_phase phase;
     struct iscsi_parameters parameters;
 
     uint32_t stat_sn, exp_cmd_sn;
-    uint32_t credits, credits_held, immediate_commands;
+    uint32_t command_window, command_window_used, immediate_commands;
     uint32_t task_count; /* allocated, whether spare or not */
     struct list spare_tasks, held_tasks;
     struct list managements;
@@ -131,13 +137,13 @@ struct iscsi_connection {
     char description[160]; /* the transport and what limits it, for the log */
     char host_name[NAME_BYTES_MAX];
     uint8_t isid[SCSI_ISID_BYTES];
-    uint16_t tsih, connection_id;
+    uint16_t tsih, cid;
     bool is_discovery, logged_in, ping_is_out;
     const struct catalog_target *target;
     const struct catalog_portal *portal;
     const struct host_rule *rule;
 
-    struct login login;
+    struct iscsi_login login;
     struct listing listing;
     struct keys_text text_in, text_out; /* of the login or text exchange in progress */
     size_t text_sent_bytes;
@@ -145,104 +151,108 @@ struct iscsi_connection {
 
     bool session_is_closing, mover_has_closed, closed_by_fault;
     char close_reason[200];
-    struct deferred reap;
+    struct deferred deferred_free;
 };
 
-static inline bool connection_takes_commands(const struct iscsi_connection *connection) {
+static inline bool iscsi_connection_takes_commands(const struct iscsi_connection *connection) {
     return connection->phase == PHASE_FULL_FEATURE && !connection->is_discovery;
 }
 
 /* target_connection.c */
-void connection_start(struct iscsi_connection *connection, const struct mover *mover,
-                      struct iscsi_service *service, struct shard *shard);
+void iscsi_connection_start(struct iscsi_connection *connection, const struct iscsi_mover *mover,
+                            struct iscsi_service *service, struct shard *shard);
 /* For every PDU but a SCSI command or Data-Out in the full feature phase. */
-void connection_receive(struct iscsi_connection *connection, const uint8_t *header,
-                        const uint8_t *data, uint32_t data_bytes);
+void iscsi_connection_receive(struct iscsi_connection *connection, const uint8_t *header,
+                              const uint8_t *data, uint32_t data_bytes);
 /* Whether the PDU's CmdSN lets it run. One outside the window is dropped in silence. */
-bool connection_sequence(struct iscsi_connection *connection, const uint8_t *header);
-void connection_stamp(struct iscsi_connection *connection, uint8_t *header);
-void connection_reject(struct iscsi_connection *connection, const uint8_t *header,
-                       enum iscsi_reject_reason reason);
-void connection_announce_window(struct iscsi_connection *connection);
-void connection_note_activity(struct iscsi_connection *connection);
-void connection_close(struct iscsi_connection *connection, const char *reason);
-void connection_fail(struct iscsi_connection *connection, const char *fault); /* the peer's */
-void connection_finish(struct iscsi_connection *connection, const char *reason);
-void connection_mover_closed(struct iscsi_connection *connection, int code, const char *reason);
+bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *header);
+void iscsi_connection_stamp(struct iscsi_connection *connection, uint8_t *header);
+void iscsi_connection_reject(struct iscsi_connection *connection, const uint8_t *header,
+                             enum iscsi_reject_reason reason);
+void iscsi_announce_command_window(struct iscsi_connection *connection);
+void iscsi_connection_note_activity(struct iscsi_connection *connection);
+void iscsi_connection_close(struct iscsi_connection *connection, const char *reason);
+void iscsi_connection_fail(struct iscsi_connection *connection, const char *fault); /* the peer's */
+void iscsi_connection_finish(struct iscsi_connection *connection, const char *reason);
+void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code,
+                                   const char *reason);
 void connection_reap_soon(struct iscsi_connection *connection);
 /* Adds a PDU's data to `text_in`. False if that is too long, or is whole and malformed. */
-bool connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
-                            const uint8_t *data, uint32_t data_bytes);
+bool iscsi_connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
+                                  const uint8_t *data, uint32_t data_bytes);
 
-static inline const char *connection_find_key(const struct iscsi_connection *connection,
-                                              const char *name) {
+static inline const char *iscsi_connection_find_key(const struct iscsi_connection *connection,
+                                                    const char *name) {
     return keys_find(connection->text_in.bytes, connection->text_in.length_bytes, name);
 }
 
 /* target_login.c */
-void login_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
-                   uint32_t data_bytes);
-void login_interrupt(struct iscsi_connection *connection); /* another kind of PDU has come */
-void login_complete(struct iscsi_connection *connection);
+void iscsi_login_receive(struct iscsi_connection *connection, const uint8_t *header,
+                         const uint8_t *data, uint32_t data_bytes);
+void iscsi_login_interrupt(struct iscsi_connection *connection); /* another kind of PDU has come */
+void iscsi_login_complete(struct iscsi_connection *connection);
 
 static inline enum iscsi_login_status
-login_refusal(struct login *login, enum iscsi_login_status status, const char *reason) {
+login_refusal(struct iscsi_login *login, enum iscsi_login_status status, const char *reason) {
     login->refusal = reason;
     return status;
 }
 
 /* target_security.c: both return a login status, with `login.refusal` set for a failure. */
-enum iscsi_login_status security_identify(struct iscsi_connection *connection);
-enum iscsi_login_status security_authenticate(struct iscsi_connection *connection,
-                                              bool wants_to_leave);
+enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connection);
+enum iscsi_login_status iscsi_security_authenticate(struct iscsi_connection *connection,
+                                                    bool wants_transit);
 
 /* target_negotiation.c: answers the operational keys of `text_in` in `text_out`. */
-void negotiation_answer(struct iscsi_connection *connection);
-bool negotiation_knows(const char *name);
-bool negotiation_take_host_segment(struct iscsi_connection *connection, const char *value);
+void iscsi_negotiate(struct iscsi_connection *connection);
+bool iscsi_negotiation_knows(const char *name);
+bool iscsi_take_host_segment_size(struct iscsi_connection *connection, const char *value);
 
 /* target_discovery.c */
-void text_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
-                  uint32_t data_bytes);
+void iscsi_text_receive(struct iscsi_connection *connection, const uint8_t *header,
+                        const uint8_t *data, uint32_t data_bytes);
 
 /* target_sessions.c */
-/* Lists the session. False if it must first wait for an older one: login_complete then follows. */
+/* Lists the session. False if it must first wait for an older one: iscsi_login_complete then
+ * follows. */
 bool sessions_claim(struct iscsi_connection *connection);
 /* False while a message for the connection is on its way: connection_reap_soon then follows. */
 bool sessions_leave(struct iscsi_connection *connection);
 void sessions_evict_others(struct iscsi_connection *connection, const char *reason);
-uint16_t sessions_next_tsih(struct iscsi_service *service);
+uint16_t iscsi_service_next_tsih(struct iscsi_service *service);
 
 /* target_oversight.c */
-bool connection_describe(const struct peer *peer, struct peer_report *report);
-bool connection_reconsider(struct peer *peer);
+bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report);
+bool iscsi_connection_reconfigure(struct peer *peer);
 
 /* target_task.c */
-static inline bool task_is_available(const struct iscsi_connection *connection) {
+static inline bool iscsi_task_is_available(const struct iscsi_connection *connection) {
     return !list_is_empty(&connection->spare_tasks) ||
-           connection->task_count < connection->credits + ISCSI_SPARE_TASKS;
+           connection->task_count < connection->command_window + ISCSI_SPARE_TASKS;
 }
 
 /* Checks a command PDU. NULL if it was dropped or refused; otherwise submit or hold the task. */
-struct iscsi_task *task_accept(struct iscsi_connection *connection, const uint8_t *header,
-                               uint32_t data_bytes);
-void task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes);
-/* Holds the task, with room for its first data, until task_first_data_arrived. */
-void task_hold(struct iscsi_task *task, uint32_t room_bytes);
-void task_first_data_arrived(struct iscsi_task *task);
+struct iscsi_task *iscsi_task_accept(struct iscsi_connection *connection, const uint8_t *header,
+                                     uint32_t data_bytes);
+void iscsi_task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes);
+/* Holds the task, with room for its first data, until iscsi_task_first_data_arrived. */
+void iscsi_task_hold(struct iscsi_task *task, uint32_t buffer_bytes);
+void iscsi_task_first_data_arrived(struct iscsi_task *task);
 /* Drops the held tasks that a management function affects, or all for NULL. True if any. */
-bool task_drop_held(struct iscsi_connection *connection, const struct scsi_management *management);
+bool iscsi_task_drop_held(struct iscsi_connection *connection,
+                          const struct scsi_management *management);
 /* Puts the status and residual in a SCSI Response or Data-In header, and frees the credit. */
-void task_add_status(struct iscsi_task *task, uint8_t *header);
+void iscsi_task_add_status(struct iscsi_task *task, uint8_t *header);
 /* Writes a stamped SCSI Response, and returns the length of its sense segment. */
-uint32_t task_write_response(struct iscsi_task *task, uint8_t *header, uint8_t *sense_segment);
+uint32_t iscsi_task_write_response(struct iscsi_task *task, uint8_t *header,
+                                   uint8_t *sense_segment);
 /* Ends the step and returns true if the connection can no longer carry it. */
-bool task_step_is_lost(struct iscsi_task *task);
-void task_release(struct scsi_command *command);
+bool iscsi_task_step_is_lost(struct iscsi_task *task);
+void iscsi_task_release(struct scsi_command *command);
 
-static inline struct iscsi_task *task_of(struct scsi_command *command) {
+static inline struct iscsi_task *iscsi_task_of(struct scsi_command *command) {
     return container_of(command, struct iscsi_task, command);
 }
 
 /* target_management.c */
-void management_receive(struct iscsi_connection *connection, const uint8_t *header);
+void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t *header);

@@ -54,16 +54,16 @@ static void send_targets(struct iscsi_connection *connection, const char *wanted
 }
 
 /* The two declarations that may follow a login. They get no answer. */
-static bool take_declaration(struct iscsi_connection *connection, const struct key *key) {
+static bool take_declaration(struct iscsi_connection *connection, const struct iscsi_key *key) {
     if (strcmp(key->name, "MaxRecvDataSegmentLength") == 0)
         return connection->mover->protocol == PROTOCOL_ISER ||
-               negotiation_take_host_segment(connection, key->value);
+               iscsi_take_host_segment_size(connection, key->value);
     return strcmp(key->name, "InitiatorAlias") == 0;
 }
 
 static void answer_keys(struct iscsi_connection *connection) {
     bool has_listed = false; /* once, so that a short request cannot ask for a huge answer */
-    struct key key;
+    struct iscsi_key key;
     for (size_t offset = 0;
          keys_next(connection->text_in.bytes, connection->text_in.length_bytes, &offset, &key);) {
         if (strcmp(key.name, "SendTargets") == 0 && !has_listed) {
@@ -71,25 +71,25 @@ static void answer_keys(struct iscsi_connection *connection) {
             send_targets(connection, key.value);
         } else if (!take_declaration(connection, &key)) {
             keys_add(&connection->text_out, key.name, "%s",
-                     negotiation_knows(key.name) ? "Reject" : "NotUnderstood");
+                     iscsi_negotiation_knows(key.name) ? "Reject" : "NotUnderstood");
         }
     }
     keys_free(&connection->text_in);
 }
 
-static void forget_answer(struct iscsi_connection *connection) {
+static void discard_response(struct iscsi_connection *connection) {
     keys_free(&connection->text_out);
     connection->text_sent_bytes = 0;
 }
 
-static void send_next_piece(struct iscsi_connection *connection, const uint8_t *request) {
+static void send_next_segment(struct iscsi_connection *connection, const uint8_t *request) {
     const struct keys_text *text = &connection->text_out;
     size_t limit_bytes = connection->parameters.send_segment_bytes;
     if (connection->mover->protocol == PROTOCOL_ISER && !connection->is_discovery)
         limit_bytes = ISER_TEXT_SEGMENT_BYTES;
     size_t remaining_bytes = text->length_bytes - connection->text_sent_bytes;
-    size_t piece_bytes = min_size(remaining_bytes, limit_bytes);
-    bool continues = piece_bytes < remaining_bytes;
+    size_t segment_bytes = min_size(remaining_bytes, limit_bytes);
+    bool continues = segment_bytes < remaining_bytes;
     bool is_final =
         !continues && (request[ISCSI_FLAGS] & (ISCSI_FINAL | ISCSI_CONTINUE)) == ISCSI_FINAL;
 
@@ -99,29 +99,29 @@ static void send_next_piece(struct iscsi_connection *connection, const uint8_t *
                        get_be32(request + ISCSI_TASK_TAG));
     put_be32(header + ISCSI_TRANSFER_TAG, is_final ? ISCSI_NO_TAG : CONTINUATION_TAG);
     connection->mover->send(connection, header,
-                            piece_bytes ? text->bytes + connection->text_sent_bytes : NULL,
-                            (uint32_t)piece_bytes);
-    connection->text_sent_bytes += piece_bytes;
+                            segment_bytes ? text->bytes + connection->text_sent_bytes : NULL,
+                            (uint32_t)segment_bytes);
+    connection->text_sent_bytes += segment_bytes;
     if (!continues)
-        forget_answer(connection);
+        discard_response(connection);
 }
 
-void text_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
-                  uint32_t data_bytes) {
+void iscsi_text_receive(struct iscsi_connection *connection, const uint8_t *header,
+                        const uint8_t *data, uint32_t data_bytes) {
     if (get_be32(header + ISCSI_TRANSFER_TAG) == ISCSI_NO_TAG) {
         keys_free(&connection->text_in);
-        forget_answer(connection);
+        discard_response(connection);
     }
     if (!connection->text_out.length_bytes) {
-        if (!connection_gather_text(connection, header, data, data_bytes)) {
-            connection_fail(connection, "its text keys are malformed or too long");
+        if (!iscsi_connection_gather_text(connection, header, data, data_bytes)) {
+            iscsi_connection_fail(connection, "its text keys are malformed or too long");
             return;
         }
         if (!(header[ISCSI_FLAGS] & ISCSI_CONTINUE))
             answer_keys(connection);
     }
     if (connection->text_out.failed)
-        connection_close(connection, "the server is out of memory");
+        iscsi_connection_close(connection, "the server is out of memory");
     else
-        send_next_piece(connection, header);
+        send_next_segment(connection, header);
 }

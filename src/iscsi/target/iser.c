@@ -28,10 +28,10 @@ struct iser_task {
     struct channel_work work;
     struct remote_segment remote;
     uint32_t immediate_bytes; /* `remote` starts after them */
-    bool has_key;
+    bool has_stag;
 };
 
-struct control_pdu {
+struct iser_control_pdu {
     struct channel_work work;
     struct iser_connection *iser;
     uint32_t length_bytes;
@@ -55,15 +55,15 @@ static uint8_t *start_message(uint8_t *message, unsigned kind) {
 /* ---- Control PDUs ---- */
 
 static uint32_t compose_control(struct channel_work *work, uint8_t *message) {
-    struct control_pdu *pdu = container_of(work, struct control_pdu, work);
+    struct iser_control_pdu *pdu = container_of(work, struct iser_control_pdu, work);
     memcpy(message, pdu->bytes, pdu->length_bytes);
     if (message[ISER_FLAGS] == ISER_CONTROL)
-        connection_stamp(&pdu->iser->connection, message + ISER_HEADER_BYTES);
+        iscsi_connection_stamp(&pdu->iser->connection, message + ISER_HEADER_BYTES);
     return pdu->length_bytes;
 }
 
 static void control_done(struct channel_work *work, UNUSED bool complete) {
-    struct control_pdu *pdu = container_of(work, struct control_pdu, work);
+    struct iser_control_pdu *pdu = container_of(work, struct iser_control_pdu, work);
     pdu->iser->control_count--;
     free(pdu);
 }
@@ -71,13 +71,13 @@ static void control_done(struct channel_work *work, UNUSED bool complete) {
 /* Returns the message to fill in, which is read once the loop's turn ends; or NULL. */
 static uint8_t *queue_control(struct iser_connection *iser, enum channel_priority priority,
                               uint32_t length_bytes) {
-    struct control_pdu *pdu = calloc(1, sizeof *pdu + length_bytes);
+    struct iser_control_pdu *pdu = calloc(1, sizeof *pdu + length_bytes);
     if (!pdu) {
-        connection_close(&iser->connection, "the server is out of memory");
+        iscsi_connection_close(&iser->connection, "the server is out of memory");
         return NULL;
     }
-    pdu->work =
-        (struct channel_work){.priority = priority, .compose = compose_control, .done = control_done};
+    pdu->work = (struct channel_work){
+        .priority = priority, .compose = compose_control, .done = control_done};
     pdu->iser = iser;
     pdu->length_bytes = length_bytes;
     iser->control_count++;
@@ -89,8 +89,9 @@ static void send_control(struct iscsi_connection *connection, const uint8_t *hea
                          const void *data, uint32_t data_bytes) {
     bool is_ping =
         iscsi_opcode(header) == ISCSI_NOP_IN && get_be32(header + ISCSI_TASK_TAG) == ISCSI_NO_TAG;
-    uint8_t *message = queue_control(iser_of(connection), is_ping ? PRIORITY_UNSOLICITED : PRIORITY_CONTROL,
-                                     ISER_PDU_BYTES + data_bytes);
+    uint8_t *message =
+        queue_control(iser_of(connection), is_ping ? PRIORITY_UNSOLICITED : PRIORITY_CONTROL,
+                      ISER_PDU_BYTES + data_bytes);
     if (!message)
         return;
     uint8_t *pdu = memcpy(start_message(message, ISER_CONTROL), header, ISCSI_HEADER_BYTES);
@@ -109,13 +110,13 @@ static void answer_hello(struct iser_connection *iser, const uint8_t *hello) {
         return;
     unsigned highest = hello[ISER_HELLO_VERSIONS] >> 4, lowest = hello[ISER_HELLO_VERSIONS] & 0xf;
     bool agrees = lowest <= ISER_VERSION && ISER_VERSION <= highest;
-    uint32_t reads = get_be16(hello + ISER_HELLO_READS);
+    uint32_t reads = get_be16(hello + ISER_HELLO_IRD_ORD);
     start_message(reply, ISER_HELLO_REPLY | (agrees ? 0 : ISER_HELLO_REJECTED));
     reply[ISER_HELLO_VERSIONS] = ISER_VERSION << 4 | ISER_VERSION;
-    put_be16(reply + ISER_HELLO_READS,
+    put_be16(reply + ISER_HELLO_IRD_ORD,
              (uint16_t)min32(channel_limit_reads(iser->channel, reads), reads));
     if (!agrees)
-        connection_finish(&iser->connection, "it does not speak iSER version 10");
+        iscsi_connection_finish(&iser->connection, "it does not speak iSER version 10");
 }
 
 /* ---- The device server's steps ---- */
@@ -123,9 +124,10 @@ static void answer_hello(struct iser_connection *iser, const uint8_t *hello) {
 static uint32_t compose_response(struct channel_work *work, uint8_t *message) {
     struct iser_task *task = container_of(work, struct iser_task, work);
     uint8_t *header = start_message(message, ISER_CONTROL);
-    uint32_t sense_bytes = task_write_response(&task->task, header, header + ISCSI_HEADER_BYTES);
+    uint32_t sense_bytes =
+        iscsi_task_write_response(&task->task, header, header + ISCSI_HEADER_BYTES);
     put_be24(header + ISCSI_DATA_LENGTH, sense_bytes);
-    work->invalidates = task->has_key && iser_of(task->task.connection)->may_invalidate;
+    work->invalidates = task->has_stag && iser_of(task->task.connection)->may_invalidate;
     work->invalidate_key = task->remote.key;
     return ISER_PDU_BYTES + sense_bytes;
 }
@@ -139,9 +141,9 @@ static void start_step(struct scsi_command *command, enum channel_transfer trans
                        uint32_t offset_bytes, uint32_t length_bytes, bool with_status) {
     struct iser_task *task = iser_task_of(command);
     struct channel_work *work = &task->work;
-    if (transfer != TRANSFER_NONE && !task->has_key)
-        connection_fail(task->task.connection, "it gave no key for a command's data");
-    if (task_step_is_lost(&task->task))
+    if (transfer != TRANSFER_NONE && !task->has_stag)
+        iscsi_connection_fail(task->task.connection, "it gave no key for a command's data");
+    if (iscsi_task_step_is_lost(&task->task))
         return;
     work->transfer = transfer;
     work->local = local;
@@ -169,19 +171,19 @@ static void respond(struct scsi_command *command) {
 }
 
 static bool cancel(struct scsi_command *command) {
-    return channel_cancel(iser_of(task_of(command)->connection)->channel,
+    return channel_cancel(iser_of(iscsi_task_of(command)->connection)->channel,
                           &iser_task_of(command)->work);
 }
 
 static bool allows_zero_copy(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
                              uint64_t offset_bytes, uint32_t length_bytes) {
-    return channel_allows_zero_copy(iser_of(task_of(command)->connection)->channel, memory,
+    return channel_allows_zero_copy(iser_of(iscsi_task_of(command)->connection)->channel, memory,
                                     memory_bytes, offset_bytes, length_bytes);
 }
 
 static void release(struct scsi_command *command) {
-    task_release(command);
-    channel_resume(iser_of(task_of(command)->connection)->channel);
+    iscsi_task_release(command);
+    channel_resume(iser_of(iscsi_task_of(command)->connection)->channel);
 }
 
 /* ---- Receiving ---- */
@@ -189,32 +191,32 @@ static void release(struct scsi_command *command) {
 static void receive_command(struct iser_connection *iser, const uint8_t *message,
                             const uint8_t *data, uint32_t data_bytes) {
     struct iscsi_task *accepted =
-        task_accept(&iser->connection, message + ISER_HEADER_BYTES, data_bytes);
+        iscsi_task_accept(&iser->connection, message + ISER_HEADER_BYTES, data_bytes);
     if (!accepted)
         return;
     struct iser_task *task = iser_task_of(&accepted->command);
     enum scsi_direction direction = accepted->command.direction;
     bool writes = direction == SCSI_DATA_OUT;
-    task->has_key = direction != SCSI_NO_DATA &&
-                    message[ISER_FLAGS] & (writes ? ISER_WRITE_KEY_VALID : ISER_READ_KEY_VALID);
+    task->has_stag = direction != SCSI_NO_DATA &&
+                     message[ISER_FLAGS] & (writes ? ISER_WRITE_STAG_VALID : ISER_READ_STAG_VALID);
     task->immediate_bytes = data_bytes;
     task->remote = (struct remote_segment){
         .address = get_be64(message + (writes ? ISER_WRITE_ADDRESS : ISER_READ_ADDRESS)),
-        .key = get_be32(message + (writes ? ISER_WRITE_KEY : ISER_READ_KEY)),
+        .key = get_be32(message + (writes ? ISER_WRITE_STAG : ISER_READ_STAG)),
         .length_bytes = accepted->command.expected_bytes - data_bytes,
     };
-    task_submit(accepted, data, data_bytes);
+    iscsi_task_submit(accepted, data, data_bytes);
 }
 
 static bool is_whole_pdu(const struct iscsi_connection *connection,
                          const struct channel_message *message) {
     if (message->length_bytes < ISER_PDU_BYTES ||
-        (message->bytes[ISER_FLAGS] & ISER_KIND_MASK) != ISER_CONTROL)
+        (message->bytes[ISER_FLAGS] & ISER_OPCODE_MASK) != ISER_CONTROL)
         return false;
     const uint8_t *header = message->bytes + ISER_HEADER_BYTES;
     uint32_t data_bytes = iscsi_data_bytes(header);
     return data_bytes <= connection->parameters.receive_segment_bytes &&
-           ISER_PDU_BYTES + iscsi_extra_header_bytes(header) + data_bytes <= message->length_bytes;
+           ISER_PDU_BYTES + iscsi_ahs_bytes(header) + data_bytes <= message->length_bytes;
 }
 
 static bool received(void *owner, const struct channel_message *message) {
@@ -224,17 +226,17 @@ static bool received(void *owner, const struct channel_message *message) {
         return false;
     if (!is_whole_pdu(connection, message)) {
         if (message->length_bytes >= ISER_HEADER_BYTES &&
-            (message->bytes[ISER_FLAGS] & ISER_KIND_MASK) == ISER_HELLO)
+            (message->bytes[ISER_FLAGS] & ISER_OPCODE_MASK) == ISER_HELLO)
             answer_hello(iser, message->bytes);
         else
-            connection_fail(connection, "it sent a malformed iSER message");
+            iscsi_connection_fail(connection, "it sent a malformed iSER message");
         return true;
     }
     const uint8_t *header = message->bytes + ISER_HEADER_BYTES;
-    const uint8_t *data = header + ISCSI_HEADER_BYTES + iscsi_extra_header_bytes(header);
-    if (iscsi_opcode(header) != ISCSI_COMMAND || !connection_takes_commands(connection))
-        connection_receive(connection, header, data, iscsi_data_bytes(header));
-    else if (task_is_available(connection))
+    const uint8_t *data = header + ISCSI_HEADER_BYTES + iscsi_ahs_bytes(header);
+    if (iscsi_opcode(header) != ISCSI_COMMAND || !iscsi_connection_takes_commands(connection))
+        iscsi_connection_receive(connection, header, data, iscsi_data_bytes(header));
+    else if (iscsi_task_is_available(connection))
         receive_command(iser, message->bytes, data, iscsi_data_bytes(header));
     else
         return false; /* answered tasks still await the completions of their replies */
@@ -255,7 +257,7 @@ static void close_channel(struct iscsi_connection *connection, bool gracefully) 
 }
 
 static void closed(void *owner, int code, const char *reason) {
-    connection_mover_closed(&((struct iser_connection *)owner)->connection, code, reason);
+    iscsi_connection_mover_closed(&((struct iser_connection *)owner)->connection, code, reason);
 }
 
 static void destroy(struct iscsi_connection *connection) {
@@ -277,7 +279,7 @@ static const struct channel *channel_of(struct iscsi_connection *connection) {
     return container_of(connection, struct iser_connection, connection)->channel;
 }
 
-static const struct mover iser_mover = {
+static const struct iscsi_mover iser_mover = {
     .protocol = PROTOCOL_ISER,
     .task_bytes = sizeof(struct iser_task),
     .receive_segment_bytes = SEGMENT_BYTES,
@@ -322,9 +324,9 @@ void iscsi_serve_queue_pair(struct iscsi_service *service, struct shard *shard,
                            !(pair->peer_data[0] & ISER_NO_REMOTE_INVALIDATION);
     iser->connection.local = pair->local;
     iser->connection.remote = pair->remote;
-    iser->connection.credits = channel_budget(iser->channel)->credits;
+    iser->connection.command_window = channel_budget(iser->channel)->credits;
     describe(iser);
-    connection_start(&iser->connection, &iser_mover, service, shard);
+    iscsi_connection_start(&iser->connection, &iser_mover, service, shard);
     const uint8_t private_data[ISER_PRIVATE_BYTES] = {
         ISER_NO_ZERO_BASED_ADDRESSES | (iser->may_invalidate ? 0 : ISER_NO_REMOTE_INVALIDATION)};
     channel_accept(iser->channel, private_data, sizeof private_data);

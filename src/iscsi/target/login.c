@@ -35,7 +35,7 @@ static void refuse(struct iscsi_connection *connection, enum iscsi_login_status 
                                          : "any target",
                 reason);
     respond(connection, status, false);
-    connection_finish(connection, reason);
+    iscsi_connection_finish(connection, reason);
 }
 
 static bool open_session(struct iscsi_connection *connection, struct error *error) {
@@ -45,7 +45,7 @@ static bool open_session(struct iscsi_connection *connection, struct error *erro
         .peer = &connection->peer,
         .transport = &connection->mover->transport,
         .pool = connection->mover->pool(connection),
-        .commands_max = connection->credits + ISCSI_SPARE_TASKS,
+        .commands_max = connection->command_window + ISCSI_SPARE_TASKS,
         .first_data_bytes_max = parameters->initial_r2t ? min32(parameters->first_burst_bytes,
                                                                 parameters->receive_segment_bytes)
                                                         : parameters->first_burst_bytes,
@@ -62,18 +62,18 @@ static bool open_session(struct iscsi_connection *connection, struct error *erro
     return connection->session != NULL;
 }
 
-void login_complete(struct iscsi_connection *connection) {
+void iscsi_login_complete(struct iscsi_connection *connection) {
     struct error error;
     if (!connection->is_discovery && !open_session(connection, &error)) {
         refuse(connection, ISCSI_LOGIN_OUT_OF_RESOURCES, error.message);
         return;
     }
-    connection->tsih = sessions_next_tsih(connection->service);
+    connection->tsih = iscsi_service_next_tsih(connection->service);
     respond(connection, ISCSI_LOGIN_OK, true);
     connection->phase = PHASE_FULL_FEATURE;
     connection->logged_in = true;
     timer_cancel(connection->shard->loop, &connection->timer);
-    connection_note_activity(connection);
+    iscsi_connection_note_activity(connection);
     if (connection->mover->enter_full_feature)
         connection->mover->enter_full_feature(connection);
     if (!connection->is_discovery)
@@ -84,7 +84,7 @@ void login_complete(struct iscsi_connection *connection) {
 
 static void note_first_request(struct iscsi_connection *connection, const uint8_t *header) {
     memcpy(connection->isid, header + ISCSI_ISID, sizeof connection->isid);
-    connection->connection_id = get_be16(header + ISCSI_CONNECTION_ID);
+    connection->cid = get_be16(header + ISCSI_CID);
     connection->exp_cmd_sn = get_be32(header + ISCSI_CMD_SN);
     connection->stat_sn = get_be32(header + ISCSI_EXP_STAT_SN);
     connection->login.stage = iscsi_current_stage(header);
@@ -92,7 +92,7 @@ static void note_first_request(struct iscsi_connection *connection, const uint8_
 
 static enum iscsi_login_status check_request(struct iscsi_connection *connection,
                                              const uint8_t *header) {
-    struct login *login = &connection->login;
+    struct iscsi_login *login = &connection->login;
     unsigned stage = iscsi_current_stage(header), next = iscsi_next_stage(header);
     bool next_is_valid =
         next > stage && (next == ISCSI_STAGE_OPERATIONAL || next == ISCSI_STAGE_FULL_FEATURE);
@@ -115,16 +115,16 @@ static enum iscsi_login_status check_request(struct iscsi_connection *connection
 }
 
 static enum iscsi_login_status answer_keys(struct iscsi_connection *connection,
-                                           bool wants_to_leave) {
-    struct login *login = &connection->login;
+                                           bool wants_transit) {
+    struct iscsi_login *login = &connection->login;
     enum iscsi_login_status status =
-        login->identified ? ISCSI_LOGIN_OK : security_identify(connection);
+        login->identified ? ISCSI_LOGIN_OK : iscsi_security_identify(connection);
     login->identified = true;
     if (status == ISCSI_LOGIN_OK)
-        status = security_authenticate(connection, wants_to_leave);
+        status = iscsi_security_authenticate(connection, wants_transit);
     if (status != ISCSI_LOGIN_OK)
         return status;
-    negotiation_answer(connection);
+    iscsi_negotiate(connection);
     if (connection->text_out.failed)
         return login_refusal(login, ISCSI_LOGIN_OUT_OF_RESOURCES, "the server is out of memory");
     if (connection->text_out.length_bytes > KEYS_LOGIN_SEGMENT_BYTES)
@@ -133,34 +133,35 @@ static enum iscsi_login_status answer_keys(struct iscsi_connection *connection,
     return ISCSI_LOGIN_OK;
 }
 
-void login_interrupt(struct iscsi_connection *connection) {
+void iscsi_login_interrupt(struct iscsi_connection *connection) {
     refuse(connection, ISCSI_LOGIN_INVALID_REQUEST, "it sent another kind of PDU inside its login");
 }
 
-void login_receive(struct iscsi_connection *connection, const uint8_t *header, const uint8_t *data,
-                   uint32_t data_bytes) {
-    struct login *login = &connection->login;
-    bool wants_to_leave = header[ISCSI_FLAGS] & ISCSI_TRANSIT;
+void iscsi_login_receive(struct iscsi_connection *connection, const uint8_t *header,
+                         const uint8_t *data, uint32_t data_bytes) {
+    struct iscsi_login *login = &connection->login;
+    bool wants_transit = header[ISCSI_FLAGS] & ISCSI_TRANSIT;
     if (login->request_count++ == 0)
         note_first_request(connection, header);
     memcpy(login->request, header, ISCSI_HEADER_BYTES);
 
     enum iscsi_login_status status = check_request(connection, header);
-    if (status == ISCSI_LOGIN_OK && !connection_gather_text(connection, header, data, data_bytes))
+    if (status == ISCSI_LOGIN_OK &&
+        !iscsi_connection_gather_text(connection, header, data, data_bytes))
         status = login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
                                "its login keys are malformed or too long");
     if (status == ISCSI_LOGIN_OK && !(header[ISCSI_FLAGS] & ISCSI_CONTINUE))
-        status = answer_keys(connection, wants_to_leave);
+        status = answer_keys(connection, wants_transit);
 
     if (status != ISCSI_LOGIN_OK) {
         refuse(connection, status, login->refusal);
-    } else if (!wants_to_leave || login->authentication != AUTH_DONE) {
+    } else if (!wants_transit || login->authentication != AUTH_DONE) {
         respond(connection, status, false);
     } else if (iscsi_next_stage(header) != ISCSI_STAGE_FULL_FEATURE) {
         login->stage = iscsi_next_stage(header);
         respond(connection, status, true);
     } else if (connection->is_discovery || sessions_claim(connection)) {
-        login_complete(connection);
+        iscsi_login_complete(connection);
     } else {
         connection->phase = PHASE_REINSTATING;
     }

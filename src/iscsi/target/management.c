@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-struct request {
+struct iscsi_management {
     struct scsi_management management;
     struct iscsi_connection *connection;
     struct list_node node;
@@ -24,7 +24,7 @@ static void end_sessions(struct iscsi_connection *connection, unsigned function)
         host_rule_writes_all(connection->target, connection->rule))
         sessions_evict_others(connection, "another host reset the target");
     if (function == ISCSI_TARGET_COLD_RESET || function == ISCSI_NEXUS_RESET)
-        connection_finish(connection, "it asked for a reset that ends its session");
+        iscsi_connection_finish(connection, "it asked for a reset that ends its session");
 }
 
 static void done(struct scsi_management *management, enum scsi_function_result result) {
@@ -36,7 +36,8 @@ static void done(struct scsi_management *management, enum scsi_function_result r
         [SCSI_FUNCTION_NOT_SUPPORTED] = ISCSI_FUNCTION_NOT_SUPPORTED,
         [SCSI_FUNCTION_REJECTED] = ISCSI_FUNCTION_REJECTED,
     };
-    struct request *request = container_of(management, struct request, management);
+    struct iscsi_management *request =
+        container_of(management, struct iscsi_management, management);
     struct iscsi_connection *connection = request->connection;
     list_remove(&request->node);
     connection->management_count--;
@@ -51,7 +52,7 @@ static void done(struct scsi_management *management, enum scsi_function_result r
 /* A host may abort a command that it numbered but never sent. Its number then counts as received.
  */
 static bool abort_unsent_command(struct iscsi_connection *connection, const uint8_t *header) {
-    uint32_t cmd_sn = get_be32(header + ISCSI_REFERENCED_CMD_SN);
+    uint32_t cmd_sn = get_be32(header + ISCSI_REF_CMD_SN);
     if (cmd_sn != connection->exp_cmd_sn ||
         !iscsi_serial_before(cmd_sn, get_be32(header + ISCSI_CMD_SN)))
         return false;
@@ -59,7 +60,7 @@ static bool abort_unsent_command(struct iscsi_connection *connection, const uint
     return true;
 }
 
-static void start(struct request *request, const uint8_t *header) {
+static void start(struct iscsi_management *request, const uint8_t *header) {
     static const enum scsi_function functions[] = {
         [ISCSI_ABORT_TASK] = SCSI_ABORT_TASK,
         [ISCSI_ABORT_TASK_SET] = SCSI_ABORT_TASK_SET,
@@ -84,7 +85,7 @@ static void start(struct request *request, const uint8_t *header) {
     list_append(&connection->managements, &request->node);
     connection->management_count++;
     connection->abort_count += request->function <= ISCSI_TARGET_COLD_RESET;
-    bool dropped = task_drop_held(connection, management);
+    bool dropped = iscsi_task_drop_held(connection, management);
     if (request->function == ISCSI_ABORT_TASK &&
         (dropped || abort_unsent_command(connection, header)))
         done(management, SCSI_FUNCTION_COMPLETE);
@@ -94,13 +95,13 @@ static void start(struct request *request, const uint8_t *header) {
 
 static bool names_a_request(struct iscsi_connection *connection, const uint8_t *header) {
     list_each (node, &connection->managements)
-        if (container_of(node, struct request, node)->tag ==
+        if (container_of(node, struct iscsi_management, node)->tag ==
             get_be32(header + ISCSI_REFERENCED_TAG))
             return true;
     return false;
 }
 
-void management_receive(struct iscsi_connection *connection, const uint8_t *header) {
+void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t *header) {
     unsigned function = header[ISCSI_FLAGS] & ISCSI_FUNCTION_MASK;
     uint32_t tag = get_be32(header + ISCSI_TASK_TAG);
     if (function == ISCSI_TASK_REASSIGN) {
@@ -113,11 +114,12 @@ void management_receive(struct iscsi_connection *connection, const uint8_t *head
     }
     bool is_acceptable = connection->management_count < ISCSI_MANAGEMENTS_MAX &&
                          !(function == ISCSI_ABORT_TASK && names_a_request(connection, header));
-    struct request *request = is_acceptable ? malloc(sizeof *request) : NULL;
+    struct iscsi_management *request = is_acceptable ? malloc(sizeof *request) : NULL;
     if (!request) {
         respond(connection, tag, ISCSI_FUNCTION_REJECTED);
         return;
     }
-    *request = (struct request){.connection = connection, .tag = tag, .function = function};
+    *request =
+        (struct iscsi_management){.connection = connection, .tag = tag, .function = function};
     start(request, header);
 }

@@ -7,7 +7,7 @@ enum { SEGMENT_BYTES_MIN = 512, SEGMENT_BYTES_MAX = (1 << 24) - 1, SECONDS_MAX =
 #define MAX_BURST_BYTES SCSI_WINDOW_BYTES_MAX
 
 /* Each returns false if the value is not a valid one. */
-typedef bool answer_function(struct iscsi_connection *connection, const struct key *key);
+typedef bool answer_function(struct iscsi_connection *connection, const struct iscsi_key *key);
 
 static bool is_iser(const struct iscsi_connection *connection) {
     return connection->mover->protocol == PROTOCOL_ISER;
@@ -18,8 +18,8 @@ static bool parse_segment_size(const char *value, uint32_t *size_bytes) {
            *size_bytes <= SEGMENT_BYTES_MAX;
 }
 
-static bool settle_size(struct iscsi_connection *connection, const struct key *key,
-                        uint32_t limit_bytes, uint32_t *result_bytes) {
+static bool negotiate_size(struct iscsi_connection *connection, const struct iscsi_key *key,
+                           uint32_t limit_bytes, uint32_t *result_bytes) {
     uint32_t offer_bytes;
     if (!parse_segment_size(key->value, &offer_bytes))
         return false;
@@ -28,8 +28,8 @@ static bool settle_size(struct iscsi_connection *connection, const struct key *k
     return true;
 }
 
-static bool settle_boolean(struct iscsi_connection *connection, const struct key *key, bool if_no,
-                           bool if_yes, bool *result) {
+static bool negotiate_boolean(struct iscsi_connection *connection, const struct iscsi_key *key,
+                              bool if_no, bool if_yes, bool *result) {
     if (strcmp(key->value, "Yes") != 0 && strcmp(key->value, "No") != 0)
         return false;
     *result = *key->value == 'Y' ? if_yes : if_no;
@@ -37,8 +37,8 @@ static bool settle_boolean(struct iscsi_connection *connection, const struct key
     return true;
 }
 
-static bool settle_digest(struct iscsi_connection *connection, const struct key *key,
-                          bool *result) {
+static bool negotiate_digest(struct iscsi_connection *connection, const struct iscsi_key *key,
+                             bool *result) {
     static const char *const digests[] = {"None", "CRC32C"};
     int choice = keys_choose(key->value, digests, is_iser(connection) ? 1 : 2);
     if (choice < 0)
@@ -48,45 +48,51 @@ static bool settle_digest(struct iscsi_connection *connection, const struct key 
     return true;
 }
 
-static bool answer_header_digest(struct iscsi_connection *connection, const struct key *key) {
-    return settle_digest(connection, key, &connection->parameters.header_digest);
+static bool answer_header_digest(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    return negotiate_digest(connection, key, &connection->parameters.header_digest);
 }
 
-static bool answer_data_digest(struct iscsi_connection *connection, const struct key *key) {
-    return settle_digest(connection, key, &connection->parameters.data_digest);
+static bool answer_data_digest(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    return negotiate_digest(connection, key, &connection->parameters.data_digest);
 }
 
 /* Over iSER each unsolicited PDU would take a receive that no credit counts. */
-static bool answer_initial_r2t(struct iscsi_connection *connection, const struct key *key) {
-    return settle_boolean(connection, key, is_iser(connection), true,
-                          &connection->parameters.initial_r2t);
+static bool answer_initial_r2t(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    return negotiate_boolean(connection, key, is_iser(connection), true,
+                             &connection->parameters.initial_r2t);
 }
 
 /* RFC 7145 and Linux disagree on where a write's address points once there is immediate data, and
  * we follow Linux. A host that shows it follows the RFC gets none, so that the two agree. */
-static bool answer_immediate_data(struct iscsi_connection *connection, const struct key *key) {
-    const char *like_linux = connection_find_key(connection, "TaggedBufferForSolicitedDataOnly");
-    bool follows_rfc = like_linux ? strcmp(like_linux, "Yes") != 0
-                                  : connection_find_key(connection, "iSERHelloRequired") != NULL;
-    return settle_boolean(connection, key, false, !(is_iser(connection) && follows_rfc),
-                          &connection->parameters.immediate_data);
+static bool answer_immediate_data(struct iscsi_connection *connection,
+                                  const struct iscsi_key *key) {
+    const char *like_linux =
+        iscsi_connection_find_key(connection, "TaggedBufferForSolicitedDataOnly");
+    bool follows_rfc = like_linux
+                           ? strcmp(like_linux, "Yes") != 0
+                           : iscsi_connection_find_key(connection, "iSERHelloRequired") != NULL;
+    return negotiate_boolean(connection, key, false, !(is_iser(connection) && follows_rfc),
+                             &connection->parameters.immediate_data);
 }
 
-static bool answer_rdma_extensions(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_rdma_extensions(struct iscsi_connection *connection,
+                                   const struct iscsi_key *key) {
     bool result;
-    return settle_boolean(connection, key, false, is_iser(connection), &result);
+    return negotiate_boolean(connection, key, false, is_iser(connection), &result);
 }
 
-static bool answer_max_burst(struct iscsi_connection *connection, const struct key *key) {
-    return settle_size(connection, key, MAX_BURST_BYTES, &connection->parameters.max_burst_bytes);
+static bool answer_max_burst(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    return negotiate_size(connection, key, MAX_BURST_BYTES,
+                          &connection->parameters.max_burst_bytes);
 }
 
-static bool answer_first_burst(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_first_burst(struct iscsi_connection *connection, const struct iscsi_key *key) {
     uint32_t max_burst_bytes;
-    if (!parse_segment_size(connection_find_key(connection, "MaxBurstLength"), &max_burst_bytes))
+    if (!parse_segment_size(iscsi_connection_find_key(connection, "MaxBurstLength"),
+                            &max_burst_bytes))
         max_burst_bytes = connection->parameters.max_burst_bytes;
-    return settle_size(connection, key, min32(max_burst_bytes, SCSI_FIRST_DATA_BYTES_MAX),
-                       &connection->parameters.first_burst_bytes);
+    return negotiate_size(connection, key, min32(max_burst_bytes, SCSI_FIRST_DATA_BYTES_MAX),
+                          &connection->parameters.first_burst_bytes);
 }
 
 static void declare_segment(struct iscsi_connection *connection) {
@@ -98,7 +104,7 @@ static void declare_segment(struct iscsi_connection *connection) {
              connection->parameters.receive_segment_bytes);
 }
 
-bool negotiation_take_host_segment(struct iscsi_connection *connection, const char *value) {
+bool iscsi_take_host_segment_size(struct iscsi_connection *connection, const char *value) {
     uint32_t size_bytes;
     if (!parse_segment_size(value, &size_bytes))
         return false;
@@ -108,36 +114,39 @@ bool negotiation_take_host_segment(struct iscsi_connection *connection, const ch
 }
 
 /* iSER has keys of its own for this, but Linux uses this one in discovery. */
-static bool note_host_segment(struct iscsi_connection *connection, const struct key *key) {
-    if (is_iser(connection) && connection_find_key(connection, "InitiatorRecvDataSegmentLength"))
+static bool note_host_segment(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    if (is_iser(connection) &&
+        iscsi_connection_find_key(connection, "InitiatorRecvDataSegmentLength"))
         return true;
-    if (!negotiation_take_host_segment(connection, key->value))
+    if (!iscsi_take_host_segment_size(connection, key->value))
         return false;
     declare_segment(connection);
     return true;
 }
 
-static bool answer_irrelevant(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_irrelevant(struct iscsi_connection *connection, const struct iscsi_key *key) {
     keys_add(&connection->text_out, key->name, "Irrelevant");
     return true;
 }
 
-static bool answer_target_segment(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_target_segment(struct iscsi_connection *connection,
+                                  const struct iscsi_key *key) {
     if (!is_iser(connection))
         return answer_irrelevant(connection, key);
-    return settle_size(connection, key, connection->mover->receive_segment_bytes,
-                       &connection->parameters.receive_segment_bytes);
+    return negotiate_size(connection, key, connection->mover->receive_segment_bytes,
+                          &connection->parameters.receive_segment_bytes);
 }
 
-static bool answer_initiator_segment(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_initiator_segment(struct iscsi_connection *connection,
+                                     const struct iscsi_key *key) {
     if (!is_iser(connection))
         return answer_irrelevant(connection, key);
-    return settle_size(connection, key, KEYS_LOGIN_SEGMENT_BYTES,
-                       &connection->parameters.send_segment_bytes);
+    return negotiate_size(connection, key, KEYS_LOGIN_SEGMENT_BYTES,
+                          &connection->parameters.send_segment_bytes);
 }
 
-static bool settle_number(struct iscsi_connection *connection, const struct key *key,
-                          uint32_t limit) {
+static bool negotiate_number(struct iscsi_connection *connection, const struct iscsi_key *key,
+                             uint32_t limit) {
     uint32_t offer;
     if (!keys_parse_number(key->value, &offer))
         return false;
@@ -145,15 +154,17 @@ static bool settle_number(struct iscsi_connection *connection, const struct key 
     return true;
 }
 
-static bool answer_time_to_wait(struct iscsi_connection *connection, const struct key *key) {
-    return settle_number(connection, key, SECONDS_MAX);
+static bool answer_time_to_wait(struct iscsi_connection *connection, const struct iscsi_key *key) {
+    return negotiate_number(connection, key, SECONDS_MAX);
 }
 
-static bool answer_protocol_level(struct iscsi_connection *connection, const struct key *key) {
-    return settle_number(connection, key, 1);
+static bool answer_protocol_level(struct iscsi_connection *connection,
+                                  const struct iscsi_key *key) {
+    return negotiate_number(connection, key, 1);
 }
 
-static bool answer_task_reporting(struct iscsi_connection *connection, const struct key *key) {
+static bool answer_task_reporting(struct iscsi_connection *connection,
+                                  const struct iscsi_key *key) {
     static const char *const ours = "RFC3720";
     if (keys_choose(key->value, &ours, 1) < 0)
         return false;
@@ -213,11 +224,11 @@ static const struct key_rule *find_rule(const char *name) {
     return NULL;
 }
 
-bool negotiation_knows(const char *name) {
+bool iscsi_negotiation_knows(const char *name) {
     return find_rule(name) != NULL;
 }
 
-static void answer_key(struct iscsi_connection *connection, const struct key *key,
+static void answer_key(struct iscsi_connection *connection, const struct iscsi_key *key,
                        const struct key_rule *rule) {
     const char *answer = rule ? rule->fixed_answer : "NotUnderstood";
     if (rule && rule->answer && !rule->answer(connection, key))
@@ -228,9 +239,9 @@ static void answer_key(struct iscsi_connection *connection, const struct key *ke
 
 /* A repeated key is ignored. Some answers search the whole text, so repeats would cost its square.
  */
-void negotiation_answer(struct iscsi_connection *connection) {
+void iscsi_negotiate(struct iscsi_connection *connection) {
     bool answered[array_length(key_rules)] = {false};
-    struct key key;
+    struct iscsi_key key;
     for (size_t offset = 0;
          keys_next(connection->text_in.bytes, connection->text_in.length_bytes, &offset, &key);) {
         const struct key_rule *rule = find_rule(key.name);

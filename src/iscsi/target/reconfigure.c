@@ -8,9 +8,9 @@ void iscsi_service_set_catalog(struct iscsi_service *service, const struct catal
     service->catalog = catalog;
 }
 
-bool connection_describe(const struct peer *peer, struct peer_report *report) {
+bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report) {
     struct iscsi_connection *connection = container_of(peer, struct iscsi_connection, peer);
-    const struct mover *mover = connection->mover;
+    const struct iscsi_mover *mover = connection->mover;
     if (!connection->logged_in || connection->phase != PHASE_FULL_FEATURE)
         return false;
     *report = (struct peer_report){
@@ -29,7 +29,7 @@ bool connection_describe(const struct peer *peer, struct peer_report *report) {
 
 /* A host that has proved its user stays while that user is accepted, so a secret can be changed
  * under it. Returns NULL, or why it must log in again. */
-static const char *rebind_accounts(struct login *login, const struct catalog_account *account,
+static const char *rebind_accounts(struct iscsi_login *login, const struct catalog_account *account,
                                    const struct catalog_account *mutual_account) {
     if (login->authentication == AUTH_DONE && account->secret) {
         const char *user = login->account->user;
@@ -37,7 +37,7 @@ static const char *rebind_accounts(struct login *login, const struct catalog_acc
         while (account && (!user || strcmp(account->user, user) != 0))
             account = account->next;
         if (!account && is_optional)
-            account = &no_chap_account;
+            account = &iscsi_no_chap_account;
         if (!account)
             return "it must now log in with another CHAP account";
     } else if (login->authentication != AUTH_DONE && !account->secret != !login->account->secret) {
@@ -74,7 +74,7 @@ static const char *rebind(struct iscsi_connection *connection, const struct cata
     return NULL;
 }
 
-bool connection_reconsider(struct peer *peer) {
+bool iscsi_connection_reconfigure(struct peer *peer) {
     struct iscsi_connection *connection = container_of(peer, struct iscsi_connection, peer);
     if (connection->phase == PHASE_LOGGING_OUT || connection->phase == PHASE_CLOSING)
         return false;
@@ -84,7 +84,7 @@ bool connection_reconsider(struct peer *peer) {
     if (!refusal && connection->session)
         refusal = scsi_session_check_map(connection->session, &connection->rule->map);
     if (refusal) {
-        connection_close(connection, refusal);
+        iscsi_connection_close(connection, refusal);
         return false;
     }
     return !connection->session || scsi_session_remap(connection->session, connection->target,

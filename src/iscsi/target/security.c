@@ -3,12 +3,12 @@
 
 #include "base/text.h"
 
-const struct catalog_account no_chap_account = {0};
+const struct catalog_account iscsi_no_chap_account = {0};
 
 static enum iscsi_login_status identify_target(struct iscsi_connection *connection) {
-    struct login *login = &connection->login;
+    struct iscsi_login *login = &connection->login;
     enum scsi_protocol protocol = connection->mover->protocol;
-    const char *name = connection_find_key(connection, "TargetName");
+    const char *name = iscsi_connection_find_key(connection, "TargetName");
     if (!name)
         return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no TargetName");
     connection->target = catalog_find_target(connection->service->catalog, name);
@@ -28,10 +28,10 @@ static enum iscsi_login_status identify_target(struct iscsi_connection *connecti
     return ISCSI_LOGIN_OK;
 }
 
-enum iscsi_login_status security_identify(struct iscsi_connection *connection) {
-    struct login *login = &connection->login;
-    const char *name = connection_find_key(connection, "InitiatorName"),
-               *type = connection_find_key(connection, "SessionType");
+enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connection) {
+    struct iscsi_login *login = &connection->login;
+    const char *name = iscsi_connection_find_key(connection, "InitiatorName"),
+               *type = iscsi_connection_find_key(connection, "SessionType");
     if (!name || !*name)
         return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no InitiatorName");
     if (!text_copy(connection->host_name, sizeof connection->host_name, name))
@@ -50,16 +50,16 @@ enum iscsi_login_status security_identify(struct iscsi_connection *connection) {
 
 /* Each step returns NULL, or why the host is refused. */
 
-static const char *choose_method(struct iscsi_connection *connection, bool wants_to_leave) {
-    struct login *login = &connection->login;
+static const char *choose_method(struct iscsi_connection *connection, bool wants_transit) {
+    struct iscsi_login *login = &connection->login;
     static const char *const methods[] = {"None", "CHAP"};
-    const char *offer = connection_find_key(connection, "AuthMethod");
-    if (!offer && !wants_to_leave && login->stage == ISCSI_STAGE_SECURITY)
+    const char *offer = iscsi_connection_find_key(connection, "AuthMethod");
+    if (!offer && !wants_transit && login->stage == ISCSI_STAGE_SECURITY)
         return NULL;
     /* Where CHAP is optional, the host gets the method that it lists first. */
     if (login->account->is_optional &&
         (!offer || keys_choose(offer, methods, array_length(methods)) == 0))
-        login->account = &no_chap_account;
+        login->account = &iscsi_no_chap_account;
     bool needs_chap = login->account->secret != NULL;
     const char *method = methods[needs_chap];
     if (needs_chap &&
@@ -74,8 +74,8 @@ static const char *choose_method(struct iscsi_connection *connection, bool wants
 }
 
 static const char *send_challenge(struct iscsi_connection *connection) {
-    struct login *login = &connection->login;
-    const char *offer = connection_find_key(connection, "CHAP_A");
+    struct iscsi_login *login = &connection->login;
+    const char *offer = iscsi_connection_find_key(connection, "CHAP_A");
     if (!offer || !chap_choose(&login->chap, offer))
         return "it offered none of the CHAP hashes MD5, SHA-1, SHA-256 and SHA3-256";
     keys_add(&connection->text_out, "CHAP_A", "%u", login->chap.algorithm);
@@ -85,7 +85,7 @@ static const char *send_challenge(struct iscsi_connection *connection) {
 }
 
 static const char *check_response(struct iscsi_connection *connection) {
-    struct login *login = &connection->login;
+    struct iscsi_login *login = &connection->login;
     const struct keys_text *text = &connection->text_in;
     const struct catalog_account *mutual = login->mutual_account;
     while (login->account && !chap_check(&login->chap, text->bytes, text->length_bytes,
@@ -94,22 +94,23 @@ static const char *check_response(struct iscsi_connection *connection) {
     if (!login->account)
         return "its CHAP user or secret is wrong";
     login->authentication = AUTH_DONE;
-    if (!connection_find_key(connection, "CHAP_C") && !connection_find_key(connection, "CHAP_I"))
+    if (!iscsi_connection_find_key(connection, "CHAP_C") &&
+        !iscsi_connection_find_key(connection, "CHAP_I"))
         return NULL;
     if (!mutual->secret)
         return "it asked for mutual CHAP, and no mutual_chap is configured for it";
     if (strcmp(mutual->secret, login->account->secret) == 0)
         return "mutual CHAP needs a different secret in each direction";
-    return chap_answer(&login->chap, text->bytes, text->length_bytes, mutual->user, mutual->secret,
-                       &connection->text_out);
+    return chap_respond(&login->chap, text->bytes, text->length_bytes, mutual->user, mutual->secret,
+                        &connection->text_out);
 }
 
-enum iscsi_login_status security_authenticate(struct iscsi_connection *connection,
-                                              bool wants_to_leave) {
-    struct login *login = &connection->login;
+enum iscsi_login_status iscsi_security_authenticate(struct iscsi_connection *connection,
+                                                    bool wants_transit) {
+    struct iscsi_login *login = &connection->login;
     const char *refusal = NULL;
     if (login->authentication == AUTH_UNDECIDED)
-        refusal = choose_method(connection, wants_to_leave);
+        refusal = choose_method(connection, wants_transit);
     else if (login->authentication == AUTH_AWAITS_ALGORITHM)
         refusal = send_challenge(connection);
     else if (login->authentication == AUTH_AWAITS_RESPONSE)

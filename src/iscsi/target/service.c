@@ -28,7 +28,7 @@ void iscsi_service_destroy(struct iscsi_service *service) {
     free(service);
 }
 
-uint16_t sessions_next_tsih(struct iscsi_service *service) {
+uint16_t iscsi_service_next_tsih(struct iscsi_service *service) {
     pthread_mutex_lock(&service->lock);
     service->last_tsih = (uint16_t)(service->last_tsih % UINT16_MAX + 1);
     uint16_t tsih = service->last_tsih;
@@ -43,7 +43,7 @@ static void deliver_eviction(struct message *message) {
     const char *reason = connection->listing.eviction_reason;
     connection->listing.evict_is_posted = false;
     pthread_mutex_unlock(&connection->service->lock);
-    connection_close(connection, reason);
+    iscsi_connection_close(connection, reason);
     connection_reap_soon(connection);
 }
 
@@ -63,7 +63,7 @@ static void deliver_resumption(struct message *message) {
         container_of(message, struct iscsi_connection, listing.resume);
     connection->listing.awaits_resume = false;
     if (connection->phase == PHASE_REINSTATING)
-        login_complete(connection);
+        iscsi_login_complete(connection);
     connection_reap_soon(connection);
 }
 

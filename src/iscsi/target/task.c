@@ -8,13 +8,13 @@ static struct iscsi_task *take_task(struct iscsi_connection *connection) {
     struct list_node *spare = list_pop(&connection->spare_tasks);
     if (spare)
         return container_of(spare, struct iscsi_task, node);
-    if (!task_is_available(connection)) {
-        connection_fail(connection, "it sent more commands than its window allows");
+    if (!iscsi_task_is_available(connection)) {
+        iscsi_connection_fail(connection, "it sent more commands than its window allows");
         return NULL;
     }
     struct iscsi_task *task = calloc(1, connection->mover->task_bytes);
     if (!task) {
-        connection_close(connection, "the server is out of memory");
+        iscsi_connection_close(connection, "the server is out of memory");
         return NULL;
     }
     task->connection = connection;
@@ -48,38 +48,38 @@ static bool immediate_data_is_allowed(const struct iscsi_connection *connection,
            data_bytes <= get_be32(header + ISCSI_EXPECTED_LENGTH);
 }
 
-struct iscsi_task *task_accept(struct iscsi_connection *connection, const uint8_t *header,
-                               uint32_t data_bytes) {
+struct iscsi_task *iscsi_task_accept(struct iscsi_connection *connection, const uint8_t *header,
+                                     uint32_t data_bytes) {
     bool is_immediate = header[ISCSI_OPCODE] & ISCSI_IMMEDIATE;
     if (data_bytes && !immediate_data_is_allowed(connection, header, data_bytes)) {
-        connection_fail(connection, "it sent more immediate data than was agreed");
+        iscsi_connection_fail(connection, "it sent more immediate data than was agreed");
         return NULL;
     }
     if (is_immediate && connection->immediate_commands == ISCSI_IMMEDIATE_COMMANDS_MAX) {
-        connection_reject(connection, header, ISCSI_REJECT_TOO_MANY_IMMEDIATE);
+        iscsi_connection_reject(connection, header, ISCSI_REJECT_TOO_MANY_IMMEDIATE);
         return NULL;
     }
     struct iscsi_task *task =
-        connection_sequence(connection, header) ? take_task(connection) : NULL;
+        iscsi_accept_cmd_sn(connection, header) ? take_task(connection) : NULL;
     if (!task)
         return NULL;
     read_command(&task->command, header);
     task->is_immediate = is_immediate;
-    task->holds_credit = true;
+    task->is_counted = true;
     task->data_sn = 0;
-    ++*(is_immediate ? &connection->immediate_commands : &connection->credits_held);
+    ++*(is_immediate ? &connection->immediate_commands : &connection->command_window_used);
     connection->command_count++;
     connection->largest_command_bytes =
         max32(connection->largest_command_bytes, task->command.expected_bytes);
     if (!connection->was_active)
-        connection_note_activity(connection);
+        iscsi_connection_note_activity(connection);
     return task;
 }
 
-void task_hold(struct iscsi_task *task, uint32_t room_bytes) {
+void iscsi_task_hold(struct iscsi_task *task, uint32_t buffer_bytes) {
     struct iscsi_connection *connection = task->connection;
     task->first_buffer =
-        room_bytes ? scsi_take_first_buffer(connection->session, room_bytes) : NULL;
+        buffer_bytes ? scsi_take_first_buffer(connection->session, buffer_bytes) : NULL;
     task->first_bytes = 0;
     task->first_data_is_whole = false;
     list_append(&connection->held_tasks, &task->node);
@@ -99,17 +99,17 @@ static void submit_held_tasks(struct iscsi_connection *connection) {
     }
 }
 
-void task_first_data_arrived(struct iscsi_task *task) {
+void iscsi_task_first_data_arrived(struct iscsi_task *task) {
     task->first_data_is_whole = true;
     submit_held_tasks(task->connection);
 }
 
-void task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes) {
+void iscsi_task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes) {
     if (list_is_empty(&task->connection->held_tasks)) {
         scsi_submit(task->connection->session, &task->command, data, data_bytes);
         return;
     }
-    task_hold(task, data_bytes);
+    iscsi_task_hold(task, data_bytes);
     if (data_bytes)
         memcpy(task->first_buffer, data, data_bytes);
     task->first_bytes = data_bytes;
@@ -133,45 +133,47 @@ static bool is_affected(const struct scsi_command *command,
     }
 }
 
-bool task_drop_held(struct iscsi_connection *connection, const struct scsi_management *management) {
+bool iscsi_task_drop_held(struct iscsi_connection *connection,
+                          const struct scsi_management *management) {
     bool dropped = false;
     list_each (node, &connection->held_tasks) {
         struct iscsi_task *task = container_of(node, struct iscsi_task, node);
         if (management && !is_affected(&task->command, management))
             continue;
         list_remove(node);
-        connection->mover->forget_task(task);
+        connection->mover->drop_task(task);
         if (task->first_buffer)
             scsi_give_first_buffer(connection->session, task->first_buffer);
-        task_release(&task->command);
+        iscsi_task_release(&task->command);
         dropped = true;
     }
     submit_held_tasks(connection);
     return dropped;
 }
 
-static void free_credit(struct iscsi_task *task) {
-    task->holds_credit = false;
+static void stop_counting(struct iscsi_task *task) {
+    task->is_counted = false;
     --*(task->is_immediate ? &task->connection->immediate_commands
-                           : &task->connection->credits_held);
+                           : &task->connection->command_window_used);
 }
 
-void task_add_status(struct iscsi_task *task, uint8_t *header) {
+void iscsi_task_add_status(struct iscsi_task *task, uint8_t *header) {
     const struct scsi_command *command = &task->command;
     header[ISCSI_STATUS] = command->status;
     if (command->residual_bytes) {
         header[ISCSI_FLAGS] |= command->overflow ? ISCSI_OVERFLOW : ISCSI_UNDERFLOW;
         put_be32(header + ISCSI_RESIDUAL, command->residual_bytes);
     }
-    free_credit(task);
+    stop_counting(task);
 }
 
-uint32_t task_write_response(struct iscsi_task *task, uint8_t *header, uint8_t *sense_segment) {
+uint32_t iscsi_task_write_response(struct iscsi_task *task, uint8_t *header,
+                                   uint8_t *sense_segment) {
     const struct scsi_command *command = &task->command;
     iscsi_start_header(header, ISCSI_RESPONSE, ISCSI_FINAL, (uint32_t)command->tag);
     put_be32(header + ISCSI_DATA_SN, command->direction == SCSI_DATA_IN ? task->data_sn : 0);
-    task_add_status(task, header);
-    connection_stamp(task->connection, header);
+    iscsi_task_add_status(task, header);
+    iscsi_connection_stamp(task->connection, header);
     if (!command->sense_bytes)
         return 0;
     put_be16(sense_segment, command->sense_bytes);
@@ -179,21 +181,21 @@ uint32_t task_write_response(struct iscsi_task *task, uint8_t *header, uint8_t *
     return 2U + command->sense_bytes;
 }
 
-bool task_step_is_lost(struct iscsi_task *task) {
+bool iscsi_task_step_is_lost(struct iscsi_task *task) {
     if (task->connection->phase == PHASE_FULL_FEATURE)
         return false;
     scsi_step_done(&task->command, SCSI_STEP_LOST);
     return true;
 }
 
-void task_release(struct scsi_command *command) {
-    struct iscsi_task *task = task_of(command);
+void iscsi_task_release(struct scsi_command *command) {
+    struct iscsi_task *task = iscsi_task_of(command);
     struct iscsi_connection *connection = task->connection;
     list_prepend(&connection->spare_tasks, &task->node);
-    if (!task->holds_credit)
+    if (!task->is_counted)
         return;
     /* It ended with no status, so some other PDU must tell the host that its window has opened. */
-    free_credit(task);
+    stop_counting(task);
     if (!connection->management_count)
-        connection_announce_window(connection);
+        iscsi_announce_command_window(connection);
 }

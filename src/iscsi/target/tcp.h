@@ -5,12 +5,12 @@
 #include "iscsi/target/connection.h"
 
 /* Write data that the host owes: the unsolicited burst, or what one R2T asked for. */
-struct burst {
+struct iscsi_burst {
     uint32_t transfer_tag, data_sn;
     uint32_t next_offset_bytes, end_offset_bytes;
 };
 
-struct tcp_task {
+struct iscsi_tcp_task {
     struct iscsi_task task;
     struct stream_marker sent;
     bool sends_status;
@@ -18,11 +18,11 @@ struct tcp_task {
     struct list_node node; /* in `receiving` or `cancelled` */
     uint8_t *buffer;       /* holds the command's data from `buffer_offset_bytes` */
     uint32_t buffer_offset_bytes, buffer_end_bytes;
-    struct burst burst;
+    struct iscsi_burst burst;
     bool is_corrupt;
 };
 
-struct tcp_connection {
+struct iscsi_tcp_connection {
     struct iscsi_connection connection;
     struct pdu_stream pdus;
     struct pool *pool;
@@ -32,20 +32,20 @@ struct tcp_connection {
     struct stream_marker text_sent; /* queued until the last text response has left */
 
     /* The PDU that is arriving in pieces. Its data goes to `room`, or nowhere if that is NULL. */
-    struct tcp_task *arriving_task;
-    uint8_t *room, *control_data;
+    struct iscsi_tcp_task *incoming_task;
+    uint8_t *destination, *control_data;
 };
 
-static inline struct tcp_connection *tcp_connection_of(struct iscsi_connection *connection) {
-    return container_of(connection, struct tcp_connection, connection);
+static inline struct iscsi_tcp_connection *tcp_connection_of(struct iscsi_connection *connection) {
+    return container_of(connection, struct iscsi_tcp_connection, connection);
 }
 
-static inline struct tcp_task *tcp_task_of(struct scsi_command *command) {
-    return container_of(command, struct tcp_task, task.command);
+static inline struct iscsi_tcp_task *tcp_task_of(struct scsi_command *command) {
+    return container_of(command, struct iscsi_tcp_task, task.command);
 }
 
 /* target_tcp_receive.c */
-extern const struct pdu_handler tcp_pdu_handler;
-void tcp_receive_data(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
-                      uint32_t length_bytes);
-void tcp_stop_receiving(struct iscsi_task *task);
+extern const struct pdu_handler iscsi_tcp_pdu_handler;
+void iscsi_tcp_receive_data(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
+                            uint32_t length_bytes);
+void iscsi_tcp_stop_receiving(struct iscsi_task *task);

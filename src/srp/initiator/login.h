@@ -9,8 +9,8 @@
  * a target that rejects the first: it holds a command with all its descriptors. */
 enum {
     SRP_INITIATOR_DATA_OFFSET = SRP_COMMAND_BYTES + SRP_INDIRECT_BYTES,
-    SRP_INITIATOR_UNIT_BYTES = SRP_INITIATOR_DATA_OFFSET + 8192,
-    SRP_INITIATOR_SMALL_UNIT_BYTES =
+    SRP_INITIATOR_IU_BYTES = SRP_INITIATOR_DATA_OFFSET + 8192,
+    SRP_INITIATOR_SMALL_IU_BYTES =
         SRP_INITIATOR_DATA_OFFSET + REGISTRATION_SEGMENTS_MAX * SRP_DESCRIPTOR_BYTES,
 };
 
@@ -19,10 +19,10 @@ struct srp_grant {
 };
 
 void srp_write_login(uint8_t login[SRP_LOGIN_BYTES], const struct initiator_request *request,
-                     uint32_t unit_bytes);
+                     uint32_t iu_bytes);
 
-bool srp_read_acceptance(const struct queue_pair *pair, uint32_t unit_bytes,
-                         struct srp_grant *grant, struct error *error);
+bool srp_read_acceptance(const struct queue_pair *pair, uint32_t iu_bytes, struct srp_grant *grant,
+                         struct error *error);
 
 /* The reason that the target rejected the login, put into words in `error`; or 0 if it gave none.
  */

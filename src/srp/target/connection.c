@@ -23,8 +23,9 @@ static void log_end(const struct srp_connection *connection) {
              connection->fetched_table_count);
 }
 
-static void reap(struct deferred *deferred) {
-    struct srp_connection *connection = container_of(deferred, struct srp_connection, reap);
+static void deferred_free(struct deferred *deferred) {
+    struct srp_connection *connection =
+        container_of(deferred, struct srp_connection, deferred_free);
     if (!connection->channel_has_closed || connection->session || !srp_nexus_leave(connection))
         return;
     if (connection->channel)
@@ -37,7 +38,7 @@ static void reap(struct deferred *deferred) {
 }
 
 void srp_connection_reap_soon(struct srp_connection *connection) {
-    loop_defer(connection->shard->loop, &connection->reap);
+    loop_defer(connection->shard->loop, &connection->deferred_free);
 }
 
 static void session_closed(void *context) {
@@ -54,8 +55,8 @@ void srp_connection_close(struct srp_connection *connection, const char *reason)
         channel_close(connection->channel, ECONNABORTED, reason);
 }
 
-static uint32_t compose_logout(UNUSED struct channel_work *work, uint8_t *unit) {
-    srp_start_unit(unit, SRP_HEADER_BYTES, SRP_TARGET_LOGOUT, 0);
+static uint32_t compose_logout(UNUSED struct channel_work *work, uint8_t *iu) {
+    srp_start_iu(iu, SRP_HEADER_BYTES, SRP_T_LOGOUT, 0);
     return SRP_HEADER_BYTES;
 }
 
@@ -68,8 +69,8 @@ void srp_connection_fail(struct srp_connection *connection, const char *fault) {
     if (connection->is_closing)
         return;
     connection->is_closing = true;
-    connection->logout =
-        (struct channel_work){.priority = PRIORITY_CONTROL, .compose = compose_logout, .done = logout_done};
+    connection->logout = (struct channel_work){
+        .priority = PRIORITY_CONTROL, .compose = compose_logout, .done = logout_done};
     channel_submit(connection->channel, &connection->logout);
     channel_finish(connection->channel, fault);
 }
@@ -78,7 +79,7 @@ static void closed(void *owner, UNUSED int code, const char *reason) {
     struct srp_connection *connection = owner;
     connection->is_closing = connection->channel_has_closed = true;
     text_copy(connection->close_reason, sizeof connection->close_reason, reason);
-    pool_give(channel_pool(connection->channel), connection->table_buffer, SRP_TABLE_PIECE_BYTES);
+    pool_give(channel_pool(connection->channel), connection->table_buffer, SRP_TABLE_BUFFER_BYTES);
     if (connection->session)
         scsi_session_close(connection->session, session_closed, connection);
     srp_connection_reap_soon(connection);
@@ -90,16 +91,16 @@ static void close_peer(struct peer *peer, const char *reason) {
 
 /* ---- Credits ---- */
 
-static void give_owed_credits(struct srp_connection *connection, uint8_t *unit) {
-    put_be32(unit + SRP_CREDITS, connection->owed_credits);
+static void give_owed_credits(struct srp_connection *connection, uint8_t *iu) {
+    put_be32(iu + SRP_REQUEST_LIMIT_DELTA, connection->owed_credits);
     connection->host_credits += connection->owed_credits;
     connection->owed_credits = 0;
 }
 
-void srp_start_response(struct srp_connection *connection, uint8_t *unit, uint64_t tag) {
-    srp_start_unit(unit, SRP_RESPONSE_BYTES, SRP_RESPONSE, tag);
+void srp_start_response(struct srp_connection *connection, uint8_t *iu, uint64_t tag) {
+    srp_start_iu(iu, SRP_RESPONSE_BYTES, SRP_RSP, tag);
     connection->owed_credits++;
-    give_owed_credits(connection, unit);
+    give_owed_credits(connection, iu);
 }
 
 /* A reset on another channel can abort all the commands of this one. No response would then ever
@@ -112,10 +113,10 @@ static void offer_owed_credits(struct srp_connection *connection) {
     channel_submit(connection->channel, &connection->credit_request);
 }
 
-static uint32_t compose_credit_request(struct channel_work *work, uint8_t *unit) {
+static uint32_t compose_credit_request(struct channel_work *work, uint8_t *iu) {
     struct srp_connection *connection = container_of(work, struct srp_connection, credit_request);
-    srp_start_unit(unit, SRP_HEADER_BYTES, SRP_CREDIT_REQUEST, 0);
-    give_owed_credits(connection, unit);
+    srp_start_iu(iu, SRP_HEADER_BYTES, SRP_CRED_REQ, 0);
+    give_owed_credits(connection, iu);
     connection->awaits_credit_response = true;
     return SRP_HEADER_BYTES;
 }
@@ -161,9 +162,9 @@ static void check_idleness(struct timer *timer) {
     }
 }
 
-static bool receive_request(struct srp_connection *connection, const uint8_t *unit,
+static bool receive_request(struct srp_connection *connection, const uint8_t *iu,
                             uint32_t length_bytes) {
-    bool is_command = unit[SRP_OPCODE] == SRP_COMMAND;
+    bool is_command = iu[SRP_OPCODE] == SRP_CMD;
     if (length_bytes < (is_command ? SRP_COMMAND_BYTES : SRP_MANAGEMENT_BYTES)) {
         srp_connection_fail(connection, "it sent a truncated request");
         return true;
@@ -178,22 +179,22 @@ static bool receive_request(struct srp_connection *connection, const uint8_t *un
     connection->host_credits--;
     note_activity(connection);
     if (is_command)
-        srp_receive_command(connection, unit, length_bytes);
+        srp_receive_command(connection, iu, length_bytes);
     else
-        srp_receive_management(connection, unit);
+        srp_receive_management(connection, iu);
     return true;
 }
 
 static bool received(void *owner, const struct channel_message *message) {
     struct srp_connection *connection = owner;
-    const uint8_t *unit = message->bytes;
+    const uint8_t *iu = message->bytes;
     if (message->length_bytes < SRP_HEADER_BYTES)
         srp_connection_fail(connection, "it sent a truncated information unit");
-    else if (unit[SRP_OPCODE] == SRP_COMMAND || unit[SRP_OPCODE] == SRP_MANAGEMENT)
-        return receive_request(connection, unit, message->length_bytes);
-    else if (unit[SRP_OPCODE] == SRP_CREDIT_RESPONSE)
+    else if (iu[SRP_OPCODE] == SRP_CMD || iu[SRP_OPCODE] == SRP_TSK_MGMT)
+        return receive_request(connection, iu, message->length_bytes);
+    else if (iu[SRP_OPCODE] == SRP_CRED_RSP)
         receive_credit_response(connection);
-    else if (unit[SRP_OPCODE] == SRP_HOST_LOGOUT)
+    else if (iu[SRP_OPCODE] == SRP_I_LOGOUT)
         srp_connection_close(connection, "it logged out");
     else
         srp_connection_fail(connection, "it sent an unknown kind of information unit");
@@ -204,12 +205,13 @@ static bool received(void *owner, const struct channel_message *message) {
 
 void srp_connection_start(struct srp_connection *connection) {
     connection->idle_timer.expired = check_idleness;
-    connection->reap.run = reap;
+    connection->deferred_free.run = deferred_free;
     connection->peer.close = close_peer;
     connection->peer.describe = srp_connection_describe;
     connection->peer.reconfigure = srp_connection_reconsider;
-    connection->credit_request = (struct channel_work){
-        .priority = PRIORITY_UNSOLICITED, .compose = compose_credit_request, .done = credit_request_done};
+    connection->credit_request = (struct channel_work){.priority = PRIORITY_UNSOLICITED,
+                                                       .compose = compose_credit_request,
+                                                       .done = credit_request_done};
     list_init(&connection->spare_tasks);
     list_init(&connection->table_waiters);
     shard_add_peer(connection->shard, &connection->peer);
@@ -222,8 +224,8 @@ bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *
         .credits = SRP_CREDITS_MAX,
         .spare_receives = SPARE_RECEIVES,
         .unsolicited_sends = 1,
-        .receive_bytes = connection->unit_bytes,
-        .send_bytes = SRP_TARGET_UNIT_BYTES,
+        .receive_bytes = connection->iu_bytes,
+        .send_bytes = SRP_TARGET_IU_BYTES,
         .pool_bytes = POOL_BYTES,
     };
     connection->channel =
@@ -235,7 +237,7 @@ bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *
     }
     connection->credits = connection->host_credits = channel_budget(connection->channel)->credits;
     connection->table_buffer =
-        pool_take(channel_pool(connection->channel), SRP_TABLE_PIECE_BYTES, NULL);
+        pool_take(channel_pool(connection->channel), SRP_TABLE_BUFFER_BYTES, NULL);
     return true;
 }
 
@@ -249,7 +251,7 @@ void srp_connection_open_session(struct srp_connection *connection) {
         .transport = &srp_transport,
         .pool = channel_pool(connection->channel),
         .commands_max = connection->credits,
-        .first_data_bytes_max = connection->unit_bytes,
+        .first_data_bytes_max = connection->iu_bytes,
         .target = connection->target,
         .portal = connection->portal,
         .luns = &connection->rule->map,

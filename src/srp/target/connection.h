@@ -14,13 +14,13 @@
 
 enum {
     SRP_CREDITS_MAX = 128,
-    SRP_HOST_UNIT_BYTES_MAX = 8276, /* as in LIO, so that hosts set up for it get in */
-    SRP_TARGET_UNIT_BYTES = SRP_RESPONSE_BYTES + SCSI_SENSE_BYTES_MAX,
+    SRP_HOST_IU_BYTES_MAX = 8276, /* as in LIO, so that hosts set up for it get in */
+    SRP_TARGET_IU_BYTES = SRP_RESPONSE_BYTES + SCSI_SENSE_BYTES_MAX,
     SRP_DESCRIPTORS_MAX = 8192,
     SRP_NEXUS_CHANNELS_MAX = 64,
 };
 
-#define SRP_TABLE_PIECE_BYTES (8 * KIB)
+#define SRP_TABLE_BUFFER_BYTES (8 * KIB)
 
 struct srp_service {
     struct block_server *server;
@@ -98,7 +98,7 @@ struct srp_connection {
     struct address remote;
     char host_name[sizeof "ib." + 2UL * SRP_PORT_ID_BYTES];
     uint8_t host_port_id[SRP_PORT_ID_BYTES];
-    uint32_t unit_bytes;
+    uint32_t iu_bytes;
     const struct catalog_target *target;
     const struct catalog_portal *portal;
     const struct host_rule *rule;
@@ -106,7 +106,7 @@ struct srp_connection {
     struct channel_work logout;
     bool channel_has_closed;
     char close_reason[200];
-    struct deferred reap;
+    struct deferred deferred_free;
 };
 
 /* target_connection.c */
@@ -120,12 +120,12 @@ void srp_connection_close(struct srp_connection *connection, const char *reason)
 void srp_connection_fail(struct srp_connection *connection, const char *fault); /* the host's */
 void srp_connection_reap_soon(struct srp_connection *connection);
 /* Starts a response, with the credit of what it answers and those that are owed. */
-void srp_start_response(struct srp_connection *connection, uint8_t *unit, uint64_t tag);
+void srp_start_response(struct srp_connection *connection, uint8_t *iu, uint64_t tag);
 void srp_owe_credit(struct srp_connection *connection); /* of a command that got no response */
 
 /* target_nexus.c */
 struct srp_admission {
-    enum srp_other_channels others;
+    enum srp_multichannel_result others;
     bool must_wait; /* srp_connection_open_session follows, unless the connection ends first */
 };
 
@@ -146,17 +146,17 @@ static inline bool srp_task_is_available(const struct srp_connection *connection
     return !list_is_empty(&connection->spare_tasks) || connection->task_count < connection->credits;
 }
 
-void srp_receive_command(struct srp_connection *connection, const uint8_t *unit,
+void srp_receive_command(struct srp_connection *connection, const uint8_t *iu,
                          uint32_t length_bytes);
 void srp_free_spare_tasks(struct srp_connection *connection);
 
 /* target_descriptors.c: those that return text return NULL, or what the host did wrong. */
 /* Sets the command's direction and length too, and `*immediate_data` if there is any. */
-const char *srp_read_descriptors(struct srp_task *task, const uint8_t *unit, uint32_t length_bytes,
+const char *srp_read_descriptors(struct srp_task *task, const uint8_t *iu, uint32_t length_bytes,
                                  const uint8_t **immediate_data);
 const char *srp_add_descriptors(struct srp_task *task, const uint8_t *entries, uint32_t count);
 /* Points the task's work at the host's memory from `offset_bytes` on, which never goes back. */
-void srp_aim_work(struct srp_task *task, uint32_t offset_bytes);
+void srp_seek_descriptors(struct srp_task *task, uint32_t offset_bytes);
 
 /* target_management.c */
-void srp_receive_management(struct srp_connection *connection, const uint8_t *unit);
+void srp_receive_management(struct srp_connection *connection, const uint8_t *iu);

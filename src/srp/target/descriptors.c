@@ -69,28 +69,28 @@ static const char *read_indirect(struct srp_task *task, const uint8_t *field, ui
     return srp_add_descriptors(task, field + SRP_INDIRECT_BYTES, present_count);
 }
 
-static const char *read_immediate(struct srp_task *task, const uint8_t *unit, uint32_t field_offset,
+static const char *read_immediate(struct srp_task *task, const uint8_t *iu, uint32_t field_offset,
                                   uint32_t length_bytes, const uint8_t **immediate_data) {
     uint32_t data_offset = task->connection->immediate_offset_bytes;
     if (!data_offset)
         return "it sent immediate data, which its login did not ask for";
     if (field_offset + SRP_IMMEDIATE_BYTES > data_offset || data_offset > length_bytes)
         return truncated;
-    task->command.expected_bytes = get_be32(unit + field_offset);
+    task->command.expected_bytes = get_be32(iu + field_offset);
     if (task->command.expected_bytes > length_bytes - data_offset)
         return "it sent less immediate data than it announced";
-    *immediate_data = unit + data_offset;
+    *immediate_data = iu + data_offset;
     return NULL;
 }
 
 /* No command that we serve moves data both ways. One that tries is taken for a write, and the
  * device server refuses its CDB. */
-const char *srp_read_descriptors(struct srp_task *task, const uint8_t *unit, uint32_t length_bytes,
+const char *srp_read_descriptors(struct srp_task *task, const uint8_t *iu, uint32_t length_bytes,
                                  const uint8_t **immediate_data) {
     struct srp_descriptors *descriptors = &task->descriptors;
-    unsigned out_format = unit[SRP_COMMAND_FORMATS] >> SRP_OUT_FORMAT_SHIFT;
-    unsigned format = out_format ? out_format : unit[SRP_COMMAND_FORMATS] & SRP_IN_FORMAT_MASK;
-    uint32_t offset_bytes = SRP_COMMAND_BYTES + (unit[SRP_COMMAND_EXTRA_CDB] & ~3U);
+    unsigned out_format = iu[SRP_COMMAND_FORMATS] >> SRP_OUT_FORMAT_SHIFT;
+    unsigned format = out_format ? out_format : iu[SRP_COMMAND_FORMATS] & SRP_IN_FORMAT_MASK;
+    uint32_t offset_bytes = SRP_COMMAND_BYTES + (iu[SRP_COMMAND_ADDITIONAL_CDB_LENGTH] & ~3U);
     *descriptors = (struct srp_descriptors){.segments = descriptors->segments,
                                             .capacity = descriptors->capacity};
     task->command.direction = out_format ? SCSI_DATA_OUT : format ? SCSI_DATA_IN : SCSI_NO_DATA;
@@ -100,16 +100,16 @@ const char *srp_read_descriptors(struct srp_task *task, const uint8_t *unit, uin
     if (format == SRP_NO_DATA)
         return NULL;
     if (format == SRP_DIRECT)
-        return read_direct(task, unit + offset_bytes, length_bytes - offset_bytes);
+        return read_direct(task, iu + offset_bytes, length_bytes - offset_bytes);
     if (format == SRP_INDIRECT)
-        return read_indirect(task, unit + offset_bytes, length_bytes - offset_bytes,
-                             unit[out_format ? SRP_COMMAND_OUT_COUNT : SRP_COMMAND_IN_COUNT]);
+        return read_indirect(task, iu + offset_bytes, length_bytes - offset_bytes,
+                             iu[out_format ? SRP_COMMAND_OUT_COUNT : SRP_COMMAND_IN_COUNT]);
     if (out_format == SRP_IMMEDIATE)
-        return read_immediate(task, unit, offset_bytes, length_bytes, immediate_data);
+        return read_immediate(task, iu, offset_bytes, length_bytes, immediate_data);
     return "it sent an unknown descriptor format";
 }
 
-void srp_aim_work(struct srp_task *task, uint32_t offset_bytes) {
+void srp_seek_descriptors(struct srp_task *task, uint32_t offset_bytes) {
     struct srp_descriptors *descriptors = &task->descriptors;
     const struct remote_segment *segment = descriptors->segments + descriptors->passed_count;
     for (; offset_bytes - descriptors->passed_bytes >= segment->length_bytes; segment++) {

@@ -13,13 +13,13 @@ enum { FORMATS = SRP_TAKES_DIRECT | SRP_TAKES_INDIRECT, GUID_BYTES = 8 };
 
 /* A refusal's `code` is the reason that the host is given. */
 static void reject(struct queue_pair *pair, const char *host_name, const struct error *refusal) {
-    uint8_t unit[SRP_REJECT_BYTES];
+    uint8_t iu[SRP_REJECT_BYTES];
     log_warning("refused the SRP login of %s from %s: %s", host_name,
                 address_text(&pair->remote).text, refusal->message);
-    srp_start_unit(unit, sizeof unit, SRP_LOGIN_REJECT, get_be64(pair->peer_data + SRP_LOGIN_TAG));
-    put_be32(unit + SRP_REASON, (uint32_t)refusal->code);
-    put_be16(unit + SRP_REJECT_FORMATS, FORMATS);
-    channel_refuse(pair, unit, sizeof unit);
+    srp_start_iu(iu, sizeof iu, SRP_LOGIN_REJ, get_be64(pair->peer_data + SRP_LOGIN_TAG));
+    put_be32(iu + SRP_REASON, (uint32_t)refusal->code);
+    put_be16(iu + SRP_REJECT_FORMATS, FORMATS);
+    channel_refuse(pair, iu, sizeof iu);
 }
 
 /* iWARP devices leave the GUID in a port id zero, so all such hosts would be one nexus, ending each
@@ -43,20 +43,20 @@ static void identify_host(struct srp_connection *connection, const uint8_t *port
 static bool read_request(struct srp_connection *connection, const struct queue_pair *pair,
                          struct error *refusal) {
     const uint8_t *request = pair->peer_data;
-    if (pair->peer_data_bytes < SRP_LOGIN_BYTES || request[SRP_LOGIN_OPCODE] != SRP_LOGIN)
+    if (pair->peer_data_bytes < SRP_LOGIN_BYTES || request[SRP_LOGIN_OPCODE] != SRP_LOGIN_REQ)
         return fail(refusal, SRP_REJECT_UNSPECIFIED,
                     "it sent no SRP login request; this port serves SRP alone");
-    if ((request[SRP_LOGIN_FLAGS] & SRP_CHANNEL_ACTION_MASK) > SRP_ADDED_CHANNEL)
+    if ((request[SRP_LOGIN_FLAGS] & SRP_MULTICHANNEL_ACTION_MASK) > SRP_MULTICHANNEL_MULTIPLE)
         return fail(refusal, SRP_REJECT_UNSPECIFIED, "its multichannel action is unknown");
     if (get_be16(request + SRP_LOGIN_FORMATS) & ~FORMATS)
         return fail(refusal, SRP_REJECT_FORMAT, "it needs an unknown descriptor format");
     /* Linux ignores a smaller grant, and would then overrun our receives. */
-    connection->unit_bytes = max32(get_be32(request + SRP_LOGIN_UNIT_BYTES), SRP_UNIT_BYTES_MIN);
-    if (connection->unit_bytes > SRP_HOST_UNIT_BYTES_MAX)
-        return fail(refusal, SRP_REJECT_UNIT_TOO_LARGE,
+    connection->iu_bytes = max32(get_be32(request + SRP_LOGIN_MAX_IT_IU_LENGTH), SRP_IU_BYTES_MIN);
+    if (connection->iu_bytes > SRP_HOST_IU_BYTES_MAX)
+        return fail(refusal, SRP_REJECT_IU_TOO_LARGE,
                     "it asks for information units of %" PRIu32
                     " bytes, and the limit is %d; lower its max_it_iu_size",
-                    connection->unit_bytes, SRP_HOST_UNIT_BYTES_MAX);
+                    connection->iu_bytes, SRP_HOST_IU_BYTES_MAX);
     uint32_t offset_bytes = get_be16(request + SRP_LOGIN_IMMEDIATE_OFFSET);
     if (request[SRP_LOGIN_FLAGS] & SRP_IMMEDIATE_DATA &&
         offset_bytes >= SRP_COMMAND_BYTES + SRP_IMMEDIATE_BYTES)
@@ -89,18 +89,18 @@ static bool admit(struct srp_connection *connection, struct error *refusal) {
     return connection->rule || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
 }
 
-static void accept_login(struct srp_connection *connection, enum srp_other_channels others) {
+static void accept_login(struct srp_connection *connection, enum srp_multichannel_result others) {
     const struct queue_pair *pair = channel_pair(connection->channel);
     const char *shortage = channel_budget(connection->channel)->shortage;
-    uint8_t unit[SRP_ACCEPT_BYTES];
-    srp_start_unit(unit, sizeof unit, SRP_LOGIN_ACCEPT, get_be64(pair->peer_data + SRP_LOGIN_TAG));
-    put_be32(unit + SRP_CREDITS, connection->credits);
-    put_be32(unit + SRP_ACCEPT_HOST_UNIT_BYTES, connection->unit_bytes);
-    put_be32(unit + SRP_ACCEPT_TARGET_UNIT_BYTES, SRP_TARGET_UNIT_BYTES);
-    put_be16(unit + SRP_ACCEPT_FORMATS, FORMATS);
-    unit[SRP_ACCEPT_FLAGS] =
+    uint8_t iu[SRP_ACCEPT_BYTES];
+    srp_start_iu(iu, sizeof iu, SRP_LOGIN_RSP, get_be64(pair->peer_data + SRP_LOGIN_TAG));
+    put_be32(iu + SRP_REQUEST_LIMIT_DELTA, connection->credits);
+    put_be32(iu + SRP_ACCEPT_MAX_IT_IU_LENGTH, connection->iu_bytes);
+    put_be32(iu + SRP_ACCEPT_MAX_TI_IU_LENGTH, SRP_TARGET_IU_BYTES);
+    put_be16(iu + SRP_ACCEPT_FORMATS, FORMATS);
+    iu[SRP_ACCEPT_FLAGS] =
         (uint8_t)(others | (connection->immediate_offset_bytes ? SRP_IMMEDIATE_DATA : 0));
-    channel_accept(connection->channel, unit, sizeof unit);
+    channel_accept(connection->channel, iu, sizeof iu);
     log_info("%s from %s logged in to %s over SRP on %s, with %" PRIu32 " credits%s%s",
              connection->host_name, address_text(&connection->remote).text,
              connection->target->name, pair->device_name, connection->credits,
@@ -110,8 +110,8 @@ static void accept_login(struct srp_connection *connection, enum srp_other_chann
 static void log_in(struct srp_connection *connection, struct queue_pair *pair) {
     struct error refusal;
     struct srp_admission admission;
-    bool is_only_channel =
-        (pair->peer_data[SRP_LOGIN_FLAGS] & SRP_CHANNEL_ACTION_MASK) == SRP_ONLY_CHANNEL;
+    bool is_only_channel = (pair->peer_data[SRP_LOGIN_FLAGS] & SRP_MULTICHANNEL_ACTION_MASK) ==
+                           SRP_MULTICHANNEL_SINGLE;
     if (!srp_nexus_join(connection, is_only_channel, &admission)) {
         fail(&refusal, SRP_REJECT_CHANNEL_LIMIT, "it has %d channels, which is the limit",
              SRP_NEXUS_CHANNELS_MAX);

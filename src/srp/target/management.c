@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-struct request {
+struct srp_management {
     struct scsi_management management;
     struct channel_work work;
     struct srp_connection *connection;
@@ -12,21 +12,21 @@ struct request {
     enum srp_result result;
 };
 
-static uint32_t compose_answer(struct channel_work *work, uint8_t *unit) {
-    struct request *request = container_of(work, struct request, work);
+static uint32_t compose_response(struct channel_work *work, uint8_t *iu) {
+    struct srp_management *request = container_of(work, struct srp_management, work);
     request->connection->management_count--;
-    srp_start_response(request->connection, unit, request->tag);
-    unit[SRP_RESPONSE_FLAGS] = SRP_HAS_RESULT;
-    put_be32(unit + SRP_RESPONSE_RESULT_LENGTH, SRP_RESULT_BYTES);
-    put_be32(unit + SRP_RESPONSE_BYTES, request->result);
+    srp_start_response(request->connection, iu, request->tag);
+    iu[SRP_RESPONSE_FLAGS] = SRP_HAS_RESULT;
+    put_be32(iu + SRP_RESPONSE_RESULT_LENGTH, SRP_RESULT_BYTES);
+    put_be32(iu + SRP_RESPONSE_BYTES, request->result);
     return SRP_RESPONSE_BYTES + SRP_RESULT_BYTES;
 }
 
-static void answered(struct channel_work *work, UNUSED bool complete) {
-    free(container_of(work, struct request, work));
+static void response_sent(struct channel_work *work, UNUSED bool complete) {
+    free(container_of(work, struct srp_management, work));
 }
 
-static void answer(struct scsi_management *management, enum scsi_function_result result) {
+static void respond(struct scsi_management *management, enum scsi_function_result result) {
     static const enum srp_result results[] = {
         [SCSI_FUNCTION_COMPLETE] = SRP_FUNCTION_COMPLETE,
         [SCSI_FUNCTION_SUCCEEDED] = SRP_FUNCTION_COMPLETE,
@@ -35,7 +35,7 @@ static void answer(struct scsi_management *management, enum scsi_function_result
         [SCSI_FUNCTION_NOT_SUPPORTED] = SRP_FUNCTION_NOT_SUPPORTED,
         [SCSI_FUNCTION_REJECTED] = SRP_FUNCTION_FAILED,
     };
-    struct request *request = container_of(management, struct request, management);
+    struct srp_management *request = container_of(management, struct srp_management, management);
     request->result = results[result];
     if (request->connection->is_closing)
         free(request);
@@ -60,25 +60,25 @@ static bool find_function(unsigned code, enum scsi_function *function) {
     return false;
 }
 
-void srp_receive_management(struct srp_connection *connection, const uint8_t *unit) {
-    struct request *request = malloc(sizeof *request);
+void srp_receive_management(struct srp_connection *connection, const uint8_t *iu) {
+    struct srp_management *request = malloc(sizeof *request);
     if (!request) {
         srp_connection_close(connection, "the server is out of memory");
         return;
     }
-    *request = (struct request){
-        .management = {.lun = get_be64(unit + SRP_LUN),
-                       .tag = get_be64(unit + SRP_MANAGEMENT_TASK_TAG),
-                       .done = answer},
-        .work = {.priority = PRIORITY_CONTROL, .compose = compose_answer, .done = answered},
+    *request = (struct srp_management){
+        .management = {.lun = get_be64(iu + SRP_LUN),
+                       .tag = get_be64(iu + SRP_MANAGEMENT_TASK_TAG),
+                       .done = respond},
+        .work = {.priority = PRIORITY_CONTROL, .compose = compose_response, .done = response_sent},
         .connection = connection,
-        .tag = get_be64(unit + SRP_TAG),
+        .tag = get_be64(iu + SRP_TAG),
     };
     connection->management_count++;
-    if (find_function(unit[SRP_MANAGEMENT_FUNCTION], &request->management.function)) {
+    if (find_function(iu[SRP_MANAGEMENT_FUNCTION], &request->management.function)) {
         connection->abort_count++;
         scsi_manage(connection->session, &request->management);
     } else {
-        answer(&request->management, SCSI_FUNCTION_NOT_SUPPORTED);
+        respond(&request->management, SCSI_FUNCTION_NOT_SUPPORTED);
     }
 }

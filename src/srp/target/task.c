@@ -6,29 +6,29 @@
 
 #include <stdlib.h>
 
-static struct srp_task *task_of(struct scsi_command *command) {
+static struct srp_task *srp_task_of(struct scsi_command *command) {
     return container_of(command, struct srp_task, command);
 }
 
 /* ---- Steps ---- */
 
-static uint32_t compose_response(struct channel_work *work, uint8_t *unit) {
+static uint32_t compose_response(struct channel_work *work, uint8_t *iu) {
     struct srp_task *task = container_of(work, struct srp_task, work);
     const struct scsi_command *command = &task->command;
     task->holds_credit = false;
-    srp_start_response(task->connection, unit, command->tag);
-    unit[SRP_RESPONSE_STATUS] = command->status;
+    srp_start_response(task->connection, iu, command->tag);
+    iu[SRP_RESPONSE_STATUS] = command->status;
     if (command->residual_bytes && command->direction == SCSI_DATA_OUT) {
-        unit[SRP_RESPONSE_FLAGS] = command->overflow ? SRP_OUT_OVERFLOW : SRP_OUT_UNDERFLOW;
-        put_be32(unit + SRP_RESPONSE_OUT_RESIDUAL, command->residual_bytes);
+        iu[SRP_RESPONSE_FLAGS] = command->overflow ? SRP_OUT_OVERFLOW : SRP_OUT_UNDERFLOW;
+        put_be32(iu + SRP_RESPONSE_OUT_RESIDUAL, command->residual_bytes);
     } else if (command->residual_bytes) {
-        unit[SRP_RESPONSE_FLAGS] = command->overflow ? SRP_IN_OVERFLOW : SRP_IN_UNDERFLOW;
-        put_be32(unit + SRP_RESPONSE_IN_RESIDUAL, command->residual_bytes);
+        iu[SRP_RESPONSE_FLAGS] = command->overflow ? SRP_IN_OVERFLOW : SRP_IN_UNDERFLOW;
+        put_be32(iu + SRP_RESPONSE_IN_RESIDUAL, command->residual_bytes);
     }
     if (command->sense_bytes) {
-        unit[SRP_RESPONSE_FLAGS] |= SRP_HAS_SENSE;
-        put_be32(unit + SRP_RESPONSE_SENSE_LENGTH, command->sense_bytes);
-        memcpy(unit + SRP_RESPONSE_BYTES, command->sense, command->sense_bytes);
+        iu[SRP_RESPONSE_FLAGS] |= SRP_HAS_SENSE;
+        put_be32(iu + SRP_RESPONSE_SENSE_LENGTH, command->sense_bytes);
+        memcpy(iu + SRP_RESPONSE_BYTES, command->sense, command->sense_bytes);
     }
     return SRP_RESPONSE_BYTES + command->sense_bytes;
 }
@@ -47,15 +47,15 @@ static void submit_step(struct srp_task *task) {
     work->compose = step->with_status ? compose_response : NULL;
     work->done = step_done;
     if (step->transfer != TRANSFER_NONE)
-        srp_aim_work(task, step->offset_bytes);
+        srp_seek_descriptors(task, step->offset_bytes);
     channel_submit(task->connection->channel, work);
 }
 
 /* ---- Fetching tables ---- */
 
-static void table_piece_arrived(struct channel_work *work, bool complete);
+static void table_part_fetched(struct channel_work *work, bool complete);
 
-static void fetch_table_piece(struct srp_task *task) {
+static void fetch_table_part(struct srp_task *task) {
     struct srp_descriptors *descriptors = &task->descriptors;
     uint32_t offset_bytes = descriptors->known_count * SRP_DESCRIPTOR_BYTES;
     task->connection->table_reader = task;
@@ -63,10 +63,10 @@ static void fetch_table_piece(struct srp_task *task) {
         .transfer = TRANSFER_READ,
         .local = task->connection->table_buffer,
         .length_bytes =
-            min32(descriptors->table.length_bytes - offset_bytes, SRP_TABLE_PIECE_BYTES),
+            min32(descriptors->table.length_bytes - offset_bytes, SRP_TABLE_BUFFER_BYTES),
         .segments = &descriptors->table,
         .remote_offset_bytes = offset_bytes,
-        .done = table_piece_arrived,
+        .done = table_part_fetched,
     };
     channel_submit(task->connection->channel, &task->work);
 }
@@ -75,10 +75,10 @@ static void pass_table_buffer(struct srp_connection *connection) {
     struct list_node *next = list_pop(&connection->table_waiters);
     connection->table_reader = NULL;
     if (next)
-        fetch_table_piece(container_of(next, struct srp_task, node));
+        fetch_table_part(container_of(next, struct srp_task, node));
 }
 
-static void table_piece_arrived(struct channel_work *work, bool complete) {
+static void table_part_fetched(struct channel_work *work, bool complete) {
     struct srp_task *task = container_of(work, struct srp_task, work);
     struct srp_connection *connection = task->connection;
     bool is_wanted = complete && !task->step.is_cancelled && !connection->is_closing;
@@ -91,7 +91,7 @@ static void table_piece_arrived(struct channel_work *work, bool complete) {
         pass_table_buffer(connection);
         scsi_step_done(&task->command, SCSI_STEP_LOST);
     } else if (task->descriptors.known_count < task->descriptors.count) {
-        fetch_table_piece(task);
+        fetch_table_part(task);
     } else {
         connection->fetched_table_count++;
         pass_table_buffer(connection);
@@ -102,7 +102,7 @@ static void table_piece_arrived(struct channel_work *work, bool complete) {
 /* ---- The device server's calls ---- */
 
 static void start_step(struct scsi_command *command, struct srp_step step) {
-    struct srp_task *task = task_of(command);
+    struct srp_task *task = srp_task_of(command);
     struct srp_connection *connection = task->connection;
     task->step = step;
     if (connection->is_closing)
@@ -113,7 +113,7 @@ static void start_step(struct scsi_command *command, struct srp_step step) {
     else if (connection->table_reader)
         list_append(&connection->table_waiters, &task->node);
     else
-        fetch_table_piece(task);
+        fetch_table_part(task);
 }
 
 static void receive_data(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
@@ -139,19 +139,19 @@ static void respond(struct scsi_command *command) {
 
 /* A task that awaits the table buffer ends after its first piece. */
 static bool cancel(struct scsi_command *command) {
-    struct srp_task *task = task_of(command);
+    struct srp_task *task = srp_task_of(command);
     task->step.is_cancelled = true;
     return list_is_linked(&task->node) || channel_cancel(task->connection->channel, &task->work);
 }
 
 static bool allows_zero_copy(struct scsi_command *command, uint8_t *memory, uint64_t memory_bytes,
                              uint64_t offset_bytes, uint32_t length_bytes) {
-    return channel_allows_zero_copy(task_of(command)->connection->channel, memory, memory_bytes,
+    return channel_allows_zero_copy(srp_task_of(command)->connection->channel, memory, memory_bytes,
                                     offset_bytes, length_bytes);
 }
 
 static void release(struct scsi_command *command) {
-    struct srp_task *task = task_of(command);
+    struct srp_task *task = srp_task_of(command);
     list_prepend(&task->connection->spare_tasks, &task->node);
     if (task->holds_credit)
         srp_owe_credit(task->connection);
@@ -189,17 +189,17 @@ void srp_free_spare_tasks(struct srp_connection *connection) {
     }
 }
 
-static void submit_command(struct srp_task *task, const uint8_t *unit, const uint8_t *data) {
+static void submit_command(struct srp_task *task, const uint8_t *iu, const uint8_t *data) {
     static const enum scsi_attribute attributes[SRP_ATTRIBUTE_MASK + 1] = {
         [SRP_ORDERED] = SCSI_ORDERED,
         [SRP_HEAD_OF_QUEUE] = SCSI_HEAD_OF_QUEUE,
         [SRP_ACA] = SCSI_ACA};
     struct srp_connection *connection = task->connection;
     struct scsi_command *command = &task->command;
-    command->tag = get_be64(unit + SRP_TAG);
-    command->lun = get_be64(unit + SRP_LUN);
-    command->attribute = attributes[unit[SRP_COMMAND_ATTRIBUTE] & SRP_ATTRIBUTE_MASK];
-    memcpy(command->cdb, unit + SRP_COMMAND_CDB, SCSI_CDB_BYTES);
+    command->tag = get_be64(iu + SRP_TAG);
+    command->lun = get_be64(iu + SRP_LUN);
+    command->attribute = attributes[iu[SRP_COMMAND_ATTRIBUTE] & SRP_ATTRIBUTE_MASK];
+    memcpy(command->cdb, iu + SRP_COMMAND_CDB, SCSI_CDB_BYTES);
     task->holds_credit = true;
     connection->command_count++;
     connection->largest_command_bytes =
@@ -209,7 +209,7 @@ static void submit_command(struct srp_task *task, const uint8_t *unit, const uin
     scsi_submit(connection->session, command, data, data ? command->expected_bytes : 0);
 }
 
-void srp_receive_command(struct srp_connection *connection, const uint8_t *unit,
+void srp_receive_command(struct srp_connection *connection, const uint8_t *iu,
                          uint32_t length_bytes) {
     struct srp_task *task = take_task(connection);
     if (!task) {
@@ -217,11 +217,11 @@ void srp_receive_command(struct srp_connection *connection, const uint8_t *unit,
         return;
     }
     const uint8_t *immediate_data = NULL;
-    const char *fault = srp_read_descriptors(task, unit, length_bytes, &immediate_data);
+    const char *fault = srp_read_descriptors(task, iu, length_bytes, &immediate_data);
     if (fault) {
         list_prepend(&connection->spare_tasks, &task->node);
         srp_connection_fail(connection, fault);
         return;
     }
-    submit_command(task, unit, immediate_data);
+    submit_command(task, iu, immediate_data);
 }

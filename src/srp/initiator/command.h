@@ -5,7 +5,7 @@
 #include "scsi/initiator.h"
 
 /* Returns the unit's length. With no `registration`, the command's data goes inside the unit. */
-uint32_t srp_write_command(uint8_t *unit, uint64_t tag, const struct initiator_command *command,
+uint32_t srp_write_command(uint8_t *iu, uint64_t tag, const struct initiator_command *command,
                            const struct memory_registration *registration);
 
 struct srp_response {
@@ -16,7 +16,7 @@ struct srp_response {
 };
 
 /* False if its lengths do not add up. */
-bool srp_read_response(struct srp_response *response, const uint8_t *unit, uint32_t unit_bytes);
+bool srp_read_response(struct srp_response *response, const uint8_t *iu, uint32_t iu_bytes);
 
 /* Fills in the command's answer. False if the response claims more left over than there was. */
-bool srp_take_answer(struct initiator_command *command, const struct srp_response *response);
+bool srp_store_response(struct initiator_command *command, const struct srp_response *response);
