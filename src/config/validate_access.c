@@ -218,8 +218,8 @@ bool validate_initiators(struct validation *validation, struct config_target *ta
                 read_tags(validation, target, initiator) &&
                 validate_authentication(validation, &initiator->authentication) &&
                 validate_luns(validation, initiator->luns, initiator->luns_count);
-        initiator->rule.chap = initiator->authentication.account;
-        initiator->rule.mutual_chap = initiator->authentication.mutual_account;
+        initiator->rule.account = initiator->authentication.account;
+        initiator->rule.mutual_account = initiator->authentication.mutual_account;
     }
     setting_set_clear(&names);
     return valid;

@@ -117,9 +117,9 @@ unsigned census_count_failures(void) {
 void census_trace(void) {
     for (size_t i = 0; i < census.count; i++) {
         const struct channel *channel = census.channels[i];
-        trace("a %s's channel in state %d holds %u works, %u exposures, %u slots, %u READs, %u "
+        trace("a %s's channel in state %d holds %u works, %u registrations, %u slots, %u READs, %u "
               "regions, %u messages and %zu bytes of its pool",
-              end_name(channel), channel->state, channel->work_count, channel->exposure_count,
+              end_name(channel), channel->state, channel->work_count, channel->registration_count,
               ledger_slots_out(&channel->ledger), channel->ledger.reads_out,
               channel->ledger.regions_out, channel->arrival_count,
               channel->pool ? pool_used_bytes(channel->pool) : 0);
