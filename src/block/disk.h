@@ -111,6 +111,3 @@ bool block_disk_detach(struct block_disk *disk, struct shard *shard, block_disk_
 /* Removes every reservation and registration, and their file, even a damaged one. */
 bool block_disk_clear_reservations(struct block_disk *disk, struct shard *shard,
                                    block_disk_done *done, void *context);
-
-/* Opens /dev/sgN, which may block, as the store of a `passthrough` disk. Close it as any other. */
-struct store *scsi_passthrough_open(const char *path, struct error *error);

@@ -5,6 +5,7 @@ core_sources += files(
   'file_io.c',
   'image_format.c',
   'ram.c',
+  'sg_device.c',
   'state_file.c',
   'sysfs.c',
 )

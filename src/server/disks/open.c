@@ -4,6 +4,7 @@
 #include "store/file.h"
 #include "store/ram.h"
 #include "store/rbd.h"
+#include "store/sg_device.h"
 #include "store/state_file.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Two device servers on one store, joined by a cluster that lives in memory. */
-#include "scsi/state.h"
+#include "block/state/draft.h"
 #include "unit/scsi/rig.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* The limits of a disk, at and just beyond the values in docs/reference/limits.md. */
-#include "scsi/state.h"
+#include "block/state/draft.h"
 #include "unit/scsi/rig.h"
 
 #include <errno.h>

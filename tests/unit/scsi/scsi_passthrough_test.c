@@ -1,6 +1,6 @@
 /* The limits of pass-through, with /dev/null posing as a SCSI generic device. Once it is open, a
  * socket takes its place, and a thread answers the commands that are written there. */
-#include "scsi/sg_device.h"
+#include "store/sg_device.h"
 #include "support/gate.h"
 #include "unit/scsi/rig.h"
 

@@ -1,0 +1,109 @@
+/* A copy of a disk's state for an administrator, and the clearing of its reservations. */
+#include "base/text.h"
+#include "block/state/draft.h"
+
+#include <stdlib.h>
+
+static const char *const type_names[] = {
+    [UNRESERVED] = "none",
+    [WRITE_EXCLUSIVE] = "write exclusive",
+    [EXCLUSIVE_ACCESS] = "exclusive access",
+    [WRITE_EXCLUSIVE_REGISTRANTS_ONLY] = "write exclusive, registrants only",
+    [EXCLUSIVE_ACCESS_REGISTRANTS_ONLY] = "exclusive access, registrants only",
+    [WRITE_EXCLUSIVE_ALL_REGISTRANTS] = "write exclusive, all registrants",
+    [EXCLUSIVE_ACCESS_ALL_REGISTRANTS] = "exclusive access, all registrants",
+};
+
+static void describe_reservations(const struct reservations *reservations,
+                                  struct block_disk_report *report) {
+    report->reservation_type = reservations->type;
+    report->reservation_name = type_names[reservations->type];
+    report->reservations_persist = reservations->persistent;
+    report->registration_count = reservations->count;
+    for (size_t i = 0; i < reservations->count; i++) {
+        const struct registration *registration = &reservations->registrations[i];
+        const struct nexus_id *id = &registration->id;
+        struct registration_report *entry = &report->registrations[i];
+        text_copy(entry->host, sizeof entry->host, id->host_name);
+        text_copy(entry->target, sizeof entry->target, id->target_name);
+        entry->key = registration->key;
+        entry->isid = id->is_srp ? 0 : get_be64(id->host_port_id) >> 16;
+        entry->relative_port = gateway_port(id->relative_port, id->slot);
+        entry->holds = registration_holds(reservations, registration);
+    }
+}
+
+static struct block_disk_report *describe(const struct block_disk *disk) {
+    static const struct reservations none;
+    const struct reservations *reservations = disk->reservations ? disk->reservations : &none;
+    const struct medium *medium = &disk->medium;
+    struct block_disk_report *report =
+        calloc(1, sizeof *report + reservations->count * sizeof report->registrations[0] +
+                      disk->port_group_count * sizeof *report->port_groups);
+    if (!report)
+        return NULL;
+    *report = (struct block_disk_report){
+        .is_online = disk->store && !disk->is_out_of_step,
+        .is_read_only = disk->read_only || medium->read_only || disk->modes.write_protected,
+        .is_thin = medium->is_thin,
+        .write_cache = disk_write_cache(disk),
+        .size_bytes = medium->block_count << medium->block_shift,
+        .block_bytes = UINT32_C(1) << medium->block_shift,
+        .port_groups = (void *)&report->registrations[reservations->count],
+        .port_group_count = disk->port_group_count,
+    };
+    for (size_t i = 0; i < disk->port_group_count; i++) {
+        const struct port_group_options *group = &disk->port_groups[i].settings;
+        report->port_groups[i] = (struct port_group_options){
+            .id = group->id, .state = group->state, .preferred = group->preferred};
+    }
+    if (disk->is_reserved)
+        text_copy(report->reserver, sizeof report->reserver, disk->reserver.host_name);
+    describe_reservations(reservations, report);
+    return report;
+}
+
+struct block_disk_report *block_disk_describe(struct block_disk *disk) {
+    server_lock(disk->server);
+    struct block_disk_report *report = describe(disk);
+    server_unlock(disk->server);
+    return report;
+}
+
+struct clearance {
+    struct state_change change;
+    block_disk_done *done;
+    void *context;
+};
+
+static bool clear(UNUSED struct state_change *change, struct draft *draft) {
+    draft->is_reserved = false;
+    draft->edits_reservations = true;
+    draft_clear(draft->reservations, NULL);
+    draft->reservations->generation++;
+    draft->reservations->persistent = false;
+    return true;
+}
+
+static void finish_clearing(struct state_change *change) {
+    struct clearance *clearance = container_of(change, struct clearance, change);
+    clearance->done(clearance->context, change->code);
+    free(clearance);
+}
+
+/* It shuts nobody out, so it need wait for no write. */
+bool block_disk_clear_reservations(struct block_disk *disk, struct shard *shard,
+                                   block_disk_done *done, void *context) {
+    struct clearance *clearance = malloc(sizeof *clearance);
+    if (!clearance)
+        return false;
+    *clearance = (struct clearance){
+        .change = {.barrier = {.disk = disk, .shard = shard, .hold = HOLD_NOTHING},
+                   .edit = clear,
+                   .done = finish_clearing},
+        .done = done,
+        .context = context,
+    };
+    state_change_start(&clearance->change);
+    return true;
+}

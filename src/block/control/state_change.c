@@ -1,0 +1,294 @@
+/* The steps of a change, from last to first. Those on a worker block; the rest run on the shard. */
+#include "base/log.h"
+#include "block/session/session.h"
+#include "block/state/draft.h"
+#include "store/state_file.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static struct state_change *change_of_job(struct job *job) {
+    return container_of(job, struct state_change, job);
+}
+
+static struct state_change *change_of_barrier(const struct barrier *barrier) {
+    return container_of(barrier, struct state_change, barrier);
+}
+
+static void run_job(struct state_change *change, struct work_queue *lane, void (*run)(struct job *),
+                    void (*done)(struct job *)) {
+    change->job = (struct job){.run = run, .done = done};
+    job_submit(lane, change->barrier.shard->loop, &change->job);
+}
+
+static void note_failure(struct state_change *change, int code, const char *what) {
+    change->code = code;
+    if (code)
+        log_error("disk %s: cannot %s: %s", change->barrier.disk->name, what, errno_text(code));
+}
+
+static void finish_part(struct state_change *change) {
+    if (--change->pending_count)
+        return;
+    struct draft *draft = change->draft;
+    free(change->next);
+    free(change->record.bytes);
+    change->done(change);
+    draft_destroy(draft);
+}
+
+static void left_barrier(struct barrier *barrier) {
+    finish_part(change_of_barrier(barrier));
+}
+
+static void announced(struct job *job) {
+    finish_part(change_of_job(job));
+}
+
+static void announce(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    struct cluster *cluster = change->cluster;
+    size_t length_bytes = 0;
+    uint8_t *bytes = change->is_refused ? NULL : announcement_encode(change->draft, &length_bytes);
+    bool is_encoded = bytes || change->is_refused;
+    note_failure(change,
+                 is_encoded ? cluster->operations->announce(cluster, bytes, length_bytes) : ENOMEM,
+                 "reach the other gateways");
+    atomic_store(&change->barrier.disk->owes_announcement, change->code != 0);
+    free(bytes);
+}
+
+/* Queued from inside the barrier, so that it comes before a detachment's leaving of the cluster. */
+static void start_announcing(struct state_change *change) {
+    change->pending_count++;
+    run_job(change, &change->barrier.disk->announce_lane, announce, announced);
+}
+
+static enum abort_manner abort_preempted(const struct barrier *barrier, const struct path *path) {
+    return draft_aborts_path(change_of_barrier(barrier)->draft, path) ? ABORT_WITH_STATUS
+                                                                      : ABORT_NONE;
+}
+
+static void publish(struct state_change *change) {
+    struct barrier *barrier = &change->barrier;
+    struct block_disk *disk = barrier->disk;
+    server_lock(disk->server);
+    if (change->cluster)
+        disk->record_generation = change->record.generation + 1;
+    state_publish(disk, change->draft, change->next);
+    state_notify(disk, change->draft, change->nexus);
+    server_unlock(disk->server);
+    change->next = NULL;
+    if (change->cluster)
+        start_announcing(change);
+    if (change->draft->notice.aborts_preempted)
+        barrier->aborts = abort_preempted;
+    /* For a reset too: a command that arrived since the first sweep has missed its attention. */
+    if (barrier->aborts) {
+        barrier->entered = barrier_leave;
+        barrier_sweep(barrier);
+    } else {
+        barrier_leave(barrier);
+    }
+}
+
+static void start_loading(struct state_change *change);
+
+static void stored(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    if (change->code == ESTALE && change->cluster)
+        start_loading(change);
+    else if (change->code)
+        barrier_leave(&change->barrier);
+    else
+        publish(change);
+}
+
+static void update_file(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    const struct block_disk *disk = change->barrier.disk;
+    struct error error;
+    if (change->next->persistent ? reservations_save(disk->reservation_path, change->next, &error)
+                                 : state_file_remove(disk->reservation_path, &error))
+        return;
+    change->code = error.code ? error.code : EIO;
+    log_error("disk %s: its reservations are unchanged: %s", disk->name, error.message);
+}
+
+static void swap_record(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    struct cluster_record *record = &change->record;
+    free(record->bytes);
+    record->bytes = record_encode(change->draft, &record->length_bytes);
+    change->code =
+        record->bytes ? change->cluster->operations->swap(change->cluster, record) : ENOMEM;
+    if (change->code != ESTALE)
+        note_failure(change, change->code, "store its shared state");
+}
+
+static void refuse(struct state_change *change) {
+    /* The gateway that made this record, which may be this one, may not have told anyone. */
+    if (change->cluster && (change->record.generation != change->known_generation ||
+                            atomic_load(&change->barrier.disk->owes_announcement)))
+        start_announcing(change);
+    barrier_leave(&change->barrier);
+}
+
+static void edit(struct state_change *change) {
+    struct block_disk *disk = change->barrier.disk;
+    struct draft *draft = change->draft;
+    bool may_have_file = draft->reservations->persistent || change->has_unread_file;
+    change->is_refused = !change->edit(change, draft);
+    if (change->is_refused) {
+        refuse(change);
+        return;
+    }
+    if (draft->edits_reservations && !(change->next = reservations_copy(draft->reservations)))
+        change->code = ENOMEM;
+    else if (disk->is_shared && !change->cluster) /* even a reset must reach the others */
+        change->code = ENOTCONN;
+
+    if (change->code)
+        barrier_leave(&change->barrier);
+    else if (change->cluster)
+        run_job(change, &disk->save_lane, swap_record, stored);
+    else if (change->next && disk->reservation_path && (may_have_file || change->next->persistent))
+        run_job(change, &disk->save_lane, update_file, stored);
+    else
+        publish(change);
+}
+
+static void loaded(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    struct block_disk *disk = change->barrier.disk;
+    if (!change->code) {
+        server_lock(disk->server);
+        if (!sharing_adopt(disk, change->draft, change->record.generation))
+            change->code = ENOMEM;
+        change->draft->is_reserved = disk->is_reserved; /* it may have lapsed */
+        server_unlock(disk->server);
+    }
+    if (change->code)
+        barrier_leave(&change->barrier);
+    else
+        edit(change);
+}
+
+static void load_record(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    struct error error;
+    note_failure(change, change->cluster->operations->load(change->cluster, &change->record),
+                 "read its shared state");
+    if (!change->code && !record_decode(&change->record, change->draft, &error)) {
+        change->code = error.code;
+        log_error("disk %s: %s", change->barrier.disk->name, error.message);
+    }
+}
+
+static void start_loading(struct state_change *change) {
+    free(change->next);
+    free(change->record.bytes);
+    change->next = NULL;
+    change->record = (struct cluster_record){0};
+    run_job(change, &change->barrier.disk->save_lane, load_record, loaded);
+}
+
+static void entered_barrier(struct barrier *barrier) {
+    struct state_change *change = change_of_barrier(barrier);
+    struct block_disk *disk = barrier->disk;
+    change->draft = draft_create();
+    if (!change->draft) {
+        change->code = ENOMEM;
+        barrier_leave(barrier);
+        return;
+    }
+    server_lock(disk->server);
+    change->cluster = disk->store ? disk->cluster : NULL;
+    change->known_generation = disk->record_generation;
+    change->has_unread_file = !disk->reservations;
+    state_snapshot(disk, change->draft);
+    server_unlock(disk->server);
+    if (change->cluster)
+        start_loading(change);
+    else
+        edit(change);
+}
+
+void state_change_init(struct state_change *change) {
+    change->barrier.entered = entered_barrier;
+    change->barrier.left = left_barrier;
+    change->pending_count = 1;
+}
+
+void state_change_start(struct state_change *change) {
+    state_change_init(change);
+    barrier_enter(&change->barrier);
+}
+
+/* ---- A change that a command asks for ---- */
+
+struct task_change {
+    struct state_change change;
+    struct scsi_task *task;
+    bool (*edit)(struct scsi_task *task, struct draft *draft);
+    void (*next)(struct scsi_task *task, const struct draft *draft);
+};
+
+static bool edit_for_task(struct state_change *change, struct draft *draft) {
+    const struct task_change *own = container_of(change, struct task_change, change);
+    struct scsi_task *task = own->task;
+    /* The changes before this one may have altered what the task is allowed. */
+    path_update(task->path);
+    unsigned conditions = task->path->conditions & task->stopped_by;
+    if (conditions)
+        task_refuse(task, conditions);
+    if (task->ending)
+        return false;
+    task->change = CHANGE_INDIVISIBLE;
+    return own->edit(task, draft);
+}
+
+static void done_for_task(struct state_change *change) {
+    struct task_change *own = container_of(change, struct task_change, change);
+    struct scsi_task *task = own->task;
+    task->change = CHANGE_NONE;
+    if (change->code == ENOMEM)
+        task_end(task, SCSI_STATUS_BUSY);
+    else if (change->code)
+        task_fail(task, task->path->disk->is_shared ? SENSE_OFFLINE : SENSE_INTERNAL_FAILURE);
+    else if (change->is_refused)
+        task_finish(task);
+    else if (own->next)
+        own->next(task, change->draft);
+    if (!own->next || task->silent)
+        task_finish(task);
+    free(own);
+    task_wake(task);
+}
+
+static void await_change(UNUSED struct scsi_task *task) {
+}
+
+void task_change_state(struct scsi_task *task, struct hold hold,
+                       bool (*edit_draft)(struct scsi_task *task, struct draft *draft),
+                       void (*next)(struct scsi_task *task, const struct draft *draft)) {
+    struct task_change *own = malloc(sizeof *own);
+    if (!own) {
+        task_end(task, SCSI_STATUS_BUSY);
+        return;
+    }
+    *own = (struct task_change){
+        .change = {.barrier = {.disk = task->path->disk,
+                               .shard = task->session->shard,
+                               .hold = hold},
+                   .nexus = task->session->nexus,
+                   .edit = edit_for_task,
+                   .done = done_for_task},
+        .task = task,
+        .edit = edit_draft,
+        .next = next,
+    };
+    task->change = CHANGE_QUEUED;
+    task->advance = await_change;
+    state_change_start(&own->change);
+}

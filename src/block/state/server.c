@@ -1,0 +1,30 @@
+#include "scsi/target/dispatch.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct block_server *block_server_create(struct shard *const *shards, unsigned shard_count,
+                                         struct workers *workers, struct error *error) {
+    struct block_server *server =
+        calloc(1, sizeof *server + shard_count * sizeof server->shards[0]);
+    if (!server) {
+        fail(error, ENOMEM, "no memory for the SCSI device server");
+        return NULL;
+    }
+    operations_init();
+    pthread_mutex_init(&server->lock, NULL);
+    list_init(&server->nexuses);
+    server->workers = workers;
+    server->shard_count = shard_count;
+    for (unsigned i = 0; i < shard_count; i++) {
+        server->shards[i].shard = shards[i];
+        list_init(&server->shards[i].sessions);
+    }
+    return server;
+}
+
+void block_server_destroy(struct block_server *server) {
+    if (server)
+        pthread_mutex_destroy(&server->lock);
+    free(server);
+}

@@ -1,0 +1,117 @@
+#include "block/task/counters.h"
+
+enum { FIRST_OCTAVE = 10, COMMANDS_PER_CLOCK_READING = 16 };
+
+static unsigned latency_bucket(uint64_t latency_ns) {
+    if (latency_ns >> FIRST_OCTAVE == 0)
+        return 0;
+    unsigned octave = 63U - (unsigned)__builtin_clzll(latency_ns);
+    unsigned quarter = latency_ns >> (octave - 2) & 3;
+    return min32(1 + 4 * (octave - FIRST_OCTAVE) + quarter, LATENCY_BUCKETS - 1);
+}
+
+uint64_t block_latency_limit_ns(unsigned bucket) {
+    if (bucket >= LATENCY_BUCKETS - 1)
+        return UINT64_MAX;
+    return (uint64_t)(4 + bucket % 4) << (FIRST_OCTAVE - 2 + bucket / 4);
+}
+
+/* The loop's clock stands still during a turn, and reading the real one for every command of a
+ * batch would cost a few percent. */
+static uint64_t recent_ns(struct scsi_session *session) {
+    if (session->clock_ns < loop_now_ns(session->shard->loop) ||
+        ++session->clock_uses % COMMANDS_PER_CLOCK_READING == 0)
+        session->clock_ns = monotonic_ns();
+    return session->clock_ns;
+}
+
+static inline void count_traffic(struct block_traffic *traffic, const struct scsi_task *task) {
+    const struct scsi_command *command = task->command;
+    if (task->kind == TASK_READ) {
+        traffic->reads++;
+        traffic->read_bytes += task->moved_bytes;
+    } else if (task->kind == TASK_WRITE) {
+        traffic->writes++;
+        traffic->written_bytes += task->stored_bytes;
+    } else {
+        traffic->other_commands++;
+    }
+    if (task->silent || command->status == SCSI_STATUS_TASK_ABORTED)
+        traffic->aborts++;
+    else if (command->sense_bytes)
+        traffic->errors += scsi_sense_key(scsi_sense_parse(command->sense, command->sense_bytes)) !=
+                           SCSI_KEY_UNIT_ATTENTION;
+}
+
+void count_release(struct scsi_task *task) {
+    struct block_counts *counts = task->path->counts;
+    count_traffic(&task->session->traffic, task);
+    if (!counts)
+        return;
+    uint64_t latency_ns = max64(recent_ns(task->session), task->arrival_ns) - task->arrival_ns;
+    count_traffic(&counts->traffic, task);
+    counts->latency_ns += latency_ns;
+    counts->latencies[latency_bucket(latency_ns)]++;
+}
+
+void block_disk_count(const struct block_disk *disk, const struct shard *shard,
+                      struct block_counts *sum) {
+    const struct block_counts *counts = disk->sides[shard->index].counts;
+    if (!counts)
+        return;
+    sum->traffic.reads += counts->traffic.reads;
+    sum->traffic.writes += counts->traffic.writes;
+    sum->traffic.other_commands += counts->traffic.other_commands;
+    sum->traffic.read_bytes += counts->traffic.read_bytes;
+    sum->traffic.written_bytes += counts->traffic.written_bytes;
+    sum->traffic.errors += counts->traffic.errors;
+    sum->traffic.aborts += counts->traffic.aborts;
+    sum->latency_ns += counts->latency_ns;
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+        sum->latencies[i] += counts->latencies[i];
+}
+
+uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard) {
+    const struct disk_shard *side = &disk->sides[shard->index];
+    return side->store_count ? loop_now_ns(shard->loop) - side->progress_ns : 0;
+}
+
+enum wait_reason task_state(const struct scsi_task *task) {
+    if (task->access.state == ACCESS_IN_STORE ||
+        (list_is_linked(&task->wait_node) && task->waits_in == &task->session->following_tasks))
+        return AWAITS_STORE;
+    if (task->stepping)
+        return AWAITS_HOST;
+    if (!task->enabled)
+        return AWAITS_ORDER;
+    if (list_is_linked(&task->waiter.node) ||
+        (list_is_linked(&task->wait_node) && task->waits_in == &task->path->hungry_tasks))
+        return AWAITS_MEMORY;
+    return AWAITS_BARRIER;
+}
+
+const char *wait_reason_name(enum wait_reason state) {
+    static const char *const names[WAIT_REASONS] = {
+        [AWAITS_STORE] = "store",     [AWAITS_HOST] = "host",   [AWAITS_MEMORY] = "memory",
+        [AWAITS_BARRIER] = "barrier", [AWAITS_ORDER] = "order", [AWAITS_NOTHING] = "running",
+    };
+    return names[state];
+}
+
+void block_session_describe(const struct scsi_session *session,
+                            struct block_session_report *report) {
+    *report = (struct block_session_report){.traffic = session->traffic};
+    for (uint32_t i = 0; i < session->used_tasks; i++)
+        if (session->tasks[i].command)
+            report->tasks[task_state(&session->tasks[i])]++;
+}
+
+void block_session_list_caching(const struct scsi_session *session, block_caching_callback *visit,
+                                void *context) {
+    list_each (node, &session->written_paths) {
+        struct path *path = container_of(node, struct path, written_node);
+        path_update(path);
+        if (!path->passthrough)
+            visit(context, path->disk->name, path->write_cache);
+    }
+}

@@ -1,0 +1,86 @@
+/* The reports of supported operation codes and task management functions. */
+#include "scsi/target/dispatch.h"
+
+enum {
+    REPORT_ALL,
+    REPORT_OPCODE,
+    REPORT_ACTION,
+    REPORT_EITHER,
+    WITH_TIMEOUTS = 0x80,
+    DESCRIPTOR_BYTES = 8,
+    TIMEOUTS_BYTES = 12,
+    NOT_SUPPORTED = 1,
+    SUPPORTED = 3,
+};
+
+/* Both timeouts are left unspecified, since they are the store's. */
+static size_t put_timeouts(uint8_t *descriptor) {
+    put_be16(descriptor, TIMEOUTS_BYTES - 2);
+    return TIMEOUTS_BYTES;
+}
+
+static size_t describe_all(const struct scsi_task *task, uint8_t *reply, bool with_timeouts) {
+    uint8_t *next = reply + 4;
+    for (size_t i = 0; i < operation_count; i++) {
+        const uint8_t *usage = operations[i].usage;
+        if (!operation_is_offered(&operations[i], task->path))
+            continue;
+        bool has_action = opcode_has_actions(usage[0]);
+        next[0] = usage[0];
+        next[3] = has_action ? usage[1] & SCSI_CDB_ACTION_MASK : 0;
+        next[5] = (with_timeouts ? 0x02 : 0) | (has_action ? 0x01 : 0);
+        next[7] = (uint8_t)opcode_cdb_bytes(usage[0]);
+        next += DESCRIPTOR_BYTES;
+        if (with_timeouts)
+            next += put_timeouts(next);
+    }
+    put_be32(reply, (uint32_t)(next - reply - 4));
+    return (size_t)(next - reply);
+}
+
+static size_t describe_one(const struct scsi_task *task, uint8_t *reply, bool with_timeouts) {
+    const uint8_t *cdb = task->command->cdb;
+    const struct operation *operation = operation_find(cdb[3], get_be16(cdb + 4));
+    if (!operation_is_offered(operation, task->path)) {
+        reply[1] = NOT_SUPPORTED;
+        return 4;
+    }
+    size_t cdb_bytes = opcode_cdb_bytes(cdb[3]);
+    reply[1] = with_timeouts ? WITH_TIMEOUTS | SUPPORTED : SUPPORTED;
+    reply[3] = (uint8_t)cdb_bytes;
+    memcpy(reply + 4, operation->usage, cdb_bytes);
+    return 4 + cdb_bytes + (with_timeouts ? put_timeouts(reply + 4 + cdb_bytes) : 0);
+}
+
+void serve_report_opcodes(struct scsi_task *task) {
+    const uint8_t *cdb = task->command->cdb;
+    unsigned form = cdb[2] & 0x07;
+    bool has_actions = opcode_has_actions(cdb[3]), with_timeouts = cdb[2] & WITH_TIMEOUTS;
+    if (form > REPORT_EITHER || (form == REPORT_OPCODE && has_actions) ||
+        (form == REPORT_ACTION && !has_actions && operation_find(cdb[3], 0))) {
+        task_fail_cdb_bit(task, 2, 2);
+        return;
+    }
+    uint8_t *reply = task_buffer(task, 4 + operation_count * (DESCRIPTOR_BYTES + TIMEOUTS_BYTES));
+    if (reply)
+        task_reply(task,
+                   form == REPORT_ALL ? describe_all(task, reply, with_timeouts)
+                                      : describe_one(task, reply, with_timeouts),
+                   get_be32(cdb + 6));
+}
+
+void serve_report_functions(struct scsi_task *task) {
+    const uint8_t *cdb = task->command->cdb;
+    bool extended = cdb[2] & 0x80;
+    if (get_be32(cdb + 6) < 4) {
+        task_fail_cdb(task, 6);
+        return;
+    }
+    uint8_t *reply = task_buffer(task, 16);
+    if (!reply)
+        return;
+    reply[0] = 0xde; /* the aborts, CLEAR TASK SET, both resets and QUERY TASK; not CLEAR ACA */
+    reply[1] = 0x07; /* the other two queries and I_T NEXUS RESET */
+    reply[3] = extended ? 12 : 0;
+    task_reply(task, extended ? 16 : 4, get_be32(cdb + 6));
+}

@@ -1,0 +1,124 @@
+/* Commands for a real device. To the device all hosts are one, so whatever tells hosts apart stays
+ * here: LUN lists, reservations and read-only flags. */
+#include "scsi/target/dispatch.h"
+#include "store/sg_device.h"
+
+struct relay {
+    struct sg_call call;
+    uint8_t cdb[SCSI_CDB_BYTES], sense[SCSI_SENSE_BYTES_MAX];
+};
+
+static bool is_relayed(const struct scsi_task *task) {
+    switch (task->command->cdb[0]) {
+    case SCSI_OP_REPORT_LUNS:
+    case SCSI_OP_RESERVE_6:
+    case SCSI_OP_RELEASE_6:
+    case SCSI_OP_RESERVE_10:
+    case SCSI_OP_RELEASE_10:
+    case SCSI_OP_PERSISTENT_RESERVE_IN:
+    case SCSI_OP_PERSISTENT_RESERVE_OUT:
+    case SCSI_OP_COPY_OUT: /* refused: the device could reach disks that the host may not */
+    case SCSI_OP_COPY_IN:
+        return false;
+    case SCSI_OP_REQUEST_SENSE:
+        return !(task->path->conditions & (STOP_ATTENTION | STOP_OFFLINE));
+    case SCSI_OP_INQUIRY:
+        return !(task->path->conditions & STOP_OFFLINE);
+    default:
+        return true;
+    }
+}
+
+static void limit_transfers(uint8_t *field, struct sg_limits *limits) {
+    uint32_t block_bytes = atomic_load(&limits->block_bytes);
+    uint32_t blocks_max = limits->transfer_bytes_max / (block_bytes ? block_bytes : 4096);
+    if (!get_be32(field) || get_be32(field) > blocks_max)
+        put_be32(field, blocks_max);
+    put_be32(field + 4, min32(get_be32(field + 4), blocks_max));
+}
+
+/* Makes the device's account of itself true of this path. The buffer is at least a page long. */
+static void amend_reply(struct scsi_task *task, uint32_t length_bytes) {
+    enum { PROTECTED = 0x80 };
+    const uint8_t *cdb = task->command->cdb;
+    uint8_t *reply = task->buffer;
+    struct sg_limits *limits = sg_device_limits(task->path->queue);
+    if (cdb[0] == SCSI_OP_INQUIRY && !(cdb[1] & 1))
+        reply[5] &= (uint8_t)~SCSI_INQUIRY_COPIES;
+    else if (cdb[0] == SCSI_OP_INQUIRY && cdb[2] == SCSI_VPD_BLOCK_LIMITS && !reply[0])
+        limit_transfers(reply + 8, limits);
+    else if (cdb[0] == SCSI_OP_MODE_SENSE_6 && task->path->read_only)
+        reply[2] |= PROTECTED;
+    else if (cdb[0] == SCSI_OP_MODE_SENSE_10 && task->path->read_only)
+        reply[3] |= PROTECTED;
+    else if (cdb[0] == SCSI_OP_READ_CAPACITY_10 && length_bytes >= 8)
+        atomic_store(&limits->block_bytes, get_be32(reply + 4));
+    else if (cdb[0] == SCSI_OP_SERVICE_ACTION_IN_16 && cdb[1] == SCSI_ACTION_READ_CAPACITY_16 &&
+             length_bytes >= 12)
+        atomic_store(&limits->block_bytes, get_be32(reply + 8));
+}
+
+static void answer(struct scsi_task *task) {
+    const struct relay *relay = task->work;
+    const struct sg_io_hdr *header = &relay->call.header;
+    struct scsi_command *command = task->command;
+    uint32_t length_bytes = header->dxfer_len - min32((uint32_t)header->resid, header->dxfer_len);
+    command->status = header->status;
+    command->sense_bytes = header->status == SCSI_STATUS_CHECK_CONDITION ? header->sb_len_wr : 0;
+    memcpy(command->sense, relay->sense, command->sense_bytes);
+    if (command->direction != SCSI_DATA_IN) {
+        task->wanted_bytes = length_bytes;
+        task_finish(task);
+        return;
+    }
+    if (header->status == SCSI_STATUS_GOOD && task->path->queue)
+        amend_reply(task, length_bytes);
+    task_reply(task, length_bytes, length_bytes);
+}
+
+static void call_device(struct scsi_task *task) {
+    static const int directions[] = {[SCSI_NO_DATA] = SG_DXFER_NONE,
+                                     [SCSI_DATA_IN] = SG_DXFER_FROM_DEV,
+                                     [SCSI_DATA_OUT] = SG_DXFER_TO_DEV};
+    const struct scsi_command *command = task->command;
+    struct relay *relay = task_work(task, sizeof *relay);
+    if (!relay)
+        return;
+    memcpy(relay->cdb, command->cdb, sizeof relay->cdb);
+    relay->call.header = (struct sg_io_hdr){
+        .interface_id = 'S',
+        .dxfer_direction = command->expected_bytes ? directions[command->direction] : SG_DXFER_NONE,
+        .cmd_len = (uint8_t)opcode_cdb_bytes(command->cdb[0]),
+        .mx_sb_len = sizeof relay->sense,
+        .dxfer_len = command->expected_bytes,
+        .dxferp = task->buffer,
+        .cmdp = relay->cdb,
+        .sbp = relay->sense,
+        .flags = SG_FLAG_LUN_INHIBIT,
+    };
+    struct write_range range = task_written_range(task);
+    task_io(task, task->path, command->direction == SCSI_DATA_IN ? STORE_READ : STORE_WRITE,
+            range.offset_bytes, range.length_bytes, (uint8_t *)&relay->call, answer);
+}
+
+static void serve_passthrough(struct scsi_task *task) {
+    uint32_t length_bytes = task->command->expected_bytes;
+    if (length_bytes > sg_device_limits(task->path->queue)->transfer_bytes_max)
+        task_fail(task, SENSE_INVALID_CDB_FIELD);
+    else if (task->command->direction == SCSI_DATA_OUT)
+        task_receive_list(task, length_bytes, 0, call_device);
+    else if (task_buffer(task, length_bytes))
+        call_device(task);
+}
+
+/* A command that the table lacks, or that sends data, might change the medium. */
+bool passthrough_dispatch(struct scsi_task *task, const struct operation *operation) {
+    if (!is_relayed(task))
+        return false;
+    unsigned stopped_by = operation ? operation->stopped_by : STOPS_WRITE;
+    if (task->command->direction == SCSI_DATA_OUT)
+        stopped_by |= STOP_READ_ONLY;
+    if (task_begin(task, (stopped_by & ~(unsigned)STOPS_UNSUPPORTED) | STOP_OFFLINE))
+        serve_passthrough(task);
+    return true;
+}
