@@ -23,7 +23,7 @@ struct peer_report {
     struct address local, remote;
     uint64_t command_count;
     uint32_t call_count;           /* in flight, where there is no session to ask */
-    struct scsi_session *session;  /* or NULL */
+    struct block_session *session; /* or NULL */
     const struct channel *channel; /* NULL on TCP */
 };
 

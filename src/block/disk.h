@@ -66,8 +66,8 @@ struct block_disk_options {
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */
     bool shared;
-    bool passthrough; /* its store comes from scsi_passthrough_open */
-    bool without_implicit_alua, without_explicit_alua;
+    bool passthrough; /* its store comes from sg_device_open */
+    bool without_implicit_transitions, without_explicit_transitions;
     const struct port_group_options
         *port_groups; /* one that is not listed is active and optimized */
     size_t port_group_count;

@@ -47,13 +47,13 @@ struct block_session_report {
     uint32_t tasks[WAIT_REASONS];
 };
 
-void block_session_describe(const struct scsi_session *session,
+void block_session_describe(const struct block_session *session,
                             struct block_session_report *report);
 
 /* Visits each disk that the session has written or flushed, and says whether its next write there
  * may be acknowledged before it is durable. */
 typedef void block_caching_callback(void *context, const char *disk_name, bool is_cached);
-void block_session_list_caching(const struct scsi_session *session, block_caching_callback *visit,
+void block_session_list_caching(const struct block_session *session, block_caching_callback *visit,
                                 void *context);
 
 /* How long the store has owed this shard an answer without giving any; 0 if it owes none. */

@@ -139,8 +139,8 @@ static bool read_port_groups(struct validation *validation, struct config_disk *
     unsigned kind = IMPLICIT | EXPLICIT;
     if (!setting_choice(&disk->alua, kinds, &kind, error))
         return false;
-    disk->options.without_implicit_alua = !(kind & IMPLICIT);
-    disk->options.without_explicit_alua = !(kind & EXPLICIT);
+    disk->options.without_implicit_transitions = !(kind & IMPLICIT);
+    disk->options.without_explicit_transitions = !(kind & EXPLICIT);
     if (!within_limit(validation, disk->port_groups, count, CONFIG_PORT_GROUPS_MAX, "port groups"))
         return false;
     struct port_group_options *groups =

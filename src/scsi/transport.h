@@ -23,7 +23,7 @@ enum {
 #define SCSI_WINDOW_BYTES_MAX MIB
 
 struct block_server; /* the disks' and nexuses' shared state: see scsi/server.h */
-struct scsi_session;
+struct block_session;
 
 enum scsi_direction { SCSI_NO_DATA, SCSI_DATA_IN, SCSI_DATA_OUT };
 enum scsi_attribute { SCSI_SIMPLE, SCSI_ORDERED, SCSI_HEAD_OF_QUEUE, SCSI_ACA };
@@ -46,7 +46,7 @@ struct scsi_command {
         overflow; /* the CDB wanted more than `expected_bytes`; otherwise a residual is underflow */
     uint8_t sense[SCSI_SENSE_BYTES_MAX];
 
-    struct scsi_task *task; /* the device server's, from submission to release */
+    struct block_task *task; /* the device server's, from submission to release */
 };
 
 /* A command has one step at a time, and the transport ends each with scsi_step_done. Data never
@@ -85,43 +85,44 @@ struct scsi_session_options {
     uint8_t host_port_id[SCSI_PORT_ID_BYTES]; /* SRP's, or iSCSI's ISID and zeros */
 };
 
-struct scsi_session *scsi_session_open(struct block_server *server,
-                                       const struct scsi_session_options *options,
-                                       struct error *error);
+struct block_session *scsi_session_open(struct block_server *server,
+                                        const struct scsi_session_options *options,
+                                        struct error *error);
 
 /* Aborts every command with no status. `closed` follows, never from inside this call, once all are
  * released, every management function is done and no store uses the pool. The session is gone by
  * then, and none of its writes can still reach a disk. */
-void scsi_session_close(struct scsi_session *session, void (*closed)(void *context), void *context);
+void block_session_close(struct block_session *session, void (*closed)(void *context),
+                         void *context);
 
 /* Whether a number that the session has, or once had, would lead to another disk or file. */
-bool scsi_session_would_be_repointed(const struct scsi_session *session,
-                                     const struct disk_map *luns);
+bool block_session_would_be_repointed(const struct block_session *session,
+                                      const struct disk_map *luns);
 
-/* Comes before scsi_session_remap. Returns NULL, or why the connection must end instead: a unit
+/* Comes before block_session_remap. Returns NULL, or why the connection must end instead: a unit
  * attention would stop one command, and let those behind it reach the wrong disk. */
-const char *scsi_session_check_map(struct scsi_session *session, const struct disk_map *luns);
+const char *block_session_check_map(struct block_session *session, const struct disk_map *luns);
 
 /* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
  * aborts the commands of LUNs that have left, and raises the unit attentions that are due. True
  * once it holds no pointer to an older catalog or to a disk that has left; until then, call it
  * again. Without memory it maps nothing meanwhile. Not from inside a call by the device server. */
-bool scsi_session_remap(struct scsi_session *session, const struct catalog_target *target,
-                        const struct catalog_portal *portal, const struct disk_map *luns);
+bool block_session_remap(struct block_session *session, const struct catalog_target *target,
+                         const struct catalog_portal *portal, const struct disk_map *luns);
 
 /* Gives memory that an idle session does not need back to the system. */
-void scsi_session_trim(struct scsi_session *session);
+void block_session_trim(struct block_session *session);
 
 /* `first_data` is what came with a SCSI_DATA_OUT command: up to `first_data_bytes_max` and
  * `expected_bytes`, of any length and alignment, and needed only during the call. */
-void scsi_submit(struct scsi_session *session, struct scsi_command *command,
+void scsi_submit(struct block_session *session, struct scsi_command *command,
                  const uint8_t *first_data, uint32_t first_data_bytes);
 
 /* For first data that arrives in pieces: an aligned buffer, always there for each of `commands_max`
  * commands. Pass it to scsi_submit with the same or a smaller length, which takes it over with no
  * copy, or hand it back before the session closes. */
-uint8_t *scsi_take_first_buffer(struct scsi_session *session, uint32_t length_bytes);
-void scsi_give_first_buffer(struct scsi_session *session, uint8_t *buffer);
+uint8_t *block_take_first_buffer(struct block_session *session, uint32_t length_bytes);
+void block_give_first_buffer(struct block_session *session, uint8_t *buffer);
 
 enum scsi_step_result {
     SCSI_STEP_OK,
@@ -161,4 +162,4 @@ struct scsi_management {
     void (*done)(struct scsi_management *management, enum scsi_function_result result);
 };
 
-void scsi_manage(struct scsi_session *session, struct scsi_management *management);
+void scsi_manage(struct block_session *session, struct scsi_management *management);

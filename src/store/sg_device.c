@@ -213,7 +213,7 @@ static bool start_thread(struct sg_device *device, const char *path, struct erro
     return !code || fail(error, code, "cannot start a thread for %s: %s", path, errno_text(code));
 }
 
-struct store *scsi_passthrough_open(const char *path, struct error *error) {
+struct store *sg_device_open(const char *path, struct error *error) {
     static const struct store_operations operations = {.queue = queue_of, .close = close_device};
     struct sg_device *device = calloc(1, sizeof *device);
     if (!device) {

@@ -26,4 +26,4 @@ struct sg_limits {
 struct sg_limits *sg_device_limits(struct store_queue *queue);
 
 /* Opens /dev/sgN, which may block, as the store of a pass-through disk. Close it as any other. */
-struct store *scsi_passthrough_open(const char *path, struct error *error);
+struct store *sg_device_open(const char *path, struct error *error);

@@ -7,21 +7,21 @@
 
 enum { BLOCK_BYTES_MIN = 512 };
 
-static void init_sides(struct block_disk *disk) {
+static void init_io_channels(struct block_disk *disk) {
     for (unsigned i = 0; i < disk->server->shard_count; i++) {
-        struct disk_shard *side = &disk->sides[i];
-        *side = (struct disk_shard){.disk = disk, .shard = disk->server->shards[i].shard};
-        list_init(&side->accesses);
-        list_init(&side->held_tasks);
-        list_init(&side->paths);
+        struct io_channel *io_channel = &disk->io_channels[i];
+        *io_channel = (struct io_channel){.disk = disk, .shard = disk->server->shards[i].shard};
+        list_init(&io_channel->accesses);
+        list_init(&io_channel->held_tasks);
+        list_init(&io_channel->paths);
     }
 }
 
-static uint8_t alua_support(const struct block_disk_options *options) {
+static uint8_t supported_transitions(const struct block_disk_options *options) {
     if (options->passthrough)
         return 0; /* the device reports its own */
-    return (options->without_implicit_alua ? 0 : ALUA_IMPLICIT) |
-           (options->without_explicit_alua ? 0 : ALUA_EXPLICIT);
+    return (options->without_implicit_transitions ? 0 : TRANSITIONS_IMPLICIT) |
+           (options->without_explicit_transitions ? 0 : TRANSITIONS_EXPLICIT);
 }
 
 static bool disk_init(struct block_disk *disk, struct block_server *server,
@@ -31,7 +31,7 @@ static bool disk_init(struct block_disk *disk, struct block_server *server,
         .server = server,
         .name = strdup(options->name ? options->name : ""),
         .reservation_path = path ? strdup(path) : NULL,
-        .alua = alua_support(options),
+        .transitions = supported_transitions(options),
         .is_shared = options->shared,
         .medium.block_shift = (uint8_t)__builtin_ctz(max32(options->block_bytes, BLOCK_BYTES_MIN)),
         .block_bytes = options->block_bytes,
@@ -41,24 +41,24 @@ static bool disk_init(struct block_disk *disk, struct block_server *server,
         .cache_epoch = 1,
         .passthrough = options->passthrough,
     };
-    list_init(&disk->links);
+    list_init(&disk->itl_nexuses);
     list_init(&disk->tokens);
     list_init(&disk->barriers);
     list_init(&disk->late_writes);
     pthread_mutex_init(&disk->late_lock, NULL);
-    init_sides(disk);
-    work_queue_init(&disk->save_lane, server->workers, 1);
-    work_queue_init(&disk->announce_lane, server->workers, 1);
+    init_io_channels(disk);
+    work_queue_init(&disk->save_queue, server->workers, 1);
+    work_queue_init(&disk->announce_queue, server->workers, 1);
     return disk->name && (!path || disk->reservation_path) &&
            identity_init(&disk->identity, options) &&
-           alua_init(disk, options->port_groups, options->port_group_count);
+           port_groups_init(disk, options->port_groups, options->port_group_count);
 }
 
 struct block_disk *block_disk_create(struct block_server *server,
                                      const struct block_disk_options *options,
                                      struct error *error) {
-    struct block_disk *disk =
-        aligned_alloc(CACHE_LINE_BYTES, sizeof *disk + server->shard_count * sizeof disk->sides[0]);
+    struct block_disk *disk = aligned_alloc(
+        CACHE_LINE_BYTES, sizeof *disk + server->shard_count * sizeof disk->io_channels[0]);
     if (disk && disk_init(disk, server, options))
         return disk;
     block_disk_destroy(disk);
@@ -70,16 +70,16 @@ void block_disk_destroy(struct block_disk *disk) {
     if (!disk)
         return;
     server_lock(disk->server);
-    list_each (node, &disk->links)
-        link_destroy(container_of(node, struct link, disk_node), NULL);
+    list_each (node, &disk->itl_nexuses)
+        itl_destroy(container_of(node, struct itl_nexus, disk_node), NULL);
     tokens_forget(disk);
     server_unlock(disk->server);
     for (unsigned i = 0; i < disk->server->shard_count; i++)
-        free(disk->sides[i].counts);
+        free(disk->io_channels[i].counts);
     pthread_mutex_destroy(&disk->late_lock);
     free(disk->reservations);
     free(disk->identity.designators);
-    alua_free(disk);
+    port_groups_free(disk);
     free(disk->reservation_path);
     free(disk->name);
     free(disk);
@@ -143,7 +143,7 @@ static bool read_state(struct block_disk *disk, const struct store *store, struc
     if (!disk->is_shared)
         return read_reservations(disk, error);
     return identity_bind(&disk->identity, store->cluster->store_id, error) &&
-           sharing_join(disk, store->cluster, error);
+           cluster_join(disk, store->cluster, error);
 }
 
 bool block_disk_attach(struct block_disk *disk, struct store *store, struct error *error) {
@@ -153,14 +153,14 @@ bool block_disk_attach(struct block_disk *disk, struct store *store, struct erro
 
     server_lock(disk->server);
     if (medium.block_count != disk->medium.block_count)
-        disk_raise(disk, ATTENTION_CAPACITY_CHANGED, NULL);
-    disk_raise(disk, ATTENTION_BECAME_READY, NULL);
+        disk_raise(disk, EVENT_CAPACITY_CHANGED, NULL);
+    disk_raise(disk, EVENT_BECAME_READY, NULL);
     medium.serial = disk->medium.serial + 1;
     disk->medium = medium;
     disk->store = store;
     disk->is_detaching = false;
     if (disk->owes_release)
-        share_release(disk, NULL);
+        cluster_update_release(disk, NULL);
     server_unlock(disk->server);
     return true;
 }
@@ -174,7 +174,7 @@ void block_disk_grow(struct block_disk *disk, uint64_t size_bytes) {
     uint64_t block_count = size_bytes >> disk->medium.block_shift;
     if (disk->store && block_count > disk->medium.block_count) {
         disk->medium.block_count = block_count;
-        disk_raise(disk, ATTENTION_CAPACITY_CHANGED, NULL);
+        disk_raise(disk, EVENT_CAPACITY_CHANGED, NULL);
     }
     server_unlock(disk->server);
 }
@@ -234,7 +234,7 @@ static void finish_flush(struct barrier *barrier) {
     struct disk_flush *flush = container_of(barrier, struct disk_flush, barrier);
     flush->leaving = (struct job){.run = stop_listening, .done = report_flush};
     if (flush->cluster)
-        job_submit(&barrier->disk->announce_lane, barrier->shard->loop, &flush->leaving);
+        job_submit(&barrier->disk->announce_queue, barrier->shard->loop, &flush->leaving);
     else
         report_flush(&flush->leaving);
 }

@@ -22,13 +22,13 @@ static void describe_reservations(const struct reservations *reservations,
     report->registration_count = reservations->count;
     for (size_t i = 0; i < reservations->count; i++) {
         const struct registration *registration = &reservations->registrations[i];
-        const struct nexus_id *id = &registration->id;
+        const struct registrant *id = &registration->id;
         struct registration_report *entry = &report->registrations[i];
         text_copy(entry->host, sizeof entry->host, id->host_name);
         text_copy(entry->target, sizeof entry->target, id->target_name);
         entry->key = registration->key;
         entry->isid = id->is_srp ? 0 : get_be64(id->host_port_id) >> 16;
-        entry->relative_port = gateway_port(id->relative_port, id->slot);
+        entry->relative_port = gateway_port(id->relative_port, id->gateway);
         entry->holds = registration_holds(reservations, registration);
     }
 }
@@ -44,7 +44,7 @@ static struct block_disk_report *describe(const struct block_disk *disk) {
         return NULL;
     *report = (struct block_disk_report){
         .is_online = disk->store && !disk->is_out_of_step,
-        .is_read_only = disk->read_only || medium->read_only || disk->modes.write_protected,
+        .is_read_only = disk->read_only || medium->read_only || disk->settings.write_protected,
         .is_thin = medium->is_thin,
         .write_cache = disk_write_cache(disk),
         .size_bytes = medium->block_count << medium->block_shift,

@@ -15,10 +15,10 @@ static struct state_change *change_of_barrier(const struct barrier *barrier) {
     return container_of(barrier, struct state_change, barrier);
 }
 
-static void run_job(struct state_change *change, struct work_queue *lane, void (*run)(struct job *),
-                    void (*done)(struct job *)) {
+static void run_job(struct state_change *change, struct work_queue *queue,
+                    void (*run)(struct job *), void (*done)(struct job *)) {
     change->job = (struct job){.run = run, .done = done};
-    job_submit(lane, change->barrier.shard->loop, &change->job);
+    job_submit(queue, change->barrier.shard->loop, &change->job);
 }
 
 static void note_failure(struct state_change *change, int code, const char *what) {
@@ -61,7 +61,7 @@ static void announce(struct job *job) {
 /* Queued from inside the barrier, so that it comes before a detachment's leaving of the cluster. */
 static void start_announcing(struct state_change *change) {
     change->pending_count++;
-    run_job(change, &change->barrier.disk->announce_lane, announce, announced);
+    run_job(change, &change->barrier.disk->announce_queue, announce, announced);
 }
 
 static enum abort_manner abort_preempted(const struct barrier *barrier, const struct path *path) {
@@ -151,9 +151,9 @@ static void edit(struct state_change *change) {
     if (change->code)
         barrier_leave(&change->barrier);
     else if (change->cluster)
-        run_job(change, &disk->save_lane, swap_record, stored);
+        run_job(change, &disk->save_queue, swap_record, stored);
     else if (change->next && disk->reservation_path && (may_have_file || change->next->persistent))
-        run_job(change, &disk->save_lane, update_file, stored);
+        run_job(change, &disk->save_queue, update_file, stored);
     else
         publish(change);
 }
@@ -163,7 +163,7 @@ static void loaded(struct job *job) {
     struct block_disk *disk = change->barrier.disk;
     if (!change->code) {
         server_lock(disk->server);
-        if (!sharing_adopt(disk, change->draft, change->record.generation))
+        if (!cluster_adopt_record(disk, change->draft, change->record.generation))
             change->code = ENOMEM;
         change->draft->is_reserved = disk->is_reserved; /* it may have lapsed */
         server_unlock(disk->server);
@@ -190,7 +190,7 @@ static void start_loading(struct state_change *change) {
     free(change->record.bytes);
     change->next = NULL;
     change->record = (struct cluster_record){0};
-    run_job(change, &change->barrier.disk->save_lane, load_record, loaded);
+    run_job(change, &change->barrier.disk->save_queue, load_record, loaded);
 }
 
 static void entered_barrier(struct barrier *barrier) {
@@ -229,14 +229,14 @@ void state_change_start(struct state_change *change) {
 
 struct task_change {
     struct state_change change;
-    struct scsi_task *task;
-    bool (*edit)(struct scsi_task *task, struct draft *draft);
-    void (*next)(struct scsi_task *task, const struct draft *draft);
+    struct block_task *task;
+    bool (*edit)(struct block_task *task, struct draft *draft);
+    void (*next)(struct block_task *task, const struct draft *draft);
 };
 
 static bool edit_for_task(struct state_change *change, struct draft *draft) {
     const struct task_change *own = container_of(change, struct task_change, change);
-    struct scsi_task *task = own->task;
+    struct block_task *task = own->task;
     /* The changes before this one may have altered what the task is allowed. */
     path_update(task->path);
     unsigned conditions = task->path->conditions & task->stopped_by;
@@ -250,7 +250,7 @@ static bool edit_for_task(struct state_change *change, struct draft *draft) {
 
 static void done_for_task(struct state_change *change) {
     struct task_change *own = container_of(change, struct task_change, change);
-    struct scsi_task *task = own->task;
+    struct block_task *task = own->task;
     task->change = CHANGE_NONE;
     if (change->code == ENOMEM)
         task_end(task, SCSI_STATUS_BUSY);
@@ -266,12 +266,12 @@ static void done_for_task(struct state_change *change) {
     task_wake(task);
 }
 
-static void await_change(UNUSED struct scsi_task *task) {
+static void await_change(UNUSED struct block_task *task) {
 }
 
-void task_change_state(struct scsi_task *task, struct hold hold,
-                       bool (*edit_draft)(struct scsi_task *task, struct draft *draft),
-                       void (*next)(struct scsi_task *task, const struct draft *draft)) {
+void task_change_state(struct block_task *task, struct hold hold,
+                       bool (*edit_draft)(struct block_task *task, struct draft *draft),
+                       void (*next)(struct block_task *task, const struct draft *draft)) {
     struct task_change *own = malloc(sizeof *own);
     if (!own) {
         task_end(task, SCSI_STATUS_BUSY);

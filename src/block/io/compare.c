@@ -17,11 +17,11 @@ struct walk {
     task_step *visit; /* does one chunk, and goes on to finish_chunk */
 };
 
-static enum byte_check byte_check_of(const struct scsi_task *task) {
+static enum byte_check byte_check_of(const struct block_task *task) {
     return task->command->cdb[1] >> 1 & 3;
 }
 
-static void start_chunk(struct scsi_task *task) {
+static void start_chunk(struct block_task *task) {
     struct walk *walk = task->work;
     walk->chunk_bytes = (uint32_t)min64(walk->length_bytes - walk->done_bytes, CHUNK_BYTES);
     if (!walk->chunk_bytes)
@@ -32,14 +32,14 @@ static void start_chunk(struct scsi_task *task) {
         task_then(task, walk->visit);
 }
 
-static void finish_chunk(struct scsi_task *task) {
+static void finish_chunk(struct block_task *task) {
     struct walk *walk = task->work;
     walk->done_bytes += walk->chunk_bytes;
     start_chunk(task);
 }
 
 /* NULL, with the task ended, without memory. */
-static struct walk *plan_walk(struct scsi_task *task, uint64_t length_bytes, task_step *visit) {
+static struct walk *plan_walk(struct block_task *task, uint64_t length_bytes, task_step *visit) {
     size_t half_bytes = round_up(max64(min64(length_bytes, CHUNK_BYTES), 1), PAGE_BYTES);
     struct walk *walk = task_work(task, sizeof *walk);
     if (!walk || !task_buffer(task, 2 * half_bytes))
@@ -49,12 +49,12 @@ static struct walk *plan_walk(struct scsi_task *task, uint64_t length_bytes, tas
     return walk;
 }
 
-static void walk_medium(struct scsi_task *task, uint64_t length_bytes, task_step *visit) {
+static void walk_medium(struct block_task *task, uint64_t length_bytes, task_step *visit) {
     if (plan_walk(task, length_bytes, visit))
         start_chunk(task);
 }
 
-static void walk_transfer(struct scsi_task *task, task_step *visit) {
+static void walk_transfer(struct block_task *task, task_step *visit) {
     struct walk *walk =
         task_block_transfer(task, SCSI_DATA_OUT) ? plan_walk(task, task->total_bytes, visit) : NULL;
     if (!walk)
@@ -63,14 +63,14 @@ static void walk_transfer(struct scsi_task *task, task_step *visit) {
     start_chunk(task);
 }
 
-static void chunk_io(struct scsi_task *task, enum store_action action, task_step *next) {
+static void chunk_io(struct block_task *task, enum store_action action, task_step *next) {
     const struct walk *walk = task->work;
     task_io(task, task->path, action, task->start_bytes + walk->done_bytes, walk->chunk_bytes,
             action == STORE_READ ? walk->disk_bytes : task->buffer, next);
 }
 
 /* `offset_bytes` is where the host's bytes start in its transfer. */
-static bool expect_equal(struct scsi_task *task, const uint8_t *disk_bytes, uint32_t length_bytes,
+static bool expect_equal(struct block_task *task, const uint8_t *disk_bytes, uint32_t length_bytes,
                          uint32_t offset_bytes) {
     if (memcmp(task->buffer, disk_bytes, length_bytes) == 0)
         return true;
@@ -80,11 +80,11 @@ static bool expect_equal(struct scsi_task *task, const uint8_t *disk_bytes, uint
     return task_miscompare(task, offset_bytes + first);
 }
 
-static void read_chunk(struct scsi_task *task) {
+static void read_chunk(struct block_task *task) {
     chunk_io(task, STORE_READ, finish_chunk);
 }
 
-static void compare_chunk(struct scsi_task *task) {
+static void compare_chunk(struct block_task *task) {
     const struct walk *walk = task->work;
     if (byte_check_of(task) == CHECK_ONE_BLOCK) {
         uint32_t block_bytes = path_block_bytes(task->path);
@@ -98,11 +98,11 @@ static void compare_chunk(struct scsi_task *task) {
     finish_chunk(task);
 }
 
-static void verify_chunk(struct scsi_task *task) {
+static void verify_chunk(struct block_task *task) {
     chunk_io(task, STORE_READ, byte_check_of(task) ? compare_chunk : finish_chunk);
 }
 
-static void verify_against_one_block(struct scsi_task *task, uint64_t length_bytes) {
+static void verify_against_one_block(struct block_task *task, uint64_t length_bytes) {
     uint32_t block_bytes = length_bytes ? path_block_bytes(task->path) : 0;
     if (!task_want(task, SCSI_DATA_OUT, block_bytes))
         return;
@@ -112,7 +112,7 @@ static void verify_against_one_block(struct scsi_task *task, uint64_t length_byt
         task_receive(task, block_bytes, start_chunk);
 }
 
-void serve_verify(struct scsi_task *task) {
+void serve_verify(struct block_task *task) {
     struct block_range range;
     if (!task_block_range(task, &range))
         return;
@@ -129,17 +129,17 @@ void serve_verify(struct scsi_task *task) {
         task_fail_cdb_bit(task, 1, 2);
 }
 
-static void write_and_verify_chunk(struct scsi_task *task) {
+static void write_and_verify_chunk(struct block_task *task) {
     chunk_io(task, STORE_WRITE, verify_chunk);
 }
 
-void serve_write_and_verify(struct scsi_task *task) {
+void serve_write_and_verify(struct block_task *task) {
     task->durable = true;
     walk_transfer(task, write_and_verify_chunk);
 }
 
 /* Reading brings the blocks into whatever cache the store has. GOOD promises no more than that. */
-void serve_prefetch(struct scsi_task *task) {
+void serve_prefetch(struct block_task *task) {
     enum { IMMEDIATE = 0x02 };
     const struct medium *medium = &task->path->medium;
     struct block_range range;
@@ -154,46 +154,46 @@ void serve_prefetch(struct scsi_task *task) {
 }
 
 /* The default self-test reads the first block. */
-void serve_send_diagnostic(struct scsi_task *task) {
+void serve_send_diagnostic(struct block_task *task) {
     enum { SELF_TEST = 0x04 };
     walk_medium(task, task->command->cdb[1] & SELF_TEST ? path_block_bytes(task->path) : 0,
                 read_chunk);
 }
 
-static void hold_chunk(struct scsi_task *task, task_step *next) {
+static void hold_chunk(struct block_task *task, task_step *next) {
     const struct walk *walk = task->work;
     uint64_t start_bytes = task->start_bytes + walk->done_bytes;
     task_enter_barrier(task, (struct hold){start_bytes, start_bytes + walk->chunk_bytes, true},
                        next);
 }
 
-static void release_chunk(struct scsi_task *task) {
+static void release_chunk(struct block_task *task) {
     task_leave_barrier(task, finish_chunk);
 }
 
-static void write_combined(struct scsi_task *task) {
+static void write_combined(struct block_task *task) {
     const struct walk *walk = task->work;
     for (uint32_t i = 0; i < walk->chunk_bytes; i++)
         task->buffer[i] |= walk->disk_bytes[i];
     chunk_io(task, STORE_WRITE, release_chunk);
 }
 
-static void read_to_combine(struct scsi_task *task) {
+static void read_to_combine(struct block_task *task) {
     chunk_io(task, STORE_READ, write_combined);
 }
 
-static void combine_chunk(struct scsi_task *task) {
+static void combine_chunk(struct block_task *task) {
     hold_chunk(task, read_to_combine);
 }
 
-void serve_orwrite(struct scsi_task *task) {
+void serve_orwrite(struct block_task *task) {
     task->durable = task->command->cdb[1] & SCSI_CDB_FUA;
     walk_transfer(task, combine_chunk);
 }
 
 /* COMPARE AND WRITE is one chunk, and the host sends two. */
 
-static void write_if_equal(struct scsi_task *task) {
+static void write_if_equal(struct block_task *task) {
     const struct walk *walk = task->work;
     if (!expect_equal(task, walk->disk_bytes, walk->chunk_bytes, 0))
         return;
@@ -201,18 +201,18 @@ static void write_if_equal(struct scsi_task *task) {
     chunk_io(task, STORE_WRITE, task_finish);
 }
 
-static void read_to_compare(struct scsi_task *task) {
+static void read_to_compare(struct block_task *task) {
     chunk_io(task, STORE_READ, write_if_equal);
 }
 
-static void compare_atomically(struct scsi_task *task) {
+static void compare_atomically(struct block_task *task) {
     if (task->path->disk->is_shared)
         chunk_io(task, STORE_COMPARE_AND_WRITE, task_finish);
     else
         hold_chunk(task, read_to_compare);
 }
 
-void serve_compare_and_write(struct scsi_task *task) {
+void serve_compare_and_write(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     struct block_range range;
     if (!task_block_range(task, &range))

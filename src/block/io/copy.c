@@ -5,8 +5,8 @@
 
 #include <stdlib.h>
 
-struct copy_result *copy_find_result(const struct link *link, uint32_t list_id) {
-    list_each (node, &link->copy_results) {
+struct copy_result *copy_find_result(const struct itl_nexus *itl, uint32_t list_id) {
+    list_each (node, &itl->copy_results) {
         struct copy_result *result = container_of(node, struct copy_result, node);
         if (result->list_id == list_id)
             return result;
@@ -15,10 +15,10 @@ struct copy_result *copy_find_result(const struct link *link, uint32_t list_id) 
 }
 
 /* A new result, or else the oldest finished one. */
-static struct copy_result *spare_result(const struct link *link) {
+static struct copy_result *spare_result(const struct itl_nexus *itl) {
     struct copy_result *oldest = NULL;
     size_t count = 0;
-    list_each (node, &link->copy_results) {
+    list_each (node, &itl->copy_results) {
         struct copy_result *result = container_of(node, struct copy_result, node);
         if (!oldest && !result->is_running)
             oldest = result;
@@ -27,15 +27,15 @@ static struct copy_result *spare_result(const struct link *link) {
     return count < COPY_RESULTS_MAX ? calloc(1, sizeof *oldest) : oldest;
 }
 
-static struct copy_result *start_result(struct scsi_task *task, uint32_t list_id) {
-    struct link *link = task->path->link;
-    struct copy_result *result = copy_find_result(link, list_id);
+static struct copy_result *start_result(struct block_task *task, uint32_t list_id) {
+    struct itl_nexus *itl = task->path->itl;
+    struct copy_result *result = copy_find_result(itl, list_id);
     if (result && result->is_running) {
         task_fail(task, SENSE_OPERATION_IN_PROGRESS);
         return NULL;
     }
     if (!result)
-        result = spare_result(link);
+        result = spare_result(itl);
     if (!result) {
         task_end(task, SCSI_STATUS_BUSY);
         return NULL;
@@ -45,11 +45,11 @@ static struct copy_result *start_result(struct scsi_task *task, uint32_t list_id
                                    .action = task->command->cdb[1],
                                    .block_shift = task->path->medium.block_shift,
                                    .is_running = true};
-    list_append(&link->copy_results, &result->node);
+    list_append(&itl->copy_results, &result->node);
     return result;
 }
 
-static void record_status(struct scsi_task *task) {
+static void record_status(struct block_task *task) {
     const struct scsi_command *command = task->command;
     struct copy_result *result = ((struct copy *)task->work)->result;
     server_lock(task->session->server);
@@ -61,7 +61,7 @@ static void record_status(struct scsi_task *task) {
     server_unlock(task->session->server);
 }
 
-struct copy *copy_begin(struct scsi_task *task, const uint32_t *list_id) {
+struct copy *copy_begin(struct block_task *task, const uint32_t *list_id) {
     struct copy *copy = task_work(task, sizeof *copy);
     task->reaches_other_paths = true;
     if (!copy || !list_id)
@@ -76,10 +76,10 @@ struct copy *copy_begin(struct scsi_task *task, const uint32_t *list_id) {
 }
 
 static unsigned end_stops(bool writes) {
-    return (writes ? STOPS_WRITE : STOPS_READ) & ~(unsigned)STOP_ATTENTION;
+    return (writes ? STOPS_WRITE : STOPS_READ) & ~(unsigned)STOP_EVENT;
 }
 
-bool copy_open_end(struct scsi_task *task, struct path *path, bool writes, struct copy_end *end) {
+bool copy_open_end(struct block_task *task, struct path *path, bool writes, struct copy_end *end) {
     if (!path)
         return task_end(task, SCSI_STATUS_BUSY);
     path_update(path);
@@ -97,7 +97,7 @@ static uint64_t chunk_offset(const struct copy *copy) {
                         : copy->extent_done_bytes;
 }
 
-static void end_io(struct scsi_task *task, const struct copy_end *end, enum store_action action,
+static void end_io(struct block_task *task, const struct copy_end *end, enum store_action action,
                    task_step *next) {
     const struct copy *copy = task->work;
     task->stopped_by = end_stops(action_writes(action));
@@ -108,7 +108,7 @@ static void end_io(struct scsi_task *task, const struct copy_end *end, enum stor
 
 static task_step start_chunk;
 
-static void finish_chunk(struct scsi_task *task) {
+static void finish_chunk(struct block_task *task) {
     struct copy *copy = task->work;
     copy->extent_done_bytes += copy->chunk_bytes;
     if (copy->extent_done_bytes == copy->extents[copy->extent_index].length_bytes) {
@@ -131,7 +131,7 @@ static void finish_chunk(struct scsi_task *task) {
 
 /* A write revokes a token before it changes anything. So if the token is alive after the read, the
  * chunk is what the token stands for. */
-static void write_chunk(struct scsi_task *task) {
+static void write_chunk(struct block_task *task) {
     const struct copy *copy = task->work;
     const struct copy_extent *extent = &copy->extents[copy->extent_index];
     enum scsi_sense_code fate = copy->token
@@ -144,7 +144,7 @@ static void write_chunk(struct scsi_task *task) {
         end_io(task, &extent->to, STORE_WRITE, finish_chunk);
 }
 
-static void start_chunk(struct scsi_task *task) {
+static void start_chunk(struct block_task *task) {
     struct copy *copy = task->work;
     if (copy->extent_index == copy->extent_count) {
         task_then(task, copy->finished);
@@ -158,14 +158,14 @@ static void start_chunk(struct scsi_task *task) {
     } else if (extent->from.path) {
         late_write_expect(
             task, extent->to.path->disk,
-            (struct write_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
+            (struct byte_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
         end_io(task, &extent->from, STORE_READ, write_chunk);
     } else {
         end_io(task, &extent->to, STORE_ZERO, finish_chunk);
     }
 }
 
-void copy_run(struct scsi_task *task, task_step *finished) {
+void copy_run(struct block_task *task, task_step *finished) {
     ((struct copy *)task->work)->finished = finished;
     if (task_buffer(task, CHUNK_BYTES))
         start_chunk(task);

@@ -71,16 +71,16 @@ struct copy {
 /* copy.c. Whatever returns NULL or false has ended the task. */
 
 /* `list_id` may be NULL, and then no result is kept. */
-struct copy *copy_begin(struct scsi_task *task, const uint32_t *list_id);
+struct copy *copy_begin(struct block_task *task, const uint32_t *list_id);
 
 /* Checks that a path may now be read, or written, and fills in an end at its block 0. */
-bool copy_open_end(struct scsi_task *task, struct path *path, bool writes, struct copy_end *end);
+bool copy_open_end(struct block_task *task, struct path *path, bool writes, struct copy_end *end);
 
 /* Copies the extents. It replaces the task's buffer. */
-void copy_run(struct scsi_task *task, task_step *finished);
+void copy_run(struct block_task *task, task_step *finished);
 
 /* NULL if there is none. Needs the lock. */
-struct copy_result *copy_find_result(const struct link *link, uint32_t list_id);
+struct copy_result *copy_find_result(const struct itl_nexus *itl, uint32_t list_id);
 
 /* copy_reports.c */
 size_t copy_capabilities_page(const struct path *path, uint8_t *page);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-uint8_t *task_buffer(struct scsi_task *task, size_t size_bytes) {
+uint8_t *task_buffer(struct block_task *task, size_t size_bytes) {
     size_bytes = round_up(max_size(size_bytes, 1), PAGE_BYTES);
     free(task->buffer);
     task->buffer = aligned_alloc(PAGE_BYTES, size_bytes);
@@ -14,14 +14,14 @@ uint8_t *task_buffer(struct scsi_task *task, size_t size_bytes) {
     return task->buffer;
 }
 
-void *task_work(struct scsi_task *task, size_t size_bytes) {
+void *task_work(struct block_task *task, size_t size_bytes) {
     task->work = calloc(1, size_bytes);
     if (!task->work)
         task_end(task, SCSI_STATUS_BUSY);
     return task->work;
 }
 
-static void send_reply(struct scsi_task *task) {
+static void send_reply(struct block_task *task) {
     struct window *wire = &task->wire;
     if (task->stepping)
         return;
@@ -34,13 +34,13 @@ static void send_reply(struct scsi_task *task) {
     task_send_step(task, wire->bytes, wire->length_bytes);
 }
 
-void task_reply(struct scsi_task *task, size_t length_bytes, uint32_t allocation_bytes) {
+void task_reply(struct block_task *task, size_t length_bytes, uint32_t allocation_bytes) {
     if (task_want(task, SCSI_DATA_IN, min_size(length_bytes, allocation_bytes)))
         task_then(task, task->total_bytes ? send_reply : task_finish);
 }
 
 /* `stored_bytes` is where in the transfer the buffer starts. */
-static void receive_more(struct scsi_task *task) {
+static void receive_more(struct block_task *task) {
     struct window *wire = &task->wire;
     if (task->stepping)
         return;
@@ -57,7 +57,7 @@ static void receive_more(struct scsi_task *task) {
     }
 }
 
-void task_receive(struct scsi_task *task, uint32_t length_bytes, task_step *next) {
+void task_receive(struct block_task *task, uint32_t length_bytes, task_step *next) {
     task->stored_bytes = task->moved_bytes;
     task->total_bytes = task->moved_bytes + length_bytes;
     if (task->moved_bytes < task->first_bytes) {
@@ -71,7 +71,7 @@ void task_receive(struct scsi_task *task, uint32_t length_bytes, task_step *next
     task_then(task, receive_more);
 }
 
-void task_receive_list(struct scsi_task *task, uint32_t length_bytes, size_t size_bytes,
+void task_receive_list(struct block_task *task, uint32_t length_bytes, size_t size_bytes,
                        task_step *next) {
     if (!task_want(task, SCSI_DATA_OUT, length_bytes))
         return;

@@ -19,7 +19,7 @@ static struct block_range range_in(const uint8_t *cdb) {
     }
 }
 
-struct write_range task_written_range(const struct scsi_task *task) {
+struct byte_range task_written_range(const struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     struct block_range range = range_in(cdb);
     unsigned shift = task->path->medium.block_shift;
@@ -35,15 +35,15 @@ struct write_range task_written_range(const struct scsi_task *task) {
     case SCSI_OP_WRITE_SAME_16:
     case SCSI_OP_ORWRITE_16:
     case SCSI_OP_COMPARE_AND_WRITE:
-        return (struct write_range){range.lba << shift, range.block_count << shift};
+        return (struct byte_range){range.lba << shift, range.block_count << shift};
     case SCSI_OP_UNMAP:
-        return (struct write_range){0, INT64_MAX};
+        return (struct byte_range){0, INT64_MAX};
     default:
-        return (struct write_range){0, 0};
+        return (struct byte_range){0, 0};
     }
 }
 
-bool task_block_range(struct scsi_task *task, struct block_range *range) {
+bool task_block_range(struct block_task *task, struct block_range *range) {
     const uint8_t *cdb = task->command->cdb;
     *range = range_in(cdb);
     if (!path_has_blocks(task->path, range->lba, range->block_count))
@@ -52,7 +52,7 @@ bool task_block_range(struct scsi_task *task, struct block_range *range) {
     return true;
 }
 
-bool task_block_transfer(struct scsi_task *task, enum scsi_direction direction) {
+bool task_block_transfer(struct block_task *task, enum scsi_direction direction) {
     struct block_range range;
     if (!task_block_range(task, &range))
         return false;
@@ -73,7 +73,7 @@ static bool forces_unit_access(const uint8_t *cdb) {
     return cdb[0] >> 5 != OPCODE_GROUP_6 && cdb[1] & SCSI_CDB_FUA;
 }
 
-static void read_memory(struct scsi_task *task) {
+static void read_memory(struct block_task *task) {
     struct path *path = task->path;
     struct window *wire = &task->wire;
     if (task->stepping)
@@ -101,7 +101,7 @@ static void read_memory(struct scsi_task *task) {
     }
 }
 
-static void read_next_window(struct scsi_task *task) {
+static void read_next_window(struct block_task *task) {
     struct path *path = task->path;
     struct window *disk = &task->disk;
     uint64_t offset_bytes = task->start_bytes + task->stored_bytes;
@@ -120,7 +120,7 @@ static void read_next_window(struct scsi_task *task) {
     access_submit(task, disk->bytes);
 }
 
-static void read_store(struct scsi_task *task) {
+static void read_store(struct block_task *task) {
     if (task->wire.in_use && !task->stepping)
         window_give(task, &task->wire);
     if (task->ending || task->access.state != ACCESS_IDLE)
@@ -137,7 +137,7 @@ static void read_store(struct scsi_task *task) {
         read_next_window(task);
 }
 
-void serve_read(struct scsi_task *task) {
+void serve_read(struct block_task *task) {
     task->kind = TASK_READ;
     if (!task_block_transfer(task, SCSI_DATA_IN))
         return;
@@ -153,7 +153,7 @@ void serve_read(struct scsi_task *task) {
 
 /* How much of the first data goes to the store from where it is: its whole blocks, unless it is so
  * short that a request of its own would cost more than copying it to the first window. */
-static uint32_t head_bytes(const struct scsi_task *task) {
+static uint32_t head_bytes(const struct block_task *task) {
     if (task->first_bytes >= task->total_bytes)
         return task->total_bytes;
     if (task->first_bytes < POOL_SMALL_BYTES && !task->path->medium.memory)
@@ -161,7 +161,7 @@ static uint32_t head_bytes(const struct scsi_task *task) {
     return task->first_bytes & ~(path_block_bytes(task->path) - 1);
 }
 
-static void write_head(struct scsi_task *task, uint32_t length_bytes) {
+static void write_head(struct block_task *task, uint32_t length_bytes) {
     struct path *path = task->path;
     if (!access_admit(task, path, STORE_WRITE, task->start_bytes, length_bytes))
         return;
@@ -174,7 +174,7 @@ static void write_head(struct scsi_task *task, uint32_t length_bytes) {
     }
 }
 
-static void write_window(struct scsi_task *task) {
+static void write_window(struct block_task *task) {
     struct path *path = task->path;
     uint64_t offset_bytes = task->start_bytes + task->stored_bytes;
     if (!access_admit(task, path, STORE_WRITE, offset_bytes, task->wire.length_bytes))
@@ -190,7 +190,7 @@ static void write_window(struct scsi_task *task) {
     }
 }
 
-static void receive_window(struct scsi_task *task) {
+static void receive_window(struct block_task *task) {
     struct window *wire = &task->wire;
     uint32_t remaining_bytes = task->total_bytes - task->stored_bytes;
     if (access_is_held(task, task->path, STORE_WRITE, task->start_bytes + task->stored_bytes,
@@ -209,7 +209,7 @@ static void receive_window(struct scsi_task *task) {
     task_receive_step(task, wire->bytes + leftover_bytes, wire->length_bytes - leftover_bytes);
 }
 
-static void write_windows(struct scsi_task *task) {
+static void write_windows(struct block_task *task) {
     if (task->access.state == ACCESS_IDLE) {
         if (task->disk.in_use)
             window_give(task, &task->disk);
@@ -226,7 +226,7 @@ static void write_windows(struct scsi_task *task) {
         task_finish(task);
 }
 
-static void write_first_data(struct scsi_task *task) {
+static void write_first_data(struct block_task *task) {
     uint32_t length_bytes = head_bytes(task);
     if (length_bytes)
         write_head(task, length_bytes);
@@ -236,7 +236,7 @@ static void write_first_data(struct scsi_task *task) {
     }
 }
 
-void serve_write(struct scsi_task *task) {
+void serve_write(struct block_task *task) {
     task->kind = TASK_WRITE;
     if (!task_block_transfer(task, SCSI_DATA_OUT))
         return;
@@ -247,7 +247,7 @@ void serve_write(struct scsi_task *task) {
 }
 
 /* IMMED is ignored, so that a failure always reaches the host that asked. */
-void serve_synchronize_cache(struct scsi_task *task) {
+void serve_synchronize_cache(struct block_task *task) {
     struct block_range range;
     if (!task_block_range(task, &range))
         return;

@@ -12,7 +12,7 @@ struct function_barrier {
 };
 
 struct function {
-    struct scsi_session *session;
+    struct block_session *session;
     struct scsi_management *management;
     const struct path *path; /* NULL for all */
     enum scsi_function_result result;
@@ -38,13 +38,13 @@ static void drained(struct barrier *barrier) {
         container_of(barrier, struct function_barrier, change.barrier);
     if (own->function->management->function == SCSI_NEXUS_RESET) {
         server_lock(barrier->disk->server);
-        link_release(own->path->link, NULL);
-        link_raise(own->path->link, ATTENTION_NEXUS_LOSS);
+        itl_release(own->path->itl, NULL);
+        itl_raise(own->path->itl, EVENT_NEXUS_LOSS);
         server_unlock(barrier->disk->server);
     }
     if (own->function->resets) {
         server_lock(barrier->disk->server);
-        link_raise(own->path->link, ATTENTION_LUN_RESET);
+        itl_raise(own->path->itl, EVENT_DISK_RESET);
         server_unlock(barrier->disk->server);
     }
     barrier_leave(barrier);
@@ -52,8 +52,8 @@ static void drained(struct barrier *barrier) {
 
 static bool reset(UNUSED struct state_change *change, struct draft *draft) {
     draft->is_reserved = false;
-    draft->modes = (struct modes){0};
-    draft->notice = (struct notice){.attentions = 1U << ATTENTION_LUN_RESET, .aborts_all = true};
+    draft->settings = (struct host_settings){0};
+    draft->notice = (struct notice){.events = 1U << EVENT_DISK_RESET, .aborts_all = true};
     return true;
 }
 
@@ -91,10 +91,10 @@ static void reach_other_sessions(struct function *function, struct path *path) {
 }
 
 /* `tag` may be NULL for any. */
-static struct scsi_task *find_task(const struct scsi_session *session, const struct path *path,
-                                   const uint64_t *tag, bool aborted_only) {
+static struct block_task *find_task(const struct block_session *session, const struct path *path,
+                                    const uint64_t *tag, bool aborted_only) {
     for (uint32_t i = 0; i < session->used_tasks; i++) {
-        struct scsi_task *task = &session->tasks[i];
+        struct block_task *task = &session->tasks[i];
         if (task->command && (!path || task->path == path) &&
             (!tag || task->command->tag == *tag) && (!aborted_only || task->silent))
             return task;
@@ -103,7 +103,7 @@ static struct scsi_task *find_task(const struct scsi_session *session, const str
 }
 
 static enum scsi_function_result abort_one(struct function *function) {
-    struct scsi_task *task =
+    struct block_task *task =
         find_task(function->session, function->path, &function->management->tag, false);
     if (!task)
         return SCSI_FUNCTION_NO_SUCH_TASK;
@@ -114,7 +114,7 @@ static enum scsi_function_result abort_one(struct function *function) {
 }
 
 static enum scsi_function_result abort_everywhere(struct function *function) {
-    struct scsi_session *session = function->session;
+    struct block_session *session = function->session;
     for (size_t i = 0; i < session->luns.count; i++)
         if (!path_at(session, i))
             return SCSI_FUNCTION_REJECTED;
@@ -126,7 +126,7 @@ static enum scsi_function_result abort_everywhere(struct function *function) {
 
 static bool has_attention(struct path *path) {
     path_refresh(path);
-    return path->conditions & STOP_ATTENTION;
+    return path->conditions & STOP_EVENT;
 }
 
 static enum scsi_function_result query_result(bool found) {
@@ -134,7 +134,7 @@ static enum scsi_function_result query_result(bool found) {
 }
 
 static enum scsi_function_result start_on_lun(struct function *function) {
-    struct scsi_session *session = function->session;
+    struct block_session *session = function->session;
     const struct scsi_management *management = function->management;
     struct path *path = path_find(session, management->lun);
     function->path = path ? path : &session->absent;
@@ -162,7 +162,7 @@ static enum scsi_function_result start_on_lun(struct function *function) {
     }
 }
 
-void scsi_manage(struct scsi_session *session, struct scsi_management *management) {
+void scsi_manage(struct block_session *session, struct scsi_management *management) {
     enum scsi_function kind = management->function;
     bool everywhere = kind == SCSI_TARGET_RESET || kind == SCSI_NEXUS_RESET;
     size_t barrier_count = everywhere ? session->luns.count : 1;
@@ -188,7 +188,7 @@ static bool is_waiting(const struct function *function) {
     return function->pending_count || find_task(function->session, function->path, tag, true);
 }
 
-void management_settle(struct scsi_session *session) {
+void management_settle(struct block_session *session) {
     list_each (node, &session->functions) {
         struct function *function = container_of(node, struct function, node);
         if (is_waiting(function))

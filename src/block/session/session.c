@@ -6,41 +6,41 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define FAREWELL_NS (2 * SECOND_NS)
+#define LOGOUT_WAIT_NS (2 * SECOND_NS)
 
-static void session_empty(struct scsi_session *session) {
+static void session_empty(struct block_session *session) {
     if (session->mapping)
         munmap(session->mapping, session->mapping_bytes);
     if (session->nexus)
-        nexus_leave(session->server, session->nexus, &session->farewell);
+        nexus_leave(session->server, session->nexus, &session->logout_wait);
     list_remove(&session->node);
     free(session->free_first_buffers);
     free((void *)session->paths);
-    free(session->former_luns);
+    free(session->former_mappings);
 }
 
-void session_free_retired_paths(struct scsi_session *session) {
+void session_free_retired_paths(struct block_session *session) {
     for (struct list_node *node; (node = list_pop(&session->retired_paths));)
         path_destroy(container_of(node, struct path, retired_node), true);
 }
 
 /* A nexus that ends gives up its RESERVE. Its logout is answered once the other gateways know, or
- * have had FAREWELL_NS to learn of it. */
-static void give_up_farewell(struct timer *timer) {
-    struct scsi_session *session = container_of(timer, struct scsi_session, farewell_timer);
+ * have had LOGOUT_WAIT_NS to learn of it. */
+static void give_up_logout_wait(struct timer *timer) {
+    struct block_session *session = container_of(timer, struct block_session, logout_timer);
     session->closed(session->closed_context);
     session->closed = NULL;
 }
 
-static void finish_farewell(struct errand_waiter *farewell) {
-    struct scsi_session *session = container_of(farewell, struct scsi_session, farewell);
-    timer_cancel(session->shard->loop, &session->farewell_timer);
+static void finish_logout(struct update_waiter *logout_wait) {
+    struct block_session *session = container_of(logout_wait, struct block_session, logout_wait);
+    timer_cancel(session->shard->loop, &session->logout_timer);
     if (session->closed)
         session->closed(session->closed_context);
     free(session);
 }
 
-static void finish_closing(struct scsi_session *session) {
+static void finish_closing(struct block_session *session) {
     struct loop *loop = session->shard->loop;
     timer_cancel(loop, &session->stall_timer);
     timer_cancel(loop, &session->recall_timer);
@@ -53,36 +53,36 @@ static void finish_closing(struct scsi_session *session) {
             path_destroy(session->paths[i], false);
     session_free_retired_paths(session);
     session_empty(session);
-    if (session->farewell.errand_count)
-        timer_start(loop, &session->farewell_timer, FAREWELL_NS);
+    if (session->logout_wait.update_count)
+        timer_start(loop, &session->logout_timer, LOGOUT_WAIT_NS);
     else
-        finish_farewell(&session->farewell);
+        finish_logout(&session->logout_wait);
 }
 
 static void settle(struct deferred *deferred) {
-    struct scsi_session *session = container_of(deferred, struct scsi_session, settle);
+    struct block_session *session = container_of(deferred, struct block_session, settle);
     management_settle(session);
     if (session->closed && !session->task_count && list_is_empty(&session->functions))
         finish_closing(session);
 }
 
-static bool map_memory(struct scsi_session *session) {
+static bool map_memory(struct block_session *session) {
     size_t buffers_bytes = session->commands_max * session->first_buffer_bytes;
     session->mapping_bytes =
-        buffers_bytes + round_up(2 * sizeof(struct scsi_task) * session->commands_max, PAGE_BYTES);
+        buffers_bytes + round_up(2 * sizeof(struct block_task) * session->commands_max, PAGE_BYTES);
     uint8_t *mapping = mmap(NULL, session->mapping_bytes, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED)
         return false;
     madvise(mapping, session->mapping_bytes, MADV_NOHUGEPAGE);
     session->mapping = mapping;
-    session->tasks = (struct scsi_task *)(void *)(mapping + buffers_bytes);
+    session->tasks = (struct block_task *)(void *)(mapping + buffers_bytes);
     return true;
 }
 
-static bool session_init(struct scsi_session *session, struct block_server *server,
+static bool session_init(struct block_session *session, struct block_server *server,
                          const struct scsi_session_options *options) {
-    *session = (struct scsi_session){
+    *session = (struct block_session){
         .transport = options->transport,
         .shard = options->shard,
         .peer = options->peer,
@@ -98,8 +98,8 @@ static bool session_init(struct scsi_session *session, struct block_server *serv
         .target = options->target,
         .portal = options->portal,
         .settle.run = settle,
-        .farewell = {.shard = options->shard, .done = finish_farewell},
-        .farewell_timer.expired = give_up_farewell,
+        .logout_wait = {.shard = options->shard, .done = finish_logout},
+        .logout_timer.expired = give_up_logout_wait,
     };
     list_init(&session->functions);
     list_init(&session->written_paths);
@@ -111,28 +111,28 @@ static bool session_init(struct scsi_session *session, struct block_server *serv
     return session->paths && session->free_first_buffers && session->nexus && map_memory(session);
 }
 
-struct scsi_session *scsi_session_open(struct block_server *server,
-                                       const struct scsi_session_options *options,
-                                       struct error *error) {
-    struct scsi_session *session = malloc(sizeof *session);
+struct block_session *scsi_session_open(struct block_server *server,
+                                        const struct scsi_session_options *options,
+                                        struct error *error) {
+    struct block_session *session = malloc(sizeof *session);
     if (session && session_init(session, server, options))
         return session;
     if (session)
         session_empty(session);
-    if (!session || !session->farewell.errand_count) /* else finish_farewell frees it */
+    if (!session || !session->logout_wait.update_count) /* else finish_logout frees it */
         free(session);
     fail(error, ENOMEM, "no memory for another SCSI session");
     return NULL;
 }
 
 /* Marks them all before it wakes any, because a release may submit a new command. */
-void session_abort_chosen(struct scsi_session *session,
-                          bool (*is_chosen)(const struct scsi_task *, const void *context),
+void session_abort_chosen(struct block_session *session,
+                          bool (*is_chosen)(const struct block_task *, const void *context),
                           const void *context, bool silently) {
     struct list aborted;
     list_init(&aborted);
     for (uint32_t i = 0; i < session->used_tasks; i++) {
-        struct scsi_task *task = &session->tasks[i];
+        struct block_task *task = &session->tasks[i];
         if (!task->command || !is_chosen(task, context))
             continue;
         task_abort(task, silently);
@@ -141,23 +141,23 @@ void session_abort_chosen(struct scsi_session *session,
     task_wake_all(&aborted);
 }
 
-static bool is_on_path(const struct scsi_task *task, const void *path) {
+static bool is_on_path(const struct block_task *task, const void *path) {
     return !path || task->path == path;
 }
 
-void session_abort_tasks(struct scsi_session *session, const struct path *path, bool silently) {
+void session_abort_tasks(struct block_session *session, const struct path *path, bool silently) {
     session_abort_chosen(session, is_on_path, path, silently);
 }
 
-void scsi_session_close(struct scsi_session *session, void (*closed)(void *context),
-                        void *context) {
+void block_session_close(struct block_session *session, void (*closed)(void *context),
+                         void *context) {
     session->closed = closed;
     session->closed_context = context;
     session_abort_tasks(session, NULL, true);
     loop_defer(session->shard->loop, &session->settle);
 }
 
-void scsi_session_trim(struct scsi_session *session) {
+void block_session_trim(struct block_session *session) {
     if (session->task_count || !(session->used_tasks || session->used_first_buffers) ||
         session->free_first_count != session->used_first_buffers)
         return;
@@ -166,8 +166,8 @@ void scsi_session_trim(struct scsi_session *session) {
     session->used_tasks = session->used_first_buffers = session->free_first_count = 0;
 }
 
-struct scsi_task *session_take_task(struct scsi_session *session) {
-    struct scsi_task *task = session->free_tasks;
+struct block_task *session_take_task(struct block_session *session) {
+    struct block_task *task = session->free_tasks;
     if (task) {
         session->free_tasks = task->next_free;
     } else {
@@ -179,13 +179,13 @@ struct scsi_task *session_take_task(struct scsi_session *session) {
     return task;
 }
 
-void session_give_task(struct scsi_session *session, struct scsi_task *task) {
+void session_give_task(struct block_session *session, struct block_task *task) {
     task->next_free = session->free_tasks;
     session->free_tasks = task;
     session->task_count--;
 }
 
-uint8_t *scsi_take_first_buffer(struct scsi_session *session, uint32_t length_bytes) {
+uint8_t *block_take_first_buffer(struct block_session *session, uint32_t length_bytes) {
     assert(length_bytes <= session->first_buffer_bytes);
     uint32_t index = session->free_first_count
                          ? session->free_first_buffers[--session->free_first_count]
@@ -194,7 +194,7 @@ uint8_t *scsi_take_first_buffer(struct scsi_session *session, uint32_t length_by
     return session->mapping + index * session->first_buffer_bytes;
 }
 
-void scsi_give_first_buffer(struct scsi_session *session, uint8_t *buffer) {
+void block_give_first_buffer(struct block_session *session, uint8_t *buffer) {
     session->free_first_buffers[session->free_first_count++] =
         (uint32_t)((size_t)(buffer - session->mapping) / session->first_buffer_bytes);
 }

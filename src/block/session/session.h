@@ -3,7 +3,7 @@
 
 #include "block/task/task.h"
 
-struct scsi_session {
+struct block_session {
     const struct scsi_transport *transport;
     struct shard *shard;
     struct pool *pool;
@@ -15,7 +15,7 @@ struct scsi_session {
      * while its command is reused. */
     uint8_t *mapping;
     size_t mapping_bytes, first_buffer_bytes;
-    struct scsi_task *tasks, *free_tasks;
+    struct block_task *tasks, *free_tasks;
     uint32_t commands_max, used_tasks, task_count, orphan_count;
     uint32_t used_first_buffers, free_first_count;
     uint32_t *free_first_buffers;
@@ -50,22 +50,22 @@ struct scsi_session {
     struct list written_paths; /* or flushed: the ones that status shows */
     struct list retired_paths; /* see remap.c */
     struct timer ending_timer;
-    struct former_lun *former_luns;
-    size_t former_lun_count;
-    bool luns_changed; /* a unit attention that is due on whichever LUN is used next */
+    struct former_mapping *former_mappings;
+    size_t former_mapping_count;
+    bool map_changed; /* a unit attention that is due on whichever LUN is used next */
 
     struct list functions;  /* task management in progress */
     struct deferred settle; /* finishes those functions, and then a close */
     void (*closed)(void *context);
     void *closed_context;
-    struct errand_waiter farewell;
-    struct timer farewell_timer;
+    struct update_waiter logout_wait;
+    struct timer logout_timer;
 };
 
-struct scsi_task *session_take_task(struct scsi_session *session);
-void session_give_task(struct scsi_session *session, struct scsi_task *task);
+struct block_task *session_take_task(struct block_session *session);
+void session_give_task(struct block_session *session, struct block_task *task);
 
-static inline bool session_owns_buffer(const struct scsi_session *session, const uint8_t *bytes) {
+static inline bool session_owns_buffer(const struct block_session *session, const uint8_t *bytes) {
     return (uintptr_t)bytes - (uintptr_t)session->mapping < session->mapping_bytes;
 }
 
@@ -76,29 +76,29 @@ static inline void session_note_write(struct path *path) {
 
 /* Aborts the tasks of a path, or with NULL of all paths. Unless `silently`, they end with the
  * status TASK ABORTED. */
-void session_abort_tasks(struct scsi_session *session, const struct path *path, bool silently);
-void session_abort_chosen(struct scsi_session *session,
-                          bool (*is_chosen)(const struct scsi_task *, const void *context),
+void session_abort_tasks(struct block_session *session, const struct path *path, bool silently);
+void session_abort_chosen(struct block_session *session,
+                          bool (*is_chosen)(const struct block_task *, const void *context),
                           const void *context, bool silently);
 
-void session_free_retired_paths(struct scsi_session *session);
+void session_free_retired_paths(struct block_session *session);
 
 /* remap.c: ends the connection at the next turn. */
-void session_end_for_new_file(struct scsi_session *session);
+void session_end_for_new_file(struct block_session *session);
 
 /* management.c: calls `done` for each function that has nothing left to wait for. */
-void management_settle(struct scsi_session *session);
+void management_settle(struct block_session *session);
 
 /* recall.c: for a session with a loan that a barrier awaits. */
-void recall_loans(struct scsi_session *session);
+void recall_loans(struct block_session *session);
 
 /* late_writes.c */
-void late_writes_init(struct scsi_session *session);
+void late_writes_init(struct block_session *session);
 void late_writes_watch(
-    struct scsi_session *session); /* for when one of its writes starts to wait */
+    struct block_session *session); /* for when one of its writes starts to wait */
 
 /* share.c */
-void share_init(struct scsi_session *session);
-bool share_enable(struct scsi_task *task); /* false if it must wait, or has been refused */
-void share_disable(struct scsi_task *task);
+void share_init(struct block_session *session);
+bool share_enable(struct block_task *task); /* false if it must wait, or has been refused */
+void share_disable(struct block_task *task);
 void share_retry(struct deferred *retry);

@@ -35,9 +35,9 @@ enum {
 static uint8_t flags_of(const struct draft *draft) {
     return (uint8_t)(draft->reservations->persistent * FLAG_PERSISTENT |
                      draft->is_reserved * FLAG_RESERVED |
-                     draft->modes.descriptor_sense * FLAG_DESCRIPTOR_SENSE |
-                     draft->modes.write_protected * FLAG_WRITE_PROTECTED |
-                     draft->modes.cache_disabled * FLAG_CACHE_DISABLED);
+                     draft->settings.extended_errors * FLAG_DESCRIPTOR_SENSE |
+                     draft->settings.write_protected * FLAG_WRITE_PROTECTED |
+                     draft->settings.cache_disabled * FLAG_CACHE_DISABLED);
 }
 
 uint8_t *record_encode(const struct draft *draft, size_t *length_bytes) {
@@ -108,9 +108,9 @@ static void decode_header(const uint8_t *bytes, struct draft *draft) {
     draft->reservations->persistent = flags & FLAG_PERSISTENT;
     draft->is_reserved = flags & FLAG_RESERVED;
     draft->reserver = reserver.id;
-    draft->modes = (struct modes){.descriptor_sense = flags & FLAG_DESCRIPTOR_SENSE,
-                                  .write_protected = flags & FLAG_WRITE_PROTECTED,
-                                  .cache_disabled = flags & FLAG_CACHE_DISABLED};
+    draft->settings = (struct host_settings){.extended_errors = flags & FLAG_DESCRIPTOR_SENSE,
+                                             .write_protected = flags & FLAG_WRITE_PROTECTED,
+                                             .cache_disabled = flags & FLAG_CACHE_DISABLED};
     draft->group_count = get_be16(bytes + HEADER_GROUP_COUNT);
 }
 
@@ -142,14 +142,14 @@ uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
     bytes[0] = FORMAT_VERSION;
     bytes[NOTICE_FLAGS] = (uint8_t)(draft->notice.aborts_all * NOTICE_ABORTS_ALL |
                                     draft->notice.aborts_preempted * NOTICE_ABORTS_PREEMPTED);
-    put_be16(bytes + NOTICE_ATTENTIONS, (uint16_t)draft->notice.attentions);
+    put_be16(bytes + NOTICE_ATTENTIONS, (uint16_t)draft->notice.events);
     uint8_t *next = bytes + NOTICE_BYTES;
     for (size_t i = 0; i < reservations->count; i++) {
         const struct registration *registration = &reservations->registrations[i];
-        if (!registration->attentions && !registration->preempted)
+        if (!registration->events && !registration->preempted)
             continue;
         next[NOTICE_FLAGS] = registration->preempted;
-        put_be16(next + NOTICE_ATTENTIONS, (uint16_t)registration->attentions);
+        put_be16(next + NOTICE_ATTENTIONS, (uint16_t)registration->events);
         registration_encode(next + NOTICE_BYTES, registration);
         next += NOTICE_BYTES + REGISTRATION_BYTES;
     }
@@ -165,7 +165,7 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
         return;
     if (bytes[0] != FORMAT_VERSION || length_bytes % ENTRY_BYTES != NOTICE_BYTES ||
         length_bytes / ENTRY_BYTES > REGISTRATIONS_MAX) {
-        draft->notice = (struct notice){1U << ATTENTION_LUN_RESET, .aborts_all = true};
+        draft->notice = (struct notice){1U << EVENT_DISK_RESET, .aborts_all = true};
         return;
     }
     draft->notice = (struct notice){get_be16(bytes + NOTICE_ATTENTIONS),
@@ -175,6 +175,6 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
         struct registration *registration = &reservations->registrations[reservations->count++];
         registration_decode(bytes + offset + NOTICE_BYTES, registration);
         registration->preempted = bytes[offset + NOTICE_FLAGS];
-        registration->attentions = get_be16(bytes + offset + NOTICE_ATTENTIONS);
+        registration->events = get_be16(bytes + offset + NOTICE_ATTENTIONS);
     }
 }

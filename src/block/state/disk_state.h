@@ -13,7 +13,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { ALUA_IMPLICIT = 1, ALUA_EXPLICIT = 2 }; /* as INQUIRY reports them */
+enum { TRANSITIONS_IMPLICIT = 1, TRANSITIONS_EXPLICIT = 2 }; /* as INQUIRY reports them */
 
 /* Only that shard touches it. */
 struct server_shard {
@@ -32,44 +32,44 @@ struct block_server {
 };
 
 /* A host port and a target port. Names are in lower case. */
-struct nexus_id {
+struct registrant {
     uint8_t host_port_id[SCSI_PORT_ID_BYTES];
     uint16_t relative_port;
-    uint8_t slot;  /* of the gateway that has the port; 0 unless the disk is shared */
-    bool is_srp;   /* then `host_name` is only for people */
-    bool any_isid; /* only in a registration made for a host by its name alone */
+    uint8_t gateway;  /* of the gateway that has the port; 0 unless the disk is shared */
+    bool is_srp;      /* then `host_name` is only for people */
+    bool any_port_id; /* only in a registration made for a host by its name alone */
     char host_name[NAME_BYTES_MAX], target_name[NAME_BYTES_MAX];
 };
 
 struct nexus {
-    struct nexus_id id;
+    struct registrant id;
     unsigned session_count;
-    struct list links;
+    struct list itl_nexuses;
     struct list_node node;
 };
 
 /* In the order in which they are reported. Gateways exchange these numbers. */
-enum attention {
-    ATTENTION_POWER_ON,
-    ATTENTION_LUN_RESET,
-    ATTENTION_NEXUS_LOSS,
-    ATTENTION_BECAME_READY,
-    ATTENTION_CAPACITY_CHANGED,
-    ATTENTION_ACCESS_STATE_CHANGED,
-    ATTENTION_REGISTRATIONS_PREEMPTED,
-    ATTENTION_RESERVATIONS_PREEMPTED,
-    ATTENTION_RESERVATIONS_RELEASED,
-    ATTENTION_MODE_CHANGED,
-    ATTENTION_COUNT,
+enum block_event {
+    EVENT_POWER_ON,
+    EVENT_DISK_RESET,
+    EVENT_NEXUS_LOSS,
+    EVENT_BECAME_READY,
+    EVENT_CAPACITY_CHANGED,
+    EVENT_PORT_STATE_CHANGED,
+    EVENT_REGISTRATIONS_PREEMPTED,
+    EVENT_RESERVATIONS_PREEMPTED,
+    EVENT_RESERVATIONS_RELEASED,
+    EVENT_SETTINGS_CHANGED,
+    DISK_EVENT_COUNT,
 };
 
-/* An I_T_L nexus, made at its first command. Until then it is owed ATTENTION_POWER_ON, which tells
+/* An I_T_L nexus, made at its first command. Until then it is owed EVENT_POWER_ON, which tells
  * a host all that any other attention would. */
-struct link {
+struct itl_nexus {
     struct nexus *nexus;
     struct block_disk *disk;
     unsigned path_count, reset_count;
-    unsigned attentions;      /* a bit for each */
+    unsigned events;          /* a bit for each */
     struct list copy_results; /* oldest first */
     struct list_node nexus_node, disk_node;
 };
@@ -87,8 +87,8 @@ struct medium {
 };
 
 /* What MODE SELECT can change. The defaults are all false. */
-struct modes {
-    bool descriptor_sense, write_protected, cache_disabled;
+struct host_settings {
+    bool extended_errors, write_protected, cache_disabled;
 };
 
 /* The store accesses that a barrier awaits and holds back: writes within a range of bytes, and
@@ -99,7 +99,7 @@ struct hold {
 };
 
 /* One shard's side of a disk. Only that shard touches it, apart from posting `message`. */
-struct disk_shard {
+struct io_channel {
     _Alignas(CACHE_LINE_BYTES) struct list accesses;
     uint64_t progress_ns; /* when the store last answered, or was first asked */
     uint32_t store_count, awaited_count;
@@ -122,7 +122,7 @@ struct block_disk {
     struct block_server *server;
     char *name, *reservation_path;
     struct identity identity;
-    uint8_t alua;
+    uint8_t transitions;
     uint32_t block_bytes, physical_block_bytes; /* as configured, so perhaps 0 */
     enum write_cache_mode write_cache;
     bool read_only, passthrough, is_shared;
@@ -130,11 +130,11 @@ struct block_disk {
     /* Under the lock. */
     struct store *store; /* NULL while offline */
     struct medium medium;
-    struct modes modes;
+    struct host_settings settings;
     uint32_t cache_epoch; /* from 1; it grows when a host turns the cache off, and when that ends */
-    struct list links, tokens;
+    struct list itl_nexuses, tokens;
     bool is_reserved; /* by RESERVE (6) or (10) */
-    struct nexus_id reserver;
+    struct registrant reserver;
     uint64_t reserved_ns;
     struct reservations *reservations; /* NULL until read; replaced whole, inside the barrier */
     struct port_group *port_groups;
@@ -144,7 +144,7 @@ struct block_disk {
     /* Under the lock, for a shared disk: see sharing.c. */
     struct cluster *cluster; /* good while there is a store */
     uint64_t record_generation;
-    uint8_t slot;
+    uint8_t gateway;
     bool has_record, is_out_of_step, is_detaching, owes_release;
 
     pthread_mutex_t late_lock;
@@ -154,8 +154,8 @@ struct block_disk {
     atomic_uint shards_pending;
     atomic_bool owes_announcement; /* its last one failed */
     _Atomic uint64_t read_errors, write_errors;
-    struct work_queue save_lane, announce_lane;
-    struct disk_shard sides[];
+    struct work_queue save_queue, announce_queue;
+    struct io_channel io_channels[];
 };
 
 static inline void server_lock(struct block_server *server) {
@@ -168,29 +168,29 @@ static inline void server_unlock(struct block_server *server) {
 
 /* Awaits changes on their way to other gateways. It is passed only on its own shard, where `done`
  * follows the last of them, never from inside a call. Wherever one is taken, it may be NULL. */
-struct errand_waiter {
+struct update_waiter {
     struct shard *shard;
-    unsigned errand_count;
-    void (*done)(struct errand_waiter *waiter);
+    unsigned update_count;
+    void (*done)(struct update_waiter *waiter);
 };
 
 /* These two take the lock. Joining returns NULL without memory. */
 struct nexus *nexus_join(struct block_server *server, const struct scsi_session_options *options);
-void nexus_leave(struct block_server *server, struct nexus *nexus, struct errand_waiter *waiter);
+void nexus_leave(struct block_server *server, struct nexus *nexus, struct update_waiter *waiter);
 
-/* Whether `id`, which may have `any_isid`, stands for `other`. */
-bool nexus_id_covers(const struct nexus_id *id, const struct nexus_id *other);
+/* Whether `id`, which may have `any_port_id`, stands for `other`. */
+bool registrant_covers(const struct registrant *id, const struct registrant *other);
 
 /* A nexus as one disk knows it. */
-static inline struct nexus_id link_id(const struct link *link) {
-    struct nexus_id id = link->nexus->id;
-    id.slot = link->disk->slot;
+static inline struct registrant itl_registrant(const struct itl_nexus *itl) {
+    struct registrant id = itl->nexus->id;
+    id.gateway = itl->disk->gateway;
     return id;
 }
 
 /* The number that hosts see for a port or portal group. Each gateway has its own 256. */
-static inline uint16_t gateway_port(uint16_t number, uint8_t slot) {
-    return (uint16_t)(number + (slot << 8));
+static inline uint16_t gateway_port(uint16_t number, uint8_t gateway) {
+    return (uint16_t)(number + (gateway << 8));
 }
 
 /* The rest need the lock. */
@@ -201,18 +201,20 @@ static inline void disk_changed(struct block_disk *disk) {
 
 static inline enum write_cache_mode disk_write_cache(const struct block_disk *disk) {
     bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;
-    return lacks_cache || disk->modes.cache_disabled ? WRITE_CACHE_OFF : disk->write_cache;
+    return lacks_cache || disk->settings.cache_disabled ? WRITE_CACHE_OFF : disk->write_cache;
 }
 
-struct link *link_obtain(struct nexus *nexus, struct block_disk *disk); /* NULL without memory */
-void link_destroy(struct link *link, struct errand_waiter *waiter);
-bool link_is_reserver(const struct link *link);
-void link_release(struct link *link, struct errand_waiter *waiter); /* ends its RESERVE, if any */
-void link_raise(struct link *link, enum attention attention);
-enum scsi_sense_code link_first_attention(const struct link *link); /* or SENSE_NONE */
+struct itl_nexus *itl_obtain(struct nexus *nexus,
+                             struct block_disk *disk); /* NULL without memory */
+void itl_destroy(struct itl_nexus *itl, struct update_waiter *waiter);
+bool itl_is_reserver(const struct itl_nexus *itl);
+void itl_release(struct itl_nexus *itl,
+                 struct update_waiter *waiter); /* ends its RESERVE, if any */
+void itl_raise(struct itl_nexus *itl, enum block_event event);
+enum scsi_sense_code link_first_attention(const struct itl_nexus *itl); /* or SENSE_NONE */
 
 /* Raises an attention for every nexus but `except`, which may be NULL. */
-void disk_raise(struct block_disk *disk, enum attention attention, const struct nexus *except);
+void disk_raise(struct block_disk *disk, enum block_event event, const struct nexus *except);
 
 /* late_writes.c. From any thread. UINT64_MAX if none is under way. */
 uint64_t late_writes_running_since_ns(struct block_disk *disk);

@@ -38,10 +38,10 @@ bool draft_set_group(struct draft *draft, const struct group_state *group) {
 bool draft_aborts_path(const struct draft *draft, const struct path *path) {
     if (!draft->notice.aborts_preempted)
         return false;
-    struct nexus_id id = link_id(path->link);
+    struct registrant id = itl_registrant(path->itl);
     for (size_t i = 0; i < draft->reservations->count; i++) {
         const struct registration *registration = &draft->reservations->registrations[i];
-        if (registration->preempted && nexus_id_covers(&registration->id, &id))
+        if (registration->preempted && registrant_covers(&registration->id, &id))
             return true;
     }
     return false;
@@ -54,13 +54,13 @@ void state_snapshot(const struct block_disk *disk, struct draft *draft) {
                sizeof *current + current->count * sizeof(struct registration));
     draft->is_reserved = disk->is_reserved;
     draft->reserver = disk->reserver;
-    draft->modes = disk->modes;
+    draft->settings = disk->settings;
 }
 
-static bool has_link(const struct block_disk *disk, const struct nexus_id *id) {
-    list_each (node, &disk->links) {
-        struct nexus_id linked = link_id(container_of(node, struct link, disk_node));
-        if (nexus_id_covers(id, &linked))
+static bool has_itl_nexus(const struct block_disk *disk, const struct registrant *id) {
+    list_each (node, &disk->itl_nexuses) {
+        struct registrant linked = itl_registrant(container_of(node, struct itl_nexus, disk_node));
+        if (registrant_covers(id, &linked))
             return true;
     }
     return false;
@@ -72,32 +72,32 @@ void state_publish(struct block_disk *disk, const struct draft *draft,
         free(disk->reservations);
         disk->reservations = reservations;
     }
-    if (!disk->is_reserved || !nexus_id_covers(&disk->reserver, &draft->reserver))
+    if (!disk->is_reserved || !registrant_covers(&disk->reserver, &draft->reserver))
         disk->reserved_ns = monotonic_ns();
     /* Its nexus may have ended since the draft was made. */
-    disk->is_reserved = draft->is_reserved &&
-                        (draft->reserver.slot != disk->slot || has_link(disk, &draft->reserver));
+    disk->is_reserved = draft->is_reserved && (draft->reserver.gateway != disk->gateway ||
+                                               has_itl_nexus(disk, &draft->reserver));
     disk->reserver = draft->reserver;
-    disk->cache_epoch += disk->modes.cache_disabled != draft->modes.cache_disabled;
-    disk->modes = draft->modes;
+    disk->cache_epoch += disk->settings.cache_disabled != draft->settings.cache_disabled;
+    disk->settings = draft->settings;
     for (size_t i = 0; i < draft->group_count; i++)
-        alua_apply(disk, &draft->groups[i]);
+        port_group_apply(disk, &draft->groups[i]);
     disk_changed(disk);
 }
 
 void state_notify(struct block_disk *disk, const struct draft *draft, const struct nexus *except) {
     const struct reservations *reservations = draft->reservations;
-    list_each (node, &disk->links) {
-        struct link *link = container_of(node, struct link, disk_node);
-        struct nexus_id id = link_id(link);
-        unsigned attentions = link->nexus == except ? 0 : draft->notice.attentions;
+    list_each (node, &disk->itl_nexuses) {
+        struct itl_nexus *itl = container_of(node, struct itl_nexus, disk_node);
+        struct registrant id = itl_registrant(itl);
+        unsigned events = itl->nexus == except ? 0 : draft->notice.events;
         for (size_t i = 0; i < reservations->count; i++) {
             const struct registration *registration = &reservations->registrations[i];
-            if (registration->attentions && nexus_id_covers(&registration->id, &id))
-                attentions |= registration->attentions;
+            if (registration->events && registrant_covers(&registration->id, &id))
+                events |= registration->events;
         }
-        for (unsigned attention = 0; attention < ATTENTION_COUNT; attention++)
-            if (attentions & 1U << attention)
-                link_raise(link, attention);
+        for (unsigned event = 0; event < DISK_EVENT_COUNT; event++)
+            if (events & 1U << event)
+                itl_raise(itl, event);
     }
 }

@@ -25,15 +25,15 @@ struct group_state {
 
 /* What a change means for hosts, beyond the marks on its registrations. */
 struct notice {
-    unsigned attentions; /* a bit for each; for every nexus but the one that asked */
+    unsigned events; /* a bit for each; for every nexus but the one that asked */
     bool aborts_all, aborts_preempted;
 };
 
 struct draft {
     bool edits_reservations;
     bool is_reserved; /* by RESERVE (6) or (10) */
-    struct nexus_id reserver;
-    struct modes modes;
+    struct registrant reserver;
+    struct host_settings settings;
     size_t group_count;
     struct group_state groups[DRAFT_GROUPS_MAX]; /* those that differ from the configuration */
     struct notice notice;
@@ -85,9 +85,9 @@ void state_change_start(struct state_change *change);
 
 /* Ends the task if the change fails. `edit` ends it when it refuses; `next` gets the final draft.
  */
-void task_change_state(struct scsi_task *task, struct hold hold,
-                       bool (*edit)(struct scsi_task *task, struct draft *draft),
-                       void (*next)(struct scsi_task *task, const struct draft *draft));
+void task_change_state(struct block_task *task, struct hold hold,
+                       bool (*edit)(struct block_task *task, struct draft *draft),
+                       void (*next)(struct block_task *task, const struct draft *draft));
 
 /* shared_record.c: the formats that gateways exchange. The caller frees what is encoded, which is
  * NULL without memory. */
@@ -99,18 +99,19 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
 
 /* sharing.c: following the other gateways. */
 
-bool sharing_join(struct block_disk *disk, struct cluster *cluster,
+bool cluster_join(struct block_disk *disk, struct cluster *cluster,
                   struct error *error); /* blocks */
 
 /* Needs the lock. Publishes a loaded record unless a later one is known; false without memory. */
-bool sharing_adopt(struct block_disk *disk, const struct draft *draft, uint64_t generation);
+bool cluster_adopt_record(struct block_disk *disk, const struct draft *draft, uint64_t generation);
 
 /* Need the lock. These pass on, in the background, what has already changed on this gateway. */
-void share_release(struct block_disk *disk, struct errand_waiter *waiter);
-void share_group(struct block_disk *disk, const struct group_state *group);
+void cluster_update_release(struct block_disk *disk, struct update_waiter *waiter);
+void cluster_update_group(struct block_disk *disk, const struct group_state *group);
 
 /* For a path of a shared disk: false if this gateway may have been fenced. */
-bool sharing_is_current(struct path *path);
+bool cluster_confirms_path(struct path *path);
 
 /* The numbers of the gateways, in order. Just 0 for a disk that is not shared. Needs the lock. */
-size_t sharing_slots(const struct block_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]);
+size_t cluster_gateway_numbers(const struct block_disk *disk,
+                               uint8_t gateways[CLUSTER_GATEWAYS_MAX]);

@@ -10,33 +10,33 @@ static void copy_in_lower_case(char *to, const char *name) {
         to[i] = (char)tolower((unsigned char)name[i]);
 }
 
-bool nexus_id_covers(const struct nexus_id *id, const struct nexus_id *other) {
-    return id->relative_port == other->relative_port && id->slot == other->slot &&
+bool registrant_covers(const struct registrant *id, const struct registrant *other) {
+    return id->relative_port == other->relative_port && id->gateway == other->gateway &&
            id->is_srp == other->is_srp &&
-           (id->any_isid ||
+           (id->any_port_id ||
             memcmp(id->host_port_id, other->host_port_id, SCSI_PORT_ID_BYTES) == 0) &&
            (id->is_srp || strcmp(id->host_name, other->host_name) == 0) &&
            strcmp(id->target_name, other->target_name) == 0;
 }
 
-static struct nexus *nexus_obtain(struct block_server *server, const struct nexus_id *id) {
+static struct nexus *nexus_obtain(struct block_server *server, const struct registrant *id) {
     list_each (node, &server->nexuses) {
         struct nexus *nexus = container_of(node, struct nexus, node);
-        if (nexus_id_covers(id, &nexus->id))
+        if (registrant_covers(id, &nexus->id))
             return nexus;
     }
     struct nexus *nexus = calloc(1, sizeof *nexus);
     if (!nexus)
         return NULL;
     nexus->id = *id;
-    list_init(&nexus->links);
+    list_init(&nexus->itl_nexuses);
     list_append(&server->nexuses, &nexus->node);
     return nexus;
 }
 
 struct nexus *nexus_join(struct block_server *server, const struct scsi_session_options *options) {
-    struct nexus_id id = {.relative_port = options->portal->relative_port,
-                          .is_srp = options->protocol == PROTOCOL_SRP};
+    struct registrant id = {.relative_port = options->portal->relative_port,
+                            .is_srp = options->protocol == PROTOCOL_SRP};
     memcpy(id.host_port_id, options->host_port_id,
            id.is_srp ? SCSI_PORT_ID_BYTES : SCSI_ISID_BYTES);
     copy_in_lower_case(id.host_name, options->host_name);
@@ -50,85 +50,85 @@ struct nexus *nexus_join(struct block_server *server, const struct scsi_session_
     return nexus;
 }
 
-void nexus_leave(struct block_server *server, struct nexus *nexus, struct errand_waiter *waiter) {
+void nexus_leave(struct block_server *server, struct nexus *nexus, struct update_waiter *waiter) {
     server_lock(server);
     if (--nexus->session_count == 0) {
-        list_each (node, &nexus->links)
-            link_destroy(container_of(node, struct link, nexus_node), waiter);
+        list_each (node, &nexus->itl_nexuses)
+            itl_destroy(container_of(node, struct itl_nexus, nexus_node), waiter);
         list_remove(&nexus->node);
         free(nexus);
     }
     server_unlock(server);
 }
 
-struct link *link_obtain(struct nexus *nexus, struct block_disk *disk) {
-    list_each (node, &disk->links) {
-        struct link *link = container_of(node, struct link, disk_node);
-        if (link->nexus == nexus)
-            return link;
+struct itl_nexus *itl_obtain(struct nexus *nexus, struct block_disk *disk) {
+    list_each (node, &disk->itl_nexuses) {
+        struct itl_nexus *itl = container_of(node, struct itl_nexus, disk_node);
+        if (itl->nexus == nexus)
+            return itl;
     }
-    struct link *link = malloc(sizeof *link);
-    if (!link)
+    struct itl_nexus *itl = malloc(sizeof *itl);
+    if (!itl)
         return NULL;
-    *link = (struct link){.nexus = nexus, .disk = disk, .attentions = 1U << ATTENTION_POWER_ON};
-    list_init(&link->copy_results);
-    list_append(&nexus->links, &link->nexus_node);
-    list_append(&disk->links, &link->disk_node);
-    return link;
+    *itl = (struct itl_nexus){.nexus = nexus, .disk = disk, .events = 1U << EVENT_POWER_ON};
+    list_init(&itl->copy_results);
+    list_append(&nexus->itl_nexuses, &itl->nexus_node);
+    list_append(&disk->itl_nexuses, &itl->disk_node);
+    return itl;
 }
 
-bool link_is_reserver(const struct link *link) {
-    if (!link->disk->is_reserved)
+bool itl_is_reserver(const struct itl_nexus *itl) {
+    if (!itl->disk->is_reserved)
         return false;
-    struct nexus_id id = link_id(link);
-    return nexus_id_covers(&link->disk->reserver, &id);
+    struct registrant id = itl_registrant(itl);
+    return registrant_covers(&itl->disk->reserver, &id);
 }
 
-void link_release(struct link *link, struct errand_waiter *waiter) {
-    if (!link_is_reserver(link))
+void itl_release(struct itl_nexus *itl, struct update_waiter *waiter) {
+    if (!itl_is_reserver(itl))
         return;
-    link->disk->is_reserved = false;
-    disk_changed(link->disk);
-    share_release(link->disk, waiter);
+    itl->disk->is_reserved = false;
+    disk_changed(itl->disk);
+    cluster_update_release(itl->disk, waiter);
 }
 
-void link_destroy(struct link *link, struct errand_waiter *waiter) {
-    link_release(link, waiter);
-    list_each (node, &link->copy_results)
+void itl_destroy(struct itl_nexus *itl, struct update_waiter *waiter) {
+    itl_release(itl, waiter);
+    list_each (node, &itl->copy_results)
         free(container_of(node, struct copy_result, node));
-    list_remove(&link->nexus_node);
-    list_remove(&link->disk_node);
-    free(link);
+    list_remove(&itl->nexus_node);
+    list_remove(&itl->disk_node);
+    free(itl);
 }
 
-void link_raise(struct link *link, enum attention attention) {
-    link->reset_count += attention == ATTENTION_LUN_RESET;
-    if (!(link->attentions & 1U << ATTENTION_POWER_ON))
-        link->attentions |= 1U << attention;
-    disk_changed(link->disk);
+void itl_raise(struct itl_nexus *itl, enum block_event event) {
+    itl->reset_count += event == EVENT_DISK_RESET;
+    if (!(itl->events & 1U << EVENT_POWER_ON))
+        itl->events |= 1U << event;
+    disk_changed(itl->disk);
 }
 
-enum scsi_sense_code link_first_attention(const struct link *link) {
+enum scsi_sense_code link_first_attention(const struct itl_nexus *itl) {
     static const enum scsi_sense_code codes[] = {
-        [ATTENTION_POWER_ON] = SENSE_POWER_ON_OR_RESET,
-        [ATTENTION_LUN_RESET] = SENSE_LUN_RESET,
-        [ATTENTION_NEXUS_LOSS] = SENSE_NEXUS_LOSS,
-        [ATTENTION_BECAME_READY] = SENSE_BECAME_READY,
-        [ATTENTION_CAPACITY_CHANGED] = SENSE_CAPACITY_CHANGED,
-        [ATTENTION_ACCESS_STATE_CHANGED] = SENSE_ACCESS_STATE_CHANGED,
-        [ATTENTION_REGISTRATIONS_PREEMPTED] = SENSE_REGISTRATIONS_PREEMPTED,
-        [ATTENTION_RESERVATIONS_PREEMPTED] = SENSE_RESERVATIONS_PREEMPTED,
-        [ATTENTION_RESERVATIONS_RELEASED] = SENSE_RESERVATIONS_RELEASED,
-        [ATTENTION_MODE_CHANGED] = SENSE_MODE_CHANGED,
+        [EVENT_POWER_ON] = SENSE_POWER_ON_OR_RESET,
+        [EVENT_DISK_RESET] = SENSE_LUN_RESET,
+        [EVENT_NEXUS_LOSS] = SENSE_NEXUS_LOSS,
+        [EVENT_BECAME_READY] = SENSE_BECAME_READY,
+        [EVENT_CAPACITY_CHANGED] = SENSE_CAPACITY_CHANGED,
+        [EVENT_PORT_STATE_CHANGED] = SENSE_ACCESS_STATE_CHANGED,
+        [EVENT_REGISTRATIONS_PREEMPTED] = SENSE_REGISTRATIONS_PREEMPTED,
+        [EVENT_RESERVATIONS_PREEMPTED] = SENSE_RESERVATIONS_PREEMPTED,
+        [EVENT_RESERVATIONS_RELEASED] = SENSE_RESERVATIONS_RELEASED,
+        [EVENT_SETTINGS_CHANGED] = SENSE_MODE_CHANGED,
     };
-    return link->attentions ? codes[__builtin_ctz(link->attentions)] : SENSE_NONE;
+    return itl->events ? codes[__builtin_ctz(itl->events)] : SENSE_NONE;
 }
 
-void disk_raise(struct block_disk *disk, enum attention attention, const struct nexus *except) {
-    list_each (node, &disk->links) {
-        struct link *link = container_of(node, struct link, disk_node);
-        if (link->nexus != except)
-            link_raise(link, attention);
+void disk_raise(struct block_disk *disk, enum block_event event, const struct nexus *except) {
+    list_each (node, &disk->itl_nexuses) {
+        struct itl_nexus *itl = container_of(node, struct itl_nexus, disk_node);
+        if (itl->nexus != except)
+            itl_raise(itl, event);
     }
     disk_changed(disk);
 }

@@ -16,7 +16,7 @@ enum {
 
     RECORD_PORT = 8,
     RECORD_FLAGS = 10,
-    RECORD_SLOT = 11,
+    RECORD_GATEWAY = 11,
     RECORD_HOST_PORT = 16,
     RECORD_HOST_NAME = 32,
     RECORD_TARGET_NAME = 256,
@@ -30,12 +30,12 @@ enum {
 _Static_assert(REGISTRATION_BYTES - RECORD_TARGET_NAME == NAME_BYTES_MAX, "the format is fixed");
 
 void registration_encode(uint8_t *record, const struct registration *registration) {
-    const struct nexus_id *id = &registration->id;
+    const struct registrant *id = &registration->id;
     put_be64(record, registration->key);
     put_be16(record + RECORD_PORT, id->relative_port);
     record[RECORD_FLAGS] = (uint8_t)(registration->holds * FLAG_HOLDS | id->is_srp * FLAG_SRP |
-                                     id->any_isid * FLAG_ANY_ISID);
-    record[RECORD_SLOT] = id->slot;
+                                     id->any_port_id * FLAG_ANY_ISID);
+    record[RECORD_GATEWAY] = id->gateway;
     memcpy(record + RECORD_HOST_PORT, id->host_port_id, SCSI_PORT_ID_BYTES);
     memcpy(record + RECORD_HOST_NAME, id->host_name, NAME_BYTES_MAX);
     memcpy(record + RECORD_TARGET_NAME, id->target_name, NAME_BYTES_MAX);
@@ -43,13 +43,13 @@ void registration_encode(uint8_t *record, const struct registration *registratio
 
 void registration_decode(const uint8_t *record, struct registration *registration) {
     *registration = (struct registration){0}; /* which terminates the names */
-    struct nexus_id *id = &registration->id;
+    struct registrant *id = &registration->id;
     registration->key = get_be64(record);
     registration->holds = record[RECORD_FLAGS] & FLAG_HOLDS;
     id->relative_port = get_be16(record + RECORD_PORT);
-    id->slot = record[RECORD_SLOT];
+    id->gateway = record[RECORD_GATEWAY];
     id->is_srp = record[RECORD_FLAGS] & FLAG_SRP;
-    id->any_isid = record[RECORD_FLAGS] & FLAG_ANY_ISID;
+    id->any_port_id = record[RECORD_FLAGS] & FLAG_ANY_ISID;
     memcpy(id->host_port_id, record + RECORD_HOST_PORT, SCSI_PORT_ID_BYTES);
     memcpy(id->host_name, record + RECORD_HOST_NAME, NAME_BYTES_MAX - 1);
     memcpy(id->target_name, record + RECORD_TARGET_NAME, NAME_BYTES_MAX - 1);

@@ -15,11 +15,11 @@ bool reservation_type_is_valid(unsigned type) {
 
 /* A registration of the very nexus beats one that was made for its host's name. */
 struct registration *reservations_find(struct reservations *reservations,
-                                       const struct nexus_id *id) {
+                                       const struct registrant *id) {
     struct registration *found = NULL;
     each_registration (registration, reservations) {
-        if (!registration->removed && nexus_id_covers(&registration->id, id) &&
-            (!found || found->id.any_isid))
+        if (!registration->removed && registrant_covers(&registration->id, id) &&
+            (!found || found->id.any_port_id))
             found = registration;
     }
     return found;
@@ -33,7 +33,7 @@ struct registration *reservations_holder(struct reservations *reservations) {
     return NULL;
 }
 
-unsigned reservations_conditions(struct reservations *reservations, const struct nexus_id *id) {
+unsigned reservations_conditions(struct reservations *reservations, const struct registrant *id) {
     enum reservation_type type = reservations->type;
     if (type == UNRESERVED)
         return 0;
@@ -61,10 +61,10 @@ struct reservations *reservations_copy(const struct reservations *draft) {
 }
 
 static void tell_others(struct reservations *draft, const struct registration *own,
-                        enum attention attention) {
+                        enum block_event event) {
     each_registration (registration, draft) {
         if (registration != own && !registration->removed)
-            registration->attentions |= 1U << attention;
+            registration->events |= 1U << event;
     }
 }
 
@@ -79,7 +79,7 @@ static void set_holder(struct reservations *draft, const struct registration *ho
 
 static void release(struct reservations *draft, const struct registration *own) {
     if (type_admits_registrants(draft->type))
-        tell_others(draft, own, ATTENTION_RESERVATIONS_RELEASED);
+        tell_others(draft, own, EVENT_RESERVATIONS_RELEASED);
     set_holder(draft, NULL, UNRESERVED);
 }
 
@@ -92,7 +92,7 @@ static void release_if_abandoned(struct reservations *draft) {
     release(draft, NULL);
 }
 
-enum reservation_result draft_register(struct reservations *draft, const struct nexus_id *id,
+enum reservation_result draft_register(struct reservations *draft, const struct registrant *id,
                                        uint64_t key) {
     struct registration *registration = reservations_find(draft, id);
     if (registration && key) {
@@ -140,20 +140,20 @@ enum reservation_result draft_preempt(struct reservations *draft, struct registr
         if ((victim_key && victim->key != victim_key) || (victim == own && takes_over))
             continue;
         found = victim->removed = victim->preempted = true;
-        victim->attentions = victim == own ? 0 : 1U << ATTENTION_REGISTRATIONS_PREEMPTED;
+        victim->events = victim == own ? 0 : 1U << EVENT_REGISTRATIONS_PREEMPTED;
     }
     if (!takes_over) {
         release_if_abandoned(draft);
         return found ? RESERVATION_DONE : RESERVATION_CONFLICT;
     }
     if (type != draft->type)
-        tell_others(draft, own, ATTENTION_RESERVATIONS_RELEASED);
+        tell_others(draft, own, EVENT_RESERVATIONS_RELEASED);
     set_holder(draft, own, type);
     return RESERVATION_DONE;
 }
 
 enum reservation_result draft_move(struct reservations *draft, struct registration *own,
-                                   const struct nexus_id *to, uint64_t key) {
+                                   const struct registrant *to, uint64_t key) {
     if (!own->holds)
         return RESERVATION_CONFLICT;
     if (!key)
@@ -165,7 +165,7 @@ enum reservation_result draft_move(struct reservations *draft, struct registrati
 }
 
 void draft_clear(struct reservations *draft, const struct registration *own) {
-    tell_others(draft, own, ATTENTION_RESERVATIONS_PREEMPTED);
+    tell_others(draft, own, EVENT_RESERVATIONS_PREEMPTED);
     each_registration (registration, draft) {
         registration->removed = true;
     }

@@ -16,13 +16,13 @@ enum reservation_type {
 };
 
 struct registration {
-    struct nexus_id id;
+    struct registrant id;
     uint64_t key;
     bool holds; /* under the types that have a single holder */
 
     /* Only in a draft. */
     bool removed, preempted;
-    unsigned attentions; /* a bit for each that its nexus is owed */
+    unsigned events; /* a bit for each that its nexus is owed */
 };
 
 /* One allocation. A change is made on a draft, which has room for REGISTRATIONS_MAX. */
@@ -53,10 +53,10 @@ static inline bool registration_holds(const struct reservations *reservations,
 
 /* Each returns NULL if there is none. */
 struct registration *reservations_find(struct reservations *reservations,
-                                       const struct nexus_id *id);
+                                       const struct registrant *id);
 struct registration *reservations_holder(struct reservations *reservations);
 
-unsigned reservations_conditions(struct reservations *reservations, const struct nexus_id *id);
+unsigned reservations_conditions(struct reservations *reservations, const struct registrant *id);
 
 /* A draft without its marks and removed registrations. NULL without memory. */
 struct reservations *reservations_copy(const struct reservations *draft);
@@ -72,7 +72,7 @@ enum reservation_result {
 };
 
 /* Adds, changes or, with a key of zero, removes a registration. */
-enum reservation_result draft_register(struct reservations *draft, const struct nexus_id *id,
+enum reservation_result draft_register(struct reservations *draft, const struct registrant *id,
                                        uint64_t key);
 enum reservation_result draft_reserve(struct reservations *draft, struct registration *own,
                                       enum reservation_type type);
@@ -81,7 +81,7 @@ enum reservation_result draft_release(struct reservations *draft, struct registr
 enum reservation_result draft_preempt(struct reservations *draft, struct registration *own,
                                       enum reservation_type type, uint64_t victim_key);
 enum reservation_result draft_move(struct reservations *draft, struct registration *own,
-                                   const struct nexus_id *to, uint64_t key);
+                                   const struct registrant *to, uint64_t key);
 void draft_clear(struct reservations *draft, const struct registration *own); /* or NULL */
 
 /* reservation_file.c */
@@ -101,7 +101,7 @@ void registration_decode(const uint8_t *record, struct registration *registratio
 enum { TRANSPORT_ID_BYTES_MAX = 4 + NAME_BYTES_MAX + 20 };
 
 /* Into zeroed memory. Returns the length. */
-size_t transport_id_write(uint8_t *bytes, const struct nexus_id *id);
+size_t transport_id_write(uint8_t *bytes, const struct registrant *id);
 
 /* Replaces the host's half of `id`. Returns the length, or 0 if it is malformed. */
-size_t transport_id_read(const uint8_t *bytes, size_t available_bytes, struct nexus_id *id);
+size_t transport_id_read(const uint8_t *bytes, size_t available_bytes, struct registrant *id);

@@ -4,10 +4,6 @@
 
 #include "block/io/copy.h"
 
-struct byte_range {
-    uint64_t offset_bytes, length_bytes;
-};
-
 struct token_ranges {
     size_t count;
     uint64_t total_bytes;

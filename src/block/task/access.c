@@ -7,8 +7,8 @@
 
 #include <errno.h>
 
-static bool must_follow_late_write(struct scsi_task *task, struct path *path,
-                                   struct write_range range) {
+static bool must_follow_late_write(struct block_task *task, struct path *path,
+                                   struct byte_range range) {
     if (__builtin_expect(atomic_load(&path->disk->late_count) == 0, true) ||
         !late_writes_stop(task, path, range))
         return false;
@@ -17,7 +17,7 @@ static bool must_follow_late_write(struct scsi_task *task, struct path *path,
 }
 
 /* Other gateways were not told of a write that waited here, and its host may have gone to one. */
-static bool has_waited_too_long(const struct scsi_task *task, const struct path *path) {
+static bool has_waited_too_long(const struct block_task *task, const struct path *path) {
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
     return loop_now_ns(task->session->shard->loop) - task->received_ns >
                CLUSTER_WRITE_DELAY_NS_MAX &&
@@ -25,19 +25,20 @@ static bool has_waited_too_long(const struct scsi_task *task, const struct path 
            path->cluster->operations->gateways(path->cluster, gateways) > 1;
 }
 
-bool access_is_held(struct scsi_task *task, struct path *path, enum store_action action,
+bool access_is_held(struct block_task *task, struct path *path, enum store_action action,
                     uint64_t offset_bytes, uint64_t length_bytes) {
-    struct disk_shard *side = path->side;
-    if (!side->holding || !hold_covers(&side->hold, action, offset_bytes, length_bytes) ||
+    struct io_channel *io_channel = path->io_channel;
+    if (!io_channel->holding ||
+        !hold_covers(&io_channel->hold, action, offset_bytes, length_bytes) ||
         task_is_inside_barrier(task))
         return false;
-    task_wait_in(task, &side->held_tasks);
+    task_wait_in(task, &io_channel->held_tasks);
     if (action_writes(action))
-        late_write_expect(task, path->disk, (struct write_range){offset_bytes, length_bytes});
+        late_write_expect(task, path->disk, (struct byte_range){offset_bytes, length_bytes});
     return true;
 }
 
-bool access_admit(struct scsi_task *task, struct path *path, enum store_action action,
+bool access_admit(struct block_task *task, struct path *path, enum store_action action,
                   uint64_t offset_bytes, uint64_t length_bytes) {
     if (access_is_held(task, path, action, offset_bytes, length_bytes))
         return false;
@@ -49,7 +50,7 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
     if (action_writes(action)) {
         if (path->cluster && has_waited_too_long(task, path))
             return task_end(task, SCSI_STATUS_BUSY);
-        if (must_follow_late_write(task, path, (struct write_range){offset_bytes, length_bytes}))
+        if (must_follow_late_write(task, path, (struct byte_range){offset_bytes, length_bytes}))
             return false;
         task->held_disk = NULL;
     }
@@ -67,9 +68,9 @@ bool access_admit(struct scsi_task *task, struct path *path, enum store_action a
     return true;
 }
 
-void access_lend(struct scsi_task *task) {
+void access_lend(struct block_task *task) {
     task->access.state = ACCESS_LENT;
-    list_append(&task->access.path->side->accesses, &task->access.node);
+    list_append(&task->access.path->io_channel->accesses, &task->access.node);
 }
 
 void access_end(struct access *access) {
@@ -77,11 +78,11 @@ void access_end(struct access *access) {
     list_remove(&access->node);
     if (access->awaited) {
         access->awaited = false;
-        barrier_access_ended(access->path->side);
+        barrier_access_ended(access->path->io_channel);
     }
 }
 
-static void report_failure(struct scsi_task *task, int code) {
+static void report_failure(struct block_task *task, int code) {
     const struct store_request *request = &task->access.request;
     struct block_disk *disk = task->access.path->disk;
     bool reading = request->action == STORE_READ || request->action == STORE_MAP_EXTENT;
@@ -110,13 +111,13 @@ static void report_failure(struct scsi_task *task, int code) {
 }
 
 static void store_done(struct store_request *request, int code) {
-    struct scsi_task *task = container_of(request, struct scsi_task, access.request);
-    struct disk_shard *side = task->access.path->side;
-    side->store_count--;
-    side->progress_ns = loop_now_ns(side->shard->loop);
+    struct block_task *task = container_of(request, struct block_task, access.request);
+    struct io_channel *io_channel = task->access.path->io_channel;
+    io_channel->store_count--;
+    io_channel->progress_ns = loop_now_ns(io_channel->shard->loop);
     access_end(&task->access);
     if (task->late.disk) {
-        task->progress_ns = side->progress_ns;
+        task->progress_ns = io_channel->progress_ns;
         late_write_note(task);
     }
     if (code == EILSEQ && request->action == STORE_COMPARE_AND_WRITE)
@@ -126,13 +127,13 @@ static void store_done(struct store_request *request, int code) {
     task_wake(task);
 }
 
-void access_submit(struct scsi_task *task, uint8_t *buffer) {
+void access_submit(struct block_task *task, uint8_t *buffer) {
     struct access *access = &task->access;
     struct path *path = access->path;
-    if (!path->side->store_count++)
-        path->side->progress_ns = loop_now_ns(path->side->shard->loop);
+    if (!path->io_channel->store_count++)
+        path->io_channel->progress_ns = loop_now_ns(path->io_channel->shard->loop);
     access->state = ACCESS_IN_STORE;
-    list_append(&path->side->accesses, &access->node);
+    list_append(&path->io_channel->accesses, &access->node);
     access->request.buffer = buffer;
     access->request.done = store_done;
     access->request.received_ns = task->received_ns;
@@ -143,12 +144,12 @@ void access_submit(struct scsi_task *task, uint8_t *buffer) {
     path->queue->submit(path->queue, &access->request);
 }
 
-static void await_io(struct scsi_task *task) {
+static void await_io(struct block_task *task) {
     if (task->access.state == ACCESS_IDLE)
         task_then(task, task->next);
 }
 
-static void start_io(struct scsi_task *task) {
+static void start_io(struct block_task *task) {
     const struct store_request *request = &task->access.request;
     if (!access_admit(task, task->access.path, request->action, request->offset_bytes,
                       request->length_bytes))
@@ -157,7 +158,7 @@ static void start_io(struct scsi_task *task) {
     access_submit(task, request->buffer);
 }
 
-void task_io(struct scsi_task *task, struct path *path, enum store_action action,
+void task_io(struct block_task *task, struct path *path, enum store_action action,
              uint64_t offset_bytes, uint64_t length_bytes, uint8_t *buffer, task_step *next) {
     task->access.path = path;
     task->access.request.action = action;
@@ -168,7 +169,7 @@ void task_io(struct scsi_task *task, struct path *path, enum store_action action
     task_then(task, start_io);
 }
 
-void task_flush(struct scsi_task *task, task_step *next) {
+void task_flush(struct block_task *task, task_step *next) {
     if (task->path->medium.has_write_cache)
         task_io(task, task->path, STORE_FLUSH, 0, 0, NULL, next);
     else

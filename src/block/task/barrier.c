@@ -12,14 +12,14 @@ static void post_to_shards(struct barrier *barrier, void (*deliver)(struct messa
     disk->barrier = barrier;
     atomic_store(&disk->shards_pending, shard_count);
     for (unsigned i = 0; i < shard_count; i++) {
-        disk->sides[i].message.deliver = deliver;
-        loop_post(disk->sides[i].shard->loop, &disk->sides[i].message);
+        disk->io_channels[i].message.deliver = deliver;
+        loop_post(disk->io_channels[i].shard->loop, &disk->io_channels[i].message);
     }
 }
 
-static void answer(struct disk_shard *side, void (*all_answered)(struct message *)) {
-    struct barrier *barrier = side->disk->barrier;
-    if (atomic_fetch_sub(&side->disk->shards_pending, 1) == 1) {
+static void answer(struct io_channel *io_channel, void (*all_answered)(struct message *)) {
+    struct barrier *barrier = io_channel->disk->barrier;
+    if (atomic_fetch_sub(&io_channel->disk->shards_pending, 1) == 1) {
         barrier->message.deliver = all_answered;
         loop_post(barrier->shard->loop, &barrier->message);
     }
@@ -30,37 +30,37 @@ static void all_drained(struct message *message) {
     barrier->entered(barrier);
 }
 
-void barrier_access_ended(struct disk_shard *side) {
-    if (--side->awaited_count == 0)
-        answer(side, all_drained);
+void barrier_access_ended(struct io_channel *io_channel) {
+    if (--io_channel->awaited_count == 0)
+        answer(io_channel, all_drained);
 }
 
 static void hold_shard(struct message *message) {
-    struct disk_shard *side = container_of(message, struct disk_shard, message);
-    const struct barrier *barrier = side->disk->barrier;
-    side->holding = true;
-    side->hold = barrier->hold;
-    if (!side->store_count)
-        side->progress_ns = loop_now_ns(side->shard->loop);
+    struct io_channel *io_channel = container_of(message, struct io_channel, message);
+    const struct barrier *barrier = io_channel->disk->barrier;
+    io_channel->holding = true;
+    io_channel->hold = barrier->hold;
+    if (!io_channel->store_count)
+        io_channel->progress_ns = loop_now_ns(io_channel->shard->loop);
     if (barrier->aborts) {
-        list_each (node, &side->paths) {
-            struct path *path = container_of(node, struct path, side_node);
+        list_each (node, &io_channel->paths) {
+            struct path *path = container_of(node, struct path, io_channel_node);
             enum abort_manner manner = barrier->aborts(barrier, path);
             if (manner != ABORT_NONE)
                 session_abort_tasks(path->session, path, manner == ABORT_SILENTLY);
         }
     }
-    side->awaited_count = 1; /* for this function itself */
-    list_each (node, &side->accesses) {
+    io_channel->awaited_count = 1; /* for this function itself */
+    list_each (node, &io_channel->accesses) {
         struct access *access = container_of(node, struct access, node);
         const struct store_request *request = &access->request;
-        access->awaited =
-            hold_covers(&side->hold, request->action, request->offset_bytes, request->length_bytes);
-        side->awaited_count += access->awaited;
+        access->awaited = hold_covers(&io_channel->hold, request->action, request->offset_bytes,
+                                      request->length_bytes);
+        io_channel->awaited_count += access->awaited;
         if (access->awaited && access->state == ACCESS_LENT)
-            recall_loans(container_of(access, struct scsi_task, access)->session);
+            recall_loans(container_of(access, struct block_task, access)->session);
     }
-    barrier_access_ended(side);
+    barrier_access_ended(io_channel);
 }
 
 void barrier_enter_with_lock(struct barrier *barrier) {
@@ -104,10 +104,10 @@ static void all_resumed(struct message *message) {
 }
 
 static void resume_shard(struct message *message) {
-    struct disk_shard *side = container_of(message, struct disk_shard, message);
-    side->holding = false;
-    task_wake_all(&side->held_tasks);
-    answer(side, all_resumed);
+    struct io_channel *io_channel = container_of(message, struct io_channel, message);
+    io_channel->holding = false;
+    task_wake_all(&io_channel->held_tasks);
+    answer(io_channel, all_resumed);
 }
 
 void barrier_leave(struct barrier *barrier) {
@@ -121,13 +121,13 @@ static void task_entered(struct barrier *barrier) {
 }
 
 static void task_left(struct barrier *barrier) {
-    struct scsi_task *task = container_of(barrier, struct task_barrier, barrier)->task;
+    struct block_task *task = container_of(barrier, struct task_barrier, barrier)->task;
     free(task->barrier);
     task->barrier = NULL;
     task_wake(task);
 }
 
-static void await_inside(struct scsi_task *task) {
+static void await_inside(struct block_task *task) {
     if (task->barrier->state != BARRIER_INSIDE)
         return;
     /* The barriers before this one may have changed what the task is allowed. */
@@ -139,7 +139,7 @@ static void await_inside(struct scsi_task *task) {
         task_then(task, task->next);
 }
 
-void task_enter_barrier(struct scsi_task *task, struct hold hold, task_step *next) {
+void task_enter_barrier(struct block_task *task, struct hold hold, task_step *next) {
     task->barrier = malloc(sizeof *task->barrier);
     if (!task->barrier) {
         task_end(task, SCSI_STATUS_BUSY);
@@ -158,18 +158,18 @@ void task_enter_barrier(struct scsi_task *task, struct hold hold, task_step *nex
     barrier_enter(&task->barrier->barrier);
 }
 
-static void await_outside(struct scsi_task *task) {
+static void await_outside(struct block_task *task) {
     if (!task->barrier)
         task_then(task, task->silent ? task_finish : task->next);
 }
 
-void task_leave_barrier(struct scsi_task *task, task_step *next) {
+void task_leave_barrier(struct block_task *task, task_step *next) {
     task->next = next;
     task->advance = await_outside;
     task_quit_barrier(task);
 }
 
-bool task_quit_barrier(struct scsi_task *task) {
+bool task_quit_barrier(struct block_task *task) {
     struct task_barrier *own = task->barrier;
     if (own->state == BARRIER_ENTERING && barrier_withdraw(&own->barrier)) {
         free(own);

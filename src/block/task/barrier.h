@@ -41,21 +41,21 @@ static inline bool hold_covers(const struct hold *hold, enum store_action action
            (offset_bytes < hold->end_bytes && offset_bytes + length_bytes > hold->start_bytes);
 }
 
-void barrier_access_ended(struct disk_shard *side);
+void barrier_access_ended(struct io_channel *io_channel);
 
 /* A task's use of its own disk's barrier. It leaves when it ends, before its status is sent. */
 struct task_barrier {
     struct barrier barrier;
-    struct scsi_task *task;
+    struct block_task *task;
     enum { BARRIER_ENTERING, BARRIER_INSIDE, BARRIER_LEAVING } state;
 };
 
-void task_enter_barrier(struct scsi_task *task, struct hold hold, task_step *next);
-void task_leave_barrier(struct scsi_task *task, task_step *next);
+void task_enter_barrier(struct block_task *task, struct hold hold, task_step *next);
+void task_leave_barrier(struct block_task *task, task_step *next);
 
 /* For an ending task. False if it must wait to be woken. */
-bool task_quit_barrier(struct scsi_task *task);
+bool task_quit_barrier(struct block_task *task);
 
-static inline bool task_is_inside_barrier(const struct scsi_task *task) {
+static inline bool task_is_inside_barrier(const struct block_task *task) {
     return task->barrier && task->barrier->state == BARRIER_INSIDE;
 }

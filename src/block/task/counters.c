@@ -18,14 +18,14 @@ uint64_t block_latency_limit_ns(unsigned bucket) {
 
 /* The loop's clock stands still during a turn, and reading the real one for every command of a
  * batch would cost a few percent. */
-static uint64_t recent_ns(struct scsi_session *session) {
+static uint64_t recent_ns(struct block_session *session) {
     if (session->clock_ns < loop_now_ns(session->shard->loop) ||
         ++session->clock_uses % COMMANDS_PER_CLOCK_READING == 0)
         session->clock_ns = monotonic_ns();
     return session->clock_ns;
 }
 
-static inline void count_traffic(struct block_traffic *traffic, const struct scsi_task *task) {
+static inline void count_traffic(struct block_traffic *traffic, const struct block_task *task) {
     const struct scsi_command *command = task->command;
     if (task->kind == TASK_READ) {
         traffic->reads++;
@@ -43,7 +43,7 @@ static inline void count_traffic(struct block_traffic *traffic, const struct scs
                            SCSI_KEY_UNIT_ATTENTION;
 }
 
-void count_release(struct scsi_task *task) {
+void count_release(struct block_task *task) {
     struct block_counts *counts = task->path->counts;
     count_traffic(&task->session->traffic, task);
     if (!counts)
@@ -56,7 +56,7 @@ void count_release(struct scsi_task *task) {
 
 void block_disk_count(const struct block_disk *disk, const struct shard *shard,
                       struct block_counts *sum) {
-    const struct block_counts *counts = disk->sides[shard->index].counts;
+    const struct block_counts *counts = disk->io_channels[shard->index].counts;
     if (!counts)
         return;
     sum->traffic.reads += counts->traffic.reads;
@@ -72,11 +72,11 @@ void block_disk_count(const struct block_disk *disk, const struct shard *shard,
 }
 
 uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard) {
-    const struct disk_shard *side = &disk->sides[shard->index];
-    return side->store_count ? loop_now_ns(shard->loop) - side->progress_ns : 0;
+    const struct io_channel *io_channel = &disk->io_channels[shard->index];
+    return io_channel->store_count ? loop_now_ns(shard->loop) - io_channel->progress_ns : 0;
 }
 
-enum wait_reason task_state(const struct scsi_task *task) {
+enum wait_reason task_state(const struct block_task *task) {
     if (task->access.state == ACCESS_IN_STORE ||
         (list_is_linked(&task->wait_node) && task->waits_in == &task->session->following_tasks))
         return AWAITS_STORE;
@@ -85,7 +85,7 @@ enum wait_reason task_state(const struct scsi_task *task) {
     if (!task->enabled)
         return AWAITS_ORDER;
     if (list_is_linked(&task->waiter.node) ||
-        (list_is_linked(&task->wait_node) && task->waits_in == &task->path->hungry_tasks))
+        (list_is_linked(&task->wait_node) && task->waits_in == &task->path->buffer_waiters))
         return AWAITS_MEMORY;
     return AWAITS_BARRIER;
 }
@@ -98,7 +98,7 @@ const char *wait_reason_name(enum wait_reason state) {
     return names[state];
 }
 
-void block_session_describe(const struct scsi_session *session,
+void block_session_describe(const struct block_session *session,
                             struct block_session_report *report) {
     *report = (struct block_session_report){.traffic = session->traffic};
     for (uint32_t i = 0; i < session->used_tasks; i++)
@@ -106,7 +106,7 @@ void block_session_describe(const struct scsi_session *session,
             report->tasks[task_state(&session->tasks[i])]++;
 }
 
-void block_session_list_caching(const struct scsi_session *session, block_caching_callback *visit,
+void block_session_list_caching(const struct block_session *session, block_caching_callback *visit,
                                 void *context) {
     list_each (node, &session->written_paths) {
         struct path *path = container_of(node, struct path, written_node);

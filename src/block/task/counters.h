@@ -3,11 +3,11 @@
 
 #include "block/session/session.h"
 
-void count_release(struct scsi_task *task);
+void count_release(struct block_task *task);
 
-enum wait_reason task_state(const struct scsi_task *task);
+enum wait_reason task_state(const struct block_task *task);
 
 /* For a task that began while its shard was being traced. */
-void trace_begin(struct scsi_task *task);
-void trace_state(struct scsi_task *task, enum wait_reason state);
-void trace_release(struct scsi_task *task);
+void trace_begin(struct block_task *task);
+void trace_state(struct block_task *task, enum wait_reason state);
+void trace_release(struct block_task *task);

@@ -6,14 +6,14 @@
  * delivered it. */
 #include "block/session/session.h"
 
-enum { RESETS = 1U << ATTENTION_POWER_ON | 1U << ATTENTION_LUN_RESET };
+enum { RESETS = 1U << EVENT_POWER_ON | 1U << EVENT_DISK_RESET };
 
-static enum scsi_sense_code take_from_link(struct scsi_task *task, struct link *link) {
-    enum scsi_sense_code code = link_first_attention(link);
-    task->reported_resets = link->attentions & RESETS;
-    task->reset_count = link->reset_count;
+static enum scsi_sense_code take_from_link(struct block_task *task, struct itl_nexus *itl) {
+    enum scsi_sense_code code = link_first_attention(itl);
+    task->reported_resets = itl->events & RESETS;
+    task->reset_count = itl->reset_count;
     if (!task->reported_resets) {
-        link->attentions &= link->attentions - 1;
+        itl->events &= itl->events - 1;
     } else if (!task->barring) {
         task->barring = true;
         task->path->barring_count++;
@@ -23,25 +23,25 @@ static enum scsi_sense_code take_from_link(struct scsi_task *task, struct link *
 
 /* Taking one does not change the generation, or each login would disturb every other path. Another
  * session of the nexus just finds none left. */
-enum scsi_sense_code task_take_attention(struct scsi_task *task) {
+enum scsi_sense_code task_take_event(struct block_task *task) {
     struct path *path = task->path;
-    struct scsi_session *session = task->session;
+    struct block_session *session = task->session;
     server_lock(session->server);
-    enum scsi_sense_code code = take_from_link(task, path->link);
-    if (!code && session->luns_changed) {
+    enum scsi_sense_code code = take_from_link(task, path->itl);
+    if (!code && session->map_changed) {
         code = SENSE_LUNS_CHANGED;
-        session->luns_changed = false;
+        session->map_changed = false;
     }
-    if (!path->link->attentions && !session->luns_changed)
-        path->conditions &= ~(unsigned)STOP_ATTENTION;
+    if (!path->itl->events && !session->map_changed)
+        path->conditions &= ~(unsigned)STOP_EVENT;
     server_unlock(session->server);
     return code;
 }
 
-void task_reset_delivered(struct scsi_task *task) {
-    struct link *link = task->path->link;
+void task_reset_delivered(struct block_task *task) {
+    struct itl_nexus *itl = task->path->itl;
     server_lock(task->session->server);
-    if (link->reset_count == task->reset_count)
-        link->attentions &= ~task->reported_resets;
+    if (itl->reset_count == task->reset_count)
+        itl->events &= ~task->reported_resets;
     server_unlock(task->session->server);
 }

@@ -20,7 +20,7 @@
 #define RETRY_NS (5 * MILLISECOND_NS)
 #define BETWEEN_PIECES_NS SECOND_NS /* a command that pauses for longer is no longer under way */
 
-static void publish(struct scsi_task *task, struct block_disk *disk, struct write_range range,
+static void publish(struct block_task *task, struct block_disk *disk, struct byte_range range,
                     bool is_in_store) {
     struct late_write *late = &task->late;
     if (late->disk != disk) {
@@ -43,18 +43,18 @@ static void publish(struct scsi_task *task, struct block_disk *disk, struct writ
     pthread_mutex_unlock(&disk->late_lock);
 }
 
-static struct write_range range_in_store(const struct scsi_task *task) {
+static struct byte_range range_in_store(const struct block_task *task) {
     const struct store_request *request = &task->access.request;
-    return (struct write_range){request->offset_bytes, request->length_bytes};
+    return (struct byte_range){request->offset_bytes, request->length_bytes};
 }
 
-void late_write_note(struct scsi_task *task) {
+void late_write_note(struct block_task *task) {
     if (action_writes(task->access.request.action))
         publish(task, task->access.path->disk, range_in_store(task),
                 task->access.state == ACCESS_IN_STORE);
 }
 
-void late_write_end(struct scsi_task *task) {
+void late_write_end(struct block_task *task) {
     struct block_disk *disk = task->late.disk;
     if (!disk)
         return;
@@ -65,7 +65,7 @@ void late_write_end(struct scsi_task *task) {
     task->late.disk = NULL;
 }
 
-void late_write_expect(struct scsi_task *task, struct block_disk *disk, struct write_range range) {
+void late_write_expect(struct block_task *task, struct block_disk *disk, struct byte_range range) {
     task->held_disk = disk;
     task->held_range = range;
     late_writes_watch(task->session);
@@ -83,17 +83,17 @@ uint64_t late_writes_running_since_ns(struct block_disk *disk) {
     return since_ns;
 }
 
-static bool overlaps(struct write_range a, struct write_range b) {
+static bool overlaps(struct byte_range a, struct byte_range b) {
     return a.length_bytes && b.length_bytes && a.offset_bytes < b.offset_bytes + b.length_bytes &&
            b.offset_bytes < a.offset_bytes + a.length_bytes;
 }
 
 /* With the disk's lock. True if the store still has a write that this one must follow. */
-static bool supersede_overlapping(const struct scsi_task *task, struct block_disk *disk,
-                                  struct write_range range) {
+static bool supersede_overlapping(const struct block_task *task, struct block_disk *disk,
+                                  struct byte_range range) {
     bool must_wait = false;
     list_each (node, &disk->late_writes) {
-        struct scsi_task *other = container_of(node, struct scsi_task, late.node);
+        struct block_task *other = container_of(node, struct block_task, late.node);
         if (other == task || !overlaps(other->late.range, range))
             continue;
         must_wait |= other->late.is_in_store;
@@ -103,7 +103,7 @@ static bool supersede_overlapping(const struct scsi_task *task, struct block_dis
     return must_wait;
 }
 
-bool late_writes_stop(struct scsi_task *task, const struct path *path, struct write_range range) {
+bool late_writes_stop(struct block_task *task, const struct path *path, struct byte_range range) {
     struct block_disk *disk = path->disk;
     struct late_write *own = task->late.disk == disk ? &task->late : NULL;
     pthread_mutex_lock(&disk->late_lock);
@@ -117,7 +117,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     }
     pthread_mutex_unlock(&disk->late_lock);
 
-    struct scsi_session *session = task->session;
+    struct block_session *session = task->session;
     /* Not while the stall lasts, or two hosts would use up their retries on each other. */
     if (is_superseded && !must_wait)
         return !task_end(task, SCSI_STATUS_TASK_ABORTED);
@@ -129,7 +129,7 @@ bool late_writes_stop(struct scsi_task *task, const struct path *path, struct wr
     return true;
 }
 
-static void check_task(struct scsi_task *task) {
+static void check_task(struct block_task *task) {
     bool is_waiting = list_is_linked(&task->wait_node);
     if (task->access.state == ACCESS_IN_STORE && action_writes(task->access.request.action))
         late_write_note(task);
@@ -143,12 +143,12 @@ static void check_task(struct scsi_task *task) {
 }
 
 static void check_session(struct timer *timer) {
-    struct scsi_session *session = container_of(timer, struct scsi_session, late_timer);
+    struct block_session *session = container_of(timer, struct block_session, late_timer);
     uint64_t now_ns = loop_now_ns(session->shard->loop);
     bool has_writes = false;
     task_wake_all(&session->following_tasks);
     for (uint32_t i = 0; i < session->used_tasks; i++) {
-        struct scsi_task *task = &session->tasks[i];
+        struct block_task *task = &session->tasks[i];
         if (!task->command || task->kind == TASK_READ)
             continue;
         has_writes = true;
@@ -159,12 +159,12 @@ static void check_session(struct timer *timer) {
         late_writes_watch(session);
 }
 
-void late_writes_watch(struct scsi_session *session) {
+void late_writes_watch(struct block_session *session) {
     if (!session->late_timer.running)
         timer_start(session->shard->loop, &session->late_timer, CHECK_NS);
 }
 
-void late_writes_init(struct scsi_session *session) {
+void late_writes_init(struct block_session *session) {
     list_init(&session->following_tasks);
     session->late_timer.expired = check_session;
 }

@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-static void path_init(struct path *path, struct scsi_session *session) {
+static void path_init(struct path *path, struct block_session *session) {
     *path = (struct path){.session = session, .retry.run = share_retry};
     list_init(&path->dormant_tasks);
-    list_init(&path->hungry_tasks);
+    list_init(&path->buffer_waiters);
 }
 
 static void make_absent(struct path *path) {
@@ -17,7 +17,7 @@ static void make_absent(struct path *path) {
     path->conditions = STOP_ABSENT;
 }
 
-void path_init_absent(struct path *path, struct scsi_session *session) {
+void path_init_absent(struct path *path, struct block_session *session) {
     path_init(path, session);
     make_absent(path);
 }
@@ -31,20 +31,20 @@ void path_retire(struct path *path) {
     list_append(&path->session->retired_paths, &path->retired_node);
 }
 
-static struct path *path_create(struct scsi_session *session, const struct disk_mapping *lun) {
-    struct disk_shard *side = &lun->disk->sides[session->shard->index];
-    if (!side->counts)
-        side->counts = calloc(1, sizeof *side->counts);
-    struct path *path = side->counts ? malloc(sizeof *path) : NULL;
+static struct path *path_create(struct block_session *session, const struct disk_mapping *lun) {
+    struct io_channel *io_channel = &lun->disk->io_channels[session->shard->index];
+    if (!io_channel->counts)
+        io_channel->counts = calloc(1, sizeof *io_channel->counts);
+    struct path *path = io_channel->counts ? malloc(sizeof *path) : NULL;
     if (!path)
         return NULL;
     path_init(path, session);
     server_lock(session->server);
-    path->link = link_obtain(session->nexus, lun->disk);
-    if (path->link)
-        path->link->path_count++;
+    path->itl = itl_obtain(session->nexus, lun->disk);
+    if (path->itl)
+        path->itl->path_count++;
     server_unlock(session->server);
-    if (!path->link) {
+    if (!path->itl) {
         free(path);
         return NULL;
     }
@@ -52,31 +52,31 @@ static struct path *path_create(struct scsi_session *session, const struct disk_
     path->disk_generation = &lun->disk->generation;
     path->read_only = lun->read_only || lun->disk->read_only;
     path->passthrough = lun->disk->passthrough;
-    path->side = side;
-    path->counts = side->counts;
-    list_append(&path->side->paths, &path->side_node);
+    path->io_channel = io_channel;
+    path->counts = io_channel->counts;
+    list_append(&path->io_channel->paths, &path->io_channel_node);
     path_refresh(path);
     return path;
 }
 
 void path_destroy(struct path *path, bool is_unmapped) {
     server_lock(path->disk->server);
-    if (--path->link->path_count == 0 && is_unmapped)
-        link_destroy(path->link, NULL);
+    if (--path->itl->path_count == 0 && is_unmapped)
+        itl_destroy(path->itl, NULL);
     server_unlock(path->disk->server);
     deferred_cancel(&path->retry);
-    list_remove(&path->side_node);
+    list_remove(&path->io_channel_node);
     list_remove(&path->written_node);
     free(path);
 }
 
-struct path *path_at(struct scsi_session *session, size_t index) {
+struct path *path_at(struct block_session *session, size_t index) {
     if (!session->paths[index])
         session->paths[index] = path_create(session, &session->luns.entries[index]);
     return session->paths[index];
 }
 
-struct path *path_find(struct scsi_session *session, uint64_t lun) {
+struct path *path_find(struct block_session *session, uint64_t lun) {
     const struct disk_map *map = &session->luns;
     uint16_t number;
     const struct disk_mapping *found =
@@ -86,17 +86,17 @@ struct path *path_find(struct scsi_session *session, uint64_t lun) {
 
 static unsigned current_conditions(const struct path *path) {
     const struct block_disk *disk = path->disk;
-    struct nexus_id id = link_id(path->link);
-    unsigned conditions = alua_conditions(disk, path->port_group);
-    if (path->link->attentions || path->session->luns_changed)
-        conditions |= STOP_ATTENTION;
+    struct registrant id = itl_registrant(path->itl);
+    unsigned conditions = port_group_conditions(disk, path->port_group);
+    if (path->itl->events || path->session->map_changed)
+        conditions |= STOP_EVENT;
     if (path->has_lost_its_file && path->session->peer)
         conditions |= STOP_TRANSITIONING; /* which hosts retry, on their next connection */
     if (disk->passthrough)
         conditions |= STOP_NO_COPIES;
     if (disk->is_shared)
         conditions |= STOP_SHARED;
-    if (disk->is_reserved && !link_is_reserver(path->link))
+    if (disk->is_reserved && !itl_is_reserver(path->itl))
         conditions |= STOP_RESERVED;
     if (disk->reservations)
         conditions |= reservations_conditions(disk->reservations, &id);
@@ -107,12 +107,12 @@ static unsigned current_conditions(const struct path *path) {
     if (path->read_only || disk->medium.read_only)
         conditions |= STOP_READ_ONLY;
     if (path->read_only)
-        conditions |= STOP_NO_EXPLICIT_ALUA;
+        conditions |= STOP_NO_EXPLICIT_TRANSITIONS;
     if (disk->medium.cannot_compare)
         conditions |= STOP_NO_COMPARE;
     if (path_is_reader(path))
         conditions |= STOP_READER;
-    if (disk->modes.write_protected)
+    if (disk->settings.write_protected)
         conditions |= STOP_SOFTWARE_PROTECTED;
     return conditions;
 }
@@ -122,12 +122,12 @@ void path_refresh(struct path *path) {
     server_lock(disk->server);
     struct store *store = disk->store;
     path->generation = atomic_load(&disk->generation);
-    path->port_group = alua_group_of(disk, path->session->portal);
+    path->port_group = port_group_of(disk, path->session->portal);
     path->has_lost_its_file |=
         path->medium.serial && path->medium.file_digest != disk->medium.file_digest;
     path->conditions = current_conditions(path);
     path->medium = disk->medium;
-    path->modes = disk->modes;
+    path->settings = disk->settings;
     path->cache_epoch = disk->cache_epoch;
     enum write_cache_mode cache = disk_write_cache(disk);
     server_unlock(disk->server);
@@ -163,8 +163,8 @@ enum scsi_sense_code condition_sense(unsigned conditions) {
         return SENSE_STANDBY;
     case STOP_OFFLINE:
         return SENSE_OFFLINE;
-    case STOP_NO_ALUA:
-    case STOP_NO_EXPLICIT_ALUA:
+    case STOP_NO_PORT_STATES:
+    case STOP_NO_EXPLICIT_TRANSITIONS:
     case STOP_NO_COPIES:
     case STOP_SHARED:
     case STOP_THICK:

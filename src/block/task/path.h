@@ -7,9 +7,9 @@
 /* What may stop a command. Each operation lists those that stop it. */
 enum condition {
     STOP_ABSENT = 1 << 0, /* no such LUN */
-    STOP_ATTENTION = 1 << 1,
-    STOP_NO_ALUA = 1 << 2,
-    STOP_NO_EXPLICIT_ALUA = 1 << 3,
+    STOP_EVENT = 1 << 1,
+    STOP_NO_PORT_STATES = 1 << 2,
+    STOP_NO_EXPLICIT_TRANSITIONS = 1 << 3,
     STOP_NO_COPIES = 1 << 4,
     STOP_SHARED = 1 << 5, /* for what cannot be atomic across gateways */
     STOP_TRANSITIONING = 1 << 6,
@@ -25,9 +25,9 @@ enum condition {
     STOP_READER = 1 << 16, /* this host may only read, so it must not hinder those who write */
     STOP_NO_COMPARE = 1 << 17,
 
-    STOPS_UNSUPPORTED = STOP_NO_ALUA | STOP_NO_EXPLICIT_ALUA | STOP_NO_COPIES | STOP_SHARED |
-                        STOP_THICK | STOP_NO_COMPARE,
-    STOPS_ALWAYS = STOP_ABSENT | STOP_ATTENTION,
+    STOPS_UNSUPPORTED = STOP_NO_PORT_STATES | STOP_NO_EXPLICIT_TRANSITIONS | STOP_NO_COPIES |
+                        STOP_SHARED | STOP_THICK | STOP_NO_COMPARE,
+    STOPS_ALWAYS = STOP_ABSENT | STOP_EVENT,
     STOPS_PORT = STOPS_ALWAYS | STOP_TRANSITIONING | STOP_UNAVAILABLE,
     STOPS_MEDIUM = STOPS_PORT | STOP_STANDBY | STOP_RESERVED | STOP_OFFLINE,
     STOPS_READ = STOPS_MEDIUM | STOP_ACCESS_EXCLUDED,
@@ -40,36 +40,36 @@ struct path {
     uint32_t generation;
     unsigned conditions;
     struct medium medium;
-    struct modes modes;
+    struct host_settings settings;
     bool write_cache; /* a write by this session needs FUA or a flush to be durable */
     uint32_t cache_epoch, flushed_epoch; /* the disk's, now and at this session's last flush */
     bool read_only, passthrough;
     bool has_lost_its_file; /* the disk came back online with another */
     uint16_t port_group;
     struct store_queue *queue;
-    struct cluster *cluster; /* NULL unless a shared store is attached */
-    struct disk_shard *side; /* NULL, with `disk` and `link`, where the LUN is absent */
+    struct cluster *cluster;       /* NULL unless a shared store is attached */
+    struct io_channel *io_channel; /* NULL, with `disk` and `itl`, where the LUN is absent */
     struct block_counts *counts;
 
     /* Its task set, and its share of the session: see share.c. */
     uint32_t enabled_count, barring_count;
     size_t pool_bytes;
-    struct list dormant_tasks, hungry_tasks;
+    struct list dormant_tasks, buffer_waiters;
     struct deferred retry;
 
-    struct scsi_session *session;
+    struct block_session *session;
     struct block_disk *disk;
-    struct link *link;
-    struct list_node side_node, retired_node, written_node;
+    struct itl_nexus *itl;
+    struct list_node io_channel_node, retired_node, written_node;
 };
 
 /* The session's `absent` path for a LUN that it lacks. NULL without memory. */
-struct path *path_find(struct scsi_session *session, uint64_t lun);
+struct path *path_find(struct block_session *session, uint64_t lun);
 
 /* For the `index`th LUN of the session's map. NULL without memory. */
-struct path *path_at(struct scsi_session *session, size_t index);
+struct path *path_at(struct block_session *session, size_t index);
 
-void path_init_absent(struct path *path, struct scsi_session *session);
+void path_init_absent(struct path *path, struct block_session *session);
 void path_retire(struct path *path);
 
 /* A nexus that has lost its last way to a disk loses its RESERVE and attentions there too. */

@@ -5,15 +5,15 @@
 
 #include <stdlib.h>
 
-static void give_windows(struct scsi_task *task) {
+static void give_windows(struct block_task *task) {
     if (task->wire.length_bytes && !task->stepping)
         window_give(task, &task->wire);
     if (task->disk.length_bytes && task->access.state != ACCESS_IN_STORE)
         window_give(task, &task->disk);
 }
 
-static void free_task(struct scsi_task *task) {
-    struct scsi_session *session = task->session;
+static void free_task(struct block_task *task) {
+    struct block_session *session = task->session;
     if (task->buffer || task->work) {
         free(task->buffer);
         free(task->work);
@@ -26,8 +26,8 @@ static void free_task(struct scsi_task *task) {
 }
 
 /* The task stays, as an orphan, if the store still has its read. */
-static void release(struct scsi_task *task) {
-    struct scsi_session *session = task->session;
+static void release(struct block_task *task) {
+    struct block_session *session = task->session;
     struct scsi_command *command = task->command;
     if (task->reported_resets && !task->silent)
         task_reset_delivered(task);
@@ -39,7 +39,7 @@ static void release(struct scsi_task *task) {
     command->task = NULL;
     list_remove(&task->wait_node);
     if (task->first_buffer)
-        scsi_give_first_buffer(session, task->first_buffer);
+        block_give_first_buffer(session, task->first_buffer);
     if (task->silent)
         loop_defer(session->shard->loop, &session->settle);
     if (task->access.state == ACCESS_IN_STORE)
@@ -49,20 +49,20 @@ static void release(struct scsi_task *task) {
     session->transport->release(command);
 }
 
-static void bury_orphan(struct scsi_task *task) {
-    struct scsi_session *session = task->session;
+static void bury_orphan(struct block_task *task) {
+    struct block_session *session = task->session;
     give_windows(task);
     session->orphan_count--;
     free_task(task);
     loop_defer(session->shard->loop, &session->settle);
 }
 
-static bool may_orphan(const struct scsi_task *task) {
+static bool may_orphan(const struct block_task *task) {
     return !action_writes(task->access.request.action) &&
            task->session->orphan_count < task->session->commands_max;
 }
 
-static void set_residual(const struct scsi_task *task) {
+static void set_residual(const struct block_task *task) {
     struct scsi_command *command = task->command;
     uint64_t bytes = command->status == SCSI_STATUS_GOOD ? task->wanted_bytes : task->moved_bytes;
     uint32_t expected_bytes = command->expected_bytes;
@@ -73,7 +73,7 @@ static void set_residual(const struct scsi_task *task) {
 }
 
 /* True once the task can be released. */
-static bool wind_up(struct scsi_task *task) {
+static bool wind_up(struct block_task *task) {
     give_windows(task);
     if (task->access.state == ACCESS_IN_STORE && action_writes(task->access.request.action))
         late_write_note(task);
@@ -96,7 +96,7 @@ static bool wind_up(struct scsi_task *task) {
     return !task->stepping;
 }
 
-static void run(struct scsi_task *task) {
+static void run(struct block_task *task) {
     task->running = true;
     if (task->is_traced)
         trace_state(task, AWAITS_NOTHING);
@@ -117,7 +117,7 @@ static void run(struct scsi_task *task) {
         trace_state(task, task_state(task));
 }
 
-void task_wake(struct scsi_task *task) {
+void task_wake(struct block_task *task) {
     if (task->running)
         task->again = true;
     else if (task->command)
@@ -126,7 +126,7 @@ void task_wake(struct scsi_task *task) {
         bury_orphan(task);
 }
 
-void task_wait_in(struct scsi_task *task, struct list *list) {
+void task_wait_in(struct block_task *task, struct list *list) {
     list_remove(&task->wait_node);
     list_append(list, &task->wait_node);
     task->waits_in = list;
@@ -137,10 +137,10 @@ void task_wake_all(struct list *list) {
     list_init(&waking);
     list_splice(&waking, list);
     for (struct list_node *node; (node = list_pop(&waking));)
-        task_wake(container_of(node, struct scsi_task, wait_node));
+        task_wake(container_of(node, struct block_task, wait_node));
 }
 
-void task_abort(struct scsi_task *task, bool silently) {
+void task_abort(struct block_task *task, bool silently) {
     if (silently && !task->cancelled) {
         task->silent = task->cancelled = true;
         bool suppressed = task->stepping && task->session->transport->cancel(task->command);
@@ -151,14 +151,14 @@ void task_abort(struct scsi_task *task, bool silently) {
         task_end(task, SCSI_STATUS_TASK_ABORTED);
 }
 
-void task_keep_first_data(struct scsi_task *task) {
+void task_keep_first_data(struct block_task *task) {
     if (task->first_buffer)
         return;
-    task->first_buffer = scsi_take_first_buffer(task->session, task->first_bytes);
+    task->first_buffer = block_take_first_buffer(task->session, task->first_bytes);
     task->first_data = memcpy(task->first_buffer, task->first_data, task->first_bytes);
 }
 
-bool task_want(struct scsi_task *task, enum scsi_direction direction, uint64_t wanted_bytes) {
+bool task_want(struct block_task *task, enum scsi_direction direction, uint64_t wanted_bytes) {
     const struct scsi_command *command = task->command;
     /* A host that gave no room for a reply gets none, and a residual that says so. */
     if (direction == SCSI_DATA_IN && command->direction == SCSI_DATA_OUT)
@@ -169,7 +169,7 @@ bool task_want(struct scsi_task *task, enum scsi_direction direction, uint64_t w
            task_fail(task, SENSE_INVALID_INFORMATION_UNIT);
 }
 
-void task_send_step(struct scsi_task *task, const uint8_t *data, uint32_t length_bytes) {
+void task_send_step(struct block_task *task, const uint8_t *data, uint32_t length_bytes) {
     uint32_t offset_bytes = task->moved_bytes;
     task->moved_bytes += length_bytes;
     task->stepping = true;
@@ -183,7 +183,7 @@ void task_send_step(struct scsi_task *task, const uint8_t *data, uint32_t length
     task->session->transport->send(task->command, data, offset_bytes, length_bytes, with_status);
 }
 
-void task_receive_step(struct scsi_task *task, uint8_t *buffer, uint32_t length_bytes) {
+void task_receive_step(struct block_task *task, uint8_t *buffer, uint32_t length_bytes) {
     uint32_t offset_bytes = task->moved_bytes;
     task->moved_bytes += length_bytes;
     task->stepping = true;
@@ -191,7 +191,7 @@ void task_receive_step(struct scsi_task *task, uint8_t *buffer, uint32_t length_
 }
 
 void scsi_step_done(struct scsi_command *command, enum scsi_step_result result) {
-    struct scsi_task *task = command->task;
+    struct block_task *task = command->task;
     task->stepping = false;
     task->received_ns = loop_now_ns(task->session->shard->loop);
     task->session->host_has_read |= command->direction == SCSI_DATA_IN;
@@ -204,16 +204,16 @@ void scsi_step_done(struct scsi_command *command, enum scsi_step_result result) 
     task_wake(task);
 }
 
-static void begin(struct scsi_task *task) {
+static void begin(struct block_task *task) {
     path_update(task->path);
     if (share_enable(task))
         operation_dispatch(task);
 }
 
-void scsi_submit(struct scsi_session *session, struct scsi_command *command,
+void scsi_submit(struct block_session *session, struct scsi_command *command,
                  const uint8_t *first_data, uint32_t first_data_bytes) {
-    struct scsi_task *task = session_take_task(session);
-    memset(task, 0, offsetof(struct scsi_task, wire));
+    struct block_task *task = session_take_task(session);
+    memset(task, 0, offsetof(struct block_task, wire));
     command->task = task;
     command->status = SCSI_STATUS_GOOD;
     command->sense_bytes = 0;

@@ -55,12 +55,12 @@ static const char *const operation_names[UINT8_MAX + 1] = {
     NAME(READ_DEFECT_DATA_12),
 };
 
-void trace_begin(struct scsi_task *task) {
+void trace_begin(struct block_task *task) {
     task->is_traced = true;
     task->trace = (struct task_trace){.state = AWAITS_NOTHING, .since_ns = monotonic_ns()};
 }
 
-void trace_state(struct scsi_task *task, enum wait_reason state) {
+void trace_state(struct block_task *task, enum wait_reason state) {
     struct task_trace *trace = &task->trace;
     uint64_t now_ns = monotonic_ns();
     trace->state_ns[trace->state] += now_ns - trace->since_ns;
@@ -68,7 +68,7 @@ void trace_state(struct scsi_task *task, enum wait_reason state) {
     trace->state = state;
 }
 
-static void fill_in_times(struct scsi_task *task, struct block_trace_record *record) {
+static void fill_in_times(struct block_task *task, struct block_trace_record *record) {
     if (task->is_traced) {
         trace_state(task, record->state);
         memcpy(record->state_ns, task->trace.state_ns, sizeof record->state_ns);
@@ -80,7 +80,7 @@ static void fill_in_times(struct scsi_task *task, struct block_trace_record *rec
         record->total_ns += record->state_ns[i];
 }
 
-static void report(struct scsi_task *task, bool is_finished, block_tracer *tracer, void *context) {
+static void report(struct block_task *task, bool is_finished, block_tracer *tracer, void *context) {
     const struct scsi_command *command = task->command;
     const char *name = operation_names[command->cdb[0]];
     struct block_trace_record record = {
@@ -102,7 +102,7 @@ static void report(struct scsi_task *task, bool is_finished, block_tracer *trace
     tracer(context, &record);
 }
 
-void trace_release(struct scsi_task *task) {
+void trace_release(struct block_task *task) {
     const struct server_shard *home = task->session->home;
     if (home->tracer)
         report(task, true, home->tracer, home->tracer_context);
@@ -117,7 +117,7 @@ void block_trace(struct block_server *server, const struct shard *shard, block_t
 void block_list_commands(struct block_server *server, const struct shard *shard,
                          block_tracer *tracer, void *context) {
     list_each (node, &server->shards[shard->index].sessions) {
-        struct scsi_session *session = container_of(node, struct scsi_session, node);
+        struct block_session *session = container_of(node, struct block_session, node);
         for (uint32_t i = 0; i < session->used_tasks; i++)
             if (session->tasks[i].command)
                 report(&session->tasks[i], false, tracer, context);

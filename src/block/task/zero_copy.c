@@ -5,7 +5,7 @@
 
 #define RECALL_NS (2 * SECOND_NS)
 
-static bool has_awaited_loan(const struct scsi_session *session) {
+static bool has_awaited_loan(const struct block_session *session) {
     for (uint32_t i = 0; i < session->used_tasks; i++)
         if (session->tasks[i].access.state == ACCESS_LENT && session->tasks[i].access.awaited)
             return true;
@@ -13,7 +13,7 @@ static bool has_awaited_loan(const struct scsi_session *session) {
 }
 
 static void check_loans(struct timer *timer) {
-    struct scsi_session *session = container_of(timer, struct scsi_session, recall_timer);
+    struct block_session *session = container_of(timer, struct block_session, recall_timer);
     if (!has_awaited_loan(session))
         return;
     if (session->host_has_read)
@@ -23,7 +23,7 @@ static void check_loans(struct timer *timer) {
                              "it stopped reading blocks that another command must change");
 }
 
-void recall_loans(struct scsi_session *session) {
+void recall_loans(struct block_session *session) {
     if (session->recall_timer.running || !session->peer)
         return;
     session->host_has_read = false;

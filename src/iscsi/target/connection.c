@@ -71,7 +71,7 @@ static void close_session(struct iscsi_connection *connection) {
         return;
     connection->session_is_closing = true;
     iscsi_task_drop_held(connection, NULL);
-    scsi_session_close(connection->session, session_closed, connection);
+    block_session_close(connection->session, session_closed, connection);
 }
 
 /* The caller may be deep inside the device server, so the session closes later, with the mover. */
@@ -129,7 +129,7 @@ static void tick(struct iscsi_connection *connection) {
         connection->was_active = false;
         timer_start(loop, &connection->timer, TICK_NS);
     } else if (connection->session && !connection->session_is_closing) {
-        scsi_session_trim(connection->session);
+        block_session_trim(connection->session);
         if (connection->mover->trim)
             connection->mover->trim(connection);
     }

@@ -114,7 +114,7 @@ struct listing {
 struct iscsi_connection {
     const struct iscsi_mover *mover;
     struct shard *shard;
-    struct scsi_session *session;
+    struct block_session *session;
     enum iscsi_phase phase;
     struct iscsi_parameters parameters;
 

@@ -82,11 +82,11 @@ bool iscsi_connection_reconfigure(struct peer *peer) {
         return true; /* it has not said yet what it wants */
     const char *refusal = rebind(connection, connection->service->catalog);
     if (!refusal && connection->session)
-        refusal = scsi_session_check_map(connection->session, &connection->rule->map);
+        refusal = block_session_check_map(connection->session, &connection->rule->map);
     if (refusal) {
         iscsi_connection_close(connection, refusal);
         return false;
     }
-    return !connection->session || scsi_session_remap(connection->session, connection->target,
-                                                      connection->portal, &connection->rule->map);
+    return !connection->session || block_session_remap(connection->session, connection->target,
+                                                       connection->portal, &connection->rule->map);
 }

@@ -79,7 +79,7 @@ struct iscsi_task *iscsi_task_accept(struct iscsi_connection *connection, const 
 void iscsi_task_hold(struct iscsi_task *task, uint32_t buffer_bytes) {
     struct iscsi_connection *connection = task->connection;
     task->first_buffer =
-        buffer_bytes ? scsi_take_first_buffer(connection->session, buffer_bytes) : NULL;
+        buffer_bytes ? block_take_first_buffer(connection->session, buffer_bytes) : NULL;
     task->first_bytes = 0;
     task->first_data_is_whole = false;
     list_append(&connection->held_tasks, &task->node);
@@ -93,7 +93,7 @@ static void submit_held_tasks(struct iscsi_connection *connection) {
             return;
         list_remove(node);
         if (task->first_buffer && !task->first_bytes)
-            scsi_give_first_buffer(connection->session, task->first_buffer);
+            block_give_first_buffer(connection->session, task->first_buffer);
         scsi_submit(connection->session, &task->command,
                     task->first_bytes ? task->first_buffer : NULL, task->first_bytes);
     }
@@ -143,7 +143,7 @@ bool iscsi_task_drop_held(struct iscsi_connection *connection,
         list_remove(node);
         connection->mover->drop_task(task);
         if (task->first_buffer)
-            scsi_give_first_buffer(connection->session, task->first_buffer);
+            block_give_first_buffer(connection->session, task->first_buffer);
         iscsi_task_release(&task->command);
         dropped = true;
     }

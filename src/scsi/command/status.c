@@ -34,11 +34,11 @@ static uint8_t *add_descriptor(struct scsi_command *command, uint8_t type, uint8
     return descriptor;
 }
 
-void task_finish(struct scsi_task *task) {
+void task_finish(struct block_task *task) {
     task->ending = true;
 }
 
-bool task_end(struct scsi_task *task, enum scsi_status status) {
+bool task_end(struct block_task *task, enum scsi_status status) {
     if (!task->ending) {
         task->command->status = (uint8_t)status;
         task->command->sense_bytes = 0;
@@ -48,27 +48,27 @@ bool task_end(struct scsi_task *task, enum scsi_status status) {
 }
 
 /* False if the task has its status already. */
-static bool set_sense(struct scsi_task *task, enum scsi_sense_code code) {
+static bool set_sense(struct block_task *task, enum scsi_sense_code code) {
     if (task->ending)
         return false;
     task_end(task, SCSI_STATUS_CHECK_CONDITION);
     /* SPC-4 wants resets and changed mode pages in fixed format, since either may change it. */
     bool always_fixed = code >> 8 == SENSE_POWER_ON_OR_RESET >> 8 || code == SENSE_MODE_CHANGED;
     task->command->sense_bytes = sense_encode(
-        task->command->sense, task->path->modes.descriptor_sense && !always_fixed, code);
+        task->command->sense, task->path->settings.extended_errors && !always_fixed, code);
     return true;
 }
 
-bool task_fail(struct scsi_task *task, enum scsi_sense_code code) {
+bool task_fail(struct block_task *task, enum scsi_sense_code code) {
     set_sense(task, code);
     return false;
 }
 
-static bool fail_at(struct scsi_task *task, enum scsi_sense_code code, unsigned flags,
+static bool fail_at(struct block_task *task, enum scsi_sense_code code, unsigned flags,
                     size_t byte) {
     if (!set_sense(task, code))
         return false;
-    uint8_t *pointer = task->path->modes.descriptor_sense
+    uint8_t *pointer = task->path->settings.extended_errors
                            ? add_descriptor(task->command, DESCRIPTOR_KEY_SPECIFIC, 8) + 4
                            : task->command->sense + 15;
     pointer[0] = (uint8_t)(FIELD_VALID | flags);
@@ -76,26 +76,26 @@ static bool fail_at(struct scsi_task *task, enum scsi_sense_code code, unsigned 
     return false;
 }
 
-bool task_fail_field(struct scsi_task *task, enum scsi_sense_code code, bool in_cdb, size_t byte) {
+bool task_fail_field(struct block_task *task, enum scsi_sense_code code, bool in_cdb, size_t byte) {
     return fail_at(task, code, in_cdb ? POINTER_IN_CDB : 0, byte);
 }
 
-bool task_fail_cdb(struct scsi_task *task, unsigned byte) {
+bool task_fail_cdb(struct block_task *task, unsigned byte) {
     return fail_at(task, SENSE_INVALID_CDB_FIELD, POINTER_IN_CDB, byte);
 }
 
-bool task_fail_cdb_bit(struct scsi_task *task, unsigned byte, unsigned bit) {
+bool task_fail_cdb_bit(struct block_task *task, unsigned byte, unsigned bit) {
     return fail_at(task, SENSE_INVALID_CDB_FIELD, POINTER_IN_CDB | POINTER_HAS_BIT | bit, byte);
 }
 
-bool task_fail_parameter(struct scsi_task *task, size_t byte) {
+bool task_fail_parameter(struct block_task *task, size_t byte) {
     return fail_at(task, SENSE_INVALID_PARAMETER, 0, byte);
 }
 
-bool task_miscompare(struct scsi_task *task, uint32_t offset_bytes) {
+bool task_miscompare(struct block_task *task, uint32_t offset_bytes) {
     if (!set_sense(task, SENSE_MISCOMPARE))
         return false;
-    if (task->path->modes.descriptor_sense) {
+    if (task->path->settings.extended_errors) {
         uint8_t *descriptor = add_descriptor(task->command, DESCRIPTOR_INFORMATION, 12);
         descriptor[2] = FIELD_VALID;
         put_be64(descriptor + 4, offset_bytes);
@@ -106,13 +106,13 @@ bool task_miscompare(struct scsi_task *task, uint32_t offset_bytes) {
     return false;
 }
 
-bool task_refuse(struct scsi_task *task, unsigned conditions) {
+bool task_refuse(struct block_task *task, unsigned conditions) {
     enum scsi_sense_code code = condition_sense(conditions);
     return code ? task_fail(task, code) : task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);
 }
 
 /* NOT READY for the far end of a copy would make the host give up a path that works. */
-bool task_refuse_path(struct scsi_task *task, const struct path *path, unsigned conditions) {
+bool task_refuse_path(struct block_task *task, const struct path *path, unsigned conditions) {
     if (path != task->path && scsi_sense_key(condition_sense(conditions)) == SCSI_KEY_NOT_READY)
         return task_fail(task, SENSE_COPY_TARGET_UNREACHABLE);
     return task_refuse(task, conditions);

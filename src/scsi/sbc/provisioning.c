@@ -14,11 +14,11 @@ struct fill {
     size_t next_descriptor, descriptor_count; /* of UNMAP */
 };
 
-static const uint8_t *descriptor_at(const struct scsi_task *task, size_t index) {
+static const uint8_t *descriptor_at(const struct block_task *task, size_t index) {
     return task->buffer + HEADER_BYTES + index * DESCRIPTOR_BYTES;
 }
 
-static void fill_next_slice(struct scsi_task *task) {
+static void fill_next_slice(struct block_task *task) {
     struct fill *fill = task->work;
     unsigned shift = task->path->medium.block_shift;
     while (fill->offset_bytes == fill->end_bytes) {
@@ -38,7 +38,7 @@ static void fill_next_slice(struct scsi_task *task) {
             task->buffer, fill_next_slice);
 }
 
-static bool check_unmap_descriptors(struct scsi_task *task, size_t count) {
+static bool check_unmap_descriptors(struct block_task *task, size_t count) {
     uint64_t blocks_left = UNMAP_BYTES_MAX >> task->path->medium.block_shift;
     if (count > UNMAP_DESCRIPTORS_MAX)
         return task_fail_parameter(task, 2);
@@ -56,7 +56,7 @@ static bool check_unmap_descriptors(struct scsi_task *task, size_t count) {
 }
 
 /* An incomplete last descriptor is ignored, as SBC-3 asks. */
-static void start_unmap(struct scsi_task *task) {
+static void start_unmap(struct block_task *task) {
     size_t descriptors_bytes = get_be16(task->buffer + 2);
     if (HEADER_BYTES + descriptors_bytes > task->total_bytes) {
         task_fail_parameter(task, 2);
@@ -70,7 +70,7 @@ static void start_unmap(struct scsi_task *task) {
     fill_next_slice(task);
 }
 
-void serve_unmap(struct scsi_task *task) {
+void serve_unmap(struct block_task *task) {
     uint32_t length_bytes = get_be16(task->command->cdb + 7);
     if (!length_bytes)
         task_finish(task);
@@ -80,14 +80,14 @@ void serve_unmap(struct scsi_task *task) {
         task_receive_list(task, length_bytes, 0, start_unmap);
 }
 
-static size_t pattern_bytes(const struct scsi_task *task) {
+static size_t pattern_bytes(const struct block_task *task) {
     const struct fill *fill = task->work;
     return max_size(min64(fill->end_bytes - fill->offset_bytes, CHUNK_BYTES),
                     path_block_bytes(task->path));
 }
 
 /* Unmapped blocks read as zeros, so any other pattern is written even if the host asks to unmap. */
-static void start_write_same(struct scsi_task *task) {
+static void start_write_same(struct block_task *task) {
     struct fill *fill = task->work;
     size_t block_bytes = path_block_bytes(task->path);
     uint8_t *block = task->buffer;
@@ -106,7 +106,7 @@ static void start_write_same(struct scsi_task *task) {
     fill_next_slice(task);
 }
 
-void serve_write_same(struct scsi_task *task) {
+void serve_write_same(struct block_task *task) {
     const struct scsi_command *command = task->command;
     const struct medium *medium = &task->path->medium;
     uint32_t data_bytes = command->cdb[1] & NO_DATA_OUT ? 0 : path_block_bytes(task->path);
@@ -137,14 +137,14 @@ struct survey {
 
 static task_step record_extent;
 
-static void ask_for_extent(struct scsi_task *task) {
+static void ask_for_extent(struct block_task *task) {
     const struct survey *survey = task->work;
     unsigned shift = task->path->medium.block_shift;
     task_io(task, task->path, STORE_MAP_EXTENT, survey->lba << shift,
             min64(survey->end_lba - survey->lba, UINT32_C(1) << 31) << shift, NULL, record_extent);
 }
 
-static void record_extent(struct scsi_task *task) {
+static void record_extent(struct block_task *task) {
     enum { MAPPED, DEALLOCATED };
     struct survey *survey = task->work;
     const struct store_request *answer = &task->access.request;
@@ -164,7 +164,7 @@ static void record_extent(struct scsi_task *task) {
     task_reply(task, length_bytes, get_be32(task->command->cdb + 10));
 }
 
-void serve_get_lba_status(struct scsi_task *task) {
+void serve_get_lba_status(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     if (!path_has_blocks(task->path, get_be64(cdb + 2), 1)) {
         task_fail_field(task, SENSE_LBA_OUT_OF_RANGE, true, 2);

@@ -58,7 +58,8 @@ static bool take_settings(struct port_group *group, const struct port_group_opti
     return true;
 }
 
-bool alua_init(struct block_disk *disk, const struct port_group_options *groups, size_t count) {
+bool port_groups_init(struct block_disk *disk, const struct port_group_options *groups,
+                      size_t count) {
     for (size_t i = 0; i < count; i++) {
         struct port_group *group = obtain_group(disk, groups[i].id);
         if (!group || !take_settings(group, &groups[i]))
@@ -67,14 +68,14 @@ bool alua_init(struct block_disk *disk, const struct port_group_options *groups,
     return true;
 }
 
-void alua_free(struct block_disk *disk) {
+void port_groups_free(struct block_disk *disk) {
     for (size_t i = 0; i < disk->port_group_count; i++)
         free((void *)disk->port_groups[i].settings.relative_ports);
     free(disk->port_groups);
 }
 
 /* Without memory it ignores a group that is new to this gateway. */
-void alua_apply(struct block_disk *disk, const struct group_state *state) {
+void port_group_apply(struct block_disk *disk, const struct group_state *state) {
     struct port_group *group = obtain_group(disk, state->id);
     if (!group)
         return;
@@ -83,7 +84,7 @@ void alua_apply(struct block_disk *disk, const struct group_state *state) {
     group->cause = state->cause;
 }
 
-uint16_t alua_group_of(const struct block_disk *disk, const struct catalog_portal *portal) {
+uint16_t port_group_of(const struct block_disk *disk, const struct catalog_portal *portal) {
     for (size_t i = 0; i < disk->port_group_count; i++) {
         const struct port_group_options *group = &disk->port_groups[i].settings;
         for (size_t port = 0; port < group->relative_port_count; port++)
@@ -93,10 +94,11 @@ uint16_t alua_group_of(const struct block_disk *disk, const struct catalog_porta
     return portal->port_group;
 }
 
-unsigned alua_conditions(const struct block_disk *disk, uint16_t group_id) {
-    if (!disk->alua)
-        return STOP_NO_ALUA | STOP_NO_EXPLICIT_ALUA;
-    unsigned conditions = disk->alua & ALUA_EXPLICIT ? 0 : STOP_NO_EXPLICIT_ALUA;
+unsigned port_group_conditions(const struct block_disk *disk, uint16_t group_id) {
+    if (!disk->transitions)
+        return STOP_NO_PORT_STATES | STOP_NO_EXPLICIT_TRANSITIONS;
+    unsigned conditions =
+        disk->transitions & TRANSITIONS_EXPLICIT ? 0 : STOP_NO_EXPLICIT_TRANSITIONS;
     const struct port_group *group = find_group(disk, group_id);
     switch (group ? group->settings.state : PORT_ACTIVE_OPTIMIZED) {
     case PORT_STANDBY:
@@ -119,10 +121,10 @@ bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_
         group->cause = CAUSE_IMPLICIT;
         /* The attention belongs to the end of a transition. */
         if (settings->state != PORT_TRANSITIONING)
-            disk_raise(disk, ATTENTION_ACCESS_STATE_CHANGED, NULL);
+            disk_raise(disk, EVENT_PORT_STATE_CHANGED, NULL);
         disk_changed(disk);
-        share_group(disk, &(struct group_state){settings->id, settings->state, settings->preferred,
-                                                CAUSE_IMPLICIT});
+        cluster_update_group(disk, &(struct group_state){settings->id, settings->state,
+                                                         settings->preferred, CAUSE_IMPLICIT});
     }
     server_unlock(disk->server);
     return is_set;
@@ -131,7 +133,7 @@ bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_
 /* Makes the disk list every group that the target's portals name. */
 static bool adopt_groups(struct block_disk *disk, const struct catalog_target *target) {
     for (size_t i = 0; i < target->portal_count; i++)
-        if (!obtain_group(disk, alua_group_of(disk, &target->portals[i])))
+        if (!obtain_group(disk, port_group_of(disk, &target->portals[i])))
             return false;
     return true;
 }
@@ -144,11 +146,11 @@ static bool lists_port(const uint8_t *descriptor, uint16_t port) {
 }
 
 static void add_ports(const struct block_disk *disk, const struct catalog_target *target,
-                      uint8_t slot, uint8_t *descriptor) {
+                      uint8_t gateway, uint8_t *descriptor) {
     for (size_t i = 0; i < target->portal_count && descriptor[7] < UINT8_MAX; i++) {
         const struct catalog_portal *portal = &target->portals[i];
-        uint16_t port = gateway_port(portal->relative_port, slot);
-        if (alua_group_of(disk, portal) != get_be16(descriptor + 2) || lists_port(descriptor, port))
+        uint16_t port = gateway_port(portal->relative_port, gateway);
+        if (port_group_of(disk, portal) != get_be16(descriptor + 2) || lists_port(descriptor, port))
             continue;
         put_be16(descriptor + GROUP_BYTES + descriptor[7] * PORT_BYTES + 2, port);
         descriptor[7]++;
@@ -158,18 +160,18 @@ static void add_ports(const struct block_disk *disk, const struct catalog_target
 /* Every gateway is taken to have the portals that this one has. */
 static size_t describe_group(const struct block_disk *disk, const struct port_group *group,
                              const struct catalog_target *target, uint8_t *descriptor) {
-    uint8_t slots[CLUSTER_GATEWAYS_MAX];
+    uint8_t gateways[CLUSTER_GATEWAYS_MAX];
     descriptor[0] = (uint8_t)((group->settings.preferred ? 0x80U : 0) | group->settings.state);
     descriptor[1] = SUPPORTED_STATES;
     put_be16(descriptor + 2, group->settings.id);
     descriptor[5] = (uint8_t)group->cause;
-    for (size_t i = 0, count = sharing_slots(disk, slots); i < count; i++)
-        add_ports(disk, target, slots[i], descriptor);
+    for (size_t i = 0, count = cluster_gateway_numbers(disk, gateways); i < count; i++)
+        add_ports(disk, target, gateways[i], descriptor);
     return GROUP_BYTES + descriptor[7] * (size_t)PORT_BYTES;
 }
 
 /* 0 without memory. */
-static size_t describe_groups(struct scsi_task *task) {
+static size_t describe_groups(struct block_task *task) {
     struct block_disk *disk = task->path->disk;
     const struct catalog_target *target = task->session->target;
     if (!adopt_groups(disk, target) ||
@@ -188,7 +190,7 @@ static size_t describe_groups(struct scsi_task *task) {
     return length_bytes;
 }
 
-void serve_report_port_groups(struct scsi_task *task) {
+void serve_report_port_groups(struct block_task *task) {
     server_lock(task->session->server);
     size_t length_bytes = describe_groups(task);
     server_unlock(task->session->server);
@@ -198,7 +200,7 @@ void serve_report_port_groups(struct scsi_task *task) {
         task_end(task, SCSI_STATUS_BUSY);
 }
 
-static bool draft_groups(struct scsi_task *task, struct draft *draft) {
+static bool draft_groups(struct block_task *task, struct draft *draft) {
     struct block_disk *disk = task->path->disk;
     const uint8_t *list = task->buffer;
     if (!adopt_groups(disk, task->session->target))
@@ -216,29 +218,29 @@ static bool draft_groups(struct scsi_task *task, struct draft *draft) {
                              &(struct group_state){group->settings.id, state,
                                                    group->settings.preferred, CAUSE_EXPLICIT}))
             return task_fail_parameter(task, offset + 2);
-        draft->notice.attentions = 1U << ATTENTION_ACCESS_STATE_CHANGED;
+        draft->notice.events = 1U << EVENT_PORT_STATE_CHANGED;
     }
-    return draft->notice.attentions != 0;
+    return draft->notice.events != 0;
 }
 
-static bool edit_groups(struct scsi_task *task, struct draft *draft) {
+static bool edit_groups(struct block_task *task, struct draft *draft) {
     server_lock(task->session->server);
     bool changes = draft_groups(task, draft);
     server_unlock(task->session->server);
     return changes;
 }
 
-static void log_change(struct scsi_task *task, UNUSED const struct draft *draft) {
+static void log_change(struct block_task *task, UNUSED const struct draft *draft) {
     log_info("disk %s: %s changed the states of its port groups", task->path->disk->name,
              task->session->nexus->id.host_name);
     task_finish(task);
 }
 
-static void set_groups(struct scsi_task *task) {
+static void set_groups(struct block_task *task) {
     task_change_state(task, HOLD_NOTHING, edit_groups, log_change);
 }
 
-void serve_set_port_groups(struct scsi_task *task) {
+void serve_set_port_groups(struct block_task *task) {
     uint32_t length_bytes = get_be32(task->command->cdb + 6);
     if (length_bytes % 4 || length_bytes > SET_LIST_BYTES_MAX)
         task_fail_field(task, SENSE_PARAMETER_LIST_LENGTH, true, 6);

@@ -11,12 +11,13 @@ struct port_group {
 };
 
 /* False without memory. */
-bool alua_init(struct block_disk *disk, const struct port_group_options *groups, size_t count);
-void alua_free(struct block_disk *disk);
+bool port_groups_init(struct block_disk *disk, const struct port_group_options *groups,
+                      size_t count);
+void port_groups_free(struct block_disk *disk);
 
 struct group_state;
 
 /* These need the lock. The last gives what stops commands that arrive through a group. */
-void alua_apply(struct block_disk *disk, const struct group_state *state);
-uint16_t alua_group_of(const struct block_disk *disk, const struct catalog_portal *portal);
-unsigned alua_conditions(const struct block_disk *disk, uint16_t group_id);
+void port_group_apply(struct block_disk *disk, const struct group_state *state);
+uint16_t port_group_of(const struct block_disk *disk, const struct catalog_portal *portal);
+unsigned port_group_conditions(const struct block_disk *disk, uint16_t group_id);

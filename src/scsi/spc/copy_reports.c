@@ -80,7 +80,7 @@ size_t copy_capabilities_page(const struct path *path, uint8_t *page) {
     return (size_t)(close_descriptor(next, 0x8001, 36) - page);
 }
 
-void serve_copy_parameters(struct scsi_task *task) {
+void serve_copy_parameters(struct block_task *task) {
     uint8_t *reply = task_buffer(task, PARAMETERS_BYTES);
     if (!reply)
         return;
@@ -141,7 +141,7 @@ static size_t describe_fully(const struct copy_result *result, uint8_t *reply, b
     return length_bytes;
 }
 
-void serve_copy_status(struct scsi_task *task) {
+void serve_copy_status(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     bool is_brief = cdb[1] == SCSI_ACTION_BRIEF_COPY_STATUS;
     uint8_t *reply = task_buffer(task, PAGE_BYTES);
@@ -150,7 +150,7 @@ void serve_copy_status(struct scsi_task *task) {
     size_t length_bytes = 0;
     server_lock(task->session->server);
     const struct copy_result *result =
-        copy_find_result(task->path->link, is_brief ? cdb[2] : get_be32(cdb + 2));
+        copy_find_result(task->path->itl, is_brief ? cdb[2] : get_be32(cdb + 2));
     if (result && is_brief)
         length_bytes = describe_briefly(result, reply);
     else if (result)
@@ -162,10 +162,10 @@ void serve_copy_status(struct scsi_task *task) {
         task_fail_cdb(task, 2);
 }
 
-void serve_abort_copy(struct scsi_task *task) {
+void serve_abort_copy(struct block_task *task) {
     server_lock(task->session->server);
     struct copy_result *result =
-        copy_find_result(task->path->link, get_be32(task->command->cdb + 2));
+        copy_find_result(task->path->itl, get_be32(task->command->cdb + 2));
     if (result)
         result->must_stop = true;
     server_unlock(task->session->server);

@@ -9,11 +9,11 @@ struct layout {
     size_t target_count, segments_start, segments_end;
 };
 
-static bool fail_list(struct scsi_task *task, enum scsi_sense_code code, size_t byte) {
+static bool fail_list(struct block_task *task, enum scsi_sense_code code, size_t byte) {
     return task_fail_field(task, code, false, byte);
 }
 
-static bool check_descriptors(struct scsi_task *task, const struct layout *layout) {
+static bool check_descriptors(struct block_task *task, const struct layout *layout) {
     const uint8_t *list = task->buffer;
     for (size_t offset = HEADER_BYTES; offset < layout->segments_start; offset += COPY_TARGET_BYTES)
         if (list[offset] != COPY_TARGET_BY_DESIGNATOR)
@@ -37,7 +37,7 @@ static bool check_descriptors(struct scsi_task *task, const struct layout *layou
     return true;
 }
 
-static bool read_layout(struct scsi_task *task, struct layout *layout) {
+static bool read_layout(struct block_task *task, struct layout *layout) {
     const uint8_t *list = task->buffer;
     size_t targets_bytes = get_be16(list + 2);
     *layout = (struct layout){
@@ -69,9 +69,9 @@ static bool has_designator(const struct block_disk *disk, const uint8_t *wanted)
     return false;
 }
 
-static bool open_named_end(struct scsi_task *task, const uint8_t *designator, bool writes,
+static bool open_named_end(struct block_task *task, const uint8_t *designator, bool writes,
                            struct copy_end *end) {
-    struct scsi_session *session = task->session;
+    struct block_session *session = task->session;
     if (has_designator(task->path->disk, designator))
         return copy_open_end(task, task->path, writes, end);
     for (size_t i = 0; i < session->luns.count; i++)
@@ -80,7 +80,7 @@ static bool open_named_end(struct scsi_task *task, const uint8_t *designator, bo
     return task_fail(task, SENSE_COPY_TARGET_UNREACHABLE);
 }
 
-static bool open_end(struct scsi_task *task, const struct layout *layout, uint16_t index,
+static bool open_end(struct block_task *task, const struct layout *layout, uint16_t index,
                      bool writes, struct copy_end *end) {
     if (index == COPY_THIS_UNIT)
         return copy_open_end(task, task->path, writes, end);
@@ -97,7 +97,7 @@ static bool open_end(struct scsi_task *task, const struct layout *layout, uint16
            task_fail_parameter(task, offset + 29);
 }
 
-static bool place_end(struct scsi_task *task, struct copy_end *end, uint64_t lba,
+static bool place_end(struct block_task *task, struct copy_end *end, uint64_t lba,
                       uint64_t length_bytes) {
     unsigned shift = end->path->medium.block_shift;
     if (length_bytes % path_block_bytes(end->path))
@@ -107,7 +107,7 @@ static bool place_end(struct scsi_task *task, struct copy_end *end, uint64_t lba
            task_fail(task, SENSE_COPY_ABORTED);
 }
 
-static bool plan_segment(struct scsi_task *task, const struct layout *layout,
+static bool plan_segment(struct block_task *task, const struct layout *layout,
                          const uint8_t *segment, struct copy_extent *extent) {
     if (!open_end(task, layout, get_be16(segment + 4), false, &extent->from) ||
         !open_end(task, layout, get_be16(segment + 6), true, &extent->to))
@@ -118,7 +118,7 @@ static bool plan_segment(struct scsi_task *task, const struct layout *layout,
            place_end(task, &extent->to, get_be64(segment + 20), extent->length_bytes);
 }
 
-static void start_copy(struct scsi_task *task) {
+static void start_copy(struct block_task *task) {
     const uint8_t *list = task->buffer;
     uint32_t list_id = list[0];
     struct copy *copy = copy_begin(task, (list[1] >> 3 & 3) == LIST_ID_UNUSED ? NULL : &list_id);
@@ -132,7 +132,7 @@ static void start_copy(struct scsi_task *task) {
     copy_run(task, task_finish);
 }
 
-void serve_extended_copy(struct scsi_task *task) {
+void serve_extended_copy(struct block_task *task) {
     uint32_t length_bytes = get_be32(task->command->cdb + 10);
     if (!length_bytes)
         task_finish(task);

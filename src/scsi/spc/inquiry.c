@@ -29,10 +29,11 @@ static uint8_t peripheral(const struct path *path) {
 
 /* A host that may not write may not set states either, and only sees others change them. */
 static uint8_t alua_offered(const struct path *path) {
-    return path->read_only && path->disk->alua ? ALUA_IMPLICIT : path->disk->alua;
+    return path->read_only && path->disk->transitions ? TRANSITIONS_IMPLICIT
+                                                      : path->disk->transitions;
 }
 
-static size_t standard_data(const struct scsi_task *task, uint8_t *reply) {
+static size_t standard_data(const struct block_task *task, uint8_t *reply) {
     enum { SAM_5 = 0x00a0, SPC_4 = 0x0460, SBC_3 = 0x04c0, ISCSI = 0x0960, SRP = 0x0940 };
     const struct block_disk *disk = task->path->disk;
     reply[0] = peripheral(task->path);
@@ -64,11 +65,11 @@ static size_t serial_page(const struct path *path, uint8_t *page) {
     return 4 + length_bytes + path->disk->identity.serial_ends_in_nul;
 }
 
-static uint8_t port_protocol(const struct scsi_session *session) {
+static uint8_t port_protocol(const struct block_session *session) {
     return (session->nexus->id.is_srp ? SCSI_PROTOCOL_ID_SRP : SCSI_PROTOCOL_ID_ISCSI) << 4;
 }
 
-static size_t put_port_number(const struct scsi_session *session, uint8_t *designator,
+static size_t put_port_number(const struct block_session *session, uint8_t *designator,
                               enum scsi_designator_type type, uint16_t number) {
     designator[0] = port_protocol(session) | SCSI_CODE_SET_BINARY;
     designator[1] = (uint8_t)(OF_PORT | type);
@@ -78,12 +79,12 @@ static size_t put_port_number(const struct scsi_session *session, uint8_t *desig
 }
 
 static size_t put_name(const struct path *path, uint8_t *designator, uint8_t owner) {
-    const struct scsi_session *session = path->session;
+    const struct block_session *session = path->session;
     char *text = (char *)designator + 4;
     int length = snprintf(text, NAME_BYTES_MAX, "%s", session->nexus->id.target_name);
     if (owner == OF_PORT)
         length += snprintf(text + length, sizeof ",t,0x0000", ",t,0x%04x",
-                           gateway_port(session->portal->tag, path->disk->slot));
+                           gateway_port(session->portal->tag, path->disk->gateway));
     designator[0] = port_protocol(session) | SCSI_CODE_SET_UTF8;
     designator[1] = owner | SCSI_DESIGNATOR_NAME;
     designator[3] = (uint8_t)round_up((size_t)length + 1, 4);
@@ -91,13 +92,13 @@ static size_t put_name(const struct path *path, uint8_t *designator, uint8_t own
 }
 
 static size_t identification_page(const struct path *path, uint8_t *page) {
-    const struct scsi_session *session = path->session;
+    const struct block_session *session = path->session;
     const struct catalog_portal *portal = session->portal;
     uint8_t *next =
         mempcpy(page + 4, path->disk->identity.designators, path->disk->identity.designator_bytes);
     next += put_port_number(session, next, SCSI_DESIGNATOR_RELATIVE_PORT,
-                            gateway_port(portal->relative_port, path->disk->slot));
-    if (path->disk->alua)
+                            gateway_port(portal->relative_port, path->disk->gateway));
+    if (path->disk->transitions)
         next += put_port_number(session, next, SCSI_DESIGNATOR_PORT_GROUP, path->port_group);
     if (!session->nexus->id.is_srp)
         next += put_name(path, next, OF_PORT);
@@ -199,7 +200,7 @@ static bool awaits_identity(const struct path *path, const uint8_t *cdb) {
            path->disk && path->disk->is_shared && !path->medium.serial;
 }
 
-void serve_inquiry(struct scsi_task *task) {
+void serve_inquiry(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     if (awaits_identity(task->path, cdb)) {
         task_fail(task, SENSE_OFFLINE);

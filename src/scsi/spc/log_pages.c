@@ -41,7 +41,7 @@ static size_t put_exceptions(uint8_t *parameter) {
 }
 
 /* 0 if there is no such page. Thresholds and defaults are all zero. */
-static size_t write_body(const struct scsi_task *task, unsigned code, uint8_t *body) {
+static size_t write_body(const struct block_task *task, unsigned code, uint8_t *body) {
     const struct block_disk *disk = task->path->disk;
     bool is_cumulative = task->command->cdb[2] >> 6 == CUMULATIVE_VALUES;
     switch (code) {
@@ -58,7 +58,7 @@ static size_t write_body(const struct scsi_task *task, unsigned code, uint8_t *b
     }
 }
 
-void serve_log_sense(struct scsi_task *task) {
+void serve_log_sense(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     uint8_t code = cdb[2] & 0x3f, *page = task_buffer(task, PAGE_BYTES);
     if (!page)

@@ -38,19 +38,20 @@ static bool has_write_cache(const struct path *path) {
 /* Into zeroed memory. Returns the length, or 0 if there is no such page. */
 static size_t write_page(const struct path *path, unsigned code, enum page_control control,
                          uint8_t *page) {
-    struct modes modes = control == CURRENT_VALUES ? path->modes : (struct modes){0};
+    struct host_settings settings =
+        control == CURRENT_VALUES ? path->settings : (struct host_settings){0};
     if (control == CHANGEABLE_VALUES)
-        modes.descriptor_sense = modes.write_protected = true;
+        settings.extended_errors = settings.write_protected = true;
     for (size_t i = 0; i < array_length(templates); i++) {
         if (templates[i][0] != code)
             continue;
         size_t length_bytes = 2U + templates[i][1];
         memcpy(page, templates[i], control == CHANGEABLE_VALUES ? 2 : length_bytes);
-        if (code == PAGE_CACHING && has_write_cache(path) && !modes.cache_disabled)
+        if (code == PAGE_CACHING && has_write_cache(path) && !settings.cache_disabled)
             page[2] |= WRITE_CACHE_ENABLED;
-        if (code == PAGE_CONTROL && modes.descriptor_sense)
+        if (code == PAGE_CONTROL && settings.extended_errors)
             page[2] |= DESCRIPTOR_SENSE;
-        if (code == PAGE_CONTROL && modes.write_protected)
+        if (code == PAGE_CONTROL && settings.write_protected)
             page[4] |= WRITE_PROTECT;
         return length_bytes;
     }
@@ -75,7 +76,7 @@ static uint32_t list_bytes(const uint8_t *cdb) {
     return cdb[0] >> 5 == OPCODE_GROUP_6 ? cdb[4] : get_be16(cdb + 7);
 }
 
-static void write_header(const struct scsi_task *task, size_t descriptor_bytes,
+static void write_header(const struct block_task *task, size_t descriptor_bytes,
                          size_t length_bytes) {
     enum { PROTECTED = 0x80, HAS_DPO_AND_FUA = 0x10 };
     uint8_t *header = task->buffer, flags = HAS_DPO_AND_FUA;
@@ -93,7 +94,7 @@ static void write_header(const struct scsi_task *task, size_t descriptor_bytes,
     }
 }
 
-void serve_mode_sense(struct scsi_task *task) {
+void serve_mode_sense(struct block_task *task) {
     enum { NO_DESCRIPTOR = 0x08, LONG_DESCRIPTOR = 0x10 };
     const uint8_t *cdb = task->command->cdb;
     enum page_control control = cdb[2] >> 6;
@@ -123,13 +124,13 @@ void serve_mode_sense(struct scsi_task *task) {
     task_reply(task, length_bytes, list_bytes(cdb));
 }
 
-static bool fail_length(struct scsi_task *task) {
+static bool fail_length(struct block_task *task) {
     return task_fail_field(task, SENSE_PARAMETER_LIST_LENGTH, true,
                            header_bytes(task->command->cdb) == 4 ? 4 : 7);
 }
 
 /* A block descriptor may only repeat the truth, or give a count of zero. */
-static bool skip_header(struct scsi_task *task, size_t *offset) {
+static bool skip_header(struct block_task *task, size_t *offset) {
     const uint8_t *cdb = task->command->cdb, *list = task->buffer;
     size_t start = header_bytes(cdb);
     size_t descriptor_bytes = start == 4 ? list[3] : get_be16(list + 6);
@@ -151,7 +152,7 @@ static bool skip_header(struct scsi_task *task, size_t *offset) {
            task_fail_parameter(task, start + (is_long ? 12 : 5));
 }
 
-static bool select_page(struct scsi_task *task, size_t offset, struct modes *modes) {
+static bool select_page(struct block_task *task, size_t offset, struct host_settings *settings) {
     const uint8_t *page = task->buffer + offset;
     uint8_t current[MODE_PAGE_BYTES_MAX] = {0}, changeable[MODE_PAGE_BYTES_MAX] = {0};
     unsigned code = page[0] & 0x7f;
@@ -167,45 +168,45 @@ static bool select_page(struct scsi_task *task, size_t offset, struct modes *mod
         if ((page[i] ^ current[i]) & ~changeable[i])
             return task_fail_parameter(task, offset + i);
     if (code == PAGE_CACHING && changeable[2])
-        modes->cache_disabled = !(page[2] & WRITE_CACHE_ENABLED);
+        settings->cache_disabled = !(page[2] & WRITE_CACHE_ENABLED);
     if (code == PAGE_CONTROL) {
-        modes->descriptor_sense = page[2] & DESCRIPTOR_SENSE;
-        modes->write_protected = page[4] & WRITE_PROTECT;
+        settings->extended_errors = page[2] & DESCRIPTOR_SENSE;
+        settings->write_protected = page[4] & WRITE_PROTECT;
     }
     return true;
 }
 
-static bool edit_modes(struct scsi_task *task, struct draft *draft) {
-    struct modes before = draft->modes;
+static bool edit_modes(struct block_task *task, struct draft *draft) {
+    struct host_settings before = draft->settings;
     size_t offset = 0;
     if (!skip_header(task, &offset))
         return false;
     for (; offset < list_bytes(task->command->cdb); offset += 2U + task->buffer[offset + 1])
-        if (!select_page(task, offset, &draft->modes))
+        if (!select_page(task, offset, &draft->settings))
             return false;
     /* Write protection binds every host, so it is not for one that may only read. */
-    if (task->path->read_only && before.write_protected != draft->modes.write_protected)
+    if (task->path->read_only && before.write_protected != draft->settings.write_protected)
         return task_fail(task, SENSE_WRITE_PROTECTED);
-    if (memcmp(&before, &draft->modes, sizeof before) != 0)
-        draft->notice.attentions = 1U << ATTENTION_MODE_CHANGED;
+    if (memcmp(&before, &draft->settings, sizeof before) != 0)
+        draft->notice.events = 1U << EVENT_SETTINGS_CHANGED;
     return true;
 }
 
 /* Either setting tells the host that nothing is left in the cache. */
-static void empty_cache(struct scsi_task *task, const struct draft *draft) {
+static void empty_cache(struct block_task *task, const struct draft *draft) {
     task->stopped_by = STOP_OFFLINE;
-    if ((draft->modes.cache_disabled || draft->modes.write_protected) &&
+    if ((draft->settings.cache_disabled || draft->settings.write_protected) &&
         !(task->path->conditions & STOP_OFFLINE))
         task_flush(task, task_finish);
     else
         task_finish(task);
 }
 
-static void change_modes(struct scsi_task *task) {
+static void change_modes(struct block_task *task) {
     task_change_state(task, HOLD_WRITES, edit_modes, empty_cache);
 }
 
-void serve_mode_select(struct scsi_task *task) {
+void serve_mode_select(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     if (!list_bytes(cdb))
         task_finish(task);

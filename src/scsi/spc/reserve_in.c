@@ -27,7 +27,7 @@ static size_t list_statuses(const struct reservations *reservations, uint8_t *bo
         put_be64(next, registration->key);
         next[12] = registration_holds(reservations, registration);
         next[13] = next[12] ? (uint8_t)reservations->type : 0;
-        put_be16(next + 18, gateway_port(registration->id.relative_port, registration->id.slot));
+        put_be16(next + 18, gateway_port(registration->id.relative_port, registration->id.gateway));
         size_t id_bytes = transport_id_write(next + STATUS_BYTES, &registration->id);
         put_be32(next + 20, (uint32_t)id_bytes);
         next += STATUS_BYTES + id_bytes;
@@ -45,7 +45,7 @@ static size_t describe_capabilities(const struct block_disk *disk, uint8_t *repl
 }
 
 /* 0 if the task has ended. */
-static size_t describe(struct scsi_task *task) {
+static size_t describe(struct block_task *task) {
     const struct block_disk *disk = task->path->disk;
     struct reservations *reservations = disk->reservations;
     if (disk->is_reserved)
@@ -73,7 +73,7 @@ static size_t describe(struct scsi_task *task) {
     return HEADER_BYTES + body_bytes;
 }
 
-void serve_reserve_in(struct scsi_task *task) {
+void serve_reserve_in(struct block_task *task) {
     server_lock(task->session->server);
     size_t length_bytes = describe(task);
     server_unlock(task->session->server);
@@ -83,32 +83,32 @@ void serve_reserve_in(struct scsi_task *task) {
 
 /* Once any host is registered, the older commands change nothing. They succeed only for those that
  * a persistent reservation already lets in (SPC-4 5.13.3). */
-static bool change_reserver(struct scsi_task *task, struct draft *draft, bool reserves) {
+static bool change_reserver(struct block_task *task, struct draft *draft, bool reserves) {
     struct reservations *reservations = draft->reservations;
-    struct nexus_id id = link_id(task->path->link);
+    struct registrant id = itl_registrant(task->path->itl);
     if (reservations->count) {
         bool is_let_in = reservations->type && !reservations_conditions(reservations, &id);
         return task_end(task, is_let_in ? SCSI_STATUS_GOOD : SCSI_STATUS_RESERVATION_CONFLICT);
     }
-    if (draft->is_reserved && !nexus_id_covers(&draft->reserver, &id))
+    if (draft->is_reserved && !registrant_covers(&draft->reserver, &id))
         return task_end(task, reserves ? SCSI_STATUS_RESERVATION_CONFLICT : SCSI_STATUS_GOOD);
     draft->is_reserved = reserves;
     draft->reserver = id;
     return true;
 }
 
-static bool reserve(struct scsi_task *task, struct draft *draft) {
+static bool reserve(struct block_task *task, struct draft *draft) {
     return change_reserver(task, draft, true);
 }
 
-static bool release(struct scsi_task *task, struct draft *draft) {
+static bool release(struct block_task *task, struct draft *draft) {
     return change_reserver(task, draft, false);
 }
 
-void serve_reserve(struct scsi_task *task) {
+void serve_reserve(struct block_task *task) {
     task_change_state(task, HOLD_WRITES, reserve, NULL);
 }
 
-void serve_release(struct scsi_task *task) {
+void serve_release(struct block_task *task) {
     task_change_state(task, HOLD_NOTHING, release, NULL);
 }

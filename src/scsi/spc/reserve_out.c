@@ -21,15 +21,15 @@ enum {
     NAMES_HOSTS = 0x08,
 };
 
-static unsigned action_of(const struct scsi_task *task) {
+static unsigned action_of(const struct block_task *task) {
     return task->command->cdb[1];
 }
 
-static bool conflict(struct scsi_task *task) {
+static bool conflict(struct block_task *task) {
     return task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);
 }
 
-static bool accept_result(struct scsi_task *task, enum reservation_result result) {
+static bool accept_result(struct block_task *task, enum reservation_result result) {
     switch (result) {
     case RESERVATION_DONE:
         return true;
@@ -45,7 +45,8 @@ static bool accept_result(struct scsi_task *task, enum reservation_result result
     }
 }
 
-static bool set_persistence(struct scsi_task *task, struct reservations *draft, size_t flags_byte) {
+static bool set_persistence(struct block_task *task, struct reservations *draft,
+                            size_t flags_byte) {
     /* A host that only reads must not make the others' fencing end at the next restart. */
     draft->persistent =
         task->buffer[flags_byte] & PERSISTS || (draft->persistent && path_is_reader(task->path));
@@ -55,7 +56,7 @@ static bool set_persistence(struct scsi_task *task, struct reservations *draft, 
 
 /* The first of the target's portals that could carry this nexus, or NULL. */
 static const struct catalog_portal *find_port(const struct catalog_target *target,
-                                              const struct nexus_id *id) {
+                                              const struct registrant *id) {
     unsigned protocols = id->is_srp ? PROTOCOL_SRP : PROTOCOL_ISCSI | PROTOCOL_ISER;
     for (size_t i = 0; i < target->portal_count; i++)
         if (target->portals[i].relative_port == id->relative_port &&
@@ -64,8 +65,8 @@ static const struct catalog_portal *find_port(const struct catalog_target *targe
     return NULL;
 }
 
-static bool register_nexus(struct scsi_task *task, struct reservations *draft,
-                           const struct nexus_id *id) {
+static bool register_nexus(struct block_task *task, struct reservations *draft,
+                           const struct registrant *id) {
     const struct registration *registration = reservations_find(draft, id);
     if (action_of(task) == SCSI_ACTION_REGISTER &&
         get_be64(task->buffer + LIST_KEY) != (registration ? registration->key : 0))
@@ -73,8 +74,8 @@ static bool register_nexus(struct scsi_task *task, struct reservations *draft,
     return accept_result(task, draft_register(draft, id, get_be64(task->buffer + LIST_ACTION_KEY)));
 }
 
-static bool register_at_each_port(struct scsi_task *task, struct reservations *draft,
-                                  struct nexus_id *id) {
+static bool register_at_each_port(struct block_task *task, struct reservations *draft,
+                                  struct registrant *id) {
     const struct catalog_target *target = task->session->target;
     for (size_t i = 0; i < target->portal_count; i++) {
         id->relative_port = target->portals[i].relative_port;
@@ -84,19 +85,20 @@ static bool register_at_each_port(struct scsi_task *task, struct reservations *d
     return true;
 }
 
-static size_t list_gateways(const struct block_disk *disk, uint8_t slots[CLUSTER_GATEWAYS_MAX]) {
+static size_t list_gateways(const struct block_disk *disk, uint8_t gateways[CLUSTER_GATEWAYS_MAX]) {
     server_lock(disk->server);
-    size_t count = sharing_slots(disk, slots);
+    size_t count = cluster_gateway_numbers(disk, gateways);
     server_unlock(disk->server);
     return count;
 }
 
-static bool register_host(struct scsi_task *task, struct reservations *draft, struct nexus_id id) {
+static bool register_host(struct block_task *task, struct reservations *draft,
+                          struct registrant id) {
     if (!(task->buffer[LIST_FLAGS] & ALL_TARGET_PORTS))
         return register_nexus(task, draft, &id);
-    uint8_t slots[CLUSTER_GATEWAYS_MAX];
-    for (size_t i = 0, count = list_gateways(task->path->disk, slots); i < count; i++) {
-        id.slot = slots[i];
+    uint8_t gateways[CLUSTER_GATEWAYS_MAX];
+    for (size_t i = 0, count = list_gateways(task->path->disk, gateways); i < count; i++) {
+        id.gateway = gateways[i];
         if (!register_at_each_port(task, draft, &id))
             return false;
     }
@@ -104,23 +106,23 @@ static bool register_host(struct scsi_task *task, struct reservations *draft, st
 }
 
 /* Takes a port's number as hosts see it. False if there is no such port. */
-static bool set_port(const struct scsi_task *task, struct nexus_id *id, uint16_t number) {
-    uint8_t slots[CLUSTER_GATEWAYS_MAX];
-    for (size_t i = 0, count = list_gateways(task->path->disk, slots); i < count; i++) {
-        id->slot = slots[i];
-        id->relative_port = (uint16_t)(number - gateway_port(0, id->slot));
+static bool set_port(const struct block_task *task, struct registrant *id, uint16_t number) {
+    uint8_t gateways[CLUSTER_GATEWAYS_MAX];
+    for (size_t i = 0, count = list_gateways(task->path->disk, gateways); i < count; i++) {
+        id->gateway = gateways[i];
+        id->relative_port = (uint16_t)(number - gateway_port(0, id->gateway));
         if (find_port(task->session->target, id))
             return true;
     }
     return false;
 }
 
-static bool register_named_hosts(struct scsi_task *task, struct reservations *draft) {
+static bool register_named_hosts(struct block_task *task, struct reservations *draft) {
     size_t end = LIST_IDS + (size_t)get_be32(task->buffer + LIST_BYTES);
     if (end > task->total_bytes)
         return task_fail_parameter(task, LIST_BYTES);
     for (size_t offset = LIST_IDS, id_bytes; offset < end; offset += id_bytes) {
-        struct nexus_id id = link_id(task->path->link);
+        struct registrant id = itl_registrant(task->path->itl);
         id_bytes = transport_id_read(task->buffer + offset, end - offset, &id);
         if (!id_bytes || reservations_find(draft, &id))
             return task_fail_parameter(task, offset);
@@ -130,12 +132,12 @@ static bool register_named_hosts(struct scsi_task *task, struct reservations *dr
     return true;
 }
 
-static bool draft_registration(struct scsi_task *task, struct reservations *draft,
+static bool draft_registration(struct block_task *task, struct reservations *draft,
                                bool is_registered) {
     bool names_hosts = task->buffer[LIST_FLAGS] & NAMES_HOSTS;
     if (names_hosts && (is_registered || path_is_reader(task->path)))
         return task_fail_parameter(task, LIST_FLAGS);
-    if (!register_host(task, draft, link_id(task->path->link)))
+    if (!register_host(task, draft, itl_registrant(task->path->itl)))
         return false;
     if (!is_registered && !get_be64(task->buffer + LIST_ACTION_KEY))
         return true; /* a stranger that registers nothing must not end persistence */
@@ -143,10 +145,10 @@ static bool draft_registration(struct scsi_task *task, struct reservations *draf
            (!names_hosts || register_named_hosts(task, draft));
 }
 
-static bool draft_moved(struct scsi_task *task, struct reservations *draft,
+static bool draft_moved(struct block_task *task, struct reservations *draft,
                         struct registration *own) {
     const uint8_t *list = task->buffer;
-    struct nexus_id to = own->id;
+    struct registrant to = own->id;
     size_t id_bytes = get_be32(list + MOVE_ID_LENGTH);
     if (id_bytes > task->total_bytes - LIST_BYTES)
         return task_fail_parameter(task, MOVE_ID_LENGTH);
@@ -154,7 +156,7 @@ static bool draft_moved(struct scsi_task *task, struct reservations *draft,
         return task_fail_parameter(task, LIST_BYTES);
     if (!set_port(task, &to, get_be16(list + MOVE_PORT)))
         return task_fail_parameter(task, MOVE_PORT);
-    if (nexus_id_covers(&to, &own->id) || reservations_find(draft, &to) == own)
+    if (registrant_covers(&to, &own->id) || reservations_find(draft, &to) == own)
         return task_fail_parameter(task, LIST_BYTES);
     if (!accept_result(task, draft_move(draft, own, &to, get_be64(list + LIST_ACTION_KEY))))
         return false;
@@ -162,10 +164,10 @@ static bool draft_moved(struct scsi_task *task, struct reservations *draft,
     return set_persistence(task, draft, MOVE_FLAGS);
 }
 
-static bool draft_change(struct scsi_task *task, struct reservations *draft) {
+static bool draft_change(struct block_task *task, struct reservations *draft) {
     unsigned action = action_of(task);
     enum reservation_type type = task->command->cdb[2];
-    struct nexus_id id = link_id(task->path->link);
+    struct registrant id = itl_registrant(task->path->itl);
     struct registration *own = reservations_find(draft, &id);
     draft->generation += action != SCSI_ACTION_RESERVE && action != SCSI_ACTION_RELEASE;
     if (action == SCSI_ACTION_REGISTER || action == SCSI_ACTION_REGISTER_ANY_KEY)
@@ -188,13 +190,13 @@ static bool draft_change(struct scsi_task *task, struct reservations *draft) {
     }
 }
 
-static bool edit_reservations(struct scsi_task *task, struct draft *draft) {
+static bool edit_reservations(struct block_task *task, struct draft *draft) {
     draft->edits_reservations = true;
     draft->notice.aborts_preempted = action_of(task) == SCSI_ACTION_PREEMPT_AND_ABORT;
     return draft->is_reserved ? conflict(task) : draft_change(task, draft->reservations);
 }
 
-static void log_fencing(struct scsi_task *task, const struct draft *draft) {
+static void log_fencing(struct block_task *task, const struct draft *draft) {
     const char *disk = task->path->disk->name, *host = task->session->nexus->id.host_name;
     if (action_of(task) == SCSI_ACTION_CLEAR)
         log_info("disk %s: %s cleared its reservations", disk, host);
@@ -206,7 +208,7 @@ static void log_fencing(struct scsi_task *task, const struct draft *draft) {
     task_finish(task);
 }
 
-static void check_list(struct scsi_task *task) {
+static void check_list(struct block_task *task) {
     unsigned action = action_of(task);
     bool moves = action == SCSI_ACTION_REGISTER_AND_MOVE;
     bool names_hosts = !moves && task->buffer[LIST_FLAGS] & NAMES_HOSTS;
@@ -218,7 +220,7 @@ static void check_list(struct scsi_task *task) {
         task_change_state(task, HOLD_WRITES, edit_reservations, log_fencing);
 }
 
-void serve_reserve_out(struct scsi_task *task) {
+void serve_reserve_out(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     uint32_t length_bytes = get_be32(cdb + 5);
     if (length_bytes < LIST_BYTES || length_bytes > PARAMETER_BYTES_MAX)

@@ -19,7 +19,7 @@ static size_t put_timeouts(uint8_t *descriptor) {
     return TIMEOUTS_BYTES;
 }
 
-static size_t describe_all(const struct scsi_task *task, uint8_t *reply, bool with_timeouts) {
+static size_t describe_all(const struct block_task *task, uint8_t *reply, bool with_timeouts) {
     uint8_t *next = reply + 4;
     for (size_t i = 0; i < operation_count; i++) {
         const uint8_t *usage = operations[i].usage;
@@ -38,7 +38,7 @@ static size_t describe_all(const struct scsi_task *task, uint8_t *reply, bool wi
     return (size_t)(next - reply);
 }
 
-static size_t describe_one(const struct scsi_task *task, uint8_t *reply, bool with_timeouts) {
+static size_t describe_one(const struct block_task *task, uint8_t *reply, bool with_timeouts) {
     const uint8_t *cdb = task->command->cdb;
     const struct operation *operation = operation_find(cdb[3], get_be16(cdb + 4));
     if (!operation_is_offered(operation, task->path)) {
@@ -52,7 +52,7 @@ static size_t describe_one(const struct scsi_task *task, uint8_t *reply, bool wi
     return 4 + cdb_bytes + (with_timeouts ? put_timeouts(reply + 4 + cdb_bytes) : 0);
 }
 
-void serve_report_opcodes(struct scsi_task *task) {
+void serve_report_opcodes(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     unsigned form = cdb[2] & 0x07;
     bool has_actions = opcode_has_actions(cdb[3]), with_timeouts = cdb[2] & WITH_TIMEOUTS;
@@ -69,7 +69,7 @@ void serve_report_opcodes(struct scsi_task *task) {
                    get_be32(cdb + 6));
 }
 
-void serve_report_functions(struct scsi_task *task) {
+void serve_report_functions(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     bool extended = cdb[2] & 0x80;
     if (get_be32(cdb + 6) < 4) {

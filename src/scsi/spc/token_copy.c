@@ -19,12 +19,12 @@ enum {
     WRITE_RANGES = 536,
 };
 
-static uint64_t now_ns(const struct scsi_task *task) {
+static uint64_t now_ns(const struct block_task *task) {
     return loop_now_ns(task->session->shard->loop);
 }
 
 /* Their length comes just before `start`. Empty ranges are dropped. */
-static bool read_ranges(struct scsi_task *task, size_t start, struct token_ranges *ranges) {
+static bool read_ranges(struct block_task *task, size_t start, struct token_ranges *ranges) {
     const uint8_t *list = task->buffer;
     unsigned shift = task->path->medium.block_shift;
     size_t list_bytes = 2U + get_be16(list), end = start + get_be16(list + start - 2);
@@ -49,7 +49,7 @@ static bool read_ranges(struct scsi_task *task, size_t start, struct token_range
     return true;
 }
 
-static bool check_populate_header(struct scsi_task *task) {
+static bool check_populate_header(struct block_task *task) {
     const uint8_t *list = task->buffer;
     uint32_t type = list[2] & POPULATE_HAS_TYPE ? get_be32(list + POPULATE_TYPE) : 0;
     if (get_be32(list + POPULATE_TIMEOUT) > TOKEN_SECONDS_MAX)
@@ -58,7 +58,7 @@ static bool check_populate_header(struct scsi_task *task) {
            type == TOKEN_TYPE_ANY_POINT_IN_TIME || task_fail_parameter(task, POPULATE_TYPE);
 }
 
-static void populate(struct scsi_task *task) {
+static void populate(struct block_task *task) {
     struct copy *copy = task->work;
     uint32_t seconds = get_be32(task->buffer + POPULATE_TIMEOUT);
     struct token_ranges ranges;
@@ -78,13 +78,14 @@ static void populate(struct scsi_task *task) {
 }
 
 /* A write that began before the token could change its blocks without revoking it. */
-static void drain_writes(struct scsi_task *task) {
+static void drain_writes(struct block_task *task) {
     task_enter_barrier(task, HOLD_WRITES, populate);
 }
 
 /* A token of a disk that the host does not map is as unknown as one that never was. */
-static bool open_source(struct scsi_task *task, struct copy_end *end, struct token_ranges *ranges) {
-    struct scsi_session *session = task->session;
+static bool open_source(struct block_task *task, struct copy_end *end,
+                        struct token_ranges *ranges) {
+    struct block_session *session = task->session;
     const uint8_t *token = task->buffer + WRITE_TOKEN;
     if (get_be16(token + 6) != TOKEN_BYTES - 8)
         return task_fail_field(task, SENSE_TOKEN_LENGTH, false, WRITE_TOKEN + 6);
@@ -132,14 +133,14 @@ static void pair_ranges(struct copy *copy, struct copy_extent extent, struct tok
     }
 }
 
-static void delete_token(struct scsi_task *task) {
+static void delete_token(struct block_task *task) {
     const struct copy *copy = task->work;
     if (copy->token && copy->extent_count)
         token_delete(copy->extents[0].from.path->disk, copy->token);
     task_finish(task);
 }
 
-static void write_using_token(struct scsi_task *task) {
+static void write_using_token(struct block_task *task) {
     struct copy *copy = task->work;
     unsigned shift = task->path->medium.block_shift;
     struct token_ranges sources = {0}, destinations;
@@ -162,7 +163,7 @@ static void write_using_token(struct scsi_task *task) {
     copy_run(task, task->buffer[2] & WRITE_DELETES ? delete_token : task_finish);
 }
 
-static void receive_list(struct scsi_task *task, size_t header_bytes, task_step *next) {
+static void receive_list(struct block_task *task, size_t header_bytes, task_step *next) {
     const uint8_t *cdb = task->command->cdb;
     uint32_t list_id = get_be32(cdb + 6), length_bytes = get_be32(cdb + 10);
     if (!length_bytes)
@@ -173,10 +174,10 @@ static void receive_list(struct scsi_task *task, size_t header_bytes, task_step 
         task_receive_list(task, length_bytes, 0, next);
 }
 
-void serve_populate_token(struct scsi_task *task) {
+void serve_populate_token(struct block_task *task) {
     receive_list(task, POPULATE_RANGES, drain_writes);
 }
 
-void serve_write_using_token(struct scsi_task *task) {
+void serve_write_using_token(struct block_task *task) {
     receive_list(task, WRITE_RANGES, write_using_token);
 }

@@ -2,22 +2,21 @@
 #include "block/session/session.h"
 #include "scsi/target/dispatch.h"
 
-static enum scsi_sense_code pending_sense(struct scsi_task *task) {
+static enum scsi_sense_code pending_sense(struct block_task *task) {
     const struct path *path = task->path;
-    enum scsi_sense_code code =
-        path->conditions & STOP_ATTENTION ? task_take_attention(task) : SENSE_NONE;
-    unsigned unready = STOPS_MEDIUM & ~(STOP_ATTENTION | STOP_RESERVED);
+    enum scsi_sense_code code = path->conditions & STOP_EVENT ? task_take_event(task) : SENSE_NONE;
+    unsigned unready = STOPS_MEDIUM & ~(STOP_EVENT | STOP_RESERVED);
     return code ? code : condition_sense(path->conditions & unready);
 }
 
-void serve_request_sense(struct scsi_task *task) {
+void serve_request_sense(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     uint8_t *reply = task_buffer(task, SCSI_SENSE_BYTES_MAX);
     if (reply)
         task_reply(task, sense_encode(reply, cdb[1] & 1, pending_sense(task)), cdb[4]);
 }
 
-void serve_report_luns(struct scsi_task *task) {
+void serve_report_luns(struct block_task *task) {
     enum { SELECT_WELL_KNOWN = 1, SELECT_ALL = 2 };
     const uint8_t *cdb = task->command->cdb;
     const struct disk_map *map = &task->session->luns;
@@ -29,14 +28,14 @@ void serve_report_luns(struct scsi_task *task) {
     uint8_t *reply = task_buffer(task, 8 + 8 * count);
     if (!reply)
         return;
-    task->session->luns_changed = false;
+    task->session->map_changed = false;
     put_be32(reply, (uint32_t)(8 * count));
     for (size_t i = 0; i < count; i++)
         put_be64(reply + 8 + 8 * i, scsi_lun_encode(map->entries[i].number));
     task_reply(task, 8 + 8 * count, get_be32(cdb + 6));
 }
 
-void serve_read_capacity_10(struct scsi_task *task) {
+void serve_read_capacity_10(struct block_task *task) {
     uint8_t *reply = task_buffer(task, 8);
     if (!reply)
         return;
@@ -45,7 +44,7 @@ void serve_read_capacity_10(struct scsi_task *task) {
     task_reply(task, 8, 8);
 }
 
-void serve_read_capacity_16(struct scsi_task *task) {
+void serve_read_capacity_16(struct block_task *task) {
     enum { UNMAPS = 0x80, LEAVES_ZEROS = 0x40, ALIGNED_LBA_MAX = 0x3fff };
     const struct medium *medium = &task->path->medium;
     uint8_t *reply = task_buffer(task, 32);
@@ -63,7 +62,7 @@ void serve_read_capacity_16(struct scsi_task *task) {
 }
 
 /* Other hosts may be using the disk, so stopping it only flushes it. */
-void serve_start_stop_unit(struct scsi_task *task) {
+void serve_start_stop_unit(struct block_task *task) {
     enum { START = 0x01, NO_FLUSH = 0x04 };
     unsigned flags = task->command->cdb[4];
     if (!(flags & START) && task->path->conditions & STOP_WRITE_EXCLUDED)
@@ -75,7 +74,7 @@ void serve_start_stop_unit(struct scsi_task *task) {
 }
 
 /* The medium cannot be removed in any case. */
-void serve_prevent_allow(struct scsi_task *task) {
+void serve_prevent_allow(struct block_task *task) {
     if (task->command->cdb[4] && task->path->conditions & (STOP_RESERVED | STOP_WRITE_EXCLUDED))
         task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);
     else
@@ -83,7 +82,7 @@ void serve_prevent_allow(struct scsi_task *task) {
 }
 
 /* Both lists are empty, in whichever format is asked for. */
-void serve_read_defect_data(struct scsi_task *task) {
+void serve_read_defect_data(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     bool is_long = cdb[0] == SCSI_OP_READ_DEFECT_DATA_12;
     uint8_t *reply = task_buffer(task, 8);

@@ -117,7 +117,7 @@ const struct operation operations[] = {
      {SCSI_OP_SERVICE_ACTION_IN_16, SCSI_ACTION_GET_LBA_STATUS, ANY64, ANY32}},
     {serve_report_luns, 0, {SCSI_OP_REPORT_LUNS, 0, 0xff, 0, 0, 0, ANY32}},
     {serve_report_port_groups,
-     STOPS_ALWAYS | STOP_NO_ALUA,
+     STOPS_ALWAYS | STOP_NO_PORT_STATES,
      {SCSI_OP_MAINTENANCE_IN, 0x20 | SCSI_ACTION_PORT_GROUPS, 0, 0, 0, 0, ANY32}},
     {serve_report_opcodes,
      STOPS_PORT,
@@ -126,7 +126,7 @@ const struct operation operations[] = {
      STOPS_PORT,
      {SCSI_OP_MAINTENANCE_IN, SCSI_ACTION_REPORT_FUNCTIONS, 0x80, 0, 0, 0, ANY32}},
     {serve_set_port_groups,
-     STOPS_ALWAYS | STOP_NO_EXPLICIT_ALUA | STOP_TRANSITIONING | STOP_RESERVED |
+     STOPS_ALWAYS | STOP_NO_EXPLICIT_TRANSITIONS | STOP_TRANSITIONING | STOP_RESERVED |
          STOP_WRITE_EXCLUDED,
      {SCSI_OP_MAINTENANCE_OUT, SCSI_ACTION_PORT_GROUPS, 0, 0, 0, 0, ANY32}},
     {serve_read, STOPS_READ, {SCSI_OP_READ_12, DPO_FUA, BLOCKS_12}},
@@ -182,7 +182,7 @@ const struct operation *operation_find(uint8_t opcode, unsigned action) {
     return NULL;
 }
 
-static bool check_reserved_bits(struct scsi_task *task, const struct operation *operation) {
+static bool check_reserved_bits(struct block_task *task, const struct operation *operation) {
     const uint8_t *cdb = task->command->cdb, *refused = refused_bits[operation - operations];
     if (!((get_be64(cdb) & get_be64(refused)) | (get_be64(cdb + 8) & get_be64(refused + 8))))
         return true;
@@ -192,22 +192,22 @@ static bool check_reserved_bits(struct scsi_task *task, const struct operation *
     return task_fail_cdb_bit(task, byte, 31U - (unsigned)__builtin_clz(cdb[byte] & refused[byte]));
 }
 
-bool task_begin(struct scsi_task *task, unsigned stopped_by) {
-    task->stopped_by = stopped_by & ~(unsigned)STOP_ATTENTION;
+bool task_begin(struct block_task *task, unsigned stopped_by) {
+    task->stopped_by = stopped_by & ~(unsigned)STOP_EVENT;
     task->medium_serial = task->path->medium.serial;
     unsigned conditions = task->path->conditions & stopped_by;
     if (!conditions)
         return true;
-    if (conditions & STOP_ATTENTION) {
-        enum scsi_sense_code attention = task_take_attention(task);
-        if (attention)
-            return task_fail(task, attention);
-        conditions &= ~(unsigned)STOP_ATTENTION;
+    if (conditions & STOP_EVENT) {
+        enum scsi_sense_code event = task_take_event(task);
+        if (event)
+            return task_fail(task, event);
+        conditions &= ~(unsigned)STOP_EVENT;
     }
     return !conditions || task_refuse(task, conditions);
 }
 
-static void refuse_unknown(struct scsi_task *task) {
+static void refuse_unknown(struct block_task *task) {
     if (!task_begin(task, STOPS_ALWAYS))
         return;
     if (first_of_opcode[task->command->cdb[0]])
@@ -225,14 +225,14 @@ static bool is_for_the_store(task_step *serve) {
 /* A fenced gateway's store refuses reads and writes. Any other answer would come from memory. One
  * hung OSD ends every gateway's lease, so hosts are told to try again, and not that the path
  * failed. */
-static bool may_answer(struct scsi_task *task, const struct operation *operation) {
+static bool may_answer(struct block_task *task, const struct operation *operation) {
     bool goes_to_store =
         is_for_the_store(operation->serve) && !(task->path->conditions & operation->stopped_by);
-    return goes_to_store || !operation->stopped_by || sharing_is_current(task->path) ||
+    return goes_to_store || !operation->stopped_by || cluster_confirms_path(task->path) ||
            task_fail(task, task->path->cluster->is_lost ? SENSE_OFFLINE : SENSE_BECOMING_READY);
 }
 
-void operation_dispatch(struct scsi_task *task) {
+void operation_dispatch(struct block_task *task) {
     const uint8_t *cdb = task->command->cdb;
     const struct operation *operation = operation_find(cdb[0], cdb[1] & SCSI_CDB_ACTION_MASK);
     if (task->path->passthrough && passthrough_dispatch(task, operation))

@@ -20,14 +20,14 @@ extern const struct operation operations[];
 extern const size_t operation_count;
 
 void operations_init(void); /* may repeat, on any thread */
-void operation_dispatch(struct scsi_task *task);
+void operation_dispatch(struct block_task *task);
 
 /* Ends the task and returns false if one of these conditions holds. All but a unit attention are
  * checked again at its first access to the store. */
-bool task_begin(struct scsi_task *task, unsigned stopped_by);
+bool task_begin(struct block_task *task, unsigned stopped_by);
 
 /* False for a command that is not for the device. `operation` may be NULL. */
-bool passthrough_dispatch(struct scsi_task *task, const struct operation *operation);
+bool passthrough_dispatch(struct block_task *task, const struct operation *operation);
 
 static inline bool operation_is_offered(const struct operation *operation,
                                         const struct path *path) {
@@ -57,13 +57,13 @@ struct block_range {
 };
 
 /* What its CDB alone says that it may overwrite, unchecked. */
-struct write_range task_written_range(const struct scsi_task *task);
+struct byte_range task_written_range(const struct block_task *task);
 
 /* Reads and checks the range of a CDB that is laid out as READ's, and sets `start_bytes`. */
-bool task_block_range(struct scsi_task *task, struct block_range *range);
+bool task_block_range(struct block_task *task, struct block_range *range);
 
 /* The same, and declares a transfer of those blocks. False if the task has ended. */
-bool task_block_transfer(struct scsi_task *task, enum scsi_direction direction);
+bool task_block_transfer(struct block_task *task, enum scsi_direction direction);
 
 task_step serve_read, serve_write, serve_synchronize_cache;
 task_step serve_verify, serve_write_and_verify, serve_orwrite, serve_compare_and_write;

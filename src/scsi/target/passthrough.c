@@ -8,7 +8,7 @@ struct relay {
     uint8_t cdb[SCSI_CDB_BYTES], sense[SCSI_SENSE_BYTES_MAX];
 };
 
-static bool is_relayed(const struct scsi_task *task) {
+static bool is_relayed(const struct block_task *task) {
     switch (task->command->cdb[0]) {
     case SCSI_OP_REPORT_LUNS:
     case SCSI_OP_RESERVE_6:
@@ -21,7 +21,7 @@ static bool is_relayed(const struct scsi_task *task) {
     case SCSI_OP_COPY_IN:
         return false;
     case SCSI_OP_REQUEST_SENSE:
-        return !(task->path->conditions & (STOP_ATTENTION | STOP_OFFLINE));
+        return !(task->path->conditions & (STOP_EVENT | STOP_OFFLINE));
     case SCSI_OP_INQUIRY:
         return !(task->path->conditions & STOP_OFFLINE);
     default:
@@ -38,7 +38,7 @@ static void limit_transfers(uint8_t *field, struct sg_limits *limits) {
 }
 
 /* Makes the device's account of itself true of this path. The buffer is at least a page long. */
-static void amend_reply(struct scsi_task *task, uint32_t length_bytes) {
+static void amend_reply(struct block_task *task, uint32_t length_bytes) {
     enum { PROTECTED = 0x80 };
     const uint8_t *cdb = task->command->cdb;
     uint8_t *reply = task->buffer;
@@ -58,7 +58,7 @@ static void amend_reply(struct scsi_task *task, uint32_t length_bytes) {
         atomic_store(&limits->block_bytes, get_be32(reply + 8));
 }
 
-static void answer(struct scsi_task *task) {
+static void answer(struct block_task *task) {
     const struct relay *relay = task->work;
     const struct sg_io_hdr *header = &relay->call.header;
     struct scsi_command *command = task->command;
@@ -76,7 +76,7 @@ static void answer(struct scsi_task *task) {
     task_reply(task, length_bytes, length_bytes);
 }
 
-static void call_device(struct scsi_task *task) {
+static void call_device(struct block_task *task) {
     static const int directions[] = {[SCSI_NO_DATA] = SG_DXFER_NONE,
                                      [SCSI_DATA_IN] = SG_DXFER_FROM_DEV,
                                      [SCSI_DATA_OUT] = SG_DXFER_TO_DEV};
@@ -96,12 +96,12 @@ static void call_device(struct scsi_task *task) {
         .sbp = relay->sense,
         .flags = SG_FLAG_LUN_INHIBIT,
     };
-    struct write_range range = task_written_range(task);
+    struct byte_range range = task_written_range(task);
     task_io(task, task->path, command->direction == SCSI_DATA_IN ? STORE_READ : STORE_WRITE,
             range.offset_bytes, range.length_bytes, (uint8_t *)&relay->call, answer);
 }
 
-static void serve_passthrough(struct scsi_task *task) {
+static void serve_passthrough(struct block_task *task) {
     uint32_t length_bytes = task->command->expected_bytes;
     if (length_bytes > sg_device_limits(task->path->queue)->transfer_bytes_max)
         task_fail(task, SENSE_INVALID_CDB_FIELD);
@@ -112,7 +112,7 @@ static void serve_passthrough(struct scsi_task *task) {
 }
 
 /* A command that the table lacks, or that sends data, might change the medium. */
-bool passthrough_dispatch(struct scsi_task *task, const struct operation *operation) {
+bool passthrough_dispatch(struct block_task *task, const struct operation *operation) {
     if (!is_relayed(task))
         return false;
     unsigned stopped_by = operation ? operation->stopped_by : STOPS_WRITE;

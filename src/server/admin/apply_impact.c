@@ -18,7 +18,7 @@ struct connected_host {
 struct impact {
     const struct generation *running, *next;
     struct connected_host *hosts[SHARDS_MAX];
-    json_t *affected;   /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t *affected;  /* maps what would be done to a disk to the set of hosts that are using it */
     json_t *repointed; /* the set of hosts with a LUN that would lead to another disk */
     atomic_bool lacks_memory;
 };
@@ -46,27 +46,27 @@ static void list_hosts(void *context, struct shard *shard) {
             impact->lacks_memory |= old != NULL;
             continue;
         }
-        *user = (struct connected_host){.next = impact->hosts[shard->index],
-                              .old = old,
-                              .next_rule = rule_for(&impact->next->catalog, &host),
-                              .target_stays =
-                                  catalog_find_target(&impact->next->catalog, host.target_name)};
+        *user = (struct connected_host){
+            .next = impact->hosts[shard->index],
+            .old = old,
+            .next_rule = rule_for(&impact->next->catalog, &host),
+            .target_stays = catalog_find_target(&impact->next->catalog, host.target_name)};
         user->is_repointed = user->next_rule && host.session &&
-                             scsi_session_would_be_repointed(host.session, &user->next_rule->map);
+                             block_session_would_be_repointed(host.session, &user->next_rule->map);
         text_escape(user->name, sizeof user->name, host.host_name);
         impact->hosts[shard->index] = user;
     }
 }
 
 static void note_affected_host(struct impact *impact, const char *change, const struct disk *disk,
-                        const struct connected_host *user) {
+                               const struct connected_host *user) {
     char description[512], name[NAME_BYTES_MAX];
     text_escape(name, sizeof name, disk->config->name.text);
     (void)snprintf(description, sizeof description, "%s the disk '%s'", change, name);
     if (!json_object_get(impact->affected, description))
         json_object_set_new(impact->affected, description, json_object());
-    impact->lacks_memory |=
-        json_object_set_new(json_object_get(impact->affected, description), user->name, json_null()) != 0;
+    impact->lacks_memory |= json_object_set_new(json_object_get(impact->affected, description),
+                                                user->name, json_null()) != 0;
 }
 
 static int compare_disks(const void *left, const void *right) {
@@ -76,8 +76,8 @@ static int compare_disks(const void *left, const void *right) {
 }
 
 /* `by_disk` is a sorted copy of the map, which is made when it is first needed. */
-static bool has_disk(struct impact *impact, const struct disk_map *map, struct disk_mapping **by_disk,
-                     const struct disk_mapping *lun) {
+static bool has_disk(struct impact *impact, const struct disk_map *map,
+                     struct disk_mapping **by_disk, const struct disk_mapping *lun) {
     if (map->count == 0)
         return false;
     if (!*by_disk && (*by_disk = malloc(map->count * sizeof *lun)))
@@ -91,7 +91,8 @@ static bool has_disk(struct impact *impact, const struct disk_map *map, struct d
 static void assess_host(struct impact *impact, const struct connected_host *user) {
     struct disk_mapping *by_disk = NULL;
     if (user->is_repointed)
-        impact->lacks_memory |= json_object_set_new(impact->repointed, user->name, json_null()) != 0;
+        impact->lacks_memory |=
+            json_object_set_new(impact->repointed, user->name, json_null()) != 0;
     for (size_t index = 0; index < user->old->map.count; index++) {
         const struct disk_mapping *lun = &user->old->map.entries[index];
         const struct disk_mapping *kept =
@@ -123,9 +124,9 @@ static void assess(struct server *server, struct impact *impact) {
 
 bool apply_check_impact(struct action *action, const struct generation *next) {
     struct impact impact = {.running = action->server->generation,
-                        .next = next,
-                        .affected = json_object(),
-                        .repointed = json_object()};
+                            .next = next,
+                            .affected = json_object(),
+                            .repointed = json_object()};
     const char *description, *host;
     json_t *hosts, *unused;
     bool is_safe = true;
@@ -139,16 +140,17 @@ bool apply_check_impact(struct action *action, const struct generation *next) {
         }
         if (is_safe)
             is_safe = fail(&action->error, EBUSY,
-                            "this would %s, which is in use by %s; log those hosts out, or use "
-                            "'penstock apply --force'",
-                            description, names);
+                           "this would %s, which is in use by %s; log those hosts out, or use "
+                           "'penstock apply --force'",
+                           description, names);
     }
     json_object_foreach(impact.repointed, host, unused) {
-        action_print(action,
-                   "! warning: a LUN of %s would lead to another disk, which ends its connections. "
-                   "Penstock's client then checks the disk, but other hosts do not, and may write "
-                   "to the new one: remove the device on the host first",
-                   host);
+        action_print(
+            action,
+            "! warning: a LUN of %s would lead to another disk, which ends its connections. "
+            "Penstock's client then checks the disk, but other hosts do not, and may write "
+            "to the new one: remove the device on the host first",
+            host);
     }
     json_decref(impact.repointed);
     json_decref(impact.affected);

@@ -32,7 +32,7 @@ static void add_caching(void *disks, const char *disk_name, bool is_cached) {
                                            is_cached ? "on" : "off"));
 }
 
-static void add_session(json_t *connection, const struct scsi_session *session) {
+static void add_session(json_t *connection, const struct block_session *session) {
     struct block_session_report report;
     block_session_describe(session, &report);
     json_t *waiting = json_object();

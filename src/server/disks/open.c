@@ -20,8 +20,9 @@ void disks_make_state_directories(const struct runtime *runtime) {
         log_warning("%s", error.message);
 }
 
-struct block_disk *disk_create_block(const struct runtime *runtime, const struct config_disk *config,
-                               const struct disk_identity *identity, struct error *error) {
+struct block_disk *disk_create_block(const struct runtime *runtime,
+                                     const struct config_disk *config,
+                                     const struct disk_identity *identity, struct error *error) {
     struct block_disk_options options = config->options;
     options.origin = identify_origin(config, runtime->state.server_id);
     if (!identity_comes_from_store(config)) {
@@ -88,7 +89,8 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
                                bool accepts, struct error *error) {
     enum file_history history =
         known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location);
-    uint32_t block_bytes = config->options.block_bytes ? config->options.block_bytes : known->block_bytes;
+    uint32_t block_bytes =
+        config->options.block_bytes ? config->options.block_bytes : known->block_bytes;
     struct file_store_options options = {
         .path = config->location,
         .location = location,
@@ -145,14 +147,15 @@ static struct store *open_path(const struct runtime *runtime, const struct confi
     if (location && !path_resolve(config->location, may_follow, config->owner, location, error))
         return NULL;
     if (config->kind == DISK_PASSTHROUGH)
-        return scsi_passthrough_open(location ? location : config->location, error);
+        return sg_device_open(location ? location : config->location, error);
     if (!accepts && !medium_check_not_replaced(known, config, error))
         return NULL;
     return open_file(runtime, config, location, known, accepts, error);
 }
 
 struct store *disk_open_store(const struct runtime *runtime, const struct config_disk *config,
-                         const struct medium_record *known, bool accepts, struct error *error) {
+                              const struct medium_record *known, bool accepts,
+                              struct error *error) {
     if (config->kind == DISK_RAM)
         return ram_store_open(config->size_bytes, reactors_count(runtime->reactors), error);
     struct store *store = config->kind == DISK_RBD

@@ -41,9 +41,9 @@ static bool has_all_ports_of(const struct block_disk_options *a,
 static bool same_behaviour(const struct block_disk_options *a, const struct block_disk_options *b) {
     return a->block_bytes == b->block_bytes && a->physical_block_bytes == b->physical_block_bytes &&
            a->read_only == b->read_only && a->write_cache == b->write_cache &&
-           a->without_implicit_alua == b->without_implicit_alua &&
-           a->without_explicit_alua == b->without_explicit_alua && has_all_ports_of(a, b) &&
-           has_all_ports_of(b, a);
+           a->without_implicit_transitions == b->without_implicit_transitions &&
+           a->without_explicit_transitions == b->without_explicit_transitions &&
+           has_all_ports_of(a, b) && has_all_ports_of(b, a);
 }
 
 static const char *change_between(const struct disk *disk, const struct config_disk *wanted) {
@@ -60,7 +60,8 @@ static const char *change_between(const struct disk *disk, const struct config_d
     if ((old->kind == DISK_RAM && old->size_bytes != wanted->size_bytes) ||
         old->direct_io != wanted->direct_io ||
         !same_text(old->ceph_user.text, wanted->ceph_user.text) ||
-        !same_identity(&old->options, &wanted->options) || !same_behaviour(&old->options, &wanted->options))
+        !same_identity(&old->options, &wanted->options) ||
+        !same_behaviour(&old->options, &wanted->options))
         return "reopen";
     return NULL;
 }
@@ -79,7 +80,7 @@ struct disk *generation_find_disk(const struct generation *generation, const cha
 }
 
 struct disk *generation_resolve_disk(const struct generation *generation, const char *word,
-                                  const char *path) {
+                                     const char *path) {
     struct disk *disk = generation_find_disk(generation, word);
     for (size_t index = 0; !disk && index < generation->config->disks_count; index++)
         if (same_text(generation->config->disks[index].location, path))
@@ -106,8 +107,9 @@ static int compare_naas(const void *a, const void *b) {
 }
 
 /* Validation cannot see a configured identity that repeats a derived one. */
-static bool refuse_duplicate_identities(const struct generation *generation, int (*compare)(const void *, const void *),
-                         struct error *error) {
+static bool refuse_duplicate_identities(const struct generation *generation,
+                                        int (*compare)(const void *, const void *),
+                                        struct error *error) {
     size_t count = generation->config->disks_count;
     struct disk **sorted = arena_array(generation->config->arena, count, sizeof *sorted);
     if (!sorted)
@@ -151,8 +153,8 @@ static bool gather_disks(struct generation *generation, const struct generation 
 }
 
 struct generation *generation_create(struct config *config, const struct generation *running,
-                               const struct runtime *runtime, struct disks *disks,
-                               struct error *error) {
+                                     const struct runtime *runtime, struct disks *disks,
+                                     struct error *error) {
     struct generation *generation = arena_array(config->arena, 1, sizeof *generation);
     struct disk **list = arena_array(config->arena, config->disks_count, sizeof *list);
     if (!generation || !list) {

@@ -81,7 +81,7 @@ static void closed(void *owner, UNUSED int code, const char *reason) {
     text_copy(connection->close_reason, sizeof connection->close_reason, reason);
     pool_give(channel_pool(connection->channel), connection->table_buffer, SRP_TABLE_BUFFER_BYTES);
     if (connection->session)
-        scsi_session_close(connection->session, session_closed, connection);
+        block_session_close(connection->session, session_closed, connection);
     srp_connection_reap_soon(connection);
 }
 
@@ -157,7 +157,7 @@ static void check_idleness(struct timer *timer) {
         connection->was_active = false;
         timer_start(connection->shard->loop, timer, IDLE_NS);
     } else if (!connection->is_closing) {
-        scsi_session_trim(connection->session);
+        block_session_trim(connection->session);
         srp_free_spare_tasks(connection);
     }
 }

@@ -68,7 +68,7 @@ struct srp_listing {
 struct srp_connection {
     struct channel *channel; /* NULL if it could not be set up */
     struct shard *shard;
-    struct scsi_session *session;
+    struct block_session *session;
     bool is_closing;
     uint32_t immediate_offset_bytes; /* 0 without immediate data */
 

@@ -224,7 +224,7 @@ void host_open(struct host *host, struct block_server *server,
 
 void host_close(struct host *host) {
     bool is_closed = false;
-    scsi_session_close(host->session, set_flag, &is_closed);
+    block_session_close(host->session, set_flag, &is_closed);
     await_flag(host->loop, &is_closed);
     assert_int_equal(pool_used_bytes(host->pool), 0);
     pool_destroy(host->pool);

@@ -50,7 +50,7 @@ struct request {
 };
 
 struct host {
-    struct scsi_session *session;
+    struct block_session *session;
     struct loop *loop;
     struct pool *pool;
     uint32_t first_bytes;                /* of a write, sent with its command */

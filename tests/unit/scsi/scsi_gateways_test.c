@@ -269,7 +269,7 @@ static void logout_awaits_only_its_own_release_and_not_for_ever(void **state) {
     unsigned closings = 0;
     expect(run(holder, 0, CDB(SCSI_OP_RESERVE_6), SCSI_NO_DATA, NULL, 0), GOOD);
     pthread_mutex_lock(&gateways[0].listener_lock);
-    scsi_session_close(holder->session, count_closing, &closings);
+    block_session_close(holder->session, count_closing, &closings);
     holder->session = NULL;
     rig_settle();
     host_close(bystander);

@@ -2,8 +2,8 @@
 #include "unit/scsi/rig.h"
 
 static bool remap(struct host *host, struct disk_mapping *luns, size_t count) {
-    return scsi_session_remap(host->session, &rig->target, &rig->portals[0],
-                              &(struct disk_map){luns, count});
+    return block_session_remap(host->session, &rig->target, &rig->portals[0],
+                               &(struct disk_map){luns, count});
 }
 
 static void hosts_are_told_of_real_changes_only(void **state) {

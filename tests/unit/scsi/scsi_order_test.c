@@ -68,7 +68,7 @@ static void a_write_waits_for_one_that_an_ended_session_left(void **state) {
     rig->stores[0].is_stalled = true;
     start_write(&old, lost, 0, 5);
     assert_int_equal(requests_in_store(), 1);
-    scsi_session_close(lost->session, note_closed, &is_closed);
+    block_session_close(lost->session, note_closed, &is_closed);
     expect_only_an_overlapping_write_to_wait(other);
     rig_await(&is_closed);
     lost->session = NULL;

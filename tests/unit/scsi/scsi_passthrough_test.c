@@ -77,7 +77,7 @@ static struct host *plug_in(int type, int transfer_bytes, int segments) {
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, device.sockets), 0);
     assert_int_equal(pthread_create(&device.thread, NULL, run_device, NULL), 0);
     rig = rig_open(&(struct block_disk_options){.name = "sg", .serial = "sg", .passthrough = true});
-    store = scsi_passthrough_open("/dev/null", &error);
+    store = sg_device_open("/dev/null", &error);
     if (!store || !block_disk_attach(rig->disks[0], store, &error))
         fail_msg("%s", error.message);
     return rig_host(rig, 0, 0, NULL);

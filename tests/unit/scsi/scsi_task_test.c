@@ -174,7 +174,7 @@ static void session_outlives_its_stalled_io(void **state) {
     rig->stores[0].is_stalled = true;
     start_write(&write, host, 0, 0);
     rig_settle();
-    scsi_session_close(host->session, mark_closed, &is_closed);
+    block_session_close(host->session, mark_closed, &is_closed);
     host->session = NULL;
     rig_pass(10 * SECOND_NS);
     assert_false(is_closed);
