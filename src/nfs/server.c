@@ -10,7 +10,7 @@
 
 enum { NFS_PORT = 2049 };
 
-struct registration {
+struct rpcbind_listing {
     bool is_listed;
     struct address listening;
 };
@@ -20,7 +20,7 @@ struct nfs_server {
     struct nfs4_server *v4;
     struct rpc_program programs[4];
     struct rpc_service service;
-    struct registration registrations[2]; /* IPv4 and IPv6 */
+    struct rpcbind_listing listings[2]; /* IPv4 and IPv6 */
 };
 
 static bool create_parts(struct nfs_server *server, const struct nfs_server_options *options,
@@ -77,26 +77,25 @@ const struct rpc_service *nfs_server_service(const struct nfs_server *server) {
     return &server->service;
 }
 
-static void change_registration(struct nfs_server *server, struct registration *registration,
-                                const struct address *listening) {
-    if (registration->is_listed && listening &&
-        address_same_host(listening, &registration->listening) &&
-        address_port(listening) == address_port(&registration->listening))
+static void change_listing(struct nfs_server *server, struct rpcbind_listing *listing,
+                           const struct address *listening) {
+    if (listing->is_listed && listening && address_same_host(listening, &listing->listening) &&
+        address_port(listening) == address_port(&listing->listening))
         return;
-    if (registration->is_listed)
-        rpcbind_unregister(&server->service, &registration->listening);
-    registration->is_listed = false;
+    if (listing->is_listed)
+        rpcbind_unregister(&server->service, &listing->listening);
+    listing->is_listed = false;
     if (!listening)
         return;
     /* Whoever holds the standard port on every address is this machine's NFS server, and what
      * rpcbind lists is left over. Any other server must not displace one that is running. */
     bool replaces = address_port(listening) == NFS_PORT && address_is_wildcard(listening);
     struct error error;
-    *registration = (struct registration){
+    *listing = (struct rpcbind_listing){
         .is_listed = rpcbind_register(&server->service, listening, replaces, &error),
         .listening = *listening,
     };
-    if (registration->is_listed)
+    if (listing->is_listed)
         log_info("NFS: registered %s with rpcbind", address_text(listening).text);
     else if (error.code != ENOENT)
         log_warning("NFS: %s; version 3 clients must mount with port=%u,mountport=%u",
@@ -105,6 +104,6 @@ static void change_registration(struct nfs_server *server, struct registration *
 
 void nfs_server_register(struct nfs_server *server, const struct address *ipv4,
                          const struct address *ipv6) {
-    change_registration(server, &server->registrations[0], ipv4);
-    change_registration(server, &server->registrations[1], ipv6);
+    change_listing(server, &server->listings[0], ipv4);
+    change_listing(server, &server->listings[1], ipv6);
 }

@@ -1,7 +1,7 @@
 #include "rpc/chunks.h"
 
-#define OFFER_MAGIC UINT32_C(0xf6ab0e18)
-enum { OFFER_VERSION = 1, OFFER_INVALIDATES = 1 };
+#define FORMAT_IDENTIFIER UINT32_C(0xf6ab0e18)
+enum { PRIVATE_DATA_VERSION = 1, REMOTE_INVALIDATION = 1 };
 enum { SEGMENT_BYTES = 16 };
 
 static void clear_chunk(struct rpc_chunk *chunk) {
@@ -68,26 +68,25 @@ enum rpc_rdma_error rpc_rdma_get_header(struct xdr_reader *reader, struct rpc_rd
     header->credits = xdr_get32(reader);
     uint32_t kind = xdr_get32(reader);
     header->kind = RDMA_MSG;
-    header->error = RDMA_ERROR_NONE;
+    header->error = RDMA_ERR_NONE;
     if (reader->failed)
-        return RDMA_ERROR_CHUNK;
+        return RDMA_ERR_CHUNK;
     if (header->version != RPC_RDMA_VERSION)
-        return RDMA_ERROR_VERSION;
+        return RDMA_ERR_VERS;
     if (kind != RDMA_MSG && kind != RDMA_NOMSG && kind != RDMA_DONE && kind != RDMA_ERROR)
-        return RDMA_ERROR_CHUNK;
+        return RDMA_ERR_CHUNK;
     header->kind = (enum rpc_rdma_kind)kind;
     if (kind == RDMA_ERROR)
-        header->error =
-            xdr_get32(reader) == RDMA_ERROR_VERSION ? RDMA_ERROR_VERSION : RDMA_ERROR_CHUNK;
+        header->error = xdr_get32(reader) == RDMA_ERR_VERS ? RDMA_ERR_VERS : RDMA_ERR_CHUNK;
     if (kind == RDMA_ERROR || kind == RDMA_DONE)
-        return RDMA_ERROR_NONE;
+        return RDMA_ERR_NONE;
 
     get_read_list(reader, header);
     get_optional_chunk(reader, &header->write);
     if (header->write.present)
         xdr_get_at_most(reader, 0); /* the list must end here */
     get_optional_chunk(reader, &header->reply);
-    return reader->failed ? RDMA_ERROR_CHUNK : RDMA_ERROR_NONE;
+    return reader->failed ? RDMA_ERR_CHUNK : RDMA_ERR_NONE;
 }
 
 static void put_segment(struct xdr_writer *writer, const struct remote_segment *segment) {
@@ -111,7 +110,7 @@ void rpc_rdma_put_header(struct xdr_writer *writer, const struct rpc_rdma_header
     xdr_put32(writer, header->kind);
     if (header->kind == RDMA_ERROR) {
         xdr_put32(writer, header->error);
-        if (header->error == RDMA_ERROR_VERSION) {
+        if (header->error == RDMA_ERR_VERS) {
             xdr_put32(writer, RPC_RDMA_VERSION);
             xdr_put32(writer, RPC_RDMA_VERSION);
         }
@@ -146,22 +145,25 @@ void rpc_chunk_set_used(struct rpc_chunk *chunk, uint32_t used_bytes) {
 }
 
 /* RFC 8797 lets the offer start anywhere, behind what a lower layer put first. */
-struct rpc_rdma_offer rpc_rdma_get_offer(const uint8_t *private_data, size_t length_bytes) {
+struct rpc_rdma_private_data rpc_rdma_get_private_data(const uint8_t *private_data,
+                                                       size_t length_bytes) {
     for (size_t start = 0; start + RPC_RDMA_PRIVATE_BYTES <= length_bytes; start++) {
-        const uint8_t *offer = private_data + start;
-        if (get_be32(offer) == OFFER_MAGIC && offer[4] == OFFER_VERSION)
-            return (struct rpc_rdma_offer){.invalidates = (offer[5] & OFFER_INVALIDATES) != 0,
-                                           .send_bytes = (offer[6] + 1U) * (uint32_t)KIB,
-                                           .receive_bytes = (offer[7] + 1U) * (uint32_t)KIB};
+        const uint8_t *data = private_data + start;
+        if (get_be32(data) == FORMAT_IDENTIFIER && data[4] == PRIVATE_DATA_VERSION)
+            return (struct rpc_rdma_private_data){.invalidates =
+                                                      (data[5] & REMOTE_INVALIDATION) != 0,
+                                                  .send_bytes = (data[6] + 1U) * (uint32_t)KIB,
+                                                  .receive_bytes = (data[7] + 1U) * (uint32_t)KIB};
     }
-    return (struct rpc_rdma_offer){.send_bytes = RPC_RDMA_DEFAULT_INLINE_BYTES,
-                                   .receive_bytes = RPC_RDMA_DEFAULT_INLINE_BYTES};
+    return (struct rpc_rdma_private_data){.send_bytes = RPC_RDMA_DEFAULT_INLINE_BYTES,
+                                          .receive_bytes = RPC_RDMA_DEFAULT_INLINE_BYTES};
 }
 
-void rpc_rdma_put_offer(uint8_t private_data[RPC_RDMA_PRIVATE_BYTES], struct rpc_rdma_offer offer) {
-    put_be32(private_data, OFFER_MAGIC);
-    private_data[4] = OFFER_VERSION;
-    private_data[5] = offer.invalidates ? OFFER_INVALIDATES : 0;
-    private_data[6] = (uint8_t)(offer.send_bytes / KIB - 1);
-    private_data[7] = (uint8_t)(offer.receive_bytes / KIB - 1);
+void rpc_rdma_put_private_data(uint8_t private_data[RPC_RDMA_PRIVATE_BYTES],
+                               struct rpc_rdma_private_data data) {
+    put_be32(private_data, FORMAT_IDENTIFIER);
+    private_data[4] = PRIVATE_DATA_VERSION;
+    private_data[5] = data.invalidates ? REMOTE_INVALIDATION : 0;
+    private_data[6] = (uint8_t)(data.send_bytes / KIB - 1);
+    private_data[7] = (uint8_t)(data.receive_bytes / KIB - 1);
 }

@@ -24,7 +24,7 @@ enum rpc_rdma_kind {
     RDMA_ERROR = 4,
 };
 
-enum rpc_rdma_error { RDMA_ERROR_NONE, RDMA_ERROR_VERSION, RDMA_ERROR_CHUNK };
+enum rpc_rdma_error { RDMA_ERR_NONE, RDMA_ERR_VERS, RDMA_ERR_CHUNK };
 
 struct rpc_chunk {
     bool present; /* a Write or Reply chunk may be present and have no segment */
@@ -56,11 +56,13 @@ size_t rpc_rdma_reply_header_bytes(const struct rpc_rdma_header *call);
 void rpc_chunk_set_used(struct rpc_chunk *chunk, uint32_t used_bytes);
 
 /* What one end tells the other as it connects. Sizes are whole KiB. */
-struct rpc_rdma_offer {
+struct rpc_rdma_private_data {
     uint32_t send_bytes, receive_bytes;
     bool invalidates;
 };
 
 /* A peer that makes no offer gets the protocol's defaults. */
-struct rpc_rdma_offer rpc_rdma_get_offer(const uint8_t *private_data, size_t length_bytes);
-void rpc_rdma_put_offer(uint8_t private_data[RPC_RDMA_PRIVATE_BYTES], struct rpc_rdma_offer offer);
+struct rpc_rdma_private_data rpc_rdma_get_private_data(const uint8_t *private_data,
+                                                       size_t length_bytes);
+void rpc_rdma_put_private_data(uint8_t private_data[RPC_RDMA_PRIVATE_BYTES],
+                               struct rpc_rdma_private_data data);

@@ -30,7 +30,7 @@ void rpc_client_close(struct rpc_client *client, int code, const char *reason) {
 struct rpc_request *rpc_client_find(struct rpc_client *client, uint32_t xid) {
     list_each (node, &client->sent) {
         struct rpc_request *request = container_of(node, struct rpc_request, node);
-        if (request->is_posted && !request->is_answered && rpc_request_xid(request) == xid)
+        if (request->is_posted && !request->has_reply && rpc_request_xid(request) == xid)
             return request;
     }
     return NULL;
@@ -44,7 +44,7 @@ uint32_t rpc_request_parse(struct rpc_request *request, struct xdr_reader *reply
     if (request->status != RPC_SUCCESS)
         return 0;
     uint32_t length_bytes = request->parse(request, reply);
-    uint32_t room_bytes = request->way == RPC_RECEIVES_PAYLOAD ? request->payload_bytes : 0;
+    uint32_t room_bytes = request->direction == RPC_RECEIVES_PAYLOAD ? request->payload_bytes : 0;
     if (!reply->failed && length_bytes <= room_bytes)
         return length_bytes;
     request->status = RPC_MALFORMED;

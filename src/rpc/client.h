@@ -13,12 +13,12 @@ enum {
 };
 
 /* A call has at most one payload, which is the last thing in the call or in its reply. */
-enum rpc_payload_way { RPC_NO_PAYLOAD, RPC_SENDS_PAYLOAD, RPC_RECEIVES_PAYLOAD };
+enum rpc_payload_direction { RPC_NO_PAYLOAD, RPC_SENDS_PAYLOAD, RPC_RECEIVES_PAYLOAD };
 
 /* The caller fills in the first part and keeps the structure, zeroed at first, until `done`. */
 struct rpc_request {
     struct iovec message; /* the whole call, up to and with the length of a payload that it sends */
-    enum rpc_payload_way way;
+    enum rpc_payload_direction direction;
     struct vector_cursor payload;
     uint32_t payload_bytes; /* to send, or the most to receive */
     /* Decodes the results, and only that: the call may still be lost afterwards. Returns the length
@@ -36,7 +36,7 @@ struct rpc_request {
     struct channel_work work;
     struct memory_registration registration;
     enum { CHUNK_NONE, CHUNK_PAYLOAD, CHUNK_MESSAGE } chunk;
-    bool is_registered, is_sending, is_posted, is_answered;
+    bool is_registered, is_sending, is_posted, has_reply;
 };
 
 /* Once, after every request's `done`. The client is freed on return. */

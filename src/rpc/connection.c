@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define HOUSEKEEPING_NS (5 * SECOND_NS)
+#define TIMEOUT_CHECK_NS (5 * SECOND_NS)
 
 /* ---- Memory ---- */
 
@@ -40,88 +40,88 @@ void rpc_buffer_give(struct rpc_buffer *buffer) {
         pool_cancel(pool, &buffer->waiter);
 }
 
-static struct rpc_slot *create_slot(struct rpc_connection *connection) {
-    size_t head_bytes = round_up(connection->transport->slot_bytes, _Alignof(max_align_t));
-    struct rpc_slot *slot = calloc(1, head_bytes + connection->workspace_bytes);
-    if (!slot) {
+static struct rpc_call_state *create_call(struct rpc_connection *connection) {
+    size_t head_bytes = round_up(connection->transport->state_bytes, _Alignof(max_align_t));
+    struct rpc_call_state *state = calloc(1, head_bytes + connection->workspace_bytes);
+    if (!state) {
         connection->transport->close(connection, ENOMEM, "out of memory");
         return NULL;
     }
-    slot->connection = connection;
-    slot->call.origin = &connection->origin;
-    slot->call.workspace = (uint8_t *)slot + head_bytes;
-    return slot;
+    state->connection = connection;
+    state->call.origin = &connection->origin;
+    state->call.workspace = (uint8_t *)state + head_bytes;
+    return state;
 }
 
-struct rpc_slot *rpc_slot_take(struct rpc_connection *connection) {
-    if (connection->slots_out == connection->origin.calls_max)
+struct rpc_call_state *rpc_call_allocate(struct rpc_connection *connection) {
+    if (connection->active_call_count == connection->origin.calls_max)
         return NULL;
-    struct list_node *node = list_pop(&connection->spare_slots);
-    struct rpc_slot *slot =
-        node ? container_of(node, struct rpc_slot, node) : create_slot(connection);
-    if (!slot)
+    struct list_node *node = list_pop(&connection->spare_calls);
+    struct rpc_call_state *state =
+        node ? container_of(node, struct rpc_call_state, node) : create_call(connection);
+    if (!state)
         return NULL;
-    slot->apart = NULL;
-    slot->call.results.chunk_position = 0;
-    connection->slots_out++;
-    slot->call.number = connection->counts.calls++;
-    connection->counts.deepest = max32(connection->counts.deepest, connection->slots_out);
+    state->write_chunk = NULL;
+    state->call.results.chunk_position = 0;
+    connection->active_call_count++;
+    state->call.number = connection->counts.calls++;
+    connection->counts.deepest = max32(connection->counts.deepest, connection->active_call_count);
     connection->last_call_ns = loop_now_ns(connection->loop);
-    if (connection->dozing) {
-        connection->dozing = false;
-        timer_start(connection->loop, &connection->housekeeping, HOUSEKEEPING_NS);
+    if (connection->is_idle) {
+        connection->is_idle = false;
+        timer_start(connection->loop, &connection->timeout_check, TIMEOUT_CHECK_NS);
     }
-    return slot;
+    return state;
 }
 
-void rpc_slot_free(struct rpc_slot *slot) {
-    struct rpc_connection *connection = slot->connection;
-    rpc_buffer_give(&slot->long_call);
-    rpc_buffer_give(&slot->bulk);
-    list_prepend(&connection->spare_slots, &slot->node);
-    connection->slots_out--;
+void rpc_call_free(struct rpc_call_state *state) {
+    struct rpc_connection *connection = state->connection;
+    rpc_buffer_give(&state->long_call);
+    rpc_buffer_give(&state->bulk);
+    list_prepend(&connection->spare_calls, &state->node);
+    connection->active_call_count--;
     if (!connection->ended)
-        connection->transport->slot_freed(connection);
-    else if (!connection->slots_out)
+        connection->transport->call_freed(connection);
+    else if (!connection->active_call_count)
         loop_defer(connection->loop, &connection->reap);
 }
 
-static void free_spare_slots(struct rpc_connection *connection) {
-    list_each (node, &connection->spare_slots)
-        free(container_of(node, struct rpc_slot, node));
-    list_init(&connection->spare_slots);
+static void free_spare_calls(struct rpc_connection *connection) {
+    list_each (node, &connection->spare_calls)
+        free(container_of(node, struct rpc_call_state, node));
+    list_init(&connection->spare_calls);
 }
 
 /* ---- Lifetime ---- */
 
-static void doze(struct rpc_connection *connection, uint64_t sleep_ns) {
-    free_spare_slots(connection);
+static void release_idle_memory(struct rpc_connection *connection, uint64_t sleep_ns) {
+    free_spare_calls(connection);
     if (connection->long_calls)
         pool_trim(connection->long_calls);
     if (connection->transport->trim)
         connection->transport->trim(connection);
-    connection->dozing = true;
-    timer_start(connection->loop, &connection->housekeeping, sleep_ns);
+    connection->is_idle = true;
+    timer_start(connection->loop, &connection->timeout_check, sleep_ns);
 }
 
-static void keep_house(struct timer *timer) {
-    struct rpc_connection *connection = container_of(timer, struct rpc_connection, housekeeping);
+static void check_timeouts(struct timer *timer) {
+    struct rpc_connection *connection = container_of(timer, struct rpc_connection, timeout_check);
     uint64_t now_ns = loop_now_ns(connection->loop);
     if (connection->unfinished_since_ns &&
         now_ns - connection->unfinished_since_ns >= RPC_RECORD_NS) {
         connection->transport->close(connection, ETIMEDOUT, "the peer stopped inside a call");
         return;
     }
-    if (connection->slots_out)
+    if (connection->active_call_count)
         connection->last_call_ns = now_ns;
     uint64_t idle_ns = now_ns - connection->last_call_ns;
-    uint64_t patience_ns = connection->counts.calls ? RPC_IDLE_NS : RPC_FIRST_CALL_NS;
-    if (idle_ns >= patience_ns)
+    uint64_t timeout_ns = connection->counts.calls ? RPC_IDLE_NS : RPC_FIRST_CALL_NS;
+    if (idle_ns >= timeout_ns)
         connection->transport->close(connection, ETIMEDOUT, "idle");
-    else if (idle_ns >= HOUSEKEEPING_NS)
-        doze(connection, patience_ns - idle_ns);
+    else if (idle_ns >= TIMEOUT_CHECK_NS)
+        release_idle_memory(connection, timeout_ns - idle_ns);
     else
-        timer_start(connection->loop, timer, HOUSEKEEPING_NS);
+        timer_start(connection->loop, timer, TIMEOUT_CHECK_NS);
 }
 
 static bool describe_peer(const struct peer *peer, struct peer_report *report) {
@@ -134,7 +134,7 @@ static bool describe_peer(const struct peer *peer, struct peer_report *report) {
         .local = connection->origin.local,
         .remote = connection->origin.remote,
         .command_count = connection->counts.calls,
-        .call_count = connection->slots_out,
+        .call_count = connection->active_call_count,
         .channel = transport->channel ? transport->channel(connection) : NULL,
     };
     return true;
@@ -154,7 +154,7 @@ static void reap(struct deferred *deferred) {
              connection->transport->name, connection->reason, connection->counts.calls,
              connection->counts.refused_calls, connection->counts.deepest,
              connection->counts.received_bytes, connection->counts.sent_bytes);
-    free_spare_slots(connection);
+    free_spare_calls(connection);
     pool_destroy(connection->long_calls);
     shard_remove_peer(connection->origin.shard, &connection->peer);
     connection->transport->destroy(connection);
@@ -175,11 +175,11 @@ void rpc_connection_start(struct rpc_connection *connection) {
     connection->loop = connection->origin.shard->loop;
     connection->peer.close = close_peer;
     connection->peer.describe = describe_peer;
-    connection->housekeeping.expired = keep_house;
+    connection->timeout_check.expired = check_timeouts;
     connection->reap.run = reap;
     connection->last_call_ns = loop_now_ns(connection->loop);
-    list_init(&connection->spare_slots);
-    timer_start(connection->loop, &connection->housekeeping, HOUSEKEEPING_NS);
+    list_init(&connection->spare_calls);
+    timer_start(connection->loop, &connection->timeout_check, TIMEOUT_CHECK_NS);
     shard_add_peer(connection->origin.shard, &connection->peer);
 }
 
@@ -187,7 +187,7 @@ void rpc_connection_ended(struct rpc_connection *connection, const char *reason)
     if (!connection->reason[0])
         text_copy(connection->reason, sizeof connection->reason, reason);
     connection->ended = true;
-    timer_cancel(connection->loop, &connection->housekeeping);
-    if (!connection->slots_out)
+    timer_cancel(connection->loop, &connection->timeout_check);
+    if (!connection->active_call_count)
         loop_defer(connection->loop, &connection->reap);
 }

@@ -22,15 +22,15 @@ struct rpc_buffer {
 };
 
 /* A transport's own structure for a call starts with this. */
-struct rpc_slot {
+struct rpc_call_state {
     struct rpc_call call;
     struct rpc_connection *connection;
     struct list_node node;
     struct rpc_buffer long_call, bulk;
     void (*granted)(struct rpc_call *call);
 
-    uint8_t *apart; /* room for the payload of a Write chunk, or NULL */
-    uint32_t apart_capacity_bytes, apart_bytes;
+    uint8_t *write_chunk; /* room for the payload of a Write chunk, or NULL */
+    uint32_t write_chunk_capacity_bytes, write_chunk_used_bytes;
 
     uint8_t short_call[RPC_INLINE_BYTES];
     uint8_t short_reply[XDR_UNIT_BYTES + RPC_INLINE_BYTES];
@@ -38,12 +38,12 @@ struct rpc_slot {
 
 struct rpc_transport {
     const char *name;
-    size_t slot_bytes;
-    void (*reserve)(struct rpc_slot *slot, size_t results_bytes); /* then calls `granted` */
+    size_t state_bytes;
+    void (*reserve)(struct rpc_call_state *state, size_t results_bytes); /* then calls `granted` */
     /* Sends a whole RPC message, which has a word of room before it, and then frees the slot. */
-    void (*send)(struct rpc_slot *slot, uint8_t *message, size_t length_bytes);
-    void (*refuse)(struct rpc_slot *slot); /* what arrived was not a call */
-    void (*slot_freed)(struct rpc_connection *connection);
+    void (*send)(struct rpc_call_state *state, uint8_t *message, size_t length_bytes);
+    void (*refuse)(struct rpc_call_state *state); /* what arrived was not a call */
+    void (*call_freed)(struct rpc_connection *connection);
     void (*close)(struct rpc_connection *connection, int code, const char *reason);
     void (*trim)(struct rpc_connection *connection); /* may be NULL */
     void (*destroy)(struct rpc_connection *connection);
@@ -57,15 +57,15 @@ struct rpc_connection {
     struct loop *loop;
     struct peer peer;
 
-    struct list spare_slots;
-    uint32_t slots_out;
+    struct list spare_calls;
+    uint32_t active_call_count;
     size_t workspace_bytes;
     struct pool *long_calls; /* private, and made when first needed */
 
-    struct timer housekeeping;
+    struct timer timeout_check;
     uint64_t last_call_ns;
     uint64_t unfinished_since_ns; /* while the peer owes the rest of a call, or else 0 */
-    bool dozing, ended;
+    bool is_idle, ended;
     struct deferred reap;
     char reason[160];
 
@@ -82,8 +82,8 @@ void rpc_connection_start(struct rpc_connection *connection);
 void rpc_connection_ended(struct rpc_connection *connection, const char *reason);
 
 /* NULL if all are in use, or if memory ran out, which closes the connection. */
-struct rpc_slot *rpc_slot_take(struct rpc_connection *connection);
-void rpc_slot_free(struct rpc_slot *slot);
+struct rpc_call_state *rpc_call_allocate(struct rpc_connection *connection);
+void rpc_call_free(struct rpc_call_state *state);
 
 /* Makes `*pool` if it is NULL. False if memory ran out, which closes the connection. */
 bool rpc_connection_need_pool(struct rpc_connection *connection, struct pool **pool);
@@ -94,7 +94,7 @@ void rpc_buffer_take(struct rpc_buffer *buffer, struct pool *pool, size_t size_b
 void rpc_buffer_give(struct rpc_buffer *buffer); /* also ends a wait; may repeat */
 
 /* Continues the results in `buffer`, whose first RPC_RESULTS_OFFSET_BYTES are for the headers. */
-void rpc_slot_move_results(struct rpc_slot *slot, uint8_t *buffer, size_t size_bytes);
+void rpc_call_move_results(struct rpc_call_state *state, uint8_t *buffer, size_t size_bytes);
 
-/* Serves the call in `slot->call.arguments`. The reply starts out in `short_reply`. */
-void rpc_slot_dispatch(struct rpc_slot *slot, size_t reply_bytes_max);
+/* Serves the call in `state->call.arguments`. The reply starts out in `short_reply`. */
+void rpc_call_dispatch(struct rpc_call_state *state, size_t reply_bytes_max);

@@ -62,14 +62,14 @@ uint8_t *rpc_payload_room(struct rpc_call *call, size_t before_bytes, size_t aft
 void rpc_put_payload(struct rpc_call *call, const uint8_t *bytes, uint32_t length_bytes);
 
 /* Whether a payload is outside `results`, so that a copy of them would not be the whole reply. */
-bool rpc_payload_is_apart(const struct rpc_call *call);
+bool rpc_payload_is_in_chunk(const struct rpc_call *call);
 
 void rpc_reply(struct rpc_call *call);
 void rpc_fail(struct rpc_call *call, enum rpc_status status);
 
 /* Ends the call's connection, and with it the calls that are still unread. The call itself must
  * still be answered. */
-void rpc_hang_up(struct rpc_call *call, const char *reason);
+void rpc_disconnect(struct rpc_call *call, const char *reason);
 
 /* The serial of the latest connection, on any shard. */
 uint64_t rpc_latest_serial(void);

@@ -23,8 +23,8 @@ static struct rdma_client *rdma_of(struct rpc_client *client) {
     return container_of(client, struct rdma_client, base);
 }
 
-static void finish_if_over(struct rpc_request *request) {
-    if (!request->is_answered || request->is_sending || request->is_registered)
+static void finish_if_complete(struct rpc_request *request) {
+    if (!request->has_reply || request->is_sending || request->is_registered)
         return;
     list_remove(&request->node);
     request->done(request, false);
@@ -37,7 +37,8 @@ static void describe_chunk(const struct rpc_request *request, struct rpc_rdma_he
     struct rpc_chunk *chunk = registration->peer_writes ? &header->write : &header->read;
     chunk->present = true;
     chunk->segment_count = registration->segment_count;
-    memcpy(chunk->segments, registration->segments, registration->segment_count * sizeof *chunk->segments);
+    memcpy(chunk->segments, registration->segments,
+           registration->segment_count * sizeof *chunk->segments);
     if (request->chunk == CHUNK_MESSAGE)
         header->kind = RDMA_NOMSG;
     else
@@ -58,7 +59,7 @@ static uint32_t compose(struct channel_work *work, uint8_t *message) {
     rpc_rdma_put_header(&writer, &header);
     if (header.kind == RDMA_MSG)
         xdr_put_fixed(&writer, request->message.iov_base, request->message.iov_len);
-    if (request->way == RPC_SENDS_PAYLOAD && request->chunk == CHUNK_NONE) {
+    if (request->direction == RPC_SENDS_PAYLOAD && request->chunk == CHUNK_NONE) {
         struct vector_cursor cursor = request->payload;
         vector_gather(xdr_reserve(&writer, request->payload_bytes), &cursor,
                       request->payload_bytes);
@@ -70,7 +71,7 @@ static uint32_t compose(struct channel_work *work, uint8_t *message) {
 static void sent(struct channel_work *work, bool complete UNUSED) {
     struct rpc_request *request = container_of(work, struct rpc_request, work);
     request->is_sending = false;
-    finish_if_over(request);
+    finish_if_complete(request);
 }
 
 static void post(struct rpc_request *request) {
@@ -86,14 +87,14 @@ static void registered(struct memory_registration *registration) {
 static void deregistered(struct memory_registration *registration) {
     struct rpc_request *request = container_of(registration, struct rpc_request, registration);
     request->is_registered = false;
-    finish_if_over(request);
+    finish_if_complete(request);
 }
 
 static bool payload_fits_inline(const struct rdma_client *rdma, const struct rpc_request *request) {
     size_t padded_bytes = xdr_padded(request->payload_bytes);
-    if (request->way == RPC_SENDS_PAYLOAD)
+    if (request->direction == RPC_SENDS_PAYLOAD)
         return request->message.iov_len + padded_bytes <= rdma->call_bytes_max;
-    return request->way == RPC_NO_PAYLOAD ||
+    return request->direction == RPC_NO_PAYLOAD ||
            RPC_CLIENT_REPLY_BYTES + padded_bytes <= rdma->base.reply_bytes_max;
 }
 
@@ -105,11 +106,13 @@ static void start(struct rdma_client *rdma, struct rpc_request *request) {
     if (payload_fits_inline(rdma, request)) {
         from = (struct vector_cursor){&request->message, 0};
         registration->length_bytes = (uint32_t)request->message.iov_len;
-        request->chunk = registration->length_bytes > rdma->call_bytes_max ? CHUNK_MESSAGE : CHUNK_NONE;
+        request->chunk =
+            registration->length_bytes > rdma->call_bytes_max ? CHUNK_MESSAGE : CHUNK_NONE;
     }
     registration->vector = from.element;
     registration->skip_bytes = from.skip_bytes;
-    registration->peer_writes = request->way == RPC_RECEIVES_PAYLOAD && request->chunk == CHUNK_PAYLOAD;
+    registration->peer_writes =
+        request->direction == RPC_RECEIVES_PAYLOAD && request->chunk == CHUNK_PAYLOAD;
     registration->segments_max = SEGMENTS_MAX;
     registration->ready = registered;
     registration->deregistered = deregistered;
@@ -126,7 +129,7 @@ static void spend_credits(struct rdma_client *rdma) {
 }
 
 static void send_request(struct rpc_client *client, struct rpc_request *request) {
-    request->is_registered = request->is_sending = request->is_posted = request->is_answered = false;
+    request->is_registered = request->is_sending = request->is_posted = request->has_reply = false;
     list_append(&rdma_of(client)->waiting, &request->node);
     spend_credits(rdma_of(client));
 }
@@ -134,19 +137,19 @@ static void send_request(struct rpc_client *client, struct rpc_request *request)
 /* ---- Replies ---- */
 
 /* Returns how much of the exposed memory holds the payload. */
-static uint32_t take_results(struct rpc_request *request, const struct rpc_rdma_header *header,
-                             struct xdr_reader *reply) {
+static uint32_t receive_results(struct rpc_request *request, const struct rpc_rdma_header *header,
+                                struct xdr_reader *reply) {
     if (header->kind == RDMA_ERROR) {
         request->status = RPC_GARBAGE_ARGUMENTS;
         return 0;
     }
     uint32_t payload_bytes = rpc_request_parse(request, reply);
-    bool is_apart = request->is_registered && request->registration.peer_writes;
-    if (payload_bytes > (is_apart ? header->write.length_bytes : xdr_unread_bytes(reply))) {
+    bool is_in_chunk = request->is_registered && request->registration.peer_writes;
+    if (payload_bytes > (is_in_chunk ? header->write.length_bytes : xdr_unread_bytes(reply))) {
         request->status = RPC_MALFORMED;
         return 0;
     }
-    if (is_apart)
+    if (is_in_chunk)
         return payload_bytes;
     struct vector_cursor cursor = request->payload;
     vector_scatter(&cursor, reply->next, payload_bytes);
@@ -163,21 +166,21 @@ static bool received(void *owner, const struct channel_message *message) {
     struct rdma_client *rdma = owner;
     struct xdr_reader reader = xdr_reader(message->bytes, message->length_bytes);
     struct rpc_rdma_header header;
-    bool is_sound = rpc_rdma_get_header(&reader, &header) == RDMA_ERROR_NONE &&
+    bool is_valid = rpc_rdma_get_header(&reader, &header) == RDMA_ERR_NONE &&
                     (header.kind == RDMA_MSG || header.kind == RDMA_ERROR) && !header.read.present;
-    struct rpc_request *request = is_sound ? rpc_client_find(&rdma->base, header.xid) : NULL;
+    struct rpc_request *request = is_valid ? rpc_client_find(&rdma->base, header.xid) : NULL;
     if (!request || !note_invalidation(request, message)) {
         rpc_client_close(&rdma->base, EPROTO, "the server sent something that answers no call");
         return true;
     }
-    uint32_t valid_bytes = take_results(request, &header, &reader);
-    request->is_answered = true;
+    uint32_t valid_bytes = receive_results(request, &header, &reader);
+    request->has_reply = true;
     if (request->is_registered && channel_deregister(&request->registration, valid_bytes))
         request->is_registered = false;
     rdma->calls_out--;
     rdma->credits = max32(min32(header.credits, channel_budget(rdma->channel)->credits), 1);
     spend_credits(rdma);
-    finish_if_over(request);
+    finish_if_complete(request);
     return true;
 }
 
@@ -185,23 +188,26 @@ static bool received(void *owner, const struct channel_message *message) {
 
 static void resolved(void *owner) {
     struct rdma_client *rdma = owner;
-    uint8_t offer[RPC_RDMA_PRIVATE_BYTES];
-    rpc_rdma_put_offer(offer, (struct rpc_rdma_offer){
+    uint8_t private_data[RPC_RDMA_PRIVATE_BYTES];
+    rpc_rdma_put_private_data(private_data,
+                              (struct rpc_rdma_private_data){
                                   .send_bytes = RPC_INLINE_BYTES,
                                   .receive_bytes = RPC_INLINE_BYTES,
                                   .invalidates = channel_budget(rdma->channel)->peer_invalidates});
-    channel_connect(rdma->channel, offer, sizeof offer);
+    channel_connect(rdma->channel, private_data, sizeof private_data);
 }
 
 static void established(void *owner) {
     struct rdma_client *rdma = owner;
     const struct queue_pair *pair = channel_pair(rdma->channel);
-    struct rpc_rdma_offer theirs = rpc_rdma_get_offer(pair->peer_data, pair->peer_data_bytes);
+    struct rpc_rdma_private_data theirs =
+        rpc_rdma_get_private_data(pair->peer_data, pair->peer_data_bytes);
     rdma->call_bytes_max =
         min32(theirs.receive_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
     rdma->base.reply_bytes_max =
         min32(theirs.send_bytes, RPC_INLINE_BYTES) - RPC_RDMA_HEADER_BYTES_MIN;
-    rdma->base.payload_bytes_max = min32(registration_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
+    rdma->base.payload_bytes_max =
+        min32(registration_bytes_max(rdma->channel), RPC_PAYLOAD_BYTES_MAX);
     (void)snprintf(rdma->base.transport, sizeof rdma->base.transport, "RDMA on %s",
                    pair->device_name);
     rdma->base.source_port = address_port(&pair->local);

@@ -9,10 +9,10 @@
 
 enum { LONGEST_ERROR_REPLY_BYTES = RPC_REPLY_HEADER_BYTES + 2 * XDR_UNIT_BYTES };
 
-struct rdma_slot {
-    struct rpc_slot slot;
+struct rdma_call {
+    struct rpc_call_state state;
     struct channel_work work;
-    /* The three parts of `slot.bulk`, in order. Each may be smaller than its chunk. */
+    /* The three parts of `state.bulk`, in order. Each may be smaller than its chunk. */
     uint32_t read_bytes, write_bytes, reply_bytes;
     const uint8_t *message; /* the RPC reply */
     uint32_t message_bytes;
@@ -24,15 +24,15 @@ struct rdma_connection {
     struct channel *channel;
     uint32_t send_bytes;
     bool invalidates;
-    bool wants_slot;
+    bool is_at_call_limit;
 };
 
 static struct rdma_connection *rdma_of(struct rpc_connection *connection) {
     return container_of(connection, struct rdma_connection, base);
 }
 
-static struct rdma_slot *call_of(struct rpc_slot *slot) {
-    return container_of(slot, struct rdma_slot, slot);
+static struct rdma_call *call_of(struct rpc_call_state *state) {
+    return container_of(state, struct rdma_call, state);
 }
 
 static void close_connection(struct rpc_connection *connection, int code, const char *reason) {
@@ -40,26 +40,26 @@ static void close_connection(struct rpc_connection *connection, int code, const 
         channel_close(rdma_of(connection)->channel, code, reason);
 }
 
-static void submit(struct rdma_slot *call) {
-    if (call->slot.connection->ended)
-        rpc_slot_free(&call->slot);
+static void submit(struct rdma_call *call) {
+    if (call->state.connection->ended)
+        rpc_call_free(&call->state);
     else
-        channel_submit(rdma_of(call->slot.connection)->channel, &call->work);
+        channel_submit(rdma_of(call->state.connection)->channel, &call->work);
 }
 
-static uint8_t *reply_room(const struct rdma_slot *call) {
-    return call->slot.bulk.bytes + call->read_bytes + call->write_bytes;
+static uint8_t *reply_room(const struct rdma_call *call) {
+    return call->state.bulk.bytes + call->read_bytes + call->write_bytes;
 }
 
-static size_t inline_reply_bytes(const struct rdma_slot *call) {
-    return rdma_of(call->slot.connection)->send_bytes - rpc_rdma_reply_header_bytes(&call->header);
+static size_t inline_reply_bytes(const struct rdma_call *call) {
+    return rdma_of(call->state.connection)->send_bytes - rpc_rdma_reply_header_bytes(&call->header);
 }
 
 /* ---- Replies ---- */
 
 static uint32_t compose_reply(struct channel_work *work, uint8_t *message) {
-    struct rdma_slot *call = container_of(work, struct rdma_slot, work);
-    struct rpc_connection *connection = call->slot.connection;
+    struct rdma_call *call = container_of(work, struct rdma_call, work);
+    struct rpc_connection *connection = call->state.connection;
     struct xdr_writer writer = xdr_writer(message, rdma_of(connection)->send_bytes);
     call->header.credits = connection->origin.calls_max;
     rpc_rdma_put_header(&writer, &call->header);
@@ -69,24 +69,24 @@ static uint32_t compose_reply(struct channel_work *work, uint8_t *message) {
 }
 
 static void reply_sent(struct channel_work *work, bool complete UNUSED) {
-    rpc_slot_free(&container_of(work, struct rdma_slot, work)->slot);
+    rpc_call_free(&container_of(work, struct rdma_call, work)->state);
 }
 
-static void send_error(struct rdma_slot *call, enum rpc_rdma_error error) {
-    call->slot.connection->counts.refused_calls++;
+static void send_error(struct rdma_call *call, enum rpc_rdma_error error) {
+    call->state.connection->counts.refused_calls++;
     call->header.kind = RDMA_ERROR;
     call->header.error = error;
     call->work = (struct channel_work){.compose = compose_reply, .done = reply_sent};
     submit(call);
 }
 
-static void refuse(struct rpc_slot *slot) {
-    send_error(call_of(slot), RDMA_ERROR_CHUNK);
+static void refuse(struct rpc_call_state *state) {
+    send_error(call_of(state), RDMA_ERR_CHUNK);
 }
 
 /* Only a call's sole key is invalidated. With several, the peer must invalidate the rest anyway,
  * and Linux shares one of them, for padding, among all its calls. */
-static void choose_invalidation(struct rdma_slot *call) {
+static void choose_invalidation(struct rdma_call *call) {
     const struct rpc_chunk *chunks[] = {&call->header.read, &call->header.write,
                                         &call->header.reply};
     struct channel_work *work = &call->work;
@@ -113,41 +113,42 @@ static struct channel_work write_of(const struct rpc_chunk *chunk, uint8_t *loca
 }
 
 /* Sends the last chunk that has data, if any, with the message chained behind it. */
-static void finish_reply(struct rdma_slot *call) {
+static void finish_reply(struct rdma_call *call) {
     struct rpc_rdma_header *header = &call->header;
     call->work = header->kind == RDMA_NOMSG
                      ? write_of(&header->reply, reply_room(call) + XDR_UNIT_BYTES)
-                     : write_of(&header->write, call->slot.apart);
+                     : write_of(&header->write, call->state.write_chunk);
     call->work.compose = compose_reply;
     call->work.done = reply_sent;
-    if (rdma_of(call->slot.connection)->invalidates)
+    if (rdma_of(call->state.connection)->invalidates)
         choose_invalidation(call);
     header->read.segment_count = 0;
     submit(call);
 }
 
 static void payload_written(struct channel_work *work, bool complete) {
-    struct rdma_slot *call = container_of(work, struct rdma_slot, work);
+    struct rdma_call *call = container_of(work, struct rdma_call, work);
     if (complete)
         finish_reply(call);
     else
-        rpc_slot_free(&call->slot);
+        rpc_call_free(&call->state);
 }
 
-static void send_reply(struct rpc_slot *slot, uint8_t *message, size_t length_bytes) {
-    struct rdma_slot *call = call_of(slot);
+static void send_reply(struct rpc_call_state *state, uint8_t *message, size_t length_bytes) {
+    struct rdma_call *call = call_of(state);
     struct rpc_rdma_header *header = &call->header;
     bool is_long = length_bytes > inline_reply_bytes(call);
     call->message = message;
     call->message_bytes = (uint32_t)length_bytes;
     header->kind = is_long ? RDMA_NOMSG : RDMA_MSG;
-    rpc_chunk_set_used(&header->write, rpc_payload_is_apart(&slot->call) ? slot->apart_bytes : 0);
+    rpc_chunk_set_used(&header->write,
+                       rpc_payload_is_in_chunk(&state->call) ? state->write_chunk_used_bytes : 0);
     rpc_chunk_set_used(&header->reply, is_long ? call->message_bytes : 0);
-    slot->connection->counts.sent_bytes += length_bytes + header->write.length_bytes;
+    state->connection->counts.sent_bytes += length_bytes + header->write.length_bytes;
     if (is_long && message != reply_room(call) + XDR_UNIT_BYTES)
         memcpy(reply_room(call) + XDR_UNIT_BYTES, message, length_bytes);
     if (is_long && header->write.length_bytes) {
-        call->work = write_of(&header->write, slot->apart);
+        call->work = write_of(&header->write, state->write_chunk);
         call->work.done = payload_written;
         submit(call);
     } else {
@@ -155,48 +156,48 @@ static void send_reply(struct rpc_slot *slot, uint8_t *message, size_t length_by
     }
 }
 
-static size_t long_reply_bytes(const struct rdma_slot *call) {
+static size_t long_reply_bytes(const struct rdma_call *call) {
     return call->reply_bytes
                ? min_size(call->reply_bytes - XDR_UNIT_BYTES, call->header.reply.length_bytes)
                : 0;
 }
 
-static void reserve(struct rpc_slot *slot, size_t results_bytes UNUSED) {
-    struct rdma_slot *call = call_of(slot);
+static void reserve(struct rpc_call_state *state, size_t results_bytes UNUSED) {
+    struct rdma_call *call = call_of(state);
     if (long_reply_bytes(call) > RPC_INLINE_BYTES)
-        rpc_slot_move_results(slot, reply_room(call), XDR_UNIT_BYTES + long_reply_bytes(call));
-    slot->granted(&slot->call);
+        rpc_call_move_results(state, reply_room(call), XDR_UNIT_BYTES + long_reply_bytes(call));
+    state->granted(&state->call);
 }
 
 /* ---- Calls ---- */
 
-static void dispatch(struct rdma_slot *call) {
-    const struct xdr_reader *arguments = &call->slot.call.arguments;
+static void dispatch(struct rdma_call *call) {
+    const struct xdr_reader *arguments = &call->state.call.arguments;
     if (xdr_unread_bytes(arguments) < XDR_UNIT_BYTES ||
         get_be32(arguments->next) != call->header.xid) {
-        send_error(call, RDMA_ERROR_CHUNK);
+        send_error(call, RDMA_ERR_CHUNK);
         return;
     }
-    rpc_slot_dispatch(&call->slot, max_size(inline_reply_bytes(call), long_reply_bytes(call)));
+    rpc_call_dispatch(&call->state, max_size(inline_reply_bytes(call), long_reply_bytes(call)));
 }
 
 static void chunk_read(struct channel_work *work, bool complete) {
-    struct rdma_slot *call = container_of(work, struct rdma_slot, work);
-    struct rpc_slot *slot = &call->slot;
+    struct rdma_call *call = container_of(work, struct rdma_call, work);
+    struct rpc_call_state *state = &call->state;
     if (!complete) {
-        rpc_slot_free(slot);
+        rpc_call_free(state);
         return;
     }
-    slot->connection->counts.received_bytes += work->length_bytes;
+    state->connection->counts.received_bytes += work->length_bytes;
     const struct rpc_rdma_header *header = &call->header;
     uint32_t long_bytes = header->long_call_bytes;
-    uint8_t *message = slot->long_call.bytes ? slot->long_call.bytes : slot->short_call;
+    uint8_t *message = state->long_call.bytes ? state->long_call.bytes : state->short_call;
     if (long_bytes) /* the peer may be able to write to the pool, so nothing is parsed there */
-        slot->call.arguments =
-            xdr_reader(memcpy(message, slot->bulk.bytes, long_bytes), long_bytes);
+        state->call.arguments =
+            xdr_reader(memcpy(message, state->bulk.bytes, long_bytes), long_bytes);
     if (header->read_position)
-        slot->call.arguments.chunk =
-            (struct xdr_chunk){.bytes = slot->bulk.bytes + long_bytes,
+        state->call.arguments.chunk =
+            (struct xdr_chunk){.bytes = state->bulk.bytes + long_bytes,
                                .position = message + header->read_position,
                                .length_bytes = header->read.length_bytes - long_bytes,
                                .held_bytes = work->length_bytes - long_bytes};
@@ -204,17 +205,17 @@ static void chunk_read(struct channel_work *work, bool complete) {
 }
 
 static void bulk_granted(struct pool_waiter *waiter, uint8_t *bytes) {
-    struct rdma_slot *call = container_of(waiter, struct rdma_slot, slot.bulk.waiter);
-    struct rpc_slot *slot = &call->slot;
+    struct rdma_call *call = container_of(waiter, struct rdma_call, state.bulk.waiter);
+    struct rpc_call_state *state = &call->state;
     const struct rpc_rdma_header *header = &call->header;
-    slot->bulk.bytes = bytes;
-    if (slot->connection->ended) {
-        rpc_slot_free(slot);
+    state->bulk.bytes = bytes;
+    if (state->connection->ended) {
+        rpc_call_free(state);
         return;
     }
     if (call->write_bytes) {
-        slot->apart = bytes + call->read_bytes;
-        slot->apart_capacity_bytes = min32(call->write_bytes, header->write.length_bytes);
+        state->write_chunk = bytes + call->read_bytes;
+        state->write_chunk_capacity_bytes = min32(call->write_bytes, header->write.length_bytes);
     }
     if (!call->read_bytes) {
         dispatch(call);
@@ -229,21 +230,21 @@ static void bulk_granted(struct pool_waiter *waiter, uint8_t *bytes) {
     submit(call);
 }
 
-static size_t bulk_bytes(const struct rdma_slot *call) {
+static size_t bulk_bytes(const struct rdma_call *call) {
     return (size_t)call->read_bytes + call->write_bytes + call->reply_bytes;
 }
 
-static void take_bulk(struct rdma_slot *call) {
+static void take_bulk(struct rdma_call *call) {
     if (bulk_bytes(call))
-        rpc_buffer_take(&call->slot.bulk, channel_pool(rdma_of(call->slot.connection)->channel),
+        rpc_buffer_take(&call->state.bulk, channel_pool(rdma_of(call->state.connection)->channel),
                         bulk_bytes(call), bulk_granted);
     else
         dispatch(call);
 }
 
 static void long_call_granted(struct pool_waiter *waiter, uint8_t *bytes) {
-    struct rdma_slot *call = container_of(waiter, struct rdma_slot, slot.long_call.waiter);
-    call->slot.long_call.bytes = bytes;
+    struct rdma_call *call = container_of(waiter, struct rdma_call, state.long_call.waiter);
+    call->state.long_call.bytes = bytes;
     take_bulk(call);
 }
 
@@ -253,7 +254,7 @@ static uint32_t part_bytes(size_t chunk_bytes, size_t limit_bytes) {
 
 /* A client keeps the sizes that it learned on an earlier connection, whose pool may have been
  * larger. What does not fit becomes a short read or write, which NFS clients complete. */
-static void size_parts(struct rdma_slot *call, uint32_t largest_bytes) {
+static void size_parts(struct rdma_call *call, uint32_t largest_bytes) {
     const struct rpc_rdma_header *header = &call->header;
     size_t reply_bytes = header->reply.length_bytes;
     call->read_bytes = part_bytes(header->read.length_bytes, largest_bytes);
@@ -268,11 +269,11 @@ static void size_parts(struct rdma_slot *call, uint32_t largest_bytes) {
     }
 }
 
-static bool chunks_are_usable(const struct rdma_slot *call, size_t inline_bytes) {
+static bool chunks_are_usable(const struct rdma_call *call, size_t inline_bytes) {
     const struct rpc_rdma_header *header = &call->header;
     if (header->read.length_bytes > RPC_MESSAGE_BYTES_MAX ||
         rpc_rdma_reply_header_bytes(header) + LONGEST_ERROR_REPLY_BYTES >
-            rdma_of(call->slot.connection)->send_bytes)
+            rdma_of(call->state.connection)->send_bytes)
         return false;
     if (header->kind == RDMA_MSG)
         return !header->long_call_segments && header->read_position <= inline_bytes;
@@ -282,25 +283,25 @@ static bool chunks_are_usable(const struct rdma_slot *call, size_t inline_bytes)
             header->long_call_bytes <= call->read_bytes / 2);
 }
 
-static void start_call(struct rdma_connection *rdma, struct rdma_slot *call,
+static void start_call(struct rdma_connection *rdma, struct rdma_call *call,
                        const struct xdr_reader *rest) {
-    struct rpc_slot *slot = &call->slot;
+    struct rpc_call_state *state = &call->state;
     size_t inline_bytes = xdr_unread_bytes(rest);
     uint32_t long_bytes = call->header.long_call_bytes;
     size_parts(call, (uint32_t)pool_largest_bytes(channel_pool(rdma->channel)));
-    if (inline_bytes > sizeof slot->short_call || !chunks_are_usable(call, inline_bytes)) {
-        send_error(call, RDMA_ERROR_CHUNK);
+    if (inline_bytes > sizeof state->short_call || !chunks_are_usable(call, inline_bytes)) {
+        send_error(call, RDMA_ERR_CHUNK);
         return;
     }
-    memcpy(slot->short_call, rest->next, inline_bytes);
-    slot->call.arguments = xdr_reader(slot->short_call, inline_bytes);
+    memcpy(state->short_call, rest->next, inline_bytes);
+    state->call.arguments = xdr_reader(state->short_call, inline_bytes);
     rdma->base.counts.received_bytes += inline_bytes;
-    if (long_bytes <= sizeof slot->short_call)
+    if (long_bytes <= sizeof state->short_call)
         take_bulk(call);
     else if (rpc_connection_need_pool(&rdma->base, &rdma->base.long_calls))
-        rpc_buffer_take(&slot->long_call, rdma->base.long_calls, long_bytes, long_call_granted);
+        rpc_buffer_take(&state->long_call, rdma->base.long_calls, long_bytes, long_call_granted);
     else
-        rpc_slot_free(slot);
+        rpc_call_free(state);
 }
 
 static bool received(void *owner, const struct channel_message *message) {
@@ -309,26 +310,26 @@ static bool received(void *owner, const struct channel_message *message) {
         rdma->base.counts.refused_calls++;
         return true; /* its XID cannot be trusted, so RFC 8166 has it discarded */
     }
-    struct rpc_slot *slot = rpc_slot_take(&rdma->base);
-    rdma->wants_slot = !slot;
-    if (!slot)
+    struct rpc_call_state *state = rpc_call_allocate(&rdma->base);
+    rdma->is_at_call_limit = !state;
+    if (!state)
         return false;
-    struct rdma_slot *call = call_of(slot);
+    struct rdma_call *call = call_of(state);
     struct xdr_reader reader = xdr_reader(message->bytes, message->length_bytes);
     enum rpc_rdma_error error = rpc_rdma_get_header(&reader, &call->header);
     if (error)
         send_error(call, error);
     else if (call->header.kind == RDMA_ERROR || call->header.kind == RDMA_DONE)
-        rpc_slot_free(slot); /* the protocol has a responder discard these */
+        rpc_call_free(state); /* the protocol has a responder discard these */
     else
         start_call(rdma, call, &reader);
     return true;
 }
 
-static void slot_freed(struct rpc_connection *connection) {
+static void call_freed(struct rpc_connection *connection) {
     struct rdma_connection *rdma = rdma_of(connection);
-    if (rdma->wants_slot) {
-        rdma->wants_slot = false;
+    if (rdma->is_at_call_limit) {
+        rdma->is_at_call_limit = false;
         channel_resume(rdma->channel);
     }
 }
@@ -352,11 +353,11 @@ static const struct channel *channel_of(struct rpc_connection *connection) {
 static const struct rpc_transport rdma_transport = {
     .channel = channel_of,
     .name = "RDMA",
-    .slot_bytes = sizeof(struct rdma_slot),
+    .state_bytes = sizeof(struct rdma_call),
     .reserve = reserve,
     .send = send_reply,
     .refuse = refuse,
-    .slot_freed = slot_freed,
+    .call_freed = call_freed,
     .close = close_connection,
     .destroy = destroy,
 };
@@ -395,10 +396,12 @@ static void start_connection(struct rdma_connection *rdma, const struct rpc_serv
 
 void rpc_serve_queue_pair(const struct rpc_service *service, struct shard *shard,
                           struct queue_pair *pair) {
-    struct rpc_rdma_offer theirs = rpc_rdma_get_offer(pair->peer_data, pair->peer_data_bytes);
-    struct rpc_rdma_offer ours = {.send_bytes = min32(theirs.receive_bytes, RPC_INLINE_BYTES),
-                                  .receive_bytes = min32(theirs.send_bytes, RPC_INLINE_BYTES),
-                                  .invalidates = true};
+    struct rpc_rdma_private_data theirs =
+        rpc_rdma_get_private_data(pair->peer_data, pair->peer_data_bytes);
+    struct rpc_rdma_private_data ours = {
+        .send_bytes = min32(theirs.receive_bytes, RPC_INLINE_BYTES),
+        .receive_bytes = min32(theirs.send_bytes, RPC_INLINE_BYTES),
+        .invalidates = true};
     struct channel_demand demand = {.credits = RPC_RDMA_CREDITS,
                                     .receive_bytes = ours.receive_bytes,
                                     .send_bytes = ours.send_bytes,
@@ -418,6 +421,6 @@ void rpc_serve_queue_pair(const struct rpc_service *service, struct shard *shard
     rdma->invalidates = theirs.invalidates;
     start_connection(rdma, service, shard);
     uint8_t private_data[RPC_RDMA_PRIVATE_BYTES];
-    rpc_rdma_put_offer(private_data, ours);
+    rpc_rdma_put_private_data(private_data, ours);
     channel_accept(rdma->channel, private_data, sizeof private_data);
 }

@@ -27,16 +27,16 @@ struct reply_key {
 };
 
 /* One for each call, which keeps it until it replies. */
-struct reply_ticket {
+struct reply_cache_entry {
     struct rpc_call *call;
     void (*proceed)(struct rpc_call *call);
     uint64_t object; /* a hash of what the call changes */
 
     struct reply_cache *cache;
     struct reply_key key;
-    struct list_node node, arrival_node;
+    struct list_node node, in_progress_node;
     uint64_t serial, latest_serial; /* of its connection, and of any when it arrived */
-    uint64_t arrival_ns;
+    uint64_t received_ns;
     bool is_abandoned; /* it stalled, and its host has connected again since */
     struct list waiters;
     struct message wake;
@@ -49,8 +49,8 @@ void reply_cache_destroy(struct reply_cache *cache);
  * after which reply_cache_reply must answer it. While the same call is still being served, or
  * one on the same object that is older than this call's connection, both wait for its end.
  * `arguments` are whichever bytes tell two calls with one XID apart. */
-void reply_cache_enter(struct reply_cache *cache, struct reply_ticket *ticket,
+void reply_cache_enter(struct reply_cache *cache, struct reply_cache_entry *entry,
                        struct xdr_bytes arguments);
 
 /* In place of rpc_reply. Unless the results are kept, a duplicate is carried out again. */
-void reply_cache_reply(struct reply_ticket *ticket, bool keeps_results);
+void reply_cache_reply(struct reply_cache_entry *entry, bool keeps_results);

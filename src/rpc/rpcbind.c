@@ -9,8 +9,8 @@
 
 enum { RPCBIND_SET = 1, RPCBIND_UNSET = 2, MESSAGE_BYTES_MAX = 512 };
 
-void rpcbind_put_question(struct xdr_writer *call, const struct address *server, uint32_t program,
-                          uint32_t version) {
+void rpcbind_put_getaddr(struct xdr_writer *call, const struct address *server, uint32_t program,
+                         uint32_t version) {
     xdr_put32(call, program);
     xdr_put32(call, version);
     if (rpcbind_version_for(server) == PORTMAP_VERSION) {
@@ -43,12 +43,12 @@ uint16_t rpcbind_get_port(struct xdr_reader *results, const struct address *serv
 /* Only on this socket does rpcbind know who is calling, and so let them change their entries. */
 static int connect_locally(void) {
     static const struct sockaddr_un address = {AF_UNIX, "/run/rpcbind.sock"};
-    static const struct timeval patience = {.tv_sec = 1};
+    static const struct timeval timeout = {.tv_sec = 1};
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -1;
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     if (connect(fd, (const struct sockaddr *)&address, sizeof address) == 0)
         return fd;
     int code = errno;

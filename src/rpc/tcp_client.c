@@ -14,7 +14,7 @@ struct tcp_client {
     size_t fragment_bytes; /* still to come */
     bool last_fragment;
     bool is_parsed;
-    struct rpc_request *answered; /* by this reply, or NULL */
+    struct rpc_request *request; /* by this reply, or NULL */
     struct vector_cursor place;
     size_t unplaced_bytes;
     size_t head_bytes;
@@ -33,10 +33,10 @@ static void written(struct stream_marker *marker, bool complete) {
 
 static void send_request(struct rpc_client *client, struct rpc_request *request) {
     struct stream *stream = tcp_of(client)->stream;
-    size_t payload_bytes = request->way == RPC_SENDS_PAYLOAD ? request->payload_bytes : 0;
+    size_t payload_bytes = request->direction == RPC_SENDS_PAYLOAD ? request->payload_bytes : 0;
     size_t record_bytes = request->message.iov_len + xdr_padded(payload_bytes);
     list_append(&client->sent, &request->node);
-    request->is_answered = false;
+    request->has_reply = false;
     request->is_posted = !payload_bytes;
     put_be32(stream_append(stream, XDR_UNIT_BYTES), RPC_LAST_FRAGMENT | (uint32_t)record_bytes);
     stream_copy(stream, request->message.iov_base, request->message.iov_len);
@@ -59,14 +59,14 @@ static void parse_head(struct tcp_client *tcp) {
     struct xdr_reader reader = xdr_reader(tcp->head, tcp->head_bytes);
     tcp->is_parsed = true;
     if (tcp->head_bytes >= XDR_UNIT_BYTES)
-        tcp->answered = rpc_client_find(&tcp->base, get_be32(tcp->head));
-    if (!tcp->answered) {
+        tcp->request = rpc_client_find(&tcp->base, get_be32(tcp->head));
+    if (!tcp->request) {
         rpc_client_close(&tcp->base, EPROTO, "the server sent something that answers no call");
         return;
     }
-    size_t payload_bytes = rpc_request_parse(tcp->answered, &reader);
+    size_t payload_bytes = rpc_request_parse(tcp->request, &reader);
     size_t present_bytes = min_size(payload_bytes, xdr_unread_bytes(&reader));
-    tcp->place = tcp->answered->payload;
+    tcp->place = tcp->request->payload;
     vector_scatter(&tcp->place, reader.next, present_bytes);
     tcp->unplaced_bytes = payload_bytes - present_bytes;
 }
@@ -76,20 +76,20 @@ static size_t head_bytes_max(struct tcp_client *tcp) {
     if (tcp->head_bytes < RPC_CLIENT_REPLY_BYTES)
         return RPC_CLIENT_REPLY_BYTES;
     const struct rpc_request *request = rpc_client_find(&tcp->base, get_be32(tcp->head));
-    return request && request->way == RPC_NO_PAYLOAD ? sizeof tcp->head : tcp->head_bytes;
+    return request && request->direction == RPC_NO_PAYLOAD ? sizeof tcp->head : tcp->head_bytes;
 }
 
 static void advance(void *owner) {
     struct tcp_client *tcp = owner;
-    bool is_over = tcp->last_fragment && !tcp->fragment_bytes;
-    if (!tcp->is_parsed && (is_over || tcp->head_bytes == head_bytes_max(tcp)))
+    bool is_complete = tcp->last_fragment && !tcp->fragment_bytes;
+    if (!tcp->is_parsed && (is_complete || tcp->head_bytes == head_bytes_max(tcp)))
         parse_head(tcp);
-    struct rpc_request *request = tcp->answered;
-    if (!is_over || !request)
+    struct rpc_request *request = tcp->request;
+    if (!is_complete || !request)
         return;
     if (tcp->unplaced_bytes)
         request->status = RPC_MALFORMED;
-    tcp->answered = NULL;
+    tcp->request = NULL;
     tcp->is_parsed = false;
     tcp->head_bytes = tcp->unplaced_bytes = 0;
     list_remove(&request->node);

@@ -11,8 +11,8 @@
 
 #define COPIED_REPLY_BYTES_MAX KIB /* a larger reply is lent, and holds its slot until written */
 
-struct tcp_slot {
-    struct rpc_slot slot;
+struct tcp_call {
+    struct rpc_call_state state;
     struct stream_marker marker;
 };
 
@@ -20,9 +20,9 @@ struct tcp_connection {
     struct rpc_connection base;
     struct stream *stream; /* NULL once closed */
     struct pool *long_replies;
-    bool wants_slot, wants_memory; /* why the stream is paused */
+    bool is_at_call_limit, waits_for_buffer; /* why the stream is paused */
 
-    struct rpc_slot *arriving;
+    struct rpc_call_state *receiving;
     uint8_t *record; /* NULL until there is memory for it */
     size_t record_bytes;
     bool last_fragment;
@@ -41,43 +41,43 @@ static void close_connection(struct rpc_connection *connection, int code, const 
 
 /* ---- Calls ---- */
 
-static void fragment_arrived(void *owner) {
+static void fragment_received(void *owner) {
     struct tcp_connection *tcp = owner;
     if (!tcp->last_fragment)
         return;
-    struct rpc_slot *slot = tcp->arriving;
-    slot->call.arguments = xdr_reader(tcp->record, tcp->record_bytes);
+    struct rpc_call_state *state = tcp->receiving;
+    state->call.arguments = xdr_reader(tcp->record, tcp->record_bytes);
     tcp->base.counts.received_bytes += tcp->record_bytes;
     tcp->base.unfinished_since_ns = 0;
-    tcp->arriving = NULL;
+    tcp->receiving = NULL;
     tcp->record = NULL;
     tcp->record_bytes = 0;
-    rpc_slot_dispatch(slot, RPC_INLINE_BYTES);
+    rpc_call_dispatch(state, RPC_INLINE_BYTES);
 }
 
 static void long_call_granted(struct pool_waiter *waiter, uint8_t *bytes) {
-    struct rpc_slot *slot = container_of(waiter, struct rpc_slot, long_call.waiter);
-    struct tcp_connection *tcp = tcp_of(slot->connection);
-    tcp->record = slot->long_call.bytes = bytes;
-    if (tcp->wants_memory) {
-        tcp->wants_memory = false;
+    struct rpc_call_state *state = container_of(waiter, struct rpc_call_state, long_call.waiter);
+    struct tcp_connection *tcp = tcp_of(state->connection);
+    tcp->record = state->long_call.bytes = bytes;
+    if (tcp->waits_for_buffer) {
+        tcp->waits_for_buffer = false;
         stream_resume(tcp->stream);
     }
 }
 
 /* False if the record must wait. One of several fragments gets room for the largest message. */
 static bool start_record(struct tcp_connection *tcp, size_t size_bytes) {
-    tcp->arriving = rpc_slot_take(&tcp->base);
-    if (!tcp->arriving) {
-        tcp->wants_slot = true;
+    tcp->receiving = rpc_call_allocate(&tcp->base);
+    if (!tcp->receiving) {
+        tcp->is_at_call_limit = true;
         return false;
     }
-    if (size_bytes <= sizeof tcp->arriving->short_call)
-        tcp->record = tcp->arriving->short_call;
+    if (size_bytes <= sizeof tcp->receiving->short_call)
+        tcp->record = tcp->receiving->short_call;
     else if (rpc_connection_need_pool(&tcp->base, &tcp->base.long_calls))
-        rpc_buffer_take(&tcp->arriving->long_call, tcp->base.long_calls, size_bytes,
+        rpc_buffer_take(&tcp->receiving->long_call, tcp->base.long_calls, size_bytes,
                         long_call_granted);
-    tcp->wants_memory = !tcp->record;
+    tcp->waits_for_buffer = !tcp->record;
     return tcp->record != NULL;
 }
 
@@ -91,7 +91,7 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
         close_connection(&tcp->base, EMSGSIZE, "a call is too long, or this is not RPC");
         return 0;
     }
-    if (!tcp->arriving &&
+    if (!tcp->receiving &&
         !start_record(tcp, tcp->last_fragment ? fragment_bytes : RPC_MESSAGE_BYTES_MAX)) {
         stream_pause(tcp->stream);
         return 0;
@@ -103,19 +103,19 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
     if (fragment_bytes)
         stream_place(tcp->stream, place, fragment_bytes);
     else
-        fragment_arrived(tcp);
+        fragment_received(tcp);
     return XDR_UNIT_BYTES;
 }
 
-static void refuse(struct rpc_slot *slot) {
-    close_connection(slot->connection, EPROTO, "the peer sent something other than an RPC call");
-    rpc_slot_free(slot);
+static void refuse(struct rpc_call_state *state) {
+    close_connection(state->connection, EPROTO, "the peer sent something other than an RPC call");
+    rpc_call_free(state);
 }
 
-static void slot_freed(struct rpc_connection *connection) {
+static void call_freed(struct rpc_connection *connection) {
     struct tcp_connection *tcp = tcp_of(connection);
-    if (tcp->wants_slot) {
-        tcp->wants_slot = false;
+    if (tcp->is_at_call_limit) {
+        tcp->is_at_call_limit = false;
         stream_resume(tcp->stream);
     }
 }
@@ -123,40 +123,40 @@ static void slot_freed(struct rpc_connection *connection) {
 /* ---- Replies ---- */
 
 static void long_reply_granted(struct pool_waiter *waiter, uint8_t *bytes) {
-    struct rpc_slot *slot = container_of(waiter, struct rpc_slot, bulk.waiter);
-    slot->bulk.bytes = bytes;
-    rpc_slot_move_results(slot, bytes, waiter->size_bytes);
-    slot->granted(&slot->call);
+    struct rpc_call_state *state = container_of(waiter, struct rpc_call_state, bulk.waiter);
+    state->bulk.bytes = bytes;
+    rpc_call_move_results(state, bytes, waiter->size_bytes);
+    state->granted(&state->call);
 }
 
-static void reserve(struct rpc_slot *slot, size_t results_bytes) {
-    struct tcp_connection *tcp = tcp_of(slot->connection);
+static void reserve(struct rpc_call_state *state, size_t results_bytes) {
+    struct tcp_connection *tcp = tcp_of(state->connection);
     if (tcp->stream && rpc_connection_need_pool(&tcp->base, &tcp->long_replies))
-        rpc_buffer_take(&slot->bulk, tcp->long_replies,
+        rpc_buffer_take(&state->bulk, tcp->long_replies,
                         RPC_RESULTS_OFFSET_BYTES + xdr_padded(results_bytes), long_reply_granted);
     else
-        slot->granted(&slot->call); /* nobody will see the reply */
+        state->granted(&state->call); /* nobody will see the reply */
 }
 
 static void reply_written(struct stream_marker *marker, bool written UNUSED) {
-    rpc_slot_free(&container_of(marker, struct tcp_slot, marker)->slot);
+    rpc_call_free(&container_of(marker, struct tcp_call, marker)->state);
 }
 
-static void send_reply(struct rpc_slot *slot, uint8_t *message, size_t length_bytes) {
-    struct stream *stream = tcp_of(slot->connection)->stream;
+static void send_reply(struct rpc_call_state *state, uint8_t *message, size_t length_bytes) {
+    struct stream *stream = tcp_of(state->connection)->stream;
     if (!stream) {
-        rpc_slot_free(slot);
+        rpc_call_free(state);
         return;
     }
     uint8_t *record = message - XDR_UNIT_BYTES;
     put_be32(record, RPC_LAST_FRAGMENT | (uint32_t)length_bytes);
-    slot->connection->counts.sent_bytes += length_bytes;
+    state->connection->counts.sent_bytes += length_bytes;
     if (length_bytes <= COPIED_REPLY_BYTES_MAX) {
         stream_copy(stream, record, XDR_UNIT_BYTES + length_bytes);
-        rpc_slot_free(slot);
+        rpc_call_free(state);
         return;
     }
-    struct stream_marker *marker = &container_of(slot, struct tcp_slot, slot)->marker;
+    struct stream_marker *marker = &container_of(state, struct tcp_call, state)->marker;
     marker->reached = reply_written;
     stream_send_zero_copy(stream, record, XDR_UNIT_BYTES + length_bytes);
     stream_mark(stream, marker);
@@ -168,10 +168,10 @@ static void closed(void *owner, int code) {
     struct tcp_connection *tcp = owner;
     stream_destroy(tcp->stream);
     tcp->stream = NULL;
-    tcp->wants_slot = tcp->wants_memory = false;
+    tcp->is_at_call_limit = tcp->waits_for_buffer = false;
     rpc_connection_ended(&tcp->base, code ? errno_text(code) : "the peer hung up");
-    if (tcp->arriving)
-        rpc_slot_free(tcp->arriving);
+    if (tcp->receiving)
+        rpc_call_free(tcp->receiving);
 }
 
 static void trim(struct rpc_connection *connection) {
@@ -186,11 +186,11 @@ static void destroy(struct rpc_connection *connection) {
 
 static const struct rpc_transport tcp_transport = {
     .name = "TCP",
-    .slot_bytes = sizeof(struct tcp_slot),
+    .state_bytes = sizeof(struct tcp_call),
     .reserve = reserve,
     .send = send_reply,
     .refuse = refuse,
-    .slot_freed = slot_freed,
+    .call_freed = call_freed,
     .close = close_connection,
     .trim = trim,
     .destroy = destroy,
@@ -198,7 +198,7 @@ static const struct rpc_transport tcp_transport = {
 
 static const struct stream_handler handler = {
     .received = received,
-    .placed = fragment_arrived,
+    .placed = fragment_received,
     .closed = closed,
 };
 

@@ -64,7 +64,7 @@ static bool describe_device(struct backing *backing, const char *path, struct er
 
 /* Before Linux 6.1, and on some file systems since, statx does not say. Then the file system's
  * device does. One without a device, such as Btrfs or NFS, takes any whole sector. */
-static void learn_direct_alignment(struct backing *backing) {
+static void probe_direct_alignment(struct backing *backing) {
     struct statx details;
     struct statfs system;
     uint32_t device_bytes =
@@ -74,9 +74,9 @@ static void learn_direct_alignment(struct backing *backing) {
         !(details.stx_mask & STATX_DIOALIGN))
         return;
     backing->block_bytes = max32(SECTOR_BYTES, details.stx_dio_offset_align);
-    backing->shares_blocks = backing->block_bytes > device_bytes &&
-                             fstatfs(backing->fd, &system) == 0 && system.f_type == XFS_SUPER_MAGIC;
-    backing->usual_block_bytes = backing->shares_blocks ? device_bytes : backing->block_bytes;
+    backing->has_reflinks = backing->block_bytes > device_bytes &&
+                            fstatfs(backing->fd, &system) == 0 && system.f_type == XFS_SUPER_MAGIC;
+    backing->usual_block_bytes = backing->has_reflinks ? device_bytes : backing->block_bytes;
 }
 
 static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length_bytes) {
@@ -88,7 +88,7 @@ static int change_range(int fd, int mode, uint64_t offset_bytes, uint64_t length
 static void describe_file(struct backing *backing) {
     backing->block_bytes = backing->usual_block_bytes = SECTOR_BYTES;
     if (backing->is_direct)
-        learn_direct_alignment(backing);
+        probe_direct_alignment(backing);
     backing->physical_block_bytes = max32(PAGE_BYTES, backing->block_bytes);
     /* A hole beyond the end changes nothing, and shows whether the file system can make one. */
     uint64_t beyond_bytes = round_up((uint64_t)backing->file.st_size, MIB) + MIB;

@@ -16,7 +16,7 @@ struct backing {
     uint32_t block_bytes, physical_block_bytes;
     uint32_t
         usual_block_bytes; /* for a new disk; unlike `block_bytes`, a copy does not change it */
-    bool shares_blocks;    /* and so has a larger `block_bytes` than it would otherwise */
+    bool has_reflinks;     /* and so has a larger `block_bytes` than it would otherwise */
     struct store_layout layout;
 };
 

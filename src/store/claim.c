@@ -81,7 +81,7 @@ struct directory_search {
     bool is_found;
 };
 
-static void visit_claim(const void *node, UNUSED VISIT order, void *context) {
+static void check_claim(const void *node, UNUSED VISIT order, void *context) {
     struct directory_search *search = context;
     const char *location = (*(struct claimed_file *const *)node)->location;
     search->is_found |= path_below(search->directory, location) != NULL;
@@ -90,7 +90,7 @@ static void visit_claim(const void *node, UNUSED VISIT order, void *context) {
 bool claim_lies_below(const char *directory) {
     struct directory_search search = {.directory = directory};
     pthread_rwlock_rdlock(&claimed.lock);
-    twalk_r(claimed.tree, visit_claim, &search);
+    twalk_r(claimed.tree, check_claim, &search);
     pthread_rwlock_unlock(&claimed.lock);
     return search.is_found;
 }

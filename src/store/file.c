@@ -15,7 +15,7 @@
 
 struct file_store;
 
-struct queue {
+struct file_store_queue {
     struct store_queue base;
     struct file_store *store;
     struct file_queue transfers;
@@ -32,20 +32,20 @@ struct file_store {
     struct backing backing;
     char *path;
     struct file_io *io;
-    struct work_queue lane;
+    struct work_queue work_queue;
     /* Linux reports a failed write-back to one caller, once, and may drop the pages. So syncs take
      * turns, and the first failure answers all that follow. */
     pthread_mutex_t sync_lock;
     atomic_int sync_failure;
-    _Atomic enum file_trouble trouble; /* the first */
+    _Atomic enum file_fault fault; /* the first */
     _Atomic uint64_t served_bytes;
     bool needs_workers;
     char device_id[STORE_DEVICE_ID_BYTES];
-    struct queue queues[];
+    struct file_store_queue queues[];
 };
 
-struct work {
-    struct queue *queue;
+struct file_store_work {
+    struct file_store_queue *queue;
     int code;
     union {
         struct file_request transfer;
@@ -53,30 +53,31 @@ struct work {
         struct list_node sync_node;
     };
 };
-_Static_assert(sizeof(struct work) <= sizeof((struct store_request *)0)->workspace, "it must fit");
+_Static_assert(sizeof(struct file_store_work) <= sizeof((struct store_request *)0)->workspace,
+               "it must fit");
 
-static struct store_request *request_of(struct work *work) {
+static struct store_request *request_of(struct file_store_work *work) {
     return container_of(work, struct store_request, workspace);
 }
 
-static int note_trouble(struct file_store *store, enum file_trouble trouble) {
-    atomic_compare_exchange_strong(&store->trouble, &(enum file_trouble){FILE_SOUND}, trouble);
+static int note_fault(struct file_store *store, enum file_fault fault) {
+    atomic_compare_exchange_strong(&store->fault, &(enum file_fault){FILE_HEALTHY}, fault);
     return EMEDIUMTYPE;
 }
 
-enum file_trouble file_store_trouble(struct store *base, struct error *cause) {
+enum file_fault file_store_fault(struct store *base, struct error *cause) {
     struct file_store *store = container_of(base, struct file_store, base);
-    enum file_trouble trouble = store->trouble;
-    if (trouble == FILE_UNSYNCED)
+    enum file_fault fault = store->fault;
+    if (fault == FILE_SYNC_FAILED)
         fail(cause, EMEDIUMTYPE, "a flush of %.200s failed (%s), so cached writes may be lost",
              store->path, errno_text(store->sync_failure));
-    else if (trouble == FILE_CUT)
+    else if (fault == FILE_TRUNCATED)
         fail(cause, EMEDIUMTYPE, "%.200s was cut to less than its %s while it was served",
              store->path, size_text(store->served_bytes).text);
-    else if (trouble == FILE_NAMELESS)
+    else if (fault == FILE_PATH_LOST)
         fail(cause, EMEDIUMTYPE, "%.200s was deleted, moved or replaced while it was served",
              store->path);
-    return trouble;
+    return fault;
 }
 
 /* Returns 0 or an errno value. */
@@ -84,9 +85,9 @@ static int inspect(struct file_store *store, uint64_t *size_bytes) {
     uint64_t served_bytes = store->served_bytes; /* first, since it may grow meanwhile */
     int code = backing_measure(&store->backing, size_bytes);
     if (!backing_has_name(&store->backing, store->path))
-        return note_trouble(store, FILE_NAMELESS);
+        return note_fault(store, FILE_PATH_LOST);
     if (!code && *size_bytes < served_bytes)
-        return note_trouble(store, FILE_CUT);
+        return note_fault(store, FILE_TRUNCATED);
     return code;
 }
 
@@ -102,7 +103,7 @@ int file_store_sync(struct store *base) {
     pthread_mutex_lock(&store->sync_lock);
     if (!store->sync_failure && fdatasync(store->backing.fd) != 0) {
         store->sync_failure = errno;
-        note_trouble(store, FILE_UNSYNCED);
+        note_fault(store, FILE_SYNC_FAILED);
         log_error("cannot sync %s: %s", store->path, errno_text(store->sync_failure));
     }
     int code = store->sync_failure;
@@ -111,36 +112,37 @@ int file_store_sync(struct store *base) {
 }
 
 static void run_sync(struct job *job) {
-    struct queue *queue = container_of(job, struct queue, sync_job);
+    struct file_store_queue *queue = container_of(job, struct file_store_queue, sync_job);
     queue->sync_code = file_store_sync(&queue->store->base);
 }
 
-static void start_sync(struct queue *queue) {
+static void start_sync(struct file_store_queue *queue) {
     if (!list_is_empty(&queue->syncing) || list_is_empty(&queue->awaiting_sync))
         return;
     list_splice(&queue->syncing, &queue->awaiting_sync);
-    job_submit(&queue->store->lane, queue->transfers.shard->loop, &queue->sync_job);
+    job_submit(&queue->store->work_queue, queue->transfers.shard->loop, &queue->sync_job);
 }
 
 static void finish_sync(struct job *job) {
-    struct queue *queue = container_of(job, struct queue, sync_job);
+    struct file_store_queue *queue = container_of(job, struct file_store_queue, sync_job);
     int code = queue->sync_code;
     struct list synced;
     list_init(&synced);
     list_splice(&synced, &queue->syncing);
     start_sync(queue);
     for (struct list_node *node; (node = list_pop(&synced));) {
-        struct store_request *request = request_of(container_of(node, struct work, sync_node));
+        struct store_request *request =
+            request_of(container_of(node, struct file_store_work, sync_node));
         request->done(request, code);
     }
 }
 
-static void await_sync(struct work *work) {
+static void await_sync(struct file_store_work *work) {
     list_append(&work->queue->awaiting_sync, &work->sync_node);
     start_sync(work->queue);
 }
 
-static void finish(struct work *work, int code, bool needs_sync) {
+static void finish(struct file_store_work *work, int code, bool needs_sync) {
     struct store_request *request = request_of(work);
     if (code && code != EMEDIUMTYPE)
         log_error("cannot %s %s at byte %llu: %s", request->action == STORE_READ ? "read" : "write",
@@ -153,14 +155,14 @@ static void finish(struct work *work, int code, bool needs_sync) {
 }
 
 static void finish_transfer(struct file_request *transfer, int code) {
-    struct work *work = container_of(transfer, struct work, transfer);
+    struct file_store_work *work = container_of(transfer, struct file_store_work, transfer);
     /* The file was cut short behind our back. Zeros would pass for the data that was there. */
     if (!code && transfer->transferred_bytes < transfer->length_bytes)
-        code = note_trouble(work->queue->store, FILE_CUT);
+        code = note_fault(work->queue->store, FILE_TRUNCATED);
     finish(work, code, transfer->is_write && request_of(work)->durable && !transfer->durable);
 }
 
-static void start_transfer(struct work *work, const struct store_request *request) {
+static void start_transfer(struct file_store_work *work, const struct store_request *request) {
     const struct backing *backing = &work->queue->store->backing;
     struct file_request *transfer = &work->transfer;
     transfer->fd = backing->fd;
@@ -181,7 +183,7 @@ static int do_range(struct file_store *store, struct store_request *request) {
     if (request->action == STORE_MAP_EXTENT)
         request->extent_bytes = backing_map_extent(
             backing, request->offset_bytes, request->length_bytes, &request->extent_is_mapped);
-    int code = store->trouble ? EMEDIUMTYPE : check_medium(store);
+    int code = store->fault ? EMEDIUMTYPE : check_medium(store);
     if (!code && request->action == STORE_DISCARD)
         return backing_discard(backing, request->offset_bytes, request->length_bytes);
     if (!code && request->action == STORE_ZERO)
@@ -190,12 +192,12 @@ static int do_range(struct file_store *store, struct store_request *request) {
 }
 
 static void run_range_job(struct job *job) {
-    struct work *work = container_of(job, struct work, job);
+    struct file_store_work *work = container_of(job, struct file_store_work, job);
     work->code = do_range(work->queue->store, request_of(work));
 }
 
 static void finish_range_job(struct job *job) {
-    struct work *work = container_of(job, struct work, job);
+    struct file_store_work *work = container_of(job, struct file_store_work, job);
     const struct store_request *request = request_of(work);
     if (!work->code && request->action == STORE_WRITE)
         start_transfer(work, request);
@@ -205,7 +207,7 @@ static void finish_range_job(struct job *job) {
 
 /* A write beyond a cut would turn what was lost into a hole, which reads as zeros. So the length is
  * looked at once in each turn of the loop, on the file systems where that cannot block. */
-static bool looks_cut(struct queue *queue) {
+static bool looks_truncated(struct file_store_queue *queue) {
     struct file_store *store = queue->store;
     uint64_t now_ns = loop_now_ns(queue->transfers.shard->loop), served_bytes = store->served_bytes,
              size_bytes;
@@ -213,21 +215,21 @@ static bool looks_cut(struct queue *queue) {
         return false;
     queue->measured_ns = now_ns;
     return backing_measure(&store->backing, &size_bytes) == 0 && size_bytes < served_bytes &&
-           note_trouble(store, FILE_CUT);
+           note_fault(store, FILE_TRUNCATED);
 }
 
 /* A write of the last block would give a cut file its length back, and so hide the cut for good. */
-static bool needs_check(struct queue *queue, const struct store_request *request) {
+static bool needs_check(struct file_store_queue *queue, const struct store_request *request) {
     const struct file_store *store = queue->store;
-    return store->trouble != FILE_SOUND ||
+    return store->fault != FILE_HEALTHY ||
            (request->action == STORE_WRITE && !store->backing.is_device &&
             (request->offset_bytes + request->length_bytes >= store->served_bytes ||
-             looks_cut(queue)));
+             looks_truncated(queue)));
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
-    struct queue *queue = container_of(base, struct queue, base);
-    struct work *work = (void *)request->workspace;
+    struct file_store_queue *queue = container_of(base, struct file_store_queue, base);
+    struct file_store_work *work = (void *)request->workspace;
     work->queue = queue;
     if ((request->action == STORE_READ || request->action == STORE_WRITE) &&
         !needs_check(queue, request)) {
@@ -236,20 +238,21 @@ static void submit(struct store_queue *base, struct store_request *request) {
         await_sync(work);
     } else {
         work->job = (struct job){.run = run_range_job, .done = finish_range_job};
-        job_submit(&queue->store->lane, queue->transfers.shard->loop, &work->job);
+        job_submit(&queue->store->work_queue, queue->transfers.shard->loop, &work->job);
     }
 }
 
 static struct store_queue *queue_of(struct store *base, struct shard *shard) {
     struct file_store *store = container_of(base, struct file_store, base);
-    struct queue *queue = &store->queues[shard->index];
+    struct file_store_queue *queue = &store->queues[shard->index];
     if (!queue->store) {
         queue->base.submit = submit;
         queue->store = store;
         queue->sync_job = (struct job){.run = run_sync, .done = finish_sync};
         list_init(&queue->awaiting_sync);
         list_init(&queue->syncing);
-        file_queue_init(&queue->transfers, store->io, shard, &store->lane, store->needs_workers);
+        file_queue_init(&queue->transfers, store->io, shard, &store->work_queue,
+                        store->needs_workers);
     }
     return &queue->base;
 }
@@ -264,12 +267,12 @@ static void close_store(struct store *base) {
 
 bool file_store_was_replaced(struct store *base) {
     const struct file_store *store = container_of(base, struct file_store, base);
-    return store->trouble == FILE_NAMELESS && !backing_has_name(&store->backing, store->path);
+    return store->fault == FILE_PATH_LOST && !backing_has_name(&store->backing, store->path);
 }
 
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes) {
     struct file_store *store = container_of(base, struct file_store, base);
-    int code = store->trouble ? EMEDIUMTYPE : inspect(store, size_bytes);
+    int code = store->fault ? EMEDIUMTYPE : inspect(store, size_bytes);
     if (!code)
         store->served_bytes = *size_bytes = min64(*size_bytes, limit_bytes);
     return code;
@@ -315,7 +318,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
                                 const struct file_store_options *options, struct error *error) {
     static const struct store_operations operations = {.queue = queue_of, .close = close_store};
     struct file_store *store =
-        calloc(1, sizeof *store + options->shard_count * sizeof(struct queue));
+        calloc(1, sizeof *store + options->shard_count * sizeof(struct file_store_queue));
     char *path = strdup(options->path);
     if (!store || !path) {
         free(store);
@@ -345,14 +348,14 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     store->base.file_digest =
         backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
                            : backing_digest(backing);
-    work_queue_init(&store->lane, options->workers, FILE_STORE_THREADS_MAX);
+    work_queue_init(&store->work_queue, options->workers, FILE_STORE_THREADS_MAX);
     pthread_mutex_init(&store->sync_lock, NULL);
     return &store->base;
 }
 
 /* A host may have written those bytes itself, so only a file that no host has had is refused. */
-static bool is_raw_enough(const struct backing *backing, const struct file_store_options *options,
-                          struct error *error) {
+static bool check_image_format(const struct backing *backing,
+                               const struct file_store_options *options, struct error *error) {
     _Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES] = {0};
     const char *format = pread(backing->fd, page, PAGE_BYTES, 0) > 0 ? image_format_of(page) : NULL;
     if (format && options->history == FILE_NEVER_SERVED && !backing->is_device)
@@ -366,10 +369,10 @@ static bool is_raw_enough(const struct backing *backing, const struct file_store
     return true;
 }
 
-static bool settle_block_size(struct backing *backing, const struct file_store_options *options,
+static bool choose_block_size(struct backing *backing, const struct file_store_options *options,
                               struct error *error) {
     uint32_t block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes;
-    if (!options->block_bytes && backing->shares_blocks && options->history == FILE_PERHAPS_SERVED)
+    if (!options->block_bytes && backing->has_reflinks && options->history == FILE_PERHAPS_SERVED)
         return fail(
             error, EINVAL,
             "%.150s has shared blocks with a copy, so an earlier version may have served it in "
@@ -391,8 +394,8 @@ struct store *file_store_open(const struct file_store_options *options, struct e
                       options->direct, error))
         return NULL;
     uint64_t size_bytes = 0;
-    struct store *store = is_raw_enough(&backing, options, error) &&
-                                  settle_block_size(&backing, options, error) &&
+    struct store *store = check_image_format(&backing, options, error) &&
+                                  choose_block_size(&backing, options, error) &&
                                   find_size(&backing, options, &size_bytes, error)
                               ? make_store(&backing, size_bytes, options, error)
                               : NULL;

@@ -29,7 +29,7 @@ struct file_store_options {
 };
 
 /* Why a store has stopped serving, for good. */
-enum file_trouble { FILE_SOUND, FILE_UNSYNCED, FILE_CUT, FILE_NAMELESS };
+enum file_fault { FILE_HEALTHY, FILE_SYNC_FAILED, FILE_TRUNCATED, FILE_PATH_LOST };
 
 /* These block, and may be called from any thread. An int is 0 or an errno value. */
 struct store *file_store_open(const struct file_store_options *options, struct error *error);
@@ -40,4 +40,4 @@ int file_store_sync(struct store *base);
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);
 
 /* From any thread, without blocking. Unless the store is sound, it describes the trouble. */
-enum file_trouble file_store_trouble(struct store *base, struct error *cause);
+enum file_fault file_store_fault(struct store *base, struct error *cause);

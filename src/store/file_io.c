@@ -20,7 +20,7 @@ enum {
 #define JOB_BYTES_MAX MIB
 #define RESUBMIT_DELAY_NS MILLISECOND_NS
 
-struct ring {
+struct file_ring {
     struct io_uring uring;
     struct loop *loop;
     unsigned requests; /* never more than RING_COMPLETIONS, so that none overflows */
@@ -33,7 +33,7 @@ struct ring {
 
 struct file_io {
     atomic_bool may_use_io_uring;
-    struct ring *rings[SHARDS_MAX];
+    struct file_ring *rings[SHARDS_MAX];
     struct workers *writers[SHARDS_MAX];
 };
 
@@ -87,16 +87,16 @@ static void finish_job(struct job *job) {
     }
 }
 
-static void give_to_lane(struct work_queue *lane, struct file_request *first) {
+static void submit_job(struct work_queue *work_queue, struct file_request *first) {
     first->job = (struct job){.run = run_job, .done = finish_job};
-    job_submit(lane, first->queue->shard->loop, &first->job);
+    job_submit(work_queue, first->queue->shard->loop, &first->job);
 }
 
 static void give_to_worker(struct file_request *request) {
-    give_to_lane(request->queue->lane, request);
+    submit_job(request->queue->work_queue, request);
 }
 
-static void complete_from_ring(struct ring *ring, struct file_request *request, int result) {
+static void complete_from_ring(struct file_ring *ring, struct file_request *request, int result) {
     struct file_queue *queue = request->queue;
     ring->requests--;
     queue->requests_in_ring--;
@@ -112,7 +112,7 @@ static void complete_from_ring(struct ring *ring, struct file_request *request, 
 }
 
 static bool reap(struct poller *poller) {
-    struct ring *ring = container_of(poller, struct ring, poller);
+    struct file_ring *ring = container_of(poller, struct file_ring, poller);
     struct io_uring_cqe *completion;
     bool found = false;
     while (io_uring_cq_ready(&ring->uring) > 0 &&
@@ -127,13 +127,13 @@ static bool reap(struct poller *poller) {
 }
 
 static void ring_ready(struct watch *watch, uint32_t events UNUSED) {
-    struct ring *ring = container_of(watch, struct ring, watch);
+    struct file_ring *ring = container_of(watch, struct file_ring, watch);
     loop_add_poller(ring->loop, &ring->poller);
     reap(&ring->poller);
 }
 
 /* The kernel reads the submission queue only inside the call, so what it left can be taken back. */
-static void abandon_ring(struct ring *ring, int code) {
+static void abandon_ring(struct file_ring *ring, int code) {
     struct io_uring_sq *entries = &ring->uring.sq;
     log_warning("io_uring has failed (%s): worker threads carry file data", errno_text(code));
     ring->has_failed = true;
@@ -146,7 +146,7 @@ static void abandon_ring(struct ring *ring, int code) {
 }
 
 /* The kernel leaves entries behind when it is short of memory. */
-static void enter_kernel(struct ring *ring) {
+static void enter_kernel(struct file_ring *ring) {
     int code = ring->has_failed ? 0 : -io_uring_submit(&ring->uring);
     if (code > 0 && code != EAGAIN && code != EBUSY && code != EINTR && code != ENOMEM)
         abandon_ring(ring, code);
@@ -155,7 +155,7 @@ static void enter_kernel(struct ring *ring) {
 }
 
 static void submit_ring(struct deferred *deferred) {
-    struct ring *ring = container_of(deferred, struct ring, submit);
+    struct file_ring *ring = container_of(deferred, struct file_ring, submit);
     enter_kernel(ring);
     reap(&ring->poller); /* cached reads have finished already */
     if (ring->requests > 0)
@@ -163,11 +163,11 @@ static void submit_ring(struct deferred *deferred) {
 }
 
 static void resubmit_ring(struct timer *timer) {
-    submit_ring(&container_of(timer, struct ring, resubmit)->submit);
+    submit_ring(&container_of(timer, struct file_ring, resubmit)->submit);
 }
 
 /* Returns 0 or an errno value. */
-static int open_ring(struct ring *ring, struct loop *loop) {
+static int open_ring(struct file_ring *ring, struct loop *loop) {
     struct io_uring_params parameters = {.flags = IORING_SETUP_CQSIZE,
                                          .cq_entries = RING_COMPLETIONS};
     int code = -io_uring_queue_init_params(RING_SUBMISSIONS, &ring->uring, &parameters);
@@ -189,15 +189,15 @@ static int open_ring(struct ring *ring, struct loop *loop) {
     return code;
 }
 
-static struct ring *ring_of(const struct file_queue *queue) {
+static struct file_ring *ring_of(const struct file_queue *queue) {
     struct file_io *io = queue->io;
-    struct ring **slot = &io->rings[queue->shard->index];
-    if (*slot || !atomic_load_explicit(&io->may_use_io_uring, memory_order_relaxed))
-        return *slot;
-    struct ring *ring = calloc(1, sizeof *ring);
+    struct file_ring **entry = &io->rings[queue->shard->index];
+    if (*entry || !atomic_load_explicit(&io->may_use_io_uring, memory_order_relaxed))
+        return *entry;
+    struct file_ring *ring = calloc(1, sizeof *ring);
     int code = ring ? open_ring(ring, queue->shard->loop) : ENOMEM;
     if (code == 0)
-        return *slot = ring;
+        return *entry = ring;
     free(ring);
     if (atomic_exchange(&io->may_use_io_uring, false))
         log_info("io_uring is not available (%s): worker threads carry file data",
@@ -205,7 +205,7 @@ static struct ring *ring_of(const struct file_queue *queue) {
     return NULL;
 }
 
-static bool give_to_ring(struct ring *ring, struct file_request *request) {
+static bool give_to_ring(struct file_ring *ring, struct file_request *request) {
     if (ring->requests == RING_COMPLETIONS)
         return false;
     if (io_uring_sq_space_left(&ring->uring) == 0)
@@ -238,13 +238,13 @@ static bool is_cached_write(const struct file_request *request) {
 
 /* One thread, because a file system takes a file's cached writes one at a time. A block device
  * would take more, but normally has direct I/O. */
-static struct work_queue *write_lane_of(struct file_queue *queue) {
+static struct work_queue *write_queue_of(struct file_queue *queue) {
     struct workers **writers = &queue->io->writers[queue->shard->index];
     if (!*writers)
         *writers = workers_create(&(struct error){0});
-    if (!queue->write_lane.workers)
-        work_queue_init(&queue->write_lane, *writers, 1);
-    return *writers ? &queue->write_lane : queue->lane;
+    if (!queue->write_queue.workers)
+        work_queue_init(&queue->write_queue, *writers, 1);
+    return *writers ? &queue->write_queue : queue->work_queue;
 }
 
 /* Most file systems cannot write to the page cache without a thread. io_uring would run such writes
@@ -260,7 +260,7 @@ static void start_cached_writes(struct list *writes) {
         last = last->next_in_job;
         total_bytes += last->length_bytes;
     }
-    give_to_lane(write_lane_of(first->queue), first);
+    submit_job(write_queue_of(first->queue), first);
 }
 
 static void dispatch(struct deferred *deferred) {
@@ -273,7 +273,7 @@ static void dispatch(struct deferred *deferred) {
         struct file_request *request =
             container_of(list_pop(&queue->waiting), struct file_request, node);
         bool suits_ring = !queue->needs_workers && (!request->is_write || request->is_direct);
-        struct ring *ring = suits_ring ? ring_of(queue) : NULL;
+        struct file_ring *ring = suits_ring ? ring_of(queue) : NULL;
         if (ring && give_to_ring(ring, request))
             continue;
         if (read_from_cache(request))
@@ -310,10 +310,10 @@ bool file_needs_workers(int fd) {
 }
 
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
-                     struct work_queue *lane, bool needs_workers) {
+                     struct work_queue *work_queue, bool needs_workers) {
     *queue = (struct file_queue){.io = io,
                                  .shard = shard,
-                                 .lane = lane,
+                                 .work_queue = work_queue,
                                  .dispatch.run = dispatch,
                                  .needs_workers = needs_workers};
     list_init(&queue->waiting);
@@ -332,7 +332,7 @@ struct file_io *file_io_create(bool may_use_io_uring, struct error *error) {
 
 void file_io_destroy(struct file_io *io) {
     for (size_t index = 0; index < array_length(io->rings); index++) {
-        struct ring *ring = io->rings[index];
+        struct file_ring *ring = io->rings[index];
         workers_destroy(io->writers[index]);
         if (!ring)
             continue;

@@ -24,9 +24,10 @@ void file_io_destroy(struct file_io *io);
 struct file_queue {
     struct file_io *io;
     struct shard *shard;
-    struct work_queue *lane;
+    struct work_queue *work_queue;
     struct list waiting, cached_writes;
-    struct work_queue write_lane; /* on threads of this shard's own, so that shards share no lock */
+    struct work_queue
+        write_queue; /* on threads of this shard's own, so that shards share no lock */
     struct deferred dispatch;
     unsigned requests_in_ring;
     bool needs_workers;
@@ -36,9 +37,9 @@ struct file_queue {
  * for the file's size. Only workers touch such a file. This call may block too. */
 bool file_needs_workers(int fd);
 
-/* All of a disk's queues share one `lane`, which caps its worker threads. */
+/* All of a disk's queues share one `work_queue`, which caps its worker threads. */
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
-                     struct work_queue *lane, bool needs_workers);
+                     struct work_queue *work_queue, bool needs_workers);
 
 /* Requests run in no particular order. The descriptor and the buffer must last until `done`. */
 struct file_request {

@@ -14,13 +14,13 @@ if has_rbd
   core_sources += files(
     'ceph/admission.c',
     'ceph/gateway.c',
+    'ceph/heartbeat.c',
     'ceph/image.c',
     'ceph/image_io.c',
     'ceph/library.c',
+    'ceph/membership.c',
     'ceph/probe.c',
     'ceph/record.c',
-    'ceph/roll_call.c',
-    'ceph/roster.c',
   )
 else
   core_sources += files('ceph/absent.c')

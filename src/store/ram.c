@@ -31,9 +31,9 @@ struct ram_work {
 static void zero_memory(uint8_t *memory, size_t length_bytes) {
     static const uint8_t zeros[PAGE_BYTES];
     for (size_t offset = 0; offset < length_bytes; offset += PAGE_BYTES) {
-        size_t piece_bytes = min_size(PAGE_BYTES, length_bytes - offset);
-        if (memcmp(memory + offset, zeros, piece_bytes) != 0)
-            memset(memory + offset, 0, piece_bytes);
+        size_t part_bytes = min_size(PAGE_BYTES, length_bytes - offset);
+        if (memcmp(memory + offset, zeros, part_bytes) != 0)
+            memset(memory + offset, 0, part_bytes);
     }
 }
 

@@ -24,12 +24,12 @@ osd_of() { # OBJECT
     in_ceph ceph osd map rbd "$1" --format json | jq .acting_primary
 }
 
-# Sets `roster_osd` and `other_osd`, and `offset`, which lies on the latter. The pool has few
+# Sets `membership_osd` and `other_osd`, and `offset`, which lies on the latter. The pool has few
 # placement groups, unevenly shared, so it takes an image of 128 objects to be sure of one there.
-survey() { # IMAGE
+locate_objects() { # IMAGE
     local id number
     id=$(in_ceph rbd info --format json "$1" | jq -r .id)
-    roster_osd=$(osd_of "penstock_gateways.$id") other_osd=$((1 - roster_osd))
+    membership_osd=$(osd_of "penstock_gateways.$id") other_osd=$((1 - membership_osd))
     for number in {0..127}; do
         offset=$((number * 4))M
         [[ $(osd_of "$(printf 'rbd_data.%s.%016x' "$id" "$number")") != "$other_osd" ]] || return 0
@@ -64,7 +64,7 @@ cut_off() { # GATEWAY OSD
 
 a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent() {
     two_gateways parted 512M
-    survey parted
+    locate_objects parted
     io a "write -P 1 $offset 4k"
     cut_off a "$other_osd"
     trap 'ip rule delete preference 1' EXIT
@@ -102,7 +102,7 @@ has_connections() { # GATEWAY COUNT
 a_hung_osd_gets_no_gateway_fenced() {
     local number
     two_gateways patient 512M
-    survey patient
+    locate_objects patient
     # More requests than librados takes at once by default.
     for number in {1..12}; do
         start_process "load$number" "$PENSTOCK" bench --rw randwrite --depth 96 --seconds 12 \
@@ -126,12 +126,12 @@ says_becoming_ready() { # GATEWAY
 
 a_hung_osd_fails_no_path() {
     two_gateways waiting 512M
-    survey waiting
-    kill -s STOP "$(daemon "$roster_osd")"
-    trap 'kill -s CONT "$(daemon "$roster_osd")"' EXIT
+    locate_objects waiting
+    kill -s STOP "$(daemon "$membership_osd")"
+    trap 'kill -s CONT "$(daemon "$membership_osd")"' EXIT
     wait_until 30 says_becoming_ready a
     wait_until 30 says_becoming_ready b
-    kill -s CONT "$(daemon "$roster_osd")"
+    kill -s CONT "$(daemon "$membership_osd")"
     wait_until 60 is_online a
     wait_until 60 is_online b
 }

@@ -171,8 +171,8 @@ the_129th_gateway_stays_offline() {
     {
         printf '\0\0\0\0\0\0\0\1' # the record's generation
         jq -nc '{version: 1, gateways: [range(127) | {id: tostring, name: "", address: "", instance: 0}]}'
-    } >roster
-    in_ceph rados -p rbd put "penstock_gateways.$(in_ceph rbd info --format json crowded | jq -r .id)" roster
+    } >members
+    in_ceph rados -p rbd put "penstock_gateways.$(in_ceph rbd info --format json crowded | jq -r .id)" members
     gateway b crowded
     wait_until 60 is_online b
     a_fault_is_named_and_other_disks_are_served crowded 'has had 128 gateways'

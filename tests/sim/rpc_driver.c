@@ -47,7 +47,7 @@ static void put_write(struct call *call, struct xdr_writer *writer, bool is_in_m
     if (is_in_message)
         vector_gather(xdr_reserve(writer, rpc->payload_bytes), &rpc->payload, rpc->payload_bytes);
     else
-        rpc->way = RPC_SENDS_PAYLOAD;
+        rpc->direction = RPC_SENDS_PAYLOAD;
 }
 
 static void send_call(struct rpc_driver *owner, struct call *call) {
@@ -56,7 +56,7 @@ static void send_call(struct rpc_driver *owner, struct call *call) {
     const struct request *request = call->request;
     struct rpc_request *rpc = &call->rpc;
     uint32_t limit_bytes = owner->was_answered ? owner->client->payload_bytes_max : POOL_ROW_BYTES;
-    rpc->way = RPC_NO_PAYLOAD;
+    rpc->direction = RPC_NO_PAYLOAD;
     rpc->payload = (struct vector_cursor){request->buffer.vector, call->done_bytes};
     rpc->payload_bytes =
         request->type == FLUSH ? 0 : min32(request->length_bytes - call->done_bytes, limit_bytes);
@@ -72,7 +72,7 @@ static void send_call(struct rpc_driver *owner, struct call *call) {
         put_write(call, &writer, is_in_message);
     } else if (request->type == READ) {
         xdr_put32(&writer, rpc->payload_bytes);
-        rpc->way = RPC_RECEIVES_PAYLOAD;
+        rpc->direction = RPC_RECEIVES_PAYLOAD;
     }
     rpc->message = (struct iovec){writer.start, xdr_written_bytes(&writer)};
     if (!owner->calls_out++)
@@ -89,7 +89,7 @@ static uint32_t parse(struct rpc_request *rpc, struct xdr_reader *results) {
     struct call *call = container_of(rpc, struct call, rpc);
     call->code = xdr_get32(results);
     call->moved_bytes = xdr_get32(results);
-    return rpc->way == RPC_RECEIVES_PAYLOAD ? call->moved_bytes : 0;
+    return rpc->direction == RPC_RECEIVES_PAYLOAD ? call->moved_bytes : 0;
 }
 
 static void call_done(struct rpc_request *rpc, bool is_lost) {

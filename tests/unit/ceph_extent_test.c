@@ -20,10 +20,10 @@ static void done(struct store_request *request, int code) {
 static void an_extent_stops_at_256_mib(void **state) {
     struct error error;
     struct shard shard;
-    struct image *image = calloc(1, sizeof *image + sizeof image->queues[0]);
+    struct ceph_image *image = calloc(1, sizeof *image + sizeof image->queues[0]);
     struct workers *workers = workers_create(&error);
     shard_init(&shard, 0, loop_create(&error));
-    work_queue_init(&image->lane, workers, 1);
+    work_queue_init(&image->work_queue, workers, 1);
     ceph.rbd_diff_iterate2 = list_extents;
     struct store_queue *queue = image_queue(&image->base, &shard);
     for (int is_full = 0; is_full <= 1; is_full++) {

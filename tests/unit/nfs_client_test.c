@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { LANES = 8, LANE_BYTES = 96 * 1024, FILE_BYTES = LANES * LANE_BYTES, PENDING = 1 };
+enum { WRITERS = 8, WRITER_BYTES = 96 * 1024, FILE_BYTES = WRITERS * WRITER_BYTES, PENDING = 1 };
 
 static struct world {
     struct loop *loop;
@@ -184,78 +184,79 @@ static void stop(void) {
     loop_destroy(world.loop);
 }
 
-/* ---- Each lane has one request out, in its own part of the file ---- */
+/* ---- Each writer has one request out, in its own part of the file ---- */
 
-struct lane {
+struct writer {
     size_t start_bytes, offset_bytes, length_bytes;
     enum { READS, WRITES, WRITES_DURABLY, ZEROES, FLUSHES } action;
     unsigned requests_left;
     struct iovec vector[3];
-    uint8_t buffer[LANE_BYTES + 2];
+    uint8_t buffer[WRITER_BYTES + 2];
 };
 
-static unsigned lanes_running;
+static unsigned writers_running;
 
-static void lane_done(void *context, int lane_result);
+static void request_done(void *context, int request_result);
 
-/* Three pieces of memory, with gaps between them. */
-static void scatter(struct lane *lane) {
-    size_t first_bytes = seeded_below(&world.random, lane->length_bytes + 1);
-    size_t second_bytes = (lane->length_bytes - first_bytes) / 2;
-    lane->vector[0] = (struct iovec){lane->buffer, first_bytes};
-    lane->vector[1] = (struct iovec){lane->buffer + first_bytes + 1, second_bytes};
-    lane->vector[2] = (struct iovec){lane->buffer + first_bytes + second_bytes + 2,
-                                     lane->length_bytes - first_bytes - second_bytes};
+/* Three segments of memory, with gaps between them. */
+static void scatter(struct writer *writer) {
+    size_t first_bytes = seeded_below(&world.random, writer->length_bytes + 1);
+    size_t second_bytes = (writer->length_bytes - first_bytes) / 2;
+    writer->vector[0] = (struct iovec){writer->buffer, first_bytes};
+    writer->vector[1] = (struct iovec){writer->buffer + first_bytes + 1, second_bytes};
+    writer->vector[2] = (struct iovec){writer->buffer + first_bytes + second_bytes + 2,
+                                       writer->length_bytes - first_bytes - second_bytes};
 }
 
-static int queue_change(struct lane *lane) {
-    uint8_t *expected = world.expected + lane->offset_bytes;
-    memset(world.is_promised + lane->offset_bytes, false, lane->length_bytes);
-    if (lane->action == ZEROES) {
-        memset(expected, 0, lane->length_bytes);
-        return penstock_queue_zero(world.file, lane->length_bytes, lane->offset_bytes, 0, lane_done,
-                                   lane);
+static int queue_change(struct writer *writer) {
+    uint8_t *expected = world.expected + writer->offset_bytes;
+    memset(world.is_promised + writer->offset_bytes, false, writer->length_bytes);
+    if (writer->action == ZEROES) {
+        memset(expected, 0, writer->length_bytes);
+        return penstock_queue_zero(world.file, writer->length_bytes, writer->offset_bytes, 0,
+                                   request_done, writer);
     }
-    fill_seeded(lane->buffer, lane->length_bytes + 2, seeded_next(&world.random));
-    for (size_t index = 0; index < 3; expected += lane->vector[index++].iov_len)
-        memcpy(expected, lane->vector[index].iov_base, lane->vector[index].iov_len);
-    return penstock_queue_writev(world.file, lane->vector, 3, lane->offset_bytes,
-                                 lane->action == WRITES ? 0 : PENSTOCK_DURABLE, lane_done, lane);
+    fill_seeded(writer->buffer, writer->length_bytes + 2, seeded_next(&world.random));
+    for (size_t index = 0; index < 3; expected += writer->vector[index++].iov_len)
+        memcpy(expected, writer->vector[index].iov_base, writer->vector[index].iov_len);
+    return penstock_queue_writev(world.file, writer->vector, 3, writer->offset_bytes,
+                                 writer->action == WRITES ? 0 : PENSTOCK_DURABLE, request_done,
+                                 writer);
 }
 
-static void queue_next(struct lane *lane) {
+static void queue_next(struct writer *writer) {
     static const int actions[] = {READS, READS, READS, WRITES, WRITES, WRITES, WRITES, ZEROES};
-    lane->action = !--lane->requests_left || one_in(40) ? FLUSHES
-                   : one_in(30)                         ? WRITES_DURABLY
-                                                        : actions[seeded_below(&world.random, 8)];
-    lane->length_bytes = 1 + seeded_below(&world.random, one_in(4) ? LANE_BYTES : 6 * KIB);
-    lane->offset_bytes =
-        lane->start_bytes + seeded_below(&world.random, LANE_BYTES - lane->length_bytes + 1);
-    scatter(lane);
-    if (lane->action == FLUSHES) {
-        lane->offset_bytes = lane->start_bytes;
-        lane->length_bytes = LANE_BYTES;
-        assert_int_equal(penstock_queue_flush(world.file, lane_done, lane), 0);
-    } else if (lane->action == READS) {
-        assert_int_equal(
-            penstock_queue_readv(world.file, lane->vector, 3, lane->offset_bytes, lane_done, lane),
-            0);
+    writer->action = !--writer->requests_left || one_in(40) ? FLUSHES
+                     : one_in(30)                           ? WRITES_DURABLY
+                                  : actions[seeded_below(&world.random, 8)];
+    writer->length_bytes = 1 + seeded_below(&world.random, one_in(4) ? WRITER_BYTES : 6 * KIB);
+    writer->offset_bytes =
+        writer->start_bytes + seeded_below(&world.random, WRITER_BYTES - writer->length_bytes + 1);
+    scatter(writer);
+    if (writer->action == FLUSHES) {
+        writer->offset_bytes = writer->start_bytes;
+        writer->length_bytes = WRITER_BYTES;
+        assert_int_equal(penstock_queue_flush(world.file, request_done, writer), 0);
+    } else if (writer->action == READS) {
+        assert_int_equal(penstock_queue_readv(world.file, writer->vector, 3, writer->offset_bytes,
+                                              request_done, writer),
+                         0);
     } else {
-        assert_int_equal(queue_change(lane), 0);
+        assert_int_equal(queue_change(writer), 0);
     }
 }
 
-static void lane_done(void *context, int lane_result) {
-    struct lane *lane = context;
-    const uint8_t *expected = world.expected + lane->offset_bytes;
-    if (lane_result)
+static void request_done(void *context, int request_result) {
+    struct writer *writer = context;
+    const uint8_t *expected = world.expected + writer->offset_bytes;
+    if (request_result)
         fail_msg("%s", penstock_error(world.file));
-    if (lane->action == FLUSHES || lane->action == WRITES_DURABLY) {
-        assert_true(memcmp(world.disk + lane->offset_bytes, expected, lane->length_bytes) == 0);
-        memset(world.is_promised + lane->offset_bytes, true, lane->length_bytes);
+    if (writer->action == FLUSHES || writer->action == WRITES_DURABLY) {
+        assert_true(memcmp(world.disk + writer->offset_bytes, expected, writer->length_bytes) == 0);
+        memset(world.is_promised + writer->offset_bytes, true, writer->length_bytes);
     }
-    for (size_t index = 0; lane->action == READS && index < 3; index++) {
-        const struct iovec *part = &lane->vector[index];
+    for (size_t index = 0; writer->action == READS && index < 3; index++) {
+        const struct iovec *part = &writer->vector[index];
         assert_true(memcmp(part->iov_base, expected, part->iov_len) == 0);
         expected += part->iov_len;
     }
@@ -265,24 +266,24 @@ static void lane_done(void *context, int lane_result) {
         forget_unstable_writes();
         drop_connections();
     }
-    if (lane->requests_left)
-        queue_next(lane);
+    if (writer->requests_left)
+        queue_next(writer);
     else
-        lanes_running--;
+        writers_running--;
 }
 
 static void no_write_is_lost_to_crashes_and_short_transfers(void **state) {
-    static struct lane lanes[LANES];
+    static struct writer writers[WRITERS];
     static const char *const profiles[] = {"tiny", "mlx4", "x722"};
     for (uint64_t seed = 0; seed < 6; seed++) {
         start(seed, profiles[seed % array_length(profiles)], FILE_BYTES);
         world.mischief_one_in = 8;
-        for (lanes_running = 0; lanes_running < LANES; lanes_running++) {
-            lanes[lanes_running].start_bytes = (size_t)lanes_running * LANE_BYTES;
-            lanes[lanes_running].requests_left = 80;
-            queue_next(&lanes[lanes_running]);
+        for (writers_running = 0; writers_running < WRITERS; writers_running++) {
+            writers[writers_running].start_bytes = (size_t)writers_running * WRITER_BYTES;
+            writers[writers_running].requests_left = 80;
+            queue_next(&writers[writers_running]);
         }
-        turn_until(world.loop, !lanes_running);
+        turn_until(world.loop, !writers_running);
         assert_true(world.verifier > 0);
         stop();
     }

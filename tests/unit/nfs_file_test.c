@@ -137,9 +137,9 @@ static void transferred(struct file_transfer *transfer) {
     is_done = true;
 }
 
-static int transfer(struct file *file, struct file_transfer asked) {
+static int transfer(struct file *file, struct file_transfer requested) {
     ok(readmit(file));
-    last = asked;
+    last = requested;
     last.file = file;
     last.buffer = buffer;
     last.done = transferred;

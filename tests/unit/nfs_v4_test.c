@@ -12,7 +12,12 @@
 
 #define ok(call) assert_int_equal(call, NFS4_OK)
 
-enum { READ = NFS4_SHARE_READ, WRITE = NFS4_SHARE_WRITE, BOTH = NFS4_SHARE_BOTH, SLOTS = 4 };
+enum {
+    READ = NFS4_SHARE_READ,
+    WRITE = NFS4_SHARE_WRITE,
+    BOTH = NFS4_SHARE_BOTH,
+    SESSION_SLOTS = 4
+};
 
 struct client {
     const char *name;
@@ -48,7 +53,7 @@ static uint64_t now_ns(void) {
     return clock_ns;
 }
 
-static void outwait_lease(void) {
+static void let_lease_expire(void) {
     clock_ns += (NFS4_LEASE_SECONDS + 1) * SECOND_NS;
 }
 
@@ -69,16 +74,17 @@ static void begin_alone(uint32_t operation) {
     add(operation);
 }
 
-static void begin_in_slot(const struct client *client, uint32_t sequence, uint32_t slot) {
+static void begin_in_session_slot(const struct client *client, uint32_t sequence,
+                                  uint32_t session_slot) {
     begin_minor(2);
     add(NFS4_OP_SEQUENCE);
     xdr_put_fixed(&call, client->session, sizeof client->session);
-    put_words(&call, sequence, slot, slot, false);
+    put_words(&call, sequence, session_slot, session_slot, false);
 }
 
 /* SEQUENCE, a PUTFH unless `handle` is NULL, and the start of the operation. */
 static void begin(struct client *client, const struct nfs_handle *handle, uint32_t operation) {
-    begin_in_slot(client, ++client->sequence, 0);
+    begin_in_session_slot(client, ++client->sequence, 0);
     if (handle) {
         add(NFS4_OP_PUTFH);
         xdr_put_opaque(&call, handle->bytes, handle->length_bytes);
@@ -112,12 +118,12 @@ static uint32_t exchange_id(struct client *client) {
 }
 
 static uint32_t create_session(struct client *client, uint32_t sequence) {
-    struct nfs4_channel channel = {64 * KIB, 64 * KIB, 4 * KIB, 12, SLOTS};
+    struct nfs4_channel_attrs attrs = {64 * KIB, 64 * KIB, 4 * KIB, 12, SESSION_SLOTS};
     begin_alone(NFS4_OP_CREATE_SESSION);
     xdr_put64(&call, client->id);
     put_words(&call, sequence, 0);
-    nfs4_put_channel(&call, &channel);
-    nfs4_put_channel(&call, &channel);
+    nfs4_put_channel_attrs(&call, &attrs);
+    nfs4_put_channel_attrs(&call, &attrs);
     put_words(&call, 0, 1, RPC_AUTH_NONE);
     uint32_t status = finish();
     if (!status)
@@ -126,7 +132,7 @@ static uint32_t create_session(struct client *client, uint32_t sequence) {
     return status;
 }
 
-static void arrive(struct client *client) {
+static void establish_session(struct client *client) {
     ok(exchange_id(client));
     ok(create_session(client, client->sequence));
 }
@@ -183,8 +189,8 @@ static int set_up(void **state) {
     fd = rpc_rig_connect("192.0.2.7");
     one = (struct client){"one"};
     two = (struct client){"two"};
-    arrive(&one);
-    arrive(&two);
+    establish_session(&one);
+    establish_session(&two);
     end_reclaims(&one);
     end_reclaims(&two);
     root = walk(export_rig.path);
@@ -293,11 +299,11 @@ static void a_resent_call_runs_once(void **state) {
     ok(finish());
     assert_int_equal(access("export/file", F_OK), 0);
 
-    begin_in_slot(&one, one.sequence + 2, 0);
+    begin_in_session_slot(&one, one.sequence + 2, 0);
     assert_int_equal(finish(), NFS4ERR_SEQ_MISORDERED);
-    begin_in_slot(&one, 0, 1);
+    begin_in_session_slot(&one, 0, 1);
     assert_int_equal(finish(), NFS4ERR_SEQ_MISORDERED);
-    begin_in_slot(&one, 1, SLOTS);
+    begin_in_session_slot(&one, 1, SESSION_SLOTS);
     assert_int_equal(finish(), NFS4ERR_BADSLOT);
 }
 
@@ -333,7 +339,7 @@ static void a_restarted_client_waits_for_its_earlier_writes(void **state) {
     stall_a_write_and_reconnect();
     ok(exchange_id(&rebooted));
     assert_int_equal(create_session(&rebooted, 1), NFS4ERR_DELAY);
-    begin_in_slot(&one, 1, 1); /* a call that was still on its way */
+    begin_in_session_slot(&one, 1, 1); /* a call that was still on its way */
     assert_int_equal(finish(), NFS4ERR_BADSESSION);
     begin_alone(NFS4_OP_DESTROY_CLIENTID);
     xdr_put64(&call, one.id);
@@ -347,7 +353,7 @@ static void a_lease_outlasts_a_stalled_write(void **state) {
     struct nfs4_stateid second = opened(&two);
     ok(lock(&one, opened(&one), NFS4_LOCK_WRITE, 0, 1));
     stall_a_write_and_reconnect();
-    outwait_lease();
+    let_lease_expire();
     assert_int_equal(lock(&two, second, NFS4_LOCK_WRITE, 0, 1), NFS4ERR_DENIED);
     end_the_stall();
 }
@@ -388,9 +394,9 @@ static void a_symbolic_link_is_named_as_the_wrong_type(void **state) {
 
 static void serve_with_a_write_chunk(struct rpc_call *served) {
     static uint8_t chunk[4 * KIB];
-    struct rpc_slot *slot = container_of(served, struct rpc_slot, call);
-    slot->apart = chunk;
-    slot->apart_capacity_bytes = sizeof chunk;
+    struct rpc_call_state *call_state = container_of(served, struct rpc_call_state, call);
+    call_state->write_chunk = chunk;
+    call_state->write_chunk_capacity_bytes = sizeof chunk;
     nfs4_program(server).serve(served);
 }
 
@@ -532,23 +538,23 @@ static void locks_match_a_model_of_each_byte(void **state) {
     struct nfs4_stateid opens[2], locks[2];
     uint32_t held[2][BYTES] = {0};
     struct seeded seed = {6};
-    for (int side = 0; side < 2; side++) {
-        opens[side] = opened(clients[side]);
-        ok(lock(clients[side], opens[side], NFS4_LOCK_READ, 1000, 1));
-        locks[side] = stateid;
+    for (int which = 0; which < 2; which++) {
+        opens[which] = opened(clients[which]);
+        ok(lock(clients[which], opens[which], NFS4_LOCK_READ, 1000, 1));
+        locks[which] = stateid;
     }
     for (int round = 0; round < 2000; round++) {
-        uint32_t side = seeded_below(&seed, 2), type = seeded_below(&seed, 3);
+        uint32_t which = seeded_below(&seed, 2), type = seeded_below(&seed, 3);
         uint32_t first = seeded_below(&seed, BYTES);
         uint32_t length = 1 + seeded_below(&seed, min32(8, BYTES - first));
         bool conflicts = false;
         for (uint32_t at = first; at < first + length; at++)
-            conflicts |= type && held[!side][at] && type + held[!side][at] > 2 * NFS4_LOCK_READ;
-        assert_int_equal(type ? lock(clients[side], opens[side], type, first, length)
-                              : unlock(clients[side], locks[side], first, length),
+            conflicts |= type && held[!which][at] && type + held[!which][at] > 2 * NFS4_LOCK_READ;
+        assert_int_equal(type ? lock(clients[which], opens[which], type, first, length)
+                              : unlock(clients[which], locks[which], first, length),
                          conflicts ? NFS4ERR_DENIED : NFS4_OK);
         for (uint32_t at = first; !conflicts && at < first + length; at++)
-            held[side][at] = type;
+            held[which][at] = type;
     }
 }
 
@@ -573,14 +579,14 @@ static void a_silent_client_loses_its_lock_only_to_another(void **state) {
     struct nfs4_stateid first = opened(&one), second = opened(&two);
     ok(lock(&two, second, NFS4_LOCK_WRITE, 9, 1)); /* so that only the expiry is left to store */
     ok(lock(&one, first, NFS4_LOCK_WRITE, 0, 1));
-    outwait_lease();
+    let_lease_expire();
     ok(write_file(&one, stateid));
     assert_int_equal(lock(&two, second, NFS4_LOCK_WRITE, 0, 1), NFS4ERR_DENIED);
-    outwait_lease();
+    let_lease_expire();
     ok(lock(&two, second, NFS4_LOCK_WRITE, 0, 1));
     assert_int_equal(write_file(&one, first), NFS4ERR_BADSESSION);
     crash_and_restart();
-    arrive(&one);
+    establish_session(&one);
     assert_int_equal(reclaim_open(&one, BOTH, 0), NFS4ERR_NO_GRACE);
 }
 
@@ -588,14 +594,14 @@ static void grace_holds_back_only_what_could_conflict(void **state) {
     ok(lock(&one, opened(&one), NFS4_LOCK_WRITE, 0, UINT64_MAX));
     crash_and_restart();
     assert_int_equal(write_file(&one, stateid), NFS4ERR_BADSESSION);
-    arrive(&two);
+    establish_session(&two);
     assert_int_equal(reclaim_open(&two, BOTH, 0), NFS4ERR_NO_GRACE);
     assert_int_equal(open_file(&two, BOTH, 0), NFS4ERR_GRACE);
     end_reclaims(&two);
     assert_int_equal(open_file(&two, READ, WRITE), NFS4ERR_GRACE);
     struct nfs4_stateid second = opened(&two);
     assert_int_equal(lock(&two, second, NFS4_LOCK_READ, 0, 1), NFS4ERR_GRACE);
-    arrive(&one);
+    establish_session(&one);
     ok(reclaim_open(&one, BOTH, 0));
     struct nfs4_stateid first = stateid;
     ok(reclaim_lock(&one, first));
@@ -608,14 +614,14 @@ static void a_client_that_misses_grace_cannot_reclaim_after_the_next_restart(voi
     ok(open_file(&one, BOTH, BOTH));
     crash_and_restart();
     crash_and_restart();
-    arrive(&two);
+    establish_session(&two);
     end_reclaims(&two);
     assert_int_equal(open_file(&two, READ, 0), NFS4ERR_GRACE);
     assert_int_equal(write_file(&two, anonymous), NFS4ERR_GRACE);
-    outwait_lease();
+    let_lease_expire();
     ok(write_file(&two, anonymous));
     crash_and_restart();
-    arrive(&one);
+    establish_session(&one);
     assert_int_equal(reclaim_open(&one, BOTH, BOTH), NFS4ERR_NO_GRACE);
 }
 
@@ -630,7 +636,7 @@ static void the_state_file_of_version_1_opens_and_others_are_refused(void **stat
     FILE *stream = fopen("state/v4-clients", "w");
     assert_true(fwrite(stored, sizeof stored, 1, stream) == 1 && fclose(stream) == 0);
     start_server();
-    arrive(&one);
+    establish_session(&one);
     ok(reclaim_open(&one, BOTH, 0));
 }
 
@@ -653,29 +659,30 @@ static void limits_refuse_just_beyond(void **state) {
         assert_int_equal(exchange_id(&(struct client){name}),
                          number < NFS4_CLIENTS_MAX ? NFS4_OK : NFS4ERR_DELAY);
     }
-    outwait_lease();
+    let_lease_expire();
     ok(exchange_id(&(struct client){"late"}));
 }
 
 static void a_session_is_negotiated_down(void **state) {
-    struct nfs4_channel asked = {2 * MIB, 2 * MIB, 2 * KIB + 1, 64 + 1, 128 + 1}, granted;
-    for (size_t taken_slots = 0; taken_slots <= 65536; taken_slots += 65536) {
-        struct client three = {taken_slots ? "late" : "early"};
+    struct nfs4_channel_attrs requested = {2 * MIB, 2 * MIB, 2 * KIB + 1, 64 + 1, 128 + 1}, granted;
+    for (size_t taken_session_slots = 0; taken_session_slots <= 65536;
+         taken_session_slots += 65536) {
+        struct client three = {taken_session_slots ? "late" : "early"};
         ok(exchange_id(&three));
         begin_alone(NFS4_OP_CREATE_SESSION);
         xdr_put64(&call, three.id);
         put_words(&call, three.sequence, 0);
-        nfs4_put_channel(&call, &asked);
-        nfs4_put_channel(&call, &asked);
+        nfs4_put_channel_attrs(&call, &requested);
+        nfs4_put_channel_attrs(&call, &requested);
         put_words(&call, 0, 1, RPC_AUTH_NONE);
-        server->slot_count += taken_slots; /* as if other clients had them */
+        server->session_slot_count += taken_session_slots; /* as if other clients had them */
         ok(finish());
-        server->slot_count -= taken_slots;
+        server->session_slot_count -= taken_session_slots;
         xdr_take(&results, NFS4_SESSION_ID_BYTES + 8);
-        granted = nfs4_get_channel(&results);
+        granted = nfs4_get_channel_attrs(&results);
         assert_int_equal(granted.cached_response_bytes, 2 * KIB);
         assert_int_equal(granted.operation_count, 64);
-        assert_int_equal(granted.slot_count, taken_slots ? 4 : 128);
+        assert_int_equal(granted.session_slot_count, taken_session_slots ? 4 : 128);
     }
 }
 

@@ -53,8 +53,8 @@ static int start(void **state) {
     static const struct rpc_program program = {PROGRAM, VERSION, 2, 0, serve};
     static const struct rpc_service service = {"test", &program, 1};
     rpc_rig_start(loop_create_simulated(), &service);
-    provider =
-        loopback_provider_create(&(struct loopback_provider_options){.locked_bytes = (uintptr_t)*state});
+    provider = loopback_provider_create(
+        &(struct loopback_provider_options){.locked_bytes = (uintptr_t)*state});
     listener = end_listen(provider, rpc_rig.loop, admit, NULL);
     padding_words = 0;
     connect_client(NULL, 0);
@@ -110,7 +110,7 @@ static struct xdr_reader exchange(const struct xdr_writer *message,
     if (reply->failed)
         fail_msg("%s", client.reason);
     struct xdr_reader reader = xdr_reader(client.memory + REPLY_AT, reply->length_bytes);
-    assert_int_equal(rpc_rdma_get_header(&reader, header), RDMA_ERROR_NONE);
+    assert_int_equal(rpc_rdma_get_header(&reader, header), RDMA_ERR_NONE);
     assert_int_equal(header->xid, get_be32(message->start));
     assert_in_range(header->credits, 2, RPC_RDMA_CREDITS);
     return reader;
@@ -232,7 +232,7 @@ static void a_reply_never_overruns_its_chunk(void **state) {
 
 static void expect_bad_lists(struct xdr_writer *message) {
     put_echo(message, NULL, 0);
-    expect_error(message, RDMA_ERROR_CHUNK);
+    expect_error(message, RDMA_ERR_CHUNK);
 }
 
 static void bad_read_lists_are_refused(void **state) {
@@ -288,7 +288,7 @@ static void another_version_is_refused_in_that_version(void **state) {
     post(&message);
     turn_until(rpc_rig.loop, client.receive_count);
     const uint32_t expected[] = {
-        rpc_rig.xid + 1, 2, RPC_RDMA_CREDITS, RDMA_ERROR, RDMA_ERROR_VERSION, 1, 1};
+        rpc_rig.xid + 1, 2, RPC_RDMA_CREDITS, RDMA_ERROR, RDMA_ERR_VERS, 1, 1};
     assert_int_equal(client.receives[0].length_bytes, sizeof expected);
     for (size_t index = 0; index < array_length(expected); index++)
         assert_int_equal(get_be32(client.memory + REPLY_AT + 4 * index), expected[index]);
@@ -366,7 +366,7 @@ static void a_false_key_ends_the_connection(void **state) {
     assert_true(loop_now_ns(rpc_rig.loop) < RPC_IDLE_NS);
 }
 
-static void an_offer_raises_the_thresholds_and_allows_invalidation(void **state) {
+static void private_data_raises_the_thresholds_and_allows_invalidation(void **state) {
     end_destroy(&client);
     connect_client("\xf6\xab\x0e\x18\1\1\3\3", 8);
     assert_memory_equal(client.pair->peer_data, "\xf6\xab\x0e\x18\1\1\3\3", 8);
@@ -402,7 +402,7 @@ int main(void) {
         TEST(a_payload_longer_than_its_chunk_is_garbage),
         TEST(a_reply_in_two_chunks_arrives_or_ends_with_its_connection),
         TEST(a_false_key_ends_the_connection),
-        TEST(an_offer_raises_the_thresholds_and_allows_invalidation),
+        TEST(private_data_raises_the_thresholds_and_allows_invalidation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -28,8 +28,8 @@ static void hold(struct rpc_call *call) {
 }
 
 static void serve(struct rpc_call *call) {
-    struct reply_ticket *ticket = call->workspace;
-    *ticket = (struct reply_ticket){.call = call, .proceed = hold};
+    struct reply_cache_entry *entry = call->workspace;
+    *entry = (struct reply_cache_entry){.call = call, .proceed = hold};
     if (call->header.procedure == ECHO)
         rpc_reserve(call, xdr_unread_bytes(&call->arguments), echo);
     else if (call->header.procedure == HOLD)
@@ -37,12 +37,12 @@ static void serve(struct rpc_call *call) {
     else if (call->header.procedure == HOLD_LARGE)
         rpc_reserve(call, MIB - KIB, hold);
     else
-        reply_cache_enter(cache, ticket, xdr_get_opaque(&call->arguments, 100));
+        reply_cache_enter(cache, entry, xdr_get_opaque(&call->arguments, 100));
 }
 
 static int start(void **state) {
     static const struct rpc_program program = {PROGRAM, VERSION, PROCEDURE_COUNT,
-                                               sizeof(struct reply_ticket), serve};
+                                               sizeof(struct reply_cache_entry), serve};
     static const struct rpc_service service = {"test", &program, 1};
     rpc_rig_start(loop_create_simulated(), &service);
     cache = reply_cache_create();
@@ -165,7 +165,7 @@ static void silent_peers_are_dropped_in_time(void **state) {
     expect_hang_up_after(fd, RPC_IDLE_NS);
 }
 
-static void settle(void) {
+static void run_until_idle(void) {
     while (loop_turn(rpc_rig.loop, 0))
         continue;
 }
@@ -176,16 +176,16 @@ static void calls_beyond_the_limit_wait_and_outlive_their_connection(void **stat
         struct xdr_writer call = rpc_rig_begin(PROGRAM, VERSION, HOLD);
         rpc_rig_send(fd, &call);
     }
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, RPC_TCP_CALLS_MAX);
     rpc_reply(held[0]);
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, RPC_TCP_CALLS_MAX + 1);
     close(fd);
     for (size_t index = 1; index < held_count; index++) {
         assert_int_equal(rpc_rig.shard.peer_count, 1);
         rpc_reply(held[index]);
-        settle();
+        run_until_idle();
     }
     assert_int_equal(rpc_rig.shard.peer_count, 0);
 }
@@ -200,7 +200,7 @@ static uint32_t call_once(const char *host, uint32_t xid, const char *arguments,
     struct xdr_writer call = rpc_rig_begin(PROGRAM, VERSION, COUNT_ONCE);
     xdr_put_string(&call, arguments);
     rpc_rig_send(fd, &call);
-    settle();
+    run_until_idle();
     if (held_count > count_before)
         reply_cache_reply(held[count_before]->workspace, keeps);
     struct xdr_reader results;
@@ -248,10 +248,10 @@ static void replies_beyond_8_mib_wait_for_memory(void **state) {
         struct xdr_writer call = rpc_rig_begin(PROGRAM, VERSION, HOLD_LARGE);
         rpc_rig_send(fd, &call);
     }
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, 7);
     rpc_reply(held[0]);
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, 7 + 1);
     while (held_count > 1)
         rpc_reply(held[--held_count]);
@@ -268,15 +268,15 @@ static void a_call_beyond_8_mib_of_calls_waits_for_memory(void **state) {
     struct xdr_writer call = rpc_rig_begin(PROGRAM, VERSION, HOLD);
     write_mark(fd, RPC_LAST_FRAGMENT | (MIB - KIB));
     rpc_rig_write(fd, call.start, xdr_written_bytes(&call));
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, 7);
     assert_int_equal(send(fd, data, 8 * KIB, 0), 8 * KIB);
-    settle();
+    run_until_idle();
     int unread_bytes;
     assert_true(ioctl(fd, TIOCOUTQ, &unread_bytes) == 0 && unread_bytes > 0);
     rpc_reply(held[0]);
     rpc_rig_write(fd, data, MIB - KIB - 8 * KIB - xdr_written_bytes(&call));
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, 7 + 1);
     while (held_count > 1)
         rpc_reply(held[--held_count]);
@@ -290,7 +290,7 @@ static void a_wait_for_memory_ends_with_its_connection(void **state) {
         rpc_rig_send(fd, &call);
     }
     close(fd);
-    for (size_t index = 0; settle(), index < held_count; index++)
+    for (size_t index = 0; run_until_idle(), index < held_count; index++)
         rpc_reply(held[index]);
     assert_int_equal(rpc_rig.shard.peer_count, 0);
 }
@@ -302,7 +302,7 @@ static void a_duplicate_waits_for_the_call_in_progress(void **state) {
     rpc_rig_send(lost, &call);
     close(lost);
     rpc_rig_send(fd, &call);
-    settle();
+    run_until_idle();
     assert_int_equal(held_count, 1);
     reply_cache_reply(held[0]->workspace, true);
     struct xdr_reader results;
@@ -347,7 +347,7 @@ static enum rpc_status answer_client(uint32_t xid, uint32_t claimed_bytes, size_
     uint8_t first[700], second[ASKED_BYTES - sizeof first], message[2 * ASKED_BYTES];
     struct iovec vector[] = {{first, sizeof first}, {second, sizeof second}};
     struct rpc_request request = {.message = {"\0\0\0\1", 4},
-                                  .way = RPC_RECEIVES_PAYLOAD,
+                                  .direction = RPC_RECEIVES_PAYLOAD,
                                   .payload = {vector, 0},
                                   .payload_bytes = ASKED_BYTES,
                                   .parse = parse_length,

@@ -12,8 +12,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define FIRST_PAUSE_NS (10 * MILLISECOND_NS)
-enum { PAUSE_DOUBLINGS_MAX = 6 };
+#define FIRST_RETRY_NS (10 * MILLISECOND_NS)
+enum { RETRY_DOUBLINGS_MAX = 6 };
 
 /* ---- Connections ---- */
 
@@ -22,7 +22,7 @@ static void connect_again(struct nfs_client *client);
 /* A first opening that fails may still succeed on a port that rpcbind knows, or in another version.
  */
 static bool plan_another_attempt(struct nfs_client *client) {
-    if (client->was_opened || client->is_dropped)
+    if (client->was_opened || client->is_closed_by_owner)
         return false;
     if (client->port_search == PORT_IS_SOUGHT) {
         client->port_search = PORT_WAS_SOUGHT;
@@ -30,12 +30,12 @@ static bool plan_another_attempt(struct nfs_client *client) {
         client->first_why.code = 0;
         return client->file_info.port != address_port(&client->address);
     }
-    if (client->why.code == ECONNREFUSED && client->opening.may_seek_port && !client->provider &&
-        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->was_answered) {
+    if (client->why.code == ECONNREFUSED && client->options.may_seek_port && !client->provider &&
+        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->has_had_reply) {
         client->port_search = PORT_IS_SOUGHT;
-    } else if (client->may_switch && client->other_dialect) {
-        client->dialect = client->other_dialect;
-        client->other_dialect = NULL;
+    } else if (client->may_fall_back && client->fallback_ops) {
+        client->ops = client->fallback_ops;
+        client->fallback_ops = NULL;
     } else {
         return false;
     }
@@ -46,12 +46,12 @@ static bool plan_another_attempt(struct nfs_client *client) {
 /* If the other version got no further, the first failure is the one to report. */
 static struct error choose_reason(const struct nfs_client *client) {
     bool got_no_further = !client->was_opened && client->first_why.code && !client->is_mounted &&
-                          client->dialect == &nfs3_dialect;
+                          client->ops == &nfs3_client_ops;
     return got_no_further ? client->first_why : client->why;
 }
 
-static void report_down(struct deferred *fall) {
-    struct nfs_client *client = container_of(fall, struct nfs_client, fall);
+static void report_down(struct deferred *down_report) {
+    struct nfs_client *client = container_of(down_report, struct nfs_client, down_report);
     if (plan_another_attempt(client)) {
         connect_again(client);
         return;
@@ -61,46 +61,47 @@ static void report_down(struct deferred *fall) {
     client->handler->down(client->owner, &why, client->is_refusal);
 }
 
-static bool is_live(const struct nfs_client *client) {
-    return client->state != NFS_DOWN && client->state != NFS_FALLING;
+static bool nfs_is_connected(const struct nfs_client *client) {
+    return client->state != NFS_DOWN && client->state != NFS_DISCONNECTING;
 }
 
-static void fall(struct nfs_client *client, const struct error *why, bool is_refusal) {
-    if (!is_live(client))
+static void nfs_disconnect(struct nfs_client *client, const struct error *why, bool is_refusal) {
+    if (!nfs_is_connected(client))
         return;
-    if (client->state != NFS_LEAVING) {
+    if (client->state != NFS_TEARING_DOWN) {
         client->why = *why;
         client->is_refusal = is_refusal;
     }
-    client->state = NFS_FALLING;
-    timer_cancel(client->loop, &client->pause);
-    nfs_detour(client, 0);
+    client->state = NFS_DISCONNECTING;
+    timer_cancel(client->loop, &client->retry_timer);
+    nfs_redirect_steps(client, 0);
     if (client->connection)
         rpc_client_close(client->connection, why->code, why->message);
     if (!client->connection_count)
-        loop_defer(client->loop, &client->fall);
+        loop_defer(client->loop, &client->down_report);
 }
 
 /* A server that remembers a client waits for it after a restart, and keeps the others waiting. */
-static void leave(struct nfs_client *client, const struct error *why, bool is_refusal) {
-    bool is_settled = client->state == NFS_OPENING || client->state == NFS_UP;
-    if (!is_settled || !client->farewell || client->is_asking || client->busy_slots) {
-        fall(client, why, is_refusal);
+static void nfs_tear_down(struct nfs_client *client, const struct error *why, bool is_refusal) {
+    bool can_send = client->state == NFS_OPENING || client->state == NFS_UP;
+    if (!can_send || !client->teardown_step || client->is_step_in_flight ||
+        client->busy_session_slots) {
+        nfs_disconnect(client, why, is_refusal);
         return;
     }
     client->why = *why;
     client->is_refusal = is_refusal;
-    client->state = NFS_LEAVING;
-    timer_cancel(client->loop, &client->pause);
-    nfs_go(client, client->farewell);
+    client->state = NFS_TEARING_DOWN;
+    timer_cancel(client->loop, &client->retry_timer);
+    nfs_send_step(client, client->teardown_step);
 }
 
 void nfs_client_drop(struct nfs_client *client, const struct error *why) {
-    client->is_dropped = true;
-    fall(client, why, false);
+    client->is_closed_by_owner = true;
+    nfs_disconnect(client, why, false);
 }
 
-void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) {
+void nfs_fail_step(struct nfs_client *client, int code, const char *format, ...) {
     struct error why;
     char cause[sizeof why.message];
     va_list arguments;
@@ -108,118 +109,119 @@ void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) {
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     /* Ganesha hides an export from a client that it does not admit. */
-    bool may_be_denial = code == EACCES || code == EPERM || (code == ENOENT && client->may_switch);
+    bool may_be_denial =
+        code == EACCES || code == EPERM || (code == ENOENT && client->may_fall_back);
     bool blames_port = may_be_denial && !client->is_past_walk && client->connection &&
                        client->connection->source_port >= IPPORT_RESERVED;
-    fail(&why, code, "cannot %s %.150s on %s: %s%s", client->step->purpose, client->opening.path,
+    fail(&why, code, "cannot %s %.150s on %s: %s%s", client->step->purpose, client->options.path,
          address_text(&client->address).text, cause,
          blames_port ? "; this client has no privileged port (below 1024), so if the export is "
                        "'secure', connect as root, or make it 'insecure'"
                      : "");
-    leave(client, &why, true);
+    nfs_tear_down(client, &why, true);
 }
 
 static void closed(void *owner, struct rpc_client *connection, const struct error *why) {
     struct nfs_client *client = owner;
-    bool was_in_use = connection == client->connection || connection == client->detour;
+    bool was_in_use = connection == client->connection || connection == client->helper_connection;
     if (connection == client->connection)
         client->connection = NULL;
-    if (connection == client->detour)
-        client->detour = NULL;
+    if (connection == client->helper_connection)
+        client->helper_connection = NULL;
     client->connection_count--;
     if (was_in_use)
-        fall(client, why, false);
+        nfs_disconnect(client, why, false);
     if (!client->connection_count)
-        loop_defer(client->loop, &client->fall);
+        loop_defer(client->loop, &client->down_report);
 }
 
-static struct rpc_client *dial(struct nfs_client *client, const struct address *address,
-                               struct provider *provider) {
+static struct rpc_client *nfs_dial(struct nfs_client *client, const struct address *address,
+                                   struct provider *provider) {
     struct error error;
     struct rpc_client *connection =
         rpc_client_dial(client->loop, address, provider, closed, client, &error);
     if (connection)
         client->connection_count++;
     else
-        fall(client, &error, false);
+        nfs_disconnect(client, &error, false);
     return connection;
 }
 
-void nfs_detour(struct nfs_client *client, uint16_t port) {
-    if (client->detour)
-        rpc_client_close(client->detour, 0, "it has served its purpose");
-    client->detour = NULL;
+void nfs_redirect_steps(struct nfs_client *client, uint16_t port) {
+    if (client->helper_connection)
+        rpc_client_close(client->helper_connection, 0, "it has served its purpose");
+    client->helper_connection = NULL;
     struct address address = client->address;
     address_set_port(&address, port);
-    if (port && is_live(client))
-        client->detour = dial(client, &address, NULL);
+    if (port && nfs_is_connected(client))
+        client->helper_connection = nfs_dial(client, &address, NULL);
 }
 
-static void ask_port(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_port(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
-                 RPCBIND_GET_ADDRESS);
-    rpcbind_put_question(call, &client->address, NFS3_PROGRAM, NFS3_VERSION);
+                 RPCBIND_GETADDR);
+    rpcbind_put_getaddr(call, &client->address, NFS3_PROGRAM, NFS3_VERSION);
 }
 
-static uint32_t take_port(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_port(struct nfs_client *client, struct xdr_reader *results) {
     uint16_t port = rpcbind_get_port(results, &client->address);
     if (port)
         client->file_info.port = port;
-    fall(client, &client->first_why, false);
+    nfs_disconnect(client, &client->first_why, false);
     return 0;
 }
 
 static void connect_again(struct nfs_client *client) {
-    static const struct nfs_step find_port = {"open", ask_port, take_port, NULL};
+    static const struct nfs_step find_port = {"open", encode_port, decode_port, NULL};
     client->state = NFS_OPENING;
-    client->farewell = NULL;
-    client->may_switch = client->is_mounted = client->is_past_walk = false;
+    client->teardown_step = NULL;
+    client->may_fall_back = client->is_mounted = client->is_past_walk = false;
     address_set_port(&client->address, client->file_info.port);
     if (client->port_search == PORT_IS_SOUGHT) {
-        nfs_detour(client, RPCBIND_PORT);
-        nfs_go(client, &find_port);
+        nfs_redirect_steps(client, RPCBIND_PORT);
+        nfs_send_step(client, &find_port);
         return;
     }
-    client->connection = dial(client, &client->address, client->provider);
+    client->connection = nfs_dial(client, &client->address, client->provider);
     if (!client->was_opened) {
-        text_copy(client->path, sizeof client->path, client->opening.path);
-        client->link_count = 0;
+        text_copy(client->path, sizeof client->path, client->options.path);
+        client->links_followed = 0;
     }
-    client->dialect->start(client);
+    client->ops->start(client);
 }
 
 /* Only MOUNT knows the exports, so a listing of them starts in version 3. */
-static void choose_dialects(struct nfs_client *client) {
-    unsigned version = client->opening.version;
+static void choose_versions(struct nfs_client *client) {
+    unsigned version = client->options.version;
     bool prefers_3 =
-        version ? version == 3 : client->operation->intent == NFS_LIST && !client->opening.path[1];
-    client->dialect = prefers_3 ? &nfs3_dialect : &nfs4_dialect;
-    client->other_dialect = version ? NULL : prefers_3 ? &nfs4_dialect : &nfs3_dialect;
+        version ? version == 3 : client->operation->intent == NFS_LIST && !client->options.path[1];
+    client->ops = prefers_3 ? &nfs3_client_ops : &nfs4_client_ops;
+    client->fallback_ops = version ? NULL : prefers_3 ? &nfs4_client_ops : &nfs3_client_ops;
     client->session.minor_version = version == 41 ? 1 : 2;
     client->first_why.code = 0;
     client->port_search = PORT_AS_GIVEN;
-    client->was_answered = false;
+    client->has_had_reply = false;
 }
 
 void nfs_client_connect(struct nfs_client *client, const struct address *address,
                         struct provider *provider) {
     if (!client->was_opened)
-        choose_dialects(client);
+        choose_versions(client);
     if (client->port_search == PORT_AS_GIVEN || !address_same_host(address, &client->address))
         client->file_info.port = address_port(address);
     client->address = *address;
     client->provider = provider;
-    client->is_dropped = false;
+    client->is_closed_by_owner = false;
     connect_again(client);
 }
 
 void nfs_client_close(struct nfs_client *client) {
-    client->is_dropped = true;
-    leave(client, &(struct error){ECANCELED, "the file was closed"}, false);
+    client->is_closed_by_owner = true;
+    nfs_tear_down(client, &(struct error){ECANCELED, "the file was closed"}, false);
 }
 
-void nfs_hang_up(struct nfs_client *client) {
-    fall(client, &client->why, false);
+void nfs_teardown_done(struct nfs_client *client) {
+    nfs_disconnect(client, &client->why, false);
 }
 
 /* ---- Steps ---- */
@@ -239,71 +241,74 @@ static uint32_t keep_results(struct rpc_request *request, struct xdr_reader *res
     return 0;
 }
 
-static void treat_status(struct nfs_client *client, uint32_t status) {
+static void handle_status(struct nfs_client *client, uint32_t status) {
     struct error why;
-    enum nfs_outcome outcome = nfs_judge(status, &why);
+    enum nfs_outcome outcome = nfs_classify_status(status, &why);
     if (outcome == NFS_LATER) {
-        timer_start(client->loop, &client->pause,
-                    FIRST_PAUSE_NS << min32(client->pauses++, PAUSE_DOUBLINGS_MAX));
+        timer_start(client->loop, &client->retry_timer,
+                    FIRST_RETRY_NS << min32(client->retry_count++, RETRY_DOUBLINGS_MAX));
         client->handler->waiting(client->owner, &why);
     } else if (outcome == NFS_LOST) {
-        fall(client, &why, false);
+        nfs_disconnect(client, &why, false);
     } else {
-        nfs_refuse(client, why.code, "%s", why.message);
+        nfs_fail_step(client, why.code, "%s", why.message);
     }
 }
 
 static void step_done(struct rpc_request *request, bool is_lost) {
     struct nfs_client *client = container_of(request, struct nfs_client, request);
     const struct nfs_step *step = client->step;
-    nfs_sequel *sequel = client->sequel;
-    client->is_asking = false;
-    if (is_lost || !is_live(client))
+    nfs_continuation *next = client->next;
+    client->is_step_in_flight = false;
+    if (is_lost || !nfs_is_connected(client))
         return;
-    client->was_answered = true;
+    client->has_had_reply = true;
     if (request->status != RPC_SUCCESS) {
         bool is_denial =
             request->status == RPC_BAD_CREDENTIAL || request->status == RPC_CREDENTIAL_TOO_WEAK;
         if (is_denial)
-            nfs_note_obstacle(client, NFS4ERR_ACCESS);
-        if (!step->forgive || !step->forgive(client, request->status))
-            nfs_refuse(client, is_denial ? EACCES : EPROTO, "%s", rpc_status_text(request->status));
+            nfs_consider_fallback(client, NFS4ERR_ACCESS);
+        if (!step->recover || !step->recover(client, request->status))
+            nfs_fail_step(client, is_denial ? EACCES : EPROTO, "%s",
+                          rpc_status_text(request->status));
         return;
     }
     struct xdr_reader results = xdr_reader(client->results, client->results_bytes);
-    uint32_t status = step->take(client, &results);
-    if (sequel && !results.failed && nfs_judge(status, &(struct error){0}) == NFS_FAILED)
-        status = sequel(client, status);
+    uint32_t status = step->decode(client, &results);
+    if (next && !results.failed && nfs_classify_status(status, &(struct error){0}) == NFS_FAILED)
+        status = next(client, status);
     if (status || results.failed)
-        treat_status(client, results.failed ? NFS_STATUS_MALFORMED : status);
+        handle_status(client, results.failed ? NFS_STATUS_MALFORMED : status);
 }
 
-void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel) {
-    if (!is_live(client))
+void nfs_send_step_then(struct nfs_client *client, const struct nfs_step *step,
+                        nfs_continuation *next) {
+    if (!nfs_is_connected(client))
         return;
     if (step != client->step)
-        client->pauses = 0;
+        client->retry_count = 0;
     client->step = step;
-    client->sequel = sequel;
+    client->next = next;
     struct xdr_writer call = xdr_writer(client->message, sizeof client->message);
-    step->ask(client, &call);
+    step->encode(client, &call);
     if (call.failed) {
-        nfs_refuse(client, ENAMETOOLONG, "%s", errno_text(ENAMETOOLONG));
+        nfs_fail_step(client, ENAMETOOLONG, "%s", errno_text(ENAMETOOLONG));
         return;
     }
     client->request.message = (struct iovec){client->message, xdr_written_bytes(&call)};
     client->request.parse = keep_results;
     client->request.done = step_done;
-    client->is_asking = true;
-    rpc_client_send(client->detour ? client->detour : client->connection, &client->request);
+    client->is_step_in_flight = true;
+    rpc_client_send(client->helper_connection ? client->helper_connection : client->connection,
+                    &client->request);
 }
 
-static void pause_over(struct timer *pause) {
-    struct nfs_client *client = container_of(pause, struct nfs_client, pause);
-    nfs_run(client, client->step, client->sequel);
+static void retry_step(struct timer *retry_timer) {
+    struct nfs_client *client = container_of(retry_timer, struct nfs_client, retry_timer);
+    nfs_send_step_then(client, client->step, client->next);
 }
 
-static void take_attributes(struct nfs_client *client) {
+static void nfs_update_file_info(struct nfs_client *client) {
     const struct remote_attributes *attributes = &client->attributes;
     struct nfs_file_info *file_info = &client->file_info;
     file_info->size_bytes = max64(file_info->size_bytes, min64(attributes->size_bytes, INT64_MAX));
@@ -326,23 +331,23 @@ void nfs_opened(struct nfs_client *client) {
     if (client->state != NFS_OPENING)
         return;
     if (!file_info->transfer_bytes || !file_info->calls_max) {
-        nfs_refuse(client, EPROTO, "the server allows no room for data");
+        nfs_fail_step(client, EPROTO, "the server allows no room for data");
         return;
     }
     file_info->transfer_bytes =
         min32(file_info->transfer_bytes, client->connection->payload_bytes_max);
     if (file_info->transfer_bytes > PAGE_BYTES)
         file_info->transfer_bytes &= ~(uint32_t)(PAGE_BYTES - 1);
-    uint32_t minor_version = client->dialect == &nfs3_dialect ? 0 : client->session.minor_version;
+    uint32_t minor_version = client->ops == &nfs3_client_ops ? 0 : client->session.minor_version;
     static const char *const names[] = {"NFSv3", "NFSv4.1", "NFSv4.2"};
     file_info->has_holes = minor_version == 2;
     file_info->has_lease = minor_version > 0;
     (void)snprintf(file_info->transport, sizeof file_info->transport, "%s over %s",
                    names[minor_version], client->connection->transport);
     if (!client->was_opened) {
-        take_attributes(client);
+        nfs_update_file_info(client);
         (void)snprintf(file_info->identity, sizeof file_info->identity, "nfs.%s.%" PRIu64 ".%08x",
-                       address_host_text(&client->opening.first_address).text,
+                       address_host_text(&client->options.first_address).text,
                        client->attributes.fileid,
                        crc32c_add(CRC32C_START, client->handle.bytes, client->handle.length_bytes));
     }
@@ -353,22 +358,22 @@ void nfs_opened(struct nfs_client *client) {
 
 static uint32_t parse_io(struct rpc_request *request, struct xdr_reader *results) {
     struct nfs_io *io = container_of(request, struct nfs_io, request);
-    io->client->dialect->get_io(io, results);
+    io->client->ops->get_io(io, results);
     return io->action == NFS_READ && !io->status ? io->moved_bytes : 0;
 }
 
-static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
+static enum nfs_outcome classify_io(struct nfs_io *io, struct error *why) {
     if (io->request.status != RPC_SUCCESS) {
         /* Whether the server has counted this call in its session is unknown, so start afresh. */
         fail(why, EPROTO, "%s", rpc_status_text(io->request.status));
-        fall(io->client, why, false);
+        nfs_disconnect(io->client, why, false);
         return NFS_FAILED;
     }
     if (!io->status && (io->action == NFS_REFRESH || io->action == NFS_SEEK) &&
         io->client->attributes.size_bytes < io->least_size_bytes)
         io->status = NFS_STATUS_SHRUNK;
     if (!io->status && io->action == NFS_REFRESH)
-        take_attributes(io->client);
+        nfs_update_file_info(io->client);
     if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
         io->client->file_info.size_bytes =
             max64(io->client->file_info.size_bytes, io->offset_bytes + io->moved_bytes);
@@ -376,19 +381,19 @@ static enum nfs_outcome judge_io(struct nfs_io *io, struct error *why) {
         (io->action == NFS_READ || io->action == NFS_WRITE) && !io->moved_bytes && !io->at_end;
     if (!io->status && (is_stuck || io->moved_bytes > io->length_bytes))
         io->status = NFS_STATUS_MALFORMED;
-    enum nfs_outcome outcome = io->status ? nfs_judge(io->status, why) : NFS_DONE;
+    enum nfs_outcome outcome = io->status ? nfs_classify_status(io->status, why) : NFS_DONE;
     if (outcome == NFS_LOST)
-        fall(io->client, why, false);
+        nfs_disconnect(io->client, why, false);
     return outcome;
 }
 
 static void io_done(struct rpc_request *request, bool is_lost) {
     struct nfs_io *io = container_of(request, struct nfs_io, request);
     struct error why;
-    io->client->busy_slots &= ~(UINT64_C(1) << io->slot);
+    io->client->busy_session_slots &= ~(UINT64_C(1) << io->session_slot);
     if (!is_lost)
         io->xid = 0;
-    io->done(io, is_lost ? NFS_LOST : judge_io(io, &why), &why);
+    io->done(io, is_lost ? NFS_LOST : classify_io(io, &why), &why);
 }
 
 void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
@@ -397,17 +402,17 @@ void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
     io->moved_bytes = 0;
     io->at_end = false;
     io->least_size_bytes = client->file_info.size_bytes;
-    io->slot = (uint32_t)__builtin_ctzll(~client->busy_slots);
-    client->busy_slots |= UINT64_C(1) << io->slot;
+    io->session_slot = (uint32_t)__builtin_ctzll(~client->busy_session_slots);
+    client->busy_session_slots |= UINT64_C(1) << io->session_slot;
     struct xdr_writer call = xdr_writer(io->message, sizeof io->message);
-    client->dialect->put_io(io, &call);
+    client->ops->put_io(io, &call);
     if (io->xid)
         put_be32(io->message, io->xid);
     io->xid = get_be32(io->message);
     request->message = (struct iovec){io->message, xdr_written_bytes(&call)};
-    request->way = io->action == NFS_READ    ? RPC_RECEIVES_PAYLOAD
-                   : io->action == NFS_WRITE ? RPC_SENDS_PAYLOAD
-                                             : RPC_NO_PAYLOAD;
+    request->direction = io->action == NFS_READ    ? RPC_RECEIVES_PAYLOAD
+                         : io->action == NFS_WRITE ? RPC_SENDS_PAYLOAD
+                                                   : RPC_NO_PAYLOAD;
     request->payload = io->data;
     request->payload_bytes = io->length_bytes;
     request->parse = parse_io;
@@ -429,24 +434,24 @@ static struct rpc_credential own_credential(void) {
     return credential;
 }
 
-struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *opening,
+struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *options,
                                      const struct nfs_client_handler *handler, void *owner) {
     struct nfs_client *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
     client->loop = loop;
-    client->opening = *opening;
+    client->options = *options;
     client->handler = handler;
     client->owner = owner;
-    client->operation = opening->operation ? opening->operation : &client->plain_open;
+    client->operation = options->operation ? options->operation : &client->plain_open;
     if (client->operation->version) {
-        client->opening.version = client->operation->version;
-        client->opening.path = client->operation->path;
+        client->options.version = client->operation->version;
+        client->options.path = client->operation->path;
     }
     client->denies_writers = client->operation->intent == NFS_OVERWRITE;
     client->credential = own_credential();
-    client->fall.run = report_down;
-    client->pause.expired = pause_over;
+    client->down_report.run = report_down;
+    client->retry_timer.expired = retry_step;
     random_secret(&client->next_xid, sizeof client->next_xid);
     random_secret(&client->session.instance, sizeof client->session.instance);
     return client;

@@ -49,7 +49,7 @@ struct nfs_io {
 
     /* The client's. */
     struct nfs_client *client;
-    uint32_t status, slot;
+    uint32_t status, session_slot;
     uint64_t least_size_bytes; /* of the file, when the call left */
     struct rpc_request request;
     uint8_t message[NFS_IO_MESSAGE_BYTES];
@@ -87,7 +87,7 @@ struct nfs_client_handler {
     void (*waiting)(void *owner, const struct error *why); /* the server put an opening off */
 };
 
-struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *opening,
+struct nfs_client *nfs_client_create(struct loop *loop, const struct nfs_open_options *options,
                                      const struct nfs_client_handler *handler, void *owner);
 void nfs_client_destroy(struct nfs_client *client); /* while it is down */
 

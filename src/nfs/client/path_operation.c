@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 enum { ENTRIES_MAX = 4 * 1024 * 1024 };
-enum { OWNER_USES = 0600 }; /* a partial file needs this mode until it is open */
+enum { OWNER_READ_WRITE = 0600 }; /* a partial file needs this mode until it is open */
 
 static uint32_t done(struct nfs_client *client, uint32_t status) {
     if (!status)
@@ -25,10 +25,10 @@ static void set_name(struct nfs_client *client, const char *name) {
     client->name = (struct xdr_bytes){(const uint8_t *)name, (uint32_t)strlen(name)};
 }
 
-static uint32_t set_size(struct nfs_client *client, uint32_t status, nfs_sequel *sequel) {
+static uint32_t set_size(struct nfs_client *client, uint32_t status, nfs_continuation *next) {
     client->changes =
         (struct remote_changes){CHANGE_SIZE, .size_bytes = client->operation->size_bytes};
-    return nfs_then(client, status, &client->dialect->change, sequel);
+    return nfs_send_step_if_ok(client, status, &client->ops->setattr, next);
 }
 
 static uint32_t resize(struct nfs_client *client, uint32_t status) {
@@ -42,9 +42,10 @@ static uint32_t locks_tested(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
-    const struct nfs_step *step = &client->dialect->test_locks;
+    const struct nfs_step *step = &client->ops->lockt;
     client->operation->fileid = client->attributes.fileid;
-    return step->ask ? nfs_then(client, status, step, locks_tested) : opened(client, status);
+    return step->encode ? nfs_send_step_if_ok(client, status, step, locks_tested)
+                        : opened(client, status);
 }
 
 /* ---- Replacing, from the last step back to the first ---- */
@@ -52,14 +53,14 @@ static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
 /* The owner of the errand tells this code from a failure that writing in place would meet too. */
 static uint32_t cannot_keep(struct nfs_client *client, const char *what, uint32_t status) {
     struct error why;
-    nfs_judge(status, &why);
-    nfs_refuse(client, ENOTSUP, "a new file cannot %s (%.60s)", what,
-               status ? errno_text(why.code) : "the server did something else");
+    nfs_classify_status(status, &why);
+    nfs_fail_step(client, ENOTSUP, "a new file cannot %s (%.60s)", what,
+                  status ? errno_text(why.code) : "the server did something else");
     return 0;
 }
 
 static uint32_t partial_sized(struct nfs_client *client, uint32_t status) {
-    return nfs_then(client, status, &client->dialect->describe, opened);
+    return nfs_send_step_if_ok(client, status, &client->ops->getattr, opened);
 }
 
 static bool has_old_owners(const struct nfs_client *client) {
@@ -67,7 +68,7 @@ static bool has_old_owners(const struct nfs_client *client) {
                   sizeof client->attributes.owners) == 0;
 }
 
-static uint32_t check_likeness(struct nfs_client *client, uint32_t status) {
+static uint32_t check_owner_and_mode(struct nfs_client *client, uint32_t status) {
     if (!status &&
         (!has_old_owners(client) || client->attributes.mode != client->old_attributes.mode))
         return cannot_keep(client, "have the old one's owner and mode", 0);
@@ -76,7 +77,7 @@ static uint32_t check_likeness(struct nfs_client *client, uint32_t status) {
 
 static uint32_t acl_set(struct nfs_client *client, uint32_t status) {
     return status ? cannot_keep(client, "have the old one's ACL", status)
-                  : nfs_then(client, 0, &client->dialect->describe, check_likeness);
+                  : nfs_send_step_if_ok(client, 0, &client->ops->getattr, check_owner_and_mode);
 }
 
 /* The new file may have inherited an ACL that the old one lacks. */
@@ -85,8 +86,8 @@ static uint32_t set_acl(struct nfs_client *client, uint32_t status) {
     if (status || (client->acl.length_bytes == old->length_bytes &&
                    memcmp(client->acl.bytes, old->bytes, old->length_bytes) == 0))
         return acl_set(client, status);
-    nfs_run(client, old->kind == ACL_POSIX ? &nfs_set_posix_acl : &client->dialect->set_acl,
-            acl_set);
+    nfs_send_step_then(client, old->kind == ACL_POSIX ? &nfs_set_posix_acl : &client->ops->set_acl,
+                       acl_set);
     return 0;
 }
 
@@ -95,16 +96,16 @@ static uint32_t mode_set(struct nfs_client *client, uint32_t status) {
         return cannot_keep(client, "have the old one's mode", status);
     if (client->old_acl.kind == ACL_UNKNOWN)
         return acl_set(client, 0);
-    nfs_run(client,
-            client->old_acl.kind == ACL_POSIX ? &nfs_get_posix_acl : &client->dialect->get_acl,
-            set_acl);
+    nfs_send_step_then(
+        client, client->old_acl.kind == ACL_POSIX ? &nfs_get_posix_acl : &client->ops->get_acl,
+        set_acl);
     return 0;
 }
 
 static uint32_t owners_set(struct nfs_client *client, uint32_t status) {
     client->changes = (struct remote_changes){CHANGE_MODE, .mode = client->old_attributes.mode};
     return status ? cannot_keep(client, "have the old one's owner and group", status)
-                  : nfs_then(client, 0, &client->dialect->change, mode_set);
+                  : nfs_send_step_if_ok(client, 0, &client->ops->setattr, mode_set);
 }
 
 static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
@@ -114,31 +115,31 @@ static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
 static uint32_t partial_opened(struct nfs_client *client, uint32_t status) {
     if (status || !client->old_attributes.type) {
         client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
-        return (client->changes.mode & OWNER_USES) == OWNER_USES
+        return (client->changes.mode & OWNER_READ_WRITE) == OWNER_READ_WRITE
                    ? new_mode_set(client, status)
-                   : nfs_then(client, status, &client->dialect->change, new_mode_set);
+                   : nfs_send_step_if_ok(client, status, &client->ops->setattr, new_mode_set);
     }
     if (has_old_owners(client))
         return owners_set(client, 0);
     client->changes =
         (struct remote_changes){CHANGE_OWNERS, .owners = client->old_attributes.owners};
-    return nfs_then(client, 0, &client->dialect->change, owners_set);
+    return nfs_send_step_if_ok(client, 0, &client->ops->setattr, owners_set);
 }
 
-static uint32_t partial_described(struct nfs_client *client, uint32_t status) {
+static uint32_t partial_attributes_read(struct nfs_client *client, uint32_t status) {
     if (!status)
         nfs_open_for_io(client, partial_opened);
     return status;
 }
 
 static uint32_t partial_found(struct nfs_client *client, uint32_t status) {
-    return nfs_then(client, status, &client->dialect->describe, partial_described);
+    return nfs_send_step_if_ok(client, status, &client->ops->getattr, partial_attributes_read);
 }
 
 static uint32_t partial_created(struct nfs_client *client, uint32_t status) {
     if (client->old_attributes.type && (status == NFS4ERR_ACCESS || status == NFS4ERR_PERM))
         return cannot_keep(client, "be made in its directory", status);
-    return nfs_then(client, status, &client->dialect->lookup, partial_found);
+    return nfs_send_step_if_ok(client, status, &client->ops->lookup, partial_found);
 }
 
 static void create_partial(struct nfs_client *client, uint32_t mode) {
@@ -147,33 +148,34 @@ static void create_partial(struct nfs_client *client, uint32_t mode) {
         partial_name((const char *)client->name.bytes, client->name.length_bytes, operation->token);
     set_name(client, operation->partial.text);
     client->changes = (struct remote_changes){CHANGE_MODE, .mode = mode};
-    nfs_run(client, &client->dialect->create, partial_created);
+    nfs_send_step_then(client, &client->ops->create, partial_created);
 }
 
 /* NFSACL belongs to version 3, so it need not know a handle from version 4. */
 static uint32_t posix_acl_read(struct nfs_client *client, uint32_t status) {
-    if (status && status != NFS4ERR_NOTSUPP && client->dialect == &nfs3_dialect)
+    if (status && status != NFS4ERR_NOTSUPP && client->ops == &nfs3_client_ops)
         return cannot_keep(client, "have an ACL that cannot be read", status);
     client->old_acl = client->acl;
-    create_partial(client, OWNER_USES);
+    create_partial(client, OWNER_READ_WRITE);
     return 0;
 }
 
 static uint32_t own_acl_read(struct nfs_client *client, uint32_t status) {
     if (status && status != NFS4ERR_NOTSUPP && status != NFS4ERR_ATTRNOTSUPP)
         return cannot_keep(client, "have an ACL that cannot be read", status);
-    return client->acl.kind == ACL_UNKNOWN ? nfs_then(client, 0, &nfs_get_posix_acl, posix_acl_read)
-                                           : posix_acl_read(client, 0);
+    return client->acl.kind == ACL_UNKNOWN
+               ? nfs_send_step_if_ok(client, 0, &nfs_get_posix_acl, posix_acl_read)
+               : posix_acl_read(client, 0);
 }
 
 static void replace(struct nfs_client *client) {
     client->old_attributes = client->attributes;
     if (client->attributes.link_count > 1)
-        nfs_refuse(client, ENOTSUP, "it has other hard links, which a new file would not");
-    else if (client->dialect->get_acl.ask)
-        nfs_run(client, &client->dialect->get_acl, own_acl_read);
+        nfs_fail_step(client, ENOTSUP, "it has other hard links, which a new file would not");
+    else if (client->ops->get_acl.encode)
+        nfs_send_step_then(client, &client->ops->get_acl, own_acl_read);
     else
-        nfs_run(client, &nfs_get_posix_acl, posix_acl_read);
+        nfs_send_step_then(client, &nfs_get_posix_acl, posix_acl_read);
 }
 
 /* ---- Listing and sweeping ---- */
@@ -187,7 +189,7 @@ void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t 
         nfs_name_is(entry, "..") || (type != NFS4_REGULAR && type != NFS4_DIRECTORY))
         return;
     memcpy(name, entry.bytes, entry.length_bytes);
-    const char *directory = client->opening.path;
+    const char *directory = client->options.path;
     if (client->operation->intent == NFS_LIST &&
         snprintf(path, sizeof path, "%s%s%s", directory, strrchr(directory, '/')[1] ? "/" : "",
                  name) < (int)sizeof path)
@@ -203,19 +205,19 @@ static uint32_t page_listed(struct nfs_client *client, uint32_t status);
 static uint32_t list_from_start(struct nfs_client *client, uint32_t status) {
     client->cookie = client->cookie_verifier = 0;
     client->has_leftover = false;
-    return nfs_then(client, status, &client->dialect->list, page_listed);
+    return nfs_send_step_if_ok(client, status, &client->ops->readdir, page_listed);
 }
 
 static uint32_t page_listed(struct nfs_client *client, uint32_t status) {
     if (!status && client->has_leftover) {
         set_name(client, client->leftover.text);
-        nfs_run(client, &client->dialect->remove, list_from_start);
+        nfs_send_step_then(client, &client->ops->remove, list_from_start);
     } else if (status || client->is_listed) {
         return done(client, status);
     } else if (++client->entry_count > ENTRIES_MAX) {
-        nfs_refuse(client, E2BIG, "it has more than %d entries", ENTRIES_MAX);
+        nfs_fail_step(client, E2BIG, "it has more than %d entries", ENTRIES_MAX);
     } else {
-        nfs_run(client, &client->dialect->list, page_listed);
+        nfs_send_step_then(client, &client->ops->readdir, page_listed);
     }
     return 0;
 }
@@ -227,23 +229,23 @@ static uint32_t digest_of(const struct remote_attributes *attributes) {
 }
 
 void nfs_start_operation(struct nfs_client *client, bool exists) {
-    const struct nfs_dialect *dialect = client->dialect;
-    client->operation->version = dialect == &nfs3_dialect ? 3 : 40 + client->session.minor_version;
+    const struct nfs_version_ops *ops = client->ops;
+    client->operation->version = ops == &nfs3_client_ops ? 3 : 40 + client->session.minor_version;
     text_copy(client->operation->path, sizeof client->operation->path, client->path);
     client->operation->file_digest = exists ? digest_of(&client->attributes) : 0;
     switch (client->operation->intent) {
     case NFS_REPLACE:
         if (!exists)
-            create_partial(client, nfs_new_file_mode() | OWNER_USES);
-        else if (nfs_needs_file(client))
+            create_partial(client, nfs_new_file_mode() | OWNER_READ_WRITE);
+        else if (nfs_require_regular_file(client))
             replace(client);
         break;
     case NFS_PUBLISH:
-        nfs_run(client, &dialect->rename, done);
+        nfs_send_step_then(client, &ops->rename, done);
         break;
     case NFS_ABANDON:
         set_name(client, client->operation->partial.text);
-        nfs_run(client, &dialect->remove, done);
+        nfs_send_step_then(client, &ops->remove, done);
         break;
     case NFS_SWEEP:
         client->leftover =

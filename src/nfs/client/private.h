@@ -9,19 +9,20 @@ enum { NFS_ACL_BYTES_MAX = 13 * 1024, NFS_STEP_MESSAGE_BYTES = NFS_ACL_BYTES_MAX
 
 struct nfs_step {
     const char *purpose; /* for messages: "cannot PURPOSE PATH" */
-    void (*ask)(struct nfs_client *client, struct xdr_writer *call); /* starts with nfs_put_call */
+    void (*encode)(struct nfs_client *client,
+                   struct xdr_writer *call); /* starts with nfs_put_call */
     /* Decodes the reply, and returns its status. If the step has no sequel, it also goes on after
      * success. A status gets the usual treatment: a pause if the server is busy, or else failure.
      */
-    uint32_t (*take)(struct nfs_client *client, struct xdr_reader *results);
+    uint32_t (*decode)(struct nfs_client *client, struct xdr_reader *results);
     /* May be NULL. True if it has gone on in spite of an RPC error. */
-    bool (*forgive)(struct nfs_client *client, enum rpc_status status);
+    bool (*recover)(struct nfs_client *client, enum rpc_status status);
 };
 
 /* Gets a step's status. It goes on or refuses, and returns 0, or returns the status untreated. */
-typedef uint32_t nfs_sequel(struct nfs_client *client, uint32_t status);
+typedef uint32_t nfs_continuation(struct nfs_client *client, uint32_t status);
 
-struct nfs_dialect {
+struct nfs_version_ops {
     void (*start)(struct nfs_client *client); /* leads to nfs_walk, or else to nfs_reopen */
     /* The step that leads to nfs_walk, for a new `path`. */
     const struct nfs_step *(*find_start)(struct nfs_client *client);
@@ -33,19 +34,19 @@ struct nfs_dialect {
     struct nfs_step lookup; /* sets `handle` */
     struct nfs_step create; /* with the mode of `changes` */
     struct nfs_step remove;
-    struct nfs_step rename; /* to `name`, from the errand's partial name */
-    struct nfs_step list;   /* from `cookie` on, through nfs_note_entry; sets `is_listed` */
+    struct nfs_step rename;  /* to `name`, from the errand's partial name */
+    struct nfs_step readdir; /* from `cookie` on, through nfs_note_entry; sets `is_listed` */
 
     /* These act on `handle`. */
-    struct nfs_step describe;                     /* sets `attributes` */
-    struct nfs_step read_link;                    /* sets `link` */
-    struct nfs_step access;                       /* sets `rights` */
-    struct nfs_step open;                         /* after it, the limits of transfers are known */
-    struct nfs_step change;                       /* makes `changes` */
-    struct nfs_step test_locks, get_acl, set_acl; /* version 4 alone; `ask` is otherwise NULL */
+    struct nfs_step getattr;                 /* sets `attributes` */
+    struct nfs_step readlink;                /* sets `link_target` */
+    struct nfs_step access;                  /* sets `rights` */
+    struct nfs_step open;                    /* after it, the limits of transfers are known */
+    struct nfs_step setattr;                 /* makes `changes` */
+    struct nfs_step lockt, get_acl, set_acl; /* version 4 alone; `encode` is otherwise NULL */
 };
 
-extern const struct nfs_dialect nfs3_dialect, nfs4_dialect;
+extern const struct nfs_version_ops nfs3_client_ops, nfs4_client_ops;
 extern const struct nfs_step nfs_get_posix_acl, nfs_set_posix_acl;
 
 struct remote_owner {
@@ -82,35 +83,36 @@ struct remote_handle {
 
 struct nfs_client {
     struct loop *loop;
-    struct nfs_open_options opening;
+    struct nfs_open_options options;
     const struct nfs_client_handler *handler;
     void *owner;
-    const struct nfs_dialect *dialect;
+    const struct nfs_version_ops *ops;
     struct rpc_credential credential;
     uint32_t next_xid;
 
-    enum { NFS_DOWN, NFS_OPENING, NFS_UP, NFS_LEAVING, NFS_FALLING } state;
+    enum { NFS_DOWN, NFS_OPENING, NFS_UP, NFS_TEARING_DOWN, NFS_DISCONNECTING } state;
     struct address address;
     struct rpc_client *connection;
-    struct rpc_client *detour; /* while steps go to rpcbind or a separate MOUNT server */
-    struct deferred fall;
+    struct rpc_client *helper_connection; /* while steps go to rpcbind or a separate MOUNT server */
+    struct deferred down_report;
     struct error why;
     unsigned connection_count; /* with those that are closing */
     bool is_refusal, was_opened, has_created, denies_writers;
 
     /* The first opening may take several connections: see plan_another_attempt. */
-    const struct nfs_dialect *other_dialect;
+    const struct nfs_version_ops *fallback_ops;
     struct provider *provider;
     enum { PORT_AS_GIVEN, PORT_IS_SOUGHT, PORT_WAS_SOUGHT } port_search;
-    bool is_dropped, was_answered, may_switch, is_mounted, is_past_walk;
+    bool is_closed_by_owner, has_had_reply, may_fall_back, is_mounted, is_past_walk;
     struct error first_why;
 
     const struct nfs_step *step;
-    nfs_sequel *sequel;
-    const struct nfs_step *farewell; /* starts to undo what this connection set up, or is NULL */
-    struct timer pause;
-    unsigned pauses;
-    bool is_asking;
+    nfs_continuation *next;
+    const struct nfs_step
+        *teardown_step; /* starts to undo what this connection set up, or is NULL */
+    struct timer retry_timer;
+    unsigned retry_count;
+    bool is_step_in_flight;
     struct rpc_request request;
     size_t results_bytes;
     uint8_t message[NFS_STEP_MESSAGE_BYTES];
@@ -119,12 +121,12 @@ struct nfs_client {
     struct nfs_path_operation *operation; /* until the first `up`; never NULL */
     char path[PATH_MAX];                  /* with the links so far replaced */
     const char *rest;
-    struct xdr_bytes name, link;
+    struct xdr_bytes name, link_target;
     struct remote_handle directory, handle;
     struct remote_attributes attributes;
     struct remote_changes changes;
-    uint32_t rights, link_count;
-    nfs_sequel *after_opening;
+    uint32_t rights, links_followed;
+    nfs_continuation *after_open;
     struct nfs_file_info file_info;
 
     /* Errands. */
@@ -142,31 +144,32 @@ struct nfs_client {
         uint32_t creation_sequence, minor_version;
         bool exists;
         uint8_t id[NFS4_SESSION_ID_BYTES];
-        struct nfs4_channel channel;
+        struct nfs4_channel_attrs fore_channel;
         uint32_t sequences[RPC_CLIENT_CALLS_MAX];
         struct nfs4_stateid stateid;
     } session; /* version 4 */
-    uint64_t busy_slots;
+    uint64_t busy_session_slots;
 
     uint8_t results[RPC_PAYLOAD_BYTES_MAX]; /* resident only where a long listing has used it */
 };
 
 /* Each ignores a client that is on its way down. */
-void nfs_run(struct nfs_client *client, const struct nfs_step *step, nfs_sequel *sequel);
+void nfs_send_step_then(struct nfs_client *client, const struct nfs_step *step,
+                        nfs_continuation *next);
 void nfs_opened(struct nfs_client *client);
 void nfs_operation_done(struct nfs_client *client);
-void nfs_hang_up(struct nfs_client *client); /* at the end of a farewell */
-void nfs_refuse(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
+void nfs_teardown_done(struct nfs_client *client); /* at the end of a farewell */
+void nfs_fail_step(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
 
-static inline void nfs_go(struct nfs_client *client, const struct nfs_step *step) {
-    nfs_run(client, step, NULL);
+static inline void nfs_send_step(struct nfs_client *client, const struct nfs_step *step) {
+    nfs_send_step_then(client, step, NULL);
 }
 
 /* For a sequel: unless there is a status, runs the step. Returns the status. */
-static inline uint32_t nfs_then(struct nfs_client *client, uint32_t status,
-                                const struct nfs_step *step, nfs_sequel *sequel) {
+static inline uint32_t nfs_send_step_if_ok(struct nfs_client *client, uint32_t status,
+                                           const struct nfs_step *step, nfs_continuation *next) {
     if (!status)
-        nfs_run(client, step, sequel);
+        nfs_send_step_then(client, step, next);
     return status;
 }
 
@@ -174,12 +177,13 @@ static inline uint32_t nfs_then(struct nfs_client *client, uint32_t status,
 
 void nfs_walk(struct nfs_client *client);   /* along `rest`, from the directory at `handle` */
 void nfs_reopen(struct nfs_client *client); /* on a later connection */
-void nfs_open_for_io(struct nfs_client *client, nfs_sequel *sequel); /* the file at `handle` */
-bool nfs_needs_file(struct nfs_client *client); /* refuses, unless `attributes` are a file's */
+void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next); /* the file at `handle` */
+bool nfs_require_regular_file(
+    struct nfs_client *client); /* refuses, unless `attributes` are a file's */
 uint32_t nfs_new_file_mode(void);
 
 /* Version 3 may have a path that version 4 refuses with this status. */
-void nfs_note_obstacle(struct nfs_client *client, uint32_t status);
+void nfs_consider_fallback(struct nfs_client *client, uint32_t status);
 
 /* client_errands.c */
 
@@ -188,7 +192,7 @@ void nfs_start_operation(struct nfs_client *client, bool exists);
 void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type);
 
 /* Later steps go to this TCP port of the server's, or with 0 to the NFS connection again. */
-void nfs_detour(struct nfs_client *client, uint16_t port);
+void nfs_redirect_steps(struct nfs_client *client, uint16_t port);
 
 void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
                   uint32_t version, uint32_t procedure);
@@ -200,7 +204,7 @@ enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
 
 /* Fills in `why`, whatever it returns. NFS_LOST means that the server has forgotten this client.
  * Success counts as NFS_FAILED: it is final too. */
-enum nfs_outcome nfs_judge(uint32_t status, struct error *why);
+enum nfs_outcome nfs_classify_status(uint32_t status, struct error *why);
 
 static inline void nfs_get_handle(struct nfs_client *client, struct xdr_reader *results) {
     client->handle.length_bytes = xdr_get_at_most(results, sizeof client->handle.bytes);

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
-static const struct meaning {
+static const struct status_row {
     uint32_t status;
     enum nfs_outcome outcome;
     int code;
     const char *text; /* NULL for the code's own */
-} meanings[] = {
+} statuses[] = {
     {NFS4ERR_PERM, NFS_FAILED, EPERM, "the server does not permit it"},
     {NFS4ERR_NOENT, NFS_FAILED, ENOENT, NULL},
     {NFS4ERR_IO, NFS_FAILED, EIO, "the server reports an I/O error"},
@@ -44,23 +44,22 @@ static const struct meaning {
     {NFS4ERR_GRACE, NFS_LATER, EAGAIN, "the server has restarted, and is in its grace period"},
 };
 
-static const uint32_t forgotten_statuses[] = {
+static const uint32_t lost_state_statuses[] = {
     NFS4ERR_EXPIRED,     NFS4ERR_STALE_CLIENTID, NFS4ERR_STALE_STATEID,
     NFS4ERR_OLD_STATEID, NFS4ERR_BAD_STATEID,    NFS4ERR_BADSESSION,
     NFS4ERR_BADSLOT,     NFS4ERR_DEADSESSION,    NFS4ERR_SEQ_MISORDERED,
 };
 
-enum nfs_outcome nfs_judge(uint32_t status, struct error *why) {
-    for (size_t index = 0; index < array_length(meanings); index++) {
-        const struct meaning *meaning = &meanings[index];
-        if (meaning->status == status) {
-            fail(why, meaning->code, "%s",
-                 meaning->text ? meaning->text : errno_text(meaning->code));
-            return meaning->outcome;
+enum nfs_outcome nfs_classify_status(uint32_t status, struct error *why) {
+    for (size_t index = 0; index < array_length(statuses); index++) {
+        const struct status_row *row = &statuses[index];
+        if (row->status == status) {
+            fail(why, row->code, "%s", row->text ? row->text : errno_text(row->code));
+            return row->outcome;
         }
     }
-    for (size_t index = 0; index < array_length(forgotten_statuses); index++) {
-        if (forgotten_statuses[index] == status) {
+    for (size_t index = 0; index < array_length(lost_state_statuses); index++) {
+        if (lost_state_statuses[index] == status) {
             fail(why, ECONNRESET, "the server has forgotten this client (NFS status %u)", status);
             return NFS_LOST;
         }

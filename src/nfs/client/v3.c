@@ -22,7 +22,7 @@ static void put_on_name(struct nfs_client *client, struct xdr_writer *call,
     nfs_put_name(client, call);
 }
 
-static uint32_t take_status(UNUSED struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_status(UNUSED struct nfs_client *client, struct xdr_reader *results) {
     return xdr_get32(results);
 }
 
@@ -45,7 +45,7 @@ static bool mount_higher(struct nfs_client *client) {
     return true;
 }
 
-static void ask_mount(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_mount(struct nfs_client *client, struct xdr_writer *call) {
     const char *path = client->path;
     nfs_put_call(client, call, MOUNT_PROGRAM, MOUNT_VERSION, MOUNT_MNT);
     size_t length_bytes = max_size((size_t)(client->rest - path), 1);
@@ -53,11 +53,11 @@ static void ask_mount(struct nfs_client *client, struct xdr_writer *call) {
     xdr_put_opaque(call, path, length_bytes);
 }
 
-static uint32_t take_mount(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_mount(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status == NFS3_OK) {
         nfs_get_handle(client, results);
-        nfs_detour(client, 0);
+        nfs_redirect_steps(client, 0);
         client->is_mounted = true;
         nfs_walk(client);
         return 0;
@@ -68,12 +68,12 @@ static uint32_t take_mount(struct nfs_client *client, struct xdr_reader *results
         return client->first_mount_status;
     if (!mount_higher(client)) /* last, the whole path: a user may have named the export itself */
         client->rest = strchr(client->rest, '\0');
-    nfs_go(client, &mount);
+    nfs_send_step(client, &mount);
     return 0;
 }
 
 static const struct nfs_step *first_mount_step(const struct nfs_client *client) {
-    return client->operation->intent == NFS_LIST && !client->opening.path[1] ? &list_exports
+    return client->operation->intent == NFS_LIST && !client->options.path[1] ? &list_exports
                                                                              : &mount;
 }
 
@@ -81,17 +81,17 @@ static const struct nfs_step *find_start(struct nfs_client *client) {
     client->rest = strchr(client->path, '\0');
     client->first_mount_status = 0;
     mount_higher(client);
-    nfs_detour(client, client->opening.mount_port);
+    nfs_redirect_steps(client, client->options.mount_port);
     return first_mount_step(client);
 }
 
-static void ask_exports(struct nfs_client *client, struct xdr_writer *call) {
-    client->may_switch = true;
+static void encode_exports(struct nfs_client *client, struct xdr_writer *call) {
+    client->may_fall_back = true;
     nfs_put_call(client, call, MOUNT_PROGRAM, MOUNT_VERSION, MOUNT_EXPORT);
 }
 
 /* The URL of an export of "/" would list the exports again, so its entries are listed instead. */
-static uint32_t take_exports(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_exports(struct nfs_client *client, struct xdr_reader *results) {
     bool exports_root = false;
     while (xdr_get_bool(results)) {
         char path[MOUNT_PATH_BYTES_MAX + 1] = "";
@@ -100,15 +100,15 @@ static uint32_t take_exports(struct nfs_client *client, struct xdr_reader *resul
             xdr_get_opaque(results, MOUNT_PATH_BYTES_MAX); /* who may mount it */
         exports_root |= strcmp(path, "/") == 0;
         if (path[0] == '/' && path[1]) {
-            client->may_switch = false;
+            client->may_fall_back = false;
             client->handler->listed(client->owner, path);
         }
     }
     if (results->failed)
         return NFS_STATUS_MALFORMED;
     if (exports_root)
-        nfs_go(client, &mount);
-    else if (client->may_switch && client->other_dialect)
+        nfs_send_step(client, &mount);
+    else if (client->may_fall_back && client->fallback_ops)
         return NFS3ERR_NOENT; /* perhaps version 4 has some */
     else
         nfs_operation_done(client);
@@ -117,51 +117,53 @@ static uint32_t take_exports(struct nfs_client *client, struct xdr_reader *resul
 
 /* Penstock answers MOUNT on the NFS connection. Linux has a separate server for it. */
 static bool seek_mount_server(struct nfs_client *client, enum rpc_status status) {
-    if (client->detour || (status != RPC_PROGRAM_UNAVAILABLE && status != RPC_PROGRAM_MISMATCH))
+    if (client->helper_connection ||
+        (status != RPC_PROGRAM_UNAVAILABLE && status != RPC_PROGRAM_MISMATCH))
         return false;
-    nfs_detour(client, RPCBIND_PORT);
-    nfs_go(client, &find_mount_port);
+    nfs_redirect_steps(client, RPCBIND_PORT);
+    nfs_send_step(client, &find_mount_port);
     return true;
 }
 
-static void ask_mount_port(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_mount_port(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
-                 RPCBIND_GET_ADDRESS);
-    rpcbind_put_question(call, &client->address, MOUNT_PROGRAM, MOUNT_VERSION);
+                 RPCBIND_GETADDR);
+    rpcbind_put_getaddr(call, &client->address, MOUNT_PROGRAM, MOUNT_VERSION);
 }
 
-static uint32_t take_mount_port(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_mount_port(struct nfs_client *client, struct xdr_reader *results) {
     uint16_t port = rpcbind_get_port(results, &client->address);
     if (!port) {
-        nfs_refuse(client, EPROTONOSUPPORT,
-                   "its rpcbind lists no MOUNT server; give mountport, or try version=4");
+        nfs_fail_step(client, EPROTONOSUPPORT,
+                      "its rpcbind lists no MOUNT server; give mountport, or try version=4");
         return 0;
     }
-    nfs_detour(client, port);
-    nfs_go(client, first_mount_step(client));
+    nfs_redirect_steps(client, port);
+    nfs_send_step(client, first_mount_step(client));
     return 0;
 }
 
-static const struct nfs_step mount = {"mount the directory of", ask_mount, take_mount,
+static const struct nfs_step mount = {"mount the directory of", encode_mount, decode_mount,
                                       seek_mount_server};
-static const struct nfs_step list_exports = {"list", ask_exports, take_exports, seek_mount_server};
-static const struct nfs_step find_mount_port = {"mount the directory of", ask_mount_port,
-                                                take_mount_port, NULL};
+static const struct nfs_step list_exports = {"list", encode_exports, decode_exports,
+                                             seek_mount_server};
+static const struct nfs_step find_mount_port = {"mount the directory of", encode_mount_port,
+                                                decode_mount_port, NULL};
 
 static void start(struct nfs_client *client) {
     if (client->was_opened)
         nfs_reopen(client);
     else
-        nfs_go(client, find_start(client));
+        nfs_send_step(client, find_start(client));
 }
 
 /* ---- Names ---- */
 
-static void ask_lookup(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_lookup(struct nfs_client *client, struct xdr_writer *call) {
     put_on_name(client, call, NFS3_LOOKUP);
 }
 
-static uint32_t take_lookup(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_lookup(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (!status)
         nfs_get_handle(client, results);
@@ -184,17 +186,17 @@ static void put_changes(const struct remote_changes *changes, struct xdr_writer 
     xdr_put32(call, NFS3_KEEP_TIME);
 }
 
-static void ask_create(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_create(struct nfs_client *client, struct xdr_writer *call) {
     put_on_name(client, call, NFS3_CREATE);
     xdr_put32(call, NFS3_GUARDED);
     put_changes(&client->changes, call);
 }
 
-static void ask_remove(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_remove(struct nfs_client *client, struct xdr_writer *call) {
     put_on_name(client, call, NFS3_REMOVE);
 }
 
-static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_rename(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_call(client, call, NFS3_PROGRAM, NFS3_VERSION, NFS3_RENAME);
     nfs_put_handle(&client->directory, call);
     xdr_put_string(call, client->operation->partial.text);
@@ -202,7 +204,7 @@ static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_name(client, call);
 }
 
-static void ask_list(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_readdir(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_call(client, call, NFS3_PROGRAM, NFS3_VERSION, NFS3_READDIRPLUS);
     nfs_put_handle(&client->directory, call);
     xdr_put64(call, client->cookie);
@@ -211,11 +213,11 @@ static void ask_list(struct nfs_client *client, struct xdr_writer *call) {
     xdr_put32(call, nfs_listing_bytes(client));
 }
 
-static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_readdir(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
+    skip_optional(results, NFS3_FATTR_BYTES);
     client->cookie_verifier = xdr_get64(results);
     while (xdr_get_bool(results)) {
         xdr_get64(results); /* its number */
@@ -223,7 +225,7 @@ static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results)
         client->cookie = xdr_get64(results);
         /* Linux gives no attributes for a mount point. */
         const uint8_t *attributes =
-            xdr_get_bool(results) ? xdr_take(results, NFS3_ATTRIBUTES_BYTES) : NULL;
+            xdr_get_bool(results) ? xdr_take(results, NFS3_FATTR_BYTES) : NULL;
         if (xdr_get_bool(results))
             xdr_get_opaque(results, NFS3_HANDLE_BYTES_MAX);
         nfs_note_entry(client, name, attributes ? get_be32(attributes) : NFS3_DIRECTORY);
@@ -234,7 +236,7 @@ static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results)
 
 /* ---- One file ---- */
 
-static void ask_description(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_getattr(struct nfs_client *client, struct xdr_writer *call) {
     put_call(client, call, NFS3_GETATTR);
 }
 
@@ -243,7 +245,7 @@ static uint64_t get_time_ns(struct xdr_reader *results) {
     return seconds * SECOND_NS + xdr_get32(results);
 }
 
-static uint32_t take_description(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_getattr(struct nfs_client *client, struct xdr_reader *results) {
     struct remote_attributes *attributes = &client->attributes;
     uint32_t status = xdr_get32(results);
     if (status)
@@ -262,48 +264,48 @@ static uint32_t take_description(struct nfs_client *client, struct xdr_reader *r
     return 0;
 }
 
-static void ask_link(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_readlink(struct nfs_client *client, struct xdr_writer *call) {
     put_call(client, call, NFS3_READLINK);
 }
 
-static uint32_t take_link(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_readlink(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
-    client->link = xdr_get_opaque(results, PATH_MAX);
+    skip_optional(results, NFS3_FATTR_BYTES);
+    client->link_target = xdr_get_opaque(results, PATH_MAX);
     return 0;
 }
 
-static void ask_change(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_setattr(struct nfs_client *client, struct xdr_writer *call) {
     put_call(client, call, NFS3_SETATTR);
     put_changes(&client->changes, call);
     xdr_put_bool(call, false); /* no guard */
 }
 
-static void ask_access(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_access(struct nfs_client *client, struct xdr_writer *call) {
     put_call(client, call, NFS3_ACCESS);
     xdr_put32(call, NFS_ACCESS_READ | NFS_ACCESS_MODIFY);
 }
 
-static uint32_t take_access(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_access(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
+    skip_optional(results, NFS3_FATTR_BYTES);
     client->rights = xdr_get32(results);
     return 0;
 }
 
-static void ask_sizes(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_fsinfo(struct nfs_client *client, struct xdr_writer *call) {
     put_call(client, call, NFS3_FSINFO);
 }
 
-static uint32_t take_sizes(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_fsinfo(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
+    skip_optional(results, NFS3_FATTR_BYTES);
     uint32_t read_bytes = xdr_get32(results);
     xdr_take(results, 8); /* what it prefers */
     client->file_info.transfer_bytes = min32(read_bytes, xdr_get32(results));
@@ -313,20 +315,20 @@ static uint32_t take_sizes(struct nfs_client *client, struct xdr_reader *results
 
 /* ---- NFSACL ---- */
 
-static void ask_acl(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_acl(struct nfs_client *client, struct xdr_writer *call) {
     client->acl.kind = ACL_UNKNOWN;
     client->acl.length_bytes = 0;
-    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_GET);
+    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_GETACL);
     nfs_put_handle(&client->handle, call);
     xdr_put32(call, NFSACL_ACCESS | NFSACL_ACCESS_COUNT);
 }
 
 /* What follows the attributes is just what a call to set it takes. */
-static uint32_t take_acl(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_acl(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
+    skip_optional(results, NFS3_FATTR_BYTES);
     if (xdr_unread_bytes(results) > sizeof client->acl.bytes)
         return NFS_STATUS_MALFORMED;
     client->acl.kind = ACL_POSIX;
@@ -339,17 +341,17 @@ static bool do_without_acl(struct nfs_client *client, enum rpc_status status) {
     bool is_absent = status == RPC_PROGRAM_UNAVAILABLE || status == RPC_PROGRAM_MISMATCH ||
                      status == RPC_PROCEDURE_UNAVAILABLE ||
                      client->handle.length_bytes > NFS3_HANDLE_BYTES_MAX;
-    return !client->sequel(client, is_absent ? NFS3ERR_NOTSUPP : NFS_STATUS_MALFORMED);
+    return !client->next(client, is_absent ? NFS3ERR_NOTSUPP : NFS_STATUS_MALFORMED);
 }
 
-static void ask_set_acl(struct nfs_client *client, struct xdr_writer *call) {
-    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_SET);
+static void encode_set_acl(struct nfs_client *client, struct xdr_writer *call) {
+    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_SETACL);
     nfs_put_handle(&client->handle, call);
     xdr_put_fixed(call, client->old_acl.bytes, client->old_acl.length_bytes);
 }
 
-const struct nfs_step nfs_get_posix_acl = {"replace", ask_acl, take_acl, do_without_acl};
-const struct nfs_step nfs_set_posix_acl = {"replace", ask_set_acl, take_status, NULL};
+const struct nfs_step nfs_get_posix_acl = {"replace", encode_acl, decode_acl, do_without_acl};
+const struct nfs_step nfs_set_posix_acl = {"replace", encode_set_acl, decode_status, NULL};
 
 /* ---- I/O ---- */
 
@@ -371,12 +373,12 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
 
 static void get_io(struct nfs_io *io, struct xdr_reader *results) {
     bool is_refresh = io->action == NFS_REFRESH;
-    io->status = is_refresh ? take_description(io->client, results) : xdr_get32(results);
+    io->status = is_refresh ? decode_getattr(io->client, results) : xdr_get32(results);
     if (io->status || is_refresh)
         return;
     if (io->action != NFS_READ)
-        skip_optional(results, NFS3_EARLIER_ATTRIBUTES_BYTES);
-    skip_optional(results, NFS3_ATTRIBUTES_BYTES);
+        skip_optional(results, NFS3_WCC_ATTR_BYTES);
+    skip_optional(results, NFS3_FATTR_BYTES);
     if (io->action != NFS_COMMIT)
         io->moved_bytes = xdr_get32(results);
     if (io->action == NFS_READ) {
@@ -390,19 +392,19 @@ static void get_io(struct nfs_io *io, struct xdr_reader *results) {
     io->verifier = xdr_get64(results);
 }
 
-const struct nfs_dialect nfs3_dialect = {
+const struct nfs_version_ops nfs3_client_ops = {
     .start = start,
     .find_start = find_start,
     .put_io = put_io,
     .get_io = get_io,
-    .lookup = {"open", ask_lookup, take_lookup, NULL},
-    .create = {"create", ask_create, take_status, NULL},
-    .remove = {"tidy up beside", ask_remove, take_status, NULL},
-    .rename = {"replace", ask_rename, take_status, NULL},
-    .list = {"list", ask_list, take_list, NULL},
-    .describe = {"open", ask_description, take_description, NULL},
-    .read_link = {"open", ask_link, take_link, NULL},
-    .access = {"open", ask_access, take_access, NULL},
-    .open = {"open", ask_sizes, take_sizes, NULL},
-    .change = {"change", ask_change, take_status, NULL},
+    .lookup = {"open", encode_lookup, decode_lookup, NULL},
+    .create = {"create", encode_create, decode_status, NULL},
+    .remove = {"tidy up beside", encode_remove, decode_status, NULL},
+    .rename = {"replace", encode_rename, decode_status, NULL},
+    .readdir = {"list", encode_readdir, decode_readdir, NULL},
+    .getattr = {"open", encode_getattr, decode_getattr, NULL},
+    .readlink = {"open", encode_readlink, decode_readlink, NULL},
+    .access = {"open", encode_access, decode_access, NULL},
+    .open = {"open", encode_fsinfo, decode_fsinfo, NULL},
+    .setattr = {"change", encode_setattr, decode_status, NULL},
 };

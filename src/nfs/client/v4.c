@@ -13,11 +13,11 @@ enum { BITMAP_WORDS_MAX = 8, SHARE_WANT_NO_DELEGATION = 0x400 };
 
 static void put_on_file(struct nfs_client *client, struct xdr_writer *call,
                         enum nfs4_operation operation) {
-    nfs4_put_on(client, call, 0, &client->handle, 1, operation);
+    nfs4_put_operation_on(client, call, 0, &client->handle, 1, operation);
 }
 
-static uint32_t take_status(struct nfs_client *client, struct xdr_reader *results) {
-    return nfs4_get_on(client, results, 0);
+static uint32_t decode_status(struct nfs_client *client, struct xdr_reader *results) {
+    return nfs4_get_operation_on(client, results, 0);
 }
 
 /* ---- Attributes ---- */
@@ -29,7 +29,7 @@ static void put_bitmap(struct xdr_writer *call, uint64_t attributes) {
 }
 
 /* Returns which attributes are present, and gives a reader of their values. */
-static uint64_t get_attributes(struct xdr_reader *results, uint64_t asked,
+static uint64_t get_attributes(struct xdr_reader *results, uint64_t requested,
                                struct xdr_reader *values) {
     uint64_t present = 0;
     uint32_t word_count = xdr_get_at_most(results, BITMAP_WORDS_MAX);
@@ -39,7 +39,7 @@ static uint64_t get_attributes(struct xdr_reader *results, uint64_t asked,
     }
     struct xdr_bytes bytes = xdr_get_opaque(results, UINT32_MAX);
     *values = xdr_reader(bytes.bytes, bytes.length_bytes);
-    if (present & ~asked)
+    if (present & ~requested)
         xdr_reject(results);
     return present;
 }
@@ -54,7 +54,7 @@ static uint64_t get_time_ns(struct xdr_reader *values) {
     return seconds * SECOND_NS + xdr_get32(values);
 }
 
-static void get_description(struct nfs_client *client, struct xdr_reader *results) {
+static void get_file_attributes(struct nfs_client *client, struct xdr_reader *results) {
     struct remote_attributes *attributes = &client->attributes;
     struct xdr_reader values;
     uint64_t present = get_attributes(results, FILE_ATTRIBUTES, &values);
@@ -76,15 +76,15 @@ static void get_description(struct nfs_client *client, struct xdr_reader *result
         xdr_reject(results);
 }
 
-static void ask_description(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_getattr(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_GETATTR);
     put_bitmap(call, FILE_ATTRIBUTES);
 }
 
-static uint32_t take_description(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+static uint32_t decode_getattr(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (!status)
-        get_description(client, results);
+        get_file_attributes(client, results);
     return status;
 }
 
@@ -104,13 +104,13 @@ static void put_changes(const struct remote_changes *changes, struct xdr_writer 
                 (uint32_t)(xdr_written_bytes(call) - length_at_bytes - XDR_UNIT_BYTES));
 }
 
-static void ask_change(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_setattr(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_SETATTR);
     nfs4_put_stateid(call, &client->session.stateid);
     put_changes(&client->changes, call);
 }
 
-static void ask_acl(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_acl(struct nfs_client *client, struct xdr_writer *call) {
     client->acl.kind = ACL_UNKNOWN;
     client->acl.length_bytes = 0;
     put_on_file(client, call, NFS4_OP_GETATTR);
@@ -118,9 +118,9 @@ static void ask_acl(struct nfs_client *client, struct xdr_writer *call) {
 }
 
 /* Ganesha gives an empty list for a file system whose ACLs it does not handle. */
-static uint32_t take_acl(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_acl(struct nfs_client *client, struct xdr_reader *results) {
     struct xdr_reader values;
-    uint32_t status = take_status(client, results);
+    uint32_t status = decode_status(client, results);
     if (status || !get_attributes(results, ATTRIBUTE(ACL), &values) ||
         xdr_unread_bytes(&values) <= XDR_UNIT_BYTES)
         return status;
@@ -132,7 +132,7 @@ static uint32_t take_acl(struct nfs_client *client, struct xdr_reader *results) 
     return 0;
 }
 
-static void ask_set_acl(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_set_acl(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_SETATTR);
     nfs4_put_stateid(call, &client->session.stateid);
     put_bitmap(call, ATTRIBUTE(ACL));
@@ -141,66 +141,66 @@ static void ask_set_acl(struct nfs_client *client, struct xdr_writer *call) {
 
 /* ---- Names ---- */
 
-static void ask_root(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_root(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_sequence(client, call, 0, 2);
     xdr_put32(call, NFS4_OP_PUTROOTFH);
     xdr_put32(call, NFS4_OP_GETFH);
 }
 
-static uint32_t take_root(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_root(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = nfs4_get_sequence(client, results, 0);
     if (status) {
-        nfs_note_obstacle(client, status == NFS4ERR_SERVERFAULT ? NFS4ERR_NOENT : status);
+        nfs_consider_fallback(client, status == NFS4ERR_SERVERFAULT ? NFS4ERR_NOENT : status);
         return status;
     }
-    nfs4_pass_operation(results);
+    nfs4_next_result(results);
     nfs_get_handle(client, results);
     nfs_walk(client);
     return 0;
 }
 
 static const struct nfs_step *find_start(struct nfs_client *client) {
-    static const struct nfs_step find_root = {"open", ask_root, take_root, NULL};
+    static const struct nfs_step find_root = {"open", encode_root, decode_root, NULL};
     client->rest = client->path;
     return &find_root;
 }
 
-static void ask_lookup(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_lookup(struct nfs_client *client, struct xdr_writer *call) {
     bool is_parent = nfs_name_is(client->name, "..");
-    nfs4_put_on(client, call, 0, &client->directory, 2,
-                is_parent ? NFS4_OP_LOOKUPP : NFS4_OP_LOOKUP);
+    nfs4_put_operation_on(client, call, 0, &client->directory, 2,
+                          is_parent ? NFS4_OP_LOOKUPP : NFS4_OP_LOOKUP);
     if (!is_parent)
         nfs_put_name(client, call);
     xdr_put32(call, NFS4_OP_GETFH);
 }
 
-static uint32_t take_lookup(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+static uint32_t decode_lookup(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (status)
         return status;
-    nfs4_pass_operation(results);
+    nfs4_next_result(results);
     nfs_get_handle(client, results);
     return 0;
 }
 
-static void ask_link(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_readlink(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_READLINK);
 }
 
-static uint32_t take_link(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+static uint32_t decode_readlink(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (!status)
-        client->link = xdr_get_opaque(results, PATH_MAX);
+        client->link_target = xdr_get_opaque(results, PATH_MAX);
     return status;
 }
 
-static void ask_remove(struct nfs_client *client, struct xdr_writer *call) {
-    nfs4_put_on(client, call, 0, &client->directory, 1, NFS4_OP_REMOVE);
+static void encode_remove(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_operation_on(client, call, 0, &client->directory, 1, NFS4_OP_REMOVE);
     nfs_put_name(client, call);
 }
 
-static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
-    nfs4_put_on(client, call, 0, &client->directory, 2, NFS4_OP_SAVEFH);
+static void encode_rename(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_operation_on(client, call, 0, &client->directory, 2, NFS4_OP_SAVEFH);
     xdr_put32(call, NFS4_OP_RENAME);
     xdr_put_string(call, client->operation->partial.text);
     nfs_put_name(client, call);
@@ -208,8 +208,8 @@ static void ask_rename(struct nfs_client *client, struct xdr_writer *call) {
 
 #define ENTRY_ATTRIBUTES (ATTRIBUTE(TYPE) | ATTRIBUTE(RDATTR_ERROR))
 
-static void ask_list(struct nfs_client *client, struct xdr_writer *call) {
-    nfs4_put_on(client, call, 0, &client->directory, 1, NFS4_OP_READDIR);
+static void encode_readdir(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_operation_on(client, call, 0, &client->directory, 1, NFS4_OP_READDIR);
     xdr_put64(call, client->cookie);
     xdr_put64(call, client->cookie_verifier);
     xdr_put32(call, nfs_listing_bytes(client)); /* of names */
@@ -217,8 +217,8 @@ static void ask_list(struct nfs_client *client, struct xdr_writer *call) {
     put_bitmap(call, ENTRY_ATTRIBUTES);
 }
 
-static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+static uint32_t decode_readdir(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (status)
         return status;
     client->cookie_verifier = xdr_get64(results);
@@ -235,13 +235,13 @@ static uint32_t take_list(struct nfs_client *client, struct xdr_reader *results)
 
 /* ---- Opening ---- */
 
-static void ask_access(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_access(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_ACCESS);
     xdr_put32(call, NFS_ACCESS_READ | NFS_ACCESS_MODIFY);
 }
 
-static uint32_t take_access(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+static uint32_t decode_access(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (status)
         return status;
     xdr_get32(results); /* what the server could check */
@@ -250,8 +250,9 @@ static uint32_t take_access(struct nfs_client *client, struct xdr_reader *result
 }
 
 void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool creates) {
-    bool only_reads = !creates && (client->file_info.read_only || client->opening.read_only);
-    nfs4_put_on(client, call, 0, creates ? &client->directory : &client->handle, 1, NFS4_OP_OPEN);
+    bool only_reads = !creates && (client->file_info.read_only || client->options.read_only);
+    nfs4_put_operation_on(client, call, 0, creates ? &client->directory : &client->handle, 1,
+                          NFS4_OP_OPEN);
     xdr_put32(call, 0); /* a sequence number that sessions have replaced */
     xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | SHARE_WANT_NO_DELEGATION);
     xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
@@ -261,27 +262,27 @@ void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool crea
 }
 
 static void set_transfer_limit(struct nfs_client *client) {
-    const struct nfs4_channel *channel = &client->session.channel;
-    uint32_t message_bytes = min32(channel->request_bytes, channel->response_bytes);
+    const struct nfs4_channel_attrs *fore_channel = &client->session.fore_channel;
+    uint32_t message_bytes = min32(fore_channel->request_bytes, fore_channel->response_bytes);
     client->file_info.transfer_bytes =
         (uint32_t)min64(message_bytes - min32(message_bytes, NFS4_CLIENT_OVERHEAD_BYTES),
                         client->attributes.transfer_bytes_max);
 }
 
 /* A sequence number of 0 stands for the latest. */
-uint32_t nfs4_take_open(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = take_status(client, results);
+uint32_t nfs4_decode_open(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = decode_status(client, results);
     if (status)
         return status;
     client->session.stateid = nfs4_get_stateid(results);
     client->session.stateid.sequence = 0;
-    client->farewell = &nfs4_close_step;
+    client->teardown_step = &nfs4_close_step;
     set_transfer_limit(client);
     return 0;
 }
 
 /* The later OPEN by handle has the same owner, so the two are one to the server. */
-static void ask_create(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_create(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_open(client, call, true);
     xdr_put32(call, NFS4_GUARDED);
     put_changes(&client->changes, call);
@@ -289,12 +290,12 @@ static void ask_create(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_name(client, call);
 }
 
-static void ask_open(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_open(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_open(client, call, false);
     xdr_put32(call, NFS4_CLAIM_FH);
 }
 
-static void ask_locks(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_lockt(struct nfs_client *client, struct xdr_writer *call) {
     put_on_file(client, call, NFS4_OP_LOCKT);
     xdr_put32(call, NFS4_LOCK_WRITE);
     xdr_put64(call, 0);
@@ -303,11 +304,11 @@ static void ask_locks(struct nfs_client *client, struct xdr_writer *call) {
     xdr_put_string(call, "test");
 }
 
-static uint32_t described_again(struct nfs_client *client, uint32_t status) {
+static uint32_t attributes_read_again(struct nfs_client *client, uint32_t status) {
     if (status)
         return status;
     set_transfer_limit(client);
-    if (client->farewell == &nfs4_close_step)
+    if (client->teardown_step == &nfs4_close_step)
         nfs_opened(client); /* it was reclaimed */
     else
         nfs_reopen(client);
@@ -316,9 +317,9 @@ static uint32_t described_again(struct nfs_client *client, uint32_t status) {
 
 void nfs4_session_is_ready(struct nfs_client *client) {
     if (client->was_opened)
-        nfs_run(client, &nfs4_dialect.describe, described_again);
+        nfs_send_step_then(client, &nfs4_client_ops.getattr, attributes_read_again);
     else
-        nfs_go(client, find_start(client));
+        nfs_send_step(client, find_start(client));
 }
 
 /* ---- I/O ---- */
@@ -336,8 +337,8 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
         [NFS_COMMIT] = NFS4_OP_COMMIT, [NFS_REFRESH] = NFS4_OP_GETATTR,
         [NFS_SEEK] = NFS4_OP_GETATTR,  [NFS_DEALLOCATE] = NFS4_OP_DEALLOCATE,
     };
-    nfs4_put_on(io->client, call, io->slot, &io->client->handle, io->action == NFS_SEEK ? 3 : 1,
-                operations[io->action]);
+    nfs4_put_operation_on(io->client, call, io->session_slot, &io->client->handle,
+                          io->action == NFS_SEEK ? 3 : 1, operations[io->action]);
     if (io->action == NFS_REFRESH || io->action == NFS_SEEK) {
         put_bitmap(call, FILE_ATTRIBUTES);
         if (io->action == NFS_SEEK) {
@@ -365,17 +366,17 @@ static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
     if (io->is_hole) {
         io->status = NFS4_OK;
         xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
-        nfs4_pass_operation(results); /* PUTFH */
-        nfs4_pass_operation(results);
+        nfs4_next_result(results); /* PUTFH */
+        nfs4_next_result(results);
     }
     if (!io->status)
-        get_description(io->client, results);
+        get_file_attributes(io->client, results);
     if (io->status || io->is_hole)
         return;
-    nfs4_pass_operation(results);
+    nfs4_next_result(results);
     bool lacks_data = xdr_get_bool(results);
     uint64_t data_bytes = xdr_get64(results);
-    nfs4_pass_operation(results);
+    nfs4_next_result(results);
     bool lacks_hole = xdr_get_bool(results);
     uint64_t hole_bytes = xdr_get64(results);
     io->is_hole = !lacks_hole && hole_bytes == io->offset_bytes &&
@@ -386,13 +387,13 @@ static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
 }
 
 static void get_io(struct nfs_io *io, struct xdr_reader *results) {
-    io->status = nfs4_get_on(io->client, results, io->slot);
+    io->status = nfs4_get_operation_on(io->client, results, io->session_slot);
     if (io->action == NFS_SEEK)
         get_extent(io, results);
     if (io->status || io->action == NFS_SEEK)
         return;
     if (io->action == NFS_REFRESH)
-        get_description(io->client, results);
+        get_file_attributes(io->client, results);
     if (io->action == NFS_DEALLOCATE)
         io->moved_bytes = io->length_bytes;
     if (io->action == NFS_READ)
@@ -405,22 +406,22 @@ static void get_io(struct nfs_io *io, struct xdr_reader *results) {
         io->verifier = xdr_get64(results);
 }
 
-const struct nfs_dialect nfs4_dialect = {
+const struct nfs_version_ops nfs4_client_ops = {
     .start = nfs4_start_session,
     .find_start = find_start,
     .put_io = put_io,
     .get_io = get_io,
-    .lookup = {"open", ask_lookup, take_lookup, NULL},
-    .create = {"create", ask_create, take_status, NULL},
-    .remove = {"tidy up beside", ask_remove, take_status, NULL},
-    .rename = {"replace", ask_rename, take_status, NULL},
-    .list = {"list", ask_list, take_list, NULL},
-    .describe = {"open", ask_description, take_description, NULL},
-    .read_link = {"open", ask_link, take_link, NULL},
-    .access = {"open", ask_access, take_access, NULL},
-    .open = {"open", ask_open, nfs4_take_open, NULL},
-    .change = {"change", ask_change, take_status, NULL},
-    .test_locks = {"overwrite", ask_locks, take_status, NULL},
-    .get_acl = {"replace", ask_acl, take_acl, NULL},
-    .set_acl = {"replace", ask_set_acl, take_status, NULL},
+    .lookup = {"open", encode_lookup, decode_lookup, NULL},
+    .create = {"create", encode_create, decode_status, NULL},
+    .remove = {"tidy up beside", encode_remove, decode_status, NULL},
+    .rename = {"replace", encode_rename, decode_status, NULL},
+    .readdir = {"list", encode_readdir, decode_readdir, NULL},
+    .getattr = {"open", encode_getattr, decode_getattr, NULL},
+    .readlink = {"open", encode_readlink, decode_readlink, NULL},
+    .access = {"open", encode_access, decode_access, NULL},
+    .open = {"open", encode_open, nfs4_decode_open, NULL},
+    .setattr = {"change", encode_setattr, decode_status, NULL},
+    .lockt = {"overwrite", encode_lockt, decode_status, NULL},
+    .get_acl = {"replace", encode_acl, decode_acl, NULL},
+    .set_acl = {"replace", encode_set_acl, decode_status, NULL},
 };

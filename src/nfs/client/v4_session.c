@@ -12,8 +12,8 @@ enum {
     CALLBACK_PROGRAM = 0x40000000,
 };
 
-static const struct nfs_step exchange_id, retire_session, create_session, reclaim, end_reclaim,
-    destroy_session, destroy_client;
+static const struct nfs_step exchange_id, destroy_old_session, create_session, reclaim,
+    reclaim_complete, destroy_session, destroy_client;
 
 /* ---- Compounds ---- */
 
@@ -24,28 +24,28 @@ static void put_compound(struct nfs_client *client, struct xdr_writer *call, uin
     xdr_put32(call, count);
 }
 
-void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint32_t slot,
+void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint32_t session_slot,
                        uint32_t count) {
     const struct nfs_session *session = &client->session;
     put_compound(client, call, 1 + count);
     xdr_put32(call, NFS4_OP_SEQUENCE);
     xdr_put_fixed(call, session->id, sizeof session->id);
-    xdr_put32(call, session->sequences[slot] + 1);
-    xdr_put32(call, slot);
+    xdr_put32(call, session->sequences[session_slot] + 1);
+    xdr_put32(call, session_slot);
     xdr_put32(call, client->file_info.calls_max - 1);
     xdr_put_bool(call, false); /* no call is ever resent in the same session, so cache nothing */
 }
 
-void nfs4_put_on(struct nfs_client *client, struct xdr_writer *call, uint32_t slot,
-                 const struct remote_handle *handle, uint32_t count,
-                 enum nfs4_operation operation) {
-    nfs4_put_sequence(client, call, slot, 1 + count);
+void nfs4_put_operation_on(struct nfs_client *client, struct xdr_writer *call,
+                           uint32_t session_slot, const struct remote_handle *handle,
+                           uint32_t count, enum nfs4_operation operation) {
+    nfs4_put_sequence(client, call, session_slot, 1 + count);
     xdr_put32(call, NFS4_OP_PUTFH);
     nfs_put_handle(handle, call);
     xdr_put32(call, operation);
 }
 
-void nfs4_pass_operation(struct xdr_reader *results) {
+void nfs4_next_result(struct xdr_reader *results) {
     xdr_get32(results);
     xdr_get_at_most(results, NFS4_OK);
 }
@@ -56,34 +56,36 @@ static uint32_t get_compound(struct xdr_reader *results) {
     xdr_get_opaque(results, NFS4_OPAQUE_BYTES_MAX);
     xdr_get32(results);
     if (!status)
-        nfs4_pass_operation(results);
+        nfs4_next_result(results);
     return status;
 }
 
 /* A slot moves on whenever SEQUENCE succeeded. */
-uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results, uint32_t slot) {
+uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results,
+                           uint32_t session_slot) {
     uint32_t status = get_compound(results);
     if (status) {
         bool has_passed = xdr_unread_bytes(results) && (uint32_t)xdr_get64(results) == NFS4_OK;
-        client->session.sequences[slot] += has_passed;
+        client->session.sequences[session_slot] += has_passed;
         return status;
     }
-    client->session.sequences[slot]++;
+    client->session.sequences[session_slot]++;
     xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
-    nfs4_pass_operation(results);
+    nfs4_next_result(results);
     return NFS4_OK;
 }
 
-uint32_t nfs4_get_on(struct nfs_client *client, struct xdr_reader *results, uint32_t slot) {
-    uint32_t status = nfs4_get_sequence(client, results, slot);
+uint32_t nfs4_get_operation_on(struct nfs_client *client, struct xdr_reader *results,
+                               uint32_t session_slot) {
+    uint32_t status = nfs4_get_sequence(client, results, session_slot);
     if (!status)
-        nfs4_pass_operation(results);
+        nfs4_next_result(results);
     return status;
 }
 
 /* ---- The session ---- */
 
-static void ask_exchange_id(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_exchange_id(struct nfs_client *client, struct xdr_writer *call) {
     char owner[sizeof "penstock 0123456789abcdef"];
     (void)snprintf(owner, sizeof owner, "penstock %016" PRIx64, client->session.instance);
     put_compound(client, call, 1);
@@ -97,23 +99,23 @@ static void ask_exchange_id(struct nfs_client *client, struct xdr_writer *call) 
 
 /* True if it has gone on, on the same connection. */
 static bool try_version_3(struct nfs_client *client, enum rpc_status status) {
-    if (status != RPC_PROGRAM_MISMATCH || !client->other_dialect || client->was_opened)
+    if (status != RPC_PROGRAM_MISMATCH || !client->fallback_ops || client->was_opened)
         return false;
-    client->dialect = client->other_dialect;
-    client->other_dialect = NULL;
-    client->dialect->start(client);
+    client->ops = client->fallback_ops;
+    client->fallback_ops = NULL;
+    client->ops->start(client);
     return true;
 }
 
 static bool try_older_version(struct nfs_client *client) {
-    if (client->session.minor_version == 1 || client->opening.version == 42)
+    if (client->session.minor_version == 1 || client->options.version == 42)
         return try_version_3(client, RPC_PROGRAM_MISMATCH);
     client->session.minor_version = 1;
-    nfs_go(client, &exchange_id);
+    nfs_send_step(client, &exchange_id);
     return true;
 }
 
-static uint32_t take_exchange_id(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_exchange_id(struct nfs_client *client, struct xdr_reader *results) {
     struct nfs_session *session = &client->session;
     uint32_t status = get_compound(results);
     if (status == NFS4ERR_MINOR_VERS_MISMATCH && try_older_version(client))
@@ -126,11 +128,11 @@ static uint32_t take_exchange_id(struct nfs_client *client, struct xdr_reader *r
     session->client_id = client_id;
     if (!is_known)
         session->creation_sequence = sequence;
-    nfs_go(client, is_known && session->exists ? &retire_session : &create_session);
+    nfs_send_step(client, is_known && session->exists ? &destroy_old_session : &create_session);
     return 0;
 }
 
-static void ask_destroy_session(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_destroy_session(struct nfs_client *client, struct xdr_writer *call) {
     put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_DESTROY_SESSION);
     xdr_put_fixed(call, client->session.id, sizeof client->session.id);
@@ -138,32 +140,32 @@ static void ask_destroy_session(struct nfs_client *client, struct xdr_writer *ca
 
 /* A server delays this while the session has calls in progress, so that a write from the lost
  * connection cannot land on top of a later one. */
-static uint32_t take_retirement(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_destroy_old_session(struct nfs_client *client, struct xdr_reader *results) {
     if (get_compound(results) == NFS4ERR_DELAY)
         return NFS4ERR_DELAY;
     client->session.exists = false;
-    nfs_go(client, &create_session);
+    nfs_send_step(client, &create_session);
     return 0;
 }
 
-static void ask_create_session(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_create_session(struct nfs_client *client, struct xdr_writer *call) {
     const uint32_t message_bytes = RPC_PAYLOAD_BYTES_MAX + NFS4_CLIENT_OVERHEAD_BYTES;
     put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_CREATE_SESSION);
     xdr_put64(call, client->session.client_id);
     xdr_put32(call, client->session.creation_sequence);
     xdr_put32(call, 0); /* no back channel */
-    nfs4_put_channel(call, &(struct nfs4_channel){message_bytes, message_bytes,
-                                                  NFS4_CLIENT_OVERHEAD_BYTES, OPERATIONS_MAX,
-                                                  RPC_CLIENT_CALLS_MAX});
-    nfs4_put_channel(call,
-                     &(struct nfs4_channel){SMALL_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, 0, 2, 1});
+    nfs4_put_channel_attrs(
+        call, &(struct nfs4_channel_attrs){message_bytes, message_bytes, NFS4_CLIENT_OVERHEAD_BYTES,
+                                           OPERATIONS_MAX, RPC_CLIENT_CALLS_MAX});
+    nfs4_put_channel_attrs(
+        call, &(struct nfs4_channel_attrs){SMALL_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, 0, 2, 1});
     xdr_put32(call, CALLBACK_PROGRAM);
     xdr_put32(call, 1); /* flavour for callbacks */
     xdr_put32(call, RPC_AUTH_NONE);
 }
 
-static uint32_t take_create_session(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_create_session(struct nfs_client *client, struct xdr_reader *results) {
     struct nfs_session *session = &client->session;
     uint32_t status = get_compound(results);
     if (status == NFS4ERR_SEQ_MISORDERED)
@@ -174,23 +176,24 @@ static uint32_t take_create_session(struct nfs_client *client, struct xdr_reader
         return status;
     xdr_get_fixed(results, session->id, sizeof session->id);
     xdr_take(results, 8); /* the sequence again, and flags */
-    session->channel = nfs4_get_channel(results);
+    session->fore_channel = nfs4_get_channel_attrs(results);
     session->creation_sequence++;
     session->exists = true;
     memset(session->sequences, 0, sizeof session->sequences);
-    client->file_info.calls_max = min32(session->channel.slot_count, RPC_CLIENT_CALLS_MAX);
-    client->farewell = &destroy_session;
-    nfs_go(client, client->was_opened ? &reclaim : &end_reclaim);
+    client->file_info.calls_max =
+        min32(session->fore_channel.session_slot_count, RPC_CLIENT_CALLS_MAX);
+    client->teardown_step = &destroy_session;
+    nfs_send_step(client, client->was_opened ? &reclaim : &reclaim_complete);
     return 0;
 }
 
-static void ask_end_reclaim(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_reclaim_complete(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_sequence(client, call, 0, 1);
     xdr_put32(call, NFS4_OP_RECLAIM_COMPLETE);
     xdr_put_bool(call, false); /* for every file system */
 }
 
-static uint32_t take_end_reclaim(struct nfs_client *client, struct xdr_reader *results) {
+static uint32_t decode_reclaim_complete(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = nfs4_get_sequence(client, results, 0);
     if (status && status != NFS4ERR_COMPLETE_ALREADY)
         return status;
@@ -198,59 +201,64 @@ static uint32_t take_end_reclaim(struct nfs_client *client, struct xdr_reader *r
     return 0;
 }
 
-static void ask_reclaim(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_reclaim(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_open(client, call, false);
     xdr_put32(call, NFS4_CLAIM_PREVIOUS);
     xdr_put32(call, NFS4_DELEGATE_NONE);
 }
 
 /* After a refusal, which usually means that there is no grace period, an ordinary OPEN follows. */
-static uint32_t take_reclaim(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = nfs4_take_open(client, results);
-    return nfs_then(client, status == NFS4ERR_DELAY ? status : NFS4_OK, &end_reclaim, NULL);
+static uint32_t decode_reclaim(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = nfs4_decode_open(client, results);
+    return nfs_send_step_if_ok(client, status == NFS4ERR_DELAY ? status : NFS4_OK,
+                               &reclaim_complete, NULL);
 }
 
 /* ---- Leaving, whatever the server answers ---- */
 
-static void ask_close(struct nfs_client *client, struct xdr_writer *call) {
-    nfs4_put_on(client, call, 0, &client->handle, 1, NFS4_OP_CLOSE);
+static void encode_close(struct nfs_client *client, struct xdr_writer *call) {
+    nfs4_put_operation_on(client, call, 0, &client->handle, 1, NFS4_OP_CLOSE);
     xdr_put32(call, 0);
     nfs4_put_stateid(call, &client->session.stateid);
 }
 
-static uint32_t take_close(struct nfs_client *client, struct xdr_reader *results UNUSED) {
-    return nfs_then(client, NFS4_OK, &destroy_session, NULL);
+static uint32_t decode_close(struct nfs_client *client, struct xdr_reader *results UNUSED) {
+    return nfs_send_step_if_ok(client, NFS4_OK, &destroy_session, NULL);
 }
 
-static uint32_t take_destroy_session(struct nfs_client *client, struct xdr_reader *results UNUSED) {
+static uint32_t decode_destroy_session(struct nfs_client *client,
+                                       struct xdr_reader *results UNUSED) {
     client->session.exists = false;
-    return nfs_then(client, NFS4_OK, &destroy_client, NULL);
+    return nfs_send_step_if_ok(client, NFS4_OK, &destroy_client, NULL);
 }
 
-static void ask_destroy_client(struct nfs_client *client, struct xdr_writer *call) {
+static void encode_destroy_client(struct nfs_client *client, struct xdr_writer *call) {
     put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_DESTROY_CLIENTID);
     xdr_put64(call, client->session.client_id);
 }
 
-static uint32_t take_destroy_client(struct nfs_client *client, struct xdr_reader *results UNUSED) {
-    nfs_hang_up(client);
+static uint32_t decode_destroy_client(struct nfs_client *client,
+                                      struct xdr_reader *results UNUSED) {
+    nfs_teardown_done(client);
     return 0;
 }
 
-static const struct nfs_step exchange_id = {"open", ask_exchange_id, take_exchange_id,
+static const struct nfs_step exchange_id = {"open", encode_exchange_id, decode_exchange_id,
                                             try_version_3};
-static const struct nfs_step retire_session = {"open", ask_destroy_session, take_retirement, NULL};
-static const struct nfs_step create_session = {"open", ask_create_session, take_create_session,
+static const struct nfs_step destroy_old_session = {"open", encode_destroy_session,
+                                                    decode_destroy_old_session, NULL};
+static const struct nfs_step create_session = {"open", encode_create_session, decode_create_session,
                                                NULL};
-static const struct nfs_step reclaim = {"open", ask_reclaim, take_reclaim, NULL};
-static const struct nfs_step end_reclaim = {"open", ask_end_reclaim, take_end_reclaim, NULL};
-const struct nfs_step nfs4_close_step = {"close", ask_close, take_close, NULL};
-static const struct nfs_step destroy_session = {"close", ask_destroy_session, take_destroy_session,
-                                                NULL};
-static const struct nfs_step destroy_client = {"close", ask_destroy_client, take_destroy_client,
-                                               NULL};
+static const struct nfs_step reclaim = {"open", encode_reclaim, decode_reclaim, NULL};
+static const struct nfs_step reclaim_complete = {"open", encode_reclaim_complete,
+                                                 decode_reclaim_complete, NULL};
+const struct nfs_step nfs4_close_step = {"close", encode_close, decode_close, NULL};
+static const struct nfs_step destroy_session = {"close", encode_destroy_session,
+                                                decode_destroy_session, NULL};
+static const struct nfs_step destroy_client = {"close", encode_destroy_client,
+                                               decode_destroy_client, NULL};
 
 void nfs4_start_session(struct nfs_client *client) {
-    nfs_go(client, &exchange_id);
+    nfs_send_step(client, &exchange_id);
 }

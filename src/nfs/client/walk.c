@@ -23,11 +23,11 @@ uint32_t nfs_new_file_mode(void) {
 
 /* ---- Opening ---- */
 
-bool nfs_needs_file(struct nfs_client *client) {
+bool nfs_require_regular_file(struct nfs_client *client) {
     if (client->attributes.type == NFS4_DIRECTORY)
-        nfs_refuse(client, EISDIR, "it is a directory; add a file's name to the URL");
+        nfs_fail_step(client, EISDIR, "it is a directory; add a file's name to the URL");
     else if (client->attributes.type != NFS4_REGULAR)
-        nfs_refuse(client, EINVAL, "it is not a regular file");
+        nfs_fail_step(client, EINVAL, "it is not a regular file");
     return client->attributes.type == NFS4_REGULAR;
 }
 
@@ -38,33 +38,33 @@ static uint32_t finish(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t extended(struct nfs_client *client, uint32_t status) {
-    return nfs_then(client, status, &client->dialect->describe, finish);
+    return nfs_send_step_if_ok(client, status, &client->ops->getattr, finish);
 }
 
 static uint32_t extend_if_short(struct nfs_client *client, uint32_t status) {
-    const struct nfs_open_options *opening = &client->opening;
-    if (!opening->creates || client->attributes.size_bytes >= opening->size_bytes ||
+    const struct nfs_open_options *options = &client->options;
+    if (!options->creates || client->attributes.size_bytes >= options->size_bytes ||
         client->operation->intent != NFS_OPEN)
         return finish(client, status);
-    client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = opening->size_bytes};
-    return nfs_then(client, status, &client->dialect->change, extended);
+    client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = options->size_bytes};
+    return nfs_send_step_if_ok(client, status, &client->ops->setattr, extended);
 }
 
 static uint32_t rights_known(struct nfs_client *client, uint32_t status) {
     if (!status && !(client->rights & NFS_ACCESS_READ))
         return NFS4ERR_ACCESS;
     client->file_info.read_only = !(client->rights & NFS_ACCESS_MODIFY);
-    return nfs_then(client, status, &client->dialect->open, client->after_opening);
+    return nfs_send_step_if_ok(client, status, &client->ops->open, client->after_open);
 }
 
-void nfs_open_for_io(struct nfs_client *client, nfs_sequel *sequel) {
-    client->after_opening = sequel;
-    if (nfs_needs_file(client))
-        nfs_run(client, &client->dialect->access, rights_known);
+void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next) {
+    client->after_open = next;
+    if (nfs_require_regular_file(client))
+        nfs_send_step_then(client, &client->ops->access, rights_known);
 }
 
 void nfs_reopen(struct nfs_client *client) {
-    nfs_run(client, &client->dialect->open, finish);
+    nfs_send_step_then(client, &client->ops->open, finish);
 }
 
 /* ---- The walk ---- */
@@ -73,13 +73,13 @@ static bool is_at_end(const struct nfs_client *client) {
     return client->rest[strspn(client->rest, "/")] == '\0';
 }
 
-void nfs_note_obstacle(struct nfs_client *client, uint32_t status) {
-    client->may_switch |=
+void nfs_consider_fallback(struct nfs_client *client, uint32_t status) {
+    client->may_fall_back |=
         !client->is_past_walk && (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS ||
                                   status == NFS4ERR_PERM || status == NFS4ERR_WRONGSEC);
 }
 
-static void arrive(struct nfs_client *client, bool exists) {
+static void reach_end_of_path(struct nfs_client *client, bool exists) {
     client->is_past_walk = true;
     if (client->operation->intent == NFS_OPEN)
         nfs_open_for_io(client, extend_if_short);
@@ -89,40 +89,42 @@ static void arrive(struct nfs_client *client, bool exists) {
 
 /* A target that starts at the root is taken to be a path on the server, as the URL's is. */
 static uint32_t follow_link(struct nfs_client *client, uint32_t status) {
-    struct xdr_bytes link = client->link;
-    if (status || !link.length_bytes || memchr(link.bytes, 0, link.length_bytes))
+    struct xdr_bytes link_target = client->link_target;
+    if (status || !link_target.length_bytes ||
+        memchr(link_target.bytes, 0, link_target.length_bytes))
         return status ? status : NFS_STATUS_MALFORMED;
-    bool is_absolute = link.bytes[0] == '/';
+    bool is_absolute = link_target.bytes[0] == '/';
     int kept_bytes = is_absolute ? 0 : (int)((const char *)client->name.bytes - client->path);
     char path[sizeof client->path];
-    if (snprintf(path, sizeof path, "%.*s%.*s%s", kept_bytes, client->path, (int)link.length_bytes,
-                 link.bytes, client->rest) >= (int)sizeof path)
+    if (snprintf(path, sizeof path, "%.*s%.*s%s", kept_bytes, client->path,
+                 (int)link_target.length_bytes, link_target.bytes,
+                 client->rest) >= (int)sizeof path)
         return NFS4ERR_NAMETOOLONG;
     text_copy(client->path, sizeof client->path, path);
     client->rest = client->path + kept_bytes;
     client->handle = client->directory;
-    if (++client->link_count > LINKS_MAX)
-        nfs_refuse(client, ELOOP, "its path has too many symbolic links");
+    if (++client->links_followed > LINKS_MAX)
+        nfs_fail_step(client, ELOOP, "its path has too many symbolic links");
     else if (is_absolute)
-        nfs_go(client, client->dialect->find_start(client));
+        nfs_send_step(client, client->ops->find_start(client));
     else
         nfs_walk(client);
     return 0;
 }
 
-static uint32_t described(struct nfs_client *client, uint32_t status) {
+static uint32_t attributes_read(struct nfs_client *client, uint32_t status) {
     if (status) {
-        nfs_note_obstacle(client, status);
+        nfs_consider_fallback(client, status);
         return status;
     }
     if (client->attributes.type == NFS4_SYMBOLIC_LINK && client->name.length_bytes)
-        nfs_run(client, &client->dialect->read_link, follow_link);
+        nfs_send_step_then(client, &client->ops->readlink, follow_link);
     else if (!is_at_end(client))
         nfs_walk(client);
     else if (*client->rest && client->attributes.type != NFS4_DIRECTORY)
         return NFS4ERR_NOTDIR;
     else
-        arrive(client, true);
+        reach_end_of_path(client, true);
     return 0;
 }
 
@@ -131,25 +133,25 @@ static uint32_t looked_up(struct nfs_client *client, uint32_t status);
 /* Another client may have made it meanwhile. */
 static uint32_t created(struct nfs_client *client, uint32_t status) {
     client->has_created = true;
-    return nfs_then(client, status == NFS4ERR_EXIST ? 0 : status, &client->dialect->lookup,
-                    looked_up);
+    return nfs_send_step_if_ok(client, status == NFS4ERR_EXIST ? 0 : status, &client->ops->lookup,
+                               looked_up);
 }
 
 static uint32_t not_found(struct nfs_client *client) {
     enum nfs_intent intent = client->operation->intent;
-    if (!*client->rest && intent == NFS_OPEN && client->opening.creates && !client->has_created) {
+    if (!*client->rest && intent == NFS_OPEN && client->options.creates && !client->has_created) {
         client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
-        nfs_run(client, &client->dialect->create, created);
+        nfs_send_step_then(client, &client->ops->create, created);
     } else if (!*client->rest && intent >= NFS_REPLACE && intent <= NFS_SWEEP) {
-        arrive(client, false);
+        reach_end_of_path(client, false);
     } else {
         /* A missing file is no reason to doubt the version in which its directory was found. */
         if (!is_at_end(client) || intent == NFS_LIST)
-            nfs_note_obstacle(client, NFS4ERR_NOENT);
-        if (!client->link_count)
+            nfs_consider_fallback(client, NFS4ERR_NOENT);
+        if (!client->links_followed)
             return NFS4ERR_NOENT;
-        nfs_refuse(client, ENOENT, "a symbolic link leads to %.150s: %s", client->path,
-                   errno_text(ENOENT));
+        nfs_fail_step(client, ENOENT, "a symbolic link leads to %.150s: %s", client->path,
+                      errno_text(ENOENT));
     }
     return 0;
 }
@@ -157,15 +159,15 @@ static uint32_t not_found(struct nfs_client *client) {
 static uint32_t looked_up(struct nfs_client *client, uint32_t status) {
     if (status == NFS4ERR_NOENT)
         return not_found(client);
-    nfs_note_obstacle(client, status);
+    nfs_consider_fallback(client, status);
     /* In version 3, the parent of an export is the export. */
     if (!status && nfs_name_is(client->name, "..") &&
         client->handle.length_bytes == client->directory.length_bytes &&
         memcmp(client->handle.bytes, client->directory.bytes, client->handle.length_bytes) == 0) {
-        nfs_refuse(client, EXDEV, "a symbolic link or '..' leads out of the export");
+        nfs_fail_step(client, EXDEV, "a symbolic link or '..' leads out of the export");
         return 0;
     }
-    return nfs_then(client, status, &client->dialect->describe, described);
+    return nfs_send_step_if_ok(client, status, &client->ops->getattr, attributes_read);
 }
 
 void nfs_walk(struct nfs_client *client) {
@@ -176,7 +178,7 @@ void nfs_walk(struct nfs_client *client) {
     } while (nfs_name_is(client->name, "."));
     client->directory = client->handle;
     if (client->name.length_bytes)
-        nfs_run(client, &client->dialect->lookup, looked_up);
+        nfs_send_step_then(client, &client->ops->lookup, looked_up);
     else
-        nfs_run(client, &client->dialect->describe, described);
+        nfs_send_step_then(client, &client->ops->getattr, attributes_read);
 }

@@ -14,7 +14,7 @@ static const char *attribute_name(bool is_default) {
     return is_default ? "system.posix_acl_default" : "system.posix_acl_access";
 }
 
-static int result_but_absence(long result) {
+static int result_unless_absent(long result) {
     return result < 0 && (errno == ENODATA || errno == EOPNOTSUPP) ? 0 : file_result(result);
 }
 
@@ -27,7 +27,7 @@ int file_get_acl(struct file *file, bool is_default, struct file_acl *acl) {
     ssize_t length_bytes = getxattr(descriptor_path(file->fd).text, attribute_name(is_default),
                                     &stored, sizeof stored);
     if (length_bytes < (ssize_t)sizeof stored.header)
-        return result_but_absence(length_bytes);
+        return result_unless_absent(length_bytes);
     acl->count = (uint32_t)(((size_t)length_bytes - sizeof stored.header) / sizeof *stored.entries);
     for (uint32_t index = 0; index < acl->count; index++) {
         const struct posix_acl_xattr_entry *entry = &stored.entries[index];
@@ -40,7 +40,7 @@ int file_get_acl(struct file *file, bool is_default, struct file_acl *acl) {
 static int store_acl(struct file *file, bool is_default, const struct file_acl *acl) {
     struct descriptor_path path = descriptor_path(file->fd);
     if (!acl->count)
-        return result_but_absence(removexattr(path.text, attribute_name(is_default)));
+        return result_unless_absent(removexattr(path.text, attribute_name(is_default)));
     struct stored_acl stored = {.header = {htole32(POSIX_ACL_XATTR_VERSION)}};
     for (uint32_t index = 0; index < acl->count; index++) {
         const struct file_acl_entry *entry = &acl->entries[index];

@@ -13,13 +13,13 @@ static uint64_t hash_of(const struct file_attributes *attributes) {
     return attributes->fileid * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static struct change_slot *slot_of(struct file_layer *layer,
-                                   const struct file_attributes *attributes) {
-    return &layer->changes[(hash_of(attributes) >> 48) % CHANGE_SLOTS];
+static struct change_counter *counter_of(struct file_layer *layer,
+                                         const struct file_attributes *attributes) {
+    return &layer->changes[(hash_of(attributes) >> 48) % CHANGE_COUNTERS];
 }
 
 static uint64_t change_of(struct file_layer *layer, const struct file_attributes *attributes) {
-    uint64_t last = atomic_load(&slot_of(layer, attributes)->last);
+    uint64_t last = atomic_load(&counter_of(layer, attributes)->last);
     uint32_t count = last >> HALF_BITS == (uint32_t)hash_of(attributes) ? (uint32_t)last : 0;
     return (uint64_t)attributes->changed.tv_sec * SECOND_NS +
            (uint64_t)attributes->changed.tv_nsec + count;
@@ -63,28 +63,30 @@ int attributes_refresh(struct file_layer *layer, int fd, struct file_attributes 
 }
 
 uint64_t change_begin(struct file_layer *layer, int fd, struct file_attributes *attributes) {
-    uint64_t ticket = atomic_fetch_add(&slot_of(layer, attributes)->activity, ONE_BEGUN + 1);
+    uint64_t activity_at_start =
+        atomic_fetch_add(&counter_of(layer, attributes)->activity, ONE_BEGUN + 1);
     attributes_refresh(layer, fd, attributes);
-    return ticket;
+    return activity_at_start;
 }
 
 bool change_end(struct file_layer *layer, int fd, struct file_attributes *attributes,
-                uint64_t ticket) {
-    struct change_slot *slot = slot_of(layer, attributes);
-    uint64_t file_tag = hash_of(attributes) << HALF_BITS, last = atomic_load(&slot->last);
-    while (!atomic_compare_exchange_weak(&slot->last, &last, file_tag | (uint32_t)(last + 1)))
+                uint64_t activity_at_start) {
+    struct change_counter *counter = counter_of(layer, attributes);
+    uint64_t file_tag = hash_of(attributes) << HALF_BITS, last = atomic_load(&counter->last);
+    while (!atomic_compare_exchange_weak(&counter->last, &last, file_tag | (uint32_t)(last + 1)))
         continue;
     int code = attributes_refresh(layer, fd, attributes);
-    uint64_t activity = atomic_fetch_sub(&slot->activity, 1);
-    return !code && (uint32_t)ticket == 0 && activity == ticket + ONE_BEGUN + 1;
+    uint64_t activity = atomic_fetch_sub(&counter->activity, 1);
+    return !code && (uint32_t)activity_at_start == 0 &&
+           activity == activity_at_start + ONE_BEGUN + 1;
 }
 
 void file_begin_change(struct file *file) {
-    file->change_ticket = change_begin(file->caller.layer, file->fd, &file->attributes);
+    file->activity_at_start = change_begin(file->caller.layer, file->fd, &file->attributes);
     file->before = file->attributes;
 }
 
 void file_end_change(struct file *file) {
-    if (!change_end(file->caller.layer, file->fd, &file->attributes, file->change_ticket))
+    if (!change_end(file->caller.layer, file->fd, &file->attributes, file->activity_at_start))
         file->before.mode = 0;
 }

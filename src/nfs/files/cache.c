@@ -59,7 +59,7 @@ static void evict(struct open_file *file) {
     atomic_fetch_sub(&file->layer->open_file_count, 1);
     file->cache->closing_count++;
     file->closing = (struct job){.run = close_descriptors, .done = closed};
-    job_submit(file->lane, file->shard->loop, &file->closing);
+    job_submit(file->work_queue, file->shard->loop, &file->closing);
 }
 
 static void sweep(struct timer *timer) {
@@ -98,10 +98,10 @@ static struct open_file *add_file(struct file_cache *cache, struct list *bucket,
                                .shard = cache->shard,
                                .layer = layer,
                                .entry = admitted->entry,
-                               .lane = file_lane(admitted),
+                               .work_queue = file_work_queue(admitted),
                                .handle = admitted->handle,
                                .read_fd = -1};
-    file_queue_init(&file->queue, layer->io, cache->shard, file->lane, true);
+    file_queue_init(&file->queue, layer->io, cache->shard, file->work_queue, true);
     list_init(&file->writes.waiting);
     list_init(&file->writes.running);
     list_init(&file->syncs.waiting);
@@ -152,12 +152,12 @@ void file_start(struct file_transfer *transfer) {
     file->transfer_count++;
     list_remove(&file->in_idle);
     if (transfer->action == FILE_READ)
-        start_read(transfer);
+        file_start_read(transfer);
     else
-        start_write_or_commit(transfer);
+        file_start_write_or_commit(transfer);
 }
 
-static void rest(struct open_file *file) {
+static void mark_idle(struct open_file *file) {
     struct file_cache *cache = file->cache;
     file->used_ns = loop_now_ns(file->shard->loop);
     list_append(&cache->idle, &file->in_idle);
@@ -170,9 +170,9 @@ static void rest(struct open_file *file) {
     cache->is_sweeping = true;
 }
 
-void transfer_finish(struct file_transfer *transfer, int code) {
+void file_transfer_finish(struct file_transfer *transfer, int code) {
     if (--transfer->open_file->transfer_count == 0)
-        rest(transfer->open_file);
+        mark_idle(transfer->open_file);
     transfer->code = code;
     transfer->done(transfer);
 }

@@ -13,7 +13,7 @@ enum { OPEN_FILE_READERS = 4 };
 
 /* Transfers pass through in batches, one at a time: those that arrive during a batch share the
  * next one's thread switches, or its sync. */
-struct stage {
+struct transfer_batch {
     struct list waiting, running;
     struct job job;
 };
@@ -24,7 +24,7 @@ struct open_file {
     struct shard *shard;
     struct file_layer *layer;
     const struct export_entry *entry;
-    struct work_queue *lane;
+    struct work_queue *work_queue;
     struct nfs_handle handle;
 
     /* The cache's. */
@@ -39,28 +39,28 @@ struct open_file {
     struct file_queue queue;
     struct file_attributes attributes;
     uint64_t attributes_ns, read_trusted_until_ns;
-    struct reader {
-        struct file_identity identity;
+    struct permitted_reader {
+        struct file_user user;
         uint32_t mode, uid, gid; /* the file's, when the kernel let this identity read it */
         uint64_t until_ns;
     } readers[OPEN_FILE_READERS];
     unsigned next_reader;
 
     /* For writes and commits. */
-    struct writer *writer;           /* set once, by a batch of `writes` */
+    struct file_writer *writer;      /* set once, by a batch of `writes` */
     uint64_t write_trusted_until_ns; /* a batch's too */
-    struct stage writes, syncs;
+    struct transfer_batch writes, syncs;
     struct deferred start_writes;
 };
 
 /* Ends the transfer's use of its open file, and calls its `done`. */
-void transfer_finish(struct file_transfer *transfer, int code);
+void file_transfer_finish(struct file_transfer *transfer, int code);
 
 /* file_read.c */
-void start_read(struct file_transfer *transfer);
+void file_start_read(struct file_transfer *transfer);
 
 /* file_write.c */
-void start_write_or_commit(struct file_transfer *transfer);
+void file_start_write_or_commit(struct file_transfer *transfer);
 
 /* Blocks. The last holder syncs what was written, and returns whether that worked. */
-bool writer_release(struct file_layer *layer, struct writer *writer);
+bool writer_release(struct file_layer *layer, struct file_writer *writer);

@@ -111,7 +111,7 @@ static bool is_beyond_limit(uint64_t offset_bytes, uint64_t length_bytes) {
 }
 
 /* Ends a change that was made through `fd`, and closes that. */
-static int settle(struct file *file, int fd, int code) {
+static int finish_change(struct file *file, int fd, int code) {
     file_end_change(file);
     if (!code)
         code = sync_descriptor(file->caller.layer, fd, false);
@@ -130,7 +130,7 @@ static int change_space(struct file *file, int mode, uint64_t offset_bytes, uint
         code = file_result(fallocate(fd, mode, (off_t)offset_bytes, (off_t)length_bytes));
         act_as_server(file);
     }
-    return settle(file, fd, code);
+    return finish_change(file, fd, code);
 }
 
 int file_allocate(struct file *file, uint64_t offset_bytes, uint64_t length_bytes) {
@@ -158,7 +158,7 @@ int file_copy_range(struct file *from, uint64_t from_bytes, struct file *to, uin
             *length_bytes = code ? 0 : (uint64_t)copied;
             act_as_server(to);
         }
-        code = settle(to, to_fd, code);
+        code = finish_change(to, to_fd, code);
     }
     close(from_fd);
     return code;

@@ -13,9 +13,9 @@ static const struct export_entry *search_table(struct export_table *table, uint6
     for (size_t low = 0, high = table->count; low < high;) {
         size_t middle = (low + high) / 2;
         const struct export_entry *entry = table->by_id[middle];
-        if (entry->share->id == id)
+        if (entry->tree->id == id)
             return entry;
-        if (entry->share->id < id)
+        if (entry->tree->id < id)
             low = middle + 1;
         else
             high = middle;
@@ -40,17 +40,18 @@ static void free_entry(struct export_entry *entry) {
 }
 
 void exports_free(struct file_layer *layer) {
-    for (struct list_node *node; (node = list_pop(&layer->shares));) {
-        struct share *share = container_of(node, struct share, node);
-        for (struct export_entry *entry = share->entries, *earlier; entry; entry = earlier) {
+    for (struct list_node *node; (node = list_pop(&layer->trees));) {
+        struct export_tree *tree = container_of(node, struct export_tree, node);
+        for (struct export_entry *entry = tree->entries, *earlier; entry; entry = earlier) {
             earlier = entry->earlier;
             free_entry(entry);
         }
-        share_free(share);
+        export_tree_free(tree);
     }
 }
 
-static struct share *share_for(struct file_layer *layer, const struct export_description *export) {
+static struct export_tree *tree_for(struct file_layer *layer,
+                                    const struct export_description *export) {
     char *name;
     uint64_t id;
     if (asprintf(&name, "%s=%s", export->fsid ? "fsid" : "path",
@@ -60,15 +61,15 @@ static struct share *share_for(struct file_layer *layer, const struct export_des
     free(name);
     if (!hashed)
         return NULL;
-    list_each (node, &layer->shares) {
-        struct share *share = container_of(node, struct share, node);
-        if (share->id == id && strcmp(share->path, export->path) == 0)
-            return share;
+    list_each (node, &layer->trees) {
+        struct export_tree *tree = container_of(node, struct export_tree, node);
+        if (tree->id == id && strcmp(tree->path, export->path) == 0)
+            return tree;
     }
-    struct share *share = share_create(layer, id, export->path);
-    if (share)
-        list_append(&layer->shares, &share->node);
-    return share;
+    struct export_tree *tree = export_tree_create(layer, id, export->path);
+    if (tree)
+        list_append(&layer->trees, &tree->node);
+    return tree;
 }
 
 static void *copy_of(const void *bytes, size_t length_bytes) {
@@ -98,22 +99,23 @@ static bool same_options(const struct export_description *a, const struct export
 }
 
 /* NULL without memory. */
-static const struct export_entry *
-obtain_entry(struct share *share, const struct export_description *export, bool has_inner_exports) {
-    struct export_entry *entry = share->entries;
+static const struct export_entry *obtain_entry(struct export_tree *tree,
+                                               const struct export_description *export,
+                                               bool has_inner_exports) {
+    struct export_entry *entry = tree->entries;
     while (entry && !(entry->has_inner_exports == has_inner_exports &&
                       same_options(&entry->description, export)))
         entry = entry->earlier;
     if (entry || !(entry = malloc(sizeof *entry)))
         return entry;
-    *entry = (struct export_entry){*export, share, has_inner_exports, share->entries};
+    *entry = (struct export_entry){*export, tree, has_inner_exports, tree->entries};
     struct export_description *copy = &entry->description;
-    copy->path = share->path;
+    copy->path = tree->path;
     copy->fsid = export->fsid ? strdup(export->fsid) : NULL;
     copy->listen = copy_of(export->listen, export->listen_count * sizeof *export->listen);
     copy->clients = copy_of(export->clients, export->client_count * sizeof *export->clients);
     if ((copy->fsid || !export->fsid) && copy->listen && copy->clients)
-        return share->entries = entry;
+        return tree->entries = entry;
     free_entry(entry);
     return NULL;
 }
@@ -135,17 +137,16 @@ static const struct export_entry *entry_for(struct file_layer *layer,
         has_inner_exports |= rest || (other != export && locations[index] && location &&
                                       path_below(locations[index], location));
     }
-    struct share *share = share_for(layer, export);
-    const struct export_entry *entry =
-        share ? obtain_entry(share, export, has_inner_exports) : NULL;
+    struct export_tree *tree = tree_for(layer, export);
+    const struct export_entry *entry = tree ? obtain_entry(tree, export, has_inner_exports) : NULL;
     if (!entry)
         fail(error, ENOMEM, "no memory for the exports");
     return entry;
 }
 
 static int compare_entries(const void *left, const void *right) {
-    uint64_t a = (*(struct export_entry *const *)left)->share->id,
-             b = (*(struct export_entry *const *)right)->share->id;
+    uint64_t a = (*(struct export_entry *const *)left)->tree->id,
+             b = (*(struct export_entry *const *)right)->tree->id;
     return (a > b) - (a < b);
 }
 
@@ -155,8 +156,8 @@ static bool find_entries(struct file_layer *layer, const struct export_descripti
     char *locations[EXPORTS_MAX], location[PATH_MAX];
     bool is_found = true;
     for (size_t index = 0; index < count; index++) {
-        struct share *share = share_for(layer, &exports[index]);
-        locations[index] = share && share_locate(share, location) ? strdup(location) : NULL;
+        struct export_tree *tree = tree_for(layer, &exports[index]);
+        locations[index] = tree && export_tree_locate(tree, location) ? strdup(location) : NULL;
     }
     for (size_t index = 0; is_found && index < count; index++)
         is_found = (entries[index] = entry_for(layer, exports, locations, count, index, error));
@@ -174,9 +175,9 @@ static bool fill_table(struct file_layer *layer, struct export_table *table,
     memcpy((void *)sorted, (const void *)entries, count * sizeof *entries);
     qsort((void *)sorted, count, sizeof *sorted, compare_entries);
     for (size_t index = 1; index < count; index++)
-        if (sorted[index - 1]->share->id == sorted[index]->share->id)
+        if (sorted[index - 1]->tree->id == sorted[index]->tree->id)
             return fail(error, EINVAL, "%s and %s have the same fsid: give each its own",
-                        sorted[index - 1]->share->path, sorted[index]->share->path);
+                        sorted[index - 1]->tree->path, sorted[index]->tree->path);
     for (size_t index = 0; index < count; index++) {
         table->entries[index] = entries[index];
         table->by_id[index] = sorted[index];
@@ -189,16 +190,16 @@ static bool fill_table(struct file_layer *layer, struct export_table *table,
 static void switch_tables(struct file_layer *layer, struct export_table *old,
                           struct export_table *new) {
     for (size_t index = 0; index < new->count; index++)
-        new->entries[index]->share->is_served = true;
+        new->entries[index]->tree->is_served = true;
     layer->table_version++;
     for (size_t index = 0; index < old->count; index++) {
-        struct share *share = old->entries[index]->share;
-        const struct export_entry *successor = export_find(layer, share->id);
-        if (!successor || successor->share != share)
-            share_retire(share);
+        struct export_tree *tree = old->entries[index]->tree;
+        const struct export_entry *successor = export_find(layer, tree->id);
+        if (!successor || successor->tree != tree)
+            export_tree_retire(tree);
     }
     for (size_t index = 0; index < new->count; index++)
-        share_open(new->entries[index]->share);
+        export_tree_open(new->entries[index]->tree);
 }
 
 bool file_layer_set_exports(struct file_layer *layer, const struct export_description *exports,
@@ -225,7 +226,7 @@ const struct export_description *file_layer_export(struct file_layer *layer, siz
 
 enum export_state file_layer_export_state(struct file_layer *layer, size_t index) {
     const struct export_entry *entry = export_at(layer, index);
-    enum export_state state = entry ? entry->share->state : EXPORT_OFFLINE;
+    enum export_state state = entry ? entry->tree->state : EXPORT_OFFLINE;
     return entry && state == EXPORT_READ_ONLY && entry->description.trusts_inode_numbers
                ? EXPORT_ONLINE
                : state;
@@ -235,8 +236,8 @@ bool file_layer_export_failure(struct file_layer *layer, size_t index, struct er
     const struct export_entry *entry = export_at(layer, index);
     if (!entry)
         return false;
-    pthread_mutex_lock(&entry->share->location_lock);
-    *failure = entry->share->failure;
-    pthread_mutex_unlock(&entry->share->location_lock);
+    pthread_mutex_lock(&entry->tree->location_lock);
+    *failure = entry->tree->failure;
+    pthread_mutex_unlock(&entry->tree->location_lock);
     return failure->code != 0;
 }

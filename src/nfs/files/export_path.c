@@ -9,7 +9,7 @@ static bool may_follow(const void *layer, const char *link, struct error *error)
     const struct export_entry *entry;
     char top[PATH_MAX];
     for (size_t index = 0; (entry = export_at((struct file_layer *)layer, index)); index++)
-        if (export_has_writer(&entry->description) && share_locate(entry->share, top) &&
+        if (export_has_writer(&entry->description) && export_tree_locate(entry->tree, top) &&
             !export_check_link(&entry->description, top, link, error))
             return false;
     return true;
@@ -29,18 +29,18 @@ const char *export_below(const struct export_entry *outer, const struct export_e
                          char room[PATH_MAX]) {
     char top[PATH_MAX];
     const char *rest = path_below(outer->description.path, inner->description.path);
-    if (!rest && share_locate(outer->share, top) && share_locate(inner->share, room))
+    if (!rest && export_tree_locate(outer->tree, top) && export_tree_locate(inner->tree, room))
         rest = path_below(top, room);
     return rest && *rest ? rest : NULL;
 }
 
 bool export_lies_within(const struct export_entry *outer, const char *location) {
     char top[PATH_MAX], room[PATH_MAX];
-    const char *moved = outer->has_inner_exports && share_locate(outer->share, top)
+    const char *moved = outer->has_inner_exports && export_tree_locate(outer->tree, top)
                             ? path_below(top, location)
                             : NULL;
     const struct export_entry *entry;
-    for (size_t index = 0; moved && (entry = export_at(outer->share->layer, index)); index++) {
+    for (size_t index = 0; moved && (entry = export_at(outer->tree->layer, index)); index++) {
         const char *inner = export_below(outer, entry, room);
         if (inner && path_below(moved, inner))
             return true;

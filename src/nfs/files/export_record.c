@@ -58,12 +58,11 @@ static void trim_to_mount_point(char *path) {
         slash[slash == path] = '\0';
 }
 
-bool export_record_check_mounted(const struct share *share, struct error *error) {
+bool export_record_check_mounted(const struct export_tree *tree, struct error *error) {
     char record[PATH_MAX], path[PATH_MAX], earlier[PATH_MAX] = "/";
-    snprintf(record, sizeof record, "%s/mount-%016" PRIx64, share->layer->state_directory,
-             share->id);
-    if (!realpath(share->path, path))
-        return fail_errno(error, "cannot find %s", share->path);
+    snprintf(record, sizeof record, "%s/mount-%016" PRIx64, tree->layer->state_directory, tree->id);
+    if (!realpath(tree->path, path))
+        return fail_errno(error, "cannot find %s", tree->path);
     if (!check_fstab(path, error) ||
         (!read_record(record, earlier, error) && error->code != ENOENT))
         return false;
@@ -78,35 +77,35 @@ bool export_record_check_mounted(const struct share *share, struct error *error)
     return true;
 }
 
-void export_record_keep_name(const struct share *share, uint64_t key, uint64_t *name) {
+void export_record_keep_name(const struct export_tree *tree, uint64_t key, uint64_t *name) {
     char record[PATH_MAX], text[PATH_MAX];
     struct error error;
     snprintf(record, sizeof record, "%s/name-%016" PRIx64 "-%016" PRIx64,
-             share->layer->state_directory, share->id, key);
+             tree->layer->state_directory, tree->id, key);
     if (read_record(record, text, &error)) {
         *name = strtoull(text, NULL, 16);
         return;
     }
     snprintf(text, sizeof text, "%016" PRIx64, *name);
     if (error.code != ENOENT || !write_record(record, text, &error))
-        log_warning("%s; some handles of %s may not survive a restart", error.message, share->path);
+        log_warning("%s; some handles of %s may not survive a restart", error.message, tree->path);
 }
 
-static void name_volume_record(char record[PATH_MAX], const struct share *share, uint32_t id) {
-    snprintf(record, PATH_MAX, "%s/volume-%016" PRIx64 "-%08" PRIx32, share->layer->state_directory,
-             share->id, id);
+static void name_volume_record(char record[PATH_MAX], const struct export_tree *tree, uint32_t id) {
+    snprintf(record, PATH_MAX, "%s/volume-%016" PRIx64 "-%08" PRIx32, tree->layer->state_directory,
+             tree->id, id);
 }
 
-bool export_record_add_volume(const struct share *share, uint32_t id, const char *path,
+bool export_record_add_volume(const struct export_tree *tree, uint32_t id, const char *path,
                               struct error *error) {
     char record[PATH_MAX];
-    name_volume_record(record, share, id);
+    name_volume_record(record, tree, id);
     return access(record, F_OK) == 0 || write_record(record, path, error);
 }
 
-bool export_record_find_volume(const struct share *share, uint32_t id, char path[PATH_MAX],
+bool export_record_find_volume(const struct export_tree *tree, uint32_t id, char path[PATH_MAX],
                                struct error *error) {
     char record[PATH_MAX];
-    name_volume_record(record, share, id);
+    name_volume_record(record, tree, id);
     return read_record(record, path, error);
 }

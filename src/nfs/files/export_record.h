@@ -7,14 +7,14 @@
 
 /* Fails, with the cure, if the file system that should hold the export is not mounted: by
  * /etc/fstab, or because it was mounted when the export was last served. */
-bool export_record_check_mounted(const struct share *share, struct error *error);
+bool export_record_check_mounted(const struct export_tree *tree, struct error *error);
 
 /* Replaces `*name` with the one that was first recorded under `key`, or else records it. A failure
  * is logged. */
-void export_record_keep_name(const struct share *share, uint64_t key, uint64_t *name);
+void export_record_keep_name(const struct export_tree *tree, uint64_t key, uint64_t *name);
 
 /* The path of each volume that is mounted inside the export, for its handles after a restart. */
-bool export_record_add_volume(const struct share *share, uint32_t id, const char *path,
+bool export_record_add_volume(const struct export_tree *tree, uint32_t id, const char *path,
                               struct error *error);
-bool export_record_find_volume(const struct share *share, uint32_t id, char path[PATH_MAX],
+bool export_record_find_volume(const struct export_tree *tree, uint32_t id, char path[PATH_MAX],
                                struct error *error);

@@ -37,7 +37,7 @@ int file_admit_root(struct file *file, const struct file_caller *caller,
     }
     file->entry = entry;
     file->read_only = client->read_only;
-    file->identity = identity_of(caller, client);
+    file->user = file_user_of(caller, client);
     return 0;
 }
 
@@ -73,8 +73,8 @@ int file_admit_path(struct file *file, const struct file_caller *caller, const c
     return best ? file_admit_root(file, caller, best) : EACCES;
 }
 
-struct work_queue *file_lane(const struct file *file) {
-    return &file->entry->share->lane;
+struct work_queue *file_work_queue(const struct file *file) {
+    return &file->entry->tree->work_queue;
 }
 
 const char *file_export_path(const struct file *file) {
@@ -99,16 +99,18 @@ void file_close(struct file *file) {
     file->volume = NULL;
 }
 
-static void take(struct file *file, struct volume *volume, int fd, const struct statx *status) {
+static void attach_descriptor(struct file *file, struct volume *volume, int fd,
+                              const struct statx *status) {
     file->volume = volume;
     file->fd = fd;
-    file->read_only |= !volume->tells_files_apart && !file->entry->description.trusts_inode_numbers;
+    file->read_only |=
+        !volume->detects_inode_reuse && !file->entry->description.trusts_inode_numbers;
     attributes_from_status(file->caller.layer, volume->fsid, status, &file->attributes);
 }
 
 int file_adopt(struct file *file, struct volume *volume, int fd, const struct statx *status) {
-    struct handle_fields fields = {.export_id = file->entry->share->id};
-    take(file, volume, fd, status);
+    struct handle_fields fields = {.export_id = file->entry->tree->id};
+    attach_descriptor(file, volume, fd, status);
     file->before.mode = 0;
     int code = volume_identify(volume, fd, status, &fields);
     if (code || (code = handle_sign(&file->handle, &fields, file->caller.layer->key)))
@@ -119,7 +121,7 @@ int file_adopt(struct file *file, struct volume *volume, int fd, const struct st
 static int open_root(struct file *file) {
     struct volume *volume;
     struct statx status;
-    int code = share_top(file->entry->share, &volume);
+    int code = export_tree_top_volume(file->entry->tree, &volume);
     if (code)
         return code;
     int fd = -1;
@@ -142,7 +144,7 @@ static int check_is_beneath(const struct volume *volume, int fd, const struct st
         uint64_t below = at.stx_ino;
         path -= sizeof "..";
         code = file_status(from_fd, path, &at);
-        if (!code && (at.stx_ino == below || !volume_holds(volume, &at)))
+        if (!code && (at.stx_ino == below || !volume_contains(volume, &at)))
             code = ESTALE;
         if (code || path > steps)
             continue;
@@ -197,7 +199,7 @@ int file_open(struct file *file) {
     int code = handle_parse(&file->handle, &fields)
                    ? handle_verify(&file->handle, file->caller.layer->key)
                    : EBADF;
-    if (code || (code = share_volume(file->entry->share, &fields, &volume)))
+    if (code || (code = export_tree_find_volume(file->entry->tree, &fields, &volume)))
         return code;
     if (volume->needs_crossmnt && !file->entry->description.crossmnt)
         code = ESTALE;
@@ -207,7 +209,7 @@ int file_open(struct file *file) {
     if (code)
         volume_release(volume);
     else
-        take(file, volume, fd, &status);
+        attach_descriptor(file, volume, fd, &status);
     return code;
 }
 
@@ -273,7 +275,7 @@ int file_prepare_change(struct file *file) {
     return code;
 }
 
-static int judge_sync(struct file_layer *layer, int result) {
+static int check_sync_result(struct file_layer *layer, int result) {
     if (result == 0)
         return 0;
     int code = errno;
@@ -284,7 +286,7 @@ static int judge_sync(struct file_layer *layer, int result) {
 }
 
 int sync_descriptor(struct file_layer *layer, int fd, bool only_data) {
-    return judge_sync(layer, only_data ? fdatasync(fd) : fsync(fd));
+    return check_sync_result(layer, only_data ? fdatasync(fd) : fsync(fd));
 }
 
 int file_sync(struct file *file) {
@@ -295,7 +297,7 @@ int file_sync(struct file *file) {
         return sync_descriptor(file->caller.layer, file->volume->fd, false);
     /* The change has been made, so it is too late to ask the client to try again. */
     if (code)
-        return judge_sync(file->caller.layer, syncfs(file->volume->fd));
+        return check_sync_result(file->caller.layer, syncfs(file->volume->fd));
     code = sync_descriptor(file->caller.layer, fd, false);
     close(fd);
     return code;
@@ -311,7 +313,7 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
     const struct {
         uint32_t bits;
         int rights;
-    } questions[] = {
+    } checks[] = {
         {FILE_MAY_READ, R_OK},
         {is_directory ? FILE_MAY_LOOKUP : FILE_MAY_EXECUTE, X_OK},
         {is_directory ? CHANGES : FILE_MAY_MODIFY | FILE_MAY_EXTEND,
@@ -322,9 +324,9 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
         wanted &= ~(uint32_t)CHANGES;
     if (is_served_as_disk(&file->attributes))
         wanted &= ~(uint32_t)CHANGES;
-    for (size_t index = 0; index < array_length(questions); index++)
-        if ((wanted & questions[index].bits) && !kernel_permits(file->fd, questions[index].rights))
-            *allowed |= wanted & questions[index].bits;
+    for (size_t index = 0; index < array_length(checks); index++)
+        if ((wanted & checks[index].bits) && !kernel_permits(file->fd, checks[index].rights))
+            *allowed |= wanted & checks[index].bits;
     act_as_server(file);
     return 0;
 }
@@ -354,7 +356,7 @@ int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes) {
     return file_result(result);
 }
 
-int file_describe_system(struct file *file, struct file_system *system) {
+int file_statfs(struct file *file, struct file_system *system) {
     struct statvfs status;
     int code = file_open(file);
     if (code || (code = file_result(fstatvfs(file->fd, &status))))

@@ -1,7 +1,7 @@
 /* Files, as both versions of NFS see them.
  *
- * A call admits a handle on its shard, submits a job to file_lane, and on that worker uses the
- * blocking functions and file_close. Reads, writes and commits go through file_data.h instead.
+ * A call admits a handle on its shard, submits a job to file_work_queue, and on that worker uses
+ * the blocking functions and file_close. Reads, writes and commits go through file_data.h instead.
  *
  * Every int is 0 or an errno value. Some have a meaning of their own:
  *   EBADF   not one of our handles            ESTALE  its file or export is gone
@@ -41,7 +41,7 @@ struct file_attributes {
 };
 
 /* After squashing. */
-struct file_identity {
+struct file_user {
     uint32_t uid, gid, group_count;
     uint32_t groups[RPC_GROUPS_MAX];
 };
@@ -56,11 +56,11 @@ struct file {
 
     /* The layer's. */
     struct file_caller caller;
-    struct file_identity identity;
+    struct file_user user;
     const struct export_entry *entry;
     struct volume *volume; /* NULL unless `fd` is open */
     int fd;
-    uint64_t change_ticket;
+    uint64_t activity_at_start;
 };
 
 /* These never block. A file that is zeroed, or whose admission failed, may be closed. */
@@ -72,7 +72,7 @@ int file_admit(struct file *file, const struct file_caller *caller, struct xdr_b
 int file_admit_path(struct file *file, const struct file_caller *caller, const char *path,
                     const char **rest);
 
-struct work_queue *file_lane(const struct file *file);
+struct work_queue *file_work_queue(const struct file *file);
 const char *file_export_path(const struct file *file);
 bool file_is_export_root(const struct file *file); /* of an open file */
 struct file file_copy(const struct file *file);    /* admitted, and not open */
@@ -136,7 +136,7 @@ struct file_system {
     uint32_t links_max, name_bytes_max;
 };
 
-int file_describe_system(struct file *file, struct file_system *system);
+int file_statfs(struct file *file, struct file_system *system);
 
 /* Takes "." and ".."; the parent of an export's root is that root. */
 int file_lookup(struct file *directory, struct xdr_bytes name, struct file *child);
@@ -183,8 +183,9 @@ struct file_listing {
     uint64_t cookie; /* 0 for the start */
     bool with_dots;  /* list "." and ".." */
     bool with_files;
-    bool (*visit)(struct file_listing *listing, const struct file_entry *entry); /* false: full */
-    bool reached_end;                                                            /* a result */
+    bool (*add_entry)(struct file_listing *listing,
+                      const struct file_entry *entry); /* false: full */
+    bool reached_end;                                  /* a result */
 };
 
 int file_list(struct file *directory, struct file_listing *listing);

@@ -25,7 +25,7 @@ static bool is_only_user(void) {
     return is_only;
 }
 
-static bool learn_identity(struct file_layer *layer) {
+static bool read_server_user(struct file_layer *layer) {
     layer->uid = geteuid();
     layer->acts_as_callers = layer->uid == 0 && !is_only_user();
     layer->gid = getegid();
@@ -43,7 +43,7 @@ static bool prepare(struct file_layer *layer, const char *state_directory, struc
         return false;
     layer->state_directory = strdup(state_directory);
     layer->paths = path_table_create();
-    if (!layer->state_directory || !layer->paths || !learn_identity(layer) ||
+    if (!layer->state_directory || !layer->paths || !read_server_user(layer) ||
         !handle_key_hash(layer->key, "server", strlen("server"), &layer->server_id))
         return fail(error, ENOMEM, "no memory for the NFS server");
     return true;
@@ -63,7 +63,7 @@ struct file_layer *file_layer_create(const struct file_layer_options *options,
     layer->io = options->io;
     layer->never_open_by_handle = options->never_open_by_handle;
     layer->open_files_max = open_files_max();
-    list_init(&layer->shares);
+    list_init(&layer->trees);
     pthread_mutex_init(&layer->writers_lock, NULL);
     for (size_t index = 0; index < WRITER_BUCKETS; index++)
         list_init(&layer->writers[index]);

@@ -38,14 +38,14 @@ static bool admit_inner_export(const struct file *directory, const char *name,
 
 static int volume_of_child(struct file *directory, int fd, const struct statx *status,
                            struct volume **volume) {
-    if (volume_holds(directory->volume, status)) {
+    if (volume_contains(directory->volume, status)) {
         *volume = volume_hold(directory->volume);
         return 0;
     }
     bool is_mount = status->stx_mnt_id != directory->volume->top.stx_mnt_id;
     if (!S_ISDIR(status->stx_mode) || (is_mount && !directory->entry->description.crossmnt))
         return EACCES;
-    return share_cross(directory->entry->share, fd, status, volume);
+    return export_tree_enter_volume(directory->entry->tree, fd, status, volume);
 }
 
 int file_adopt_child(struct file *directory, const char *name, int fd, struct file *child) {
@@ -125,8 +125,8 @@ int file_walk(struct file *file, const char *path) {
 }
 
 /* False if the listing is full. */
-static bool visit_entry(struct file *directory, struct file_listing *listing,
-                        const struct dirent64 *found, int search_code) {
+static bool list_entry(struct file *directory, struct file_listing *listing,
+                       const struct dirent64 *found, int search_code) {
     struct file child = {0};
     struct file_entry entry = {
         .name = found->d_name, .fileid = found->d_ino, .cookie = (uint64_t)found->d_off};
@@ -138,7 +138,7 @@ static bool visit_entry(struct file *directory, struct file_listing *listing,
         entry.code = search_code ? search_code : open_child(directory, entry.name, &child);
         entry.file = entry.code ? NULL : &child;
     }
-    bool has_room = entry.code == ENOENT || listing->visit(listing, &entry);
+    bool has_room = entry.code == ENOENT || listing->add_entry(listing, &entry);
     file_close(&child);
     return has_room;
 }
@@ -153,7 +153,7 @@ static int list_entries(struct file *directory, struct file_listing *listing, in
             return errno == ENOENT ? ESTALE : file_errno();
         for (ssize_t at = 0; at < filled_bytes;) {
             const struct dirent64 *found = (const void *)(buffer + at);
-            if (!visit_entry(directory, listing, found, search_code))
+            if (!list_entry(directory, listing, found, search_code))
                 return 0;
             at += found->d_reclen;
         }

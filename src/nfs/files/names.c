@@ -85,12 +85,12 @@ static time_t verifier_seconds(const struct file_creation *creation, unsigned sh
 static struct file_changes changes_after_making(const struct file *child,
                                                 const struct file_creation *creation) {
     struct file_changes changes = creation->changes;
-    changes.sets_mode = changes.sets_mode && child->identity.uid == 0 &&
+    changes.sets_mode = changes.sets_mode && child->user.uid == 0 &&
                         (changes.sets_uid || changes.sets_gid) &&
                         (changes.mode & (S_ISUID | S_ISGID));
     changes.sets_size = changes.sets_size && changes.size_bytes && S_ISREG(creation->type);
     /* Clients name the owner that they expect. Only root gets a say. */
-    if (child->identity.uid != 0)
+    if (child->user.uid != 0)
         changes.sets_uid = changes.sets_gid = false;
     if (creation->rule == FILE_EXCLUSIVE) {
         changes.sets_accessed = changes.sets_modified = true;
@@ -175,7 +175,7 @@ static void find_named(struct file *directory, const char *name, struct file *na
     if (named->fd < 0)
         return;
     named->volume = volume_hold(directory->volume);
-    if (file_status(named->fd, "", &status) || !volume_holds(named->volume, &status)) {
+    if (file_status(named->fd, "", &status) || !volume_contains(named->volume, &status)) {
         file_close(named);
         return;
     }
@@ -193,7 +193,7 @@ static void release_named(struct file *named) {
 }
 
 /* A client that could move a directory could put one of its own in its place. */
-static bool must_stay(struct file *directory, const char *name) {
+static bool is_protected(struct file *directory, const char *name) {
     struct statx status;
     char parent[PATH_MAX], location[PATH_MAX + sizeof(struct file_name)];
     if (file_status(directory->fd, name, &status) != 0)
@@ -212,7 +212,7 @@ int file_remove(struct file *directory, struct xdr_bytes name, enum file_removal
     int code = prepare(directory, name, &text);
     if (code || name_is_dots(text.text))
         return code ? code : EINVAL;
-    if (must_stay(directory, text.text))
+    if (is_protected(directory, text.text))
         return EBUSY;
     find_named(directory, text.text, &named);
     bool is_directory = removal == FILE_REMOVE_EITHER
@@ -257,7 +257,7 @@ int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
     struct volume *volume = from->volume;
     if (volume != to->volume)
         return EXDEV;
-    if (must_stay(from, old_name.text) || must_stay(to, new_name.text))
+    if (is_protected(from, old_name.text) || is_protected(to, new_name.text))
         return EBUSY;
     if (!volume->opens_by_handle)
         pthread_mutex_lock(&volume->search_lock);

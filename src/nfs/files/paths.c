@@ -134,7 +134,7 @@ static int open_remembered(struct volume *volume, uint64_t inode, int *fd, struc
     if (code)
         return code == ENOTDIR || code == ELOOP ? ENOENT : code;
     code = file_status(*fd, "", status);
-    if (!code && (status->stx_ino != inode || !volume_holds(volume, status)))
+    if (!code && (status->stx_ino != inode || !volume_contains(volume, status)))
         code = ENOENT;
     if (code)
         close(*fd);
@@ -154,14 +154,14 @@ static bool is_known_gone(struct volume *volume, uint64_t inode) {
 }
 
 /* It remembers every name that it passes, so that one search serves all of a client's handles. */
-struct search {
+struct inode_search {
     struct volume *volume;
     uint64_t inode;
     bool is_found, table_is_full;
     int code; /* a failure that may have hidden the file */
 };
 
-static bool search_directory(struct search *search, int parent_fd, const char *name,
+static bool search_directory(struct inode_search *search, int parent_fd, const char *name,
                              uint64_t parent_inode, unsigned depth);
 
 /* With layers on different file systems, overlayfs lists a copied file under another number. */
@@ -174,7 +174,8 @@ static uint64_t inode_of_entry(const struct volume *volume, DIR *stream,
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by PATHS_SEARCH_DEPTH_MAX */
-static bool search_entries(struct search *search, DIR *stream, uint64_t inode, unsigned depth) {
+static bool search_entries(struct inode_search *search, DIR *stream, uint64_t inode,
+                           unsigned depth) {
     bool holds_file = false;
     while (!(search->is_found && search->table_is_full)) {
         errno = 0;
@@ -201,10 +202,10 @@ static bool search_entries(struct search *search, DIR *stream, uint64_t inode, u
     return holds_file;
 }
 
-static bool search_directory(struct search *search, int parent_fd, const char *name,
+static bool search_directory(struct inode_search *search, int parent_fd, const char *name,
                              uint64_t parent_inode, unsigned depth) {
     struct statx status;
-    if (file_status(parent_fd, name, &status) || !volume_holds(search->volume, &status))
+    if (file_status(parent_fd, name, &status) || !volume_contains(search->volume, &status))
         return false;
     int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
@@ -226,7 +227,7 @@ static bool search_directory(struct search *search, int parent_fd, const char *n
 
 static int search_volume(struct volume *volume, uint64_t inode) {
     struct path_table *table = volume->layer->paths;
-    struct search search = {.volume = volume, .inode = inode};
+    struct inode_search search = {.volume = volume, .inode = inode};
     pthread_mutex_lock(&table->lock);
     uint64_t number = ++table->searches, evictions = table->evictions;
     pthread_mutex_unlock(&table->lock);

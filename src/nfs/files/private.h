@@ -12,10 +12,10 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-enum { CHANGE_SLOTS = 16384, WRITER_BUCKETS = 1024 };
+enum { CHANGE_COUNTERS = 16384, WRITER_BUCKETS = 1024 };
 
 /* Shared by the files that hash to it: see file_attributes.c. */
-struct change_slot {
+struct change_counter {
     atomic_uint_least64_t last;     /* the file that changed last, and a count of changes */
     atomic_uint_least64_t activity; /* changes begun, and changes under way */
 };
@@ -39,7 +39,7 @@ struct file_layer {
     bool acts_as_callers, never_open_by_handle;
     _Atomic uint64_t table_version; /* its lowest bit picks the table */
     struct export_table tables[2];
-    struct list shares; /* every one that there has been */
+    struct list trees; /* every one that there has been */
     struct path_table *paths;
     atomic_uint_least64_t verifier;
     size_t open_files_max;
@@ -47,14 +47,14 @@ struct file_layer {
     atomic_size_t open_file_count;
     pthread_mutex_t writers_lock;
     struct list writers[WRITER_BUCKETS];
-    struct change_slot changes[CHANGE_SLOTS];
+    struct change_counter changes[CHANGE_COUNTERS];
 };
 
 /* An export with one set of options. It is constant, and lasts as long as its share, which uses it
  * again whenever it has those options. */
 struct export_entry {
     struct export_description description;
-    struct share *share;
+    struct export_tree *tree;
     bool has_inner_exports;
     struct export_entry *earlier;
 };
@@ -101,11 +101,10 @@ int descriptor_location(int fd, char location[PATH_MAX]);
 /* Opens a relative path with O_PATH, following no symbolic link. */
 int open_beneath(int directory_fd, const char *path, int *fd);
 
-/* file_identity.c: who the calling thread is to the kernel. */
+/* file_user.c: who the calling thread is to the kernel. */
 
-struct file_identity identity_of(const struct file_caller *caller,
-                                 const struct export_client *client);
-bool identities_equal(const struct file_identity *a, const struct file_identity *b);
+struct file_user file_user_of(const struct file_caller *caller, const struct export_client *client);
+bool file_users_equal(const struct file_user *a, const struct file_user *b);
 
 /* After success, act_as_server must follow before any other call of the layer. It keeps errno. */
 int act_as_caller(const struct file *file);
@@ -132,7 +131,7 @@ int attributes_refresh(struct file_layer *layer, int fd, struct file_attributes 
  * other change overlapped. */
 uint64_t change_begin(struct file_layer *layer, int fd, struct file_attributes *attributes);
 bool change_end(struct file_layer *layer, int fd, struct file_attributes *attributes,
-                uint64_t ticket);
+                uint64_t activity_at_start);
 
 /* The same for an open file. */
 void file_begin_change(struct file *file);

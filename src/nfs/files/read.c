@@ -18,7 +18,7 @@ static void finish_read(struct file_transfer *transfer, int code) {
     /* An empty read did meet the end, wherever that is by now. Clients fail one that denies it. */
     if (!code && transfer->length_bytes && !transfer->transferred_bytes)
         transfer->at_end = true;
-    transfer_finish(transfer, code);
+    file_transfer_finish(transfer, code);
 }
 
 static void data_read(struct file_request *request, int code) {
@@ -69,7 +69,7 @@ static void checked(struct job *job) {
     struct file_transfer *transfer = container_of(job, struct file_transfer, request.job);
     struct open_file *file = transfer->open_file;
     if (transfer->code) {
-        transfer_finish(transfer, transfer->code);
+        file_transfer_finish(transfer, transfer->code);
         return;
     }
     file->queue.needs_workers = transfer->needs_workers;
@@ -77,23 +77,23 @@ static void checked(struct job *job) {
     file->attributes = transfer->seen;
     file->attributes_ns = 0;
     file->readers[file->next_reader++ % OPEN_FILE_READERS] =
-        (struct reader){.identity = transfer->file->identity,
-                        .mode = transfer->seen.mode,
-                        .uid = transfer->seen.uid,
-                        .gid = transfer->seen.gid,
-                        .until_ns = loop_now_ns(file->shard->loop) + OPEN_FILE_TRUST_NS};
+        (struct permitted_reader){.user = transfer->file->user,
+                                  .mode = transfer->seen.mode,
+                                  .uid = transfer->seen.uid,
+                                  .gid = transfer->seen.gid,
+                                  .until_ns = loop_now_ns(file->shard->loop) + OPEN_FILE_TRUST_NS};
     read_data(transfer);
 }
 
-static bool is_known_reader(const struct open_file *file, const struct file *asking) {
+static bool is_known_reader(const struct open_file *file, const struct file *caller_file) {
     const struct file_attributes *now = &file->attributes;
-    if (caller_owns(asking, now) || asking->identity.uid == 0)
+    if (caller_owns(caller_file, now) || caller_file->user.uid == 0)
         return true;
     for (size_t index = 0; index < OPEN_FILE_READERS; index++) {
-        const struct reader *reader = &file->readers[index];
+        const struct permitted_reader *reader = &file->readers[index];
         if (reader->until_ns > loop_now_ns(file->shard->loop) && reader->mode == now->mode &&
             reader->uid == now->uid && reader->gid == now->gid &&
-            identities_equal(&reader->identity, &asking->identity))
+            file_users_equal(&reader->user, &caller_file->user))
             return true;
     }
     return false;
@@ -106,7 +106,7 @@ static int refresh_if_old(struct open_file *file) {
     return is_fresh ? 0 : refresh(file);
 }
 
-void start_read(struct file_transfer *transfer) {
+void file_start_read(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
     if (loop_now_ns(file->shard->loop) < file->read_trusted_until_ns && refresh_if_old(file) == 0 &&
         is_known_reader(file, transfer->file)) {
@@ -114,5 +114,5 @@ void start_read(struct file_transfer *transfer) {
         return;
     }
     transfer->request.job = (struct job){.run = open_and_check, .done = checked};
-    job_submit(file->lane, file->shard->loop, &transfer->request.job);
+    job_submit(file->work_queue, file->shard->loop, &transfer->request.job);
 }

@@ -19,17 +19,18 @@ uint64_t subvolume_of(const struct handle_fields *fields) {
     return subvolume;
 }
 
-struct search {
+struct subvolume_search {
     uint64_t subvolume;
     char *path;
     struct btrfs_ioctl_ino_lookup_user_args name;
 };
 
-static int search_below(struct search *search, int fd, size_t path_bytes, unsigned depth);
+static int search_below(struct subvolume_search *search, int fd, size_t path_bytes, unsigned depth);
 
 /* The kernel names a child only if it lies below `fd`. */
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by NESTING_MAX */
-static int search_child(struct search *search, int fd, size_t path_bytes, unsigned depth) {
+static int search_child(struct subvolume_search *search, int fd, size_t path_bytes,
+                        unsigned depth) {
     if (ioctl(fd, BTRFS_IOC_INO_LOOKUP_USER, &search->name) != 0)
         return ENOENT;
     char *relative = search->path + path_bytes;
@@ -53,7 +54,8 @@ static int search_child(struct search *search, int fd, size_t path_bytes, unsign
     return code;
 }
 
-static int search_below(struct search *search, int fd, size_t path_bytes, unsigned depth) {
+static int search_below(struct subvolume_search *search, int fd, size_t path_bytes,
+                        unsigned depth) {
     struct btrfs_ioctl_get_subvol_rootref_args *children = calloc(1, sizeof *children);
     int code = children ? ENOENT : EAGAIN;
     for (bool has_more = true; has_more && code == ENOENT;) {
@@ -70,7 +72,7 @@ static int search_below(struct search *search, int fd, size_t path_bytes, unsign
 }
 
 int subvolume_find(int directory_fd, uint64_t subvolume, char path[PATH_MAX]) {
-    struct search search = {.subvolume = subvolume, .path = path};
+    struct subvolume_search search = {.subvolume = subvolume, .path = path};
     *path = '\0';
     return search_below(&search, directory_fd, 0, 0);
 }

@@ -12,7 +12,7 @@
 #include <sys/vfs.h>
 
 struct volume *volume_hold(struct volume *volume) {
-    atomic_fetch_add(&volume->holds, 1);
+    atomic_fetch_add(&volume->references, 1);
     return volume;
 }
 
@@ -32,18 +32,18 @@ int volume_resume(struct volume *volume, int top_fd) {
 /* Returns the holds that are left. */
 static unsigned release_subvolume(struct volume *volume) {
     pthread_mutex_lock(&volume->fd_lock);
-    unsigned holds = atomic_fetch_sub(&volume->holds, 1) - 1;
-    if (holds == 1 && volume->is_listed) {
+    unsigned references = atomic_fetch_sub(&volume->references, 1) - 1;
+    if (references == 1 && volume->is_listed) {
         close(volume->fd);
         volume->fd = -1;
     }
     pthread_mutex_unlock(&volume->fd_lock);
-    return holds;
+    return references;
 }
 
 void volume_release(struct volume *volume) {
     if (volume->is_subvolume ? release_subvolume(volume) > 0
-                             : atomic_fetch_sub(&volume->holds, 1) > 1)
+                             : atomic_fetch_sub(&volume->references, 1) > 1)
         return;
     if (volume->fd >= 0)
         close(volume->fd);
@@ -76,7 +76,7 @@ int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]) {
     return below && text_copy(path, PATH_MAX, below) ? 0 : ESTALE;
 }
 
-bool volume_holds(const struct volume *volume, const struct statx *status) {
+bool volume_contains(const struct volume *volume, const struct statx *status) {
     /* On overlayfs, only directories are sure to have the mount's device number. */
     return status->stx_mnt_id == volume->top.stx_mnt_id &&
            (!S_ISDIR(status->stx_mode) || (status->stx_dev_major == volume->top.stx_dev_major &&
@@ -108,7 +108,7 @@ int volume_verify(const struct volume *volume, int fd, const struct statx *statu
     return code || handle_same_identity(fields, &found) ? code : ESTALE;
 }
 
-static void learn_abilities(struct volume *volume, const struct statfs *system) {
+static void probe_file_system(struct volume *volume, const struct statfs *system) {
     struct handle_fields top;
     volume->syncs_name_with_file = system->f_type == EXT4_SUPER_MAGIC ||
                                    system->f_type == XFS_SUPER_MAGIC ||
@@ -123,7 +123,7 @@ static void learn_abilities(struct volume *volume, const struct statfs *system) 
     volume->has_file_ids =
         !volume->has_kernel_handles && volume->is_overlay &&
         handle_identify_by_file_id(&top, volume->fd, &volume->top, volume->layer->key) == 0;
-    volume->tells_files_apart =
+    volume->detects_inode_reuse =
         volume->has_kernel_handles || volume->has_file_ids ||
         (volume->top.stx_mask & STATX_BTIME && volume->top.stx_btime.tv_sec);
     if (volume->has_kernel_handles && !volume->layer->never_open_by_handle) {
@@ -147,7 +147,7 @@ static bool hash_top(const struct volume *volume, bool with_identity, const char
 
 /* A subvolume's path can change, and on overlayfs so can a directory's birth time. There the name
  * is recorded, under a key that is made without them. */
-static int name_volume(struct volume *volume, const struct share *share,
+static int name_volume(struct volume *volume, const struct export_tree *tree,
                        const struct statfs *system) {
     uint64_t name, key;
     char system_id[32];
@@ -161,18 +161,18 @@ static int name_volume(struct volume *volume, const struct share *share,
                   &key))
         return EAGAIN;
     if (volume->is_subvolume || volume->is_overlay)
-        export_record_keep_name(share, key, &name);
+        export_record_keep_name(tree, key, &name);
     volume->id = (uint32_t)name;
-    volume->fsid = share->id ^ name;
+    volume->fsid = tree->id ^ name;
     return 0;
 }
 
-int volume_open(struct share *share, int top_fd, const char *path, struct volume **opened) {
+int volume_open(struct export_tree *tree, int top_fd, const char *path, struct volume **opened) {
     struct volume *volume = malloc(sizeof *volume);
     if (!volume)
         return EAGAIN;
-    *volume =
-        (struct volume){.holds = 1, .layer = share->layer, .path = strdup(path), .is_own = !*path};
+    *volume = (struct volume){
+        .references = 1, .layer = tree->layer, .path = strdup(path), .is_own = !*path};
     pthread_mutex_init(&volume->fd_lock, NULL);
     pthread_mutex_init(&volume->modes_lock, NULL);
     pthread_mutex_init(&volume->search_lock, NULL);
@@ -181,16 +181,16 @@ int volume_open(struct share *share, int top_fd, const char *path, struct volume
     int code = volume->path ? file_result(volume->fd) : EAGAIN;
     if (!code && !(code = file_status(volume->fd, "", &volume->top)) &&
         !(code = file_result(fstatfs(volume->fd, &system)))) {
-        learn_abilities(volume, &system);
-        code = name_volume(volume, share, &system);
+        probe_file_system(volume, &system);
+        code = name_volume(volume, tree, &system);
     }
     if (code) {
         volume_release(volume);
         return code;
     }
-    const struct export_entry *entry = export_find(share->layer, share->id);
-    if (!volume->tells_files_apart && entry && !entry->description.trusts_inode_numbers)
-        log_warning("export %s%s%s is read-only: " EXPORT_READ_ONLY_REASON, share->path,
+    const struct export_entry *entry = export_find(tree->layer, tree->id);
+    if (!volume->detects_inode_reuse && entry && !entry->description.trusts_inode_numbers)
+        log_warning("export %s%s%s is read-only: " EXPORT_READ_ONLY_REASON, tree->path,
                     *path ? "/" : "", path);
     volume->is_listed = true;
     *opened = volume;

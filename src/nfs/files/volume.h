@@ -4,12 +4,12 @@
 
 #include "nfs/files/private.h"
 
-enum { SHARE_THREADS = 16, SHARE_VOLUMES_MAX = 1024 };
+enum { EXPORT_THREADS_MAX = 16, EXPORT_VOLUMES_MAX = 1024 };
 
 /* The part of one file system that an export serves. */
 struct volume {
     struct list_node node;
-    atomic_uint holds;
+    atomic_uint references;
     struct file_layer *layer;
     int fd; /* its top directory */
     struct statx top;
@@ -21,8 +21,8 @@ struct volume {
     char *path; /* in the export, as last seen; under the share's lock */
     bool is_own, needs_crossmnt, is_overlay;
     bool has_kernel_handles, has_file_ids, opens_by_handle;
-    bool tells_files_apart; /* a new file from a removed one that had its inode number */
-    bool needs_workers;     /* see file_needs_workers */
+    bool detects_inode_reuse; /* a new file from a removed one that had its inode number */
+    bool needs_workers;       /* see file_needs_workers */
 
     /* Btrfs keeps a deleted subvolume's space while it is open, so `fd` is closed while only the
      * share holds it. */
@@ -39,12 +39,12 @@ struct volume {
 };
 
 /* An exported directory, through every change of its options. It lasts as long as the layer. */
-struct share {
+struct export_tree {
     struct list_node node;
     struct file_layer *layer;
     uint64_t id;
     char *path;
-    struct work_queue lane;
+    struct work_queue work_queue;
     struct export_entry *entries; /* the newest; only file_layer_set_exports uses it */
     _Atomic enum export_state state;
     atomic_bool is_served;
@@ -60,24 +60,26 @@ struct share {
 
 /* file_share.c */
 
-struct share *share_create(struct file_layer *layer, uint64_t id, const char *path);
-void share_free(struct share *share);
-void share_open(struct share *share);   /* if it can be */
-void share_retire(struct share *share); /* lets go of its file systems */
+struct export_tree *export_tree_create(struct file_layer *layer, uint64_t id, const char *path);
+void export_tree_free(struct export_tree *tree);
+void export_tree_open(struct export_tree *tree);   /* if it can be */
+void export_tree_retire(struct export_tree *tree); /* lets go of its file systems */
 
-bool share_locate(struct share *share, char location[PATH_MAX]); /* its real path */
+bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]); /* its real path */
 
-/* These give a held volume. share_top looks at the export's path anew. */
-int share_top(struct share *share, struct volume **volume);
-int share_volume(struct share *share, const struct handle_fields *fields, struct volume **volume);
+/* These give a held volume. export_tree_top_volume looks at the export's path anew. */
+int export_tree_top_volume(struct export_tree *tree, struct volume **volume);
+int export_tree_find_volume(struct export_tree *tree, const struct handle_fields *fields,
+                            struct volume **volume);
 
 /* The volume whose top directory is `fd`. */
-int share_cross(struct share *share, int fd, const struct statx *status, struct volume **volume);
+int export_tree_enter_volume(struct export_tree *tree, int fd, const struct statx *status,
+                             struct volume **volume);
 
 /* file_volume.c */
 
 /* `top_fd` stays the caller's. `path` is empty for the export's own volume. */
-int volume_open(struct share *share, int top_fd, const char *path, struct volume **opened);
+int volume_open(struct export_tree *tree, int top_fd, const char *path, struct volume **opened);
 
 /* Holds a listed volume whose top has just been found at `top_fd`. */
 int volume_resume(struct volume *volume, int top_fd);
@@ -91,7 +93,7 @@ void volume_release(struct volume *volume);
 void volume_unlist(struct volume *volume); /* releases the share's hold */
 
 /* False across a mount point, and for a Btrfs subvolume, which has inode numbers of its own. */
-bool volume_holds(const struct volume *volume, const struct statx *status);
+bool volume_contains(const struct volume *volume, const struct statx *status);
 
 int volume_identify(const struct volume *volume, int fd, const struct statx *status,
                     struct handle_fields *fields);

@@ -12,9 +12,9 @@
 enum { BATCH_WRITES_MAX = 64 };
 #define BATCH_BYTES_MAX MIB
 
-struct writer {
+struct file_writer {
     struct list_node node;
-    unsigned holds; /* under the layer's writers_lock */
+    unsigned references; /* under the layer's writers_lock */
     struct nfs_handle handle;
     uint64_t fsid, fileid;
     int fd;
@@ -23,22 +23,22 @@ struct writer {
     atomic_uint_least64_t sync_failures;
 };
 
-static struct writer *hold_writer(struct file_layer *layer, const struct file *file, int fd) {
+static struct file_writer *hold_writer(struct file_layer *layer, const struct file *file, int fd) {
     struct list *bucket = &layer->writers[handle_signature(&file->handle) % WRITER_BUCKETS];
     list_each (node, bucket) {
-        struct writer *writer = container_of(node, struct writer, node);
+        struct file_writer *writer = container_of(node, struct file_writer, node);
         if (file_handles_equal(&writer->handle, &file->handle)) {
-            writer->holds++;
+            writer->references++;
             return writer;
         }
     }
-    struct writer *writer = malloc(sizeof *writer);
+    struct file_writer *writer = malloc(sizeof *writer);
     if (writer) {
-        *writer = (struct writer){.holds = 1,
-                                  .handle = file->handle,
-                                  .fsid = file->attributes.fsid,
-                                  .fileid = file->attributes.fileid,
-                                  .fd = fd};
+        *writer = (struct file_writer){.references = 1,
+                                       .handle = file->handle,
+                                       .fsid = file->attributes.fsid,
+                                       .fileid = file->attributes.fileid,
+                                       .fd = fd};
         pthread_mutex_init(&writer->sync_lock, NULL);
         list_append(bucket, &writer->node);
     }
@@ -66,7 +66,7 @@ static int open_writer(struct open_file *open_file, const struct file *admitted)
     return code;
 }
 
-static int sync_writer(struct file_layer *layer, struct writer *writer, bool only_data) {
+static int sync_writer(struct file_layer *layer, struct file_writer *writer, bool only_data) {
     pthread_mutex_lock(&writer->sync_lock);
     atomic_store(&writer->is_dirty, false);
     int code = sync_descriptor(layer, writer->fd, only_data);
@@ -76,18 +76,18 @@ static int sync_writer(struct file_layer *layer, struct writer *writer, bool onl
     return code;
 }
 
-bool writer_release(struct file_layer *layer, struct writer *writer) {
+bool writer_release(struct file_layer *layer, struct file_writer *writer) {
     bool synced = true;
     struct stat status;
     pthread_mutex_lock(&layer->writers_lock);
     /* It stays listed during the sync, so that a commit meanwhile waits for the outcome. */
-    while (writer->holds == 1 && atomic_exchange(&writer->is_dirty, false)) {
+    while (writer->references == 1 && atomic_exchange(&writer->is_dirty, false)) {
         pthread_mutex_unlock(&layer->writers_lock);
         if (fstat(writer->fd, &status) != 0 || status.st_nlink > 0)
             synced &= sync_writer(layer, writer, false) == 0;
         pthread_mutex_lock(&layer->writers_lock);
     }
-    bool is_last = --writer->holds == 0;
+    bool is_last = --writer->references == 0;
     if (is_last)
         list_remove(&writer->node);
     pthread_mutex_unlock(&layer->writers_lock);
@@ -120,26 +120,26 @@ static int write_data(struct file_transfer *transfer, int fd) {
  * check of rights and the attributes, which cost as much as a small write does. */
 static bool joins(const struct file_transfer *first, const struct file_transfer *next) {
     return next->action == FILE_WRITE && next->file->caller.origin == first->file->caller.origin &&
-           identities_equal(&next->file->identity, &first->file->identity);
+           file_users_equal(&next->file->user, &first->file->user);
 }
 
 static void write_run(struct open_file *file, struct list_node *first, struct list_node *end) {
-    struct writer *writer = file->writer;
-    const struct file *asking = transfer_at(first)->file;
+    struct file_writer *writer = file->writer;
+    const struct file *caller_file = transfer_at(first)->file;
     uint64_t verifier = file_layer_verifier(file->layer);
     uint64_t sync_failures = atomic_load(&writer->sync_failures);
     struct file_attributes before = {.fsid = writer->fsid, .fileid = writer->fileid};
-    uint64_t ticket = change_begin(file->layer, writer->fd, &before);
-    int code = before.link_count ? act_as_caller(asking) : ESTALE;
+    uint64_t activity_at_start = change_begin(file->layer, writer->fd, &before);
+    int code = before.link_count ? act_as_caller(caller_file) : ESTALE;
     if (!code) {
-        code = caller_may_transfer(asking, writer->fd, &before, true);
+        code = caller_may_transfer(caller_file, writer->fd, &before, true);
         for (struct list_node *node = first; !code && node != end; node = node->next)
             transfer_at(node)->code = write_data(transfer_at(node), writer->fd);
-        act_as_server(asking);
+        act_as_server(caller_file);
         atomic_store(&writer->is_dirty, true);
     }
     struct file_attributes after = before;
-    if (!change_end(file->layer, writer->fd, &after, ticket))
+    if (!change_end(file->layer, writer->fd, &after, activity_at_start))
         before.mode = 0;
     for (struct list_node *node = first; node != end; node = node->next) {
         struct file_transfer *transfer = transfer_at(node);
@@ -170,7 +170,7 @@ static void run_writes(struct job *job) {
 
 static void run_syncs(struct job *job) {
     struct open_file *file = container_of(job, struct open_file, syncs.job);
-    struct writer *writer = file->writer;
+    struct file_writer *writer = file->writer;
     bool only_data = true;
     list_each (node, &file->syncs.running) {
         const struct file_transfer *transfer = transfer_at(node);
@@ -201,16 +201,16 @@ static void syncs_done(struct job *job) {
     list_splice(&finished, &file->syncs.running);
     start_syncs(file);
     for (struct list_node *node; (node = list_pop(&finished));)
-        transfer_finish(transfer_at(node), transfer_at(node)->code);
+        file_transfer_finish(transfer_at(node), transfer_at(node)->code);
 }
 
 static void start_syncs(struct open_file *file) {
-    struct stage *stage = &file->syncs;
-    if (!list_is_empty(&stage->running) || list_is_empty(&stage->waiting))
+    struct transfer_batch *batch = &file->syncs;
+    if (!list_is_empty(&batch->running) || list_is_empty(&batch->waiting))
         return;
-    list_splice(&stage->running, &stage->waiting);
-    stage->job = (struct job){.run = run_syncs, .done = syncs_done};
-    job_submit(file->lane, file->shard->loop, &stage->job);
+    list_splice(&batch->running, &batch->waiting);
+    batch->job = (struct job){.run = run_syncs, .done = syncs_done};
+    job_submit(file->work_queue, file->shard->loop, &batch->job);
 }
 
 static void start_writes(struct deferred *deferred);
@@ -227,27 +227,27 @@ static void writes_done(struct job *job) {
     start_syncs(file);
     start_writes(&file->start_writes);
     for (struct list_node *node; (node = list_pop(&finished));)
-        transfer_finish(transfer_at(node), transfer_at(node)->code);
+        file_transfer_finish(transfer_at(node), transfer_at(node)->code);
 }
 
 static void start_writes(struct deferred *deferred) {
     struct open_file *file = container_of(deferred, struct open_file, start_writes);
-    struct stage *stage = &file->writes;
-    if (!list_is_empty(&stage->running) || list_is_empty(&stage->waiting))
+    struct transfer_batch *batch = &file->writes;
+    if (!list_is_empty(&batch->running) || list_is_empty(&batch->waiting))
         return;
     size_t total_bytes = 0;
     for (unsigned count = 0; count < BATCH_WRITES_MAX && total_bytes < BATCH_BYTES_MAX; count++) {
-        struct list_node *node = list_pop(&stage->waiting);
+        struct list_node *node = list_pop(&batch->waiting);
         if (!node)
             break;
         total_bytes += transfer_at(node)->length_bytes;
-        list_append(&stage->running, node);
+        list_append(&batch->running, node);
     }
-    stage->job = (struct job){.run = run_writes, .done = writes_done};
-    job_submit(file->lane, file->shard->loop, &stage->job);
+    batch->job = (struct job){.run = run_writes, .done = writes_done};
+    job_submit(file->work_queue, file->shard->loop, &batch->job);
 }
 
-void start_write_or_commit(struct file_transfer *transfer) {
+void file_start_write_or_commit(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
     list_append(&file->writes.waiting, &transfer->node);
     file->start_writes.run = start_writes;

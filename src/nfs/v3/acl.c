@@ -38,7 +38,7 @@ static enum nfs3_status run_get(struct v3_call *call, struct xdr_writer *results
     int code = file_get_acl(&call->file, false, &access);
     if (!code && S_ISDIR(call->file.attributes.mode))
         code = file_get_acl(&call->file, true, &inherited);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put32(results, call->acl.mask);
     put_acl(results, &call->file.attributes, &access, false, call->acl.mask & NFSACL_ACCESS);
     put_acl(results, &call->file.attributes, &inherited, true, call->acl.mask & NFSACL_DEFAULT);
@@ -84,9 +84,9 @@ static enum nfs3_status run_set(struct v3_call *call, struct xdr_writer *results
         code = set_acl(&call->file, false, call->acl.lists[0]);
     if (!code && call->acl.mask & NFSACL_DEFAULT && S_ISDIR(call->file.attributes.mode))
         code = set_acl(&call->file, true, call->acl.lists[1]);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     return v3_status(code);
 }
 
-const struct v3_procedure v3_get_acl = {decode_get, run_get, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_set_acl = {decode_set, run_set, V3_ATTRIBUTES, V3_HARMLESS};
+const struct v3_procedure v3_getacl = {decode_get, run_get, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_setacl = {decode_set, run_set, V3_POST_OP_ATTR, V3_IDEMPOTENT};

@@ -5,12 +5,12 @@
 
 static enum nfs3_status run_getattr(struct v3_call *call, struct xdr_writer *results) {
     int code = file_open(&call->file);
-    v3_put_attributes(results, &call->file.attributes);
+    v3_put_fattr(results, &call->file.attributes);
     return v3_status(code);
 }
 
 static void decode_setattr(struct v3_call *call, struct xdr_reader *arguments) {
-    v3_get_changes(call, arguments, &call->setattr.changes);
+    v3_get_sattr(call, arguments, &call->setattr.changes);
     call->setattr.is_guarded = xdr_get_bool(arguments);
     if (call->setattr.is_guarded)
         call->setattr.guard = v3_get_time(arguments);
@@ -27,7 +27,7 @@ static enum nfs3_status run_setattr(struct v3_call *call, struct xdr_writer *res
             return NFS3ERR_NOT_SYNC;
     }
     int code = file_change(&call->file, &call->setattr.changes);
-    v3_put_file_change(results, &call->file);
+    v3_put_file_wcc_data(results, &call->file);
     return v3_status(code);
 }
 
@@ -38,15 +38,15 @@ static void decode_access(struct v3_call *call, struct xdr_reader *arguments) {
 static enum nfs3_status run_access(struct v3_call *call, struct xdr_writer *results) {
     uint32_t allowed = 0;
     int code = file_access(&call->file, call->wanted_access, &allowed);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put32(results, allowed);
     return v3_status(code);
 }
 
 static enum nfs3_status run_fsstat(struct v3_call *call, struct xdr_writer *results) {
     struct file_system system = {0};
-    int code = file_describe_system(&call->file, &system);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    int code = file_statfs(&call->file, &system);
+    v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put64(results, system.total_bytes);
     xdr_put64(results, system.free_bytes);
     xdr_put64(results, system.available_bytes);
@@ -65,7 +65,7 @@ static void put_transfer_sizes(struct xdr_writer *results, uint32_t transfer_byt
 
 static enum nfs3_status run_fsinfo(struct v3_call *call, struct xdr_writer *results) {
     int code = file_open(&call->file);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     put_transfer_sizes(results, call->rpc->origin->transfer_bytes); /* of READ */
     put_transfer_sizes(results, call->rpc->origin->transfer_bytes); /* of WRITE */
     xdr_put32(results, LISTING_BYTES);
@@ -78,8 +78,8 @@ static enum nfs3_status run_fsinfo(struct v3_call *call, struct xdr_writer *resu
 
 static enum nfs3_status run_pathconf(struct v3_call *call, struct xdr_writer *results) {
     struct file_system system = {0};
-    int code = file_describe_system(&call->file, &system);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    int code = file_statfs(&call->file, &system);
+    v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put32(results, system.links_max);
     xdr_put32(results, system.name_bytes_max);
     xdr_put_bool(results, true);  /* a long name is refused, not cut */
@@ -89,9 +89,10 @@ static enum nfs3_status run_pathconf(struct v3_call *call, struct xdr_writer *re
     return v3_status(code);
 }
 
-const struct v3_procedure v3_getattr = {NULL, run_getattr, V3_BARE, V3_HARMLESS};
-const struct v3_procedure v3_setattr = {decode_setattr, run_setattr, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_access = {decode_access, run_access, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_fsstat = {NULL, run_fsstat, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_fsinfo = {NULL, run_fsinfo, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_pathconf = {NULL, run_pathconf, V3_ATTRIBUTES, V3_HARMLESS};
+const struct v3_procedure v3_getattr = {NULL, run_getattr, V3_STATUS_ONLY, V3_IDEMPOTENT};
+const struct v3_procedure v3_setattr = {decode_setattr, run_setattr, V3_WCC_DATA,
+                                        V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_access = {decode_access, run_access, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_fsstat = {NULL, run_fsstat, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_fsinfo = {NULL, run_fsinfo, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_pathconf = {NULL, run_pathconf, V3_POST_OP_ATTR, V3_IDEMPOTENT};

@@ -35,16 +35,22 @@ struct v3_call {
         } directory;
     };
     struct job job;
-    struct reply_ticket ticket;
+    struct reply_cache_entry cache_entry;
 };
 
 /* What follows the status of a call that failed. */
-enum v3_failure_shape { V3_BARE, V3_ATTRIBUTES, V3_CHANGE, V3_TWO_CHANGES, V3_LINK_CHANGE };
+enum v3_failure_shape {
+    V3_STATUS_ONLY,
+    V3_POST_OP_ATTR,
+    V3_WCC_DATA,
+    V3_RENAME_WCC_DATA,
+    V3_LINK_WCC_DATA
+};
 
-enum v3_repetition {
-    V3_HARMLESS,
-    V3_IN_TURN, /* a duplicate waits, lest the original land on top of later writes */
-    V3_ONCE,
+enum v3_duplicate_rule {
+    V3_IDEMPOTENT,
+    V3_SERIALIZED, /* a duplicate waits, lest the original land on top of later writes */
+    V3_NON_IDEMPOTENT,
 };
 
 struct v3_procedure {
@@ -54,7 +60,7 @@ struct v3_procedure {
      */
     enum nfs3_status (*run)(struct v3_call *call, struct xdr_writer *results);
     enum v3_failure_shape failure;
-    enum v3_repetition repetition;
+    enum v3_duplicate_rule duplicate_rule;
 };
 
 /* v3_attributes.c */
@@ -62,7 +68,7 @@ extern const struct v3_procedure v3_getattr, v3_setattr, v3_access, v3_fsstat, v
     v3_pathconf;
 
 /* v3_acl.c */
-extern const struct v3_procedure v3_get_acl, v3_set_acl;
+extern const struct v3_procedure v3_getacl, v3_setacl;
 
 /* v3_names.c */
 extern const struct v3_procedure v3_lookup, v3_readlink, v3_create, v3_mkdir, v3_symlink, v3_mknod,
@@ -81,14 +87,12 @@ void v3_finish(struct v3_call *call);
 /* v3_xdr.c */
 enum nfs3_status v3_status(int code);
 struct timespec v3_get_time(struct xdr_reader *arguments);
-void v3_get_changes(struct v3_call *call, struct xdr_reader *arguments,
-                    struct file_changes *changes);
+void v3_get_sattr(struct v3_call *call, struct xdr_reader *arguments, struct file_changes *changes);
 void v3_put_handle(struct xdr_writer *results, const struct nfs_handle *handle);
-void v3_put_attributes(struct xdr_writer *results, const struct file_attributes *attributes);
+void v3_put_fattr(struct xdr_writer *results, const struct file_attributes *attributes);
 
 /* These two leave out attributes that are unknown. */
-void v3_put_optional_attributes(struct xdr_writer *results,
-                                const struct file_attributes *attributes);
-void v3_put_change(struct xdr_writer *results, const struct file_attributes *before,
-                   const struct file_attributes *after);
-void v3_put_file_change(struct xdr_writer *results, const struct file *file);
+void v3_put_post_op_attr(struct xdr_writer *results, const struct file_attributes *attributes);
+void v3_put_wcc_data(struct xdr_writer *results, const struct file_attributes *before,
+                     const struct file_attributes *after);
+void v3_put_file_wcc_data(struct xdr_writer *results, const struct file *file);

@@ -44,7 +44,7 @@ static void put_read(struct rpc_call *rpc, const struct file_transfer *transfer)
 }
 
 static void put_write_or_commit(struct xdr_writer *results, const struct file_transfer *transfer) {
-    v3_put_change(results, &transfer->before, &transfer->after);
+    v3_put_wcc_data(results, &transfer->before, &transfer->after);
     if (transfer->action == FILE_WRITE) {
         xdr_put32(results, transfer->transferred_bytes);
         xdr_put32(results, transfer->stability);
@@ -72,6 +72,6 @@ void v3_start_transfer(struct v3_call *call) {
     file_start(transfer);
 }
 
-const struct v3_procedure v3_read = {decode_read, NULL, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_write = {decode_write, NULL, V3_CHANGE, V3_IN_TURN};
-const struct v3_procedure v3_commit = {decode_commit, NULL, V3_CHANGE, V3_HARMLESS};
+const struct v3_procedure v3_read = {decode_read, NULL, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_write = {decode_write, NULL, V3_WCC_DATA, V3_SERIALIZED};
+const struct v3_procedure v3_commit = {decode_commit, NULL, V3_WCC_DATA, V3_IDEMPOTENT};

@@ -18,7 +18,7 @@ static void decode_listing(struct v3_call *call, struct xdr_reader *arguments) {
 static void put_file(struct xdr_writer *results, const struct file *file) {
     xdr_put_bool(results, file != NULL);
     if (file)
-        v3_put_attributes(results, &file->attributes);
+        v3_put_fattr(results, &file->attributes);
     xdr_put_bool(results, file != NULL);
     if (file)
         v3_put_handle(results, &file->handle);
@@ -48,9 +48,9 @@ static enum nfs3_status run_listing(struct v3_call *call, struct xdr_writer *res
     int code = file_open(&call->file);
     if (code)
         return v3_status(code);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put64(results, 0);
-    listing->visit = put_entry;
+    listing->add_entry = put_entry;
     code = file_list(&call->file, listing);
     if (code)
         return v3_status(code);
@@ -59,6 +59,7 @@ static enum nfs3_status run_listing(struct v3_call *call, struct xdr_writer *res
     return call->directory.entry_count || listing->reached_end ? NFS3_OK : NFS3ERR_TOOSMALL;
 }
 
-const struct v3_procedure v3_readdir = {decode_listing, run_listing, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_readdirplus = {decode_listing, run_listing, V3_ATTRIBUTES,
-                                            V3_HARMLESS};
+const struct v3_procedure v3_readdir = {decode_listing, run_listing, V3_POST_OP_ATTR,
+                                        V3_IDEMPOTENT};
+const struct v3_procedure v3_readdirplus = {decode_listing, run_listing, V3_POST_OP_ATTR,
+                                            V3_IDEMPOTENT};

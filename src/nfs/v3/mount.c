@@ -36,7 +36,7 @@ static enum nfs3_status mount_status(int code) {
     }
 }
 
-static void answer_mount(struct job *job) {
+static void send_mount_reply(struct job *job) {
     struct mount_call *call = container_of(job, struct mount_call, job);
     struct xdr_writer *results = &call->rpc->results;
     struct address_text client = address_text(&call->rpc->origin->remote);
@@ -61,14 +61,14 @@ static void find_directory(struct job *job) {
 }
 
 /* Without doubled or trailing slashes, as an export's name is. */
-static void tidy_path(char *tidy, struct xdr_bytes path) {
+static void normalise_path(char *normal, struct xdr_bytes path) {
     size_t length_bytes = 0;
     for (uint32_t index = 0; index < path.length_bytes; index++)
-        if (path.bytes[index] != '/' || !length_bytes || tidy[length_bytes - 1] != '/')
-            tidy[length_bytes++] = (char)path.bytes[index];
-    if (length_bytes > 1 && tidy[length_bytes - 1] == '/')
+        if (path.bytes[index] != '/' || !length_bytes || normal[length_bytes - 1] != '/')
+            normal[length_bytes++] = (char)path.bytes[index];
+    if (length_bytes > 1 && normal[length_bytes - 1] == '/')
         length_bytes--;
-    tidy[length_bytes] = '\0';
+    normal[length_bytes] = '\0';
 }
 
 static void mount_directory(struct rpc_call *rpc) {
@@ -78,16 +78,17 @@ static void mount_directory(struct rpc_call *rpc) {
         return;
     }
     struct mount_call *call = rpc->workspace;
-    *call = (struct mount_call){.rpc = rpc, .job = {.run = find_directory, .done = answer_mount}};
-    tidy_path(call->path, path);
+    *call =
+        (struct mount_call){.rpc = rpc, .job = {.run = find_directory, .done = send_mount_reply}};
+    normalise_path(call->path, path);
     struct file_caller caller = {rpc->context, rpc->origin, &rpc->header.credential};
     call->code = file_admit_path(&call->file, &caller, call->path, &call->rest);
     if (call->code == EACCES)
         exports_log_refusal(rpc->context, rpc->origin, call->path);
     if (call->code)
-        answer_mount(&call->job);
+        send_mount_reply(&call->job);
     else
-        job_submit(file_lane(&call->file), rpc->origin->shard->loop, &call->job);
+        job_submit(file_work_queue(&call->file), rpc->origin->shard->loop, &call->job);
 }
 
 static void put_export(struct xdr_writer *results, const struct export_description *export) {

@@ -15,8 +15,8 @@ static enum nfs3_status run_lookup(struct v3_call *call, struct xdr_writer *resu
     if (code)
         return v3_status(code);
     v3_put_handle(results, &call->other.handle);
-    v3_put_optional_attributes(results, &call->other.attributes);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->other.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     return NFS3_OK;
 }
 
@@ -26,7 +26,7 @@ static enum nfs3_status run_readlink(struct v3_call *call, struct xdr_writer *re
     int code = file_read_link(&call->file, target, &length_bytes);
     if (code)
         return v3_status(code);
-    v3_put_optional_attributes(results, &call->file.attributes);
+    v3_put_post_op_attr(results, &call->file.attributes);
     rpc_put_payload(call->rpc, target, length_bytes);
     return NFS3_OK;
 }
@@ -43,20 +43,20 @@ static void decode_create(struct v3_call *call, struct xdr_reader *arguments) {
         creation->verifier = xdr_get64(arguments);
     } else {
         creation->rule = mode == NFS3_GUARDED ? FILE_GUARDED : FILE_UNCHECKED;
-        v3_get_changes(call, arguments, &creation->changes);
+        v3_get_sattr(call, arguments, &creation->changes);
     }
 }
 
 static void decode_mkdir(struct v3_call *call, struct xdr_reader *arguments) {
     decode_name(call, arguments);
     call->creation.type = S_IFDIR;
-    v3_get_changes(call, arguments, &call->creation.changes);
+    v3_get_sattr(call, arguments, &call->creation.changes);
 }
 
 static void decode_symlink(struct v3_call *call, struct xdr_reader *arguments) {
     decode_name(call, arguments);
     call->creation.type = S_IFLNK;
-    v3_get_changes(call, arguments, &call->creation.changes);
+    v3_get_sattr(call, arguments, &call->creation.changes);
     call->creation.link_target = xdr_get_payload(arguments);
 }
 
@@ -72,7 +72,7 @@ static void decode_mknod(struct v3_call *call, struct xdr_reader *arguments) {
         call->status = NFS3ERR_BADTYPE;
         return;
     }
-    v3_get_changes(call, arguments, &creation->changes);
+    v3_get_sattr(call, arguments, &creation->changes);
     if (S_ISBLK(creation->type) || S_ISCHR(creation->type)) {
         creation->device_major = xdr_get32(arguments);
         creation->device_minor = xdr_get32(arguments);
@@ -85,8 +85,8 @@ static enum nfs3_status run_creation(struct v3_call *call, struct xdr_writer *re
         return v3_status(code);
     xdr_put_bool(results, true);
     v3_put_handle(results, &call->other.handle);
-    v3_put_optional_attributes(results, &call->other.attributes);
-    v3_put_file_change(results, &call->file);
+    v3_put_post_op_attr(results, &call->other.attributes);
+    v3_put_file_wcc_data(results, &call->file);
     return NFS3_OK;
 }
 
@@ -96,7 +96,7 @@ static enum nfs3_status run_removal(struct v3_call *call, struct xdr_writer *res
     bool is_directory = call->rpc->header.procedure == NFS3_RMDIR;
     int code = file_remove(&call->file, call->name,
                            is_directory ? FILE_REMOVE_DIRECTORY : FILE_REMOVE_FILE);
-    v3_put_file_change(results, &call->file);
+    v3_put_file_wcc_data(results, &call->file);
     return v3_status(code);
 }
 
@@ -112,25 +112,28 @@ static void decode_rename(struct v3_call *call, struct xdr_reader *arguments) {
 
 static enum nfs3_status run_rename(struct v3_call *call, struct xdr_writer *results) {
     int code = file_rename(&call->file, call->name, &call->other, call->other_name);
-    v3_put_file_change(results, &call->file);
-    v3_put_file_change(results, &call->other);
+    v3_put_file_wcc_data(results, &call->file);
+    v3_put_file_wcc_data(results, &call->other);
     return v3_status(code);
 }
 
 static enum nfs3_status run_link(struct v3_call *call, struct xdr_writer *results) {
     int code = file_link(&call->file, &call->other, call->other_name);
-    v3_put_optional_attributes(results, &call->file.attributes);
-    v3_put_file_change(results, &call->other);
+    v3_put_post_op_attr(results, &call->file.attributes);
+    v3_put_file_wcc_data(results, &call->other);
     return v3_status(code);
 }
 
-const struct v3_procedure v3_lookup = {decode_name, run_lookup, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_readlink = {NULL, run_readlink, V3_ATTRIBUTES, V3_HARMLESS};
-const struct v3_procedure v3_create = {decode_create, run_creation, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_mkdir = {decode_mkdir, run_creation, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_symlink = {decode_symlink, run_creation, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_mknod = {decode_mknod, run_creation, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_remove = {decode_name, run_removal, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_rmdir = {decode_name, run_removal, V3_CHANGE, V3_ONCE};
-const struct v3_procedure v3_rename = {decode_rename, run_rename, V3_TWO_CHANGES, V3_ONCE};
-const struct v3_procedure v3_link = {decode_new_name, run_link, V3_LINK_CHANGE, V3_ONCE};
+const struct v3_procedure v3_lookup = {decode_name, run_lookup, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_readlink = {NULL, run_readlink, V3_POST_OP_ATTR, V3_IDEMPOTENT};
+const struct v3_procedure v3_create = {decode_create, run_creation, V3_WCC_DATA, V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_mkdir = {decode_mkdir, run_creation, V3_WCC_DATA, V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_symlink = {decode_symlink, run_creation, V3_WCC_DATA,
+                                        V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_mknod = {decode_mknod, run_creation, V3_WCC_DATA, V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_remove = {decode_name, run_removal, V3_WCC_DATA, V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_rmdir = {decode_name, run_removal, V3_WCC_DATA, V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_rename = {decode_rename, run_rename, V3_RENAME_WCC_DATA,
+                                       V3_NON_IDEMPOTENT};
+const struct v3_procedure v3_link = {decode_new_name, run_link, V3_LINK_WCC_DATA,
+                                     V3_NON_IDEMPOTENT};

@@ -30,8 +30,8 @@ static const struct v3_procedure *const procedures[NFS3_PROCEDURE_COUNT] = {
 };
 
 static const struct v3_procedure *const acl_procedures[NFSACL_PROCEDURE_COUNT] = {
-    [NFSACL_GET] = &v3_get_acl,
-    [NFSACL_SET] = &v3_set_acl,
+    [NFSACL_GETACL] = &v3_getacl,
+    [NFSACL_SETACL] = &v3_setacl,
 };
 
 static void put_failure(const struct v3_call *call) {
@@ -39,22 +39,23 @@ static void put_failure(const struct v3_call *call) {
     enum v3_failure_shape shape = call->procedure->failure;
     xdr_rewind(results, 0);
     xdr_put32(results, call->status);
-    if (shape == V3_ATTRIBUTES || shape == V3_LINK_CHANGE)
-        v3_put_optional_attributes(results, &call->file.attributes);
-    if (shape == V3_CHANGE || shape == V3_TWO_CHANGES)
-        v3_put_file_change(results, &call->file);
-    if (shape == V3_TWO_CHANGES || shape == V3_LINK_CHANGE)
-        v3_put_file_change(results, &call->other);
+    if (shape == V3_POST_OP_ATTR || shape == V3_LINK_WCC_DATA)
+        v3_put_post_op_attr(results, &call->file.attributes);
+    if (shape == V3_WCC_DATA || shape == V3_RENAME_WCC_DATA)
+        v3_put_file_wcc_data(results, &call->file);
+    if (shape == V3_RENAME_WCC_DATA || shape == V3_LINK_WCC_DATA)
+        v3_put_file_wcc_data(results, &call->other);
 }
 
 void v3_finish(struct v3_call *call) {
-    enum v3_repetition repetition = call->procedure->repetition;
+    enum v3_duplicate_rule duplicate_rule = call->procedure->duplicate_rule;
     if (call->status != NFS3_OK)
         put_failure(call);
-    if (repetition == V3_HARMLESS)
+    if (duplicate_rule == V3_IDEMPOTENT)
         rpc_reply(call->rpc);
     else
-        reply_cache_reply(&call->ticket, repetition == V3_ONCE && call->status != NFS3ERR_JUKEBOX);
+        reply_cache_reply(&call->cache_entry,
+                          duplicate_rule == V3_NON_IDEMPOTENT && call->status != NFS3ERR_JUKEBOX);
 }
 
 static void run_job(struct job *job) {
@@ -68,7 +69,7 @@ static void job_done(struct job *job) {
     v3_finish(container_of(job, struct v3_call, job));
 }
 
-static void carry_out(struct rpc_call *rpc) {
+static void execute(struct rpc_call *rpc) {
     struct v3_call *call = rpc->workspace;
     xdr_put32(&rpc->results, NFS3_OK);
     if (!call->procedure->run) {
@@ -76,7 +77,7 @@ static void carry_out(struct rpc_call *rpc) {
         return;
     }
     call->job = (struct job){.run = run_job, .done = job_done};
-    job_submit(file_lane(&call->file), rpc->origin->shard->loop, &call->job);
+    job_submit(file_work_queue(&call->file), rpc->origin->shard->loop, &call->job);
 }
 
 static int admit(struct v3_call *call, struct xdr_bytes handle) {
@@ -90,7 +91,7 @@ static int admit(struct v3_call *call, struct xdr_bytes handle) {
 }
 
 /* The arguments, as far as they are the same on every transport. */
-static struct xdr_bytes telling_bytes(const struct v3_call *call, struct xdr_bytes handle) {
+static struct xdr_bytes identifying_arguments(const struct v3_call *call, struct xdr_bytes handle) {
     const struct rpc_call *rpc = call->rpc;
     size_t length_bytes = (size_t)(rpc->arguments.next - handle.bytes);
     if (rpc->header.procedure == NFS3_WRITE)
@@ -119,13 +120,13 @@ static void serve(struct rpc_call *rpc) {
     if (call->status != NFS3_OK) {
         put_failure(call);
         rpc_reply(rpc);
-    } else if (call->procedure->repetition == V3_HARMLESS) {
-        rpc_reserve(rpc, call->results_bytes, carry_out);
+    } else if (call->procedure->duplicate_rule == V3_IDEMPOTENT) {
+        rpc_reserve(rpc, call->results_bytes, execute);
     } else {
-        call->ticket.call = rpc;
-        call->ticket.proceed = carry_out;
-        call->ticket.object = handle_signature(&call->file.handle);
-        reply_cache_enter(server->replies, &call->ticket, telling_bytes(call, handle));
+        call->cache_entry.call = rpc;
+        call->cache_entry.proceed = execute;
+        call->cache_entry.object = handle_signature(&call->file.handle);
+        reply_cache_enter(server->replies, &call->cache_entry, identifying_arguments(call, handle));
     }
 }
 

@@ -49,8 +49,8 @@ static bool get_optional32(struct xdr_reader *arguments, uint32_t *value) {
     return is_present;
 }
 
-void v3_get_changes(struct v3_call *call, struct xdr_reader *arguments,
-                    struct file_changes *changes) {
+void v3_get_sattr(struct v3_call *call, struct xdr_reader *arguments,
+                  struct file_changes *changes) {
     changes->sets_mode = get_optional32(arguments, &changes->mode);
     changes->mode &= ALLPERMS;
     changes->sets_uid = get_optional32(arguments, &changes->uid);
@@ -89,7 +89,7 @@ static void put_time(struct xdr_writer *results, struct timespec time) {
     xdr_put32(results, (uint32_t)time.tv_nsec);
 }
 
-void v3_put_attributes(struct xdr_writer *results, const struct file_attributes *attributes) {
+void v3_put_fattr(struct xdr_writer *results, const struct file_attributes *attributes) {
     xdr_put32(results, type_of(attributes->mode));
     xdr_put32(results, attributes->mode & ALLPERMS);
     xdr_put32(results, attributes->link_count);
@@ -106,15 +106,14 @@ void v3_put_attributes(struct xdr_writer *results, const struct file_attributes 
     put_time(results, attributes->changed);
 }
 
-void v3_put_optional_attributes(struct xdr_writer *results,
-                                const struct file_attributes *attributes) {
+void v3_put_post_op_attr(struct xdr_writer *results, const struct file_attributes *attributes) {
     xdr_put_bool(results, attributes->mode != 0);
     if (attributes->mode)
-        v3_put_attributes(results, attributes);
+        v3_put_fattr(results, attributes);
 }
 
-void v3_put_change(struct xdr_writer *results, const struct file_attributes *before,
-                   const struct file_attributes *after) {
+void v3_put_wcc_data(struct xdr_writer *results, const struct file_attributes *before,
+                     const struct file_attributes *after) {
     bool has_both = before->mode && after->mode;
     xdr_put_bool(results, has_both);
     if (has_both) {
@@ -122,9 +121,9 @@ void v3_put_change(struct xdr_writer *results, const struct file_attributes *bef
         put_time(results, before->modified);
         put_time(results, before->changed);
     }
-    v3_put_optional_attributes(results, after);
+    v3_put_post_op_attr(results, after);
 }
 
-void v3_put_file_change(struct xdr_writer *results, const struct file *file) {
-    v3_put_change(results, &file->before, &file->attributes);
+void v3_put_file_wcc_data(struct xdr_writer *results, const struct file *file) {
+    v3_put_wcc_data(results, &file->before, &file->attributes);
 }

@@ -12,7 +12,7 @@ enum {
 static const struct file_system pseudo_system = {.links_max = 1,
                                                  .name_bytes_max = FILE_NAME_BYTES_MAX};
 
-nfs4_result nfs4_access(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_access(struct nfs4_compound *compound) {
     enum { OF_ALL = FILE_MAY_READ | FILE_MAY_MODIFY | FILE_MAY_EXTEND };
     uint32_t wanted = xdr_get32(compound->arguments), allowed = FILE_MAY_READ | FILE_MAY_LOOKUP;
     struct file *file = &compound->current.file;
@@ -30,62 +30,62 @@ nfs4_result nfs4_access(struct nfs4_compound *compound) {
 
 /* Attributes that an earlier operation left, as WRITE does, need no worker. */
 static nfs4_result put_current(struct nfs4_compound *compound, struct xdr_writer *writer,
-                               const struct nfs4_bitmap *asked) {
+                               const struct nfs4_bitmap *requested) {
     struct file pseudo, *file = &compound->current.file;
     struct nfs4_values values = {.file = file, .system = pseudo_system};
     nfs4_result status = nfs4_need_object(compound);
-    if (status || nfs4_asks_write_only(asked))
+    if (status || nfs4_has_write_only_attribute(requested))
         return status ? status : NFS4ERR_INVAL;
     if (compound->current.kind == NFS4_PSEUDO) {
         nfs4_describe_pseudo(compound, compound->current.pseudo, &pseudo);
         values.file = &pseudo;
-    } else if (!file->attributes.mode || nfs4_asks_system(asked)) {
+    } else if (!file->attributes.mode || nfs4_has_file_system_attribute(requested)) {
         status = nfs4_need_open(compound, NFS4_OK);
-        if (!status && nfs4_asks_system(asked))
-            status = nfs4_status_of(file_describe_system(file, &values.system));
+        if (!status && nfs4_has_file_system_attribute(requested))
+            status = nfs4_status_of(file_statfs(file, &values.system));
     }
     if (!status)
-        nfs4_put_attributes(compound, writer, asked, &values);
+        nfs4_put_attributes(compound, writer, requested, &values);
     return status;
 }
 
-nfs4_result nfs4_get_attributes(struct nfs4_compound *compound) {
-    struct nfs4_bitmap asked = nfs4_take_bitmap(compound->arguments);
-    return put_current(compound, compound->results, &asked);
+nfs4_result nfs4_op_getattr(struct nfs4_compound *compound) {
+    struct nfs4_bitmap requested = nfs4_get_bitmap(compound->arguments);
+    return put_current(compound, compound->results, &requested);
 }
 
 static nfs4_result compare(struct nfs4_compound *compound, nfs4_result if_same,
                            nfs4_result if_different) {
-    struct nfs4_bitmap asked = nfs4_take_bitmap(compound->arguments);
+    struct nfs4_bitmap requested = nfs4_get_bitmap(compound->arguments);
     struct xdr_bytes given = xdr_get_opaque(compound->arguments, UINT32_MAX);
     uint8_t bytes[ATTRIBUTES_BYTES_MAX];
     struct xdr_writer writer = xdr_writer(bytes, sizeof bytes);
-    nfs4_result status = put_current(compound, &writer, &asked);
-    if (status || !nfs4_supports_all(&asked))
+    nfs4_result status = put_current(compound, &writer, &requested);
+    if (status || !nfs4_supports_all(&requested))
         return status ? status : NFS4ERR_ATTRNOTSUPP;
-    if (nfs4_bitmap_has(&asked, NFS4_ATTR_RDATTR_ERROR))
+    if (nfs4_bitmap_has(&requested, NFS4_ATTR_RDATTR_ERROR))
         return NFS4ERR_INVAL;
     struct xdr_reader actual = xdr_reader(bytes, xdr_written_bytes(&writer));
-    nfs4_take_bitmap(&actual);
+    nfs4_get_bitmap(&actual);
     return nfs4_same_bytes(given.bytes, given.length_bytes, xdr_get_opaque(&actual, UINT32_MAX))
                ? if_same
                : if_different;
 }
 
-nfs4_result nfs4_verify(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_verify(struct nfs4_compound *compound) {
     return compare(compound, NFS4_OK, NFS4ERR_NOT_SAME);
 }
 
-nfs4_result nfs4_verify_not(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_nverify(struct nfs4_compound *compound) {
     return compare(compound, NFS4ERR_SAME, NFS4_OK);
 }
 
-nfs4_result nfs4_set_attributes(struct nfs4_compound *compound) {
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+nfs4_result nfs4_op_setattr(struct nfs4_compound *compound) {
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     struct nfs4_bitmap given;
     struct file_changes changes;
     struct file *file = &compound->current.file;
-    nfs4_result status = nfs4_take_changes(compound->arguments, &given, &changes);
+    nfs4_result status = nfs4_get_settable_attributes(compound->arguments, &given, &changes);
     if (status || (status = nfs4_need_open(compound, NFS4ERR_ROFS)))
         return status;
     if (changes.sets_size && (status = nfs4_check_io(compound, file, &stateid, NFS4_SHARE_WRITE)))
@@ -94,10 +94,10 @@ nfs4_result nfs4_set_attributes(struct nfs4_compound *compound) {
     return nfs4_status_of(file_change(file, &changes));
 }
 
-struct directory_reading {
+struct readdir_state {
     struct file_listing listing;
     struct nfs4_compound *compound;
-    struct nfs4_bitmap asked;
+    struct nfs4_bitmap requested;
     size_t end_bytes; /* of the results, which the entries may not pass */
     size_t entry_count;
 };
@@ -105,35 +105,35 @@ struct directory_reading {
 /* An entry that cannot be opened has an error and a number, or is left out for a client that has
  * not asked for errors. Failing the call would hide the whole directory. */
 static bool put_entry(struct file_listing *listing, const struct file_entry *entry) {
-    struct directory_reading *reading = container_of(listing, struct directory_reading, listing);
-    struct xdr_writer *results = reading->compound->results;
-    struct nfs4_bitmap asked = reading->asked;
+    struct readdir_state *state = container_of(listing, struct readdir_state, listing);
+    struct xdr_writer *results = state->compound->results;
+    struct nfs4_bitmap requested = state->requested;
     struct nfs4_values values = {.file = entry->file, .system = pseudo_system};
     struct file unknown;
     if (!entry->file) {
-        if (entry->code && !nfs4_bitmap_has(&asked, NFS4_ATTR_RDATTR_ERROR))
+        if (entry->code && !nfs4_bitmap_has(&requested, NFS4_ATTR_RDATTR_ERROR))
             return true;
         unknown.attributes = (struct file_attributes){.fileid = entry->fileid};
         values = (struct nfs4_values){.file = &unknown, .read_error = nfs4_status_of(entry->code)};
-        asked = (struct nfs4_bitmap){0};
-        nfs4_bitmap_add(&asked, NFS4_ATTR_RDATTR_ERROR);
-        nfs4_bitmap_add(&asked, NFS4_ATTR_FILEID);
-        nfs4_bitmap_add(&asked, NFS4_ATTR_MOUNTED_ON_FILEID);
+        requested = (struct nfs4_bitmap){0};
+        nfs4_bitmap_add(&requested, NFS4_ATTR_RDATTR_ERROR);
+        nfs4_bitmap_add(&requested, NFS4_ATTR_FILEID);
+        nfs4_bitmap_add(&requested, NFS4_ATTR_MOUNTED_ON_FILEID);
         for (size_t index = 0; index < NFS4_BITMAP_WORDS; index++)
-            asked.words[index] &= reading->asked.words[index];
-    } else if (entry->file->volume && nfs4_asks_system(&asked)) {
-        file_describe_system(entry->file, &values.system);
+            requested.words[index] &= state->requested.words[index];
+    } else if (entry->file->volume && nfs4_has_file_system_attribute(&requested)) {
+        file_statfs(entry->file, &values.system);
     }
     size_t start_bytes = xdr_written_bytes(results);
     xdr_put_bool(results, true);
     xdr_put64(results, entry->cookie);
     xdr_put_string(results, entry->name);
-    nfs4_put_attributes(reading->compound, results, &asked, &values);
-    if (results->failed || xdr_written_bytes(results) + LISTING_END_BYTES > reading->end_bytes) {
+    nfs4_put_attributes(state->compound, results, &requested, &values);
+    if (results->failed || xdr_written_bytes(results) + LISTING_END_BYTES > state->end_bytes) {
         xdr_rewind(results, start_bytes);
         return false;
     }
-    reading->entry_count++;
+    state->entry_count++;
     return true;
 }
 
@@ -146,35 +146,34 @@ static nfs4_result list_current(struct nfs4_compound *compound, struct file_list
     return NFS4_OK;
 }
 
-nfs4_result nfs4_read_directory(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_readdir(struct nfs4_compound *compound) {
     struct xdr_reader *arguments = compound->arguments;
     struct xdr_writer *results = compound->results;
-    struct directory_reading reading = {
-        .listing = {.cookie = xdr_get64(arguments), .with_files = true, .visit = put_entry},
+    struct readdir_state state = {
+        .listing = {.cookie = xdr_get64(arguments), .with_files = true, .add_entry = put_entry},
         .compound = compound};
     xdr_get64(arguments); /* the verifier: our cookies never expire */
     xdr_get32(arguments); /* a hint at the size of the names alone */
     size_t limit_bytes = min32(xdr_get32(arguments), compound->caller.origin->transfer_bytes);
-    reading.asked = nfs4_take_bitmap(arguments);
+    state.requested = nfs4_get_bitmap(arguments);
     bool is_last = compound->finished_count + 1 == compound->operation_count;
     size_t after_bytes = is_last ? 0 : FOLLOWING_RESULTS_BYTES;
     nfs4_result status = nfs4_need_object(compound);
-    if (status || nfs4_asks_write_only(&reading.asked))
+    if (status || nfs4_has_write_only_attribute(&state.requested))
         return status ? status : NFS4ERR_INVAL;
     if ((status = nfs4_need_room(compound, limit_bytes + after_bytes)) ||
         (status = compound->current.kind == NFS4_FILE
                       ? nfs4_need_open(compound, NFS4_OK)
-                      : nfs4_need_worker(compound, &compound->server->lane)))
+                      : nfs4_need_worker(compound, &compound->server->work_queue)))
         return status;
     size_t room_bytes = min_size(xdr_room_bytes(results), nfs4_allowed_bytes(compound));
-    reading.end_bytes = xdr_written_bytes(results) +
-                        min_size(limit_bytes, room_bytes - min_size(room_bytes, after_bytes));
+    state.end_bytes = xdr_written_bytes(results) +
+                      min_size(limit_bytes, room_bytes - min_size(room_bytes, after_bytes));
     xdr_put64(results, 0);
-    if ((status = list_current(compound, &reading.listing)))
+    if ((status = list_current(compound, &state.listing)))
         return status;
     xdr_put_bool(results, false);
-    xdr_put_bool(results, reading.listing.reached_end);
-    bool is_useful = reading.entry_count || reading.listing.reached_end;
-    return is_useful && xdr_written_bytes(results) <= reading.end_bytes ? NFS4_OK
-                                                                        : NFS4ERR_TOOSMALL;
+    xdr_put_bool(results, state.listing.reached_end);
+    bool is_useful = state.entry_count || state.listing.reached_end;
+    return is_useful && xdr_written_bytes(results) <= state.end_bytes ? NFS4_OK : NFS4ERR_TOOSMALL;
 }

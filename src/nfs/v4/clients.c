@@ -7,12 +7,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-struct nfs4_client *nfs4_client_place(struct nfs4_server *server, uint64_t id) {
+struct nfs4_client *nfs4_client_entry(struct nfs4_server *server, uint64_t id) {
     return id ? atomic_load(&server->clients[id % NFS4_CLIENTS_MAX]) : NULL;
 }
 
 struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id) {
-    struct nfs4_client *client = nfs4_client_place(server, id);
+    struct nfs4_client *client = nfs4_client_entry(server, id);
     return client && client->id == id ? client : NULL;
 }
 
@@ -32,8 +32,8 @@ struct nfs4_client *nfs4_client_named(struct nfs4_server *server, struct xdr_byt
 }
 
 void nfs4_session_free(struct nfs4_session *session) {
-    for (uint32_t index = 0; index < session->channel.slot_count; index++)
-        free(session->slots[index].reply);
+    for (uint32_t index = 0; index < session->fore_channel.session_slot_count; index++)
+        free(session->session_slots[index].reply);
     free(session);
 }
 
@@ -41,7 +41,7 @@ void nfs4_session_destroy(struct nfs4_server *server, struct nfs4_client *client
                           struct nfs4_session *session) {
     list_remove(&session->node);
     client->session_count--;
-    server->slot_count -= session->channel.slot_count;
+    server->session_slot_count -= session->fore_channel.session_slot_count;
     if (session->call_count == 0)
         nfs4_session_free(session);
 }
@@ -51,24 +51,24 @@ static void destroy_sessions(struct nfs4_server *server, struct nfs4_client *cli
         nfs4_session_destroy(server, client, container_of(node, struct nfs4_session, node));
 }
 
-bool nfs4_client_silence(struct nfs4_server *server, struct nfs4_client *client) {
+bool nfs4_client_quiesce(struct nfs4_server *server, struct nfs4_client *client) {
     pthread_mutex_lock(&client->lock);
     destroy_sessions(server, client);
-    bool is_silent = client->call_count == 0;
+    bool is_quiet = client->call_count == 0;
     pthread_mutex_unlock(&client->lock);
-    return is_silent;
+    return is_quiet;
 }
 
 void nfs4_client_destroy(struct nfs4_server *server, struct nfs4_client *client) {
-    for (uint32_t index = 0; index < client->place_count; index++)
-        if (client->places[index].state)
-            nfs4_state_destroy(server, client->places[index].state);
+    for (uint32_t index = 0; index < client->entry_count; index++)
+        if (client->entries[index].state)
+            nfs4_state_destroy(server, client->entries[index].state);
     nfs4_forget_held(server, client);
     pthread_mutex_lock(&client->lock);
     destroy_sessions(server, client);
-    free(client->places);
-    client->places = NULL;
-    client->place_count = client->first_free_place = 0;
+    free(client->entries);
+    client->entries = NULL;
+    client->entry_count = client->first_free_entry = 0;
     client->id = 0;
     pthread_mutex_unlock(&client->lock);
 }
@@ -82,11 +82,12 @@ void nfs4_client_renew(struct nfs4_server *server, struct nfs4_client *client) {
 static bool expire_after(struct nfs4_server *server, struct nfs4_client *client,
                          uint64_t silence_ns) {
     pthread_mutex_lock(&client->lock);
-    bool is_over = client->call_count == 0 && server->now_ns() - client->renewed_ns > silence_ns;
-    if (is_over) /* under the same lock, so that no write starts after the verdict */
+    bool has_expired =
+        client->call_count == 0 && server->now_ns() - client->renewed_ns > silence_ns;
+    if (has_expired) /* under the same lock, so that no write starts after the verdict */
         destroy_sessions(server, client);
     pthread_mutex_unlock(&client->lock);
-    if (!is_over)
+    if (!has_expired)
         return false;
     if (client->state_count)
         log_warning("NFS client \"%.*s\" let its lease run out, and loses %" PRIu32
@@ -108,7 +109,7 @@ void nfs4_expire_clients(struct nfs4_server *server) {
 }
 
 /* Also the housekeeping: new clients clear out those that went away. */
-static size_t find_free_place(struct nfs4_server *server) {
+static size_t find_free_entry(struct nfs4_server *server) {
     struct nfs4_client *client;
     size_t index, found = NFS4_CLIENTS_MAX;
     bool sweeps = server->now_ns() - server->swept_ns >= SECOND_NS;
@@ -126,10 +127,10 @@ static size_t find_free_place(struct nfs4_server *server) {
 }
 
 struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_bytes owner) {
-    size_t index = find_free_place(server);
+    size_t index = find_free_entry(server);
     if (index == NFS4_CLIENTS_MAX) {
         nfs4_expire_clients(server);
-        index = find_free_place(server);
+        index = find_free_entry(server);
     }
     if (index == NFS4_CLIENTS_MAX) {
         log_warning("a new NFS client must wait: %d hold leases already", NFS4_CLIENTS_MAX);

@@ -6,49 +6,49 @@ static const struct {
     nfs4_handler *run;
     bool needs_no_session;
 } operations[NFS4_OP_LAST_OF_MINOR_2 + 1] = {
-    [NFS4_OP_ACCESS] = {nfs4_access, false},
-    [NFS4_OP_CLOSE] = {nfs4_close, false},
-    [NFS4_OP_COMMIT] = {nfs4_commit, false},
-    [NFS4_OP_CREATE] = {nfs4_create_object, false},
-    [NFS4_OP_GETATTR] = {nfs4_get_attributes, false},
-    [NFS4_OP_GETFH] = {nfs4_get_handle, false},
-    [NFS4_OP_LINK] = {nfs4_link, false},
-    [NFS4_OP_LOCK] = {nfs4_lock, false},
-    [NFS4_OP_LOCKT] = {nfs4_test_lock, false},
-    [NFS4_OP_LOCKU] = {nfs4_unlock, false},
-    [NFS4_OP_LOOKUP] = {nfs4_lookup, false},
-    [NFS4_OP_LOOKUPP] = {nfs4_lookup_parent, false},
-    [NFS4_OP_NVERIFY] = {nfs4_verify_not, false},
-    [NFS4_OP_OPEN] = {nfs4_open, false},
-    [NFS4_OP_OPEN_DOWNGRADE] = {nfs4_downgrade, false},
-    [NFS4_OP_PUTFH] = {nfs4_put_handle, false},
-    [NFS4_OP_PUTPUBFH] = {nfs4_put_root, false},
-    [NFS4_OP_PUTROOTFH] = {nfs4_put_root, false},
-    [NFS4_OP_READ] = {nfs4_read, false},
-    [NFS4_OP_READDIR] = {nfs4_read_directory, false},
-    [NFS4_OP_READLINK] = {nfs4_read_link, false},
-    [NFS4_OP_REMOVE] = {nfs4_remove, false},
-    [NFS4_OP_RENAME] = {nfs4_rename, false},
-    [NFS4_OP_RESTOREFH] = {nfs4_restore_handle, false},
-    [NFS4_OP_SAVEFH] = {nfs4_save_handle, false},
-    [NFS4_OP_SECINFO] = {nfs4_security, false},
-    [NFS4_OP_SETATTR] = {nfs4_set_attributes, false},
-    [NFS4_OP_VERIFY] = {nfs4_verify, false},
-    [NFS4_OP_WRITE] = {nfs4_write, false},
-    [NFS4_OP_BIND_CONN_TO_SESSION] = {nfs4_bind_connection, true},
-    [NFS4_OP_EXCHANGE_ID] = {nfs4_exchange_id, true},
-    [NFS4_OP_CREATE_SESSION] = {nfs4_create_session, true},
-    [NFS4_OP_DESTROY_SESSION] = {nfs4_destroy_session, true},
-    [NFS4_OP_FREE_STATEID] = {nfs4_free_stateid, false},
-    [NFS4_OP_SECINFO_NO_NAME] = {nfs4_security_no_name, false},
-    [NFS4_OP_SEQUENCE] = {nfs4_sequence, false},
-    [NFS4_OP_TEST_STATEID] = {nfs4_test_stateids, false},
-    [NFS4_OP_DESTROY_CLIENTID] = {nfs4_destroy_clientid, true},
-    [NFS4_OP_RECLAIM_COMPLETE] = {nfs4_reclaim_complete, false},
-    [NFS4_OP_ALLOCATE] = {nfs4_allocate, false},
-    [NFS4_OP_COPY] = {nfs4_copy, false},
-    [NFS4_OP_DEALLOCATE] = {nfs4_deallocate, false},
-    [NFS4_OP_SEEK] = {nfs4_seek, false},
+    [NFS4_OP_ACCESS] = {nfs4_op_access, false},
+    [NFS4_OP_CLOSE] = {nfs4_op_close, false},
+    [NFS4_OP_COMMIT] = {nfs4_op_commit, false},
+    [NFS4_OP_CREATE] = {nfs4_op_create, false},
+    [NFS4_OP_GETATTR] = {nfs4_op_getattr, false},
+    [NFS4_OP_GETFH] = {nfs4_op_getfh, false},
+    [NFS4_OP_LINK] = {nfs4_op_link, false},
+    [NFS4_OP_LOCK] = {nfs4_op_lock, false},
+    [NFS4_OP_LOCKT] = {nfs4_op_lockt, false},
+    [NFS4_OP_LOCKU] = {nfs4_op_locku, false},
+    [NFS4_OP_LOOKUP] = {nfs4_op_lookup, false},
+    [NFS4_OP_LOOKUPP] = {nfs4_op_lookupp, false},
+    [NFS4_OP_NVERIFY] = {nfs4_op_nverify, false},
+    [NFS4_OP_OPEN] = {nfs4_op_open, false},
+    [NFS4_OP_OPEN_DOWNGRADE] = {nfs4_op_open_downgrade, false},
+    [NFS4_OP_PUTFH] = {nfs4_op_putfh, false},
+    [NFS4_OP_PUTPUBFH] = {nfs4_op_putrootfh, false},
+    [NFS4_OP_PUTROOTFH] = {nfs4_op_putrootfh, false},
+    [NFS4_OP_READ] = {nfs4_op_read, false},
+    [NFS4_OP_READDIR] = {nfs4_op_readdir, false},
+    [NFS4_OP_READLINK] = {nfs4_op_readlink, false},
+    [NFS4_OP_REMOVE] = {nfs4_op_remove, false},
+    [NFS4_OP_RENAME] = {nfs4_op_rename, false},
+    [NFS4_OP_RESTOREFH] = {nfs4_op_restorefh, false},
+    [NFS4_OP_SAVEFH] = {nfs4_op_savefh, false},
+    [NFS4_OP_SECINFO] = {nfs4_op_secinfo, false},
+    [NFS4_OP_SETATTR] = {nfs4_op_setattr, false},
+    [NFS4_OP_VERIFY] = {nfs4_op_verify, false},
+    [NFS4_OP_WRITE] = {nfs4_op_write, false},
+    [NFS4_OP_BIND_CONN_TO_SESSION] = {nfs4_op_bind_conn_to_session, true},
+    [NFS4_OP_EXCHANGE_ID] = {nfs4_op_exchange_id, true},
+    [NFS4_OP_CREATE_SESSION] = {nfs4_op_create_session, true},
+    [NFS4_OP_DESTROY_SESSION] = {nfs4_op_destroy_session, true},
+    [NFS4_OP_FREE_STATEID] = {nfs4_op_free_stateid, false},
+    [NFS4_OP_SECINFO_NO_NAME] = {nfs4_op_secinfo_no_name, false},
+    [NFS4_OP_SEQUENCE] = {nfs4_op_sequence, false},
+    [NFS4_OP_TEST_STATEID] = {nfs4_op_test_stateid, false},
+    [NFS4_OP_DESTROY_CLIENTID] = {nfs4_op_destroy_clientid, true},
+    [NFS4_OP_RECLAIM_COMPLETE] = {nfs4_op_reclaim_complete, false},
+    [NFS4_OP_ALLOCATE] = {nfs4_op_allocate, false},
+    [NFS4_OP_COPY] = {nfs4_op_copy, false},
+    [NFS4_OP_DEALLOCATE] = {nfs4_op_deallocate, false},
+    [NFS4_OP_SEEK] = {nfs4_op_seek, false},
 };
 
 nfs4_result nfs4_status_of(int code) {
@@ -92,15 +92,15 @@ nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo
     return status || compound->current.kind == NFS4_FILE ? status : if_pseudo;
 }
 
-nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *lane) {
-    compound->wanted_lane = lane;
-    return compound->lane == lane ? NFS4_OK : NFS4_TO_WORKER;
+nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue) {
+    compound->wanted_work_queue = work_queue;
+    return compound->work_queue == work_queue ? NFS4_OK : NFS4_TO_WORKER;
 }
 
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo) {
     struct file *file = &compound->current.file;
     nfs4_result status = nfs4_need_file(compound, if_pseudo);
-    if (status || (status = nfs4_need_worker(compound, file_lane(file))))
+    if (status || (status = nfs4_need_worker(compound, file_work_queue(file))))
         return status;
     return nfs4_status_of(file_open(file));
 }
@@ -114,7 +114,7 @@ nfs4_result nfs4_need_room(struct nfs4_compound *compound, size_t results_bytes)
 
 size_t nfs4_allowed_bytes(const struct nfs4_compound *compound) {
     size_t used_bytes = RPC_REPLY_HEADER_BYTES + xdr_written_bytes(compound->results);
-    size_t limit_bytes = compound->session->channel.response_bytes;
+    size_t limit_bytes = compound->session->fore_channel.response_bytes;
     return limit_bytes - min_size(limit_bytes, used_bytes);
 }
 
@@ -131,22 +131,22 @@ void nfs4_set_file(struct nfs4_compound *compound, const struct file *file) {
     compound->current.file = *file;
 }
 
-nfs4_result nfs4_lock_client(struct nfs4_compound *compound) {
+nfs4_result nfs4_lock_server(struct nfs4_compound *compound) {
     if (compound->arguments->failed)
         return NFS4ERR_BADXDR;
     pthread_mutex_lock(&compound->server->lock);
     if (compound->client->id == compound->client_id)
         return NFS4_OK;
-    return nfs4_unlock_client(compound, NFS4ERR_BADSESSION);
+    return nfs4_unlock_server(compound, NFS4ERR_BADSESSION);
 }
 
-nfs4_result nfs4_unlock_client(struct nfs4_compound *compound, nfs4_result status) {
+nfs4_result nfs4_unlock_server(struct nfs4_compound *compound, nfs4_result status) {
     compound->awaits_records |= !nfs4_records_are_saved(compound->server);
     pthread_mutex_unlock(&compound->server->lock);
     return status;
 }
 
-struct nfs4_stateid nfs4_take_stateid(struct nfs4_compound *compound) {
+struct nfs4_stateid nfs4_get_stateid_or_current(struct nfs4_compound *compound) {
     static const struct nfs4_stateid stands_for_current = {.sequence = 1};
     struct nfs4_stateid stateid = nfs4_get_stateid(compound->arguments);
     if (compound->current.has_stateid && memcmp(&stateid, &stands_for_current, sizeof stateid) == 0)
@@ -154,7 +154,7 @@ struct nfs4_stateid nfs4_take_stateid(struct nfs4_compound *compound) {
     return stateid;
 }
 
-void nfs4_give_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid) {
+void nfs4_put_current_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid) {
     compound->current.stateid = stateid;
     compound->current.has_stateid = true;
     nfs4_put_stateid(compound->results, &stateid);
@@ -163,9 +163,11 @@ void nfs4_give_stateid(struct nfs4_compound *compound, struct nfs4_stateid state
 static nfs4_result check_size(const struct nfs4_compound *compound) {
     size_t reply_bytes = RPC_REPLY_HEADER_BYTES + xdr_written_bytes(compound->results);
     const struct nfs4_session *session = compound->session;
-    if (compound->results->failed || (session && reply_bytes > session->channel.response_bytes))
+    if (compound->results->failed ||
+        (session && reply_bytes > session->fore_channel.response_bytes))
         return NFS4ERR_REP_TOO_BIG;
-    if (compound->must_cache && session && reply_bytes > session->channel.cached_response_bytes)
+    if (compound->must_cache && session &&
+        reply_bytes > session->fore_channel.cached_response_bytes)
         return NFS4ERR_REP_TOO_BIG_TO_CACHE;
     return NFS4_OK;
 }
@@ -234,7 +236,7 @@ static nfs4_result run_operations(struct nfs4_compound *compound) {
         end_operation(compound, status);
     }
     compound->awaits_records |= nfs4_records_need_retry(compound->server);
-    if (compound->awaits_records && nfs4_need_worker(compound, &compound->server->lane))
+    if (compound->awaits_records && nfs4_need_worker(compound, &compound->server->work_queue))
         return NFS4_TO_WORKER;
     if (compound->awaits_records)
         nfs4_records_save(compound->server);
@@ -242,15 +244,15 @@ static nfs4_result run_operations(struct nfs4_compound *compound) {
     return NFS4_OK;
 }
 
-static void take_detour(struct nfs4_compound *compound, nfs4_result detour);
+static void follow_transition(struct nfs4_compound *compound, nfs4_result transition);
 
 static void run_on_shard(struct nfs4_compound *compound) {
-    take_detour(compound, run_operations(compound));
+    follow_transition(compound, run_operations(compound));
 }
 
 static void run_on_worker(struct job *job) {
     struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
-    compound->detour = run_operations(compound);
+    compound->transition = run_operations(compound);
     if (compound->current.kind == NFS4_FILE)
         file_close(&compound->current.file);
     if (compound->saved.kind == NFS4_FILE)
@@ -259,31 +261,31 @@ static void run_on_worker(struct job *job) {
 
 static void back_on_shard(struct job *job) {
     struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
-    compound->lane = NULL;
-    if (compound->detour == NFS4_TO_SHARD)
+    compound->work_queue = NULL;
+    if (compound->transition == NFS4_TO_SHARD)
         run_on_shard(compound);
     else
-        take_detour(compound, compound->detour);
+        follow_transition(compound, compound->transition);
 }
 
 static void room_granted(struct rpc_call *call) {
     run_on_shard(call->workspace);
 }
 
-static void take_detour(struct nfs4_compound *compound, nfs4_result detour) {
-    if (detour == NFS4_TO_WORKER) {
-        compound->lane = compound->wanted_lane;
+static void follow_transition(struct nfs4_compound *compound, nfs4_result transition) {
+    if (transition == NFS4_TO_WORKER) {
+        compound->work_queue = compound->wanted_work_queue;
         compound->job = (struct job){.run = run_on_worker, .done = back_on_shard};
-        job_submit(compound->lane, compound->caller.origin->shard->loop, &compound->job);
-    } else if (detour == NFS4_TO_MORE_ROOM) {
+        job_submit(compound->work_queue, compound->caller.origin->shard->loop, &compound->job);
+    } else if (transition == NFS4_TO_MORE_ROOM) {
         compound->has_reserved = true;
         rpc_reserve(compound->call, compound->wanted_room_bytes, room_granted);
-    } else if (detour == NFS4_REPLAYED) {
+    } else if (transition == NFS4_REPLAYED) {
         rpc_reply(compound->call);
-    } else if (detour == NFS4_OK) {
+    } else if (transition == NFS4_OK) {
         xdr_patch32(compound->results, 0, compound->status);
         xdr_patch32(compound->results, compound->count_at, compound->finished_count);
-        nfs4_release_slot(compound);
+        nfs4_release_session_slot(compound);
         rpc_reply(compound->call);
     }
 }

@@ -12,8 +12,8 @@
 /* An enum nfs4_status, or a detour. */
 typedef uint32_t nfs4_result;
 
-enum nfs4_detour {
-    NFS4_TO_WORKER = 0x40000000, /* of `wanted_lane` */
+enum nfs4_transition {
+    NFS4_TO_WORKER = 0x40000000, /* of `wanted_work_queue` */
     NFS4_TO_SHARD,
     NFS4_TO_MORE_ROOM, /* of `wanted_room_bytes` */
     NFS4_WAITS,        /* it has passed the call on, and nfs4_resume follows */
@@ -42,24 +42,24 @@ struct nfs4_compound {
     struct xdr_reader *arguments;
     struct xdr_writer *results;
 
-    /* From SEQUENCE. The client may be destroyed meanwhile: see nfs4_lock_client. */
+    /* From SEQUENCE. The client may be destroyed meanwhile: see nfs4_lock_server. */
     struct nfs4_client *client;
     uint64_t client_id;
     struct nfs4_session *session;
-    struct nfs4_slot *slot;
+    struct nfs4_session_slot *session_slot;
     bool must_cache, is_uncached_retry;
 
     bool keeps_results;  /* the operation's failure has a body */
     bool awaits_records; /* the reply must wait for the state file */
-    struct work_queue *wanted_lane;
+    struct work_queue *wanted_work_queue;
     size_t wanted_room_bytes;
 
     /* The engine's. */
     uint32_t minor_version, operation_count, finished_count, operation;
-    nfs4_result status, detour;
+    nfs4_result status, transition;
     size_t count_at, operation_at;
     bool has_reserved;
-    struct work_queue *lane; /* NULL on the shard */
+    struct work_queue *work_queue; /* NULL on the shard */
     struct job job;
 
     struct nfs4_object current, saved;
@@ -80,7 +80,7 @@ nfs4_result nfs4_status_of(int code);
 nfs4_result nfs4_need_object(struct nfs4_compound *compound);
 nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo); /* admitted */
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo); /* on a worker */
-nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *lane);
+nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue);
 nfs4_result nfs4_need_room(struct nfs4_compound *compound, size_t results_bytes);
 
 /* Follows rpc_put_payload. A slot cannot keep what went into a Write chunk. */
@@ -94,52 +94,54 @@ void nfs4_set_file(struct nfs4_compound *compound, const struct file *file);
 void nfs4_clear_object(struct nfs4_object *object);
 
 /* Takes the server's lock, unless the arguments were malformed or the session's client is gone. */
-nfs4_result nfs4_lock_client(struct nfs4_compound *compound);
-nfs4_result nfs4_unlock_client(struct nfs4_compound *compound, nfs4_result status);
+nfs4_result nfs4_lock_server(struct nfs4_compound *compound);
+nfs4_result nfs4_unlock_server(struct nfs4_compound *compound, nfs4_result status);
 
 /* Reads a stateid, and replaces the one that stands for the current stateid. */
-struct nfs4_stateid nfs4_take_stateid(struct nfs4_compound *compound);
-void nfs4_give_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid);
+struct nfs4_stateid nfs4_get_stateid_or_current(struct nfs4_compound *compound);
+void nfs4_put_current_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid);
 
 /* v4_session.c */
-nfs4_handler nfs4_exchange_id, nfs4_create_session, nfs4_destroy_session, nfs4_destroy_clientid,
-    nfs4_bind_connection, nfs4_sequence, nfs4_reclaim_complete;
-void nfs4_release_slot(struct nfs4_compound *compound);
+nfs4_handler nfs4_op_exchange_id, nfs4_op_create_session, nfs4_op_destroy_session,
+    nfs4_op_destroy_clientid, nfs4_op_bind_conn_to_session, nfs4_op_sequence,
+    nfs4_op_reclaim_complete;
+void nfs4_release_session_slot(struct nfs4_compound *compound);
 
 /* v4_pseudo.c */
-nfs4_handler nfs4_put_root;
+nfs4_handler nfs4_op_putrootfh;
 bool nfs4_is_pseudo_handle(struct xdr_bytes handle);
 nfs4_result nfs4_put_pseudo(struct nfs4_compound *compound, struct xdr_bytes handle);
 nfs4_result nfs4_lookup_pseudo(struct nfs4_compound *compound, struct xdr_bytes name);
-nfs4_result nfs4_go_above(struct nfs4_compound *compound, struct nfs4_pseudo below);
+nfs4_result nfs4_pseudo_parent(struct nfs4_compound *compound, struct nfs4_pseudo below);
 void nfs4_describe_pseudo(const struct nfs4_compound *compound, struct nfs4_pseudo pseudo,
                           struct file *file); /* its handle and attributes alone */
 void nfs4_list_pseudo(struct nfs4_compound *compound, struct file_listing *listing);
 
 /* v4_names.c */
-nfs4_handler nfs4_put_handle, nfs4_get_handle, nfs4_save_handle, nfs4_restore_handle, nfs4_lookup,
-    nfs4_lookup_parent, nfs4_security, nfs4_security_no_name, nfs4_create_object, nfs4_remove,
-    nfs4_rename, nfs4_link, nfs4_read_link;
-struct xdr_bytes nfs4_take_name(struct nfs4_compound *compound);
+nfs4_handler nfs4_op_putfh, nfs4_op_getfh, nfs4_op_savefh, nfs4_op_restorefh, nfs4_op_lookup,
+    nfs4_op_lookupp, nfs4_op_secinfo, nfs4_op_secinfo_no_name, nfs4_op_create, nfs4_op_remove,
+    nfs4_op_rename, nfs4_op_link, nfs4_op_readlink;
+struct xdr_bytes nfs4_get_component(struct nfs4_compound *compound);
 nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes name,
                                 nfs4_result if_pseudo);
-void nfs4_put_change(struct xdr_writer *results, const struct file *directory,
-                     uint64_t earlier_change);
+void nfs4_put_change_info(struct xdr_writer *results, const struct file *directory,
+                          uint64_t earlier_change);
 
 /* v4_attributes.c */
-nfs4_handler nfs4_access, nfs4_get_attributes, nfs4_set_attributes, nfs4_verify, nfs4_verify_not,
-    nfs4_read_directory;
+nfs4_handler nfs4_op_access, nfs4_op_getattr, nfs4_op_setattr, nfs4_op_verify, nfs4_op_nverify,
+    nfs4_op_readdir;
 
 /* v4_opens.c */
-nfs4_handler nfs4_open, nfs4_downgrade, nfs4_close, nfs4_test_stateids, nfs4_free_stateid;
+nfs4_handler nfs4_op_open, nfs4_op_open_downgrade, nfs4_op_close, nfs4_op_test_stateid,
+    nfs4_op_free_stateid;
 
 /* Whether a stateid allows NFS4_SHARE_READ or NFS4_SHARE_WRITE on an admitted file. */
 nfs4_result nfs4_check_io(struct nfs4_compound *compound, const struct file *file,
                           const struct nfs4_stateid *stateid, uint32_t access);
 
 /* v4_locks.c */
-nfs4_handler nfs4_lock, nfs4_test_lock, nfs4_unlock;
+nfs4_handler nfs4_op_lock, nfs4_op_lockt, nfs4_op_locku;
 
 /* v4_data.c */
-nfs4_handler nfs4_read, nfs4_write, nfs4_commit, nfs4_seek, nfs4_allocate, nfs4_deallocate,
-    nfs4_copy;
+nfs4_handler nfs4_op_read, nfs4_op_write, nfs4_op_commit, nfs4_op_seek, nfs4_op_allocate,
+    nfs4_op_deallocate, nfs4_op_copy;

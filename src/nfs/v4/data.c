@@ -17,12 +17,12 @@ static void look_at_type(struct job *job) {
     struct file *file = &compound->current.file;
     bool is_link = file_open(file) == 0 && S_ISLNK(file->attributes.mode);
     file_close(file);
-    compound->detour = is_link ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
+    compound->transition = is_link ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
 }
 
 static void report_type(struct job *job) {
     struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
-    nfs4_resume(compound, compound->detour);
+    nfs4_resume(compound, compound->transition);
 }
 
 /* EINVAL does not tell a symbolic link from a special file, and finding out may block. */
@@ -33,13 +33,13 @@ static void end_transfer(struct nfs4_compound *compound) {
         return;
     }
     compound->job = (struct job){.run = look_at_type, .done = report_type};
-    job_submit(file_lane(&compound->current.file), compound->caller.origin->shard->loop,
+    job_submit(file_work_queue(&compound->current.file), compound->caller.origin->shard->loop,
                &compound->job);
 }
 
 static nfs4_result need_shard(struct nfs4_compound *compound) {
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    return status || !compound->lane ? status : NFS4_TO_SHARD;
+    return status || !compound->work_queue ? status : NFS4_TO_SHARD;
 }
 
 static nfs4_result start(struct nfs4_compound *compound, enum file_action action,
@@ -52,7 +52,7 @@ static nfs4_result start(struct nfs4_compound *compound, enum file_action action
 }
 
 nfs4_result nfs4_check_cacheable(const struct nfs4_compound *compound) {
-    return compound->must_cache && rpc_payload_is_apart(compound->call)
+    return compound->must_cache && rpc_payload_is_in_chunk(compound->call)
                ? NFS4ERR_REP_TOO_BIG_TO_CACHE
                : NFS4_OK;
 }
@@ -68,17 +68,17 @@ static void read_done(struct file_transfer *transfer) {
     nfs4_resume(compound, nfs4_check_cacheable(compound));
 }
 
-nfs4_result nfs4_read(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_read(struct nfs4_compound *compound) {
     struct file_transfer *transfer = &compound->transfer;
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     transfer->offset_bytes = xdr_get64(compound->arguments);
-    uint32_t asked_bytes = xdr_get32(compound->arguments);
+    uint32_t requested_bytes = xdr_get32(compound->arguments);
     bool is_last = compound->finished_count + 1 == compound->operation_count;
     size_t after_bytes = is_last ? 0 : FOLLOWING_RESULTS_BYTES;
     size_t around_bytes = READ_HEAD_BYTES + after_bytes, room_bytes = nfs4_allowed_bytes(compound);
     room_bytes = (room_bytes - min_size(room_bytes, around_bytes)) & ~(XDR_UNIT_BYTES - 1);
-    transfer->length_bytes =
-        min32(min32(asked_bytes, compound->caller.origin->transfer_bytes), (uint32_t)room_bytes);
+    transfer->length_bytes = min32(min32(requested_bytes, compound->caller.origin->transfer_bytes),
+                                   (uint32_t)room_bytes);
     nfs4_result status = need_shard(compound);
     if (status ||
         (status = nfs4_need_room(compound, around_bytes + xdr_padded(transfer->length_bytes))) ||
@@ -86,7 +86,7 @@ nfs4_result nfs4_read(struct nfs4_compound *compound) {
         return status;
     transfer->buffer =
         rpc_payload_room(compound->call, XDR_UNIT_BYTES, after_bytes, &transfer->length_bytes);
-    if (asked_bytes && !transfer->length_bytes)
+    if (requested_bytes && !transfer->length_bytes)
         return NFS4ERR_REP_TOO_BIG;
     return start(compound, FILE_READ, read_done);
 }
@@ -102,9 +102,9 @@ static void write_or_commit_done(struct file_transfer *transfer) {
     end_transfer(compound);
 }
 
-nfs4_result nfs4_write(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_write(struct nfs4_compound *compound) {
     struct file_transfer *transfer = &compound->transfer;
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     transfer->offset_bytes = xdr_get64(compound->arguments);
     transfer->stability = xdr_get_at_most(compound->arguments, FILE_SYNC);
     struct xdr_bytes data = xdr_get_payload(compound->arguments);
@@ -117,7 +117,7 @@ nfs4_result nfs4_write(struct nfs4_compound *compound) {
     return start(compound, FILE_WRITE, write_or_commit_done);
 }
 
-nfs4_result nfs4_commit(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_commit(struct nfs4_compound *compound) {
     xdr_get64(compound->arguments); /* the range: the whole file is synced */
     xdr_get32(compound->arguments);
     compound->transfer.length_bytes = 0;
@@ -138,9 +138,9 @@ static nfs4_result need_contents(struct nfs4_compound *compound, const struct nf
     return status ? status : check_contents(compound, &compound->current.file, stateid, access);
 }
 
-nfs4_result nfs4_seek(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_seek(struct nfs4_compound *compound) {
     struct file *file = &compound->current.file;
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     uint64_t offset_bytes = xdr_get64(compound->arguments);
     uint32_t content = xdr_get32(compound->arguments);
     nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_READ);
@@ -154,7 +154,7 @@ nfs4_result nfs4_seek(struct nfs4_compound *compound) {
 
 static nfs4_result change_space(struct nfs4_compound *compound,
                                 int (*change)(struct file *, uint64_t, uint64_t)) {
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     uint64_t offset_bytes = xdr_get64(compound->arguments);
     uint64_t length_bytes = xdr_get64(compound->arguments);
     nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_WRITE);
@@ -162,19 +162,19 @@ static nfs4_result change_space(struct nfs4_compound *compound,
                   : nfs4_status_of(change(&compound->current.file, offset_bytes, length_bytes));
 }
 
-nfs4_result nfs4_allocate(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_allocate(struct nfs4_compound *compound) {
     return change_space(compound, file_allocate);
 }
 
-nfs4_result nfs4_deallocate(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_deallocate(struct nfs4_compound *compound) {
     return change_space(compound, file_deallocate);
 }
 
-nfs4_result nfs4_copy(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_copy(struct nfs4_compound *compound) {
     struct xdr_reader *arguments = compound->arguments;
     struct file *from = &compound->saved.file, *to = &compound->current.file;
     struct nfs4_stateid from_stateid = nfs4_get_stateid(arguments);
-    struct nfs4_stateid to_stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid to_stateid = nfs4_get_stateid_or_current(compound);
     uint64_t from_bytes = xdr_get64(arguments), to_bytes = xdr_get64(arguments);
     uint64_t length_bytes = xdr_get64(arguments);
     xdr_get_bool(arguments);      /* every copy is consecutive, */

@@ -6,7 +6,7 @@
 
 #define BIT(name) (UINT32_C(1) << NFS4_ATTR_##name % 32)
 
-enum { BITMAP_WORDS_MAX = 64, TIME_OF_CLIENT = 1 };
+enum { BITMAP_WORDS_MAX = 64, SET_TO_CLIENT_TIME = 1 };
 
 static const struct nfs4_bitmap supported = {
     .words = {BIT(SUPPORTED_ATTRS) | BIT(TYPE) | BIT(FH_EXPIRE_TYPE) | BIT(CHANGE) | BIT(SIZE) |
@@ -24,14 +24,14 @@ static const struct nfs4_bitmap supported = {
               BIT(SUPPATTR_EXCLCREAT)}};
 static const struct nfs4_bitmap write_only = {
     .words = {0, BIT(TIME_ACCESS_SET) | BIT(TIME_MODIFY_SET)}};
-static const struct nfs4_bitmap of_system = {
+static const struct nfs4_bitmap of_file_system = {
     .words = {BIT(FILES_AVAIL) | BIT(FILES_FREE) | BIT(FILES_TOTAL) | BIT(MAXLINK) | BIT(MAXNAME),
               BIT(SPACE_AVAIL) | BIT(SPACE_FREE) | BIT(SPACE_TOTAL)}};
 /* The times hold the verifier. */
 static const struct nfs4_bitmap set_by_exclusive_creation = {
     .words = {BIT(SIZE), BIT(MODE) | BIT(OWNER) | BIT(OWNER_GROUP)}};
 
-struct nfs4_bitmap nfs4_take_bitmap(struct xdr_reader *reader) {
+struct nfs4_bitmap nfs4_get_bitmap(struct xdr_reader *reader) {
     struct nfs4_bitmap bitmap = {0};
     uint32_t count = xdr_get_at_most(reader, BITMAP_WORDS_MAX);
     for (uint32_t index = 0; index < count; index++) {
@@ -64,12 +64,12 @@ bool nfs4_supports_all(const struct nfs4_bitmap *bitmap) {
     return !bitmap->has_more;
 }
 
-bool nfs4_asks_write_only(const struct nfs4_bitmap *bitmap) {
+bool nfs4_has_write_only_attribute(const struct nfs4_bitmap *bitmap) {
     return overlap(bitmap, &write_only);
 }
 
-bool nfs4_asks_system(const struct nfs4_bitmap *bitmap) {
-    return overlap(bitmap, &of_system);
+bool nfs4_has_file_system_attribute(const struct nfs4_bitmap *bitmap) {
+    return overlap(bitmap, &of_file_system);
 }
 
 static uint32_t type_of(uint32_t mode) {
@@ -180,11 +180,11 @@ static void put_structure(struct xdr_writer *writer, const struct file *file, un
 }
 
 void nfs4_put_attributes(const struct nfs4_compound *compound, struct xdr_writer *writer,
-                         const struct nfs4_bitmap *asked, const struct nfs4_values *values) {
+                         const struct nfs4_bitmap *requested, const struct nfs4_values *values) {
     struct nfs4_bitmap given = {0};
     for (size_t index = 0; index < NFS4_BITMAP_WORDS; index++)
         given.words[index] =
-            asked->words[index] & supported.words[index] & ~write_only.words[index];
+            requested->words[index] & supported.words[index] & ~write_only.words[index];
     nfs4_put_bitmap(writer, &given);
     size_t length_at = xdr_written_bytes(writer);
     xdr_put32(writer, 0);
@@ -206,7 +206,7 @@ void nfs4_put_attributes(const struct nfs4_compound *compound, struct xdr_writer
 }
 
 /* With AUTH_SYS, owners are decimal numbers (RFC 8881, section 5.9). */
-static bool take_id(struct xdr_reader *reader, uint32_t *id) {
+static bool get_id(struct xdr_reader *reader, uint32_t *id) {
     struct xdr_bytes owner = xdr_get_opaque(reader, UINT32_MAX);
     char text[sizeof "4294967295"] = "";
     uint64_t number = 0;
@@ -218,17 +218,17 @@ static bool take_id(struct xdr_reader *reader, uint32_t *id) {
     return is_number;
 }
 
-static bool take_time(struct xdr_reader *reader, struct timespec *time) {
+static bool get_settime(struct xdr_reader *reader, struct timespec *time) {
     *time = (struct timespec){.tv_nsec = UTIME_NOW};
-    if (xdr_get_at_most(reader, TIME_OF_CLIENT) != TIME_OF_CLIENT)
+    if (xdr_get_at_most(reader, SET_TO_CLIENT_TIME) != SET_TO_CLIENT_TIME)
         return true;
     time->tv_sec = (time_t)xdr_get64(reader);
     time->tv_nsec = xdr_get32(reader);
     return (uint64_t)time->tv_nsec < SECOND_NS;
 }
 
-static nfs4_result take_change(struct xdr_reader *reader, unsigned attribute,
-                               struct file_changes *changes) {
+static nfs4_result get_settable_attribute(struct xdr_reader *reader, unsigned attribute,
+                                          struct file_changes *changes) {
     switch (attribute) {
     case NFS4_ATTR_SIZE:
         changes->sets_size = true;
@@ -240,31 +240,31 @@ static nfs4_result take_change(struct xdr_reader *reader, unsigned attribute,
         return NFS4_OK;
     case NFS4_ATTR_OWNER:
         changes->sets_uid = true;
-        return take_id(reader, &changes->uid) ? NFS4_OK : NFS4ERR_BADOWNER;
+        return get_id(reader, &changes->uid) ? NFS4_OK : NFS4ERR_BADOWNER;
     case NFS4_ATTR_OWNER_GROUP:
         changes->sets_gid = true;
-        return take_id(reader, &changes->gid) ? NFS4_OK : NFS4ERR_BADOWNER;
+        return get_id(reader, &changes->gid) ? NFS4_OK : NFS4ERR_BADOWNER;
     case NFS4_ATTR_TIME_ACCESS_SET:
         changes->sets_accessed = true;
-        return take_time(reader, &changes->accessed) ? NFS4_OK : NFS4ERR_INVAL;
+        return get_settime(reader, &changes->accessed) ? NFS4_OK : NFS4ERR_INVAL;
     case NFS4_ATTR_TIME_MODIFY_SET:
         changes->sets_modified = true;
-        return take_time(reader, &changes->modified) ? NFS4_OK : NFS4ERR_INVAL;
+        return get_settime(reader, &changes->modified) ? NFS4_OK : NFS4ERR_INVAL;
     default: /* read-only */
         return NFS4ERR_INVAL;
     }
 }
 
-nfs4_result nfs4_take_changes(struct xdr_reader *reader, struct nfs4_bitmap *given,
-                              struct file_changes *changes) {
-    *given = nfs4_take_bitmap(reader);
+nfs4_result nfs4_get_settable_attributes(struct xdr_reader *reader, struct nfs4_bitmap *given,
+                                         struct file_changes *changes) {
+    *given = nfs4_get_bitmap(reader);
     *changes = (struct file_changes){0};
     struct xdr_bytes bytes = xdr_get_opaque(reader, UINT32_MAX);
     struct xdr_reader values = xdr_reader(bytes.bytes, bytes.length_bytes);
     nfs4_result status = nfs4_supports_all(given) ? NFS4_OK : NFS4ERR_ATTRNOTSUPP;
     for (unsigned attribute = 0; !status && attribute < 32 * NFS4_BITMAP_WORDS; attribute++)
         if (nfs4_bitmap_has(given, attribute))
-            status = take_change(&values, attribute, changes);
+            status = get_settable_attribute(&values, attribute, changes);
     if (reader->failed || values.failed || (!status && xdr_unread_bytes(&values)))
         return NFS4ERR_BADXDR;
     return status;

@@ -18,12 +18,12 @@ static inline void nfs4_bitmap_add(struct nfs4_bitmap *bitmap, unsigned attribut
     bitmap->words[attribute / 32] |= UINT32_C(1) << attribute % 32;
 }
 
-struct nfs4_bitmap nfs4_take_bitmap(struct xdr_reader *reader);
+struct nfs4_bitmap nfs4_get_bitmap(struct xdr_reader *reader);
 void nfs4_put_bitmap(struct xdr_writer *writer, const struct nfs4_bitmap *bitmap);
 
 bool nfs4_supports_all(const struct nfs4_bitmap *bitmap);
-bool nfs4_asks_write_only(const struct nfs4_bitmap *bitmap);
-bool nfs4_asks_system(const struct nfs4_bitmap *bitmap); /* which needs file_describe_system */
+bool nfs4_has_write_only_attribute(const struct nfs4_bitmap *bitmap);
+bool nfs4_has_file_system_attribute(const struct nfs4_bitmap *bitmap); /* which needs file_statfs */
 
 struct nfs4_values {
     const struct file *file;
@@ -33,8 +33,8 @@ struct nfs4_values {
 
 /* Leaves out what is not supported. */
 void nfs4_put_attributes(const struct nfs4_compound *compound, struct xdr_writer *writer,
-                         const struct nfs4_bitmap *asked, const struct nfs4_values *values);
+                         const struct nfs4_bitmap *requested, const struct nfs4_values *values);
 
 /* Always steps over the attributes, whatever it returns. */
-nfs4_result nfs4_take_changes(struct xdr_reader *reader, struct nfs4_bitmap *given,
-                              struct file_changes *changes);
+nfs4_result nfs4_get_settable_attributes(struct xdr_reader *reader, struct nfs4_bitmap *given,
+                                         struct file_changes *changes);

@@ -204,8 +204,8 @@ bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held) {
 }
 
 enum nfs4_status nfs4_check_grace(struct nfs4_server *server, const struct nfs4_client *client,
-                                  bool is_reclaim, uint32_t rivals) {
-    bool must_wait = nfs4_awaits_reclaim(server, rivals);
+                                  bool is_reclaim, uint32_t conflicting) {
+    bool must_wait = nfs4_awaits_reclaim(server, conflicting);
     if (!is_reclaim)
         return must_wait || !client->has_reclaimed ? NFS4ERR_GRACE : NFS4_OK;
     return !client->has_reclaimed && find_reclaimer(server, owner_of(client)) ? NFS4_OK

@@ -7,15 +7,15 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-static bool take_is_write(struct xdr_reader *arguments) {
-    uint32_t type = xdr_get_at_most(arguments, NFS4_LOCK_WRITE_WAITING);
+static bool get_is_write(struct xdr_reader *arguments) {
+    uint32_t type = xdr_get_at_most(arguments, NFS4_LOCK_WRITE_BLOCKING);
     if (type == 0)
         xdr_reject(arguments);
-    return type == NFS4_LOCK_WRITE || type == NFS4_LOCK_WRITE_WAITING;
+    return type == NFS4_LOCK_WRITE || type == NFS4_LOCK_WRITE_BLOCKING;
 }
 
 /* False if it is empty, or runs past the largest offset. */
-static bool take_extent(struct xdr_reader *arguments, struct nfs4_range *range) {
+static bool get_range(struct xdr_reader *arguments, struct nfs4_range *range) {
     range->first = xdr_get64(arguments);
     uint64_t length_bytes = xdr_get64(arguments);
     range->last = length_bytes == UINT64_MAX ? UINT64_MAX : range->first + length_bytes - 1;
@@ -23,7 +23,7 @@ static bool take_extent(struct xdr_reader *arguments, struct nfs4_range *range) 
            (length_bytes > 0 && length_bytes <= UINT64_MAX - range->first);
 }
 
-static struct xdr_bytes take_owner(struct xdr_reader *arguments) {
+static struct xdr_bytes get_lock_owner(struct xdr_reader *arguments) {
     xdr_get64(arguments); /* the session names the client */
     return xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
 }
@@ -83,8 +83,8 @@ static nfs4_result check_local_locks(struct nfs4_compound *compound,
     return deny(compound, &held, 0, (struct xdr_bytes){(const uint8_t *)"", 0});
 }
 
-static nfs4_result check_free(struct nfs4_compound *compound, struct xdr_bytes owner,
-                              const struct nfs4_range *wanted) {
+static nfs4_result check_no_conflict(struct nfs4_compound *compound, struct xdr_bytes owner,
+                                     const struct nfs4_range *wanted) {
     struct nfs4_state *holder;
     const struct nfs4_range *held;
     while ((held = find_conflict(compound, owner, wanted, &holder)) &&
@@ -143,11 +143,11 @@ static nfs4_result change_ranges(struct nfs4_compound *compound, struct nfs4_sta
     state->ranges = ranges;
     state->range_count = count;
     server->range_count = total_count;
-    nfs4_give_stateid(compound, nfs4_state_advance(server, state, 0, 0));
+    nfs4_put_current_stateid(compound, nfs4_state_advance(server, state, 0, 0));
     return NFS4_OK;
 }
 
-struct locking {
+struct lock_request {
     struct nfs4_range range;
     bool is_reclaim, has_new_owner;
     struct nfs4_stateid stateid; /* the open's, for a new owner */
@@ -163,57 +163,57 @@ static struct nfs4_state *find_owner(const struct nfs4_state *open, struct xdr_b
     return NULL;
 }
 
-static nfs4_result lock(struct nfs4_compound *compound, const struct locking *locking) {
+static nfs4_result lock(struct nfs4_compound *compound, const struct lock_request *request) {
     struct nfs4_server *server = compound->server;
     const struct nfs_handle *handle = &compound->current.file.handle;
     struct nfs4_state *state;
-    nfs4_result status = nfs4_state_find(compound->client, &locking->stateid, handle, &state);
-    if (status || (state->open == state) != locking->has_new_owner)
+    nfs4_result status = nfs4_state_find(compound->client, &request->stateid, handle, &state);
+    if (status || (state->open == state) != request->has_new_owner)
         return status ? status : NFS4ERR_BAD_STATEID;
     struct nfs4_state *open = state->open;
-    struct xdr_bytes owner = locking->has_new_owner
-                                 ? locking->owner
+    struct xdr_bytes owner = request->has_new_owner
+                                 ? request->owner
                                  : (struct xdr_bytes){state->owner, state->owner_bytes};
-    if (!(open->access & (locking->range.is_write ? NFS4_SHARE_WRITE : NFS4_SHARE_READ)))
+    if (!(open->access & (request->range.is_write ? NFS4_SHARE_WRITE : NFS4_SHARE_READ)))
         return NFS4ERR_OPENMODE;
-    if ((status = nfs4_check_grace(server, compound->client, locking->is_reclaim, NFS4_HELD_LOCK)))
+    if ((status = nfs4_check_grace(server, compound->client, request->is_reclaim, NFS4_HELD_LOCK)))
         return status;
-    if ((status = check_free(compound, owner, &locking->range))) {
-        compound->keeps_results = !locking->is_reclaim;
-        return locking->is_reclaim ? NFS4ERR_RECLAIM_CONFLICT : status;
+    if ((status = check_no_conflict(compound, owner, &request->range))) {
+        compound->keeps_results = !request->is_reclaim;
+        return request->is_reclaim ? NFS4ERR_RECLAIM_CONFLICT : status;
     }
     if (!(state = find_owner(open, owner)) &&
         !(state = nfs4_state_create(server, compound->client, handle, open, owner)))
         return NFS4ERR_NOSPC;
     nfs4_note_held(server, compound->client, NFS4_HELD_LOCK);
-    status = change_ranges(compound, state, locking->range, true);
+    status = change_ranges(compound, state, request->range, true);
     if (state->sequence == 0) /* the client never learnt of it */
         nfs4_state_destroy(server, state);
     return status;
 }
 
-nfs4_result nfs4_lock(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_lock(struct nfs4_compound *compound) {
     struct xdr_reader *arguments = compound->arguments;
-    struct locking locking = {.range.is_write = take_is_write(arguments)};
-    locking.is_reclaim = xdr_get_bool(arguments);
-    bool is_valid = take_extent(arguments, &locking.range);
-    locking.has_new_owner = xdr_get_bool(arguments);
-    if (locking.has_new_owner)
+    struct lock_request request = {.range.is_write = get_is_write(arguments)};
+    request.is_reclaim = xdr_get_bool(arguments);
+    bool is_valid = get_range(arguments, &request.range);
+    request.has_new_owner = xdr_get_bool(arguments);
+    if (request.has_new_owner)
         xdr_get32(arguments); /* this and the next are version 4.0's sequence numbers */
-    locking.stateid = nfs4_take_stateid(compound);
+    request.stateid = nfs4_get_stateid_or_current(compound);
     xdr_get32(arguments);
-    if (locking.has_new_owner)
-        locking.owner = take_owner(arguments);
+    if (request.has_new_owner)
+        request.owner = get_lock_owner(arguments);
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    if (status || (status = is_valid ? nfs4_lock_client(compound) : NFS4ERR_INVAL))
+    if (status || (status = is_valid ? nfs4_lock_server(compound) : NFS4ERR_INVAL))
         return status;
-    return nfs4_unlock_client(compound, lock(compound, &locking));
+    return nfs4_unlock_server(compound, lock(compound, &request));
 }
 
-nfs4_result nfs4_test_lock(struct nfs4_compound *compound) {
-    struct nfs4_range range = {.is_write = take_is_write(compound->arguments)};
-    bool is_valid = take_extent(compound->arguments, &range);
-    struct xdr_bytes owner = take_owner(compound->arguments);
+nfs4_result nfs4_op_lockt(struct nfs4_compound *compound) {
+    struct nfs4_range range = {.is_write = get_is_write(compound->arguments)};
+    bool is_valid = get_range(compound->arguments, &range);
+    struct xdr_bytes owner = get_lock_owner(compound->arguments);
     nfs4_result status = nfs4_need_open(compound, NFS4ERR_ISDIR);
     if (status)
         return status;
@@ -221,25 +221,25 @@ nfs4_result nfs4_test_lock(struct nfs4_compound *compound) {
     if (!S_ISREG(mode))
         return S_ISDIR(mode) ? NFS4ERR_ISDIR : S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
     if ((status = is_valid ? check_local_locks(compound, &range) : NFS4ERR_INVAL) ||
-        (status = nfs4_lock_client(compound)))
+        (status = nfs4_lock_server(compound)))
         return status;
-    return nfs4_unlock_client(compound, nfs4_awaits_reclaim(compound->server, NFS4_HELD_LOCK)
+    return nfs4_unlock_server(compound, nfs4_awaits_reclaim(compound->server, NFS4_HELD_LOCK)
                                             ? NFS4ERR_GRACE
-                                            : check_free(compound, owner, &range));
+                                            : check_no_conflict(compound, owner, &range));
 }
 
-nfs4_result nfs4_unlock(struct nfs4_compound *compound) {
-    struct nfs4_range range = {.is_write = take_is_write(compound->arguments)};
+nfs4_result nfs4_op_locku(struct nfs4_compound *compound) {
+    struct nfs4_range range = {.is_write = get_is_write(compound->arguments)};
     xdr_get32(compound->arguments);
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
-    bool is_valid = take_extent(compound->arguments, &range);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
+    bool is_valid = get_range(compound->arguments, &range);
     struct nfs4_state *state;
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    if (status || (status = is_valid ? nfs4_lock_client(compound) : NFS4ERR_INVAL))
+    if (status || (status = is_valid ? nfs4_lock_server(compound) : NFS4ERR_INVAL))
         return status;
     status = nfs4_state_find(compound->client, &stateid, &compound->current.file.handle, &state);
     if (!status)
         status = state->open == state ? NFS4ERR_BAD_STATEID
                                       : change_ranges(compound, state, range, false);
-    return nfs4_unlock_client(compound, status);
+    return nfs4_unlock_server(compound, status);
 }

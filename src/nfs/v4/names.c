@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
-enum { SECURITY_OF_PARENT = 1 };
+enum { SECINFO_STYLE_PARENT = 1 };
 
-nfs4_result nfs4_put_handle(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_putfh(struct nfs4_compound *compound) {
     struct xdr_bytes handle = xdr_get_opaque(compound->arguments, NFS4_HANDLE_BYTES_MAX);
     if (compound->arguments->failed)
         return NFS4ERR_BADXDR;
@@ -18,7 +18,7 @@ nfs4_result nfs4_put_handle(struct nfs4_compound *compound) {
     return nfs4_status_of(code);
 }
 
-nfs4_result nfs4_get_handle(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_getfh(struct nfs4_compound *compound) {
     struct file pseudo, *file = &compound->current.file;
     nfs4_result status = nfs4_need_object(compound);
     if (status)
@@ -39,21 +39,21 @@ static void copy_object(struct nfs4_object *to, const struct nfs4_object *from) 
     }
 }
 
-nfs4_result nfs4_save_handle(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_savefh(struct nfs4_compound *compound) {
     nfs4_result status = nfs4_need_object(compound);
     if (!status)
         copy_object(&compound->saved, &compound->current);
     return status;
 }
 
-nfs4_result nfs4_restore_handle(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_restorefh(struct nfs4_compound *compound) {
     if (compound->saved.kind == NFS4_NOTHING)
         return NFS4ERR_NOFILEHANDLE;
     copy_object(&compound->current, &compound->saved);
     return NFS4_OK;
 }
 
-struct xdr_bytes nfs4_take_name(struct nfs4_compound *compound) {
+struct xdr_bytes nfs4_get_component(struct nfs4_compound *compound) {
     return xdr_get_opaque(compound->arguments, UINT32_MAX);
 }
 
@@ -77,8 +77,8 @@ nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes
     return check_name(name);
 }
 
-nfs4_result nfs4_lookup(struct nfs4_compound *compound) {
-    struct xdr_bytes name = nfs4_take_name(compound);
+nfs4_result nfs4_op_lookup(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_get_component(compound);
     struct file child;
     nfs4_result status = nfs4_need_object(compound);
     if (!status && compound->current.kind == NFS4_PSEUDO)
@@ -90,11 +90,11 @@ nfs4_result nfs4_lookup(struct nfs4_compound *compound) {
     return NFS4_OK;
 }
 
-nfs4_result nfs4_lookup_parent(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_lookupp(struct nfs4_compound *compound) {
     struct file parent, *file = &compound->current.file;
     nfs4_result status = nfs4_need_object(compound);
     if (!status && compound->current.kind == NFS4_PSEUDO)
-        return nfs4_go_above(compound, compound->current.pseudo);
+        return nfs4_pseudo_parent(compound, compound->current.pseudo);
     if ((status = nfs4_need_open(compound, NFS4_OK)) || (status = check_directory(file)))
         return status;
     if (file_is_export_root(file)) {
@@ -103,7 +103,7 @@ nfs4_result nfs4_lookup_parent(struct nfs4_compound *compound) {
         nfs4_clear_object(&compound->current);
         compound->current.kind = NFS4_PSEUDO;
         compound->current.pseudo = root;
-        return nfs4_go_above(compound, root);
+        return nfs4_pseudo_parent(compound, root);
     }
     int code = file_lookup(file, (struct xdr_bytes){(const uint8_t *)"..", 2}, &parent);
     if (!code)
@@ -111,7 +111,7 @@ nfs4_result nfs4_lookup_parent(struct nfs4_compound *compound) {
     return nfs4_status_of(code);
 }
 
-static nfs4_result put_security(struct nfs4_compound *compound, nfs4_result status) {
+static nfs4_result put_secinfo(struct nfs4_compound *compound, nfs4_result status) {
     if (status)
         return status;
     nfs4_clear_object(&compound->current);
@@ -120,25 +120,25 @@ static nfs4_result put_security(struct nfs4_compound *compound, nfs4_result stat
     return NFS4_OK;
 }
 
-nfs4_result nfs4_security(struct nfs4_compound *compound) {
-    return put_security(compound, nfs4_lookup(compound));
+nfs4_result nfs4_op_secinfo(struct nfs4_compound *compound) {
+    return put_secinfo(compound, nfs4_op_lookup(compound));
 }
 
-nfs4_result nfs4_security_no_name(struct nfs4_compound *compound) {
-    bool of_parent = xdr_get_at_most(compound->arguments, SECURITY_OF_PARENT);
-    return put_security(compound,
-                        of_parent ? nfs4_lookup_parent(compound) : nfs4_need_object(compound));
+nfs4_result nfs4_op_secinfo_no_name(struct nfs4_compound *compound) {
+    bool of_parent = xdr_get_at_most(compound->arguments, SECINFO_STYLE_PARENT);
+    return put_secinfo(compound,
+                       of_parent ? nfs4_op_lookupp(compound) : nfs4_need_object(compound));
 }
 
-void nfs4_put_change(struct xdr_writer *results, const struct file *directory,
-                     uint64_t earlier_change) {
+void nfs4_put_change_info(struct xdr_writer *results, const struct file *directory,
+                          uint64_t earlier_change) {
     bool is_atomic = directory->before.mode != 0;
     xdr_put_bool(results, is_atomic);
     xdr_put64(results, is_atomic ? directory->before.change : earlier_change);
     xdr_put64(results, directory->attributes.change);
 }
 
-static nfs4_result take_type(struct xdr_reader *arguments, struct file_creation *creation) {
+static nfs4_result get_createtype(struct xdr_reader *arguments, struct file_creation *creation) {
     static const uint32_t types[] = {
         [NFS4_DIRECTORY] = S_IFDIR,     [NFS4_BLOCK_DEVICE] = S_IFBLK,
         [NFS4_SYMBOLIC_LINK] = S_IFLNK, [NFS4_CHARACTER_DEVICE] = S_IFCHR,
@@ -155,33 +155,34 @@ static nfs4_result take_type(struct xdr_reader *arguments, struct file_creation 
     return arguments->failed ? NFS4ERR_BADXDR : creation->type ? NFS4_OK : NFS4ERR_BADTYPE;
 }
 
-nfs4_result nfs4_create_object(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_create(struct nfs4_compound *compound) {
     struct file_creation creation = {.rule = FILE_GUARDED};
     struct file child, *directory = &compound->current.file;
     struct nfs4_bitmap given;
-    nfs4_result status = take_type(compound->arguments, &creation);
-    struct xdr_bytes name = nfs4_take_name(compound);
-    if (status || (status = nfs4_take_changes(compound->arguments, &given, &creation.changes)) ||
+    nfs4_result status = get_createtype(compound->arguments, &creation);
+    struct xdr_bytes name = nfs4_get_component(compound);
+    if (status ||
+        (status = nfs4_get_settable_attributes(compound->arguments, &given, &creation.changes)) ||
         (status = nfs4_need_directory(compound, name, NFS4ERR_ROFS)))
         return status;
     uint64_t earlier_change = directory->attributes.change;
     if ((status = nfs4_status_of(file_create(directory, name, &creation, &child))))
         return status;
-    nfs4_put_change(compound->results, directory, earlier_change);
+    nfs4_put_change_info(compound->results, directory, earlier_change);
     nfs4_put_bitmap(compound->results, &given);
     nfs4_set_file(compound, &child);
     return NFS4_OK;
 }
 
-nfs4_result nfs4_remove(struct nfs4_compound *compound) {
-    struct xdr_bytes name = nfs4_take_name(compound);
+nfs4_result nfs4_op_remove(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_get_component(compound);
     struct file *directory = &compound->current.file;
     nfs4_result status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
     if (status)
         return status;
     uint64_t earlier_change = directory->attributes.change;
     status = nfs4_status_of(file_remove(directory, name, FILE_REMOVE_EITHER));
-    nfs4_put_change(compound->results, directory, earlier_change);
+    nfs4_put_change_info(compound->results, directory, earlier_change);
     return status;
 }
 
@@ -191,32 +192,33 @@ static nfs4_result open_saved(struct nfs4_compound *compound) {
     return nfs4_status_of(file_open(&compound->saved.file));
 }
 
-nfs4_result nfs4_rename(struct nfs4_compound *compound) {
-    struct xdr_bytes from_name = nfs4_take_name(compound), to_name = nfs4_take_name(compound);
+nfs4_result nfs4_op_rename(struct nfs4_compound *compound) {
+    struct xdr_bytes from_name = nfs4_get_component(compound),
+                     to_name = nfs4_get_component(compound);
     struct file *from = &compound->saved.file, *to = &compound->current.file;
     nfs4_result status = nfs4_need_directory(compound, to_name, NFS4ERR_ROFS);
     if (status || (status = open_saved(compound)) || (status = check_name(from_name)))
         return status;
     uint64_t from_change = from->attributes.change, to_change = to->attributes.change;
     status = nfs4_status_of(file_rename(from, from_name, to, to_name));
-    nfs4_put_change(compound->results, from, from_change);
-    nfs4_put_change(compound->results, to, to_change);
+    nfs4_put_change_info(compound->results, from, from_change);
+    nfs4_put_change_info(compound->results, to, to_change);
     return status;
 }
 
-nfs4_result nfs4_link(struct nfs4_compound *compound) {
-    struct xdr_bytes name = nfs4_take_name(compound);
+nfs4_result nfs4_op_link(struct nfs4_compound *compound) {
+    struct xdr_bytes name = nfs4_get_component(compound);
     struct file *directory = &compound->current.file;
     nfs4_result status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
     if (status || (status = open_saved(compound)))
         return status;
     uint64_t earlier_change = directory->attributes.change;
     status = nfs4_status_of(file_link(&compound->saved.file, directory, name));
-    nfs4_put_change(compound->results, directory, earlier_change);
+    nfs4_put_change_info(compound->results, directory, earlier_change);
     return status;
 }
 
-nfs4_result nfs4_read_link(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_readlink(struct nfs4_compound *compound) {
     uint8_t target[FILE_LINK_BYTES_MAX];
     uint32_t length_bytes;
     nfs4_result status = nfs4_need_room(compound, XDR_UNIT_BYTES + xdr_padded(sizeof target));

@@ -5,70 +5,72 @@
 
 enum { STATEIDS_TESTED_MAX = 1024, NO_DELEGATION_NOT_SUPPORTED = 3 };
 
-struct opening {
-    uint32_t access, deny, wishes, claim;
+struct open_request {
+    uint32_t access, deny, wants, claim;
     struct xdr_bytes owner, name;
     bool creates;
     struct file_creation creation;
     struct nfs4_bitmap given;
 };
 
-static nfs4_result take_creation(struct xdr_reader *arguments, struct opening *opening) {
+static nfs4_result get_createhow(struct xdr_reader *arguments, struct open_request *request) {
     static const enum file_creation_rule rules[] = {FILE_UNCHECKED, FILE_GUARDED, FILE_EXCLUSIVE,
                                                     FILE_EXCLUSIVE};
-    uint32_t mode = xdr_get_at_most(arguments, NFS4_EXCLUSIVE_1);
-    struct file_creation *creation = &opening->creation;
+    uint32_t mode = xdr_get_at_most(arguments, NFS4_EXCLUSIVE4_1);
+    struct file_creation *creation = &request->creation;
     *creation =
         (struct file_creation){.type = S_IFREG, .rule = rules[mode], .keeps_existing_size = true};
     if (creation->rule == FILE_EXCLUSIVE)
         creation->verifier = xdr_get64(arguments);
-    nfs4_result status = mode == NFS4_EXCLUSIVE
-                             ? NFS4_OK
-                             : nfs4_take_changes(arguments, &opening->given, &creation->changes);
+    nfs4_result status =
+        mode == NFS4_EXCLUSIVE
+            ? NFS4_OK
+            : nfs4_get_settable_attributes(arguments, &request->given, &creation->changes);
     if (status || creation->rule != FILE_EXCLUSIVE)
         return status;
-    if (nfs4_asks_write_only(&opening->given))
+    if (nfs4_has_write_only_attribute(&request->given))
         return NFS4ERR_INVAL;
     /* This tells the client that the times hold its verifier, and that it should set them. */
-    nfs4_bitmap_add(&opening->given, NFS4_ATTR_TIME_ACCESS);
-    nfs4_bitmap_add(&opening->given, NFS4_ATTR_TIME_MODIFY);
+    nfs4_bitmap_add(&request->given, NFS4_ATTR_TIME_ACCESS);
+    nfs4_bitmap_add(&request->given, NFS4_ATTR_TIME_MODIFY);
     return NFS4_OK;
 }
 
-static bool are_modes(uint32_t access, uint32_t deny) {
+static bool are_valid_share_modes(uint32_t access, uint32_t deny) {
     return access > 0 && access <= NFS4_SHARE_BOTH && deny <= NFS4_SHARE_BOTH;
 }
 
-static nfs4_result take_opening(struct nfs4_compound *compound, struct opening *opening) {
+static nfs4_result get_open_arguments(struct nfs4_compound *compound,
+                                      struct open_request *request) {
     struct xdr_reader *arguments = compound->arguments;
     xdr_get32(arguments); /* version 4.0's sequence number */
     uint32_t access = xdr_get32(arguments);
-    *opening = (struct opening){.access = access & ~(uint32_t)NFS4_SHARE_WANT_MASK,
-                                .wishes = access & NFS4_SHARE_WANT_MASK,
-                                .deny = xdr_get32(arguments)};
+    *request = (struct open_request){.access = access & ~(uint32_t)NFS4_SHARE_WANT_MASK,
+                                     .wants = access & NFS4_SHARE_WANT_MASK,
+                                     .deny = xdr_get32(arguments)};
     xdr_get64(arguments); /* the session names the client */
-    opening->owner = xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
-    opening->creates = xdr_get_bool(arguments);
-    nfs4_result status = opening->creates ? take_creation(arguments, opening) : NFS4_OK;
-    opening->claim = xdr_get_at_most(arguments, NFS4_CLAIM_DELEGATE_PREVIOUS_FH);
-    if (opening->claim == NFS4_CLAIM_NULL)
-        opening->name = nfs4_take_name(compound);
-    else if (opening->claim == NFS4_CLAIM_PREVIOUS)
+    request->owner = xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
+    request->creates = xdr_get_bool(arguments);
+    nfs4_result status = request->creates ? get_createhow(arguments, request) : NFS4_OK;
+    request->claim = xdr_get_at_most(arguments, NFS4_CLAIM_DELEGATE_PREVIOUS_FH);
+    if (request->claim == NFS4_CLAIM_NULL)
+        request->name = nfs4_get_component(compound);
+    else if (request->claim == NFS4_CLAIM_PREVIOUS)
         xdr_get32(arguments); /* the delegation that it had */
-    else if (opening->claim != NFS4_CLAIM_FH)
+    else if (request->claim != NFS4_CLAIM_FH)
         return NFS4ERR_NOTSUPP;
     if (arguments->failed || status)
         return arguments->failed ? NFS4ERR_BADXDR : status;
-    return are_modes(opening->access, opening->deny) &&
-                   (!opening->creates || opening->claim == NFS4_CLAIM_NULL)
+    return are_valid_share_modes(request->access, request->deny) &&
+                   (!request->creates || request->claim == NFS4_CLAIM_NULL)
                ? NFS4_OK
                : NFS4ERR_INVAL;
 }
 
-static nfs4_result check_grace(struct nfs4_compound *compound, const struct opening *opening) {
+static nfs4_result check_grace(struct nfs4_compound *compound, const struct open_request *request) {
     return nfs4_check_grace(compound->server, compound->client,
-                            opening->claim == NFS4_CLAIM_PREVIOUS,
-                            opening->deny ? NFS4_HELD_OPEN : NFS4_HELD_DENIAL);
+                            request->claim == NFS4_CLAIM_PREVIOUS,
+                            request->deny ? NFS4_HELD_OPEN : NFS4_HELD_DENIAL);
 }
 
 /* Linux takes NFS4ERR_SYMLINK to mean "look it up instead", which suits any special file. */
@@ -78,13 +80,13 @@ static nfs4_result check_regular(const struct file *file) {
 }
 
 /* Makes the named file current, and leaves its directory in `parent`, closed. */
-static nfs4_result open_by_name(struct nfs4_compound *compound, struct opening *opening,
+static nfs4_result open_by_name(struct nfs4_compound *compound, struct open_request *request,
                                 struct file *parent) {
     struct file child, *directory = &compound->current.file;
-    bool may_exist = !opening->creates || opening->creation.rule == FILE_UNCHECKED;
-    int code = opening->creates ? file_create(directory, opening->name, &opening->creation, &child)
-                                : file_lookup(directory, opening->name, &child);
-    if (code == EROFS && may_exist && file_lookup(directory, opening->name, &child) == 0)
+    bool may_exist = !request->creates || request->creation.rule == FILE_UNCHECKED;
+    int code = request->creates ? file_create(directory, request->name, &request->creation, &child)
+                                : file_lookup(directory, request->name, &child);
+    if (code == EROFS && may_exist && file_lookup(directory, request->name, &child) == 0)
         code = 0;
     if (code)
         return code == EEXIST && may_exist ? NFS4ERR_SYMLINK : nfs4_status_of(code);
@@ -93,14 +95,14 @@ static nfs4_result open_by_name(struct nfs4_compound *compound, struct opening *
     return NFS4_OK;
 }
 
-static nfs4_result check_rights(struct file *file, const struct opening *opening) {
-    if (opening->creation.created)
+static nfs4_result check_rights(struct file *file, const struct open_request *request) {
+    if (request->creation.created)
         return NFS4_OK;
     int code =
-        file_may_open(file, opening->access & NFS4_SHARE_READ, opening->access & NFS4_SHARE_WRITE);
+        file_may_open(file, request->access & NFS4_SHARE_READ, request->access & NFS4_SHARE_WRITE);
     /* The owner may have opened the file before its mode was lowered. */
     bool is_owners_reclaim =
-        opening->claim == NFS4_CLAIM_PREVIOUS && file->identity.uid == file->attributes.uid;
+        request->claim == NFS4_CLAIM_PREVIOUS && file->user.uid == file->attributes.uid;
     return code == EACCES && is_owners_reclaim ? NFS4_OK : nfs4_status_of(code);
 }
 
@@ -118,48 +120,49 @@ static struct nfs4_state *find_open(struct nfs4_compound *compound, struct xdr_b
 }
 
 /* With no `stateid`, it only checks. */
-static nfs4_result reserve(struct nfs4_compound *compound, const struct opening *opening,
-                           struct nfs4_stateid *stateid) {
+static nfs4_result take_share_reservation(struct nfs4_compound *compound,
+                                          const struct open_request *request,
+                                          struct nfs4_stateid *stateid) {
     struct nfs4_server *server = compound->server;
     const struct nfs_handle *handle = &compound->current.file.handle;
-    nfs4_result status = nfs4_lock_client(compound);
+    nfs4_result status = nfs4_lock_server(compound);
     if (status)
         return status;
-    struct nfs4_state *state = find_open(compound, opening->owner);
-    if (!(status = check_grace(compound, opening)) &&
-        nfs4_share_conflicts(server, handle, state, opening->access, opening->deny))
+    struct nfs4_state *state = find_open(compound, request->owner);
+    if (!(status = check_grace(compound, request)) &&
+        nfs4_share_conflicts(server, handle, state, request->access, request->deny))
         status =
-            opening->claim == NFS4_CLAIM_PREVIOUS ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
+            request->claim == NFS4_CLAIM_PREVIOUS ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
     if (status || !stateid)
-        return nfs4_unlock_client(compound, status);
+        return nfs4_unlock_server(compound, status);
     if (!state &&
-        !(state = nfs4_state_create(server, compound->client, handle, NULL, opening->owner)))
-        return nfs4_unlock_client(compound, NFS4ERR_NOSPC);
-    *stateid = nfs4_state_advance(server, state, state->access | opening->access,
-                                  state->deny | opening->deny);
+        !(state = nfs4_state_create(server, compound->client, handle, NULL, request->owner)))
+        return nfs4_unlock_server(compound, NFS4ERR_NOSPC);
+    *stateid = nfs4_state_advance(server, state, state->access | request->access,
+                                  state->deny | request->deny);
     nfs4_note_held(server, compound->client,
-                   NFS4_HELD_OPEN | (opening->deny ? NFS4_HELD_DENIAL : 0));
-    return nfs4_unlock_client(compound, NFS4_OK);
+                   NFS4_HELD_OPEN | (request->deny ? NFS4_HELD_DENIAL : 0));
+    return nfs4_unlock_server(compound, NFS4_OK);
 }
 
 /* Of the attributes for a new file, only a size of zero applies to one that exists. */
-static nfs4_result truncate_existing(struct nfs4_compound *compound, struct opening *opening) {
-    const struct file_changes *changes = &opening->creation.changes;
-    opening->given = (struct nfs4_bitmap){0};
+static nfs4_result truncate_existing(struct nfs4_compound *compound, struct open_request *request) {
+    const struct file_changes *changes = &request->creation.changes;
+    request->given = (struct nfs4_bitmap){0};
     if (!changes->sets_size || changes->size_bytes != 0)
         return NFS4_OK;
-    if (!(opening->access & NFS4_SHARE_WRITE))
+    if (!(request->access & NFS4_SHARE_WRITE))
         return NFS4ERR_INVAL;
-    nfs4_bitmap_add(&opening->given, NFS4_ATTR_SIZE);
-    nfs4_result status = reserve(compound, opening, NULL);
+    nfs4_bitmap_add(&request->given, NFS4_ATTR_SIZE);
+    nfs4_result status = take_share_reservation(compound, request, NULL);
     return status ? status
                   : nfs4_status_of(file_change(&compound->current.file,
                                                &(struct file_changes){.sets_size = true}));
 }
 
-static void put_no_delegation(struct xdr_writer *results, uint32_t wishes) {
+static void put_no_delegation(struct xdr_writer *results, uint32_t wants) {
     enum { WANT_KIND_MASK = 0xff00, WANT_NONE = 0x400, WANT_CANCEL = 0x500, CANCELLED = 7 };
-    uint32_t kind = wishes & WANT_KIND_MASK;
+    uint32_t kind = wants & WANT_KIND_MASK;
     xdr_put32(results, kind ? NFS4_DELEGATE_NONE_EXTENDED : NFS4_DELEGATE_NONE);
     if (kind)
         xdr_put32(results, kind == WANT_NONE     ? 0
@@ -167,32 +170,32 @@ static void put_no_delegation(struct xdr_writer *results, uint32_t wishes) {
                                                  : NO_DELEGATION_NOT_SUPPORTED);
 }
 
-nfs4_result nfs4_open(struct nfs4_compound *compound) {
-    struct opening opening;
+nfs4_result nfs4_op_open(struct nfs4_compound *compound) {
+    struct open_request request;
     struct file parent = {0}, *file = &compound->current.file;
     struct nfs4_stateid stateid = {0};
-    nfs4_result status = take_opening(compound, &opening);
+    nfs4_result status = get_open_arguments(compound, &request);
     if (status)
         return status;
-    bool has_name = opening.claim == NFS4_CLAIM_NULL;
+    bool has_name = request.claim == NFS4_CLAIM_NULL;
     if (has_name && compound->current.kind == NFS4_PSEUDO)
-        return (status = nfs4_lookup_pseudo(compound, opening.name)) ? status : NFS4ERR_ISDIR;
-    status = has_name ? nfs4_need_directory(compound, opening.name, NFS4_OK)
+        return (status = nfs4_lookup_pseudo(compound, request.name)) ? status : NFS4ERR_ISDIR;
+    status = has_name ? nfs4_need_directory(compound, request.name, NFS4_OK)
                       : nfs4_need_open(compound, NFS4ERR_ISDIR);
-    if (status || (status = nfs4_lock_client(compound)) ||
-        (status = nfs4_unlock_client(compound, check_grace(compound, &opening))))
+    if (status || (status = nfs4_lock_server(compound)) ||
+        (status = nfs4_unlock_server(compound, check_grace(compound, &request))))
         return status;
     uint64_t earlier_change = has_name ? file->attributes.change : 0;
-    if ((has_name && (status = open_by_name(compound, &opening, &parent))) ||
-        (status = check_regular(file)) || (status = check_rights(file, &opening)) ||
-        (!opening.creation.created && (status = truncate_existing(compound, &opening))) ||
-        (status = reserve(compound, &opening, &stateid)))
+    if ((has_name && (status = open_by_name(compound, &request, &parent))) ||
+        (status = check_regular(file)) || (status = check_rights(file, &request)) ||
+        (!request.creation.created && (status = truncate_existing(compound, &request))) ||
+        (status = take_share_reservation(compound, &request, &stateid)))
         return status;
-    nfs4_give_stateid(compound, stateid);
-    nfs4_put_change(compound->results, &parent, earlier_change);
+    nfs4_put_current_stateid(compound, stateid);
+    nfs4_put_change_info(compound->results, &parent, earlier_change);
     xdr_put32(compound->results, NFS4_OPEN_LOCKTYPE_POSIX);
-    nfs4_put_bitmap(compound->results, &opening.given);
-    put_no_delegation(compound->results, opening.wishes);
+    nfs4_put_bitmap(compound->results, &request.given);
+    put_no_delegation(compound->results, request.wants);
     return NFS4_OK;
 }
 
@@ -200,16 +203,16 @@ nfs4_result nfs4_open(struct nfs4_compound *compound) {
 static nfs4_result lock_open(struct nfs4_compound *compound, const struct nfs4_stateid *stateid,
                              struct nfs4_state **state) {
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_BAD_STATEID);
-    if (status || (status = nfs4_lock_client(compound)))
+    if (status || (status = nfs4_lock_server(compound)))
         return status;
     status = nfs4_state_find(compound->client, stateid, &compound->current.file.handle, state);
     if (!status && (*state)->open != *state)
         status = NFS4ERR_BAD_STATEID;
-    return status ? nfs4_unlock_client(compound, status) : NFS4_OK;
+    return status ? nfs4_unlock_server(compound, status) : NFS4_OK;
 }
 
-nfs4_result nfs4_downgrade(struct nfs4_compound *compound) {
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+nfs4_result nfs4_op_open_downgrade(struct nfs4_compound *compound) {
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     struct nfs4_state *state;
     xdr_get32(compound->arguments);
     uint32_t access = xdr_get32(compound->arguments) & ~(uint32_t)NFS4_SHARE_WANT_MASK;
@@ -217,27 +220,28 @@ nfs4_result nfs4_downgrade(struct nfs4_compound *compound) {
     nfs4_result status = lock_open(compound, &stateid, &state);
     if (status)
         return status;
-    if (!are_modes(access, deny) || (access & ~state->access) || (deny & ~state->deny))
-        return nfs4_unlock_client(compound, NFS4ERR_INVAL);
-    nfs4_give_stateid(compound, nfs4_state_advance(compound->server, state, access, deny));
-    return nfs4_unlock_client(compound, NFS4_OK);
+    if (!are_valid_share_modes(access, deny) || (access & ~state->access) || (deny & ~state->deny))
+        return nfs4_unlock_server(compound, NFS4ERR_INVAL);
+    nfs4_put_current_stateid(compound, nfs4_state_advance(compound->server, state, access, deny));
+    return nfs4_unlock_server(compound, NFS4_OK);
 }
 
-nfs4_result nfs4_close(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_close(struct nfs4_compound *compound) {
     xdr_get32(compound->arguments);
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     struct nfs4_state *state;
     nfs4_result status = lock_open(compound, &stateid, &state);
     if (status)
         return status;
     nfs4_state_destroy(compound->server, state);
-    nfs4_give_stateid(compound, (struct nfs4_stateid){.sequence = UINT32_MAX}); /* "invalid" */
-    return nfs4_unlock_client(compound, NFS4_OK);
+    nfs4_put_current_stateid(compound,
+                             (struct nfs4_stateid){.sequence = UINT32_MAX}); /* "invalid" */
+    return nfs4_unlock_server(compound, NFS4_OK);
 }
 
-nfs4_result nfs4_test_stateids(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_test_stateid(struct nfs4_compound *compound) {
     uint32_t count = xdr_get_at_most(compound->arguments, STATEIDS_TESTED_MAX);
-    nfs4_result status = nfs4_lock_client(compound);
+    nfs4_result status = nfs4_lock_server(compound);
     if (status)
         return status;
     xdr_put32(compound->results, count);
@@ -246,13 +250,13 @@ nfs4_result nfs4_test_stateids(struct nfs4_compound *compound) {
         struct nfs4_state *state;
         xdr_put32(compound->results, nfs4_state_find(compound->client, &stateid, NULL, &state));
     }
-    return nfs4_unlock_client(compound, compound->arguments->failed ? NFS4ERR_BADXDR : NFS4_OK);
+    return nfs4_unlock_server(compound, compound->arguments->failed ? NFS4ERR_BADXDR : NFS4_OK);
 }
 
-nfs4_result nfs4_free_stateid(struct nfs4_compound *compound) {
-    struct nfs4_stateid stateid = nfs4_take_stateid(compound);
+nfs4_result nfs4_op_free_stateid(struct nfs4_compound *compound) {
+    struct nfs4_stateid stateid = nfs4_get_stateid_or_current(compound);
     struct nfs4_state *state;
-    nfs4_result status = nfs4_lock_client(compound);
+    nfs4_result status = nfs4_lock_server(compound);
     if (status)
         return status;
     status = nfs4_state_find(compound->client, &stateid, NULL, &state);
@@ -260,7 +264,7 @@ nfs4_result nfs4_free_stateid(struct nfs4_compound *compound) {
         status = NFS4ERR_LOCKS_HELD;
     if (!status)
         nfs4_state_destroy(compound->server, state);
-    return nfs4_unlock_client(compound, status);
+    return nfs4_unlock_server(compound, status);
 }
 
 static bool is_filled_with(const struct nfs4_stateid *stateid, uint8_t byte) {
@@ -275,14 +279,14 @@ static nfs4_result check_io_without_open(struct nfs4_compound *compound, const s
     if (!atomic_load(&server->denial_count) &&
         !(atomic_load(&server->reclaimable) & NFS4_HELD_DENIAL))
         return NFS4_OK;
-    nfs4_result status = nfs4_lock_client(compound);
+    nfs4_result status = nfs4_lock_server(compound);
     if (status)
         return status;
     if (nfs4_awaits_reclaim(server, NFS4_HELD_DENIAL))
         status = NFS4ERR_GRACE;
     else if (nfs4_share_conflicts(server, &file->handle, NULL, access, 0))
         status = NFS4ERR_LOCKED;
-    return nfs4_unlock_client(compound, status);
+    return nfs4_unlock_server(compound, status);
 }
 
 nfs4_result nfs4_check_io(struct nfs4_compound *compound, const struct file *file,

@@ -44,16 +44,16 @@ static void set_pseudo(struct nfs4_compound *compound, struct nfs4_pseudo pseudo
 }
 
 /* Makes a place current: a real directory if an export holds it. */
-static nfs4_result enter(struct nfs4_compound *compound, struct nfs4_pseudo place) {
+static nfs4_result enter(struct nfs4_compound *compound, struct nfs4_pseudo directory) {
     char path[EXPORT_PATH_BYTES_MAX + 1];
     const char *rest;
     struct file file;
-    copy_path(path, place);
+    copy_path(path, directory);
     if (file_admit_path(&file, &compound->caller, path, &rest) != 0) {
-        set_pseudo(compound, place);
+        set_pseudo(compound, directory);
         return NFS4_OK;
     }
-    nfs4_result status = nfs4_need_worker(compound, file_lane(&file));
+    nfs4_result status = nfs4_need_worker(compound, file_work_queue(&file));
     if (status || (status = nfs4_status_of(file_walk(&file, rest))))
         file_close(&file);
     else
@@ -61,7 +61,7 @@ static nfs4_result enter(struct nfs4_compound *compound, struct nfs4_pseudo plac
     return status;
 }
 
-nfs4_result nfs4_put_root(struct nfs4_compound *compound) {
+nfs4_result nfs4_op_putrootfh(struct nfs4_compound *compound) {
     return enter(compound, (struct nfs4_pseudo){"", 0});
 }
 
@@ -73,13 +73,13 @@ nfs4_result nfs4_put_pseudo(struct nfs4_compound *compound, struct xdr_bytes han
     uint64_t hash = get_be64(handle.bytes + HANDLE_HASH_AT);
     const char *path;
     for (size_t index = 0; (path = next_path(compound, &index));) {
-        struct nfs4_pseudo place = {path, 0};
+        struct nfs4_pseudo directory = {path, 0};
         do {
-            if (hash_of(place) == hash) {
-                set_pseudo(compound, place);
+            if (hash_of(directory) == hash) {
+                set_pseudo(compound, directory);
                 return NFS4_OK;
             }
-        } while (step_down(place, path, &place));
+        } while (step_down(directory, path, &directory));
     }
     return NFS4ERR_STALE;
 }
@@ -113,7 +113,7 @@ nfs4_result nfs4_lookup_pseudo(struct nfs4_compound *compound, struct xdr_bytes 
     return NFS4ERR_NOENT;
 }
 
-nfs4_result nfs4_go_above(struct nfs4_compound *compound, struct nfs4_pseudo below) {
+nfs4_result nfs4_pseudo_parent(struct nfs4_compound *compound, struct nfs4_pseudo below) {
     if (below.length_bytes <= 1)
         return NFS4ERR_NOENT;
     const char *slash = memrchr(below.path, '/', below.length_bytes);
@@ -138,8 +138,8 @@ void nfs4_describe_pseudo(const struct nfs4_compound *compound, struct nfs4_pseu
     put_be64(file->handle.bytes + HANDLE_HASH_AT, hash);
 }
 
-static bool visit_child(struct nfs4_compound *compound, struct file_listing *listing,
-                        struct nfs4_pseudo child, uint64_t cookie) {
+static bool list_child(struct nfs4_compound *compound, struct file_listing *listing,
+                       struct nfs4_pseudo child, uint64_t cookie) {
     char path[EXPORT_PATH_BYTES_MAX + 1];
     const char *rest;
     struct file file;
@@ -151,7 +151,7 @@ static bool visit_child(struct nfs4_compound *compound, struct file_listing *lis
     else
         nfs4_describe_pseudo(compound, child, &file);
     entry.file = entry.code ? NULL : &file;
-    bool has_room = listing->visit(listing, &entry);
+    bool has_room = listing->add_entry(listing, &entry);
     file_close(&file);
     return has_room;
 }
@@ -163,7 +163,7 @@ void nfs4_list_pseudo(struct nfs4_compound *compound, struct file_listing *listi
     for (const char *path; (path = next_path(compound, &index));)
         if (step_down(parent, path, &child) &&
             find_child(compound, name_of(parent, child), &first) == index &&
-            !visit_child(compound, listing, child, index + FIRST_COOKIE))
+            !list_child(compound, listing, child, index + FIRST_COOKIE))
             return;
     listing->reached_end = true;
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LANE_THREADS = 8 };
+enum { WORK_QUEUE_THREADS_MAX = 8 };
 
 struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error *error) {
     struct nfs4_server *server = calloc(1, sizeof *server);
@@ -21,7 +21,7 @@ struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error
     clock_gettime(CLOCK_REALTIME, &server->started);
     while (server->boot_id == 0 || server->boot_id == UINT32_MAX) /* special stateids have these */
         random_secret(&server->boot_id, sizeof server->boot_id);
-    work_queue_init(&server->lane, options->workers, LANE_THREADS);
+    work_queue_init(&server->work_queue, options->workers, WORK_QUEUE_THREADS_MAX);
     pthread_mutex_init(&server->lock, NULL);
     pthread_mutex_init(&server->saving_lock, NULL);
     list_init(&server->reclaimers);

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { NUMBER_AT = 8, FIRST_PLACES = 16 };
+enum { NUMBER_AT = 8, FIRST_ENTRY_COUNT = 16 };
 
 static struct list *bucket_of(struct nfs4_server *server, const struct nfs_handle *handle) {
     return &server->files[handle_signature(handle) % NFS4_FILE_BUCKETS];
@@ -32,21 +32,21 @@ static struct nfs4_file *file_for(struct nfs4_server *server, const struct nfs_h
     return file;
 }
 
-/* The list of free places ends at `place_count`. */
-static bool ensure_free_place(struct nfs4_client *client) {
-    if (client->first_free_place < client->place_count)
+/* The list of free places ends at `entry_count`. */
+static bool ensure_free_entry(struct nfs4_client *client) {
+    if (client->first_free_entry < client->entry_count)
         return true;
-    uint32_t count = max32(FIRST_PLACES, 2 * client->place_count);
+    uint32_t count = max32(FIRST_ENTRY_COUNT, 2 * client->entry_count);
     pthread_mutex_lock(&client->lock);
-    struct nfs4_state_place *places = realloc(client->places, count * sizeof *places);
-    if (places) {
-        for (uint32_t index = client->place_count; index < count; index++)
-            places[index] = (struct nfs4_state_place){.next_free = index + 1};
-        client->places = places;
-        client->place_count = count;
+    struct nfs4_state_entry *entries = realloc(client->entries, count * sizeof *entries);
+    if (entries) {
+        for (uint32_t index = client->entry_count; index < count; index++)
+            entries[index] = (struct nfs4_state_entry){.next_free = index + 1};
+        client->entries = entries;
+        client->entry_count = count;
     }
     pthread_mutex_unlock(&client->lock);
-    return places != NULL;
+    return entries != NULL;
 }
 
 static bool has_room(struct nfs4_server *server, const struct nfs4_client *client) {
@@ -62,7 +62,7 @@ static bool has_room(struct nfs4_server *server, const struct nfs4_client *clien
 struct nfs4_state *nfs4_state_create(struct nfs4_server *server, struct nfs4_client *client,
                                      const struct nfs_handle *handle, struct nfs4_state *open,
                                      struct xdr_bytes owner) {
-    if (!has_room(server, client) || !ensure_free_place(client))
+    if (!has_room(server, client) || !ensure_free_entry(client))
         return NULL;
     struct nfs4_state *state = malloc(sizeof *state + owner.length_bytes);
     struct nfs4_file *file = state ? file_for(server, handle) : NULL;
@@ -70,20 +70,20 @@ struct nfs4_state *nfs4_state_create(struct nfs4_server *server, struct nfs4_cli
         free(state);
         return NULL;
     }
-    struct nfs4_state_place *place = &client->places[client->first_free_place];
+    struct nfs4_state_entry *entry = &client->entries[client->first_free_entry];
     *state = (struct nfs4_state){.client = client,
                                  .file = file,
                                  .open = open ? open : state,
-                                 .number = ++place->generation * NFS4_CLIENT_STATES_MAX +
-                                           client->first_free_place,
+                                 .number = ++entry->generation * NFS4_CLIENT_STATES_MAX +
+                                           client->first_free_entry,
                                  .owner_bytes = owner.length_bytes};
     memcpy(state->owner, owner.bytes, owner.length_bytes);
     list_append(&file->states, &state->in_file);
-    client->first_free_place = place->next_free;
+    client->first_free_entry = entry->next_free;
     client->state_count++;
     server->state_count++;
     pthread_mutex_lock(&client->lock);
-    place->state = state;
+    entry->state = state;
     pthread_mutex_unlock(&client->lock);
     return state;
 }
@@ -92,10 +92,10 @@ static void release(struct nfs4_server *server, struct nfs4_state *state) {
     struct nfs4_client *client = state->client;
     uint32_t index = state->number % NFS4_CLIENT_STATES_MAX;
     pthread_mutex_lock(&client->lock);
-    client->places[index].state = NULL;
+    client->entries[index].state = NULL;
     pthread_mutex_unlock(&client->lock);
-    client->places[index].next_free = client->first_free_place;
-    client->first_free_place = index;
+    client->entries[index].next_free = client->first_free_entry;
+    client->first_free_entry = index;
     client->state_count--;
     server->state_count--;
     server->range_count -= state->range_count;
@@ -141,9 +141,9 @@ enum nfs4_status nfs4_state_find(const struct nfs4_client *client,
                                  const struct nfs4_stateid *stateid,
                                  const struct nfs_handle *handle, struct nfs4_state **state) {
     uint32_t number = get_be32(stateid->other + NUMBER_AT), index = number % NFS4_CLIENT_STATES_MAX;
-    if (get_be64(stateid->other) != client->id || index >= client->place_count)
+    if (get_be64(stateid->other) != client->id || index >= client->entry_count)
         return NFS4ERR_BAD_STATEID;
-    struct nfs4_state *found = *state = client->places[index].state;
+    struct nfs4_state *found = *state = client->entries[index].state;
     if (!found || found->number != number ||
         (handle && !file_handles_equal(&found->file->handle, handle)))
         return NFS4ERR_BAD_STATEID;

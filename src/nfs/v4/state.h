@@ -16,7 +16,7 @@
 enum {
     NFS4_CLIENTS_MAX = 4096,
     NFS4_CLIENT_SESSIONS_MAX = 16,
-    NFS4_SLOTS_MAX = 65536, /* beyond it, sessions get NFS4_SESSION_SLOTS_MIN */
+    NFS4_ALL_SESSION_SLOTS_MAX = 65536, /* beyond it, sessions get NFS4_SESSION_SLOTS_MIN */
     NFS4_SESSION_SLOTS_MIN = 4,
     NFS4_OPERATIONS_MAX = 64,
     NFS4_CACHED_REPLY_BYTES_MAX = 2048,
@@ -33,7 +33,7 @@ enum {
 /* What a client has held, and so what it may come back for. */
 enum { NFS4_HELD_OPEN = 1, NFS4_HELD_DENIAL = 2, NFS4_HELD_LOCK = 4 };
 
-struct nfs4_slot {
+struct nfs4_session_slot {
     uint32_t sequence, uid;
     bool was_used, is_busy;
     uint32_t reply_bytes, capacity_bytes; /* no bytes: the reply was not kept */
@@ -44,9 +44,9 @@ struct nfs4_slot {
 struct nfs4_session {
     struct list_node node; /* unlinked once it is destroyed; its last call then frees it */
     uint8_t id[NFS4_SESSION_ID_BYTES];
-    struct nfs4_channel channel;
+    struct nfs4_channel_attrs fore_channel;
     uint32_t call_count;
-    struct nfs4_slot slots[];
+    struct nfs4_session_slot session_slots[];
 };
 
 struct nfs4_range {
@@ -82,11 +82,11 @@ struct nfs4_client {
     uint64_t renewed_ns;  /* the client's lock */
     uint32_t call_count;  /* the client's lock */
 
-    struct nfs4_state_place {
+    struct nfs4_state_entry {
         struct nfs4_state *state;
         uint32_t generation, next_free;
-    } * places; /* both */
-    uint32_t place_count, first_free_place, state_count;
+    } * entries; /* both */
+    uint32_t entry_count, first_free_entry, state_count;
 
     uint64_t verifier;
     uint32_t uid, session_count, held;
@@ -107,13 +107,13 @@ struct nfs4_server {
     uint64_t (*now_ns)(void);
     struct timespec started;
 
-    struct work_queue lane; /* for what belongs to no export */
+    struct work_queue work_queue; /* for what belongs to no export */
     _Atomic(struct nfs4_client *) clients[NFS4_CLIENTS_MAX];
 
     pthread_mutex_t lock;
     uint32_t client_serial;
     uint64_t swept_ns;
-    size_t slot_count, state_count, range_count;
+    size_t session_slot_count, state_count, range_count;
     atomic_size_t denial_count; /* opens that deny something */
 
     struct list reclaimers;  /* clients from before the restart, until the grace period ends */
@@ -136,7 +136,7 @@ static inline bool nfs4_same_bytes(const uint8_t *bytes, uint32_t length_bytes,
 /* v4_clients.c. All but the first need the server's lock. */
 
 /* The structure that an id would have. Compare its id under either lock. */
-struct nfs4_client *nfs4_client_place(struct nfs4_server *server, uint64_t id);
+struct nfs4_client *nfs4_client_entry(struct nfs4_server *server, uint64_t id);
 
 struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id);
 struct nfs4_client *nfs4_client_named(struct nfs4_server *server, struct xdr_bytes owner,
@@ -146,7 +146,7 @@ void nfs4_client_destroy(struct nfs4_server *server, struct nfs4_client *client)
 void nfs4_client_renew(struct nfs4_server *server, struct nfs4_client *client);
 
 /* Destroys its sessions, so that no call can start. True once none is in progress either. */
-bool nfs4_client_silence(struct nfs4_server *server, struct nfs4_client *client);
+bool nfs4_client_quiesce(struct nfs4_server *server, struct nfs4_client *client);
 
 /* Destroys a client that stands in another's way, if its lease has run out. */
 bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client);
@@ -194,6 +194,6 @@ void nfs4_end_reclaims(struct nfs4_server *server, struct nfs4_client *client);
 /* Whether somebody may yet reclaim any of `held`. */
 bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held);
 
-/* Whether the client may take state now, where new state could conflict with `rivals`. */
+/* Whether the client may take state now, where new state could conflict with `conflicting`. */
 enum nfs4_status nfs4_check_grace(struct nfs4_server *server, const struct nfs4_client *client,
-                                  bool is_reclaim, uint32_t rivals);
+                                  bool is_reclaim, uint32_t conflicting);

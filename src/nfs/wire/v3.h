@@ -5,8 +5,8 @@ enum {
     NFS3_PROGRAM = 100003,
     NFS3_VERSION = 3,
     NFS3_HANDLE_BYTES_MAX = 64,
-    NFS3_ATTRIBUTES_BYTES = 84,
-    NFS3_EARLIER_ATTRIBUTES_BYTES = 24, /* size and times from before a change */
+    NFS3_FATTR_BYTES = 84,
+    NFS3_WCC_ATTR_BYTES = 24, /* size and times from before a change */
 };
 
 enum nfs3_procedure {
@@ -97,7 +97,7 @@ enum mount_procedure {
 
 /* NFSACL, which carries POSIX ACLs beside version 3. No RFC defines it. */
 enum { NFSACL_PROGRAM = 100227, NFSACL_VERSION = 3, NFSACL_ENTRIES_MAX = 1024 };
-enum nfsacl_procedure { NFSACL_NULL, NFSACL_GET, NFSACL_SET, NFSACL_PROCEDURE_COUNT };
+enum nfsacl_procedure { NFSACL_NULL, NFSACL_GETACL, NFSACL_SETACL, NFSACL_PROCEDURE_COUNT };
 
 /* What a call is about. */
 enum {

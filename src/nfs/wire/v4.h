@@ -213,7 +213,7 @@ enum { NFS4_CHANNEL_FORE = 1, NFS4_CHANNEL_BACK = 2 };
 /* OPEN */
 enum { NFS4_SHARE_READ = 1, NFS4_SHARE_WRITE = 2, NFS4_SHARE_BOTH = 3 };
 enum { NFS4_SHARE_WANT_MASK = 0x3ff00 }; /* wishes about delegations, beside the access */
-enum nfs4_create_mode { NFS4_UNCHECKED, NFS4_GUARDED, NFS4_EXCLUSIVE, NFS4_EXCLUSIVE_1 };
+enum nfs4_create_mode { NFS4_UNCHECKED, NFS4_GUARDED, NFS4_EXCLUSIVE, NFS4_EXCLUSIVE4_1 };
 enum nfs4_claim {
     NFS4_CLAIM_NULL,
     NFS4_CLAIM_PREVIOUS,
@@ -234,8 +234,8 @@ enum nfs4_delegation {
 enum nfs4_lock_type {
     NFS4_LOCK_READ = 1,
     NFS4_LOCK_WRITE,
-    NFS4_LOCK_READ_WAITING,
-    NFS4_LOCK_WRITE_WAITING,
+    NFS4_LOCK_READ_BLOCKING,
+    NFS4_LOCK_WRITE_BLOCKING,
 };
 
 enum nfs4_stability { NFS4_UNSTABLE, NFS4_DATA_SYNC, NFS4_FILE_SYNC };
@@ -258,30 +258,31 @@ static inline void nfs4_put_stateid(struct xdr_writer *writer, const struct nfs4
 }
 
 /* One direction of a session. Sizes include the RPC header. */
-struct nfs4_channel {
+struct nfs4_channel_attrs {
     uint32_t request_bytes, response_bytes, cached_response_bytes;
-    uint32_t operation_count, slot_count;
+    uint32_t operation_count, session_slot_count;
 };
 
-static inline struct nfs4_channel nfs4_get_channel(struct xdr_reader *reader) {
-    struct nfs4_channel channel;
+static inline struct nfs4_channel_attrs nfs4_get_channel_attrs(struct xdr_reader *reader) {
+    struct nfs4_channel_attrs channel;
     xdr_get32(reader); /* header padding */
     channel.request_bytes = xdr_get32(reader);
     channel.response_bytes = xdr_get32(reader);
     channel.cached_response_bytes = xdr_get32(reader);
     channel.operation_count = xdr_get32(reader);
-    channel.slot_count = xdr_get32(reader);
+    channel.session_slot_count = xdr_get32(reader);
     if (xdr_get_bool(reader))
         xdr_get32(reader); /* RDMA READs in flight */
     return channel;
 }
 
-static inline void nfs4_put_channel(struct xdr_writer *writer, const struct nfs4_channel *channel) {
+static inline void nfs4_put_channel_attrs(struct xdr_writer *writer,
+                                          const struct nfs4_channel_attrs *channel) {
     xdr_put32(writer, 0);
     xdr_put32(writer, channel->request_bytes);
     xdr_put32(writer, channel->response_bytes);
     xdr_put32(writer, channel->cached_response_bytes);
     xdr_put32(writer, channel->operation_count);
-    xdr_put32(writer, channel->slot_count);
+    xdr_put32(writer, channel->session_slot_count);
     xdr_put32(writer, 0);
 }

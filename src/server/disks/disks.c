@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "server/disks/open.h"
 #include "server/disks/faults.h"
+#include "server/disks/open.h"
 #include "store/cluster.h"
 #include "store/file.h"
 
@@ -39,8 +39,8 @@ struct disk_state {
     struct job job;
     struct disk_call call;
     uint64_t size_bytes;
-    uint64_t saved_bytes;  /* the size in its record */
-    struct error *fault; /* why it must not be opened, or NULL */
+    uint64_t saved_bytes; /* the size in its record */
+    struct error *fault;  /* why it must not be opened, or NULL */
     bool accepts;
     int code;
     struct error *failure;
@@ -48,7 +48,8 @@ struct disk_state {
 
 struct disks {
     const struct runtime *runtime;
-    struct work_queue work_queue, flush_work_queue; /* two, so that hung opens cannot hold up the last flush */
+    struct work_queue work_queue,
+        flush_work_queue; /* two, so that hung opens cannot hold up the last flush */
     struct timer check, watch_clusters;
     bool is_stopping;
     struct list all, faults;
@@ -99,10 +100,10 @@ static void append_remedy(struct error *error, const struct disk_state *state,
 /* True if the store has stopped serving. Then the disk goes offline, and stays so. */
 static bool detect_fault(struct disk_state *state) {
     struct error cause;
-    enum file_trouble kind =
-        is_open_file(state) ? file_store_trouble(state->store, &cause) : FILE_SOUND;
-    if (kind == FILE_SOUND || state->is_lost)
-        return kind != FILE_SOUND;
+    enum file_fault kind =
+        is_open_file(state) ? file_store_fault(state->store, &cause) : FILE_HEALTHY;
+    if (kind == FILE_HEALTHY || state->is_lost)
+        return kind != FILE_HEALTHY;
     struct error advice = cause;
     append_remedy(&advice, state, state->disk.config, true);
     log_error("the disk '%s' is offline: %s", name_of(state), advice.message);
@@ -129,8 +130,7 @@ static void close_store(struct disk_state *state) {
 /* So that no restart serves it by itself. */
 static void note_replacement(struct disk_state *state) {
     if (state->config->kind == DISK_FILE && file_store_was_replaced(state->store))
-        medium_note_replacement(&state->all->runtime->state, &state->disk.identity,
-                                state->config);
+        medium_note_replacement(&state->all->runtime->state, &state->disk.identity, state->config);
 }
 
 static void run_close(struct disk_state *state) {
@@ -275,13 +275,14 @@ static void finish_close(struct disk_state *state) {
 }
 
 static const struct disk_step opening = {.run = run_open, .finish = finish_open},
-                         measuring = {.run = run_measure, .finish = finish_measure},
-                         extending = {.run = run_extend, .finish = finish_extend},
-                         flushing = {.call = block_disk_flush, .finish = finish_flush},
-                         last_flush = {.run = run_sync, .finish = finish_flush},
-                         detaching = {.call = block_disk_detach, .finish = finish_detach},
-                         clearing = {.call = block_disk_clear_reservations, .finish = finish_clear},
-                         closing = {.run = run_close, .finish = finish_close};
+                              measuring = {.run = run_measure, .finish = finish_measure},
+                              extending = {.run = run_extend, .finish = finish_extend},
+                              flushing = {.call = block_disk_flush, .finish = finish_flush},
+                              last_flush = {.run = run_sync, .finish = finish_flush},
+                              detaching = {.call = block_disk_detach, .finish = finish_detach},
+                              clearing = {.call = block_disk_clear_reservations,
+                                          .finish = finish_clear},
+                              closing = {.run = run_close, .finish = finish_close};
 
 static bool take(bool *request) {
     bool was_requested = *request;
@@ -343,7 +344,8 @@ static void advance(struct disk_state *state) {
     disks->busy_count++;
     state->config = state->disk.config;
     if (state->step->call)
-        reactors_call_disk(disks->runtime->reactors, &state->call, state->step->call, state->disk.block);
+        reactors_call_disk(disks->runtime->reactors, &state->call, state->step->call,
+                           state->disk.block);
     else
         job_submit(state->step == &last_flush ? &disks->flush_work_queue : &disks->work_queue,
                    disks->runtime->control, &state->job);
@@ -468,7 +470,7 @@ bool disks_have_finished_opening(const struct disks *disks) {
         if (state->disk.desired_state == DISK_REMOVED)
             continue;
         if (state->step && (state->step != &opening || !state->disk.failure ||
-                             state->disk.config->kind != DISK_RBD))
+                            state->disk.config->kind != DISK_RBD))
             return false;
     }
     return true;
@@ -487,8 +489,7 @@ bool disks_report_flush(const struct disks *disks) {
         if (!is_open_file(state) || (!state->step && state->disk.flush_code == 0))
             continue;
         log_error("the disk '%s' was not flushed: %s", name_of(state),
-                  state->step ? "it does not answer"
-                               : flush_failure_text(state->disk.flush_code));
+                  state->step ? "it does not answer" : flush_failure_text(state->disk.flush_code));
         all_flushed = false;
     }
     return all_flushed;

@@ -7,14 +7,14 @@
 
 struct disk_fault {
     struct list_node node;
-    enum file_trouble kind;
+    enum file_fault kind;
     struct error cause;
     uint8_t naa[DISK_NAA_BYTES_MAX];
     char path[];
 };
 
-void disk_faults_add(struct list *faults, const struct disk *disk, enum file_trouble kind,
-                  const struct error *cause) {
+void disk_faults_add(struct list *faults, const struct disk *disk, enum file_fault kind,
+                     const struct error *cause) {
     size_t path_bytes = strlen(disk->config->location) + 1;
     struct disk_fault *fault = malloc(sizeof *fault + path_bytes);
     if (!fault) {
@@ -45,7 +45,7 @@ const struct error *disk_faults_find(const struct list *faults, const struct dis
 void disk_faults_forget(struct list *faults, const struct disk *disk, bool only_failed_flushes) {
     list_each (node, faults) {
         struct disk_fault *fault = container_of(node, struct disk_fault, node);
-        if (concerns(fault, disk) && (!only_failed_flushes || fault->kind == FILE_UNSYNCED)) {
+        if (concerns(fault, disk) && (!only_failed_flushes || fault->kind == FILE_SYNC_FAILED)) {
             list_remove(node);
             free(fault);
         }
@@ -56,7 +56,7 @@ bool disk_faults_log_failed_flushes(const struct list *faults) {
     bool found = false;
     list_each (node, faults) {
         const struct disk_fault *fault = container_of(node, struct disk_fault, node);
-        if (fault->kind != FILE_UNSYNCED)
+        if (fault->kind != FILE_SYNC_FAILED)
             continue;
         log_error("a disk was not flushed: %s", fault->cause.message);
         found = true;

@@ -5,8 +5,8 @@
 #include "server/disks/disks.h"
 #include "store/file.h"
 
-void disk_faults_add(struct list *faults, const struct disk *disk, enum file_trouble kind,
-                  const struct error *cause);
+void disk_faults_add(struct list *faults, const struct disk *disk, enum file_fault kind,
+                     const struct error *cause);
 
 /* The cause for any disk that had this one's identity or file, or NULL. */
 const struct error *disk_faults_find(const struct list *faults, const struct disk *disk);

@@ -16,80 +16,82 @@ void admission_destroy(struct admission *admission) {
     pthread_mutex_destroy(&admission->lock);
 }
 
-static struct admission_ticket *first_of(const struct list *list) {
+static struct admission_request *first_of(const struct list *list) {
     struct list_node *node = list_first(list);
-    return node ? container_of(node, struct admission_ticket, wait_node) : NULL;
+    return node ? container_of(node, struct admission_request, wait_node) : NULL;
 }
 
 /* A discard carries no data, however long it is. */
-static size_t weight_bytes(const struct admission_ticket *ticket) {
-    return min64(ticket->length_bytes, MIB);
+static size_t weight_bytes(const struct admission_request *request) {
+    return min64(request->length_bytes, MIB);
 }
 
-static bool is_in_order(const struct admission *admission, const struct admission_ticket *ticket) {
-    return !ticket->is_write || admission->is_alone ||
-           ticket->received_ns <= admission->horizon_ns + WRITE_ORDER_NS;
+static bool is_in_order(const struct admission *admission,
+                        const struct admission_request *request) {
+    return !request->is_write || admission->is_alone ||
+           request->received_ns <= admission->horizon_ns + WRITE_ORDER_NS;
 }
 
-static bool take_room(struct admission *admission, struct admission_ticket *ticket) {
+static bool take_room(struct admission *admission, struct admission_request *request) {
     if (admission->sent_count == CEPH_REQUESTS_MAX ||
-        admission->sent_bytes + weight_bytes(ticket) > CEPH_REQUEST_BYTES_MAX)
+        admission->sent_bytes + weight_bytes(request) > CEPH_REQUEST_BYTES_MAX)
         return false;
     admission->sent_count++;
-    admission->sent_bytes += weight_bytes(ticket);
-    ticket->sent_ns = monotonic_ns();
+    admission->sent_bytes += weight_bytes(request);
+    request->sent_ns = monotonic_ns();
     return true;
 }
 
 static void resume_what_may_go(struct admission *admission) {
-    struct admission_ticket *ticket;
-    while ((ticket = first_of(&admission->held)) && is_in_order(admission, ticket))
+    struct admission_request *request;
+    while ((request = first_of(&admission->held)) && is_in_order(admission, request))
         list_append(&admission->queued, list_pop(&admission->held));
-    while ((ticket = first_of(&admission->queued)) && take_room(admission, ticket)) {
-        list_remove(&ticket->wait_node);
-        ticket->resume(ticket, 0);
+    while ((request = first_of(&admission->queued)) && take_room(admission, request)) {
+        list_remove(&request->wait_node);
+        request->resume(request, 0);
     }
 }
 
-static void hold(struct admission *admission, struct admission_ticket *ticket) {
+static void hold(struct admission *admission, struct admission_request *request) {
     struct list_node *place = admission->held.ends.previous;
     while (place != &admission->held.ends &&
-           container_of(place, struct admission_ticket, wait_node)->received_ns >
-               ticket->received_ns)
+           container_of(place, struct admission_request, wait_node)->received_ns >
+               request->received_ns)
         place = place->previous;
-    list_insert_after(place, &ticket->wait_node);
+    list_insert_after(place, &request->wait_node);
 }
 
-static enum admission_verdict judge(struct admission *admission, struct admission_ticket *ticket) {
+static enum admission_verdict classify(struct admission *admission,
+                                       struct admission_request *request) {
     if (admission->is_lost)
         return ADMISSION_REFUSED;
-    if (ticket->is_write) {
-        ticket->taken_ns = admission->last_write_ns = monotonic_ns();
-        list_append(&admission->writes, &ticket->write_node);
+    if (request->is_write) {
+        request->taken_ns = admission->last_write_ns = monotonic_ns();
+        list_append(&admission->writes, &request->write_node);
     }
-    if (!is_in_order(admission, ticket)) {
-        hold(admission, ticket);
+    if (!is_in_order(admission, request)) {
+        hold(admission, request);
         return ADMISSION_HELD;
     }
-    if (list_is_empty(&admission->queued) && take_room(admission, ticket))
+    if (list_is_empty(&admission->queued) && take_room(admission, request))
         return ADMISSION_SEND;
-    list_append(&admission->queued, &ticket->wait_node);
+    list_append(&admission->queued, &request->wait_node);
     return ADMISSION_QUEUED;
 }
 
 enum admission_verdict admission_enter(struct admission *admission,
-                                       struct admission_ticket *ticket) {
+                                       struct admission_request *request) {
     pthread_mutex_lock(&admission->lock);
-    enum admission_verdict verdict = judge(admission, ticket);
+    enum admission_verdict verdict = classify(admission, request);
     pthread_mutex_unlock(&admission->lock);
     return verdict;
 }
 
-void admission_leave(struct admission *admission, struct admission_ticket *ticket) {
+void admission_leave(struct admission *admission, struct admission_request *request) {
     pthread_mutex_lock(&admission->lock);
-    list_remove(&ticket->write_node);
+    list_remove(&request->write_node);
     admission->sent_count--;
-    admission->sent_bytes -= weight_bytes(ticket);
+    admission->sent_bytes -= weight_bytes(request);
     resume_what_may_go(admission);
     pthread_mutex_unlock(&admission->lock);
 }
@@ -108,14 +110,14 @@ void admission_set_alone(struct admission *admission, bool is_alone) {
     pthread_mutex_unlock(&admission->lock);
 }
 
-void admission_lose(struct admission *admission) {
+void admission_mark_lost(struct admission *admission) {
     pthread_mutex_lock(&admission->lock);
     admission->is_lost = true;
     list_splice(&admission->queued, &admission->held);
-    for (struct admission_ticket *ticket; (ticket = first_of(&admission->queued));) {
-        list_remove(&ticket->wait_node);
-        list_remove(&ticket->write_node);
-        ticket->resume(ticket, ESHUTDOWN);
+    for (struct admission_request *request; (request = first_of(&admission->queued));) {
+        list_remove(&request->wait_node);
+        list_remove(&request->write_node);
+        request->resume(request, ESHUTDOWN);
     }
     pthread_mutex_unlock(&admission->lock);
 }
@@ -139,13 +141,13 @@ struct write_report admission_report(struct admission *admission) {
     pthread_mutex_lock(&admission->lock);
     uint64_t now_ns = monotonic_ns();
     list_each (node, &admission->writes) {
-        const struct admission_ticket *ticket =
-            container_of(node, struct admission_ticket, write_node);
-        report.oldest_ns = max64(report.oldest_ns, now_ns - ticket->taken_ns);
-        if (ticket->sent_ns && now_ns - ticket->sent_ns > report.stuck_ns) {
-            report.stuck_ns = now_ns - ticket->sent_ns;
-            report.offset_bytes = ticket->offset_bytes;
-            report.length_bytes = ticket->length_bytes;
+        const struct admission_request *request =
+            container_of(node, struct admission_request, write_node);
+        report.oldest_ns = max64(report.oldest_ns, now_ns - request->taken_ns);
+        if (request->sent_ns && now_ns - request->sent_ns > report.stuck_ns) {
+            report.stuck_ns = now_ns - request->sent_ns;
+            report.offset_bytes = request->offset_bytes;
+            report.length_bytes = request->length_bytes;
         }
     }
     pthread_mutex_unlock(&admission->lock);

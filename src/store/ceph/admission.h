@@ -15,13 +15,13 @@
 enum { CEPH_REQUESTS_MAX = 512 };
 #define CEPH_REQUEST_BYTES_MAX (128 * MIB)
 
-struct admission_ticket {
+struct admission_request {
     bool is_write;
     uint64_t offset_bytes, length_bytes;
     uint64_t
         received_ns; /* which orders it, so that the oldest command anywhere can always go on */
     /* For one that had to wait, with a lock held. Unless `code` is 0, it has left already. */
-    void (*resume)(struct admission_ticket *ticket, int code);
+    void (*resume)(struct admission_request *request, int code);
 
     uint64_t taken_ns, sent_ns;
     struct list_node wait_node, write_node;
@@ -54,13 +54,13 @@ enum admission_verdict {
 };
 
 enum admission_verdict admission_enter(struct admission *admission,
-                                       struct admission_ticket *ticket);
-void admission_leave(struct admission *admission, struct admission_ticket *ticket);
+                                       struct admission_request *request);
+void admission_leave(struct admission *admission, struct admission_request *request);
 
 /* Every write that another gateway took before this time is over, or can never land. */
 void admission_set_horizon(struct admission *admission, uint64_t horizon_ns);
 void admission_set_alone(struct admission *admission, bool is_alone);
-void admission_lose(struct admission *admission); /* refuses all but what Ceph has already */
+void admission_mark_lost(struct admission *admission); /* refuses all but what Ceph has already */
 
 bool admission_holds_writes(struct admission *admission);
 bool admission_expects_writes(struct admission *admission); /* it has had some lately */

@@ -1,5 +1,5 @@
 /* Joining an image's gateways, answering their roll calls, and keeping this one's place. */
-#include "store/ceph/roll_call.h"
+#include "store/ceph/heartbeat.h"
 
 #include "base/list.h"
 #include "base/log.h"
@@ -18,23 +18,23 @@ enum { WATCH_SECONDS = 30 };
 #define HELD_INTERVAL_NS (50 * MILLISECOND_NS) /* between pings, while writes stay held */
 
 /* One that the hearer has yet to answer. */
-struct call {
+struct queued_notification {
     struct list_node node;
     uint64_t id, cookie;
     size_t length_bytes;
     uint8_t bytes[];
 };
 
-static struct gateway *gateway_of(struct cluster *cluster) {
-    return container_of(cluster, struct gateway, cluster);
+static struct ceph_gateway *gateway_of(struct cluster *cluster) {
+    return container_of(cluster, struct ceph_gateway, cluster);
 }
 
 /* ---- Answering ---- */
 
 /* Before the answer, which lets a new gateway write. */
-static void note_roster_change(struct gateway *gateway) {
+static void note_membership_change(struct ceph_gateway *gateway) {
     pthread_mutex_lock(&gateway->lock);
-    gateway->roster_changed = true;
+    gateway->membership_changed = true;
     admission_set_alone(gateway->options.admission, false);
     pthread_mutex_unlock(&gateway->lock);
 }
@@ -42,110 +42,114 @@ static void note_roster_change(struct gateway *gateway) {
 /* On Ceph's thread, which must not block. What we cannot handle goes unanswered, and fences us. */
 static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t caller, void *data,
                      size_t length_bytes) {
-    struct gateway *gateway = context;
-    uint8_t kind = length_bytes ? *(uint8_t *)data : CALL_PING;
+    struct ceph_gateway *gateway = context;
+    uint8_t kind = length_bytes ? *(uint8_t *)data : NOTIFY_PING;
     if (caller != gateway->instance)
-        gateway->last_call_ns = monotonic_ns();
-    if (kind == CALL_ROSTER)
-        note_roster_change(gateway);
-    if (caller == gateway->instance || kind == CALL_PING || kind == CALL_ROSTER) {
-        roll_answer(gateway, id, cookie);
+        gateway->last_heartbeat_ns = monotonic_ns();
+    if (kind == NOTIFY_MEMBERSHIP)
+        note_membership_change(gateway);
+    if (caller == gateway->instance || kind == NOTIFY_PING || kind == NOTIFY_MEMBERSHIP) {
+        heartbeat_acknowledge(gateway, id, cookie);
         return;
     }
-    struct call *call = malloc(sizeof *call + length_bytes);
-    if (!call)
+    struct queued_notification *notification = malloc(sizeof *notification + length_bytes);
+    if (!notification)
         return;
-    *call = (struct call){.id = id, .cookie = cookie, .length_bytes = length_bytes};
-    memcpy(call->bytes, data, length_bytes);
+    *notification =
+        (struct queued_notification){.id = id, .cookie = cookie, .length_bytes = length_bytes};
+    memcpy(notification->bytes, data, length_bytes);
     pthread_mutex_lock(&gateway->lock);
-    list_append(&gateway->calls, &call->node);
+    list_append(&gateway->notifications, &notification->node);
     pthread_cond_broadcast(&gateway->changed);
     pthread_mutex_unlock(&gateway->lock);
 }
 
 static void watch_failed(void *context, UNUSED uint64_t cookie, int result) {
-    gateway_lose(context, -result);
+    gateway_mark_lost(context, -result);
 }
 
-static bool hear(struct gateway *gateway, const struct call *call) {
-    if (call->bytes[0] == CALL_MAP)
+static bool handle_notification(struct ceph_gateway *gateway,
+                                const struct queued_notification *notification) {
+    if (notification->bytes[0] == NOTIFY_OSD_MAP)
         return ceph.rados_wait_for_latest_osdmap(gateway->options.client) == 0;
-    if (call->bytes[0] != CALL_ANNOUNCEMENT)
+    if (notification->bytes[0] != NOTIFY_ANNOUNCEMENT)
         return false;
     pthread_mutex_lock(&gateway->listener_lock);
     if (gateway->listener)
-        gateway->listener->notified(gateway->context, call->bytes + 1, call->length_bytes - 1);
+        gateway->listener->notified(gateway->context, notification->bytes + 1,
+                                    notification->length_bytes - 1);
     pthread_mutex_unlock(&gateway->listener_lock);
     return true;
 }
 
-static struct call *await_call(struct gateway *gateway) {
+static struct queued_notification *await_notification(struct ceph_gateway *gateway) {
     pthread_mutex_lock(&gateway->lock);
-    while (list_is_empty(&gateway->calls) && !gateway->is_leaving)
+    while (list_is_empty(&gateway->notifications) && !gateway->is_leaving)
         pthread_cond_wait(&gateway->changed, &gateway->lock);
-    struct list_node *node = list_pop(&gateway->calls);
+    struct list_node *node = list_pop(&gateway->notifications);
     pthread_mutex_unlock(&gateway->lock);
-    return node ? container_of(node, struct call, node) : NULL;
+    return node ? container_of(node, struct queued_notification, node) : NULL;
 }
 
-static void *run_hearer(void *context) {
-    struct gateway *gateway = context;
-    for (struct call *call; (call = await_call(gateway)); free(call))
-        if (hear(gateway, call))
-            roll_answer(gateway, call->id, call->cookie);
+static void *run_notification_thread(void *context) {
+    struct ceph_gateway *gateway = context;
+    for (struct queued_notification *notification; (notification = await_notification(gateway));
+         free(notification))
+        if (handle_notification(gateway, notification))
+            heartbeat_acknowledge(gateway, notification->id, notification->cookie);
     return NULL;
 }
 
 /* ---- Upkeep ---- */
 
-void gateway_call_soon(struct cluster *cluster) {
-    struct gateway *gateway = gateway_of(cluster);
+void gateway_request_heartbeat(struct cluster *cluster) {
+    struct ceph_gateway *gateway = gateway_of(cluster);
     pthread_mutex_lock(&gateway->lock);
-    gateway->wants_call = true;
+    gateway->wants_heartbeat = true;
     pthread_cond_broadcast(&gateway->changed);
     pthread_mutex_unlock(&gateway->lock);
 }
 
 /* False when it is time to leave. */
-static bool await_upkeep(struct gateway *gateway, bool *has_company) {
+static bool await_heartbeat_time(struct ceph_gateway *gateway, bool *has_peers) {
     pthread_mutex_lock(&gateway->lock);
     bool still_holds = admission_holds_writes(gateway->options.admission);
     uint64_t due_ns = monotonic_ns() + (still_holds ? HELD_INTERVAL_NS : PING_INTERVAL_NS);
     struct timespec due = {(time_t)(due_ns / SECOND_NS), (long)(due_ns % SECOND_NS)};
-    while (!gateway->is_leaving && (still_holds || !gateway->wants_call) &&
+    while (!gateway->is_leaving && (still_holds || !gateway->wants_heartbeat) &&
            pthread_cond_clockwait(&gateway->changed, &gateway->lock, CLOCK_MONOTONIC, &due) == 0)
         continue;
     bool stays = !gateway->is_leaving;
-    gateway->wants_call = false;
-    *has_company = gateway->serving_count > 1;
+    gateway->wants_heartbeat = false;
+    *has_peers = gateway->serving_count > 1;
     pthread_mutex_unlock(&gateway->lock);
     return stays && !gateway->cluster.is_lost;
 }
 
-static void follow_roster(struct gateway *gateway) {
-    struct roster roster;
-    if (!atomic_exchange(&gateway->roster_changed, false))
+static void follow_membership(struct ceph_gateway *gateway) {
+    struct membership members;
+    if (!atomic_exchange(&gateway->membership_changed, false))
         return;
-    if (roll_load(gateway, &roster) != 0) {
-        gateway->roster_changed = true;
+    if (gateway_load_members(gateway, &members) != 0) {
+        gateway->membership_changed = true;
         return;
     }
     bool is_alone = true;
-    for (size_t slot = 0; slot < roster.count; slot++)
-        is_alone &= !roster.entries[slot].instance || slot == gateway->cluster.gateway_number;
+    for (size_t number = 0; number < members.count; number++)
+        is_alone &= !members.entries[number].instance || number == gateway->cluster.gateway_number;
     pthread_mutex_lock(&gateway->lock);
-    admission_set_alone(gateway->options.admission, is_alone && !gateway->roster_changed);
+    admission_set_alone(gateway->options.admission, is_alone && !gateway->membership_changed);
     pthread_mutex_unlock(&gateway->lock);
 }
 
-static void follow_size(struct gateway *gateway) {
+static void follow_size(struct ceph_gateway *gateway) {
     uint64_t size_bytes;
     if (ceph.rbd_get_size(gateway->options.image, &size_bytes) != 0 ||
         size_bytes == gateway->options.size_bytes)
         return;
     if (size_bytes < gateway->options.size_bytes) {
         log_error("%s has shrunk to %s", gateway->options.image_name, size_text(size_bytes).text);
-        gateway_lose(gateway, EMEDIUMTYPE);
+        gateway_mark_lost(gateway, EMEDIUMTYPE);
         return;
     }
     pthread_mutex_lock(&gateway->listener_lock);
@@ -157,19 +161,19 @@ static void follow_size(struct gateway *gateway) {
     pthread_mutex_unlock(&gateway->listener_lock);
 }
 
-static void *run_keeper(void *context) {
-    struct gateway *gateway = context;
+static void *run_heartbeat_thread(void *context) {
+    struct ceph_gateway *gateway = context;
     struct admission *admission = gateway->options.admission;
-    for (bool has_company; await_upkeep(gateway, &has_company);) {
+    for (bool has_peers; await_heartbeat_time(gateway, &has_peers);) {
         int age_ms = ceph.rados_watch_check(gateway->options.pool, gateway->watch);
         if (age_ms < 0)
-            gateway_lose(gateway, -age_ms);
+            gateway_mark_lost(gateway, -age_ms);
         follow_size(gateway);
-        follow_roster(gateway);
-        bool is_due = monotonic_ns() - gateway->last_call_ns > PING_INTERVAL_NS * 5 / 4 ||
+        follow_membership(gateway);
+        bool is_due = monotonic_ns() - gateway->last_heartbeat_ns > PING_INTERVAL_NS * 5 / 4 ||
                       admission_expects_writes(admission);
-        if ((has_company && is_due) || admission_holds_writes(admission))
-            roll_call(gateway, &(uint8_t){CALL_PING}, 1);
+        if ((has_peers && is_due) || admission_holds_writes(admission))
+            heartbeat_send(gateway, &(uint8_t){NOTIFY_PING}, 1);
     }
     return NULL;
 }
@@ -187,20 +191,20 @@ static int swap(struct cluster *cluster, const struct cluster_record *record) {
 }
 
 static int announce(struct cluster *cluster, const uint8_t *bytes, size_t length_bytes) {
-    uint8_t *call = malloc(1 + length_bytes);
-    if (!call)
+    uint8_t *notification = malloc(1 + length_bytes);
+    if (!notification)
         return ENOMEM;
-    call[0] = CALL_ANNOUNCEMENT;
+    notification[0] = NOTIFY_ANNOUNCEMENT;
     if (length_bytes)
-        memcpy(call + 1, bytes, length_bytes);
-    int code = roll_call(gateway_of(cluster), call, 1 + length_bytes);
-    free(call);
+        memcpy(notification + 1, bytes, length_bytes);
+    int code = heartbeat_send(gateway_of(cluster), notification, 1 + length_bytes);
+    free(notification);
     return code;
 }
 
 static void set_listener(struct cluster *cluster, const struct cluster_listener *listener,
                          void *context) {
-    struct gateway *gateway = gateway_of(cluster);
+    struct ceph_gateway *gateway = gateway_of(cluster);
     pthread_mutex_lock(&gateway->listener_lock);
     pthread_mutex_lock(&gateway->lock);
     gateway->listener = listener;
@@ -210,45 +214,45 @@ static void set_listener(struct cluster *cluster, const struct cluster_listener 
 }
 
 static bool holds_lease(struct cluster *cluster) {
-    struct gateway *gateway = gateway_of(cluster);
+    struct ceph_gateway *gateway = gateway_of(cluster);
     int age_ms = ceph.rados_watch_check(gateway->options.pool, gateway->watch);
-    return !cluster->is_lost && age_ms >= 0 && age_ms < ANSWER_MS;
+    return !cluster->is_lost && age_ms >= 0 && age_ms < ACK_TIMEOUT_MS;
 }
 
 static size_t list_gateways(struct cluster *cluster, struct cluster_gateway *gateways) {
-    struct gateway *gateway = gateway_of(cluster);
+    struct ceph_gateway *gateway = gateway_of(cluster);
     pthread_mutex_lock(&gateway->lock);
-    size_t count = gateway->seen_count;
-    memcpy(gateways, gateway->seen, count * sizeof *gateways);
+    size_t count = gateway->known_count;
+    memcpy(gateways, gateway->known, count * sizeof *gateways);
     pthread_mutex_unlock(&gateway->lock);
     return count;
 }
 
 /* ---- Joining and leaving ---- */
 
-static int take_slot(struct gateway *gateway, const struct roster_entry *own) {
-    struct roster roster;
-    int code = roll_load(gateway, &roster);
+static int claim_number(struct ceph_gateway *gateway, const struct member *own) {
+    struct membership members;
+    int code = gateway_load_members(gateway, &members);
     if (code)
         return code;
-    unsigned slot = 0;
-    while (slot < roster.count && strcmp(roster.entries[slot].id, own->id) != 0)
-        slot++;
-    if (slot == CLUSTER_GATEWAYS_MAX)
+    unsigned number = 0;
+    while (number < members.count && strcmp(members.entries[number].id, own->id) != 0)
+        number++;
+    if (number == CLUSTER_GATEWAYS_MAX)
         return EUSERS;
-    if (slot < roster.count && roster.entries[slot].instance)
+    if (number < members.count && members.entries[number].instance)
         return EEXIST;
-    for (size_t other = 0; gateway->options.must_be_alone && other < roster.count; other++)
-        if (roster.entries[other].instance)
+    for (size_t other = 0; gateway->options.must_be_alone && other < members.count; other++)
+        if (members.entries[other].instance)
             return EBUSY;
-    gateway->cluster.gateway_number = slot;
-    roster.entries[slot] = *own;
-    roster.count = max_size(roster.count, slot + 1);
-    return roster_swap(gateway->options.pool, gateway->roster_object, &roster);
+    gateway->cluster.gateway_number = number;
+    members.entries[number] = *own;
+    members.count = max_size(members.count, number + 1);
+    return membership_swap(gateway->options.pool, gateway->membership_object, &members);
 }
 
-static int enrol(struct gateway *gateway) {
-    struct roster_entry own = {.instance = gateway->instance};
+static int add_own_member(struct ceph_gateway *gateway) {
+    struct member own = {.instance = gateway->instance};
     char *address, name[CLUSTER_NAME_BYTES_MAX] = "";
     int code = -ceph.rados_getaddrs(gateway->options.client, &address);
     if (code)
@@ -259,42 +263,42 @@ static int enrol(struct gateway *gateway) {
     gethostname(name, sizeof name - 1);
     text_escape(own.name, sizeof own.name, name);
     do
-        code = take_slot(gateway, &own);
+        code = claim_number(gateway, &own);
     while (code == ESTALE);
     return code;
 }
 
 /* A watch needs an object. */
-static int start_watching(struct gateway *gateway) {
+static int start_watching(struct ceph_gateway *gateway) {
     rados_ioctx_t pool = gateway->options.pool;
-    int code = roster_swap(pool, gateway->roster_object, &(struct roster){0});
+    int code = membership_swap(pool, gateway->membership_object, &(struct membership){0});
     if (code == 0 || code == ESTALE)
-        code = -ceph.rados_watch3(pool, gateway->roster_object, &gateway->watch, notified,
+        code = -ceph.rados_watch3(pool, gateway->membership_object, &gateway->watch, notified,
                                   watch_failed, WATCH_SECONDS, gateway);
     gateway->is_watching = code == 0;
     return code;
 }
 
-static int start_thread(struct gateway *gateway, void *(*run)(void *)) {
+static int start_thread(struct ceph_gateway *gateway, void *(*run)(void *)) {
     int code = pthread_create(&gateway->threads[gateway->thread_count], NULL, run, gateway);
     gateway->thread_count += code == 0;
     return code;
 }
 
-static int join(struct gateway *gateway) {
-    struct roster roster;
-    int code = start_thread(gateway, run_hearer);
+static int join(struct ceph_gateway *gateway) {
+    struct membership members;
+    int code = start_thread(gateway, run_notification_thread);
     code = code ? code : start_watching(gateway);
     /* This fences what is left of this server's last run, if that crashed. */
-    code = code ? code : roll_call(gateway, &(uint8_t){CALL_PING}, 1);
-    code = code ? code : enrol(gateway);
+    code = code ? code : heartbeat_send(gateway, &(uint8_t){NOTIFY_PING}, 1);
+    code = code ? code : add_own_member(gateway);
     code = code ? code : -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
-    code = code ? code : roll_call(gateway, &(uint8_t){CALL_ROSTER}, 1);
-    code = code ? code : roll_load(gateway, &roster);
-    return code ? code : start_thread(gateway, run_keeper);
+    code = code ? code : heartbeat_send(gateway, &(uint8_t){NOTIFY_MEMBERSHIP}, 1);
+    code = code ? code : gateway_load_members(gateway, &members);
+    return code ? code : start_thread(gateway, run_heartbeat_thread);
 }
 
-static void explain(const struct gateway *gateway, int code, struct error *error) {
+static void explain(const struct ceph_gateway *gateway, int code, struct error *error) {
     const char *image = gateway->options.image_name;
     if (code == EEXIST)
         fail(error, code,
@@ -308,7 +312,7 @@ static void explain(const struct gateway *gateway, int code, struct error *error
         fail(error, code,
              "the object %s is damaged or from a later Penstock; upgrade, or stop every gateway of "
              "%s and remove it with 'rados rm'",
-             gateway->roster_object, image);
+             gateway->membership_object, image);
     else
         fail(error, code,
              "cannot join the gateways of %s: %s; the Ceph user needs 'profile rbd' on the "
@@ -323,7 +327,7 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
                                                          .listen = set_listener,
                                                          .holds_lease = holds_lease,
                                                          .gateways = list_gateways};
-    struct gateway *gateway = calloc(1, sizeof *gateway);
+    struct ceph_gateway *gateway = calloc(1, sizeof *gateway);
     if (!gateway) {
         fail_errno(error, "cannot join the gateways of %s", options->image_name);
         return NULL;
@@ -331,14 +335,14 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
     gateway->cluster.operations = &operations;
     gateway->options = *options;
     gateway->instance = ceph.rados_get_instance_id(options->client);
-    (void)snprintf(gateway->roster_object, sizeof gateway->roster_object, "penstock_gateways.%s",
-                   options->image_id);
+    (void)snprintf(gateway->membership_object, sizeof gateway->membership_object,
+                   "penstock_gateways.%s", options->image_id);
     (void)snprintf(gateway->state_object, sizeof gateway->state_object, "penstock_state.%s",
                    options->image_id);
     pthread_mutex_init(&gateway->lock, NULL);
     pthread_mutex_init(&gateway->listener_lock, NULL);
     pthread_cond_init(&gateway->changed, NULL);
-    list_init(&gateway->calls);
+    list_init(&gateway->notifications);
     int code = join(gateway);
     if (!code)
         return &gateway->cluster;
@@ -348,11 +352,12 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
 }
 
 void gateway_leave(struct cluster *cluster) {
-    struct gateway *gateway = gateway_of(cluster);
+    struct ceph_gateway *gateway = gateway_of(cluster);
     rados_ioctx_t pool = gateway->options.pool;
     /* Off the roster first: from then on, silence is no fault. */
-    if (gateway->is_watching && roster_strike(pool, gateway->roster_object, gateway->instance) == 0)
-        roll_announce_roster(gateway);
+    if (gateway->is_watching &&
+        membership_remove(pool, gateway->membership_object, gateway->instance) == 0)
+        heartbeat_announce_membership(gateway);
     pthread_mutex_lock(&gateway->lock);
     gateway->is_leaving = true;
     pthread_cond_broadcast(&gateway->changed);
@@ -363,8 +368,8 @@ void gateway_leave(struct cluster *cluster) {
     if (gateway->is_watching)
         ceph.rados_unwatch2(pool, gateway->watch);
     ceph.rados_watch_flush(gateway->options.client);
-    for (struct list_node *node; (node = list_pop(&gateway->calls));)
-        free(container_of(node, struct call, node));
+    for (struct list_node *node; (node = list_pop(&gateway->notifications));)
+        free(container_of(node, struct queued_notification, node));
     pthread_cond_destroy(&gateway->changed);
     pthread_mutex_destroy(&gateway->listener_lock);
     pthread_mutex_destroy(&gateway->lock);

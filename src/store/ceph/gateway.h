@@ -9,7 +9,7 @@ struct gateway_options {
     rados_ioctx_t pool;
     rbd_image_t image;
     struct admission *admission;
-    struct probe *probe;
+    struct osd_probe *probe;
     const char *image_name, *image_id, *gateway_id;
     uint64_t size_bytes;
     bool must_be_alone; /* otherwise joining fails with EBUSY */
@@ -20,4 +20,4 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
 void gateway_leave(struct cluster *cluster);
 
 /* For a write that is held until the next roll call. It does not block. */
-void gateway_call_soon(struct cluster *cluster);
+void gateway_request_heartbeat(struct cluster *cluster);

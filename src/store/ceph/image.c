@@ -14,7 +14,7 @@
 
 enum { THREADS_MAX = 4, CONFIG_OPTIONS_MAX = 256 };
 
-static bool configure(struct image *image, const struct rbd_store_options *options,
+static bool configure(struct ceph_image *image, const struct rbd_store_options *options,
                       struct error *error) {
     char connect_seconds[8];
     (void)snprintf(connect_seconds, sizeof connect_seconds, "%d", RBD_CONNECT_SECONDS);
@@ -40,7 +40,7 @@ static bool configure(struct image *image, const struct rbd_store_options *optio
                 errno_text(-result));
 }
 
-static bool connect_client(struct image *image, struct error *error) {
+static bool connect_client(struct ceph_image *image, struct error *error) {
     int code = -ceph.rados_connect(image->client);
     if (code == ETIMEDOUT)
         return fail(error, code,
@@ -55,7 +55,7 @@ static bool connect_client(struct image *image, struct error *error) {
            fail(error, code, "cannot reach Ceph for %s: %s", image->name, errno_text(code));
 }
 
-static bool open_image(struct image *image, struct error *error) {
+static bool open_image(struct ceph_image *image, struct error *error) {
     char *pool = strdupa(image->name), *first = strchr(pool, '/'), *last = strrchr(pool, '/');
     if (!first)
         return fail(error, EINVAL, "'%s' names no pool; write POOL/IMAGE", image->name);
@@ -80,7 +80,7 @@ static bool open_image(struct image *image, struct error *error) {
 }
 
 /* A setting on the pool or the image overrides ours. */
-static bool refuse_caches(struct image *image, struct error *error) {
+static bool refuse_caches(struct ceph_image *image, struct error *error) {
     rbd_config_option_t options[CONFIG_OPTIONS_MAX];
     int count = CONFIG_OPTIONS_MAX, code = -ceph.rbd_config_image_list(image->rbd, options, &count);
     if (code)
@@ -101,7 +101,7 @@ static bool refuse_caches(struct image *image, struct error *error) {
 
 /* librbd looks a miscompare's place up as if a whole block followed it, and aborts the process if
  * that crosses into another stripe. */
-static void learn_striping(struct image *image) {
+static void read_striping(struct ceph_image *image) {
     uint64_t unit_bytes = 0, count = 1;
     if (ceph.rbd_get_stripe_count(image->rbd, &count) != 0 ||
         ceph.rbd_get_stripe_unit(image->rbd, &unit_bytes) != 0)
@@ -115,7 +115,7 @@ static void learn_striping(struct image *image) {
 }
 
 /* Hosts know a disk by this, so it must never change. */
-static void identify(struct image *image, const char *fsid, const char *image_id) {
+static void identify(struct ceph_image *image, const char *fsid, const char *image_id) {
     char text[256];
     uint8_t digest[SHA256_DIGEST_LENGTH];
     (void)snprintf(text, sizeof text, "%s/%" PRId64 "/%s", fsid,
@@ -124,7 +124,7 @@ static void identify(struct image *image, const char *fsid, const char *image_id
     memcpy(image->base.cluster->store_id, digest, CLUSTER_ID_BYTES);
 }
 
-static bool join(struct image *image, const char *gateway_id, struct error *error) {
+static bool join(struct ceph_image *image, const char *gateway_id, struct error *error) {
     char fsid[64], image_id[32];
     uint64_t features;
     if (ceph.rados_cluster_fsid(image->client, fsid, sizeof fsid) < 0 ||
@@ -132,7 +132,7 @@ static bool join(struct image *image, const char *gateway_id, struct error *erro
         ceph.rbd_get_features(image->rbd, &features) != 0)
         return fail(error, ENOTSUP, "%s has no id; copy it to format 2 with 'rbd copy'",
                     image->name);
-    learn_striping(image);
+    read_striping(image);
     struct gateway_options options = {.client = image->client,
                                       .pool = image->pool,
                                       .image = image->rbd,
@@ -157,7 +157,7 @@ static bool join(struct image *image, const char *gateway_id, struct error *erro
     return image->base.cluster != NULL;
 }
 
-static void release(struct image *image) {
+static void release(struct ceph_image *image) {
     if (image->base.cluster)
         gateway_leave(image->base.cluster);
     if (image->rbd)
@@ -185,7 +185,7 @@ bool rbd_stores_are_closing(void) {
 
 /* While Ceph cannot be reached, its calls wait for as long as that lasts. The caller need not. */
 static void close_store(struct store *store) {
-    struct image *image = container_of(store, struct image, base);
+    struct ceph_image *image = container_of(store, struct ceph_image, base);
     pthread_t thread;
     closing_count++;
     if (!store->cluster->operations->holds_lease(store->cluster) &&
@@ -199,7 +199,8 @@ struct store *rbd_store_open(const struct rbd_store_options *options, struct err
     static const struct store_operations operations = {.queue = image_queue, .close = close_store};
     if (!ceph_load(error))
         return NULL;
-    struct image *image = calloc(1, sizeof *image + options->shard_count * sizeof image->queues[0]);
+    struct ceph_image *image =
+        calloc(1, sizeof *image + options->shard_count * sizeof image->queues[0]);
     if (!image || !(image->name = strdup(options->image))) {
         fail_errno(error, "cannot open %s", options->image);
         free(image);
@@ -211,7 +212,7 @@ struct store *rbd_store_open(const struct rbd_store_options *options, struct err
                                  .read_only = options->read_only,
                                  .is_thin = true};
     admission_init(&image->admission);
-    work_queue_init(&image->lane, options->workers, THREADS_MAX);
+    work_queue_init(&image->work_queue, options->workers, THREADS_MAX);
     if (configure(image, options, error) && connect_client(image, error) &&
         open_image(image, error) && refuse_caches(image, error) &&
         join(image, options->gateway_id, error))

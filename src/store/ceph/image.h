@@ -6,20 +6,20 @@
 
 struct image_queue {
     struct store_queue base;
-    struct image *image;
+    struct ceph_image *image;
     struct loop *loop;
 };
 
 /* Each image has a Ceph client of its own, because a fence shuts out a whole client. */
-struct image {
+struct ceph_image {
     struct store base;
     char *name;
     rados_t client;
     rados_ioctx_t pool;
     rbd_image_t rbd;
-    struct work_queue lane;
+    struct work_queue work_queue;
     struct admission admission;
-    struct probe probe;
+    struct osd_probe probe;
     struct image_queue queues[];
 };
 

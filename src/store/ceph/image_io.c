@@ -9,23 +9,24 @@
 /* Without an object map, each object in the range costs a request. */
 #define MAP_BYTES_MAX (256 * MIB)
 
-struct work {
+struct image_work {
     struct image_queue *queue;
     int code;
     uint64_t mismatch_bytes;
-    struct admission_ticket ticket;
+    struct admission_request admission;
     union {
         struct message message;
         struct job job;
     };
 };
-_Static_assert(sizeof(struct work) <= sizeof((struct store_request *)0)->workspace, "it must fit");
+_Static_assert(sizeof(struct image_work) <= sizeof((struct store_request *)0)->workspace,
+               "it must fit");
 
-static struct store_request *request_of(struct work *work) {
+static struct store_request *request_of(struct image_work *work) {
     return container_of(work, struct store_request, workspace);
 }
 
-static void finish(struct work *work) {
+static void finish(struct image_work *work) {
     struct store_request *request = request_of(work);
     if (request->action == STORE_COMPARE_AND_WRITE && work->code == EILSEQ)
         request->miscompare_bytes = (uint32_t)(work->mismatch_bytes % request->length_bytes);
@@ -37,27 +38,27 @@ static void finish(struct work *work) {
 }
 
 static void deliver(struct message *message) {
-    finish(container_of(message, struct work, message));
+    finish(container_of(message, struct image_work, message));
 }
 
-static void post_result(struct work *work, int code) {
+static void post_result(struct image_work *work, int code) {
     work->code = code;
     work->message.deliver = deliver;
     loop_post(work->queue->loop, &work->message);
 }
 
 static void completed(rbd_completion_t completion, void *context) {
-    struct work *work = context;
+    struct image_work *work = context;
     const struct store_request *request = request_of(work);
     ssize_t result = ceph.rbd_aio_get_return_value(completion);
     ceph.rbd_aio_release(completion);
     if (request->action == STORE_READ && result >= 0 && (uint64_t)result < request->length_bytes)
         result = -EIO; /* the image has shrunk */
-    admission_leave(&work->queue->image->admission, &work->ticket);
+    admission_leave(&work->queue->image->admission, &work->admission);
     post_result(work, result < 0 ? (int)-result : 0);
 }
 
-static ssize_t start(struct work *work, rbd_completion_t completion) {
+static ssize_t start(struct image_work *work, rbd_completion_t completion) {
     const struct store_request *request = request_of(work);
     rbd_image_t rbd = work->queue->image->rbd;
     uint64_t offset_bytes = request->offset_bytes, length_bytes = request->length_bytes;
@@ -82,40 +83,39 @@ static ssize_t start(struct work *work, rbd_completion_t completion) {
 }
 
 /* From the request's start: where data first occurs, and how far it is known to run unbroken. */
-struct survey {
+struct extent_scan {
     uint64_t start_bytes, first_data_bytes, run_bytes;
 };
 
 static int note_extent(uint64_t offset_bytes, size_t length_bytes, int exists, void *context) {
-    struct survey *survey = context;
-    if (!exists || offset_bytes + length_bytes <= survey->start_bytes)
+    struct extent_scan *scan = context;
+    if (!exists || offset_bytes + length_bytes <= scan->start_bytes)
         return 0;
-    uint64_t gap_bytes = max64(offset_bytes, survey->start_bytes) - survey->start_bytes;
-    survey->first_data_bytes = min64(survey->first_data_bytes, gap_bytes);
-    if (gap_bytes <= survey->run_bytes)
-        survey->run_bytes =
-            max64(survey->run_bytes, offset_bytes + length_bytes - survey->start_bytes);
+    uint64_t gap_bytes = max64(offset_bytes, scan->start_bytes) - scan->start_bytes;
+    scan->first_data_bytes = min64(scan->first_data_bytes, gap_bytes);
+    if (gap_bytes <= scan->run_bytes)
+        scan->run_bytes = max64(scan->run_bytes, offset_bytes + length_bytes - scan->start_bytes);
     return 0;
 }
 
 static void map_extent(struct job *job) {
-    struct work *work = container_of(job, struct work, job);
+    struct image_work *work = container_of(job, struct image_work, job);
     struct store_request *request = request_of(work);
     uint64_t length_bytes = min64(request->length_bytes, MAP_BYTES_MAX);
-    struct survey survey = {request->offset_bytes, length_bytes, 0};
+    struct extent_scan scan = {request->offset_bytes, length_bytes, 0};
     work->code = -ceph.rbd_diff_iterate2(work->queue->image->rbd, NULL, request->offset_bytes,
-                                         length_bytes, true, false, note_extent, &survey);
-    request->extent_is_mapped = survey.run_bytes > 0;
+                                         length_bytes, true, false, note_extent, &scan);
+    request->extent_is_mapped = scan.run_bytes > 0;
     request->extent_bytes =
-        survey.run_bytes ? min64(survey.run_bytes, length_bytes) : survey.first_data_bytes;
+        scan.run_bytes ? min64(scan.run_bytes, length_bytes) : scan.first_data_bytes;
 }
 
 static void extent_mapped(struct job *job) {
-    finish(container_of(job, struct work, job));
+    finish(container_of(job, struct image_work, job));
 }
 
 static void send_to_ceph(struct message *message) {
-    struct work *work = container_of(message, struct work, message);
+    struct image_work *work = container_of(message, struct image_work, message);
     rbd_completion_t completion;
     loop_give_way(work->queue->loop);
     ceph.rbd_aio_create_completion(work, completed, &completion);
@@ -123,12 +123,12 @@ static void send_to_ceph(struct message *message) {
     if (result >= 0)
         return;
     ceph.rbd_aio_release(completion);
-    admission_leave(&work->queue->image->admission, &work->ticket);
+    admission_leave(&work->queue->image->admission, &work->admission);
     post_result(work, (int)-result);
 }
 
-static void resume(struct admission_ticket *ticket, int code) {
-    struct work *work = container_of(ticket, struct work, ticket);
+static void resume(struct admission_request *admission, int code) {
+    struct image_work *work = container_of(admission, struct image_work, admission);
     if (code) {
         post_result(work, code);
         return;
@@ -137,37 +137,37 @@ static void resume(struct admission_ticket *ticket, int code) {
     loop_post(work->queue->loop, &work->message);
 }
 
-static void seek_admission(struct work *work, const struct store_request *request) {
-    struct image *image = work->queue->image;
-    work->ticket = (struct admission_ticket){.is_write = request->action != STORE_READ,
-                                             .offset_bytes = request->offset_bytes,
-                                             .length_bytes = request->length_bytes,
-                                             .received_ns = request->received_ns,
-                                             .resume = resume};
-    enum admission_verdict verdict = admission_enter(&image->admission, &work->ticket);
+static void request_admission(struct image_work *work, const struct store_request *request) {
+    struct ceph_image *image = work->queue->image;
+    work->admission = (struct admission_request){.is_write = request->action != STORE_READ,
+                                                 .offset_bytes = request->offset_bytes,
+                                                 .length_bytes = request->length_bytes,
+                                                 .received_ns = request->received_ns,
+                                                 .resume = resume};
+    enum admission_verdict verdict = admission_enter(&image->admission, &work->admission);
     if (verdict == ADMISSION_SEND)
         send_to_ceph(&work->message);
     else if (verdict == ADMISSION_HELD)
-        gateway_call_soon(image->base.cluster);
+        gateway_request_heartbeat(image->base.cluster);
     else if (verdict == ADMISSION_REFUSED)
         post_result(work, ESHUTDOWN);
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
-    struct work *work = (void *)request->workspace;
-    *work = (struct work){.queue = container_of(base, struct image_queue, base)};
+    struct image_work *work = (void *)request->workspace;
+    *work = (struct image_work){.queue = container_of(base, struct image_queue, base)};
     if (request->action == STORE_FLUSH) {
         post_result(work, 0);
     } else if (request->action == STORE_MAP_EXTENT) {
         work->job = (struct job){.run = map_extent, .done = extent_mapped};
-        job_submit(&work->queue->image->lane, work->queue->loop, &work->job);
+        job_submit(&work->queue->image->work_queue, work->queue->loop, &work->job);
     } else {
-        seek_admission(work, request);
+        request_admission(work, request);
     }
 }
 
 struct store_queue *image_queue(struct store *store, struct shard *shard) {
-    struct image *image = container_of(store, struct image, base);
+    struct ceph_image *image = container_of(store, struct ceph_image, base);
     struct image_queue *queue = &image->queues[shard->index];
     if (!queue->image)
         *queue = (struct image_queue){{submit}, image, shard->loop};

@@ -3,11 +3,11 @@
 #include "base/loop.h"
 
 static void byte_read(rbd_completion_t completion, void *context) {
-    struct probe *probe = context;
+    struct osd_probe *probe = context;
     if (ceph.rbd_aio_get_return_value(completion) < 0)
         probe->has_failed = true;
     ceph.rbd_aio_release(completion);
-    probe->answered_ns = monotonic_ns();
+    probe->completed_ns = monotonic_ns();
     probe->pending_count--;
 }
 
@@ -29,7 +29,7 @@ static size_t find_objects(const struct striping *striping, const struct write_r
     return count;
 }
 
-static void start(struct probe *probe, rbd_image_t image, uint64_t instance,
+static void start(struct osd_probe *probe, rbd_image_t image, uint64_t instance,
                   const struct write_report *report) {
     uint64_t offsets[PROBE_READS_MAX];
     size_t count = find_objects(&probe->striping, report, offsets);
@@ -49,22 +49,23 @@ static void start(struct probe *probe, rbd_image_t image, uint64_t instance,
     }
 }
 
-bool probe_finds_cut_off(struct probe *probe, rbd_image_t image, uint64_t instance,
-                         const struct write_report *report, uint64_t asked_ns) {
+bool probe_finds_cut_off(struct osd_probe *probe, rbd_image_t image, uint64_t instance,
+                         const struct write_report *report, uint64_t requested_ns) {
     if (report->stuck_ns < PROBE_AFTER_NS || probe->pending_count > 0)
         return false;
-    bool is_ripe = asked_ns >= probe->answered_ns + PROBE_AFTER_NS;
+    bool has_waited = requested_ns >= probe->completed_ns + PROBE_AFTER_NS;
     bool is_same_write = probe->instance == instance &&
                          probe->offset_bytes == report->offset_bytes &&
-                         probe->started_ns + report->stuck_ns >= asked_ns;
-    if (!is_ripe)
+                         probe->started_ns + report->stuck_ns >= requested_ns;
+    if (!has_waited)
         return false;
     if (is_same_write && !probe->has_failed) {
         probe->instance = 0;
         return true;
     }
     /* Another gateway's turn comes once this probe has had time to be used. */
-    if (is_same_write || !probe->instance || asked_ns >= probe->answered_ns + 2 * PROBE_AFTER_NS)
+    if (is_same_write || !probe->instance ||
+        requested_ns >= probe->completed_ns + 2 * PROBE_AFTER_NS)
         start(probe, image, instance, report);
     return false;
 }

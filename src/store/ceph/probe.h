@@ -17,16 +17,16 @@ struct striping {
 
 /* Zeroed at first but for its striping, and used by one thread. It must last until the image has
  * been closed. */
-struct probe {
+struct osd_probe {
     struct striping striping; /* the image's, or zeros if that is not known */
     uint64_t instance, offset_bytes, started_ns;
     atomic_uint pending_count;
     atomic_bool has_failed;
-    _Atomic uint64_t answered_ns;
+    _Atomic uint64_t completed_ns;
     char bytes[PROBE_READS_MAX];
 };
 
 /* True once Ceph has answered us, and long enough before this report for its gateway to have had an
- * answer too. `asked_ns` is when the report was asked for. It does not wait for Ceph. */
-bool probe_finds_cut_off(struct probe *probe, rbd_image_t image, uint64_t instance,
-                         const struct write_report *report, uint64_t asked_ns);
+ * answer too. `requested_ns` is when the report was asked for. It does not wait for Ceph. */
+bool probe_finds_cut_off(struct osd_probe *probe, rbd_image_t image, uint64_t instance,
+                         const struct write_report *report, uint64_t requested_ns);

@@ -14,31 +14,31 @@ static uint32_t squash(uint32_t id, const struct export_client *client, uint32_t
     return id == NO_ID || (id == 0 && client->root_squash) ? anonymous_id : id;
 }
 
-struct file_identity identity_of(const struct file_caller *caller,
-                                 const struct export_client *client) {
+struct file_user file_user_of(const struct file_caller *caller,
+                              const struct export_client *client) {
     const struct rpc_credential *credential = caller->credential;
     if (!caller->layer->acts_as_callers)
-        return (struct file_identity){.uid = caller->layer->uid, .gid = caller->layer->gid};
+        return (struct file_user){.uid = caller->layer->uid, .gid = caller->layer->gid};
     uint32_t anonuid = client->anonuid == NO_ID ? EXPORT_ANONYMOUS_ID : client->anonuid;
     uint32_t anongid = client->anongid == NO_ID ? EXPORT_ANONYMOUS_ID : client->anongid;
     if (client->all_squash || credential->flavour != RPC_AUTH_SYS)
-        return (struct file_identity){.uid = anonuid, .gid = anongid};
-    struct file_identity identity = {.uid = squash(credential->uid, client, anonuid),
-                                     .gid = squash(credential->gid, client, anongid),
-                                     .group_count = credential->group_count};
-    for (uint32_t index = 0; index < identity.group_count; index++)
-        identity.groups[index] = squash(credential->groups[index], client, anongid);
-    return identity;
+        return (struct file_user){.uid = anonuid, .gid = anongid};
+    struct file_user user = {.uid = squash(credential->uid, client, anonuid),
+                             .gid = squash(credential->gid, client, anongid),
+                             .group_count = credential->group_count};
+    for (uint32_t index = 0; index < user.group_count; index++)
+        user.groups[index] = squash(credential->groups[index], client, anongid);
+    return user;
 }
 
-bool identities_equal(const struct file_identity *a, const struct file_identity *b) {
+bool file_users_equal(const struct file_user *a, const struct file_user *b) {
     return a->uid == b->uid && a->gid == b->gid && a->group_count == b->group_count &&
            memcmp(a->groups, b->groups, a->group_count * sizeof *a->groups) == 0;
 }
 
 static bool is_server(const struct file *file) {
     const struct file_layer *layer = file->caller.layer;
-    return file->identity.uid == layer->uid && file->identity.gid == layer->gid;
+    return file->user.uid == layer->uid && file->user.gid == layer->gid;
 }
 
 static bool set_uid(uid_t uid) {
@@ -51,16 +51,16 @@ static bool set_groups(gid_t gid, const gid_t *groups, size_t group_count) {
 }
 
 int act_as_caller(const struct file *file) {
-    const struct file_identity *identity = &file->identity;
+    const struct file_user *user = &file->user;
     const struct file_layer *layer = file->caller.layer;
-    if (is_server(file) || (set_groups(identity->gid, identity->groups, identity->group_count) &&
-                            set_uid(identity->uid)))
+    if (is_server(file) ||
+        (set_groups(user->gid, user->groups, user->group_count) && set_uid(user->uid)))
         return 0;
     int code = file_errno();
     set_groups(layer->gid, layer->groups, layer->group_count);
     log_warning("cannot act as user %u, group %u (%s): give the server CAP_SETUID and CAP_SETGID "
                 "over those ids, or run it as an ordinary user",
-                identity->uid, identity->gid, errno_text(code));
+                user->uid, user->gid, errno_text(code));
     return code == EAGAIN ? EAGAIN : EACCES;
 }
 
@@ -76,7 +76,7 @@ void act_as_server(const struct file *file) {
 }
 
 bool caller_owns(const struct file *file, const struct file_attributes *attributes) {
-    return file->identity.uid == attributes->uid;
+    return file->user.uid == attributes->uid;
 }
 
 int kernel_permits(int fd, int wanted) {

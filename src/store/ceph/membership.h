@@ -3,21 +3,21 @@
 
 #include "store/ceph/record.h"
 
-struct roster_entry {
+struct member {
     char id[CLUSTER_NAME_BYTES_MAX], name[CLUSTER_NAME_BYTES_MAX];
     char address[128]; /* what to blocklist */
     uint64_t instance; /* its Ceph client's number, or 0 once it has left or been fenced */
 };
 
-struct roster {
+struct membership {
     uint64_t generation;
     size_t count;
-    struct roster_entry entries[CLUSTER_GATEWAYS_MAX];
+    struct member entries[CLUSTER_GATEWAYS_MAX];
 };
 
 /* As for a record. EBADMSG if it is damaged, or of a later version. */
-int roster_load(rados_ioctx_t pool, const char *object, struct roster *roster);
-int roster_swap(rados_ioctx_t pool, const char *object, const struct roster *roster);
+int membership_load(rados_ioctx_t pool, const char *object, struct membership *members);
+int membership_swap(rados_ioctx_t pool, const char *object, const struct membership *members);
 
 /* Marks that client as gone, if it is still listed. */
-int roster_strike(rados_ioctx_t pool, const char *object, uint64_t instance);
+int membership_remove(rados_ioctx_t pool, const char *object, uint64_t instance);
