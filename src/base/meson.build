@@ -12,6 +12,7 @@ core_sources += files(
   'path.c',
   'pool.c',
   'random.c',
+  'secret_file.c',
   'shard.c',
   'text.c',
   'timer_heap.c',

@@ -1,5 +1,6 @@
 /* The options of a handle or a URL. A message names the option and never its value. */
 #include "base/random.h"
+#include "base/secret_file.h"
 #include "base/text.h"
 #include "client/url.h"
 #include "rdma/select.h"
@@ -34,25 +35,16 @@ static bool set_initiator_name(void *field, const char *value, struct error *err
     return set_word(field, value, error);
 }
 
-/* Takes the first line, without a byte-order mark or a line ending. */
 static bool set_word_from_file(void *field, const char *path, struct error *error) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return fail_errno(error, "cannot open %s", path);
-    char content[2 * URL_WORD_BYTES];
-    size_t length_bytes = fread(content, 1, sizeof content - 1, file);
-    (void)fclose(file);
-    content[length_bytes] = '\0';
-    bool is_text = strlen(content) == length_bytes;
-    char *line = content + (strncmp(content, byte_order_mark, 3) == 0 ? 3 : 0);
-    line += strspn(line, "\r\n");
-    line[strcspn(line, "\r\n")] = '\0';
-    bool good = is_text && *line
-                    ? set_word(field, line, error)
-                    : fail(error, EINVAL, "%s must hold the secret as one line of UTF-8", path);
-    explicit_bzero(content, sizeof content);
-    return good;
+    struct secret_file file;
+    bool is_set = false;
+    enum secret_file_result result = secret_file_read(&file, path, SECRET_ON_FIRST_LINE, error);
+    if (result == SECRET_FILE_GOOD)
+        is_set = set_word(field, file.secret, error);
+    else if (result != SECRET_FILE_UNOPENED)
+        fail(error, EINVAL, "%s must hold the secret as one line of UTF-8", path);
+    explicit_bzero(&file, sizeof file);
+    return is_set;
 }
 
 static bool set_secret_file(void *field, const char *path, struct error *error) {

@@ -1,49 +1,31 @@
+#include "base/secret_file.h"
 #include "config/validate.h"
-#include "store/state_file.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { ADVISED_SECRET_BYTES = 12, SRP_HOST_DIGITS = 32 };
-#define SECRET_FILE_BYTES_MAX (4 * KIB)
 
-/* Editors add a byte-order mark, line ends and blank lines, and none is part of the secret. */
-static const char *trim_secret_file(char *text, size_t length_bytes) {
-    static const char mark[] = "\xef\xbb\xbf";
-    if (strlen(text) != length_bytes)
-        return NULL;
-    if (strncmp(text, mark, strlen(mark)) == 0)
-        text += strlen(mark);
-    text += strspn(text, "\r\n");
-    char *end = text + strcspn(text, "\r\n");
-    if (end == text || end[strspn(end, "\r\n \t")] != '\0')
-        return NULL;
-    *end = '\0';
-    return text;
-}
-
-static const char *read_secret_file(struct validation *validation, const struct setting *file) {
+static const char *read_secret_file(struct validation *validation, const struct setting *setting) {
     struct arena *arena = validation->config->arena;
     struct error *error = validation->error;
-    const char *path = setting_path(file, arena);
-    size_t length_bytes = 0;
+    const char *path = setting_path(setting, arena);
     if (!path) {
         fail_for_memory(error);
         return NULL;
     }
-    char *text = state_file_read(path, SECRET_FILE_BYTES_MAX, &length_bytes, error);
-    if (!text) {
-        fail_at(error, &file->place, "%s; secret_file must name a readable file", error->message);
-        return NULL;
-    }
-    const char *line = trim_secret_file(text, length_bytes);
-    const char *secret = line ? arena_format(arena, "%s", line) : NULL;
-    if (!line)
-        fail_at(error, &file->place, "%s must hold the secret alone, on one line, in UTF-8", path);
-    else if (!secret)
+    struct secret_file file;
+    const char *secret = NULL;
+    enum secret_file_result result = secret_file_read(&file, path, SECRET_ALONE, error);
+    if (result == SECRET_FILE_MALFORMED)
+        fail_at(error, &setting->place, "%s must hold the secret alone, on one line, in UTF-8",
+                path);
+    else if (result != SECRET_FILE_GOOD)
+        fail_at(error, &setting->place, "%s; secret_file must name a readable file",
+                error->message);
+    else if (!(secret = arena_format(arena, "%s", file.secret)))
         fail_for_memory(error);
-    explicit_bzero(text, length_bytes);
-    free(text);
+    explicit_bzero(&file, sizeof file);
     return secret;
 }
 
