@@ -68,21 +68,29 @@ static bool parse_host(struct address *address, const char *text, size_t length)
     return true;
 }
 
-bool address_parse(struct address *address, const char *text, uint16_t default_port) {
-    const char *end = text + strlen(text), *rest = end;
-    const char *colon = strchr(text, ':');
-    if (*text == '[') {
-        end = strchr(++text, ']');
-        if (!end)
+bool host_port_split(struct host_port *parts, const char *text) {
+    *parts = (struct host_port){.host = text, .is_bracketed = *text == '['};
+    if (parts->is_bracketed) {
+        const char *bracket = strchr(++parts->host, ']');
+        if (!bracket || (bracket[1] && bracket[1] != ':'))
             return false;
-        rest = end + 1;
-    } else if (colon && colon == strrchr(text, ':')) {
-        end = rest = colon;
+        parts->host_bytes = (size_t)(bracket - parts->host);
+        parts->port = bracket[1] ? bracket + 2 : NULL;
+        return true;
     }
+    const char *colon = strchr(text, ':');
+    bool has_port = colon && colon == strrchr(text, ':');
+    parts->host_bytes = has_port ? (size_t)(colon - text) : strlen(text);
+    parts->port = has_port ? colon + 1 : NULL;
+    return true;
+}
+
+bool address_parse(struct address *address, const char *text, uint16_t default_port) {
+    struct host_port parts;
     uint64_t port = default_port;
-    if (*rest && (*rest != ':' || !parse_number(rest + 1, UINT16_MAX, &port)))
-        return false;
-    if (!parse_host(address, text, (size_t)(end - text)))
+    if (!host_port_split(&parts, text) ||
+        (parts.port && !parse_number(parts.port, UINT16_MAX, &port)) ||
+        !parse_host(address, parts.host, parts.host_bytes))
         return false;
     address_set_port(address, (uint16_t)port);
     return true;

@@ -22,6 +22,18 @@ struct address_text {
     char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
 };
 
+/* The parts of HOST, HOST:PORT, [HOST] or [HOST]:PORT. They point into the text. */
+struct host_port {
+    const char *host; /* without its brackets, and not terminated */
+    size_t host_bytes;
+    const char *port; /* NULL if there is none */
+    bool is_bracketed;
+};
+
+/* Checks neither part. Text with several colons and no brackets is all host, as in "::1". False if
+ * a bracket is not closed, or is followed by anything but a port. */
+bool host_port_split(struct host_port *parts, const char *text);
+
 /* "192.0.2.1", "192.0.2.1:3260", "::1", "[::1]" or "[::1]:3260". Numbers only. */
 bool address_parse(struct address *address, const char *text, uint16_t default_port);
 

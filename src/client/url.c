@@ -1,6 +1,7 @@
 /* A mistyped URL can put its secret in any field, so no message here quotes the URL. */
 #include "client/url.h"
 
+#include "base/address.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -132,43 +133,51 @@ static bool parse_credentials(struct url *url, char **rest, struct error *error)
     return true;
 }
 
-static bool parse_host(struct url *url, char *authority, struct error *error) {
-    char *port = authority;
-    bool bracketed = *authority == '[';
-    port += bracketed;
-    char *host = strsep(&port, bracketed ? "]" : ":");
-    if (bracketed && (!port || (*port && *port != ':') || !strchr(host, ':')))
-        return refuse(url, error, "an IPv6 address is written as [::1] or [::1]:PORT");
-    if (bracketed)
-        port = *port ? port + 1 : NULL;
-    else if (port && strchr(port, ':'))
-        return refuse(url, error, "an IPv6 address needs brackets, as in [::1]");
-    if (!*host)
-        return refuse(url, error, "it names no host");
-    if (host[strspn(host, bracketed ? LETTERS_AND_DIGITS ".-_:%" : LETTERS_AND_DIGITS ".-_")] ||
-        !text_copy(url->host, sizeof url->host, host))
-        return refuse(url, error, "the host is neither a name nor an address");
+static uint16_t default_port(const struct url *url) {
+    if (url->scheme != URL_NFS)
+        return ISCSI_PORT;
+    if (url->options.nfs_port)
+        return url->options.nfs_port;
+    return url->options.nfs_rdma ? NFS_RDMA_PORT : NFS_TCP_PORT;
+}
 
-    url->has_port = port || (url->scheme == URL_NFS && url->options.nfs_port);
-    uint64_t number = url->scheme != URL_NFS  ? ISCSI_PORT
-                      : url->options.nfs_port ? url->options.nfs_port
-                      : url->options.nfs_rdma ? NFS_RDMA_PORT
-                                              : NFS_TCP_PORT;
+/* `port` is NULL if the URL has none. */
+static bool parse_port(struct url *url, const char *port, struct error *error) {
+    bool has_nfsport = url->scheme == URL_NFS && url->options.nfs_port;
+    uint64_t number = default_port(url);
+    url->has_port = port || has_nfsport;
     if (!port && url->scheme == URL_SRP)
         return refuse(url, error, "SRP has no default port");
     if (port && (!parse_number(port, UINT16_MAX, &number) || !number))
         return refuse(url, error, "the port must be 1 to 65535");
-    if (url->scheme == URL_NFS && url->options.nfs_port && number != url->options.nfs_port)
+    if (has_nfsport && number != url->options.nfs_port)
         return refuse(url, error, "its port differs from its nfsport");
     url->port = (uint16_t)number;
     return true;
 }
 
+static bool parse_host(struct url *url, const char *authority, struct error *error) {
+    struct host_port parts;
+    bool is_split = host_port_split(&parts, authority);
+    bool is_ipv6 = is_split && memchr(parts.host, ':', parts.host_bytes);
+    if (parts.is_bracketed && !is_ipv6)
+        return refuse(url, error, "an IPv6 address is written as [::1] or [::1]:PORT");
+    if (is_ipv6 && !parts.is_bracketed)
+        return refuse(url, error, "an IPv6 address needs brackets, as in [::1]");
+    if (!parts.host_bytes)
+        return refuse(url, error, "it names no host");
+    const char *allowed = is_ipv6 ? LETTERS_AND_DIGITS ".-_:%" : LETTERS_AND_DIGITS ".-_";
+    if (strspn(parts.host, allowed) < parts.host_bytes || parts.host_bytes >= sizeof url->host)
+        return refuse(url, error, "the host is neither a name nor an address");
+    memcpy(url->host, parts.host, parts.host_bytes);
+    url->host[parts.host_bytes] = '\0';
+    return parse_port(url, parts.port, error);
+}
+
 bool url_parse_portal(struct url *url, const char *portal) {
-    char authority[2 * URL_WORD_BYTES];
     struct error error;
     url->scheme = URL_ISCSI;
-    return text_copy(authority, sizeof authority, portal) && parse_host(url, authority, &error);
+    return parse_host(url, portal, &error);
 }
 
 static bool parse_disk(struct url *url, char *path, struct error *error) {
