@@ -42,6 +42,7 @@ static void answered(struct initiator_command *command, enum initiator_outcome o
         return;
     struct error error;
     enum status_verdict verdict = status_judge(command, &error);
+    list->saw_power_on |= sense_is_power_on(status_sense(command));
     bool may_repeat = ++list->attempts < ATTEMPTS_MAX;
     uint32_t whole_bytes =
         (uint32_t)min64((uint64_t)get_be32(list->data) + LUN_ENTRY_BYTES, sizeof list->data);
@@ -61,6 +62,7 @@ static void answered(struct initiator_command *command, enum initiator_outcome o
 void lun_list_ask(struct lun_list *list, struct initiator *initiator) {
     list->initiator = initiator;
     list->attempts = 0;
+    list->saw_power_on = false;
     list->count = 0;
     list->vector = (struct iovec){list->data, sizeof list->data};
     list->command = (struct initiator_command){

@@ -12,6 +12,7 @@ struct lun_list {
 
     struct initiator *initiator;
     unsigned attempts;
+    bool saw_power_on; /* a unit attention said so, and no other command will now get it */
     size_t count;
     struct initiator_command command;
     struct iovec vector;

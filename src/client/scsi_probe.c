@@ -225,6 +225,7 @@ static void start_over(struct scsi_probe *probe) {
 static void luns_listed(struct lun_list *list, UNUSED const struct error *error) {
     struct scsi_probe *probe = container_of(list, struct scsi_probe, luns);
     probe->has_listed = true;
+    probe->saw_power_on |= list->saw_power_on;
     probe->command.lun = lun_list_find(list, probe->number);
     start_over(probe);
 }

@@ -284,6 +284,30 @@ static void a_low_lun_is_sent_as_it_is_listed(void **state) {
     expect_lun(LUN_URL(5), 0x4005);
 }
 
+/* The first command of a high LUN's check is REPORT LUNS, so that one may take the attention. */
+static bool announce_to_report_luns(struct mock_link *link, const uint8_t *header) {
+    if (mock_command(header) != SCSI_OP_REPORT_LUNS)
+        return have_luns(link, header);
+    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
+    mock.intercept = have_luns;
+    return true;
+}
+
+static void a_power_on_is_passed_on_from_the_check_of_a_high_lun(void **state) {
+    static char notice[256];
+    script = (struct script){.luns = {0x012c}, .lun_count = 1};
+    expect_lun(LUN_URL(300), 0x012c);
+    penstock_on_notice(mock.disk, keep_notice, notice);
+    mock.intercept = announce_to_report_luns;
+    assert_int_equal(
+        mock_await(&mock_last, penstock_queue_refresh(mock.disk, MOCK_DONE(&mock_last))), 0);
+    assert_mentions(notice, "powered on");
+    notice[0] = '\0';
+    assert_int_equal(
+        mock_await(&mock_last, penstock_queue_refresh(mock.disk, MOCK_DONE(&mock_last))), 0);
+    assert_string_equal(notice, "");
+}
+
 static void count_url(void *count, const char *url) {
     ++*(size_t *)count;
 }
@@ -314,6 +338,7 @@ int main(void) {
         TEST(a_target_that_wants_md5_first_is_offered_that),
         TEST(a_high_lun_is_sent_as_lio_lists_it),
         TEST(a_low_lun_is_sent_as_it_is_listed),
+        TEST(a_power_on_is_passed_on_from_the_check_of_a_high_lun),
         TEST(luns_are_listed_within_a_small_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
