@@ -230,13 +230,21 @@ static bool look_again(struct copy *copy) {
     return has_same_digest(copy, &copy->source) || copy_fail_for_change(&job->from);
 }
 
+/* So that the second reading comes from the storage, and not from this machine's memory. */
+static void drop_page_cache(const struct copy_end *end) {
+    (void)posix_fadvise(end->fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 static bool verify(struct copy *copy) {
     struct copy_job *job = &copy->job;
     uint64_t size_bytes = job->done_bytes, offset_bytes;
     if (!reader_init(&copy->result, &job->to))
         return false;
     if (!job->to.remote)
-        (void)posix_fadvise(job->to.fd, 0, 0, POSIX_FADV_DONTNEED); /* so that the disk is read */
+        drop_page_cache(&job->to);
+    /* A write that goes around a block device leaves the device's cached pages as they were. */
+    if (S_ISBLK(job->from.status.st_mode))
+        drop_page_cache(&job->from);
     job->done_bytes = 0;
     copy_begin_activity(job, "verifying");
     reader_seek(&copy->result, 0, size_bytes);

@@ -259,6 +259,23 @@ verification_finds_a_difference() { # SOURCE
     expect_match "$(cat complaint)" 'verification failed'
 }
 
+# The write goes to the loop device's file, so neither its counters nor its page cache show it.
+verification_finds_a_write_around_a_source_device() {
+    local device status=0
+    serve_file 4M
+    put_noise source 4
+    device=$(losetup --find --show source)
+    trap 'losetup --detach "$device"' EXIT
+    { wait_until 30 cmp -s -n 64k source disk.img && printf 'not the same' |
+        dd of=source bs=1 seek=1000 conv=notrunc status=none; } &
+    copy --verify --rate 2M "$device" "$(server_url main iscsi)" 2>complaint || status=$?
+    wait $!
+    trap - EXIT
+    losetup --detach "$device"
+    expect_equal "$status" 1
+    expect_match "$(<complaint)" 'verification failed.* at byte 100., or the source has changed'
+}
+
 # tgt sends no unit attention for this.
 a_lun_that_tgt_gives_away_fails_the_copy() {
     local port
@@ -331,6 +348,12 @@ check "no file takes the place of a closed stream" closed_streams_get_no_file
 check "a rate is kept, and progress is JSON" a_rate_is_kept_and_progress_is_json
 check "verification finds a difference from a file" verification_finds_a_difference source
 check "verification finds a difference from a pipe" verification_finds_a_difference -
+if ((EUID == 0)) && [[ -w /dev/loop-control ]]; then
+    check "verification finds a write that goes around a source device" \
+        verification_finds_a_write_around_a_source_device
+else
+    skip "verification finds a write that goes around a source device" "it needs loop devices"
+fi
 check "a LUN that tgt gives to another disk fails the copy" a_lun_that_tgt_gives_away_fails_the_copy
 check "a name that was taken meanwhile is left alone" a_name_that_was_taken_meanwhile_is_left
 check "compare gives the first difference" compare_gives_the_first_difference
