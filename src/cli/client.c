@@ -1,6 +1,6 @@
 #include "cli/client.h"
 
-#include "client/url.h"
+#include "client/common/url.h"
 
 #include <errno.h>
 

@@ -1,7 +1,7 @@
 /* What Penstock's own tools need of a handle, beyond penstock.h. */
 #pragma once
 
-#include "client/backend.h"
+#include "client/common/backend.h"
 #include "nfs/client/path_operation.h"
 
 const struct backend_facts *client_facts(const struct penstock *disk); /* of an open handle */

@@ -2,9 +2,9 @@
 #include "client/handle.h"
 
 #include "base/text.h"
-#include "client/discovery.h"
-#include "client/nfs_file.h"
-#include "client/scsi_disk.h"
+#include "client/block/remote_disk.h"
+#include "client/nfs/file.h"
+#include "client/scsi/discovery.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -205,8 +205,8 @@ static void settle(struct deferred *deferred) {
 /* ---- Opening ---- */
 
 static struct backend *open_backend(struct penstock *disk, struct error *error) {
-    struct backend_request request = {disk->loop, disk->paths, disk->path_count,
-                                      &handler,   disk,        disk->errand};
+    struct backend_setup request = {disk->loop, disk->paths, disk->path_count,
+                                    &handler,   disk,        disk->errand};
     if (disk->paths[0].url.scheme == URL_NFS)
         return nfs_file_open(&request, error);
     return disk->found ? discovery_open(&request, error) : scsi_disk_open(&request, error);

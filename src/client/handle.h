@@ -1,7 +1,7 @@
 /* The inside of a handle, shared by the files that implement penstock.h. */
 #pragma once
 
-#include "client/backend.h"
+#include "client/common/backend.h"
 #include "client/embedded.h"
 #include "client/extras.h"
 #include "rdma/select.h"

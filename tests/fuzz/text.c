@@ -1,6 +1,6 @@
 /* The first byte says what the rest is: 0 to 2 for a file to import, 3 for a configuration and 4
  * for a URL. */
-#include "client/url.h"
+#include "client/common/url.h"
 #include "config/config.h"
 #include "config/import/import.h"
 #include "fuzz/targets.h"

@@ -1,8 +1,8 @@
 /* Carries requests through a bare SCSI initiator. The library aborts only what is overdue; this
  * aborts commands at any moment, above all while their data is moving. With two paths it fails
  * over as multipath does: it resends on the other path with no reset, and trusts the server. */
-#include "client/link.h"
-#include "client/scsi_status.h"
+#include "client/scsi/login.h"
+#include "client/scsi/status.h"
 #include "scsi/wire.h"
 #include "sim/driver.h"
 #include "sim/faults.h"
@@ -20,7 +20,7 @@ struct initiator_driver {
     struct host *host;
     const struct host_plan *plan;
     struct backend_path path;
-    struct link_history history;
+    struct login_history history;
     struct initiator *initiator;
     bool is_ready, is_leaving;
     unsigned number, connection_count;
@@ -173,7 +173,7 @@ static void tick(struct timer *timer) {
     struct list_node *oldest = list_first(&owner->sent);
     if (owner->ticks - owner->heard_tick > SILENT_TICKS_MAX) {
         owner->is_ready = false;
-        link_give_up(initiator, SILENT_TICKS_MAX * TICK_NS);
+        login_give_up(initiator, SILENT_TICKS_MAX * TICK_NS);
     } else if (owner->is_ready && oldest) {
         initiator->operations->ping(initiator);
         if (!owner->is_aborting && owner->ticks - command_at(oldest)->sent_tick > OVERDUE_TICKS)
@@ -238,9 +238,9 @@ static void connect_or_finish(struct timer *timer) {
     }
     struct error error;
     choose_path(owner);
-    owner->history = (struct link_history){.path = &owner->path};
+    owner->history = (struct login_history){.path = &owner->path};
     owner->initiator =
-        link_connect(owner->world->loop, &owner->history, &handler, NULL, owner, &error);
+        login_connect(owner->world->loop, &owner->history, &handler, NULL, owner, &error);
     check(owner->initiator, "%s", error.message);
     owner->heard_count = 0;
     owner->heard_tick = owner->ticks;

@@ -1,5 +1,5 @@
 #include "base/random.h"
-#include "client/url.h"
+#include "client/common/url.h"
 #include "support/test.h"
 
 #include <stdio.h>

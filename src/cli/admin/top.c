@@ -1,0 +1,118 @@
+#include "cli/admin/control.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum { OPTION_SECONDS = OPTION_FIRST_CONTROL, OPTION_COUNT, FIRST_SAMPLE_US = 250000 };
+enum { HEADING_ROWS = 6 };
+
+static int compare_busiest_first(const void *a, const void *b) {
+    double first = json_number_at(*(json_t *const *)a, "iops");
+    double second = json_number_at(*(json_t *const *)b, "iops");
+    return (first < second) - (first > second);
+}
+
+static void print_disk(json_t *disk) {
+    print_text("%8.0f %8.1f %8.1f %9s %9s %7lld  %-8s %s", json_number_at(disk, "iops"),
+               json_number_at(disk, "read_mib_per_s"), json_number_at(disk, "write_mib_per_s"),
+               duration_text(json_number_at(disk, "p50_us")).text,
+               duration_text(json_number_at(disk, "p99_us")).text, json_integer_at(disk, "errors"),
+               json_text_at(disk, "state"), json_text_at(disk, "name"));
+}
+
+static void print_connection(json_t *connection) {
+    json_t *ledger = json_object_get(connection, "ledger");
+    const json_t *slots = json_object_get(ledger, "send_slots");
+    char gauge[64] = "-";
+    if (slots)
+        (void)snprintf(gauge, sizeof gauge, "%lld/%lld/%lld", json_integer_at(slots, "used"),
+                       json_integer_at(slots, "high_water"), json_integer_at(slots, "limit"));
+    print_text(
+        "%8.0f %8.1f %8.1f %9lld %15s  %-8s %s %s", json_number_at(connection, "iops"),
+        json_number_at(connection, "read_mib_per_s"), json_number_at(connection, "write_mib_per_s"),
+        json_integer_at(connection, "in_flight"), gauge, json_text_at(connection, "protocol"),
+        json_text_at(connection, "address"), json_text_at(connection, "host"));
+    struct counts_text waiting[] = {counts_text(json_object_get(connection, "waiting")),
+                                    counts_text(json_object_get(ledger, "waiting"))};
+    for (size_t index = 0; index < array_length(waiting); index++)
+        if (*waiting[index].text)
+            print_text(" [%s]", waiting[index].text);
+}
+
+static void print_busiest(const json_t *list, size_t rows_max, void (*print)(json_t *entry)) {
+    size_t count = json_array_size(list);
+    json_t **sorted = (json_t **)calloc(count + 1, sizeof *sorted);
+    if (!sorted)
+        return;
+    for (size_t index = 0; index < count; index++)
+        sorted[index] = json_array_get(list, index);
+    qsort((void *)sorted, count, sizeof *sorted, compare_busiest_first);
+    for (size_t index = 0; index < min_size(count, rows_max); index++) {
+        print(sorted[index]);
+        putchar('\n');
+    }
+    free((void *)sorted);
+}
+
+/* A terminal is redrawn, and gets as many rows as fit. Anything else gets them all. */
+static void print_screen(const json_t *status) {
+    const json_t *disks = json_object_get(status, "disks"),
+                 *connections = json_object_get(status, "connections");
+    struct winsize window;
+    size_t rows = SIZE_MAX;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) {
+        if (window.ws_row > HEADING_ROWS + 1)
+            rows = (size_t)window.ws_row - HEADING_ROWS;
+        (void)fputs("\033[H\033[J", stdout);
+    }
+    size_t connection_rows = min_size(json_array_size(connections), rows / 2);
+    printf("penstock: %zu disks, %zu connections\n", json_array_size(disks),
+           json_array_size(connections));
+    puts("    IOPS  R MiB/s  W MiB/s       P50       P99  ERRORS  STATE    DISK");
+    print_busiest(disks, rows - connection_rows, print_disk);
+    puts("\n    IOPS  R MiB/s  W MiB/s IN FLIGHT SLOTS/PEAK/MAX   PROTOCOL HOST [WAITING FOR]");
+    print_busiest(connections, connection_rows, print_connection);
+    putchar('\n');
+}
+
+static int run(int argc, char **argv) {
+    static const struct option options[] = {{"seconds", required_argument, NULL, OPTION_SECONDS},
+                                            {"count", required_argument, NULL, OPTION_COUNT},
+                                            STATE_OPTION,
+                                            LAST_OPTIONS};
+    uint64_t seconds = 1, count = UINT64_MAX;
+    for (int option;
+         (option = next_control_option(&top_command, argc, argv, options)) != OPTION_END;) {
+        if (option == OPTION_SECONDS)
+            seconds = number_option("--seconds", optarg, 1, 3600);
+        else
+            count = number_option("--count", optarg, 1, UINT32_MAX);
+    }
+    control_operand(&top_command, argc, argv, NULL);
+
+    json_t *earlier = control_ask(json_pack("{ss}", "command", "status"));
+    for (uint64_t shown = 0; earlier && shown < count && fflush(stdout) == 0; shown++) {
+        if (shown == 0)
+            usleep(FIRST_SAMPLE_US);
+        else
+            sleep((unsigned)seconds);
+        json_t *status = control_ask(json_pack("{ss}", "command", "status"));
+        if (status) {
+            status_add_figures(status, earlier, true);
+            print_screen(status);
+        }
+        json_decref(earlier);
+        earlier = status;
+    }
+    return control_conclude(earlier);
+}
+
+const struct command top_command = {
+    .name = "top",
+    .summary = "watch the busiest disks and connections",
+    .help = "Usage: penstock top [OPTION]...\n"
+            "Shows rates, latency and what is waiting, busiest first, until it is interrupted.\n\n"
+            "  --seconds N                between screens (1)\n"
+            "  --count N                  stop after N screens\n" STATE_OPTION_HELP,
+    .run = run,
+};

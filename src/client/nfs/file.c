@@ -1,0 +1,307 @@
+/* Sends the queue's pieces along the route, and keeps the timeout.
+ *
+ * Requests wait for as long as the oldest call keeps being answered, so a deep queue on a slow link
+ * is not a fault. A connection on which it is not is given up, and its calls are sent again.
+ */
+#include "client/nfs/file.h"
+
+#include "base/text.h"
+#include "client/nfs/queue.h"
+#include "client/nfs/route.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { TICKS_PER_TIMEOUT = 64 };
+#define BUSY_PAUSE_NS (100 * MILLISECOND_NS)
+#define RENEWAL_NS \
+    (20 * SECOND_NS) /* leases last 60 s or more, unless a server is told otherwise */
+
+struct nfs_call {
+    struct nfs_io io;
+    struct nfs_file *file;
+    struct nfs_piece *piece;
+    struct list_node node;
+};
+
+struct nfs_file {
+    struct backend backend;
+    struct nfs_route route;
+    struct nfs_queue queue;
+    struct loop *loop;
+    struct deferred pump;
+    struct timer copy;
+    struct timer pause; /* while the server is busy */
+
+    /* This clock moves only with the ticks, so time that the caller spends away from its loop is
+     * not held against the server. */
+    struct timer tick;
+    uint64_t clock_ns, last_tick_ns;
+    uint64_t answered_ns,
+        progress_ns; /* when the oldest call last had any answer, and a good one */
+
+    struct timer renewal_timer;
+    struct nfs_io renewal;
+    bool is_renewing;
+
+    struct list free_calls, sent; /* `sent` is oldest first */
+    uint32_t sent_count;
+    struct nfs_call calls[RPC_CLIENT_CALLS_MAX];
+};
+
+static uint64_t tick_ns(const struct nfs_file *file) {
+    return nfs_route_timeout_ns(&file->route) / TICKS_PER_TIMEOUT;
+}
+
+static void describe_timeout(const struct nfs_file *file, struct error *error) {
+    const struct error *trouble = &file->route.trouble;
+    fail(error, ETIMEDOUT, "gave up after the timeout of %.4g s: %.400s",
+         (double)nfs_route_timeout_ns(&file->route) / (double)SECOND_NS,
+         trouble->code ? trouble->message : "the server gave no answer");
+}
+
+/* ---- Calls ---- */
+
+/* Others may be succeeding meanwhile, so a piece that is put off again and again has its own limit.
+ * One that is only kept has none: giving it up would lose data. Nor has a COMMIT, but the flushes
+ * that wait for it do. */
+static void retry(struct nfs_file *file, struct nfs_piece *piece) {
+    if (!piece->troubled_ns)
+        piece->troubled_ns = file->clock_ns;
+    uint64_t limit_ns = file->clock_ns - nfs_route_timeout_ns(&file->route);
+    if (piece->troubled_ns > limit_ns || (!piece->request && piece->action != NFS_COMMIT)) {
+        nfs_queue_retry(&file->queue, piece);
+        return;
+    }
+    struct error timeout;
+    describe_timeout(file, &timeout);
+    if (piece->action == NFS_COMMIT) {
+        nfs_queue_retry(&file->queue, piece);
+        nfs_queue_expire_flushes(&file->queue, limit_ns, &timeout);
+    } else {
+        nfs_queue_fail(&file->queue, piece, &timeout);
+    }
+}
+
+static void update_facts(struct nfs_file *file) {
+    const struct nfs_file_info *known = nfs_client_file_info(file->route.client);
+    struct backend_facts *facts = &file->backend.facts;
+    facts->size_bytes = known->size_bytes;
+    text_copy(facts->version, sizeof facts->version, known->version);
+}
+
+static void call_done(struct nfs_io *io, enum nfs_outcome outcome, const struct error *why) {
+    struct nfs_call *call = container_of(io, struct nfs_call, io);
+    struct nfs_file *file = call->file;
+    struct nfs_piece *piece = call->piece;
+    if (list_first(&file->sent) == &call->node) {
+        file->answered_ns = file->clock_ns;
+        if (outcome == NFS_DONE && piece->request)
+            file->progress_ns = file->clock_ns;
+    }
+    list_remove(&call->node);
+    list_prepend(&file->free_calls, &call->node);
+    file->sent_count--;
+    loop_defer(file->loop, &file->pump);
+    piece->xid = piece->action == NFS_WRITE ? io->xid : 0;
+    if (outcome == NFS_LATER) {
+        file->route.trouble = *why;
+        timer_start(file->loop, &file->pause, BUSY_PAUSE_NS);
+    }
+    if (outcome == NFS_DONE) {
+        file->route.failures = 0;
+        file->route.trouble.code = 0;
+        if (io->action == NFS_WRITE || io->action == NFS_REFRESH)
+            update_facts(file);
+        nfs_queue_succeed(&file->queue, piece, io);
+    } else if (outcome == NFS_FAILED) {
+        nfs_queue_fail(&file->queue, piece, why);
+    } else {
+        retry(file, piece);
+    }
+}
+
+static void send_piece(struct nfs_file *file, struct nfs_piece *piece, uint32_t transfer_bytes) {
+    struct nfs_call *call = container_of(list_pop(&file->free_calls), struct nfs_call, node);
+    struct nfs_io *io = &call->io;
+    if (!file->sent_count++)
+        file->answered_ns = file->clock_ns;
+    list_append(&file->sent, &call->node);
+    call->piece = piece;
+    io->action = piece->action;
+    io->is_durable = piece->is_durable;
+    io->offset_bytes = piece->offset_bytes + piece->moved_bytes;
+    io->length_bytes = min32(piece->length_bytes - piece->moved_bytes,
+                             piece->action == NFS_DEALLOCATE ? UINT32_MAX : transfer_bytes);
+    io->data = nfs_piece_data(piece);
+    io->xid = piece->xid;
+    io->done = call_done;
+    nfs_client_submit(file->route.client, io);
+}
+
+static void pump(struct deferred *deferred) {
+    struct nfs_file *file = container_of(deferred, struct nfs_file, pump);
+    struct nfs_client *client = file->route.client;
+    if (file->route.is_closing)
+        return;
+    if (file->backend.facts.read_only || file->route.url.options.read_only)
+        nfs_queue_skip_flushes(&file->queue); /* a server refuses COMMIT to a reader */
+    bool has_requests = nfs_queue_has_requests(&file->queue);
+    nfs_route_set_wanted(&file->route, has_requests);
+    if (!has_requests || !nfs_client_is_up(client) || file->pause.running)
+        return;
+    const struct nfs_file_info *facts = nfs_client_file_info(client);
+    for (struct nfs_piece *piece; file->sent_count + file->is_renewing < facts->calls_max &&
+                                  (piece = nfs_queue_next(&file->queue, facts->transfer_bytes));)
+        send_piece(file, piece, facts->transfer_bytes);
+    if (!list_is_empty(&file->queue.writes.out) && !file->copy.running)
+        timer_start(file->loop, &file->copy, 0); /* the next turn, when the calls have left */
+}
+
+static void copy_writes(struct timer *timer) {
+    nfs_queue_copy_writes(&container_of(timer, struct nfs_file, copy)->queue);
+}
+
+static void pause_over(struct timer *timer) {
+    pump(&container_of(timer, struct nfs_file, pause)->pump);
+}
+
+static void submit(struct backend *backend, struct client_request *request) {
+    struct nfs_file *file = container_of(backend, struct nfs_file, backend);
+    request->queued_ns = file->clock_ns;
+    nfs_queue_add(&file->queue, request);
+    loop_defer(file->loop, &file->pump);
+    if (!file->tick.running) {
+        file->last_tick_ns = loop_now_ns(file->loop);
+        timer_start(file->loop, &file->tick, tick_ns(file));
+    }
+}
+
+/* No other request was queued at time 0, so this one expires alone. */
+static void cancel(struct backend *backend, struct client_request *request,
+                   const struct error *why) {
+    struct nfs_file *file = container_of(backend, struct nfs_file, backend);
+    request->queued_ns = 0;
+    if (nfs_queue_expire(&file->queue, 0, why))
+        nfs_client_drop(file->route.client, why);
+}
+
+static void tick(struct timer *timer) {
+    struct nfs_file *file = container_of(timer, struct nfs_file, tick);
+    struct nfs_route *route = &file->route;
+    uint64_t now_ns = loop_now_ns(file->loop);
+    file->clock_ns += min64(now_ns - file->last_tick_ns, 4 * tick_ns(file));
+    file->last_tick_ns = now_ns;
+    loop_defer(file->loop, &file->pump);
+    if (!nfs_queue_has_requests(&file->queue))
+        return;
+    timer_start(file->loop, timer, tick_ns(file));
+    if (file->sent_count && file->clock_ns - file->answered_ns >= nfs_route_patience_ns(route))
+        nfs_client_drop(route->client, &(struct error){ETIMEDOUT, "the server gave no answer"});
+    /* Two ticks early, so that the error reaches the caller within the timeout. */
+    uint64_t limit_ns = file->clock_ns - (nfs_route_timeout_ns(route) - 2 * tick_ns(file));
+    if (file->progress_ns > limit_ns)
+        return;
+    struct error timeout;
+    describe_timeout(file, &timeout);
+    /* Only the end of the connection takes a buffer back from a server that keeps it. */
+    if (nfs_queue_expire(&file->queue, limit_ns, &timeout))
+        nfs_client_drop(route->client, &timeout);
+}
+
+/* ---- The lease ---- */
+
+static void renewed(struct nfs_io *io, UNUSED enum nfs_outcome outcome,
+                    UNUSED const struct error *why) {
+    struct nfs_file *file = container_of(io, struct nfs_file, renewal);
+    file->is_renewing = false;
+    loop_defer(file->loop, &file->pump);
+}
+
+/* An idle writer keeps its open file, by which a copy knows that it must not overwrite it. */
+static void renew(struct timer *timer) {
+    struct nfs_file *file = container_of(timer, struct nfs_file, renewal_timer);
+    if (!nfs_client_is_up(file->route.client) || file->route.is_closing)
+        return;
+    timer_start(file->loop, timer, RENEWAL_NS);
+    if (file->sent_count || file->is_renewing)
+        return;
+    file->is_renewing = true;
+    file->renewal = (struct nfs_io){.action = NFS_REFRESH, .done = renewed};
+    nfs_client_submit(file->route.client, &file->renewal);
+}
+
+/* ---- What the route reports ---- */
+
+static void up(void *owner) {
+    struct nfs_file *file = owner;
+    const struct nfs_file_info *known = nfs_client_file_info(file->route.client);
+    struct backend_facts *facts = &file->backend.facts;
+    update_facts(file);
+    facts->block_bytes = 1;
+    facts->knows_extents = known->has_holes;
+    facts->can_discard = known->has_holes && !known->read_only;
+    facts->transfer_bytes_max = known->transfer_bytes;
+    facts->read_only = known->read_only;
+    facts->url = &file->route.url;
+    text_copy(facts->identity, sizeof facts->identity, known->identity);
+    text_copy(facts->transport, sizeof facts->transport, known->transport);
+    nfs_queue_note_reconnection(&file->queue);
+    if (known->has_lease && !known->read_only && !file->route.url.options.read_only)
+        timer_start(file->loop, &file->renewal_timer, RENEWAL_NS);
+    loop_defer(file->loop, &file->pump);
+}
+
+static void hopeless(void *owner) {
+    struct nfs_file *file = owner;
+    nfs_queue_expire(&file->queue, UINT64_MAX, &file->route.trouble);
+}
+
+static void closed(void *owner) {
+    struct nfs_file *file = owner;
+    struct backend_setup setup = file->route.setup;
+    nfs_queue_expire(&file->queue, UINT64_MAX,
+                     &(struct error){ECANCELED, "the handle was destroyed"});
+    nfs_queue_free(&file->queue);
+    deferred_cancel(&file->pump);
+    timer_cancel(file->loop, &file->pause);
+    timer_cancel(file->loop, &file->copy);
+    timer_cancel(file->loop, &file->tick);
+    timer_cancel(file->loop, &file->renewal_timer);
+    free(file);
+    setup.handler->closed(setup.owner);
+}
+
+static void close_file(struct backend *backend) {
+    nfs_route_close(&container_of(backend, struct nfs_file, backend)->route);
+}
+
+struct backend *nfs_file_open(const struct backend_setup *request, struct error *error) {
+    static const struct backend_operations operations = {submit, cancel, close_file};
+    static const struct nfs_route_handler handler = {up, hopeless, closed};
+    struct nfs_file *file = calloc(1, sizeof *file);
+    if (!file) {
+        fail(error, ENOMEM, "out of memory");
+        return NULL;
+    }
+    file->backend.operations = &operations;
+    file->loop = request->loop;
+    file->pump.run = pump;
+    file->copy.expired = copy_writes;
+    file->pause.expired = pause_over;
+    file->tick.expired = tick;
+    file->renewal_timer.expired = renew;
+    /* The clock starts high enough that a limit, which lies a timeout behind it, never wraps. */
+    file->clock_ns = 2 * request->paths[0].url.options.timeout_ns;
+    nfs_queue_init(&file->queue, &file->backend.facts);
+    list_init(&file->sent);
+    list_init(&file->free_calls);
+    for (size_t index = 0; index < array_length(file->calls); index++) {
+        file->calls[index].file = file;
+        list_append(&file->free_calls, &file->calls[index].node);
+    }
+    if (nfs_route_start(&file->route, request, &handler, file, error))
+        return &file->backend;
+    free(file);
+    return NULL;
+}
