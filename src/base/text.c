@@ -87,3 +87,10 @@ struct size_text size_text(uint64_t size_bytes) {
                        (double)size_bytes / (double)unit_bytes, unit_letters[power - 1]);
     return result;
 }
+
+struct hexadecimal_text hexadecimal_text(const uint8_t *bytes, size_t length_bytes) {
+    struct hexadecimal_text result = {""};
+    for (size_t index = 0; index < min_size(length_bytes, HEXADECIMAL_BYTES_MAX); index++)
+        (void)snprintf(result.text + 2 * index, 3, "%02x", bytes[index]);
+    return result;
+}

@@ -21,3 +21,12 @@ struct size_text {
 
 /* "4 KiB", "1.5 GiB", "100 bytes". */
 struct size_text size_text(uint64_t size_bytes);
+
+enum { HEXADECIMAL_BYTES_MAX = 32 };
+
+struct hexadecimal_text {
+    char text[2 * HEXADECIMAL_BYTES_MAX + 1];
+};
+
+/* Two lower-case digits for each byte. Bytes beyond HEXADECIMAL_BYTES_MAX are left out. */
+struct hexadecimal_text hexadecimal_text(const uint8_t *bytes, size_t length_bytes);

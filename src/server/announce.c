@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* The numbers that any host of a target can see. */
+/* The LUNs that at least one host of a target can see. */
 struct lun_numbers {
     bool is_used[SCSI_LUN_MAX + 1];
     unsigned end;

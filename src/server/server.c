@@ -1,11 +1,15 @@
+/* Starts the server's parts in order, runs it, and stops them in reverse. */
+#include "server/server.h"
 #include "base/log.h"
 #include "base/log_writer.h"
-#include "server/admin/action.h"
+#include "server/admin/control.h"
+#include "server/admin/dispatch.h"
+#include "server/admin/metrics.h"
+#include "server/admin/trace.h"
 #include "server/announce.h"
 #include "server/instance/exports.h"
-#include "server/admin/metrics.h"
 #include "server/instance/readiness.h"
-#include "server/admin/trace.h"
+#include "server/instance/reconfigure.h"
 #include "store/rbd.h"
 
 #include <errno.h>
@@ -16,27 +20,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#define OPENING_NS (10 * SECOND_NS) /* then the disks that have opened are served */
 #define DRAINING_NS (5 * SECOND_NS)
 #define FLUSHING_NS (20 * SECOND_NS)
-
-static bool turn_until(struct server *server, server_condition *condition, const void *context,
-                       uint64_t limit_ns, bool yields_to_stop) {
-    uint64_t start_ns = monotonic_ns();
-    while (!condition(context)) {
-        uint64_t waited_ns = monotonic_ns() - start_ns;
-        if (waited_ns >= limit_ns || (yields_to_stop && server->must_stop))
-            return false;
-        loop_turn(server->runtime.control,
-                  limit_ns == LOOP_FOREVER ? LOOP_FOREVER : limit_ns - waited_ns);
-    }
-    return true;
-}
-
-bool server_await(struct server *server, server_condition *condition, const void *context,
-                  uint64_t limit_ns) {
-    return turn_until(server, condition, context, limit_ns, true);
-}
 
 static bool is_true(const void *flag) {
     return *(const bool *)flag;
@@ -46,32 +31,29 @@ static bool are_disks_idle(const void *disks) {
     return disks_are_idle(disks);
 }
 
-static bool have_disks_opened(const void *disks) {
-    return disks_have_finished_opening(disks);
-}
-
 static bool is_drained(const void *reactors) {
     return reactors_are_drained(reactors);
 }
 
-/* False if some data was not flushed. `is_quiet` says whether every thread has come to rest. */
+/* Closes the listeners and connections, and flushes the disks and exports. False if some data was
+ * not flushed. `is_quiet` is set to false if a thread may still be stuck in a store. */
 static bool stop(struct server *server, bool *is_quiet) {
     static struct exports_stop exports; /* a hung shard may answer after this returns */
     struct reactors *reactors = server->runtime.reactors;
-    struct disks *disks = server->services.disks;
+    struct disks *disks = server->disks;
     *is_quiet = true;
     if (server->listeners)
         listeners_close(server->listeners);
     if (!disks)
         return true;
     reactors_close_peers(reactors, "the server is stopping");
-    if (!turn_until(server, is_drained, reactors, DRAINING_NS, false))
+    if (!server_await_uninterrupted(server, is_drained, reactors, DRAINING_NS))
         log_warning("some commands have not ended; flushing the disks without them");
     disks_stop(disks);
-    bool disks_are_quiet = turn_until(server, are_disks_idle, disks, FLUSHING_NS, false);
+    bool disks_are_quiet = server_await_uninterrupted(server, are_disks_idle, disks, FLUSHING_NS);
     if (reactors_are_drained(reactors)) {
         exports_stop(server, &exports);
-        turn_until(server, is_true, &exports.is_done, FLUSHING_NS, false);
+        server_await_uninterrupted(server, is_true, &exports.is_done, FLUSHING_NS);
     }
     *is_quiet = disks_are_quiet && exports.is_done;
     bool exports_are_synced = !server->services.nfs || (exports.is_done && !exports.has_failed);
@@ -86,76 +68,9 @@ static _Noreturn void exit_without_cleanup(bool has_succeeded) {
     _exit(has_succeeded ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-struct blocking_call {
-    struct job job;
-    void (*run)(void *context);
-    void *context;
-    bool is_done;
-};
-
-static void run_call(struct job *job) {
-    struct blocking_call *call = container_of(job, struct blocking_call, job);
-    call->run(call->context);
-}
-
-static void finish_call(struct job *job) {
-    container_of(job, struct blocking_call, job)->is_done = true;
-}
-
-void server_run_blocking(struct server *server, void (*run)(void *context), void *context) {
-    struct blocking_call call = {{.run = run_call, .done = finish_call}, run, context, false};
-    job_submit(&server->work_queue, server->runtime.control, &call.job);
-    if (server_await(server, is_true, &call.is_done, LOOP_FOREVER) ||
-        turn_until(server, is_true, &call.is_done, DRAINING_NS, false))
-        return;
+static void stop_and_exit(struct server *server) {
     bool is_quiet;
     exit_without_cleanup(stop(server, &is_quiet));
-}
-
-struct awaited_iteration {
-    struct shard_iteration iteration;
-    void (*run)(void *context, struct shard *shard);
-    void *context;
-    bool is_done;
-};
-
-static void run_iteration(struct shard_iteration *iteration, struct shard *shard) {
-    struct awaited_iteration *awaited = container_of(iteration, struct awaited_iteration, iteration);
-    awaited->run(awaited->context, shard);
-}
-
-static void finish_iteration(struct shard_iteration *iteration) {
-    container_of(iteration, struct awaited_iteration, iteration)->is_done = true;
-}
-
-void server_for_each_shard(struct server *server, void (*run)(void *context, struct shard *shard),
-                  void *context) {
-    struct awaited_iteration awaited = {{.run = run_iteration, .done = finish_iteration}, run, context, false};
-    reactors_for_each(server->runtime.reactors, &awaited.iteration);
-    turn_until(server, is_true, &awaited.is_done, LOOP_FOREVER, false);
-}
-
-bool server_start_disks(struct server *server, uint64_t limit_ns) {
-    const struct generation *generation = server->generation;
-    for (size_t index = 0; index < generation->config->disks_count; index++)
-        if (generation->disks[index]->desired_state == DISK_UNSTARTED)
-            disk_set_desired_state(generation->disks[index], DISK_SERVED);
-    return server_await(server, have_disks_opened, server->services.disks, limit_ns);
-}
-
-void server_open_disks(struct server *server) {
-    const struct generation *generation = server->generation;
-    if (server_start_disks(server, server->runtime.retries ? OPENING_NS : LOOP_FOREVER))
-        return;
-    for (size_t index = 0; index < generation->config->disks_count; index++)
-        if (!generation->disks[index]->is_online && !disk_is_idle(generation->disks[index]))
-            log_warning("the disk '%s' is slow to open, and is offline until it does",
-                        generation->config->disks[index].name.text);
-}
-
-void server_free_earlier_generations(struct server *server) {
-    for (struct list_node *node; (node = list_pop(&server->earlier_generations));)
-        generation_destroy(container_of(node, struct generation, node));
 }
 
 static void want_reclaim(struct timer *reclaim) {
@@ -191,9 +106,9 @@ static bool watch_signals(struct server *server, struct error *error) {
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     server->signals.ready = take_signal;
     server->signals.fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-    return (server->signals.fd >= 0 &&
-            loop_watch(server->runtime.control, &server->signals, EPOLLIN)) ||
-           fail_errno(error, "cannot watch for signals");
+    if (server->signals.fd < 0 || !loop_watch(server->runtime.control, &server->signals, EPOLLIN))
+        return fail_errno(error, "cannot watch for signals");
+    return true;
 }
 
 static bool start_runtime(struct server *server, struct error *error) {
@@ -207,17 +122,26 @@ static bool start_runtime(struct server *server, struct error *error) {
     if (!runtime->control || !watch_signals(server, error))
         return false;
     runtime->workers = workers_create(error);
-    runtime->io = runtime->workers ? file_io_create(true, error) : NULL;
-    if (!runtime->io ||
-        !(runtime->reactors = reactors_start(runtime->control, server->options.threads, error)))
+    if (!runtime->workers)
         return false;
     work_queue_init(&server->work_queue, runtime->workers, 1);
-    server->services.reactors = runtime->reactors;
-    runtime->block = block_server_create(reactors_shards(runtime->reactors), reactors_count(runtime->reactors),
-                                        runtime->workers, error);
-    return runtime->block && (server->services.disks = disks_create(runtime, error));
+    runtime->io = file_io_create(true, error);
+    if (!runtime->io)
+        return false;
+    runtime->reactors = reactors_start(runtime->control, server->options.threads, error);
+    if (!runtime->reactors)
+        return false;
+    runtime->block =
+        block_server_create(reactors_shards(runtime->reactors), reactors_count(runtime->reactors),
+                            runtime->workers, error);
+    if (!runtime->block)
+        return false;
+    server->disks = disks_create(runtime, error);
+    return server->disks != NULL;
 }
 
+/* Without a configuration file nothing is retried, so a disk that did not open ends the server. One
+ * that only needs `penstock accept` does not, because that command needs a running server. */
 static bool disks_are_online(const struct generation *generation, struct error *error) {
     for (size_t index = 0; index < generation->config->disks_count; index++) {
         const struct disk *disk = generation->disks[index];
@@ -232,18 +156,22 @@ static bool disks_are_online(const struct generation *generation, struct error *
 }
 
 static bool start_services(struct server *server, struct error *error) {
-    const struct generation *generation = server->generation;
-    struct services *services = &server->services;
-    struct block_server *block = server->runtime.block;
-    return (services->iscsi = iscsi_service_create(block, &generation->catalog, error)) &&
-           (services->srp = srp_service_create(block, &generation->catalog, error)) &&
-           exports_prepare(server, generation->config, error) &&
-           exports_set(server, generation->config, error) &&
-           (server->listeners = listeners_create(&server->runtime, services, error)) &&
-           listeners_set(server->listeners, generation->config, error) &&
-           (!server->options.has_metrics || (server->metrics = metrics_open(server, error))) &&
-           (server->control = control_open(&server->runtime.state, server->runtime.control,
-                                           actions_receive, server, error));
+    const struct config *config = server->generation->config;
+    struct runtime *runtime = &server->runtime;
+    if (!services_start(&server->services, runtime->block, &server->generation->catalog, error) ||
+        !exports_prepare(server, config, error) || !exports_set(server, config, error))
+        return false;
+    server->listeners = listeners_create(runtime, server->disks, &server->services, error);
+    if (!server->listeners || !listeners_set(server->listeners, config, error))
+        return false;
+    if (server->options.has_metrics) {
+        server->metrics = metrics_open(server, error);
+        if (!server->metrics)
+            return false;
+    }
+    server->control =
+        control_open(&runtime->state, runtime->control, actions_receive, server, error);
+    return server->control != NULL;
 }
 
 /* Listening comes last, so that a host which reconnects never finds its disk still opening. */
@@ -253,7 +181,7 @@ static enum server_outcome serve(struct server *server, struct config *config,
         config_destroy(config);
         return SERVER_FAILED;
     }
-    server->generation = generation_create(config, NULL, &server->runtime, server->services.disks, error);
+    server->generation = generation_create(config, NULL, &server->runtime, server->disks, error);
     if (!server->generation)
         return error->code == EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
     server_open_disks(server);
@@ -282,7 +210,7 @@ static bool has_no_report(const void *server) {
 static void stop_reporting(struct server *server) {
     if (server->trace)
         trace_stop(server->trace);
-    turn_until(server, has_no_report, server, LOOP_FOREVER, false);
+    server_await_uninterrupted(server, has_no_report, server, LOOP_FOREVER);
     if (server->metrics)
         metrics_close(server->metrics);
     if (server->control)
@@ -291,21 +219,17 @@ static void stop_reporting(struct server *server) {
 
 static void destroy(struct server *server) {
     struct runtime *runtime = &server->runtime;
-    struct services *services = &server->services;
     stop_reporting(server);
     if (runtime->reactors)
         reactors_stop(runtime->reactors);
     if (server->listeners)
         listeners_destroy(server->listeners);
-    iscsi_service_destroy(services->iscsi);
-    srp_service_destroy(services->srp);
-    if (services->nfs)
-        nfs_server_destroy(services->nfs);
+    services_destroy(&server->services);
     server_free_earlier_generations(server);
     if (server->generation)
         generation_destroy(server->generation);
-    if (services->disks)
-        disks_destroy(services->disks);
+    if (server->disks)
+        disks_destroy(server->disks);
     if (runtime->block)
         block_server_destroy(runtime->block);
     if (runtime->io)
@@ -324,6 +248,7 @@ enum server_outcome server_run(struct config *config, const struct server_option
         .options = *options,
         .runtime = {.rdma = options->rdma, .retries = options->config_path != NULL},
         .signals.fd = -1,
+        .stop_and_exit = stop_and_exit,
         .start_ns = monotonic_ns(),
         .reclaim.expired = want_reclaim,
     };

@@ -2,15 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-
-struct server_options {
-    const char *state_directory; /* NULL for the default */
-    unsigned threads;            /* 0 for one on each core */
-    struct rdma_options rdma;
-    bool has_metrics;
-    struct address metrics_address;
-    const char *config_path; /* absolute; NULL if the command line is the configuration */
-};
+#include "server/instance/options.h"
 
 enum server_outcome { SERVER_STOPPED, SERVER_MISCONFIGURED, SERVER_FAILED };
 

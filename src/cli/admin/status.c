@@ -1,7 +1,7 @@
 #include "base/log.h"
 #include "cli/admin/control.h"
 #include "config/listing.h"
-#include "server/disks/identity.h"
+#include "base/text.h"
 
 #include <string.h>
 #include <unistd.h>

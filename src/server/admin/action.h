@@ -1,6 +1,8 @@
-/* The commands that change a running server. Each is logged, and they run one at a time. */
+/* An action is a command that changes a running server. Each is logged, and they run one at a time.
+ */
 #pragma once
 
+#include "base/json.h"
 #include "server/instance/instance.h"
 
 enum { ACTION_FAILED = 1, ACTION_REFUSED = 2 }; /* the client's exit status */
@@ -13,15 +15,13 @@ struct action {
     struct error error;
 };
 
+/* Adds a line to the client's output. */
 void action_print(struct action *action, const char *format, ...) PRINTF_LIKE(2);
 
-/* change.c */
+/* apply.c */
 bool apply_action(struct action *action);
 
-/* Frees earlier editions once nothing points into them, and otherwise tries again later. */
-void server_reclaim_generations(struct server *server);
-
-/* harm.c: says who would lose a disk, and fails with EBUSY if anybody would. */
+/* apply_impact.c: prints which hosts would lose a disk, and fails with EBUSY if any would. */
 bool apply_check_impact(struct action *action, const struct generation *next);
 
 /* maintenance.c */
@@ -31,7 +31,3 @@ bool accept_action(struct action *action);
 bool flush_action(struct action *action);
 bool disconnect_action(struct action *action);
 bool reservations_action(struct action *action);
-
-/* action.c */
-void actions_receive(void *context, struct control_request *request); /* `context` is the server */
-void actions_run(struct server *server);                      /* until the server is told to stop */

@@ -1,5 +1,5 @@
-/* Finds the hosts that a new configuration would take a disk from. The shards only say who is
- * connected, so that their I/O does not wait for the comparison. */
+/* Finds the connected hosts that a new configuration would take a disk from. Each shard only lists
+ * its hosts, and the main thread compares their LUN maps, so that I/O does not wait for that. */
 #include "scsi/transport.h"
 #include "server/admin/action.h"
 
@@ -10,7 +10,8 @@
 
 struct connected_host {
     struct connected_host *next;
-    const struct host_rule *old, *next_rule; /* `next_rule` may be NULL */
+    const struct host_rule *old;       /* the rule that admits it now */
+    const struct host_rule *next_rule; /* the one that would, or NULL */
     bool target_stays, is_repointed;
     char name[NAME_BYTES_MAX];
 };
@@ -38,35 +39,38 @@ static void list_hosts(void *context, struct shard *shard) {
     struct impact *impact = context;
     list_each (node, &shard->peers) {
         struct peer_report host;
-        bool is_host =
-            peer_describe(container_of(node, struct peer, node), &host) && host.target_name;
-        const struct host_rule *old = is_host ? rule_for(&impact->running->catalog, &host) : NULL;
-        struct connected_host *user = old ? malloc(sizeof *user) : NULL;
-        if (!user) {
-            impact->lacks_memory |= old != NULL;
+        if (!peer_describe(container_of(node, struct peer, node), &host) || !host.target_name)
+            continue;
+        const struct host_rule *old = rule_for(&impact->running->catalog, &host);
+        if (!old)
+            continue;
+        struct connected_host *connected = malloc(sizeof *connected);
+        if (!connected) {
+            impact->lacks_memory = true;
             continue;
         }
-        *user = (struct connected_host){
+        *connected = (struct connected_host){
             .next = impact->hosts[shard->index],
             .old = old,
             .next_rule = rule_for(&impact->next->catalog, &host),
             .target_stays = catalog_find_target(&impact->next->catalog, host.target_name)};
-        user->is_repointed = user->next_rule && host.session &&
-                             block_session_would_be_repointed(host.session, &user->next_rule->map);
-        text_escape(user->name, sizeof user->name, host.host_name);
-        impact->hosts[shard->index] = user;
+        connected->is_repointed =
+            connected->next_rule && host.session &&
+            block_session_would_be_repointed(host.session, &connected->next_rule->map);
+        text_escape(connected->name, sizeof connected->name, host.host_name);
+        impact->hosts[shard->index] = connected;
     }
 }
 
 static void note_affected_host(struct impact *impact, const char *change, const struct disk *disk,
-                               const struct connected_host *user) {
+                               const struct connected_host *connected) {
     char description[512], name[NAME_BYTES_MAX];
     text_escape(name, sizeof name, disk->config->name.text);
     (void)snprintf(description, sizeof description, "%s the disk '%s'", change, name);
     if (!json_object_get(impact->affected, description))
         json_object_set_new(impact->affected, description, json_object());
     impact->lacks_memory |= json_object_set_new(json_object_get(impact->affected, description),
-                                                user->name, json_null()) != 0;
+                                                connected->name, json_null()) != 0;
 }
 
 static int compare_disks(const void *left, const void *right) {
@@ -75,38 +79,46 @@ static int compare_disks(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* `by_disk` is a sorted copy of the map, which is made when it is first needed. */
+/* Whether `map` has the disk of `lun` under any number. `by_disk` is a sorted copy of the map,
+ * which is made when it is first needed. */
 static bool has_disk(struct impact *impact, const struct disk_map *map,
                      struct disk_mapping **by_disk, const struct disk_mapping *lun) {
     if (map->count == 0)
         return false;
-    if (!*by_disk && (*by_disk = malloc(map->count * sizeof *lun)))
-        qsort(memcpy(*by_disk, map->entries, map->count * sizeof *lun), map->count, sizeof *lun,
-              compare_disks);
-    impact->lacks_memory |= !*by_disk;
-    return *by_disk && bsearch(lun, *by_disk, map->count, sizeof *lun, compare_disks);
+    if (!*by_disk) {
+        *by_disk = malloc(map->count * sizeof *lun);
+        if (!*by_disk) {
+            impact->lacks_memory = true;
+            return false;
+        }
+        memcpy(*by_disk, map->entries, map->count * sizeof *lun);
+        qsort(*by_disk, map->count, sizeof *lun, compare_disks);
+    }
+    return bsearch(lun, *by_disk, map->count, sizeof *lun, compare_disks);
 }
 
-/* A host that loses its entry or its portal is meant to lose its disks, and that needs no force. */
-static void assess_host(struct impact *impact, const struct connected_host *user) {
+/* Notes each disk that the host would lose. If the target stays and no longer admits the host, the
+ * administrator meant it to lose its disks, and that needs no --force. */
+static void assess_host(struct impact *impact, const struct connected_host *connected) {
     struct disk_mapping *by_disk = NULL;
-    if (user->is_repointed)
+    if (connected->is_repointed)
         impact->lacks_memory |=
-            json_object_set_new(impact->repointed, user->name, json_null()) != 0;
-    for (size_t index = 0; index < user->old->map.count; index++) {
-        const struct disk_mapping *lun = &user->old->map.entries[index];
+            json_object_set_new(impact->repointed, connected->name, json_null()) != 0;
+    for (size_t index = 0; index < connected->old->map.count; index++) {
+        const struct disk_mapping *lun = &connected->old->map.entries[index];
         const struct disk_mapping *kept =
-            user->next_rule ? disk_map_find(&user->next_rule->map, lun->number) : NULL;
+            connected->next_rule ? disk_map_find(&connected->next_rule->map, lun->number) : NULL;
         if (kept && kept->disk == lun->disk)
             continue;
         const struct disk *disk = generation_find_disk(impact->running, block_disk_name(lun->disk));
         const char *change = generation_change_to(impact->next, disk);
-        if (!change && user->next_rule)
-            change = has_disk(impact, &user->next_rule->map, &by_disk, lun) ? "renumber" : "unmap";
-        if (!change && !user->target_stays)
+        if (!change && connected->next_rule)
+            change =
+                has_disk(impact, &connected->next_rule->map, &by_disk, lun) ? "renumber" : "unmap";
+        if (!change && !connected->target_stays)
             change = "unmap";
         if (change)
-            note_affected_host(impact, change, disk, user);
+            note_affected_host(impact, change, disk, connected);
     }
     free(by_disk);
 }
@@ -114,10 +126,11 @@ static void assess_host(struct impact *impact, const struct connected_host *user
 static void assess(struct server *server, struct impact *impact) {
     server_for_each_shard(server, list_hosts, impact);
     for (size_t index = 0; index < SHARDS_MAX; index++) {
-        for (struct connected_host *user = impact->hosts[index], *next; user; user = next) {
-            next = user->next;
-            assess_host(impact, user);
-            free(user);
+        for (struct connected_host *connected = impact->hosts[index], *next; connected;
+             connected = next) {
+            next = connected->next;
+            assess_host(impact, connected);
+            free(connected);
         }
     }
 }

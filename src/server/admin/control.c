@@ -41,7 +41,8 @@ struct control_client {
     char text[REQUEST_BYTES_MAX];
 };
 
-/* A socket's address is far shorter than a path may be, so a long one goes by way of /proc. */
+/* Binds or connects to the socket in `directory`. A socket's address holds far less than a path
+ * may, so a long path is reached through /proc/self/fd. */
 static int open_socket(const char *directory, int flags,
                        int (*attach)(int, const struct sockaddr *, socklen_t)) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -169,7 +170,8 @@ static void admit(struct control_socket *control, int fd) {
     list_append(&control->clients, &client->node);
     control->client_count++;
     timer_start(control->loop, &client->deadline, REQUEST_NS);
-    if (!(client->stream = stream_create(control->loop, fd, &handler, client)))
+    client->stream = stream_create(control->loop, fd, &handler, client);
+    if (!client->stream)
         free_client(client);
 }
 
@@ -190,19 +192,19 @@ static void accept_client(struct watch *watch, uint32_t events UNUSED) {
 }
 
 struct control_socket *control_open(const struct state *state, struct loop *loop,
-                             void (*handle)(void *context, struct control_request *request), void *context,
-                             struct error *error) {
+                                    void (*handle)(void *context, struct control_request *request),
+                                    void *context, struct error *error) {
     struct control_socket *control = malloc(sizeof *control);
     if (!control) {
         fail_errno(error, "cannot open the control socket");
         return NULL;
     }
     *control = (struct control_socket){.loop = loop,
-                                .watch.ready = accept_client,
-                                .pause.expired = resume_accepting,
-                                .path = state_path(state, SOCKET_NAME),
-                                .handle = handle,
-                                .context = context};
+                                       .watch.ready = accept_client,
+                                       .pause.expired = resume_accepting,
+                                       .path = state_path(state, SOCKET_NAME),
+                                       .handle = handle,
+                                       .context = context};
     list_init(&control->clients);
     unlink(control->path.text); /* we hold the lock, so it is a dead server's */
     control->watch.fd = open_socket(state->directory, SOCK_NONBLOCK, bind);

@@ -11,16 +11,16 @@ struct control_socket;
 struct control_request {
     json_t *body;
     bool is_abandoned;     /* the client has gone */
-    struct list_node node; /* the handler's */
+    struct list_node node; /* for the handler's own use */
 };
 
 /* The handler owns each request until it calls control_request_finish. */
 struct control_socket *control_open(const struct state *state, struct loop *loop,
-                             void (*handle)(void *context, struct control_request *request), void *context,
-                             struct error *error);
+                                    void (*handle)(void *context, struct control_request *request),
+                                    void *context, struct error *error);
 void control_close(struct control_socket *control); /* frees every request, finished or not */
 
-/* Each takes the line over. NULL stands for a lack of memory. */
+/* Both take the line over. A NULL line, as from a failed json_pack, sends nothing. */
 void control_request_send(struct control_request *request, json_t *line);
 void control_request_finish(struct control_request *request, json_t *last_line);
 size_t control_request_backlog_bytes(const struct control_request *request);

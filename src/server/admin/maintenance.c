@@ -1,4 +1,4 @@
-/* The commands that act on one disk or host. */
+/* The actions on one disk or host: offline, online, accept, flush, disconnect and reservations. */
 #include "base/log.h"
 #include "block/observe.h"
 #include "server/admin/action.h"
@@ -14,8 +14,8 @@
 
 static struct disk *find_disk(struct action *action) {
     const char *name = json_text_at(action->request, "name");
-    struct disk *disk =
-        generation_resolve_disk(action->server->generation, name, json_text_at(action->request, "path"));
+    struct disk *disk = generation_resolve_disk(action->server->generation, name,
+                                                json_text_at(action->request, "path"));
     if (disk)
         return disk;
     fail(&action->error, ENOENT, "there is no disk '%.200s'; 'penstock status' lists them", name);
@@ -40,7 +40,7 @@ static bool was_flushed(struct action *action, const struct disk *disk) {
                 disk->config->name.text, flush_failure_text(disk->flush_code));
 }
 
-static bool announce(struct action *action, const struct disk *disk, const char *outcome) {
+static bool report_outcome(struct action *action, const struct disk *disk, const char *outcome) {
     log_info("on request, the disk '%s' %s", disk->config->name.text, outcome);
     action_print(action, "the disk '%s' %s", disk->config->name.text, outcome);
     return true;
@@ -54,14 +54,14 @@ bool offline_action(struct action *action) {
     if (!await_disk(action, disk))
         return false;
     disk_forget_failed_flush(disk);
-    return announce(action, disk, "is offline") && was_flushed(action, disk);
+    return report_outcome(action, disk, "is offline") && was_flushed(action, disk);
 }
 
 static bool comes_online(struct action *action, struct disk *disk) {
     if (!await_disk(action, disk))
         return false;
     if (disk->is_online)
-        return announce(action, disk, "is online");
+        return report_outcome(action, disk, "is online");
     return fail(&action->error, EIO, "the disk '%s' is still offline, and will be retried: %.400s",
                 disk->config->name.text, disk->failure ? disk->failure->message : "no memory");
 }
@@ -88,8 +88,8 @@ bool flush_action(struct action *action) {
         return false;
     disk_flush(disk);
     return await_disk(action, disk) && was_flushed(action, disk) &&
-           announce(action, disk,
-                    disk->is_online ? "was flushed" : "has nothing to flush: it is offline");
+           report_outcome(action, disk,
+                          disk->is_online ? "was flushed" : "has nothing to flush: it is offline");
 }
 
 struct eviction {
@@ -140,17 +140,17 @@ static bool list_reservations(struct action *action, const struct disk *disk) {
     log_info("on request, listed the reservations of the disk '%s'", disk->config->name.text);
     if (disk->failure && !disk->is_online)
         action_print(action, "the disk is offline, and its stored reservations may be unread: %s",
-                   disk->failure->message);
+                     disk->failure->message);
     if (*report->reserver)
         action_print(action, "reserved by %s, with RESERVE", report->reserver);
     action_print(action, "persistent reservation: %s", report->reservation_name);
     action_print(action, "registrations: %zu%s", report->registration_count,
-               report->reservations_persist ? ", kept across restarts" : "");
+                 report->reservations_persist ? ", kept across restarts" : "");
     for (size_t index = 0; index < report->registration_count; index++) {
         const struct registration_report *entry = &report->registrations[index];
         action_print(action, "  key 0x%016" PRIx64 " %s (isid %012" PRIx64 ") on port %u of %s%s",
-                   entry->key, entry->host, entry->isid, entry->relative_port, entry->target,
-                   entry->holds ? ", holder" : "");
+                     entry->key, entry->host, entry->isid, entry->relative_port, entry->target,
+                     entry->holds ? ", holder" : "");
     }
     free(report);
     return true;
@@ -169,5 +169,5 @@ bool reservations_action(struct action *action) {
         return fail(&action->error, disk->clear_code,
                     "cannot clear the reservations: %s; check the state directory",
                     errno_text(disk->clear_code));
-    return announce(action, disk, "has had its reservations cleared");
+    return report_outcome(action, disk, "has had its reservations cleared");
 }

@@ -1,3 +1,5 @@
+/* A scrape is suspended until the next status has been collected and a worker has written it as
+ * text. Scrapes that wait together get the same page. */
 #include "server/admin/metrics.h"
 
 #include "base/net/socket.h"
@@ -12,7 +14,7 @@ enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 30 };
 /* While slow readers hold this much text, no more is made: later scrapes get the newest. */
 #define TEXT_BYTES_MAX (64 * MIB)
 
-/* One survey's text, which all the scrapes that waited for it share. */
+/* The text of one status. It is freed when the last scrape that was given it ends. */
 struct metrics_page {
     struct metrics *metrics;
     json_t *status;
@@ -30,8 +32,9 @@ struct metrics {
     struct watch watch;
     struct timer timer, next_collection;
     struct work_queue work_queue;
-    struct list waiting, collecting; /* scrapes, for the next survey and for the present one */
-    struct list pages;              /* the newest first */
+    /* Scrapes that wait for the next collection, and those that wait for the present one. */
+    struct list waiting, collecting;
+    struct list pages; /* the newest first */
     size_t text_bytes;
     uint64_t collection_start_ns, pause_until_ns;
 };
@@ -71,7 +74,8 @@ static void release_page(struct metrics_page *page) {
     free(page);
 }
 
-static void hand_out(struct metrics *metrics, struct list *scrapes, struct metrics_page *page) {
+static void resume_scrapes(struct metrics *metrics, struct list *scrapes,
+                           struct metrics_page *page) {
     for (struct list_node *node; (node = list_pop(scrapes));) {
         struct scrape *scrape = container_of(node, struct scrape, node);
         scrape->page = page;
@@ -87,13 +91,15 @@ static void schedule_collection(struct metrics *metrics) {
     uint64_t now_ns = monotonic_ns();
     if (list_is_empty(&metrics->collecting) && !list_is_empty(&metrics->waiting) &&
         !metrics->next_collection.running)
-        timer_start(loop, &metrics->next_collection, max64(metrics->pause_until_ns, now_ns) - now_ns);
+        timer_start(loop, &metrics->next_collection,
+                    max64(metrics->pause_until_ns, now_ns) - now_ns);
 }
 
-/* The main thread also admits connections, so it rests for as long as the survey took. */
+/* The main thread also accepts connections, so the next collection waits for as long as this took.
+ */
 static void end_collection(struct metrics *metrics, struct metrics_page *page) {
     metrics->pause_until_ns = 2 * monotonic_ns() - metrics->collection_start_ns;
-    hand_out(metrics, &metrics->collecting, page);
+    resume_scrapes(metrics, &metrics->collecting, page);
     schedule_collection(metrics);
 }
 
@@ -129,9 +135,9 @@ static void status_collected(void *context, json_t *status) {
         return;
     }
     *page = (struct metrics_page){.metrics = metrics,
-                          .status = status,
-                          .writing = {.run = write_page, .done = page_written},
-                          .reader_count = 1};
+                                  .status = status,
+                                  .writing = {.run = write_page, .done = page_written},
+                                  .reader_count = 1};
     metrics->server->report_count++; /* so that a stop waits for it */
     job_submit(&metrics->work_queue, metrics->server->runtime.control, &page->writing);
 }
@@ -139,8 +145,8 @@ static void status_collected(void *context, json_t *status) {
 static void start_collection(struct timer *timer) {
     struct metrics *metrics = container_of(timer, struct metrics, next_collection);
     if (metrics->text_bytes >= TEXT_BYTES_MAX) {
-        hand_out(metrics, &metrics->waiting,
-                 container_of(list_first(&metrics->pages), struct metrics_page, node));
+        resume_scrapes(metrics, &metrics->waiting,
+                       container_of(list_first(&metrics->pages), struct metrics_page, node));
         return;
     }
     list_splice(&metrics->collecting, &metrics->waiting);
@@ -162,10 +168,10 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code,
     return result;
 }
 
-static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *method, const char *version UNUSED,
-                              const char *upload UNUSED, size_t *upload_bytes UNUSED,
-                              void **request_state) {
+static enum MHD_Result handle_request(void *context, struct MHD_Connection *connection,
+                                      const char *url, const char *method,
+                                      const char *version UNUSED, const char *upload UNUSED,
+                                      size_t *upload_bytes UNUSED, void **request_state) {
     struct metrics *metrics = context;
     struct scrape *scrape = *request_state;
     if (scrape)
@@ -201,10 +207,11 @@ static void accepted(struct tcp_listener *tcp_listener, int fd) {
 }
 
 static bool start_daemon(struct metrics *metrics, struct error *error) {
-    metrics->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, answer,
-        metrics, MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT,
-        IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED, completed, NULL, MHD_OPTION_END);
+    metrics->daemon =
+        MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0,
+                         NULL, NULL, handle_request, metrics, MHD_OPTION_CONNECTION_LIMIT,
+                         CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+                         MHD_OPTION_NOTIFY_COMPLETED, completed, NULL, MHD_OPTION_END);
     if (metrics->daemon)
         metrics->watch.fd =
             MHD_get_daemon_info(metrics->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
@@ -228,8 +235,9 @@ struct metrics *metrics_open(struct server *server, struct error *error) {
     list_init(&metrics->waiting);
     list_init(&metrics->collecting);
     list_init(&metrics->pages);
-    if (start_daemon(metrics, error) && tcp_listener_open(&metrics->tcp_listener, server->runtime.control,
-                                                      &server->options.metrics_address, error))
+    if (start_daemon(metrics, error) &&
+        tcp_listener_open(&metrics->tcp_listener, server->runtime.control,
+                          &server->options.metrics_address, error))
         return metrics;
     metrics_close(metrics);
     return NULL;
@@ -239,7 +247,7 @@ void metrics_close(struct metrics *metrics) {
     struct loop *loop = metrics->server->runtime.control;
     tcp_listener_close(&metrics->tcp_listener);
     loop_unwatch(loop, &metrics->watch);
-    hand_out(metrics, &metrics->waiting, NULL); /* the library stops with none suspended */
+    resume_scrapes(metrics, &metrics->waiting, NULL); /* the library stops with none suspended */
     timer_cancel(loop, &metrics->next_collection);
     timer_cancel(loop, &metrics->timer);
     if (metrics->daemon)

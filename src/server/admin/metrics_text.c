@@ -1,4 +1,5 @@
-/* Scripts and dashboards depend on these names and labels, so none may change. */
+/* Writes a status in Prometheus's text format. Scripts and dashboards depend on these names and
+ * labels, so none may change. */
 #include "server/admin/metrics.h"
 
 #include <stdlib.h>
@@ -16,13 +17,13 @@ struct metric_source {
 };
 
 static const struct metric_source disks = {"disks", {{"disk", "name"}}},
-                            exports = {"exports", {{"export", "path"}}},
-                            listeners = {"listeners", {{"address", "address"}}},
-                            connections = {"connections",
-                                           {{"host", "host"},
-                                            {"address", "address"},
-                                            {"portal", "portal"},
-                                            {"protocol", "protocol"}}};
+                                  exports = {"exports", {{"export", "path"}}},
+                                  listeners = {"listeners", {{"address", "address"}}},
+                                  connections = {"connections",
+                                                 {{"host", "host"},
+                                                  {"address", "address"},
+                                                  {"portal", "portal"},
+                                                  {"protocol", "protocol"}}};
 
 struct metric;
 typedef void sample_writer(FILE *out, const struct metric *metric, const json_t *entry);
@@ -46,7 +47,7 @@ static void write_label(FILE *out, const char *separator, const char *label, con
     (void)fputc('"', out);
 }
 
-/* Up to the value. `label` may be NULL. */
+/* Writes a sample's name and labels, up to its value. `label` is one more label, or NULL. */
 static void start_sample(FILE *out, const struct metric *metric, const json_t *entry,
                          const char *suffix, const char *label, const char *text) {
     const struct metric_source *source = metric->source;

@@ -1,7 +1,10 @@
+/* Builds the status in two steps: each shard adds its connections and its counts for each disk, and
+ * then the main thread describes the rest. */
 #include "server/admin/status.h"
 
 #include "block/observe.h"
 #include "config/listing.h"
+#include "nfs/server.h"
 #include "store/cluster.h"
 
 #include <inttypes.h>
@@ -9,7 +12,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define STALL_NS (5 * SECOND_NS) /* a store that owes an answer for this long is called stalled */
+#define STALL_NS (5 * SECOND_NS) /* a store that completes no request for this long is "stalled" \
+                                  */
 
 struct disk_statistics {
     struct block_counts counts;
@@ -23,8 +27,8 @@ struct statistics {
     void (*done)(void *context, json_t *status);
     void *context;
     json_t *connections[SHARDS_MAX];
-    pthread_mutex_t lock;   /* for what follows */
-    struct disk_statistics disk_totals[]; /* beside the edition's disks */
+    pthread_mutex_t lock;                 /* for what follows */
+    struct disk_statistics disk_totals[]; /* in the order of the generation's disks */
 };
 
 static void collect_from_shard(struct shard_iteration *iteration, struct shard *shard) {
@@ -35,7 +39,7 @@ static void collect_from_shard(struct shard_iteration *iteration, struct shard *
         if (peer_describe(container_of(node, struct peer, node), &peer))
             json_array_append_new(connections, status_of_connection(&peer, shard));
     }
-    /* Taken for each disk, so that no shard waits for another's whole list. */
+    /* The lock is taken for each disk, so that no shard waits for another's whole list. */
     for (size_t index = 0; index < statistics->generation->config->disks_count; index++) {
         const struct block_disk *disk = statistics->generation->disks[index]->block;
         struct disk_statistics *totals = &statistics->disk_totals[index];
@@ -61,7 +65,7 @@ static void add_counts(json_t *disk, const struct block_counts *counts) {
         char bound[24];
         if (counts->latencies[bucket] == 0)
             continue;
-        /* The last has no bound, and is shown as twice the one before it. */
+        /* The last bucket has no bound, and is reported with twice the one before it. */
         (void)snprintf(bound, sizeof bound, "%" PRIu64,
                        bucket + 1 < LATENCY_BUCKETS ? block_latency_limit_ns(bucket)
                                                     : 2 * block_latency_limit_ns(bucket - 1));
@@ -70,11 +74,11 @@ static void add_counts(json_t *disk, const struct block_counts *counts) {
     json_object_set_new(disk, "histogram", histogram);
 }
 
-static void add_block_report(json_t *disk, struct block_disk *unit, bool is_passthrough) {
+static void add_block_report(json_t *disk, struct block_disk *block, bool is_passthrough) {
     static const char *const cache_words[] = {[WRITE_CACHE_AFTER_FLUSH] = "after-flush",
                                               [WRITE_CACHE_ON] = "on",
                                               [WRITE_CACHE_OFF] = "off"};
-    struct block_disk_report *report = block_disk_describe(unit);
+    struct block_disk_report *report = block_disk_describe(block);
     if (!report)
         return;
     json_set_count(disk, "size_bytes", report->size_bytes);
@@ -201,8 +205,8 @@ static json_t *describe_server(const struct statistics *statistics) {
                                   "differs", server->was_changed, "problem"));
     json_t *list = add_list(status, "disks");
     for (size_t index = 0; index < config->disks_count; index++)
-        json_array_append_new(
-            list, describe_disk(statistics->generation->disks[index], &statistics->disk_totals[index]));
+        json_array_append_new(list, describe_disk(statistics->generation->disks[index],
+                                                  &statistics->disk_totals[index]));
     list = add_list(status, "targets");
     for (size_t index = 0; index < config->targets_count; index++)
         json_array_append_new(list, describe_target(&config->targets[index]));
@@ -227,9 +231,10 @@ static void finish_collecting(struct shard_iteration *iteration) {
 }
 
 bool status_collect(struct server *server, void (*done)(void *context, json_t *status),
-                   void *context) {
+                    void *context) {
     size_t disk_count = server->generation->config->disks_count;
-    struct statistics *statistics = calloc(1, sizeof *statistics + disk_count * sizeof(struct disk_statistics));
+    struct statistics *statistics =
+        calloc(1, sizeof *statistics + disk_count * sizeof(struct disk_statistics));
     if (!statistics)
         return false;
     statistics->iteration.run = collect_from_shard;
@@ -254,7 +259,7 @@ static void send_status(void *request, json_t *status) {
 /* With the digest a client can tell whether a file holds the running configuration. */
 void status_reply(struct server *server, struct control_request *request) {
     uint8_t digest[CONFIG_DIGEST_BYTES];
-    disks_check_soon(server->services.disks);
+    disks_check_soon(server->disks);
     if (json_is_true(json_object_get(request->body, "digest")) &&
         config_digest(server->generation->config, digest))
         json_set_text(request->body, "digest", hexadecimal_text(digest, sizeof digest).text);

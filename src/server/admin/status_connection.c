@@ -1,3 +1,4 @@
+/* One connection's entry in the status: its host, its commands and, on RDMA, its ledger. */
 #include "block/observe.h"
 #include "rdma/channel_report.h"
 #include "server/admin/status.h"

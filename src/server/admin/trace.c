@@ -1,3 +1,5 @@
+/* Each shard collects matching commands in a batch of its own. On every tick the main thread has
+ * all the shards swap their batches, and sends the closed ones to the client. */
 #include "server/admin/trace.h"
 
 #include "block/observe.h"
@@ -15,7 +17,7 @@ struct trace_batch {
     uint64_t dropped_count;
 };
 
-/* `open` is the shard's. It moves that to `closed` during a visit, for the main thread. */
+/* Only the shard touches `open`. On each tick it moves that to `closed`, for the main thread. */
 struct collector {
     _Alignas(CACHE_LINE_BYTES) const struct trace *trace;
     struct trace_batch open, closed;
@@ -43,7 +45,9 @@ static bool matches(const struct trace *trace, const struct block_trace_record *
 static const char *outcome_of(const struct block_trace_record *record) {
     if (!record->is_finished)
         return "unfinished";
-    return record->was_aborted ? "aborted" : record->status ? "failed" : "good";
+    if (record->was_aborted)
+        return "aborted";
+    return record->status ? "failed" : "good";
 }
 
 static json_t *describe(const struct block_trace_record *record) {
@@ -82,7 +86,8 @@ static void swap_batches(struct shard_iteration *iteration, struct shard *shard)
     if (trace->tick_count % TICKS_PER_LISTING == 1)
         block_list_commands(block, shard, collect, collector);
     collector->closed = collector->open;
-    collector->open = (struct trace_batch){.records = trace->is_last_iteration ? NULL : json_array()};
+    collector->open =
+        (struct trace_batch){.records = trace->is_last_iteration ? NULL : json_array()};
     block_trace(block, shard, trace->is_last_iteration ? NULL : collect, collector);
 }
 
@@ -99,8 +104,8 @@ static void send_batches(struct trace *trace) {
         json_decref(batch->records);
     }
     if (json_array_size(records) > 0 || dropped_count > 0 || trace->tick_count == 0)
-        control_request_send(trace->request,
-                     json_pack("{sOsI}", "records", records, "dropped", (json_int_t)dropped_count));
+        control_request_send(trace->request, json_pack("{sOsI}", "records", records, "dropped",
+                                                       (json_int_t)dropped_count));
     json_decref(records);
 }
 
@@ -139,7 +144,7 @@ static void refuse(struct control_request *request, const char *reason) {
     control_request_finish(request, json_pack("{sssi}", "error", reason, "status", EXIT_FAILURE));
 }
 
-/* Leaves the disk's own name in the request, which outlives any edition. */
+/* Puts the disk's configured name in the request, because the request outlives any generation. */
 static bool resolve_disk(const struct generation *generation, json_t *body) {
     const char *word = json_text_at(body, "disk");
     if (!*word)
@@ -158,6 +163,7 @@ void trace_start(struct server *server, struct control_request *request) {
         refuse(request, "there is no such disk; 'penstock status' lists their names");
         return;
     }
+    /* The last client has gone, but its trace stops only on the next tick. This client retries. */
     if (server->trace) {
         control_request_finish(request, json_pack("{sb}", "again", true));
         return;

@@ -1,3 +1,6 @@
+/* Each disk is a state machine that runs one step at a time. A caller sets the desired state or a
+ * `wants_` flag and calls `advance`. choose_step picks the next step from those, and the end of
+ * each step advances again, until there is nothing left to do. */
 #include "server/disks/disks.h"
 
 #include "base/log.h"
@@ -17,7 +20,8 @@ enum { DISK_THREADS_MAX = 32 };
 
 struct disk_state;
 
-/* One thing done to a disk: `run` on a worker or `call` on a shard, then `finish` at home. */
+/* One operation on a disk: `run` on a worker or `call` on a shard, then `finish` on the main
+ * thread. */
 struct disk_step {
     void (*run)(struct disk_state *state);
     disk_call_function *call;
@@ -30,9 +34,9 @@ struct disk_state {
     struct list_node node;
     bool wants_open, wants_flush, wants_clear, wants_measure, wants_extend, had_last_flush;
     bool wants_accept;
-    bool is_lost; /* by its cluster, or through trouble: its store must be closed */
+    bool is_lost; /* It has a fault or has left its cluster, so its store must be closed. */
 
-    /* While there is a step, these are its own. */
+    /* While a step is running, only that step may touch these. */
     const struct disk_step *step;
     const struct config_disk *config;
     struct store *store;
@@ -48,8 +52,8 @@ struct disk_state {
 
 struct disks {
     const struct runtime *runtime;
-    struct work_queue work_queue,
-        flush_work_queue; /* two, so that hung opens cannot hold up the last flush */
+    /* The last flushes have their own queue, so that hung opens cannot hold them up. */
+    struct work_queue work_queue, flush_work_queue;
     struct timer check, watch_clusters;
     bool is_stopping;
     struct list all, faults;
@@ -69,11 +73,13 @@ static bool is_open_file(const struct disk_state *state) {
 }
 
 static void keep_failure(struct disk_state *state, const struct error *error) {
-    if ((state->failure = malloc(sizeof *error)))
+    state->failure = malloc(sizeof *error);
+    if (state->failure)
         *state->failure = *error;
 }
 
-/* True if it is news: a retry that fails in the same way is not logged again. */
+/* Makes the step's result the disk's `failure`. True if it differs from the last, so that a retry
+ * which fails in the same way is not logged again. */
 static bool publish_failure(struct disk_state *state) {
     struct error *old = state->disk.failure, *new = state->failure;
     bool is_new = new && (!old || strcmp(old->message, new->message) != 0);
@@ -83,7 +89,8 @@ static bool publish_failure(struct disk_state *state) {
     return is_new;
 }
 
-/* The causes that `penstock accept` overrules. An image on the command line ends the server. */
+/* Adds advice to the errors that `penstock accept` overrules. A file in an image format (ENOEXEC)
+ * gets none if it was named on the command line, because the server then exits. */
 static void append_remedy(struct error *error, const struct disk_state *state,
                           const struct config_disk *config, bool arose_while_served) {
     const char *otherwise =
@@ -109,7 +116,8 @@ static bool detect_fault(struct disk_state *state) {
     log_error("the disk '%s' is offline: %s", name_of(state), advice.message);
     disk_faults_add(&state->all->faults, &state->disk, kind, &cause);
     free(state->disk.failure);
-    if ((state->disk.failure = malloc(sizeof advice)))
+    state->disk.failure = malloc(sizeof advice);
+    if (state->disk.failure)
         *state->disk.failure = advice;
     state->is_lost = true;
     return true;
@@ -127,7 +135,7 @@ static void close_store(struct disk_state *state) {
     state->store = NULL;
 }
 
-/* So that no restart serves it by itself. */
+/* Records a file that has replaced the disk's own, so that a restart does not serve it either. */
 static void note_replacement(struct disk_state *state) {
     if (state->config->kind == DISK_FILE && file_store_was_replaced(state->store))
         medium_note_replacement(&state->all->runtime->state, &state->disk.identity, state->config);
@@ -149,9 +157,11 @@ static bool open_and_attach(struct disk_state *state, struct error *error) {
     const struct config_disk *config = state->config;
     struct medium_record known = {0};
     if (config->kind != DISK_RAM &&
-        !medium_load(&runtime->state, &state->disk.identity, &known, error) &&
-        !(state->accepts && error->code == EMEDIUMTYPE))
-        return false;
+        !medium_load(&runtime->state, &state->disk.identity, &known, error)) {
+        bool accepts_damaged_record = state->accepts && error->code == EMEDIUMTYPE;
+        if (!accepts_damaged_record)
+            return false;
+    }
     if (!state->store)
         state->store = disk_open_store(runtime, config, &known, state->accepts, error);
     if (!state->store || !block_disk_attach(state->disk.block, state->store, error))
@@ -290,23 +300,28 @@ static bool take(bool *request) {
     return was_requested;
 }
 
-/* NULL without memory, and the next check tries again. */
+/* Returns the opening step, or NULL without memory. The next check then tries again. */
 static const struct disk_step *prepare_opening(struct disk_state *state) {
     struct list *faults = &state->all->faults;
     state->accepts = take(&state->wants_accept);
     if (state->accepts)
         disk_faults_forget(faults, &state->disk, false);
     const struct error *fault = disk_faults_find(faults, &state->disk);
-    if (fault && (state->fault = malloc(sizeof *fault)))
-        *state->fault = *fault;
-    return fault && !state->fault ? NULL : &opening;
+    if (!fault)
+        return &opening;
+    state->fault = malloc(sizeof *fault);
+    if (!state->fault)
+        return NULL;
+    *state->fault = *fault;
+    return &opening;
 }
 
 static const struct disk_step *choose_step(struct disk_state *state) {
     const struct disk *disk = &state->disk;
     if (!state->all->is_stopping)
         detect_fault(state);
-    /* A gateway that just vanished would make the others wait to fence it. */
+    /* A Ceph disk is closed properly at a stop. Otherwise the other gateways would have to wait for
+     * its lease to end, and fence it. */
     if (state->is_lost || (state->all->is_stopping && disk->config->kind == DISK_RBD)) {
         if (disk->is_online)
             return &detaching;
@@ -339,7 +354,10 @@ static const struct disk_step *choose_step(struct disk_state *state) {
 
 static void advance(struct disk_state *state) {
     struct disks *disks = state->all;
-    if (state->step || !(state->step = choose_step(state)))
+    if (state->step)
+        return;
+    state->step = choose_step(state);
+    if (!state->step)
         return;
     disks->busy_count++;
     state->config = state->disk.config;
@@ -469,8 +487,9 @@ bool disks_have_finished_opening(const struct disks *disks) {
         const struct disk_state *state = container_of(node, struct disk_state, node);
         if (state->disk.desired_state == DISK_REMOVED)
             continue;
-        if (state->step && (state->step != &opening || !state->disk.failure ||
-                            state->disk.config->kind != DISK_RBD))
+        bool is_retrying_ceph =
+            state->step == &opening && state->disk.failure && state->disk.config->kind == DISK_RBD;
+        if (state->step && !is_retrying_ceph)
             return false;
     }
     return true;

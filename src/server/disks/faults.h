@@ -1,5 +1,6 @@
-/* What went wrong with disks while they were served. It is kept apart from them, so that a disk
- * which `apply` reopens, or removes and adds again, still has it. A restart forgets it. */
+/* The faults that took disks offline while they were served, such as a failed flush or a deleted
+ * file. They are kept apart from the disks, so that a disk which `apply` reopens, or removes and
+ * adds again, stays offline. A restart forgets them. */
 #pragma once
 
 #include "server/disks/disks.h"

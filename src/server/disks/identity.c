@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "server/runtime/state.h"
 
-#include <stdio.h>
-
 /* The newer interface loads a whole provider, which costs megabytes, and can fail. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
@@ -22,13 +20,6 @@ void derive_digest(uint8_t digest[DIGEST_BYTES], const char *purpose, const uint
         SHA256_Update(&context, server_id, SERVER_ID_BYTES);
     SHA256_Update(&context, text, strlen(text));
     SHA256_Final(digest, &context);
-}
-
-struct hexadecimal_text hexadecimal_text(const uint8_t *bytes, size_t length_bytes) {
-    struct hexadecimal_text result = {""};
-    for (size_t index = 0; index < min_size(length_bytes, DIGEST_BYTES); index++)
-        (void)snprintf(result.text + 2 * index, 3, "%02x", bytes[index]);
-    return result;
 }
 
 struct hexadecimal_text naa_text(const uint8_t *naa) {

@@ -1,6 +1,7 @@
 /* The identities that hosts see. Hosts store them, so no derivation here may ever change. */
 #pragma once
 
+#include "base/text.h"
 #include "config/config.h"
 
 enum { DIGEST_BYTES = 32 };
@@ -13,12 +14,14 @@ struct disk_identity {
 /* `server_id` has SERVER_ID_BYTES. */
 struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id);
 
-/* Then the device server takes it from the image, and identify_disk's is not shown to hosts. */
+/* A Ceph disk with no configured identity takes one from its image, so that all gateways agree.
+ * Hosts then never see the result of identify_disk. */
 static inline bool identity_comes_from_store(const struct config_disk *disk) {
     return disk->kind == DISK_RBD && !disk->serial.text && !disk->naa.text;
 }
 
-/* New each time for a RAM disk, whose content is. */
+/* Identifies the server and the place that hold a disk's data. A RAM disk gets a new origin each
+ * time, because its content is new too. */
 struct disk_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id);
 
 uint64_t identify_srp_target(const struct config_target *target, const uint8_t *server_id);
@@ -27,10 +30,5 @@ uint64_t identify_srp_target(const struct config_target *target, const uint8_t *
 void derive_digest(uint8_t digest[DIGEST_BYTES], const char *purpose, const uint8_t *server_id,
                    const char *text);
 
-struct hexadecimal_text {
-    char text[2 * DIGEST_BYTES + 1];
-};
-
-/* In lower case, of at most DIGEST_BYTES. */
-struct hexadecimal_text hexadecimal_text(const uint8_t *bytes, size_t length_bytes);
+/* 16 bytes for an NAA of type 6, and 8 for the other types. */
 struct hexadecimal_text naa_text(const uint8_t *naa);

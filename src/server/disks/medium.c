@@ -65,10 +65,12 @@ bool medium_save(const struct state *state, const struct disk_identity *identity
                   (json_int_t)record->replacement_inode, (json_int_t)record->replacement_ns);
     char *text = json_dumps(file, 0);
     struct error error;
-    bool is_saved =
-        text ? make_private_directory(state_path(state, "media").text, &error) &&
-                   state_file_replace(record_path(state, identity).text, text, strlen(text), &error)
-             : fail_for_memory(&error);
+    bool is_saved = false;
+    if (!text)
+        fail_for_memory(&error);
+    else if (make_private_directory(state_path(state, "media").text, &error))
+        is_saved =
+            state_file_replace(record_path(state, identity).text, text, strlen(text), &error);
     if (!is_saved)
         log_warning("%s; until it can, a change to that disk may go unnoticed", error.message);
     free(text);
@@ -96,12 +98,14 @@ void medium_note_replacement(const struct state *state, const struct disk_identi
 }
 
 bool medium_check_not_replaced(const struct medium_record *known, const struct config_disk *config,
-                              struct error *error) {
+                               struct error *error) {
     struct medium_record found;
-    return !known->replacement_inode || !take_as_replacement(&found, config->location) ||
-           found.replacement_inode != known->replacement_inode ||
-           found.replacement_ns != known->replacement_ns ||
-           fail(error, EMEDIUMTYPE, "%.200s took the place of the file that was being served",
+    if (!known->replacement_inode || !take_as_replacement(&found, config->location))
+        return true;
+    if (found.replacement_inode != known->replacement_inode ||
+        found.replacement_ns != known->replacement_ns)
+        return true;
+    return fail(error, EMEDIUMTYPE, "%.200s took the place of the file that was being served",
                 config->location);
 }
 
@@ -114,8 +118,9 @@ uint64_t medium_path_digest(const struct config_disk *config) {
 struct medium_record medium_of(const struct config_disk *config, const struct store *store) {
     struct medium_record found = {.size_bytes = store->size_bytes};
     if (config->kind != DISK_PASSTHROUGH)
-        found.block_bytes = config->options.block_bytes ? config->options.block_bytes
-                                                     : max32(store->block_bytes, BLOCK_BYTES_MIN);
+        found.block_bytes = config->options.block_bytes
+                                ? config->options.block_bytes
+                                : max32(store->block_bytes, BLOCK_BYTES_MIN);
     if (store->device_id)
         text_copy(found.device_id, sizeof found.device_id, store->device_id);
     if (*found.device_id || config->may_create)
@@ -124,13 +129,13 @@ struct medium_record medium_of(const struct config_disk *config, const struct st
 }
 
 uint64_t medium_least_bytes(const struct medium_record *known, const struct config_disk *config) {
-    /* Hosts never saw a last part of a block. */
+    /* A partial block at the end was never served. */
     uint64_t seen_bytes = known->size_bytes - known->size_bytes % max32(known->block_bytes, 1);
     return config->capacity.text ? min64(seen_bytes, config->size_bytes) : seen_bytes;
 }
 
 bool medium_check_unchanged(const struct medium_record *known, const struct medium_record *found,
-                         const struct config_disk *config, struct error *error) {
+                            const struct config_disk *config, struct error *error) {
     if (*known->device_id && *found->device_id && known->path_digest == found->path_digest &&
         strcmp(known->device_id, found->device_id) != 0)
         return fail(error, EMEDIUMTYPE, "%.80s is now the device '%.110s', and was '%.110s'",

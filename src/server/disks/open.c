@@ -48,8 +48,9 @@ bool disk_record_creation(const struct state *state, const char *path, struct er
            state_file_replace(record.text, path, strlen(path), error);
 }
 
-/* `was_here` says that the disk was last served with `create` from this path. Only then does a
- * missing record of its creation mean that somebody wants it blank. */
+/* Opens a disk that has `create`. Its file is created only once, and a record in created/ says that
+ * it was. Removing that record asks for a blank disk, but only if `was_here`: the disk was last
+ * served with `create` from this same path. */
 static struct store *open_or_create(const struct state *state, struct file_store_options *options,
                                     bool was_here, struct error *error) {
     struct state_path record = creation_record(state, options->path);
@@ -75,13 +76,14 @@ static struct store *open_or_create(const struct state *state, struct file_store
     return NULL;
 }
 
-/* A file that was born before the records began may have been served without one. */
+/* A file that is older than the records in media/ may have been served without one. */
 static enum file_history history_of(const struct state *state, const char *path) {
     struct statx file;
-    bool is_younger =
-        statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0 ||
-        (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s);
-    return !state->records_since_s || is_younger ? FILE_NEVER_SERVED : FILE_PERHAPS_SERVED;
+    if (!state->records_since_s || statx(AT_FDCWD, path, 0, STATX_BTIME, &file) != 0)
+        return FILE_NEVER_SERVED;
+    if (file.stx_mask & STATX_BTIME && file.stx_btime.tv_sec > state->records_since_s)
+        return FILE_NEVER_SERVED;
+    return FILE_PERHAPS_SERVED;
 }
 
 static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
@@ -123,8 +125,9 @@ static struct store *open_image(const struct runtime *runtime, const struct conf
     return rbd_store_open(&options, error);
 }
 
-/* Devices' names are links in /dev, and a hung export must not hold those up. So for them only the
- * exports' own spelling counts. */
+/* Refuses a symbolic link that an NFS client could have written. For a link in /dev, the exports'
+ * paths are compared as they are spelt and not resolved, so that a hung export cannot keep a device
+ * from opening. */
 static bool may_follow(const void *context, const char *link, struct error *error) {
     const struct config *config = context;
     char room[PATH_MAX];

@@ -1,15 +1,16 @@
-/* Makes a configured disk's store and logical unit, and keeps their files in the state directory.
- */
+/* Creates the block disk and opens the store for a configured disk, and keeps their files in the
+ * state directory. */
 #pragma once
 
 #include "server/disks/medium.h"
 #include "server/runtime/runtime.h"
 
-/* A failure is logged: only what needs those directories fails, when it does. */
+/* A failure is only logged. Whatever needs those directories will fail when it uses them. */
 void disks_make_state_directories(const struct runtime *runtime);
 
-struct block_disk *disk_create_block(const struct runtime *runtime, const struct config_disk *config,
-                               const struct disk_identity *identity, struct error *error);
+struct block_disk *disk_create_block(const struct runtime *runtime,
+                                     const struct config_disk *config,
+                                     const struct disk_identity *identity, struct error *error);
 
 /* Notes that a disk's file has existed, and so must not be made again. Blocks. */
 bool disk_record_creation(const struct state *state, const char *path, struct error *error);
@@ -17,4 +18,4 @@ bool disk_record_creation(const struct state *state, const char *path, struct er
 /* Fails with EMEDIUMTYPE if the store is not what `known` describes, unless it `accepts` any.
  * Blocks. Any thread may call it. */
 struct store *disk_open_store(const struct runtime *runtime, const struct config_disk *config,
-                         const struct medium_record *known, bool accepts, struct error *error);
+                              const struct medium_record *known, bool accepts, struct error *error);

@@ -1,4 +1,4 @@
-/* Turns a configuration's targets into what the transports consult. */
+/* Builds a generation's catalog, which says which host sees which disks, from its targets. */
 #include "server/generation/generation.h"
 
 static bool build_lun_map(struct disk_map *map, struct arena *arena, struct disk *const *disks,
@@ -49,7 +49,8 @@ bool generation_build_catalog(struct generation *generation, const struct runtim
     catalog->targets = targets;
     catalog->target_count = config->targets_count;
     for (size_t index = 0; index < config->targets_count; index++) {
-        if (!build_target(&targets[index], config->arena, generation->disks, &config->targets[index]))
+        if (!build_target(&targets[index], config->arena, generation->disks,
+                          &config->targets[index]))
             return false;
         targets[index].guid =
             identify_srp_target(&config->targets[index], runtime->state.server_id);

@@ -46,6 +46,7 @@ static bool same_behaviour(const struct block_disk_options *a, const struct bloc
            has_all_ports_of(a, b) && has_all_ports_of(b, a);
 }
 
+/* Why `disk` cannot simply take on the configuration `wanted`, or NULL if it can. */
 static const char *change_between(const struct disk *disk, const struct config_disk *wanted) {
     const struct config_disk *old = disk->config;
     if (!wanted)
@@ -66,6 +67,7 @@ static const char *change_between(const struct disk *disk, const struct config_d
     return NULL;
 }
 
+/* Configurations mostly keep their order, so the place after the last match is tried first. */
 static struct disk *find_disk_near(const struct generation *generation, const char *name,
                                    size_t *likely_index) {
     const struct config_disk *config = config_find_disk(generation->config, name, *likely_index);
@@ -148,8 +150,10 @@ static bool gather_disks(struct generation *generation, const struct generation 
         disk->generation_count++;
         generation->disks[index] = disk;
     }
-    return !has_new_disk || (refuse_duplicate_identities(generation, compare_serials, error) &&
-                             refuse_duplicate_identities(generation, compare_naas, error));
+    if (!has_new_disk)
+        return true;
+    return refuse_duplicate_identities(generation, compare_serials, error) &&
+           refuse_duplicate_identities(generation, compare_naas, error);
 }
 
 struct generation *generation_create(struct config *config, const struct generation *running,
@@ -163,9 +167,11 @@ struct generation *generation_create(struct config *config, const struct generat
         return NULL;
     }
     *generation = (struct generation){.config = config, .disks = list};
-    if (gather_disks(generation, running, disks, error) &&
-        (generation_build_catalog(generation, runtime) || fail_for_memory(error)))
-        return generation;
+    if (gather_disks(generation, running, disks, error)) {
+        if (generation_build_catalog(generation, runtime))
+            return generation;
+        fail_for_memory(error);
+    }
     generation_destroy(generation);
     return NULL;
 }

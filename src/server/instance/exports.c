@@ -1,12 +1,14 @@
 #include "server/instance/exports.h"
 
 #include "base/log.h"
+#include "nfs/server.h"
 #include "store/state_file.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+/* The arguments and result of a call that runs on a worker, because it touches the file system. */
 struct exports_call {
     struct server *server;
     const struct config *config;
@@ -62,10 +64,11 @@ static void set(void *context) {
     for (size_t index = 0; index < config->exports_count; index++)
         exports[index] = config->exports[index].nfs;
     call->succeeded = file_layer_set_exports(nfs_server_files(call->nfs), exports,
-                                               config->exports_count, call->error);
+                                             config->exports_count, call->error);
     free(exports);
     if (!call->succeeded)
         return;
+    /* rpcbind is given the first TCP endpoint of each family, IPv4 and then IPv6. */
     const struct address *listening[2] = {NULL, NULL};
     for (size_t index = config->endpoint_count; index-- > 0;) {
         const struct config_endpoint *endpoint = &config->endpoints[index];
@@ -92,7 +95,7 @@ static void shard_stopped(void *context, bool synced) {
     if (!synced)
         stop->has_failed = true;
     if (atomic_fetch_sub(&stop->pending_count, 1) == 1)
-        loop_post(stop->home, &stop->message);
+        loop_post(stop->control, &stop->message);
 }
 
 static void stop_shard(void *context, struct shard *shard) {
@@ -104,7 +107,7 @@ void exports_stop(struct server *server, struct exports_stop *stop) {
     stop->is_done = !server->services.nfs;
     if (stop->is_done)
         return;
-    stop->home = server->runtime.control;
+    stop->control = server->runtime.control;
     stop->layer = nfs_server_files(server->services.nfs);
     stop->pending_count = reactors_count(server->runtime.reactors);
     stop->message.deliver = note_done;

@@ -5,15 +5,15 @@
 
 #include <stdatomic.h>
 
-/* Before any NFS port is opened. */
+/* Creates the service if `config` has the first export. Call it before any NFS port is opened. */
 bool exports_prepare(struct server *server, const struct config *config, struct error *error);
 
-/* All or nothing. */
+/* Replaces the exports with those of `config`. On failure they stay as they were. */
 bool exports_set(struct server *server, const struct config *config, struct error *error);
 
 /* Once the shards have no peers: syncs what was written. The caller awaits `is_done`. */
 struct exports_stop {
-    struct loop *home;
+    struct loop *control;
     struct file_layer *layer;
     atomic_uint pending_count;
     atomic_bool has_failed;

@@ -1,32 +1,39 @@
-/* A running server, for the files that act on all of it. They run on the main thread, one action at
- * a time, and wait by turning the control loop, so that connections and status are still served. */
+/* The state of a running server, for the code that acts on all of it.
+ *
+ * That code runs on the main thread, one action at a time. It waits by turning the main thread's
+ * loop, so that new connections and status requests are still served meanwhile. */
 #pragma once
 
-#include "server/admin/control.h"
 #include "server/generation/generation.h"
+#include "server/instance/options.h"
 #include "server/listeners/listeners.h"
-#include "server/server.h"
 
 struct server {
     struct server_options options;
     struct runtime runtime;
+    struct disks *disks;
     struct services services;
     struct generation *generation;
     struct listeners *listeners;
-    struct work_queue work_queue;
+    struct work_queue work_queue; /* for server_run_blocking */
     struct watch signals;
     struct control_socket *control;
     struct metrics *metrics;
     struct trace *trace; /* the one that is running, or NULL */
     uint64_t start_ns;
-    bool was_changed; /* since the start */
+    bool was_changed; /* an `apply` has changed the configuration since the start */
 
     struct list earlier_generations; /* oldest first */
     struct timer reclaim;
-    unsigned report_count; /* each may be reading an earlier edition */
+    /* Status reports, metrics pages and trace rounds in progress. Each may be reading an earlier
+     * generation. */
+    unsigned report_count;
 
-    struct list requests;
+    struct list requests; /* control requests that wait for their turn */
     bool must_stop, must_reload, must_reclaim;
+
+    /* Flushes what it can and ends the process, when a blocking call hangs during a stop. */
+    void (*stop_and_exit)(struct server *server);
 };
 
 typedef bool server_condition(const void *context);
@@ -36,17 +43,21 @@ typedef bool server_condition(const void *context);
 bool server_await(struct server *server, server_condition *condition, const void *context,
                   uint64_t limit_ns);
 
+/* The same, but being told to stop does not end the wait. */
+bool server_await_uninterrupted(struct server *server, server_condition *condition,
+                                const void *context, uint64_t limit_ns);
+
 /* Runs a call that may block on a worker, and waits for it. If it hangs while the server is told to
  * stop, the process exits from here. */
 void server_run_blocking(struct server *server, void (*run)(void *context), void *context);
 
 /* Runs `run` on every shard, and waits for that. */
 void server_for_each_shard(struct server *server, void (*run)(void *context, struct shard *shard),
-                  void *context);
+                           void *context);
 
-/* Serves the edition's unstarted disks, and waits for them to open: at most `limit_ns`, or as long
- * as is reasonable, after which the slow ones are logged. */
+/* Starts to open the disks that are new in this generation. False if they have not finished within
+ * `limit_ns`. */
 bool server_start_disks(struct server *server, uint64_t limit_ns);
-void server_open_disks(struct server *server);
 
-void server_free_earlier_generations(struct server *server);
+/* The same with the usual time limit. It logs the disks that are still opening after it. */
+void server_open_disks(struct server *server);

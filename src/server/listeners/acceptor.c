@@ -16,7 +16,8 @@
 /* Enough for one more connection, and for the threads and buffers that the others may yet need. */
 #define SPARE_MEMORY_BYTES (128 * MIB)
 
-/* A connection whose protocol has not taken it yet. It is a peer only while it is awaited. */
+/* A connection that no protocol has taken yet. While it waits for its first byte it is listed as a
+ * peer of its shard, so that a stop closes it. */
 struct pending_connection {
     struct shard_assignment assignment;
     const struct acceptor *acceptor;
@@ -29,29 +30,21 @@ struct pending_connection {
     struct peer peer;
 };
 
-/* The built-in iWARP reports a pair on the shard that adopted its socket, which is this thread's.
- */
+/* The shard of this thread. The built-in iWARP's callback is not given one, but it runs on the
+ * shard that adopted the socket. */
 static _Thread_local struct shard *this_shard;
 
 static void serve_pair(void *context, struct queue_pair *pair) {
     const struct acceptor *acceptor = context;
-    if (acceptor->uses == USE_SRP)
-        srp_serve_queue_pair(acceptor->services->srp, this_shard, pair);
-    else if (acceptor->uses == USE_NFS_RDMA)
-        rpc_serve_queue_pair(nfs_server_service(acceptor->services->nfs), this_shard, pair);
-    else
-        iscsi_serve_queue_pair(acceptor->services->iscsi, this_shard, pair);
+    services_serve_queue_pair(acceptor->services, acceptor->uses, this_shard, pair);
 }
 
 static void serve_socket(const struct pending_connection *pending, bool speaks_mpa) {
     const struct acceptor *acceptor = pending->acceptor;
     int fd = pending->watch.fd;
-    if (acceptor->uses == USE_NFS_TCP) {
-        rpc_serve_socket(nfs_server_service(acceptor->services->nfs), this_shard, fd,
-                         &pending->local, &pending->remote);
-    } else if (!speaks_mpa) {
-        iscsi_serve_socket(acceptor->services->iscsi, this_shard, fd, &pending->local,
-                           &pending->remote);
+    if (!speaks_mpa) {
+        services_serve_socket(acceptor->services, acceptor->uses, this_shard, fd, &pending->local,
+                              &pending->remote);
     } else if (pending->builtin) {
         rdma_adopt_socket(pending->builtin, this_shard, fd, serve_pair, (void *)acceptor);
     } else {
@@ -72,7 +65,8 @@ static void free_pending(struct pending_connection *pending) {
 }
 
 static void finish_closing(struct deferred *deferred_close) {
-    struct pending_connection *pending = container_of(deferred_close, struct pending_connection, deferred_close);
+    struct pending_connection *pending =
+        container_of(deferred_close, struct pending_connection, deferred_close);
     close(pending->watch.fd);
     free_pending(pending);
 }
@@ -84,7 +78,8 @@ static void close_pending(struct peer *peer, const char *reason UNUSED) {
 }
 
 static void time_out(struct timer *deadline) {
-    struct pending_connection *pending = container_of(deadline, struct pending_connection, deadline);
+    struct pending_connection *pending =
+        container_of(deadline, struct pending_connection, deadline);
     log_warning("dropped a connection from %s: it sent nothing for %u seconds",
                 address_text(&pending->remote).text, (unsigned)(FIRST_BYTE_NS / SECOND_NS));
     close_pending(&pending->peer, NULL);
@@ -103,6 +98,7 @@ static void peek(struct watch *watch, uint32_t events UNUSED) {
     }
 }
 
+/* iSCSI and iSER over the built-in iWARP use one port, and the first byte tells them apart. */
 static void await_first_byte(struct pending_connection *pending) {
     pending->watch.ready = peek;
     pending->deadline.expired = time_out;
@@ -115,7 +111,8 @@ static void await_first_byte(struct pending_connection *pending) {
 }
 
 static void take_on_shard(struct shard_assignment *assignment) {
-    struct pending_connection *pending = container_of(assignment, struct pending_connection, assignment);
+    struct pending_connection *pending =
+        container_of(assignment, struct pending_connection, assignment);
     unsigned uses = pending->acceptor->uses;
     this_shard = assignment->shard;
     if (pending->pair) {
@@ -139,7 +136,7 @@ static bool has_spare_memory(void) {
 }
 
 static bool send_to_shard(const struct pending_connection *model) {
-    const struct services *services = model->acceptor->services;
+    const struct acceptor *acceptor = model->acceptor;
     struct pending_connection *pending = has_spare_memory() ? malloc(sizeof *pending) : NULL;
     if (!pending) {
         log_warning("refused a connection: there is not enough memory; add some, or raise the "
@@ -148,8 +145,8 @@ static bool send_to_shard(const struct pending_connection *model) {
     }
     *pending = *model;
     pending->assignment.assigned = take_on_shard;
-    disks_check_soon(services->disks);
-    reactors_assign(services->reactors, &pending->assignment);
+    disks_check_soon(acceptor->disks);
+    reactors_assign(acceptor->reactors, &pending->assignment);
     return true;
 }
 

@@ -15,8 +15,8 @@ enum {
     RDMA_USES = USE_ISER | USE_SRP | USE_NFS_RDMA,
 };
 
-/* Connections may use its entrance and its providers after it has closed, so it is kept, and used
- * again if its endpoint comes back. */
+/* One endpoint. Its connections may still use its acceptor and its providers after it has closed,
+ * so it is kept until the server stops, and used again if the endpoint comes back. */
 struct listener {
     struct config_endpoint endpoint;
     struct acceptor acceptor;
@@ -30,6 +30,7 @@ struct listener {
 
 struct listeners {
     const struct runtime *runtime;
+    struct disks *disks;
     const struct services *services;
     struct timer retry;
     struct list all;
@@ -65,10 +66,12 @@ static bool check_locked_memory(struct error *error) {
                 size_text(limit.rlim_cur).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
 }
 
-/* An adapter's ports need not be TCP's, so no socket tells who is behind a connection. */
+/* A private endpoint finds a connection's user from the peer's socket, and a connection through an
+ * adapter has none. */
 static bool check_adapter_is_allowed(const struct listener *listener, struct error *error) {
-    return !listener->acceptor.is_private ||
-           fail(error, EACCES,
+    if (!listener->acceptor.is_private)
+        return true;
+    return fail(error, EACCES,
                 "an RDMA adapter cannot tell the server's own user from others; add --allow "
                 "127.0.0.1 to admit every local user, or use --rdma builtin");
 }
@@ -88,9 +91,11 @@ static bool choose_providers(struct listener *listener, struct rdma_options opti
     }
     listener->adapter = choice;
     options.mode = RDMA_BUILTIN;
-    return check_adapter_is_allowed(listener, error) && check_locked_memory(error) &&
-           (!choice.wants_builtin_too ||
-            rdma_choose_local(&listener->builtin, &options, &endpoint->address, true, error));
+    if (!check_adapter_is_allowed(listener, error) || !check_locked_memory(error))
+        return false;
+    if (!choice.wants_builtin_too)
+        return true;
+    return rdma_choose_local(&listener->builtin, &options, &endpoint->address, true, error);
 }
 
 static void release_providers(struct listener *listener) {
@@ -99,26 +104,37 @@ static void release_providers(struct listener *listener) {
     listener->adapter = listener->builtin = (struct rdma_choice){0};
 }
 
+static const char *rdma_protocol_name(unsigned uses) {
+    if (uses & USE_ISER)
+        return "iSER";
+    return uses & USE_SRP ? "SRP" : "NFS/RDMA";
+}
+
 static void log_providers(const struct listener *listener) {
-    unsigned uses = listener->endpoint.uses;
-    const char *protocol = uses & USE_ISER ? "iSER" : uses & USE_SRP ? "SRP" : "NFS/RDMA";
+    const char *protocol = rdma_protocol_name(listener->endpoint.uses);
     bool has_both = listener->adapter.provider && listener->builtin.provider;
     log_info("%s on %s uses %s%s%s", protocol, address_text(&listener->endpoint.address).text,
              listener->adapter.description, has_both ? " and " : "", listener->builtin.description);
 }
 
+static bool listen_on_providers(struct listener *listener, struct loop *loop, struct error *error) {
+    if (listener->builtin.provider && !open_socket(listener, loop, error))
+        return false;
+    struct provider *adapter = listener->adapter.provider;
+    if (!adapter)
+        return true;
+    listener->adapter_listener = adapter->listen(adapter, loop, &listener->endpoint.address,
+                                                 acceptor_admit_pair, &listener->acceptor, error);
+    return listener->adapter_listener != NULL;
+}
+
+/* Providers that have served before are kept even after a failure, for their connections' sake. */
 static bool open_rdma(struct listener *listener, const struct runtime *runtime,
                       struct error *error) {
     bool had_providers = listener->adapter.provider || listener->builtin.provider;
-    bool opened = (had_providers || choose_providers(listener, runtime->rdma, error)) &&
-                  (!listener->builtin.provider || open_socket(listener, runtime->control, error));
-    struct provider *adapter = listener->adapter.provider;
-    if (opened && adapter) {
-        listener->adapter_listener =
-            adapter->listen(adapter, runtime->control, &listener->endpoint.address,
-                            acceptor_admit_pair, &listener->acceptor, error);
-        opened = listener->adapter_listener != NULL;
-    }
+    bool opened = had_providers || choose_providers(listener, runtime->rdma, error);
+    if (opened)
+        opened = listen_on_providers(listener, runtime->control, error);
     if (opened)
         log_providers(listener);
     else if (!had_providers)
@@ -130,9 +146,12 @@ static bool open_rdma(struct listener *listener, const struct runtime *runtime,
 static bool open_listener(struct listener *listener, const struct runtime *runtime,
                           struct error *error) {
     unsigned uses = listener->endpoint.uses;
-    listener->is_open = (!(uses & TCP_USES) || open_socket(listener, runtime->control, error)) &&
-                        (!(uses & RDMA_USES) || open_rdma(listener, runtime, error));
-    return listener->is_open;
+    if (uses & TCP_USES && !open_socket(listener, runtime->control, error))
+        return false;
+    if (uses & RDMA_USES && !open_rdma(listener, runtime, error))
+        return false;
+    listener->is_open = true;
+    return true;
 }
 
 static void close_listener(struct listener *listener) {
@@ -173,8 +192,8 @@ static bool same_endpoint(const struct config_endpoint *a, const struct config_e
            a->has_rdma_mode == b->has_rdma_mode && a->rdma_mode == b->rdma_mode;
 }
 
-static struct listener *obtain(struct listeners *listeners,
-                               const struct config_endpoint *endpoint) {
+static struct listener *find_or_add_listener(struct listeners *listeners,
+                                             const struct config_endpoint *endpoint) {
     list_each (node, &listeners->all) {
         struct listener *listener = container_of(node, struct listener, node);
         if (same_endpoint(&listener->endpoint, endpoint))
@@ -183,14 +202,17 @@ static struct listener *obtain(struct listeners *listeners,
     struct listener *listener = calloc(1, sizeof *listener);
     if (listener) {
         listener->endpoint = *endpoint;
-        listener->acceptor =
-            (struct acceptor){.services = listeners->services, .uses = endpoint->uses};
+        listener->acceptor = (struct acceptor){.reactors = listeners->runtime->reactors,
+                                               .disks = listeners->disks,
+                                               .services = listeners->services,
+                                               .uses = endpoint->uses};
         list_append(&listeners->all, &listener->node);
     }
     return listener;
 }
 
-static bool is_awaited(const struct listeners *listeners, const struct error *error) {
+/* Whether the failure is a missing address or adapter, which may yet appear. */
+static bool is_retried(const struct listeners *listeners, const struct error *error) {
     return listeners->runtime->retries &&
            (error->code == EADDRNOTAVAIL || error->code == ENODEV || error->code == EAFNOSUPPORT);
 }
@@ -205,7 +227,7 @@ static bool open_wanted(struct listeners *listeners, struct error *error) {
         if (!listener->is_wanted || listener->is_open ||
             open_listener(listener, listeners->runtime, &problem))
             continue;
-        if (is_awaited(listeners, &problem)) {
+        if (is_retried(listeners, &problem)) {
             retry_later(listeners, listener, &problem);
             continue;
         }
@@ -224,7 +246,7 @@ bool listeners_set(struct listeners *listeners, const struct config *config, str
     list_each (node, &listeners->all)
         container_of(node, struct listener, node)->is_wanted = false;
     for (size_t index = 0; index < config->endpoint_count; index++) {
-        struct listener *listener = obtain(listeners, &config->endpoints[index]);
+        struct listener *listener = find_or_add_listener(listeners, &config->endpoints[index]);
         if (!listener)
             return fail_for_memory(error);
         listener->is_wanted = true;
@@ -245,21 +267,21 @@ void listeners_each(const struct listeners *listeners,
         const struct listener *listener = container_of(node, struct listener, node);
         if (listener->is_wanted)
             callback(context,
-                  &(struct listener_report){
-                      &listener->endpoint, listener->is_open ? NULL : listener->problem.message,
-                      listener->adapter.description, listener->builtin.description});
+                     &(struct listener_report){
+                         &listener->endpoint, listener->is_open ? NULL : listener->problem.message,
+                         listener->adapter.description, listener->builtin.description});
     }
 }
 
-struct listeners *listeners_create(const struct runtime *runtime, const struct services *services,
-                                   struct error *error) {
+struct listeners *listeners_create(const struct runtime *runtime, struct disks *disks,
+                                   const struct services *services, struct error *error) {
     struct listeners *listeners = malloc(sizeof *listeners);
     if (!listeners) {
         fail_for_memory(error);
         return NULL;
     }
-    *listeners =
-        (struct listeners){.runtime = runtime, .services = services, .retry.expired = retry};
+    *listeners = (struct listeners){
+        .runtime = runtime, .disks = disks, .services = services, .retry.expired = retry};
     list_init(&listeners->all);
     return listeners;
 }

@@ -5,8 +5,8 @@
 
 struct listeners;
 
-struct listeners *listeners_create(const struct runtime *runtime, const struct services *services,
-                                   struct error *error);
+struct listeners *listeners_create(const struct runtime *runtime, struct disks *disks,
+                                   const struct services *services, struct error *error);
 void listeners_destroy(struct listeners *listeners); /* once the shards have no peers */
 
 /* Closes the endpoints that the configuration lacks and opens the rest; connections stay. An

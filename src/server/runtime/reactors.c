@@ -16,7 +16,7 @@ struct reactor {
     struct reactors *reactors;
     pthread_t thread;
     bool is_running;
-    atomic_size_t assignment_count;
+    atomic_size_t assignment_count; /* connections that are on their way to it */
     struct message close_peers, drained, stop;
 };
 
@@ -111,7 +111,8 @@ struct shard *const *reactors_shards(const struct reactors *reactors) {
     return reactors->shards;
 }
 
-/* An arrival becomes a peer before it stops counting, so in this order none is missed. */
+/* A connection joins `peer_count` before it leaves `assignment_count`, so reading them in this
+ * order misses none. */
 static size_t load_of(const struct reactor *reactor) {
     size_t assignment_count = atomic_load(&reactor->assignment_count);
     return assignment_count + atomic_load(&reactor->shard.peer_count);
@@ -151,7 +152,8 @@ bool reactors_have_peers(const struct reactors *reactors) {
 }
 
 static void count_finished_step(struct message *message) {
-    struct shard_iteration *iteration = container_of(message, struct shard_iteration_step, message)->iteration;
+    struct shard_iteration *iteration =
+        container_of(message, struct shard_iteration_step, message)->iteration;
     if (--iteration->pending_count == 0)
         iteration->done(iteration);
 }
@@ -160,15 +162,15 @@ static void run_step(struct message *message) {
     struct shard_iteration_step *stop = container_of(message, struct shard_iteration_step, message);
     stop->iteration->run(stop->iteration, stop->shard);
     message->deliver = count_finished_step;
-    loop_post(stop->home, message);
+    loop_post(stop->control, message);
 }
 
 void reactors_for_each(struct reactors *reactors, struct shard_iteration *iteration) {
     iteration->pending_count = reactors->count;
     for (unsigned index = 0; index < reactors->count; index++) {
         struct shard_iteration_step *stop = &iteration->steps[index];
-        *stop =
-            (struct shard_iteration_step){iteration, reactors->shards[index], reactors->control, {.deliver = run_step}};
+        *stop = (struct shard_iteration_step){
+            iteration, reactors->shards[index], reactors->control, {.deliver = run_step}};
         loop_post(stop->shard->loop, &stop->message);
     }
 }
@@ -191,8 +193,8 @@ static void make_call(struct message *message) {
         send_result(call, ENOMEM);
 }
 
-void reactors_call_disk(struct reactors *reactors, struct disk_call *call, disk_call_function *function,
-                    struct block_disk *disk) {
+void reactors_call_disk(struct reactors *reactors, struct disk_call *call,
+                        disk_call_function *function, struct block_disk *disk) {
     call->reactors = reactors;
     call->function = function;
     call->disk = disk;

@@ -1,4 +1,5 @@
-/* The shards and their threads. Every call here is made on the main thread. */
+/* The reactors: one thread for each shard, which runs that shard's event loop. Every call here is
+ * made on the main thread. */
 #pragma once
 
 #include "base/shard.h"
@@ -33,16 +34,16 @@ struct shard_iteration {
     struct shard_iteration_step {
         struct shard_iteration *iteration;
         struct shard *shard;
-        struct loop *home;
+        struct loop *control;
         struct message message;
     } steps[SHARDS_MAX];
 };
 
 void reactors_for_each(struct reactors *reactors, struct shard_iteration *iteration);
 
-/* One of the device server's calls that must be made on a shard. `done` runs on the main thread. */
+/* A call into the block layer that must be made on a shard. False without memory. */
 typedef bool disk_call_function(struct block_disk *disk, struct shard *shard, block_disk_done *done,
-                            void *context);
+                                void *context);
 
 struct disk_call {
     void (*done)(struct disk_call *call);
@@ -53,9 +54,11 @@ struct disk_call {
     struct message message;
 };
 
-void reactors_call_disk(struct reactors *reactors, struct disk_call *call, disk_call_function *function,
-                    struct block_disk *disk);
+/* Makes the call on the first shard, and then runs `call->done` on the main thread. */
+void reactors_call_disk(struct reactors *reactors, struct disk_call *call,
+                        disk_call_function *function, struct block_disk *disk);
 
-/* Once, after the last reactors_assign. Turn the control loop until the crew is drained. */
+/* Call it once, after the last reactors_assign. Then turn the control loop until
+ * reactors_are_drained. */
 void reactors_close_peers(struct reactors *reactors, const char *reason);
 bool reactors_are_drained(const struct reactors *reactors);

@@ -1,4 +1,5 @@
-/* What the parts of a running server share. It outlives them all. */
+/* What all the parts of a running server use: its threads, its state directory and its options. It
+ * outlives them. */
 #pragma once
 
 #include "config/config.h"
@@ -13,7 +14,7 @@ struct runtime {
     struct rdma_options rdma;
     bool retries; /* a missing disk, address or adapter is awaited instead of being an error */
     struct state state;
-    struct loop *control; /* the main thread's: signals, listeners and the disks' upkeep */
+    struct loop *control; /* the main thread's, for signals, listeners and the disks' states */
     struct reactors *reactors;
     struct workers *workers;
     struct file_io *io;

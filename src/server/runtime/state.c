@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "config/setting.h"
-#include "server/disks/identity.h"
 #include "store/state_file.h"
 
 #include <errno.h>
@@ -37,23 +37,33 @@ static const char *absolute_variable(const char *name) {
     return value && value[0] == '/' ? value : NULL;
 }
 
+static const char *home_directory(void) {
+    const char *home = absolute_variable("HOME");
+    if (home)
+        return home;
+    const struct passwd *user = getpwuid(geteuid());
+    return user ? user->pw_dir : NULL;
+}
+
 bool state_locate(struct state *state, const char *given, struct error *error) {
-    const char *base = given, *rest = "";
-    if (!base && geteuid() == 0)
+    const char *base, *rest = "", *state_home = absolute_variable("XDG_STATE_HOME");
+    if (given) {
+        base = given;
+    } else if (geteuid() == 0) {
         base = "/var/lib/penstock";
-    if (!base && (base = absolute_variable("XDG_STATE_HOME")))
+    } else if (state_home) {
+        base = state_home;
         rest = "/penstock";
-    if (!base) {
-        base = absolute_variable("HOME");
-        const struct passwd *user = base ? NULL : getpwuid(geteuid());
-        base = user ? user->pw_dir : base;
+    } else {
+        base = home_directory();
         rest = "/.local/state/penstock";
     }
     if (!base)
         return fail(error, ENOENT, "this user has no home for a state directory; give --state DIR");
-    return (size_t)snprintf(state->directory, sizeof state->directory, "%s%s", base, rest) <
-               sizeof state->directory ||
-           fail(error, ENAMETOOLONG, "the state directory's path is too long; give another");
+    if ((size_t)snprintf(state->directory, sizeof state->directory, "%s%s", base, rest) >=
+        sizeof state->directory)
+        return fail(error, ENAMETOOLONG, "the state directory's path is too long; give another");
+    return true;
 }
 
 static bool take_lock(struct state *state, struct error *error) {
@@ -111,7 +121,8 @@ static bool read_server_file(struct state *state, const char *path, struct error
     return parsed;
 }
 
-/* A new id would give the disks new identities, without their reservations. */
+/* Refuses a directory that has served disks: a new id would give them new identities, and they
+ * would lose their reservations. */
 static bool create_server_id(struct state *state, const char *path, struct error *error) {
     if (access(state_path(state, "reservations").text, F_OK) == 0)
         return fail(error, ENOENT,
@@ -124,14 +135,15 @@ static bool create_server_id(struct state *state, const char *path, struct error
     return write_server_file(state, path, error);
 }
 
-/* The id is already known, so a full directory must not stop the start. */
+/* Rewrites one copy of the server file if it is missing or differs. The id is already known, so a
+ * failure, as in a full directory, does not stop the start. */
 static void keep_copy(const struct state *state, const char *path) {
     struct state copy = *state;
     struct error error;
-    if ((!read_server_file(&copy, path, &error) ||
-         memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) != 0 ||
-         copy.records_since_s != state->records_since_s) &&
-        !write_server_file(state, path, &error))
+    bool is_current = read_server_file(&copy, path, &error) &&
+                      memcmp(copy.server_id, state->server_id, SERVER_ID_BYTES) == 0 &&
+                      copy.records_since_s == state->records_since_s;
+    if (!is_current && !write_server_file(state, path, &error))
         log_warning("%s", error.message);
 }
 

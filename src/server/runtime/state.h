@@ -12,7 +12,9 @@ struct state {
     char directory[PATH_MAX - NAME_MAX];
     int lock_fd;
     uint8_t server_id[SERVER_ID_BYTES];
-    int64_t records_since_s; /* disks were served without a record in media/ until then, or 0 */
+    /* Until this time the directory was used by a version that kept no records in media/. It is 0
+     * if that never happened. */
+    int64_t records_since_s;
 };
 
 /* Creates what is missing, and takes the lock. A NULL `directory` is this user's default. */
@@ -26,5 +28,5 @@ struct state_path {
     char text[PATH_MAX];
 };
 
-/* A name within the directory, of fewer than NAME_MAX bytes. */
+/* The path of a name within the directory. The name must have fewer than NAME_MAX bytes. */
 struct state_path state_path(const struct state *state, const char *format, ...) PRINTF_LIKE(2);

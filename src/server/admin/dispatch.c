@@ -1,0 +1,92 @@
+#include "server/admin/dispatch.h"
+
+#include "base/log.h"
+#include "server/admin/action.h"
+#include "server/admin/control.h"
+#include "server/admin/status.h"
+#include "server/admin/trace.h"
+#include "server/instance/readiness.h"
+#include "server/instance/reconfigure.h"
+
+#include <errno.h>
+#include <string.h>
+
+void actions_receive(void *context, struct control_request *request) {
+    struct server *server = context;
+    const char *command = json_text_at(request->body, "command");
+    if (strcmp(command, "status") == 0)
+        status_reply(server, request);
+    else if (strcmp(command, "trace") == 0)
+        trace_start(server, request);
+    else
+        list_append(&server->requests, &request->node);
+}
+
+static bool dispatch(struct action *action, const char *command) {
+    static const struct {
+        const char *command;
+        bool (*run)(struct action *action);
+    } table[] = {
+        {"apply", apply_action},           {"offline", offline_action},
+        {"online", online_action},         {"flush", flush_action},
+        {"disconnect", disconnect_action}, {"reservations", reservations_action},
+        {"accept", accept_action},
+    };
+    for (size_t index = 0; index < array_length(table); index++)
+        if (strcmp(command, table[index].command) == 0)
+            return table[index].run(action);
+    return fail(&action->error, EINVAL,
+                "the running server does not know this command; restart it with this version");
+}
+
+/* Runs an action, and returns the reply for its client. */
+static json_t *perform(struct server *server, const json_t *request) {
+    struct action action = {.server = server,
+                            .request = request,
+                            .lines = json_array(),
+                            .failure_status = ACTION_FAILED};
+    const char *command = json_text_at(request, "command");
+    if (dispatch(&action, command))
+        return json_pack("{so}", "lines", action.lines);
+    log_warning("%s failed%s: %s", command,
+                strcmp(command, "apply") == 0 ? ", and nothing was changed" : "",
+                action.error.message);
+    return json_pack("{sososi}", "lines", action.lines, "error", json_text(action.error.message),
+                     "status", action.failure_status);
+}
+
+static void reload(struct server *server) {
+    const char *path = server->options.config_path;
+    if (!path) {
+        log_info("SIGHUP is ignored, because there is no configuration file");
+        return;
+    }
+    notify_systemd("RELOADING=1");
+    json_t *request = json_pack("{ssso}", "command", "apply", "file", json_text(path));
+    json_decref(perform(server, request));
+    json_decref(request);
+    notify_systemd("READY=1");
+}
+
+static bool has_work(const void *context) {
+    const struct server *server = context;
+    return server->must_reload || server->must_reclaim || !list_is_empty(&server->requests);
+}
+
+void actions_run(struct server *server) {
+    while (server_await(server, has_work, server, LOOP_FOREVER) && !server->must_stop) {
+        if (server->must_reload) {
+            server->must_reload = false;
+            reload(server);
+        } else if (server->must_reclaim) {
+            server->must_reclaim = false;
+            server_reclaim_generations(server);
+        } else {
+            struct control_request *request =
+                container_of(list_pop(&server->requests), struct control_request, node);
+            /* Whoever interrupted a command that was still waiting does not want it any more. */
+            control_request_finish(request,
+                                   request->is_abandoned ? NULL : perform(server, request->body));
+        }
+    }
+}
