@@ -98,21 +98,21 @@ bool address_parse(struct address *address, const char *text, uint16_t default_p
 
 bool address_resolve(struct address *address, const char *host, uint16_t port,
                      struct error *error) {
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *answers;
-    int code = getaddrinfo(host, NULL, &hints, &answers);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *results;
+    int code = getaddrinfo(host, NULL, &hints, &results);
     if (code)
         return fail(error, EHOSTUNREACH, "cannot find the host %s: %s; check its name", host,
                     gai_strerror(code));
     /* IPv4 first: "localhost" often lists ::1 ahead of the 127.0.0.1 that servers listen on. */
-    const struct addrinfo *chosen = answers;
-    for (const struct addrinfo *answer = answers; answer; answer = answer->ai_next)
-        if (answer->ai_family == AF_INET && chosen->ai_family != AF_INET)
-            chosen = answer;
+    const struct addrinfo *chosen = results;
+    for (const struct addrinfo *reply = results; reply; reply = reply->ai_next)
+        if (reply->ai_family == AF_INET && chosen->ai_family != AF_INET)
+            chosen = reply;
     if (chosen) {
         *address = address_from(chosen->ai_addr);
         address_set_port(address, port);
     }
-    freeaddrinfo(answers);
+    freeaddrinfo(results);
     return true;
 }
 

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PATIENCE_SECONDS = 5, NOTE_BYTES = 128 };
+enum { FLUSH_TIMEOUT_SECONDS = 5, NOTE_BYTES = 128 };
 
 /* Lines collect in one buffer while the thread writes the other. The lock is free meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,7 +37,7 @@ static void collect(enum log_level level, const char *line) {
 }
 
 /* Whole lines, few enough that a pipe keeps them apart from another writer's. */
-static size_t next_piece_bytes(const char *text, size_t length_bytes) {
+static size_t next_write_bytes(const char *text, size_t length_bytes) {
     length_bytes = min_size(length_bytes, PIPE_BUF);
     const char *last_newline = memrchr(text, '\n', length_bytes);
     return last_newline ? (size_t)(last_newline + 1 - text) : length_bytes;
@@ -45,7 +45,7 @@ static size_t next_piece_bytes(const char *text, size_t length_bytes) {
 
 static void write_text(const char *text, size_t length_bytes) {
     while (length_bytes) {
-        ssize_t result = write(STDERR_FILENO, text, next_piece_bytes(text, length_bytes));
+        ssize_t result = write(STDERR_FILENO, text, next_write_bytes(text, length_bytes));
         if (result > 0) {
             text += result;
             length_bytes -= (size_t)result;
@@ -104,7 +104,7 @@ void log_writer_flush(void) {
     while (collected_bytes || is_writing) {
         struct timespec until;
         clock_gettime(CLOCK_MONOTONIC, &until);
-        until.tv_sec += PATIENCE_SECONDS;
+        until.tv_sec += FLUSH_TIMEOUT_SECONDS;
         if (pthread_cond_clockwait(&progressed, &lock, CLOCK_MONOTONIC, &until) == ETIMEDOUT)
             break;
     }

@@ -33,7 +33,7 @@ static bool append_name(char done[PATH_MAX], const char *name, size_t name_bytes
     return true;
 }
 
-bool path_resolve(const char *path, link_judge *may_follow, const void *context,
+bool path_resolve(const char *path, link_check *may_follow, const void *context,
                   char location[PATH_MAX], struct error *error) {
     char left[PATH_MAX], target[2 * PATH_MAX];
     text_copy(left, sizeof left, path);

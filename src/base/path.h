@@ -10,10 +10,10 @@
 const char *path_below(const char *directory, const char *path);
 
 /* Given a symbolic link's own real path. False, with the reason, if it must not be followed. */
-typedef bool link_judge(const void *context, const char *link, struct error *error);
+typedef bool link_check(const void *context, const char *link, struct error *error);
 
 /* These block. Like realpath, but what is missing is kept as it is written. */
-bool path_resolve(const char *path, link_judge *may_follow, const void *context,
+bool path_resolve(const char *path, link_check *may_follow, const void *context,
                   char location[PATH_MAX], struct error *error);
 
 /* Like open, for a resolved path: a link that has appeared in it since fails with ELOOP. */

@@ -48,7 +48,7 @@ static void examine_depth(struct examination *examination, const char *name,
         say(examination, VERDICT_OK, "%s: queue depth %u", name, budget.credits);
 }
 
-static void examine_adapter(void *context, const struct verbs_survey *adapter) {
+static void examine_adapter(void *context, const struct verbs_adapter_info *adapter) {
     struct examination *examination = context;
     const struct device_limits *limits = &adapter->limits;
     examination->adapter_count++;
@@ -76,7 +76,7 @@ static void examine_adapter(void *context, const struct verbs_survey *adapter) {
 }
 
 static void examine_adapters(struct examination *examination) {
-    verbs_each_adapter(examine_adapter, examination);
+    verbs_for_each_adapter(examine_adapter, examination);
     if (examination->adapter_count == 0)
         say(examination, VERDICT_OK,
             "no RDMA adapter, so the built-in iWARP serves, at queue depth %u; if one is fitted, "
@@ -95,7 +95,7 @@ static void examine_locked_memory(struct examination *examination) {
     getrlimit(RLIMIT_MEMLOCK, &limit);
     limit.rlim_cur = limit.rlim_max; /* as the server does */
     setrlimit(RLIMIT_MEMLOCK, &limit);
-    if (verbs_locked_share_bytes() == UINT64_MAX)
+    if (verbs_locked_quota_bytes() == UINT64_MAX)
         say(examination, VERDICT_OK, "locked memory: unlimited");
     else if (limit.rlim_cur < CHANNEL_LOCKED_BYTES_MIN)
         say(examination, VERDICT_WARNING,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 #include <penstock.h>
 

@@ -95,7 +95,7 @@ void channel_destroy(struct channel *channel) {
 /* ---- Running ---- */
 
 static void post(struct channel *channel) {
-    channel_deliver_arrivals(channel);
+    channel_deliver_receives(channel);
     channel_serve_registrations(channel);
     channel_post_receives(channel);
     if (!ledger_slots_out(&channel->ledger))
@@ -169,13 +169,13 @@ static void completed(void *owner, const struct completion *completions, size_t 
         if (channel->state != CHANNEL_OPEN)
             continue;
         if (completion->id & RECEIVE_ID_FLAG) {
-            channel_note_arrival(channel, completion);
+            channel_note_receive(channel, completion);
         } else {
             channel->last_progress_ns = loop_now_ns(channel->loop);
             channel_return_slots(channel, completion->id);
         }
     }
-    channel_deliver_arrivals(channel);
+    channel_deliver_receives(channel);
     channel_advance_soon(channel);
 }
 

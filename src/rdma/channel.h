@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 /* The least locked memory in which a connection can run. */
 #define CHANNEL_LOCKED_BYTES_MIN MIB
@@ -20,7 +20,8 @@ struct channel;
 struct channel_demand {
     uint32_t credits;        /* commands in flight that the protocol would like */
     uint32_t spare_receives; /* for messages outside the credits: aborts, pings, logout */
-    uint32_t unsolicited_sends;  /* receives that the peer keeps for messages that it did not ask for */
+    uint32_t
+        unsolicited_sends; /* receives that the peer keeps for messages that it did not ask for */
     uint32_t receive_bytes, send_bytes; /* the largest message each way */
     size_t pool_bytes;                  /* buffers for transfers, if memory allows */
     uint64_t linger_ns;                 /* how long channel_finish lets the peer disconnect first */
@@ -62,9 +63,10 @@ struct remote_segment {
 enum channel_transfer { TRANSFER_NONE, TRANSFER_WRITE, TRANSFER_READ };
 
 enum channel_priority {
-    PRIORITY_ORDINARY, /* plain messages keep their order; small transfers pass large ones */
-    PRIORITY_CONTROL,  /* a plain message with slots of its own, which passes ordinary work */
-    PRIORITY_UNSOLICITED,  /* the same, and takes one of `unsolicited_sends` until channel_unsolicited_answered */
+    PRIORITY_ORDINARY,    /* plain messages keep their order; small transfers pass large ones */
+    PRIORITY_CONTROL,     /* a plain message with slots of its own, which passes ordinary work */
+    PRIORITY_UNSOLICITED, /* the same, and takes one of `unsolicited_sends` until
+                             channel_unsolicited_answered */
 };
 
 /* A transfer, a message, or a WRITE and then a message. The caller fills in the first part and

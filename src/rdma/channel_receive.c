@@ -27,47 +27,48 @@ void channel_prime_receives(struct channel *channel) {
     channel_post_receives(channel);
 }
 
-static uint32_t arrival_index(const struct channel *channel, uint32_t place) {
-    uint32_t index = channel->first_arrival + place;
+static uint32_t undelivered_index(const struct channel *channel, uint32_t place) {
+    uint32_t index = channel->first_undelivered + place;
     return index < channel->receive_count ? index : index - channel->receive_count;
 }
 
-void channel_note_arrival(struct channel *channel, const struct completion *completion) {
-    channel->arrivals[arrival_index(channel, channel->arrival_count++)] = *completion;
+void channel_note_receive(struct channel *channel, const struct completion *completion) {
+    channel->undelivered[undelivered_index(channel, channel->undelivered_count++)] = *completion;
     channel->most_receives =
-        max32(channel->most_receives, channel->arrival_count + channel->repost_count);
+        max32(channel->most_receives, channel->undelivered_count + channel->repost_count);
 }
 
 static bool deliver(struct channel *channel, const uint8_t *bytes,
-                    const struct completion *arrival) {
+                    const struct completion *completion) {
     struct channel_message message = {
         .bytes = bytes,
-        .length_bytes = arrival->length_bytes,
-        .invalidated = arrival->invalidated,
-        .invalidated_key = arrival->invalidated_key,
+        .length_bytes = completion->length_bytes,
+        .invalidated = completion->invalidated,
+        .invalidated_key = completion->invalidated_key,
     };
     return channel->state == CHANNEL_OPEN && !channel->finishing &&
            channel->handler->received(channel->owner, &message);
 }
 
-bool channel_receive_in_place(void *owner, const uint8_t *bytes, const struct completion *arrival) {
+bool channel_receive_in_place(void *owner, const uint8_t *bytes,
+                              const struct completion *completion) {
     struct channel *channel = owner;
     channel_advance_soon(channel);
-    return !channel->arrival_count && deliver(channel, bytes, arrival);
+    return !channel->undelivered_count && deliver(channel, bytes, completion);
 }
 
-void channel_deliver_arrivals(struct channel *channel) {
-    while (channel->arrival_count) {
-        const struct completion *arrival = &channel->arrivals[channel->first_arrival];
-        if (!deliver(channel, receive_buffer(channel, arrival->id), arrival))
+void channel_deliver_receives(struct channel *channel) {
+    while (channel->undelivered_count) {
+        const struct completion *completion = &channel->undelivered[channel->first_undelivered];
+        if (!deliver(channel, receive_buffer(channel, completion->id), completion))
             return;
-        queue_repost(channel, arrival->id);
-        channel->first_arrival = arrival_index(channel, 1);
-        channel->arrival_count--;
+        queue_repost(channel, completion->id);
+        channel->first_undelivered = undelivered_index(channel, 1);
+        channel->undelivered_count--;
     }
 }
 
 void channel_resume(struct channel *channel) {
-    if (channel->arrival_count)
+    if (channel->undelivered_count)
         channel_advance_soon(channel);
 }

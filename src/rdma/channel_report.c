@@ -15,7 +15,7 @@ struct channel_report channel_report(const struct channel *channel) {
         .device_name = channel_pair(channel)->device_name,
         .budget = channel->budget,
         .send_slots = {ledger_slots_out(ledger), ledger->most_slots, ledger->send_slots},
-        .receives = {channel->arrival_count + channel->repost_count, channel->most_receives,
+        .receives = {channel->undelivered_count + channel->repost_count, channel->most_receives,
                      channel->receive_count},
         .reads = {ledger->reads_out, ledger->most_reads, ledger->reads_max},
         .regions = {ledger->regions_out, max32(ledger->regions_out, ledger->most_regions),
@@ -32,7 +32,7 @@ struct channel_report channel_report(const struct channel *channel) {
     uint32_t writes = length_of(&channel->queues[QUEUE_BULK]);
     if (ledger_has_slot(ledger, false)) {
         report.awaiting_read = reads;
-        report.awaiting_write_window = writes;
+        report.awaiting_write_limit = writes;
     } else {
         report.awaiting_slot += reads + writes;
     }

@@ -12,7 +12,7 @@ struct channel_report {
     struct channel_budget budget;
     struct channel_gauge send_slots, receives, reads, regions, pool_bytes;
     /* Work that has not been wholly posted, by what it needs next. */
-    uint32_t awaiting_slot, awaiting_read, awaiting_write_window, awaiting_peer_receive;
+    uint32_t awaiting_slot, awaiting_read, awaiting_write_limit, awaiting_peer_receive;
 };
 
 /* On the channel's thread. */

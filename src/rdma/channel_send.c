@@ -13,7 +13,7 @@ enum { BATCH_REQUESTS_MAX = 128 };
 /* What a small reply may find ahead of it in the send queue. */
 #define BULK_BYTES_OUT_MAX (2 * MIB)
 
-struct batch {
+struct post_batch {
     struct channel *channel;
     size_t count;
     struct work_request requests[BATCH_REQUESTS_MAX];
@@ -68,7 +68,7 @@ uint32_t channel_limit_reads(struct channel *channel, uint32_t reads) {
 
 /* ---- Posting ---- */
 
-static void ring_doorbell(struct batch *batch) {
+static void ring_doorbell(struct post_batch *batch) {
     if (!batch->count)
         return;
     struct queue_pair *pair = batch->channel->pair;
@@ -78,7 +78,7 @@ static void ring_doorbell(struct batch *batch) {
     batch->count = 0;
 }
 
-static void add_request(struct batch *batch, struct channel_work *work,
+static void add_request(struct post_batch *batch, struct channel_work *work,
                         const struct work_request *wanted) {
     struct ledger *ledger = &batch->channel->ledger;
     struct work_request *request = &batch->requests[batch->count++];
@@ -100,7 +100,7 @@ static bool transfer_remains(const struct channel_work *work) {
     return work->transfer != TRANSFER_NONE && work->progress.posted_bytes < work->length_bytes;
 }
 
-static void add_transfer_step(struct batch *batch, struct channel_work *work) {
+static void add_transfer_step(struct post_batch *batch, struct channel_work *work) {
     struct channel_progress *progress = &work->progress;
     const struct remote_segment *segment = &work->segments[progress->segment_index];
     for (; progress->segment_offset_bytes >= segment->length_bytes; segment++) {
@@ -124,7 +124,7 @@ static void add_transfer_step(struct batch *batch, struct channel_work *work) {
     progress->segment_offset_bytes += length_bytes;
 }
 
-static bool add_message(struct batch *batch, struct channel_work *work, bool is_control) {
+static bool add_message(struct post_batch *batch, struct channel_work *work, bool is_control) {
     struct channel *channel = batch->channel;
     size_t offset_bytes;
     if (!ledger_has_slot(&channel->ledger, is_control) ||
@@ -163,7 +163,7 @@ static bool queue_may_post(const struct ledger *ledger, enum send_class queue,
 }
 
 /* Adds at most two requests: one step of the first work's transfer, and then its message. */
-static bool post_step(struct batch *batch, enum send_class queue) {
+static bool post_step(struct post_batch *batch, enum send_class queue) {
     struct channel *channel = batch->channel;
     struct list_node *node = list_first(&channel->queues[queue]);
     if (!node)
@@ -199,7 +199,7 @@ static bool post_step(struct batch *batch, enum send_class queue) {
 }
 
 void channel_post_work(struct channel *channel) {
-    struct batch batch;
+    struct post_batch batch;
     batch.channel = channel;
     batch.count = 0;
     /* The turn carries over between calls, or a queue could starve when slots return singly. */

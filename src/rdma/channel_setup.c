@@ -158,14 +158,14 @@ static bool fit_memory(struct channel *channel, struct error *error) {
 static bool open_ledger(struct channel *channel, struct error *error) {
     struct ledger *ledger = &channel->ledger;
     channel->receive_count = channel->budget.credits + channel->budget.spare_receives;
-    channel->arrivals = calloc(channel->receive_count, sizeof *channel->arrivals);
+    channel->undelivered = calloc(channel->receive_count, sizeof *channel->undelivered);
     channel->reposts = calloc(channel->receive_count, sizeof *channel->reposts);
     ledger->regions_max = min32(channel->pair->limits.regions, CHANNEL_REGIONS_MAX);
     ledger->regions_out = CHANNEL_OWN_REGIONS;
     ledger->unsolicited_max = channel->demand.unsolicited_sends;
     if (channel->demand.is_client)
         channel->spare_memory_windows = calloc(CHANNEL_REGIONS_MAX, sizeof(struct memory_window *));
-    if (!channel->arrivals || !channel->reposts ||
+    if (!channel->undelivered || !channel->reposts ||
         (channel->demand.is_client && !channel->spare_memory_windows) ||
         !ledger_init(ledger, channel->budget.send_slots, ring_bytes(channel),
                      channel->demand.send_bytes))
@@ -190,7 +190,7 @@ bool channel_set_up(struct channel *channel, struct error *error) {
 void channel_free_memory(struct channel *channel) {
     unmap_buffers(channel);
     ledger_free(&channel->ledger);
-    free(channel->arrivals);
+    free(channel->undelivered);
     free(channel->reposts);
     free(channel->zero_copy_regions);
     free((void *)channel->spare_memory_windows);

@@ -27,7 +27,14 @@ enum channel_state {
     CHANNEL_CLOSED, /* the pair is gone */
 };
 
-enum send_class { QUEUE_CONTROL, QUEUE_UNSOLICITED, QUEUE_SMALL, QUEUE_READS, QUEUE_BULK, QUEUE_COUNT };
+enum send_class {
+    QUEUE_CONTROL,
+    QUEUE_UNSOLICITED,
+    QUEUE_SMALL,
+    QUEUE_READS,
+    QUEUE_BULK,
+    QUEUE_COUNT
+};
 
 struct channel {
     struct loop *loop;
@@ -48,10 +55,10 @@ struct channel {
     struct region *messages_region, *pool_region;
     struct pool *pool;
 
-    /* Each receive buffer is in exactly one place: the adapter, `arrivals` or `reposts`. */
+    /* Each receive buffer is in exactly one place: the adapter, `undelivered` or `reposts`. */
     uint32_t receive_count;
-    struct completion *arrivals; /* a ring */
-    uint32_t first_arrival, arrival_count;
+    struct completion *undelivered; /* a ring */
+    uint32_t first_undelivered, undelivered_count;
     struct receive_request *reposts;
     uint32_t repost_count;
     uint32_t most_receives; /* that were ever away from the adapter at once */
@@ -87,9 +94,10 @@ void channel_free_memory(struct channel *channel);
 
 /* channel_receive.c */
 void channel_prime_receives(struct channel *channel);
-bool channel_receive_in_place(void *owner, const uint8_t *bytes, const struct completion *arrival);
-void channel_note_arrival(struct channel *channel, const struct completion *completion);
-void channel_deliver_arrivals(struct channel *channel);
+bool channel_receive_in_place(void *owner, const uint8_t *bytes,
+                              const struct completion *completion);
+void channel_note_receive(struct channel *channel, const struct completion *completion);
+void channel_deliver_receives(struct channel *channel);
 void channel_post_receives(struct channel *channel);
 
 /* channel_send.c */

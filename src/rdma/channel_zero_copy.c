@@ -15,16 +15,17 @@ struct zero_copy_region {
 };
 
 /* The entry that covers `address`, or the empty one where it belongs. */
-static struct zero_copy_region *find_zero_copy_region(struct zero_copy_region *table, uintptr_t address) {
+static struct zero_copy_region *find_zero_copy_region(struct zero_copy_region *table,
+                                                      uintptr_t address) {
     for (size_t index = address >> EXTENT_SHIFT;; index++) {
-        struct zero_copy_region *zero_copy_region = &table[index % TABLE_ENTRIES];
-        if (!zero_copy_region->end || (address >= zero_copy_region->start && address < zero_copy_region->end))
-            return zero_copy_region;
+        struct zero_copy_region *entry = &table[index % TABLE_ENTRIES];
+        if (!entry->end || (address >= entry->start && address < entry->end))
+            return entry;
     }
 }
 
-static void register_zero_copy_region(struct channel *channel, struct zero_copy_region *zero_copy_region, uint8_t *memory,
-                          uint64_t memory_bytes, uintptr_t address) {
+static void register_zero_copy_region(struct channel *channel, struct zero_copy_region *entry,
+                                      uint8_t *memory, uint64_t memory_bytes, uintptr_t address) {
     uintptr_t base = (uintptr_t)memory, extent = address & ~(EXTENT_BYTES - 1);
     uintptr_t start = max64(extent, base), end = min64(extent + EXTENT_BYTES, base + memory_bytes);
     struct region *region = NULL;
@@ -37,7 +38,7 @@ static void register_zero_copy_region(struct channel *channel, struct zero_copy_
             ledger_return_regions(&channel->ledger, 1);
     }
     if (region)
-        *zero_copy_region = (struct zero_copy_region){start, end, region->local_key};
+        *entry = (struct zero_copy_region){start, end, region->local_key};
     else
         channel->zero_copy_refused = true;
 }
@@ -56,15 +57,17 @@ bool channel_allows_zero_copy(struct channel *channel, uint8_t *memory, uint64_t
     if (!channel->zero_copy_regions)
         return false;
     uintptr_t address = (uintptr_t)(memory + offset_bytes);
-    struct zero_copy_region *zero_copy_region = find_zero_copy_region(channel->zero_copy_regions, address);
-    if (!zero_copy_region->end && !channel->zero_copy_refused)
-        register_zero_copy_region(channel, zero_copy_region, memory, memory_bytes, address);
-    return address + length_bytes <= zero_copy_region->end;
+    struct zero_copy_region *entry = find_zero_copy_region(channel->zero_copy_regions, address);
+    if (!entry->end && !channel->zero_copy_refused)
+        register_zero_copy_region(channel, entry, memory, memory_bytes, address);
+    return address + length_bytes <= entry->end;
 }
 
 uint32_t channel_local_key(const struct channel *channel, const uint8_t *local) {
     uintptr_t address = (uintptr_t)local;
     if (address - (uintptr_t)pool_memory(channel->pool) < pool_bytes(channel->pool))
         return channel->pool_region->local_key;
-    return channel->zero_copy_regions ? find_zero_copy_region(channel->zero_copy_regions, address)->local_key : 0;
+    return channel->zero_copy_regions
+               ? find_zero_copy_region(channel->zero_copy_regions, address)->local_key
+               : 0;
 }

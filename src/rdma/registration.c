@@ -14,16 +14,17 @@
 #include <string.h>
 
 /* Walks the part of a vector that an exposure covers, in runs of adjacent bytes. */
-struct walk {
+struct run_cursor {
     const struct iovec *element;
     size_t offset_bytes, remaining_bytes;
 };
 
-static struct walk start_walk(const struct memory_registration *registration, size_t length_bytes) {
-    return (struct walk){registration->vector, registration->skip_bytes, length_bytes};
+static struct run_cursor start_walk(const struct memory_registration *registration,
+                                    size_t length_bytes) {
+    return (struct run_cursor){registration->vector, registration->skip_bytes, length_bytes};
 }
 
-static struct iovec next_run(struct walk *walk) {
+static struct iovec next_run(struct run_cursor *walk) {
     struct iovec run = {NULL, 0};
     while (walk->remaining_bytes) {
         for (; walk->offset_bytes >= walk->element->iov_len; walk->element++)
@@ -43,8 +44,8 @@ static struct iovec next_run(struct walk *walk) {
 }
 
 static void copy_bounce(const struct memory_registration *registration, size_t length_bytes) {
-    uint8_t *bounce = registration->holding.bounce;
-    for (struct walk walk = start_walk(registration, length_bytes); walk.remaining_bytes;) {
+    uint8_t *bounce = registration->resources.bounce;
+    for (struct run_cursor walk = start_walk(registration, length_bytes); walk.remaining_bytes;) {
         struct iovec run = next_run(&walk);
         if (registration->peer_writes)
             memcpy(run.iov_base, bounce, run.iov_len);
@@ -76,7 +77,7 @@ static uint32_t count_direct_regions(const struct channel *channel,
     uint32_t most =
         min32(registration->segments_max, channel->ledger.regions_max - CHANNEL_OWN_REGIONS);
     uint32_t count = 0;
-    struct walk walk = start_walk(registration, registration->length_bytes);
+    struct run_cursor walk = start_walk(registration, registration->length_bytes);
     for (; walk.remaining_bytes && count < most; count++)
         next_run(&walk);
     return walk.remaining_bytes ? 0 : count;
@@ -87,55 +88,60 @@ static void add_segment(struct memory_registration *registration, struct iovec r
         (struct remote_segment){(uintptr_t)run.iov_base, key, (uint32_t)run.iov_len};
 }
 
-static bool register_run(struct channel *channel, struct memory_registration *registration, struct iovec run) {
-    unsigned access = remote_access(registration) | (registration->peer_writes ? ACCESS_LOCAL_WRITE : 0);
+static bool register_run(struct channel *channel, struct memory_registration *registration,
+                         struct iovec run) {
+    unsigned access =
+        remote_access(registration) | (registration->peer_writes ? ACCESS_LOCAL_WRITE : 0);
     struct region *region = channel->pair->operations->register_memory(channel->pair, run.iov_base,
                                                                        run.iov_len, access);
     if (!region) {
         channel_close(channel, errno, "the RDMA device refused a memory region");
         return false;
     }
-    registration->holding.regions[registration->segment_count] = region;
+    registration->resources.regions[registration->segment_count] = region;
     add_segment(registration, run, region->remote_key);
     return true;
 }
 
 static void key_work_done(struct channel_work *work, bool complete);
 
-static void submit_key_request(struct memory_registration *registration, const struct work_request *request) {
-    struct registration_resources *holding = &registration->holding;
-    holding->key_request = *request;
-    holding->key_work =
-        (struct channel_work){.done = key_work_done, .progress.key_request = &holding->key_request};
-    channel_submit(holding->channel, &holding->key_work);
+static void submit_key_request(struct memory_registration *registration,
+                               const struct work_request *request) {
+    struct registration_resources *resources = &registration->resources;
+    resources->key_request = *request;
+    resources->key_work = (struct channel_work){.done = key_work_done,
+                                                .progress.key_request = &resources->key_request};
+    channel_submit(resources->channel, &resources->key_work);
 }
 
-static bool bind_memory_window(struct channel *channel, struct memory_registration *registration, struct iovec run) {
-    struct memory_window *memory_window = channel->spare_memory_window_count
-                                       ? channel->spare_memory_windows[--channel->spare_memory_window_count]
-                                       : channel->pair->operations->create_memory_window(channel->pair);
+static bool bind_memory_window(struct channel *channel, struct memory_registration *registration,
+                               struct iovec run) {
+    struct memory_window *memory_window =
+        channel->spare_memory_window_count
+            ? channel->spare_memory_windows[--channel->spare_memory_window_count]
+            : channel->pair->operations->create_memory_window(channel->pair);
     if (!memory_window) {
         channel_close(channel, errno, "the RDMA device refused a memory window");
         return false;
     }
     uint32_t key = memory_window_next_key(memory_window->remote_key);
-    registration->holding.memory_window = memory_window;
+    registration->resources.memory_window = memory_window;
     add_segment(registration, run, key);
     submit_key_request(registration, &(struct work_request){
-                                     .kind = REQUEST_BIND,
-                                     .local = run.iov_base,
-                                     .length_bytes = registration->length_bytes,
-                                     .local_key = channel->pool_region->local_key,
-                                     .remote_key = key,
-                                     .access = remote_access(registration),
-                                     .memory_window = memory_window,
-                                     .region = channel->pool_region,
-                                 });
+                                         .kind = REQUEST_BIND,
+                                         .local = run.iov_base,
+                                         .length_bytes = registration->length_bytes,
+                                         .local_key = channel->pool_region->local_key,
+                                         .remote_key = key,
+                                         .access = remote_access(registration),
+                                         .memory_window = memory_window,
+                                         .region = channel->pool_region,
+                                     });
     return true;
 }
 
-static bool expose_bounce(struct channel *channel, struct memory_registration *registration) {
-    struct iovec run = {registration->holding.bounce, registration->length_bytes};
+static bool register_bounce(struct channel *channel, struct memory_registration *registration) {
+    struct iovec run = {registration->resources.bounce, registration->length_bytes};
     if (!registration->peer_writes)
         copy_bounce(registration, registration->length_bytes);
     if (channel->pair->limits.has_memory_windows)
@@ -148,52 +154,56 @@ static bool expose_bounce(struct channel *channel, struct memory_registration *r
 
 static void bounce_granted(struct pool_waiter *waiter, uint8_t *buffer) {
     struct channel *channel = container_of(waiter, struct channel, bounce_waiter);
-    container_of(channel->waiting_registrations.ends.next, struct memory_registration, holding.node)
-        ->holding.bounce = buffer;
+    container_of(channel->waiting_registrations.ends.next, struct memory_registration,
+                 resources.node)
+        ->resources.bounce = buffer;
     channel_advance_soon(channel);
 }
 
 /* For the first in line. True if it is ready. */
-static bool try_to_expose(struct channel *channel, struct memory_registration *registration) {
-    struct registration_resources *holding = &registration->holding;
+static bool try_to_register(struct channel *channel, struct memory_registration *registration) {
+    struct registration_resources *resources = &registration->resources;
     if (channel->state != CHANNEL_OPEN || list_is_linked(&channel->bounce_waiter.node))
         return false;
     uint32_t direct_regions = count_direct_regions(channel, registration);
     uint32_t regions = channel->budget.peer_invalidates ? max32(direct_regions, 1) : 0;
-    if (!holding->reserved_regions && !ledger_take_regions(&channel->ledger, regions))
+    if (!resources->reserved_regions && !ledger_take_regions(&channel->ledger, regions))
         return false;
-    holding->reserved_regions = regions;
+    resources->reserved_regions = regions;
     if (direct_regions) {
-        for (struct walk walk = start_walk(registration, registration->length_bytes); walk.remaining_bytes;)
+        for (struct run_cursor walk = start_walk(registration, registration->length_bytes);
+             walk.remaining_bytes;)
             if (!register_run(channel, registration, next_run(&walk)))
                 return false;
         return true;
     }
     channel->bounce_waiter.granted = bounce_granted;
-    if (!holding->bounce)
-        holding->bounce = pool_take(channel->pool, registration->length_bytes, &channel->bounce_waiter);
-    return holding->bounce && expose_bounce(channel, registration);
+    if (!resources->bounce)
+        resources->bounce =
+            pool_take(channel->pool, registration->length_bytes, &channel->bounce_waiter);
+    return resources->bounce && register_bounce(channel, registration);
 }
 
 bool channel_register(struct channel *channel, struct memory_registration *registration) {
-    struct registration_resources *holding = &registration->holding;
+    struct registration_resources *resources = &registration->resources;
     registration->segment_count = 0;
-    holding->channel = channel;
-    holding->memory_window = NULL;
-    holding->bounce = NULL;
-    holding->reserved_regions = 0;
-    holding->key_is_dead = holding->withdrawing = false;
+    resources->channel = channel;
+    resources->memory_window = NULL;
+    resources->bounce = NULL;
+    resources->reserved_regions = 0;
+    resources->key_is_invalid = resources->is_deregistering = false;
     channel->registration_count++;
-    if (list_is_empty(&channel->waiting_registrations) && try_to_expose(channel, registration))
+    if (list_is_empty(&channel->waiting_registrations) && try_to_register(channel, registration))
         return true;
-    list_append(&channel->waiting_registrations, &holding->node);
+    list_append(&channel->waiting_registrations, &resources->node);
     return false;
 }
 
 void channel_serve_registrations(struct channel *channel) {
     for (struct list_node *node; (node = list_first(&channel->waiting_registrations));) {
-        struct memory_registration *registration = container_of(node, struct memory_registration, holding.node);
-        if (!try_to_expose(channel, registration))
+        struct memory_registration *registration =
+            container_of(node, struct memory_registration, resources.node);
+        if (!try_to_register(channel, registration))
             return;
         list_remove(node);
         registration->ready(registration);
@@ -204,8 +214,8 @@ void channel_serve_registrations(struct channel *channel) {
 
 bool registration_note_invalidated(struct memory_registration *registration, uint32_t key) {
     for (uint32_t i = 0; i < registration->segment_count; i++) {
-        if (registration->segments[i].key == key && registration->holding.reserved_regions) {
-            registration->holding.key_is_dead = true;
+        if (registration->segments[i].key == key && registration->resources.reserved_regions) {
+            registration->resources.key_is_invalid = true;
             return true;
         }
     }
@@ -213,20 +223,21 @@ bool registration_note_invalidated(struct memory_registration *registration, uin
 }
 
 static void release(struct memory_registration *registration) {
-    struct registration_resources *holding = &registration->holding;
-    struct channel *channel = holding->channel;
-    if (holding->memory_window) {
-        holding->memory_window->remote_key = registration->segments[0].key;
-        channel->spare_memory_windows[channel->spare_memory_window_count++] = holding->memory_window;
-    } else if (holding->reserved_regions && channel->pair) {
+    struct registration_resources *resources = &registration->resources;
+    struct channel *channel = resources->channel;
+    if (resources->memory_window) {
+        resources->memory_window->remote_key = registration->segments[0].key;
+        channel->spare_memory_windows[channel->spare_memory_window_count++] =
+            resources->memory_window;
+    } else if (resources->reserved_regions && channel->pair) {
         for (uint32_t i = 0; i < registration->segment_count; i++)
-            channel->pair->operations->deregister(channel->pair, holding->regions[i]);
+            channel->pair->operations->deregister(channel->pair, resources->regions[i]);
     }
-    ledger_return_regions(&channel->ledger, holding->reserved_regions);
-    if (holding->bounce) {
+    ledger_return_regions(&channel->ledger, resources->reserved_regions);
+    if (resources->bounce) {
         if (registration->peer_writes && registration->segment_count)
-            copy_bounce(registration, holding->valid_bytes);
-        pool_give(channel->pool, holding->bounce, registration->length_bytes);
+            copy_bounce(registration, resources->valid_bytes);
+        pool_give(channel->pool, resources->bounce, registration->length_bytes);
     }
     registration->segment_count = 0;
     channel->registration_count--;
@@ -235,17 +246,18 @@ static void release(struct memory_registration *registration) {
 }
 
 /* True if nothing more is awaited. */
-static bool continue_withdrawing(struct memory_registration *registration) {
-    struct registration_resources *holding = &registration->holding;
-    if (holding->key_work.progress.active)
+static bool continue_deregistering(struct memory_registration *registration) {
+    struct registration_resources *resources = &registration->resources;
+    if (resources->key_work.progress.active)
         return false;
-    if (!holding->channel->pair)
-        holding->memory_window = NULL; /* it went with the pair */
-    if (holding->memory_window && !holding->key_is_dead) {
-        holding->key_is_dead = true;
-        submit_key_request(registration, &(struct work_request){.kind = REQUEST_INVALIDATE,
-                                                            .remote_key = registration->segments[0].key,
-                                                            .memory_window = holding->memory_window});
+    if (!resources->channel->pair)
+        resources->memory_window = NULL; /* it went with the pair */
+    if (resources->memory_window && !resources->key_is_invalid) {
+        resources->key_is_invalid = true;
+        submit_key_request(registration,
+                           &(struct work_request){.kind = REQUEST_INVALIDATE,
+                                                  .remote_key = registration->segments[0].key,
+                                                  .memory_window = resources->memory_window});
         return false;
     }
     release(registration);
@@ -254,18 +266,19 @@ static bool continue_withdrawing(struct memory_registration *registration) {
 
 /* Key work is never cancelled, so it fails only once the pair, and every key with it, is gone. */
 static void key_work_done(struct channel_work *work, UNUSED bool complete) {
-    struct memory_registration *registration = container_of(work, struct memory_registration, holding.key_work);
-    if (registration->holding.withdrawing && continue_withdrawing(registration))
+    struct memory_registration *registration =
+        container_of(work, struct memory_registration, resources.key_work);
+    if (registration->resources.is_deregistering && continue_deregistering(registration))
         registration->deregistered(registration);
 }
 
 bool channel_deregister(struct memory_registration *registration, uint32_t valid_bytes) {
-    struct registration_resources *holding = &registration->holding;
-    struct channel *channel = holding->channel;
-    if (list_first(&channel->waiting_registrations) == &holding->node && channel->pool)
+    struct registration_resources *resources = &registration->resources;
+    struct channel *channel = resources->channel;
+    if (list_first(&channel->waiting_registrations) == &resources->node && channel->pool)
         pool_cancel(channel->pool, &channel->bounce_waiter);
-    list_remove(&holding->node);
-    holding->valid_bytes = min32(valid_bytes, registration->length_bytes);
-    holding->withdrawing = true;
-    return continue_withdrawing(registration);
+    list_remove(&resources->node);
+    resources->valid_bytes = min32(valid_bytes, registration->length_bytes);
+    resources->is_deregistering = true;
+    return continue_deregistering(registration);
 }

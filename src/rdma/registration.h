@@ -19,8 +19,10 @@ struct memory_registration {
     uint32_t length_bytes; /* 1 to registration_bytes_max; the vector must cover it */
     bool peer_writes;      /* otherwise the peer only reads */
     uint32_t segments_max; /* what the protocol can describe: 1 to REGISTRATION_SEGMENTS_MAX */
-    void (*ready)(struct memory_registration *registration);     /* if channel_register returned false */
-    void (*deregistered)(struct memory_registration *registration); /* if channel_deregister returned false */
+    void (*ready)(
+        struct memory_registration *registration); /* if channel_register returned false */
+    void (*deregistered)(
+        struct memory_registration *registration); /* if channel_deregister returned false */
 
     /* Once ready: what to tell the peer, in a message submitted afterwards on PRIORITY_ORDINARY. */
     struct remote_segment segments[REGISTRATION_SEGMENTS_MAX];
@@ -33,10 +35,10 @@ struct memory_registration {
         struct memory_window *memory_window;
         uint8_t *bounce;
         uint32_t reserved_regions, valid_bytes;
-        bool key_is_dead, withdrawing;
+        bool key_is_invalid, is_deregistering;
         struct channel_work key_work;
         struct work_request key_request;
-    } holding;
+    } resources;
 };
 
 /* Larger I/O must be split into several commands. */

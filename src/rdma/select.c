@@ -32,8 +32,9 @@ bool rdma_parse_mpa_crc(struct rdma_options *options, const char *text, struct e
 }
 
 /* `adapter` is NULL for the built-in iWARP, and `why` then says why, unless it was asked for. */
-static bool settle(struct rdma_choice *choice, const struct rdma_options *options,
-                   const struct verbs_adapter *adapter, const char *why, struct error *error) {
+static bool use_provider(struct rdma_choice *choice, const struct rdma_options *options,
+                         const struct verbs_adapter *adapter, const char *why,
+                         struct error *error) {
     *choice = (struct rdma_choice){0};
     if (!adapter)
         choice->builtin = options->is_privileged
@@ -53,7 +54,7 @@ static bool settle(struct rdma_choice *choice, const struct rdma_options *option
 static bool do_without_adapter(struct rdma_choice *choice, const struct rdma_options *options,
                                const struct error *why, struct error *error) {
     if (options->mode != RDMA_VERBS)
-        return settle(choice, options, NULL, why->message, error);
+        return use_provider(choice, options, NULL, why->message, error);
     return fail(error, why->code, "cannot use verbs: %s; %s", why->message,
                 why->code == EADDRINUSE ? "give iSER a port of its own with --iser-port"
                                         : "use an address on an adapter, or --rdma builtin");
@@ -65,25 +66,26 @@ static bool is_for_builtin(const struct rdma_options *options, const struct addr
            (options->mode == RDMA_AUTO && address_is_loopback(address));
 }
 
-static bool settle_on_builtin(struct rdma_choice *choice, const struct rdma_options *options,
-                              struct error *error) {
-    return settle(choice, options, NULL, options->mode == RDMA_AUTO ? "on loopback" : NULL, error);
+static bool use_builtin(struct rdma_choice *choice, const struct rdma_options *options,
+                        struct error *error) {
+    return use_provider(choice, options, NULL, options->mode == RDMA_AUTO ? "on loopback" : NULL,
+                        error);
 }
 
 bool rdma_choose_local(struct rdma_choice *choice, const struct rdma_options *options,
-                       const struct address *local, bool shares_tcp_port, struct error *error) {
+                       const struct address *local, bool port_serves_tcp, struct error *error) {
     struct verbs_adapter adapter;
     struct error why;
     if (is_for_builtin(options, local))
-        return settle_on_builtin(choice, options, error);
+        return use_builtin(choice, options, error);
     if (!verbs_find_local(local, &adapter, &why))
         return do_without_adapter(choice, options, &why, error);
-    if (adapter.is_iwarp && shares_tcp_port) {
+    if (adapter.is_iwarp && port_serves_tcp) {
         fail(&why, EADDRINUSE, "the iWARP adapter %s cannot share port %u with TCP", adapter.name,
              address_port(local));
         return do_without_adapter(choice, options, &why, error);
     }
-    if (!settle(choice, options, &adapter, NULL, error))
+    if (!use_provider(choice, options, &adapter, NULL, error))
         return false;
     choice->wants_builtin_too =
         options->mode == RDMA_AUTO && address_is_wildcard(local) && !adapter.is_iwarp;
@@ -95,10 +97,10 @@ bool rdma_choose_remote(struct rdma_choice *choice, const struct rdma_options *o
     struct verbs_adapter adapter;
     struct error why;
     if (is_for_builtin(options, remote))
-        return settle_on_builtin(choice, options, error);
+        return use_builtin(choice, options, error);
     if (!verbs_find_remote(remote, &adapter, &why))
         return do_without_adapter(choice, options, &why, error);
-    return settle(choice, options, &adapter, NULL, error);
+    return use_provider(choice, options, &adapter, NULL, error);
 }
 
 void rdma_choice_release(struct rdma_choice *choice) {

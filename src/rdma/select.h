@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/shard.h"
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 enum rdma_mode { RDMA_AUTO, RDMA_VERBS, RDMA_BUILTIN };
 
@@ -28,11 +28,11 @@ struct rdma_choice {
     char description[192]; /* "adapter rxe0", "built-in iWARP (no adapter has 192.0.2.1)" */
 };
 
-/* For a listener. If `shares_tcp_port`, an iWARP adapter cannot serve it, because that takes the
+/* For a listener. If `port_serves_tcp`, an iWARP adapter cannot serve it, because that takes the
  * TCP port: `auto` then chooses the built-in iWARP, and `verbs` fails with EADDRINUSE. With no
  * adapter, `verbs` fails with ENODEV. These two may block briefly. */
 bool rdma_choose_local(struct rdma_choice *choice, const struct rdma_options *options,
-                       const struct address *local, bool shares_tcp_port, struct error *error);
+                       const struct address *local, bool port_serves_tcp, struct error *error);
 
 bool rdma_choose_remote(struct rdma_choice *choice, const struct rdma_options *options,
                         const struct address *remote, struct error *error);

@@ -1,7 +1,7 @@
 /* The server's end of ONC RPC, over TCP and over RDMA. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 #include "rpc/program.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "sim/census.h"
 
 #include "rdma/channel_state.h"
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 #include "srp/target/connection.h"
 
 #include <errno.h>

@@ -31,7 +31,7 @@ void estimate_regions(bool enabled) {
 
 /* No bounce buffer is used, so its place holds the mapping. */
 static struct mapping *mapping_of(const struct memory_registration *registration) {
-    return (struct mapping *)registration->holding.bounce;
+    return (struct mapping *)registration->resources.bounce;
 }
 
 static uint32_t list_runs(const struct memory_registration *registration, struct iovec *runs) {
@@ -47,7 +47,7 @@ static uint32_t list_runs(const struct memory_registration *registration, struct
 }
 
 static bool map(struct memory_registration *registration) {
-    struct channel *channel = registration->holding.channel;
+    struct channel *channel = registration->resources.channel;
     if (channel->state != CHANNEL_OPEN || !ledger_take_regions(&channel->ledger, 1))
         return false;
     uint32_t count = list_runs(registration, NULL);
@@ -56,7 +56,7 @@ static bool map(struct memory_registration *registration) {
     *mapping = (struct mapping){.run_count = list_runs(registration, runs),
                                 .regions = allocate(count + 1, sizeof(struct region *)),
                                 .table = allocate(count + 1, SRP_DESCRIPTOR_BYTES)};
-    registration->holding.bounce = (uint8_t *)mapping;
+    registration->resources.bounce = (uint8_t *)mapping;
     runs[count] = (struct iovec){mapping->table, (size_t)count * SRP_DESCRIPTOR_BYTES};
     for (uint32_t i = 0; i < count + (count > 1) && channel->state == CHANNEL_OPEN; i++) {
         unsigned access = registration->peer_writes && i < count
@@ -79,19 +79,19 @@ static bool map(struct memory_registration *registration) {
 bool __wrap_channel_register(struct channel *channel, struct memory_registration *registration) {
     if (!is_enabled)
         return __real_channel_register(channel, registration);
-    registration->holding = (struct registration_resources){.channel = channel};
+    registration->resources = (struct registration_resources){.channel = channel};
     if (map(registration))
         return true;
-    list_append(&waiting, &registration->holding.node);
+    list_append(&waiting, &registration->resources.node);
     return false;
 }
 
 bool __wrap_channel_deregister(struct memory_registration *registration, uint32_t valid_bytes) {
     if (!is_enabled)
         return __real_channel_deregister(registration, valid_bytes);
-    struct channel *channel = registration->holding.channel;
+    struct channel *channel = registration->resources.channel;
     struct mapping *mapping = mapping_of(registration);
-    list_remove(&registration->holding.node);
+    list_remove(&registration->resources.node);
     if (!mapping)
         return true;
     for (uint32_t i = 0; channel->pair && i < mapping->region_count; i++)
@@ -102,7 +102,7 @@ bool __wrap_channel_deregister(struct memory_registration *registration, uint32_
     free(mapping);
     list_each (node, &waiting) {
         struct memory_registration *next =
-            container_of(node, struct memory_registration, holding.node);
+            container_of(node, struct memory_registration, resources.node);
         if (map(next)) {
             list_remove(node);
             next->ready(next);

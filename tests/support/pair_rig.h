@@ -1,7 +1,7 @@
 /* Bare queue pairs, driven by hand, that record what their provider tells them. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 #include "support/test.h"
 
 #define END_MEMORY_BYTES (4 * MIB)

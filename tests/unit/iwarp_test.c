@@ -2,7 +2,7 @@
 #include "base/bytes.h"
 #include "base/random.h"
 #include "rdma/iwarp/iwarp.h"
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 #include "support/pair_rig.h"
 
 #include <netinet/tcp.h>

@@ -1,7 +1,7 @@
 /* The promises of provider.h, on every provider that needs no adapter. */
 #include "rdma/iwarp/iwarp.h"
 #include "rdma/loopback/loopback.h"
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 #include "support/pair_rig.h"
 
 #include <string.h>

@@ -12,7 +12,7 @@ void outbox_free(struct outbox *outbox) {
                               .written_bytes = outbox->queued_bytes};
 }
 
-static bool add_run(struct outbox *outbox, const void *lent, size_t length_bytes) {
+static bool add_run(struct outbox *outbox, const void *zero_copy, size_t length_bytes) {
     if (outbox->end_run == outbox->run_capacity) {
         size_t capacity = max_size(2 * outbox->run_capacity, 32);
         struct outbox_run *runs = reallocarray(outbox->runs, capacity, sizeof *runs);
@@ -21,7 +21,7 @@ static bool add_run(struct outbox *outbox, const void *lent, size_t length_bytes
         outbox->runs = runs;
         outbox->run_capacity = capacity;
     }
-    outbox->runs[outbox->end_run++] = (struct outbox_run){lent, length_bytes, false};
+    outbox->runs[outbox->end_run++] = (struct outbox_run){zero_copy, length_bytes, false};
     return true;
 }
 
@@ -40,7 +40,7 @@ uint8_t *outbox_append(struct outbox *outbox, size_t length_bytes) {
     if (end_byte > outbox->copy_capacity_bytes && !grow_copies(outbox, end_byte))
         return NULL;
     size_t last = outbox->end_run - 1;
-    if (outbox->end_run > outbox->first_run && !outbox->runs[last].lent &&
+    if (outbox->end_run > outbox->first_run && !outbox->runs[last].zero_copy &&
         !outbox->runs[last].ends_record)
         outbox->runs[last].length_bytes += length_bytes;
     else if (!add_run(outbox, NULL, length_bytes))
@@ -68,9 +68,10 @@ size_t outbox_describe(const struct outbox *outbox, struct iovec *vectors, size_
     size_t copy_byte = outbox->first_copy_byte, total_bytes = 0, i = 0;
     for (*ends_record = false; i < count && !*ends_record; i++) {
         const struct outbox_run *run = &outbox->runs[outbox->first_run + i];
-        vectors[i] = (struct iovec){run->lent ? (void *)run->lent : outbox->copies + copy_byte,
-                                    run->length_bytes};
-        copy_byte += run->lent ? 0 : run->length_bytes;
+        vectors[i] =
+            (struct iovec){run->zero_copy ? (void *)run->zero_copy : outbox->copies + copy_byte,
+                           run->length_bytes};
+        copy_byte += run->zero_copy ? 0 : run->length_bytes;
         total_bytes += run->length_bytes;
         *ends_record = run->ends_record;
     }
@@ -101,8 +102,8 @@ void outbox_consume(struct outbox *outbox, size_t written_bytes) {
     while (written_bytes) {
         struct outbox_run *run = &outbox->runs[outbox->first_run];
         size_t step_bytes = min_size(written_bytes, run->length_bytes);
-        if (run->lent)
-            run->lent += step_bytes;
+        if (run->zero_copy)
+            run->zero_copy += step_bytes;
         else
             outbox->first_copy_byte += step_bytes;
         run->length_bytes -= step_bytes;

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 struct outbox_run {
-    const uint8_t *lent; /* NULL for the next bytes of `copies` */
+    const uint8_t *zero_copy; /* NULL for the next bytes of `copies` */
     size_t length_bytes;
     bool ends_record;
 };

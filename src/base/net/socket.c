@@ -102,45 +102,45 @@ bool socket_addresses(int fd, struct address *local, struct address *remote) {
 }
 
 static void resume_accepting(struct timer *timer) {
-    struct tcp_listener *tcp_listener = container_of(timer, struct tcp_listener, pause);
-    loop_watch(tcp_listener->loop, &tcp_listener->watch, EPOLLIN);
+    struct tcp_listener *listener = container_of(timer, struct tcp_listener, pause);
+    loop_watch(listener->loop, &listener->watch, EPOLLIN);
 }
 
 /* Descriptors are given out lowest first, so the highest stay free for the files, rings and control
  * requests that those already connected depend on. */
-static void admit(struct tcp_listener *tcp_listener, int fd) {
+static void admit(struct tcp_listener *listener, int fd) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)fd < limit.rlim_cur / 3 * 2) {
-        tcp_listener->accepted(tcp_listener, fd);
+        listener->accepted(listener, fd);
         return;
     }
     log_warning("refused a connection on %s: two thirds of the %ju descriptors are in use; raise "
                 "the limit (ulimit -n, LimitNOFILE)",
-                address_text(&tcp_listener->address).text, (uintmax_t)limit.rlim_cur);
+                address_text(&listener->address).text, (uintmax_t)limit.rlim_cur);
     close(fd);
 }
 
 static void accept_waiting(struct watch *watch, UNUSED uint32_t events) {
-    struct tcp_listener *tcp_listener = container_of(watch, struct tcp_listener, watch);
+    struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         int code = errno;
         if (fd >= 0) {
-            admit(tcp_listener, fd);
+            admit(listener, fd);
             continue;
         }
         if (code == EMFILE || code == ENFILE || code == ENOMEM || code == ENOBUFS) {
             log_warning(
                 "cannot accept connections on %s: %s; raise the limit (ulimit -n, LimitNOFILE)",
-                address_text(&tcp_listener->address).text, errno_text(code));
-            loop_watch(tcp_listener->loop, watch, 0);
-            timer_start(tcp_listener->loop, &tcp_listener->pause, ACCEPT_PAUSE_NS);
+                address_text(&listener->address).text, errno_text(code));
+            loop_watch(listener->loop, watch, 0);
+            timer_start(listener->loop, &listener->pause, ACCEPT_PAUSE_NS);
         }
         return;
     }
 }
 
-static const char *cure_for_listening(int code) {
+static const char *listen_failure_advice(int code) {
     switch (code) {
     case EADDRINUSE:
         return "; stop the program that has the port, or choose another port";
@@ -153,32 +153,32 @@ static const char *cure_for_listening(int code) {
     }
 }
 
-bool tcp_listener_open(struct tcp_listener *tcp_listener, struct loop *loop, const struct address *address,
-                   struct error *error) {
+bool tcp_listener_open(struct tcp_listener *listener, struct loop *loop,
+                       const struct address *address, struct error *error) {
     int fd = open_socket(address);
-    tcp_listener->loop = loop;
-    tcp_listener->watch = (struct watch){.ready = accept_waiting, .fd = fd};
-    tcp_listener->pause = (struct timer){.expired = resume_accepting};
+    listener->loop = loop;
+    listener->watch = (struct watch){.ready = accept_waiting, .fd = fd};
+    listener->pause = (struct timer){.expired = resume_accepting};
     if (fd >= 0) {
         set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
         if (address->any.sa_family == AF_INET6)
             set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
         if (bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            socket_local_address(fd, &tcp_listener->address) &&
-            loop_watch(loop, &tcp_listener->watch, EPOLLIN))
+            socket_local_address(fd, &listener->address) &&
+            loop_watch(loop, &listener->watch, EPOLLIN))
             return true;
     }
     int code = errno;
     if (fd >= 0)
         close(fd);
     return fail(error, code, "cannot listen on %s: %s%s", address_text(address).text,
-                errno_text(code), cure_for_listening(code));
+                errno_text(code), listen_failure_advice(code));
 }
 
-void tcp_listener_close(struct tcp_listener *tcp_listener) {
-    if (!tcp_listener->watch.registered)
+void tcp_listener_close(struct tcp_listener *listener) {
+    if (!listener->watch.registered)
         return;
-    timer_cancel(tcp_listener->loop, &tcp_listener->pause);
-    loop_unwatch(tcp_listener->loop, &tcp_listener->watch);
-    close(tcp_listener->watch.fd);
+    timer_cancel(listener->loop, &listener->pause);
+    loop_unwatch(listener->loop, &listener->watch);
+    close(listener->watch.fd);
 }

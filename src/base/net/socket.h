@@ -14,14 +14,14 @@ bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 
 struct tcp_listener {
-    void (*accepted)(struct tcp_listener *tcp_listener, int fd); /* takes the descriptor */
-    struct address address;                              /* as bound: port 0 is filled in */
+    void (*accepted)(struct tcp_listener *listener, int fd); /* takes the descriptor */
+    struct address address;                                  /* as bound: port 0 is filled in */
     struct loop *loop;
     struct watch watch;
     struct timer pause; /* while the process is out of descriptors */
 };
 
 /* An IPv6 wildcard takes IPv6 alone, so that an IPv4 one can stand beside it. */
-bool tcp_listener_open(struct tcp_listener *tcp_listener, struct loop *loop, const struct address *address,
-                   struct error *error);
-void tcp_listener_close(struct tcp_listener *tcp_listener);
+bool tcp_listener_open(struct tcp_listener *listener, struct loop *loop,
+                       const struct address *address, struct error *error);
+void tcp_listener_close(struct tcp_listener *listener);

@@ -17,13 +17,13 @@ enum {
     OVERFLOW_UID = 65534,
 };
 
-struct question {
+struct sock_diag_request {
     struct nlmsghdr header;
-    struct inet_diag_req_v2 request;
+    struct inet_diag_req_v2 body;
 };
 
 /* Attributes follow, and are cut off unread. */
-struct answer {
+struct sock_diag_reply {
     struct nlmsghdr header;
     union {
         struct inet_diag_msg socket;
@@ -41,27 +41,27 @@ static void put_end(const struct address *address, uint16_t *port, uint32_t host
 
 /* Returns 0 or an errno value. The kernel answers inside the call that asks, so nothing waits. */
 static int look_up(const struct address *source, const struct address *destination,
-                   struct answer *answer) {
-    struct question question = {
-        .header = {.nlmsg_len = sizeof question,
+                   struct sock_diag_reply *reply) {
+    struct sock_diag_request request = {
+        .header = {.nlmsg_len = sizeof request,
                    .nlmsg_type = SOCK_DIAG_BY_FAMILY,
                    .nlmsg_flags = NLM_F_REQUEST},
-        .request = {.sdiag_family = (uint8_t)source->any.sa_family,
-                    .sdiag_protocol = IPPROTO_TCP,
-                    .id = {.idiag_if = LOOPBACK_INDEX,
-                           .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
+        .body = {.sdiag_family = (uint8_t)source->any.sa_family,
+                 .sdiag_protocol = IPPROTO_TCP,
+                 .id = {.idiag_if = LOOPBACK_INDEX,
+                        .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
     };
-    struct inet_diag_sockid *id = &question.request.id;
+    struct inet_diag_sockid *id = &request.body.id;
     put_end(source, &id->idiag_sport, id->idiag_src);
     put_end(destination, &id->idiag_dport, id->idiag_dst);
     int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (fd < 0)
         return errno;
-    bool is_answered =
-        send(fd, &question, sizeof question, 0) >= 0 && recv(fd, answer, sizeof *answer, 0) >= 0;
-    int code = is_answered ? 0 : errno;
+    bool has_reply =
+        send(fd, &request, sizeof request, 0) >= 0 && recv(fd, reply, sizeof *reply, 0) >= 0;
+    int code = has_reply ? 0 : errno;
     close(fd);
-    return is_answered && answer->header.nlmsg_type == NLMSG_ERROR ? -answer->failure.error : code;
+    return has_reply && reply->header.nlmsg_type == NLMSG_ERROR ? -reply->failure.error : code;
 }
 
 /* A closed socket lingers with no inode, and may then be reported as root's. Once it has gone, the
@@ -83,8 +83,8 @@ static bool namespace_maps_every_user(void) {
 
 bool socket_peer_owner(int fd, uid_t *owner, struct error *error) {
     struct address local, remote;
-    struct answer answer = {0};
-    int code = socket_addresses(fd, &local, &remote) ? look_up(&remote, &local, &answer) : ENOTCONN;
+    struct sock_diag_reply reply = {0};
+    int code = socket_addresses(fd, &local, &remote) ? look_up(&remote, &local, &reply) : ENOTCONN;
     if (code == ENOENT)
         return fail(error, ENOTCONN,
                     "its socket is gone or not on this machine, or the kernel lacks tcp_diag");
@@ -93,11 +93,11 @@ bool socket_peer_owner(int fd, uid_t *owner, struct error *error) {
                     errno_text(code));
     /* Another socket can take the peer's addresses only after ours has been reset. So if ours is
      * still connected now, the socket that was found is its peer. */
-    if (code || !is_open_connection(&answer.socket) || !socket_addresses(fd, &local, &remote))
+    if (code || !is_open_connection(&reply.socket) || !socket_addresses(fd, &local, &remote))
         return fail(error, ENOTCONN, "its socket has already closed");
     /* All the users that a user namespace does not map are shown as this one. */
-    if (answer.socket.idiag_uid == OVERFLOW_UID && !namespace_maps_every_user())
+    if (reply.socket.idiag_uid == OVERFLOW_UID && !namespace_maps_every_user())
         return fail(error, EPERM, "its user is not known in the server's user namespace");
-    *owner = answer.socket.idiag_uid;
+    *owner = reply.socket.idiag_uid;
     return true;
 }

@@ -8,8 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { SLOTS_MAX = 4096, REVISION = 2, NUDGES_MAX = 5, LOOPBACK_SEGMENT_BYTES_MIN = 16384 };
-#define FIRST_NUDGE_NS (10 * MILLISECOND_NS)
+enum { SLOTS_MAX = 4096, REVISION = 2, WAKEUPS_MAX = 5, LOOPBACK_SEGMENT_BYTES_MIN = 16384 };
+#define FIRST_WAKEUP_NS (10 * MILLISECOND_NS)
 
 /* ---- Ends ---- */
 
@@ -31,11 +31,11 @@ void iwarp_end(struct iwarp_pair *pair, int code, const char *reason) {
 
 static int code_for(enum terminate_cause cause) {
     switch (cause) {
-    case TERMINATE_READ_KEY:
+    case TERMINATE_READ_STAG:
     case TERMINATE_READ_BOUNDS:
     case TERMINATE_ACCESS:
     case TERMINATE_CANNOT_INVALIDATE:
-    case TERMINATE_TAGGED_KEY:
+    case TERMINATE_TAGGED_STAG:
     case TERMINATE_TAGGED_BOUNDS:
         return ENDED_BAD_KEY;
     case TERMINATE_NO_BUFFER:
@@ -120,7 +120,7 @@ static void guard_trailers(struct iwarp_pair *pair) {
 /* siw and Penstock take an FPDU of any size. siw never asks for the CRC, and Penstock offers to
  * start with a WRITE alone, where adapters ask for the CRC and offer a READ. */
 static bool may_come_from_adapter(const struct mpa_frame *request) {
-    return request->wants_crc && request->ready_kinds != MPA_READY_WRITE;
+    return request->wants_crc && request->rtr_types != MPA_RTR_WRITE;
 }
 
 /* RFC 5044 section 4.5 */
@@ -130,7 +130,7 @@ static void fit_fpdus_to_tcp_segments(struct iwarp_pair *pair) {
     pair->payload_bytes_max = min32(fpdu_bytes - OVERHEAD_BYTES, FPDU_PAYLOAD_BYTES_MAX);
 }
 
-static void learn_from(struct iwarp_pair *pair, const struct mpa_frame *frame) {
+static void note_peer_parameters(struct iwarp_pair *pair, const struct mpa_frame *frame) {
     pair->uses_crc |= frame->wants_crc;
     /* siw never asks for the CRC itself, but in a reply it repeats our wish. */
     if (pair->uses_crc && (frame->is_reply || !frame->wants_crc))
@@ -138,7 +138,7 @@ static void learn_from(struct iwarp_pair *pair, const struct mpa_frame *frame) {
     if (!frame->is_reply && may_come_from_adapter(frame))
         fit_fpdus_to_tcp_segments(pair);
     pair->queued.pair.limits.needs_stable_bytes = pair->uses_crc;
-    pair->queued.pair.peer_reads_in = frame->reads_in;
+    pair->queued.pair.peer_reads_in = frame->ird;
     queued_set_peer_data(&pair->queued, frame->private_data, frame->private_bytes);
 }
 
@@ -150,29 +150,29 @@ static void timer_expired(struct timer *timer) {
         iwarp_end(pair, ETIMEDOUT, "no MPA reply came: the port may not serve iWARP");
     } else if (!pair->has_received) {
         iwarp_send_empty_write(pair);
-        if (++pair->nudges < NUDGES_MAX)
-            timer_start(pair->queued.loop, timer, FIRST_NUDGE_NS << (2 * pair->nudges));
+        if (++pair->wakeup_count < WAKEUPS_MAX)
+            timer_start(pair->queued.loop, timer, FIRST_WAKEUP_NS << (2 * pair->wakeup_count));
     }
 }
 
 static void take_reply(struct iwarp_pair *pair, const struct mpa_frame *reply) {
-    learn_from(pair, reply);
+    note_peer_parameters(pair, reply);
     pair->queued.pair.rejected = reply->rejects;
     if (reply->rejects) {
         iwarp_end(pair, ECONNREFUSED, "the peer rejected the connection");
     } else if (reply->wants_markers || reply->revision > REVISION) {
         iwarp_end(pair, EPROTO, "the peer's MPA reply asks for what was not offered");
-    } else if (reply->is_peer_to_peer && !(reply->ready_kinds & MPA_READY_WRITE)) {
-        iwarp_terminate(pair, TERMINATE_READY_KIND);
-    } else if (reply->reads_out > IWARP_READS_MAX && reply->reads_out != MPA_READS_LEFT_OPEN) {
-        iwarp_terminate(pair, TERMINATE_TOO_MANY_READS);
+    } else if (reply->is_peer_to_peer && !(reply->rtr_types & MPA_RTR_WRITE)) {
+        iwarp_terminate(pair, TERMINATE_NO_MATCHING_RTR);
+    } else if (reply->ord > IWARP_READS_MAX && reply->ord != MPA_IRD_ORD_UNNEGOTIATED) {
+        iwarp_terminate(pair, TERMINATE_INSUFFICIENT_IRD);
     } else {
         pair->state = IWARP_RUNNING;
-        pair->reads_out_max = min32(pair->reads_out_max, reply->reads_in);
+        pair->reads_out_max = min32(pair->reads_out_max, reply->ird);
         queued_establish(&pair->queued);
         iwarp_send_empty_write(pair);
         iwarp_transmit(pair);
-        timer_start(pair->queued.loop, &pair->timer, FIRST_NUDGE_NS);
+        timer_start(pair->queued.loop, &pair->timer, FIRST_WAKEUP_NS);
     }
 }
 
@@ -206,9 +206,9 @@ static void connect_pair(struct queue_pair *base, const struct connection_offer 
                                        .revision = REVISION,
                                        .is_enhanced = true,
                                        .is_peer_to_peer = true,
-                                       .reads_in = min32(offer->reads_in, IWARP_READS_MAX),
-                                       .reads_out = pair->reads_out_max,
-                                       .ready_kinds = MPA_READY_WRITE};
+                                       .ird = min32(offer->reads_in, IWARP_READS_MAX),
+                                       .ord = pair->reads_out_max,
+                                       .rtr_types = MPA_RTR_WRITE};
     struct mpa_frame request = pair->request;
     request.private_data = offer->private_data;
     request.private_bytes = offer->private_bytes;
@@ -217,12 +217,12 @@ static void connect_pair(struct queue_pair *base, const struct connection_offer 
 }
 
 /* Only one is named, because an empty SEND must be expected. */
-static unsigned choose_ready_kind(const struct mpa_frame *request) {
+static unsigned choose_rtr_type(const struct mpa_frame *request) {
     if (!request->is_peer_to_peer)
         return 0;
-    if (!request->ready_kinds || request->ready_kinds & MPA_READY_WRITE)
-        return MPA_READY_WRITE;
-    return request->ready_kinds & MPA_READY_READ ? MPA_READY_READ : MPA_READY_SEND;
+    if (!request->rtr_types || request->rtr_types & MPA_RTR_WRITE)
+        return MPA_RTR_WRITE;
+    return request->rtr_types & MPA_RTR_READ ? MPA_RTR_READ : MPA_RTR_SEND;
 }
 
 static struct mpa_frame reply_to(const struct iwarp_pair *pair, const void *private_data,
@@ -233,9 +233,9 @@ static struct mpa_frame reply_to(const struct iwarp_pair *pair, const void *priv
         .revision = (uint8_t)min32(pair->request.revision, REVISION),
         .is_enhanced = pair->request.is_enhanced,
         .is_peer_to_peer = pair->request.is_peer_to_peer,
-        .reads_out = pair->request.reads_in == MPA_READS_LEFT_OPEN ? MPA_READS_LEFT_OPEN
-                                                                   : pair->reads_out_max,
-        .ready_kinds = choose_ready_kind(&pair->request),
+        .ord = pair->request.ird == MPA_IRD_ORD_UNNEGOTIATED ? MPA_IRD_ORD_UNNEGOTIATED
+                                                             : pair->reads_out_max,
+        .rtr_types = choose_rtr_type(&pair->request),
         .private_data = private_data,
         .private_bytes = private_bytes,
     };
@@ -250,13 +250,13 @@ static void accept_pair(struct queue_pair *base, const struct connection_offer *
     pair->reads_out_max = min32(min32(offer->reads_out, base->peer_reads_in), IWARP_READS_MAX);
     struct mpa_frame reply = reply_to(pair, offer->private_data, offer->private_bytes);
     /* Any READ is safe here, so the peer keeps the number that it asked for. */
-    reply.reads_in = min32(
-        max32(max32(offer->reads_in, pair->request.reads_out), reply.ready_kinds == MPA_READY_READ),
-        IWARP_READS_MAX);
-    if (pair->request.reads_out == MPA_READS_LEFT_OPEN)
-        reply.reads_in = MPA_READS_LEFT_OPEN;
+    reply.ird =
+        min32(max32(max32(offer->reads_in, pair->request.ord), reply.rtr_types == MPA_RTR_READ),
+              IWARP_READS_MAX);
+    if (pair->request.ord == MPA_IRD_ORD_UNNEGOTIATED)
+        reply.ird = MPA_IRD_ORD_UNNEGOTIATED;
     send_frame(pair, &reply);
-    pair->expects_ready_send = reply.ready_kinds == MPA_READY_SEND;
+    pair->expects_rtr_send = reply.rtr_types == MPA_RTR_SEND;
     pair->state = IWARP_AWAITING_FPDU;
     queued_establish(&pair->queued);
 }
@@ -274,12 +274,12 @@ static void reject_pair(struct queue_pair *base, const void *private_data, size_
 
 /* ---- Queues and regions ---- */
 
-static uint32_t take_noise(struct iwarp_pair *pair) {
-    if (!pair->noise_left) {
-        random_secret(pair->noise, sizeof pair->noise);
-        pair->noise_left = IWARP_NOISE_WORDS;
+static uint32_t take_random_word(struct iwarp_pair *pair) {
+    if (!pair->random_words_left) {
+        random_secret(pair->random_bits, sizeof pair->random_bits);
+        pair->random_words_left = IWARP_RANDOM_WORDS;
     }
-    return pair->noise[--pair->noise_left];
+    return pair->random_bits[--pair->random_words_left];
 }
 
 static bool open_pair(struct queue_pair *base, struct loop *loop, const struct queue_sizes *sizes,
@@ -288,7 +288,7 @@ static bool open_pair(struct queue_pair *base, struct loop *loop, const struct q
     struct iwarp_pair *pair = iwarp_pair_of(base);
     if (!queued_open(&pair->queued, loop, sizes, error))
         return false;
-    pair->sink_key = take_noise(pair) | 1U << 31;
+    pair->sink_stag = take_random_word(pair) | 1U << 31;
     pair->send_markers = calloc((size_t)pair->queued.send_mask + 1, sizeof *pair->send_markers);
     if (!pair->send_markers)
         return fail_errno(error, "cannot create a queue pair");
@@ -302,7 +302,8 @@ static bool open_pair(struct queue_pair *base, struct loop *loop, const struct q
 static struct region *register_memory(struct queue_pair *base, void *memory, size_t length_bytes,
                                       unsigned access) {
     struct iwarp_pair *pair = iwarp_pair_of(base);
-    struct key *key = key_add(&pair->keys, take_noise(pair), memory, length_bytes, access);
+    struct memory_key *key =
+        key_add(&pair->keys, take_random_word(pair), memory, length_bytes, access);
     return key ? &key->region : NULL;
 }
 
@@ -320,7 +321,7 @@ static void deregister(struct queue_pair *base, struct region *region) {
         fail_unreported(pair);
         iwarp_end(pair, ENDED_BAD_KEY, "the peer was still using a key when it was withdrawn");
     }
-    key_remove(&pair->keys, container_of(region, struct key, region));
+    key_remove(&pair->keys, container_of(region, struct memory_key, region));
 }
 
 static struct memory_window *create_memory_window(UNUSED struct queue_pair *base) {
@@ -386,7 +387,7 @@ struct queue_pair *iwarp_create_incoming(const struct provider *provider, int fd
     if (!pair)
         return NULL;
     struct queue_pair *base = &pair->queued.pair;
-    learn_from(pair, request);
+    note_peer_parameters(pair, request);
     pair->request = *request;
     pair->request.private_data = NULL;
     if (socket_addresses(fd, &base->local, &base->remote))
@@ -417,14 +418,14 @@ static struct queue_pair *dial(struct provider *provider, struct loop *loop,
     return &pair->queued.pair;
 }
 
-static void keep_provider(UNUSED struct provider *provider) {
+static void destroy_nothing(UNUSED struct provider *provider) {
 }
 
 static struct iwarp_provider providers[2][2] = {
-    {{{"built-in iWARP", iwarp_listen, dial, keep_provider}, false, false},
-     {{"built-in iWARP", iwarp_listen, dial, keep_provider}, false, true}},
-    {{{"built-in iWARP", iwarp_listen, dial, keep_provider}, true, false},
-     {{"built-in iWARP", iwarp_listen, dial, keep_provider}, true, true}},
+    {{{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, false, false},
+     {{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, false, true}},
+    {{{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, true, false},
+     {{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, true, true}},
 };
 
 struct provider *iwarp_provider(bool asks_for_crc) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/shard.h"
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 /* How long a peer has to send its MPA request, or its reply to ours. */
 #define IWARP_HANDSHAKE_NS (10 * SECOND_NS)

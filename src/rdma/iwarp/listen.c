@@ -9,15 +9,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct recipient {
+struct mpa_recipient {
     struct provider *provider, *wrapper;
     struct loop *loop;
     incoming_function *incoming;
     void *context;
 };
 
-struct handshake {
-    struct recipient recipient;
+struct mpa_handshake {
+    struct mpa_recipient recipient;
     struct shard *shard; /* or NULL, and `peer.node` is on a listener's list */
     struct peer peer;
     struct watch watch;
@@ -28,7 +28,7 @@ struct handshake {
 
 struct iwarp_listener {
     struct provider_listener listener;
-    struct recipient recipient;
+    struct mpa_recipient recipient;
     struct tcp_listener tcp_listener;
     struct list handshakes;
 };
@@ -38,7 +38,7 @@ bool iwarp_is_mpa(const uint8_t *first_bytes, size_t length_bytes) {
     return length_bytes && !memcmp(first_bytes, start, min_size(length_bytes, sizeof start - 1));
 }
 
-static void release(struct handshake *handshake) {
+static void release(struct mpa_handshake *handshake) {
     loop_unwatch(handshake->recipient.loop, &handshake->watch);
     timer_cancel(handshake->recipient.loop, &handshake->deadline);
     if (handshake->watch.fd >= 0)
@@ -50,7 +50,7 @@ static void release(struct handshake *handshake) {
     free(handshake);
 }
 
-static void refuse(struct handshake *handshake, const char *reason) {
+static void refuse(struct mpa_handshake *handshake, const char *reason) {
     struct address local, remote;
     if (socket_addresses(handshake->watch.fd, &local, &remote))
         log_warning("refused an iWARP connection from %s: %s", address_text(&remote).text, reason);
@@ -58,7 +58,7 @@ static void refuse(struct handshake *handshake, const char *reason) {
 }
 
 static void deadline_passed(struct timer *timer) {
-    struct handshake *handshake = container_of(timer, struct handshake, deadline);
+    struct mpa_handshake *handshake = container_of(timer, struct mpa_handshake, deadline);
     if (handshake->watch.registered)
         refuse(handshake, "its MPA request did not come in time");
     else
@@ -66,13 +66,13 @@ static void deadline_passed(struct timer *timer) {
 }
 
 static void close_peer(struct peer *peer, UNUSED const char *reason) {
-    struct handshake *handshake = container_of(peer, struct handshake, peer);
+    struct mpa_handshake *handshake = container_of(peer, struct mpa_handshake, peer);
     loop_unwatch(handshake->recipient.loop, &handshake->watch);
     timer_start(handshake->recipient.loop, &handshake->deadline, 0);
 }
 
-static void take_request(struct handshake *handshake) {
-    struct recipient recipient = handshake->recipient;
+static void take_request(struct mpa_handshake *handshake) {
+    struct mpa_recipient recipient = handshake->recipient;
     struct mpa_frame request = mpa_decode(handshake->bytes);
     int fd = handshake->watch.fd;
     if (request.wants_markers || !request.revision) {
@@ -92,7 +92,7 @@ static void take_request(struct handshake *handshake) {
 }
 
 static void read_request(struct watch *watch, UNUSED uint32_t events) {
-    struct handshake *handshake = container_of(watch, struct handshake, watch);
+    struct mpa_handshake *handshake = container_of(watch, struct mpa_handshake, watch);
     while (handshake->received_bytes < handshake->wanted_bytes) {
         ssize_t result = recv(watch->fd, handshake->bytes + handshake->received_bytes,
                               handshake->wanted_bytes - handshake->received_bytes, MSG_DONTWAIT);
@@ -111,10 +111,10 @@ static void read_request(struct watch *watch, UNUSED uint32_t events) {
         refuse(handshake, "it sent no valid MPA request");
 }
 
-static struct handshake *await_request(const struct recipient *recipient, int fd) {
-    struct handshake *handshake = malloc(sizeof *handshake);
+static struct mpa_handshake *await_request(const struct mpa_recipient *recipient, int fd) {
+    struct mpa_handshake *handshake = malloc(sizeof *handshake);
     if (handshake) {
-        *handshake = (struct handshake){
+        *handshake = (struct mpa_handshake){
             .recipient = *recipient,
             .peer.close = close_peer,
             .watch = {.ready = read_request, .fd = fd},
@@ -133,8 +133,8 @@ static struct handshake *await_request(const struct recipient *recipient, int fd
 
 void iwarp_adopt_socket(struct provider *provider, struct provider *wrapper, struct shard *shard,
                         int fd, incoming_function *incoming, void *context) {
-    struct handshake *handshake =
-        await_request(&(struct recipient){provider, wrapper, shard->loop, incoming, context}, fd);
+    struct mpa_handshake *handshake = await_request(
+        &(struct mpa_recipient){provider, wrapper, shard->loop, incoming, context}, fd);
     if (!handshake)
         return;
     handshake->shard = shard;
@@ -142,8 +142,9 @@ void iwarp_adopt_socket(struct provider *provider, struct provider *wrapper, str
 }
 
 static void accepted(struct tcp_listener *tcp_listener, int fd) {
-    struct iwarp_listener *listener = container_of(tcp_listener, struct iwarp_listener, tcp_listener);
-    struct handshake *handshake = await_request(&listener->recipient, fd);
+    struct iwarp_listener *listener =
+        container_of(tcp_listener, struct iwarp_listener, tcp_listener);
+    struct mpa_handshake *handshake = await_request(&listener->recipient, fd);
     if (handshake)
         list_append(&listener->handshakes, &handshake->peer.node);
 }
@@ -152,7 +153,7 @@ static void close_listener(struct provider_listener *base) {
     struct iwarp_listener *listener = container_of(base, struct iwarp_listener, listener);
     tcp_listener_close(&listener->tcp_listener);
     list_each (node, &listener->handshakes)
-        release(container_of(node, struct handshake, peer.node));
+        release(container_of(node, struct mpa_handshake, peer.node));
     free(listener);
 }
 
@@ -164,7 +165,7 @@ struct provider_listener *iwarp_listen(struct provider *provider, struct loop *l
         fail_errno(error, "cannot listen on %s", address_text(address).text);
         return NULL;
     }
-    listener->recipient = (struct recipient){provider, NULL, loop, incoming, context};
+    listener->recipient = (struct mpa_recipient){provider, NULL, loop, incoming, context};
     listener->tcp_listener.accepted = accepted;
     list_init(&listener->handshakes);
     if (!tcp_listener_open(&listener->tcp_listener, loop, address, error)) {

@@ -9,10 +9,10 @@
 #include "base/net/stream.h"
 #include "rdma/iwarp/iwarp.h"
 #include "rdma/iwarp/wire.h"
-#include "rdma/key_table.h"
-#include "rdma/queued_pair.h"
+#include "rdma/provider/key_table.h"
+#include "rdma/provider/queued_pair.h"
 
-enum { IWARP_READS_MAX = 128, IWARP_INLINE_BYTES = 256, IWARP_NOISE_WORDS = 64 };
+enum { IWARP_READS_MAX = 128, IWARP_INLINE_BYTES = 256, IWARP_RANDOM_WORDS = 64 };
 enum { IWARP_STAGE_BYTES = 4 * FPDU_PAYLOAD_BYTES_MAX };
 
 struct iwarp_provider {
@@ -54,16 +54,16 @@ struct iwarp_pair {
     bool uses_crc;
     struct mpa_frame request; /* without its private data */
     struct timer timer;       /* for the reply, and then for nudges */
-    unsigned nudges;
+    unsigned wakeup_count;
 
     struct key_table keys;
-    uint32_t noise[IWARP_NOISE_WORDS], noise_left;
-    uint32_t sink_key; /* named in every READ; no WRITE can use it */
+    uint32_t random_bits[IWARP_RANDOM_WORDS], random_words_left;
+    uint32_t sink_stag; /* named in every READ; no WRITE can use it */
 
     uint64_t sends_encoded, sends_written;
     struct iwarp_marker *send_markers;
     uint8_t (*inline_data)[IWARP_INLINE_BYTES]; /* only for requests that have to wait */
-    uint32_t sent_messages[QUEUE_COUNT];
+    uint32_t sent_msn[DDP_QUEUE_COUNT];
     uint32_t payload_bytes_max; /* of an FPDU that we send; at least IWARP_INLINE_BYTES */
 
     bool guards_trailers;                  /* the peer may be siw, and checks CRCs */
@@ -74,14 +74,14 @@ struct iwarp_pair {
     struct stream_marker stage_marker;
 
     uint64_t read_numbers[IWARP_READS_MAX]; /* of our READs, in the send queue */
-    uint32_t reads_sent, reads_answered, reads_out_max;
+    uint32_t reads_sent, reads_completed, reads_out_max;
     struct iwarp_marker responses[IWARP_READS_MAX];
     uint32_t responses_queued, responses_written;
 
     struct iwarp_segment segment;
-    uint32_t received_messages[QUEUE_COUNT];
+    uint32_t received_msn[DDP_QUEUE_COUNT];
     uint32_t message_bytes, response_bytes; /* of the SEND and the READ response so far */
-    bool has_received, expects_ready_send;
+    bool has_received, expects_rtr_send;
     uint8_t control_payload[TERMINATE_BYTES_MAX];
 };
 
@@ -103,7 +103,8 @@ void iwarp_transmit(struct iwarp_pair *pair); /* whatever was waiting and may go
 void iwarp_finish_sends(struct iwarp_pair *pair);
 void iwarp_send_empty_write(struct iwarp_pair *pair);
 void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause);
-void iwarp_answer_read(struct iwarp_pair *pair, const uint8_t *request, const uint8_t *source);
+void iwarp_send_read_response(struct iwarp_pair *pair, const uint8_t *request,
+                              const uint8_t *source);
 
 size_t iwarp_receive(struct iwarp_pair *pair, const uint8_t *bytes, size_t length_bytes);
 void iwarp_placed(void *owner);

@@ -5,16 +5,17 @@
 #include <stdio.h>
 
 /* Points the segment at memory that `key` allows, or terminates with the reason why not. */
-static bool aim(struct iwarp_pair *pair, uint32_t key, uint64_t address, unsigned access) {
+static bool set_destination(struct iwarp_pair *pair, uint32_t key, uint64_t address,
+                            unsigned access) {
     struct iwarp_segment *segment = &pair->segment;
     if (!segment->payload_bytes)
         return true;
-    segment->destination = key_reach(&pair->keys, key, address, segment->payload_bytes, access);
+    segment->destination = key_translate(&pair->keys, key, address, segment->payload_bytes, access);
     segment->destination_key = key;
     if (segment->destination)
         return true;
-    const struct key *found = key_find(&pair->keys, key);
-    return iwarp_terminate(pair, !found                   ? TERMINATE_TAGGED_KEY
+    const struct memory_key *found = key_find(&pair->keys, key);
+    return iwarp_terminate(pair, !found                   ? TERMINATE_TAGGED_STAG
                                  : found->access & access ? TERMINATE_TAGGED_BOUNDS
                                                           : TERMINATE_ACCESS);
 }
@@ -22,19 +23,18 @@ static bool aim(struct iwarp_pair *pair, uint32_t key, uint64_t address, unsigne
 /* A response can only continue our oldest READ, and must fill it exactly. */
 static bool begin_response(struct iwarp_pair *pair, const uint8_t *header) {
     const struct iwarp_segment *segment = &pair->segment;
-    if (pair->reads_answered == pair->reads_sent)
+    if (pair->reads_completed == pair->reads_sent)
         return iwarp_terminate(pair, TERMINATE_OPCODE);
     const struct work_request *read =
-        queued_send(&pair->queued, pair->read_numbers[pair->reads_answered % IWARP_READS_MAX]);
+        queued_send(&pair->queued, pair->read_numbers[pair->reads_completed % IWARP_READS_MAX]);
     uint32_t left_bytes = read->length_bytes - pair->response_bytes;
-    if (get_be32(header + FPDU_KEY) != pair->sink_key)
-        return iwarp_terminate(pair, TERMINATE_TAGGED_KEY);
-    if (get_be64(header + FPDU_TAGGED_OFFSET) != pair->response_bytes ||
-        segment->payload_bytes > left_bytes ||
+    if (get_be32(header + FPDU_STAG) != pair->sink_stag)
+        return iwarp_terminate(pair, TERMINATE_TAGGED_STAG);
+    if (get_be64(header + FPDU_TO) != pair->response_bytes || segment->payload_bytes > left_bytes ||
         (segment->is_last && segment->payload_bytes != left_bytes))
         return iwarp_terminate(pair, TERMINATE_TAGGED_BOUNDS);
-    return aim(pair, read->local_key, (uintptr_t)read->local + pair->response_bytes,
-               ACCESS_LOCAL_WRITE);
+    return set_destination(pair, read->local_key, (uintptr_t)read->local + pair->response_bytes,
+                           ACCESS_LOCAL_WRITE);
 }
 
 static bool begin_tagged(struct iwarp_pair *pair, const uint8_t *header) {
@@ -42,14 +42,14 @@ static bool begin_tagged(struct iwarp_pair *pair, const uint8_t *header) {
         return begin_response(pair, header);
     if (pair->segment.opcode != RDMAP_WRITE)
         return iwarp_terminate(pair, TERMINATE_OPCODE);
-    return aim(pair, get_be32(header + FPDU_KEY), get_be64(header + FPDU_TAGGED_OFFSET),
-               ACCESS_REMOTE_WRITE);
+    return set_destination(pair, get_be32(header + FPDU_STAG), get_be64(header + FPDU_TO),
+                           ACCESS_REMOTE_WRITE);
 }
 
 static bool begin_send(struct iwarp_pair *pair, const uint8_t *header) {
     struct queued_pair *queued = &pair->queued;
     struct iwarp_segment *segment = &pair->segment;
-    if (pair->expects_ready_send)
+    if (pair->expects_rtr_send)
         return (segment->is_last && !segment->payload_bytes) ||
                iwarp_terminate(pair, TERMINATE_TOO_LONG);
     if (queued->receives_finished == queued->receives_posted)
@@ -58,9 +58,9 @@ static bool begin_send(struct iwarp_pair *pair, const uint8_t *header) {
         &queued_receive(queued, queued->receives_finished)->request;
     if (segment->payload_bytes > receive->length_bytes - pair->message_bytes)
         return iwarp_terminate(pair, TERMINATE_TOO_LONG);
-    segment->invalidate_key = get_be32(header + FPDU_KEY);
-    return aim(pair, receive->local_key, (uintptr_t)receive->local + pair->message_bytes,
-               ACCESS_LOCAL_WRITE);
+    segment->invalidate_key = get_be32(header + FPDU_STAG);
+    return set_destination(pair, receive->local_key,
+                           (uintptr_t)receive->local + pair->message_bytes, ACCESS_LOCAL_WRITE);
 }
 
 static bool begin_untagged(struct iwarp_pair *pair, const uint8_t *header) {
@@ -68,21 +68,21 @@ static bool begin_untagged(struct iwarp_pair *pair, const uint8_t *header) {
     if (segment->opcode == RDMAP_WRITE || segment->opcode == RDMAP_READ_RESPONSE ||
         segment->opcode > RDMAP_TERMINATE)
         return iwarp_terminate(pair, TERMINATE_OPCODE);
-    enum ddp_queue queue = segment->opcode == RDMAP_READ_REQUEST ? QUEUE_READ
-                           : segment->opcode == RDMAP_TERMINATE  ? QUEUE_TERMINATE
-                                                                 : QUEUE_SEND;
-    if (get_be32(header + FPDU_QUEUE) != queue)
-        return iwarp_terminate(pair, TERMINATE_QUEUE);
+    enum ddp_queue queue = segment->opcode == RDMAP_READ_REQUEST ? DDP_QUEUE_READ
+                           : segment->opcode == RDMAP_TERMINATE  ? DDP_QUEUE_TERMINATE
+                                                                 : DDP_QUEUE_SEND;
+    if (get_be32(header + FPDU_QN) != queue)
+        return iwarp_terminate(pair, TERMINATE_QN);
     segment->destination = pair->control_payload;
-    if (queue == QUEUE_TERMINATE)
+    if (queue == DDP_QUEUE_TERMINATE)
         return (segment->payload_bytes >= TERMINATE_CONTROL_BYTES &&
                 segment->payload_bytes <= sizeof pair->control_payload) ||
                iwarp_terminate(pair, TERMINATE_UNSPECIFIED);
-    if (get_be32(header + FPDU_MESSAGE_NUMBER) != pair->received_messages[queue] + 1)
-        return iwarp_terminate(pair, TERMINATE_MESSAGE_NUMBER);
-    if (get_be32(header + FPDU_MESSAGE_OFFSET) != (queue == QUEUE_SEND ? pair->message_bytes : 0))
-        return iwarp_terminate(pair, TERMINATE_MESSAGE_OFFSET);
-    if (queue == QUEUE_SEND)
+    if (get_be32(header + FPDU_MSN) != pair->received_msn[queue] + 1)
+        return iwarp_terminate(pair, TERMINATE_MSN);
+    if (get_be32(header + FPDU_MO) != (queue == DDP_QUEUE_SEND ? pair->message_bytes : 0))
+        return iwarp_terminate(pair, TERMINATE_MO);
+    if (queue == DDP_QUEUE_SEND)
         return begin_send(pair, header);
     return (segment->is_last && segment->payload_bytes == READ_REQUEST_BYTES) ||
            iwarp_terminate(pair, TERMINATE_UNSPECIFIED);
@@ -106,7 +106,7 @@ static bool begin_segment(struct iwarp_pair *pair, const uint8_t *header, uint32
 /* ---- Once a segment is whole and sound ---- */
 
 static bool invalidate(struct iwarp_pair *pair, uint32_t value) {
-    struct key *key = key_find(&pair->keys, value);
+    struct memory_key *key = key_find(&pair->keys, value);
     if (!key || !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE)))
         return iwarp_terminate(pair, TERMINATE_CANNOT_INVALIDATE);
     key->is_valid = false;
@@ -118,27 +118,28 @@ static void finish_send(struct iwarp_pair *pair) {
     pair->message_bytes += segment->payload_bytes;
     if (!segment->is_last)
         return;
-    pair->received_messages[QUEUE_SEND]++;
-    if (pair->expects_ready_send)
+    pair->received_msn[DDP_QUEUE_SEND]++;
+    if (pair->expects_rtr_send)
         return;
     bool invalidates = segment->opcode == RDMAP_SEND_INVALIDATE ||
                        segment->opcode == RDMAP_SEND_SOLICITED_INVALIDATE;
     if (invalidates && !invalidate(pair, segment->invalidate_key))
         return;
-    struct completion arrival = {.length_bytes = pair->message_bytes,
-                                 .invalidated = invalidates,
-                                 .invalidated_key = invalidates ? segment->invalidate_key : 0};
+    struct completion completion = {.length_bytes = pair->message_bytes,
+                                    .invalidated = invalidates,
+                                    .invalidated_key = invalidates ? segment->invalidate_key : 0};
     pair->message_bytes = 0;
     if (segment->unplaced) {
-        if (queued_show(&pair->queued, segment->unplaced, &arrival) || pair->queued.has_ended)
+        if (queued_receive_in_place(&pair->queued, segment->unplaced, &completion) ||
+            pair->queued.has_ended)
             return;
         memcpy(segment->destination, segment->unplaced, segment->payload_bytes);
     }
     struct posted_receive *receive =
         queued_receive(&pair->queued, pair->queued.receives_finished++);
-    receive->received_bytes = arrival.length_bytes;
-    receive->invalidated = arrival.invalidated;
-    receive->invalidated_key = arrival.invalidated_key;
+    receive->received_bytes = completion.length_bytes;
+    receive->invalidated = completion.invalidated;
+    receive->invalidated_key = completion.invalidated_key;
     queued_report_soon(&pair->queued);
 }
 
@@ -147,24 +148,24 @@ static void finish_response(struct iwarp_pair *pair) {
     if (!pair->segment.is_last)
         return;
     pair->response_bytes = 0;
-    pair->reads_answered++;
+    pair->reads_completed++;
     iwarp_finish_sends(pair);
     iwarp_transmit(pair);
 }
 
 static void finish_read_request(struct iwarp_pair *pair) {
     const uint8_t *request = pair->control_payload;
-    uint32_t key = get_be32(request + READ_SOURCE_KEY), length = get_be32(request + READ_LENGTH);
-    const uint8_t *source = key_reach(&pair->keys, key, get_be64(request + READ_SOURCE_OFFSET),
-                                      length, ACCESS_REMOTE_READ);
-    const struct key *found = key_find(&pair->keys, key);
-    pair->received_messages[QUEUE_READ]++;
+    uint32_t key = get_be32(request + READ_SOURCE_STAG), length = get_be32(request + READ_LENGTH);
+    const uint8_t *source = key_translate(&pair->keys, key, get_be64(request + READ_SOURCE_TO),
+                                          length, ACCESS_REMOTE_READ);
+    const struct memory_key *found = key_find(&pair->keys, key);
+    pair->received_msn[DDP_QUEUE_READ]++;
     if (pair->responses_queued - pair->responses_written == IWARP_READS_MAX)
         iwarp_terminate(pair, TERMINATE_NO_BUFFER);
     else if (source || !length)
-        iwarp_answer_read(pair, request, source);
+        iwarp_send_read_response(pair, request, source);
     else
-        iwarp_terminate(pair, !found                               ? TERMINATE_READ_KEY
+        iwarp_terminate(pair, !found                               ? TERMINATE_READ_STAG
                               : found->access & ACCESS_REMOTE_READ ? TERMINATE_READ_BOUNDS
                                                                    : TERMINATE_ACCESS);
 }
@@ -191,7 +192,7 @@ static void finish_segment(struct iwarp_pair *pair) {
     pair->has_received = true;
     if (pair->state == IWARP_AWAITING_FPDU) {
         pair->state = IWARP_RUNNING;
-        pair->expects_ready_send = false;
+        pair->expects_rtr_send = false;
         iwarp_transmit(pair);
     }
 }

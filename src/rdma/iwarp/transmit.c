@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-struct outgoing {
+struct rdmap_message {
     enum rdmap_opcode opcode;
     uint32_t key;
     uint64_t tagged_offset;
@@ -15,14 +15,15 @@ struct outgoing {
     uint8_t *stage; /* if not NULL, the payload is copied here and sent from here */
 };
 
-static uint32_t header_bytes_of(const struct outgoing *message) {
+static uint32_t header_bytes_of(const struct rdmap_message *message) {
     return message->opcode == RDMAP_WRITE || message->opcode == RDMAP_READ_RESPONSE
                ? FPDU_TAGGED_HEADER_BYTES
                : FPDU_UNTAGGED_HEADER_BYTES;
 }
 
-static void put_header(struct iwarp_pair *pair, uint8_t *header, const struct outgoing *message,
-                       uint32_t offset_bytes, uint32_t payload_bytes) {
+static void put_header(struct iwarp_pair *pair, uint8_t *header,
+                       const struct rdmap_message *message, uint32_t offset_bytes,
+                       uint32_t payload_bytes) {
     uint32_t header_bytes = header_bytes_of(message);
     bool is_tagged = header_bytes == FPDU_TAGGED_HEADER_BYTES;
     bool is_last = offset_bytes + payload_bytes == message->length_bytes;
@@ -30,25 +31,25 @@ static void put_header(struct iwarp_pair *pair, uint8_t *header, const struct ou
     header[FPDU_DDP_CONTROL] =
         DDP_VERSION | (is_tagged ? DDP_TAGGED : 0) | (is_last ? DDP_LAST : 0);
     header[FPDU_RDMAP_CONTROL] = (uint8_t)(RDMAP_VERSION | message->opcode);
-    put_be32(header + FPDU_KEY, message->key);
+    put_be32(header + FPDU_STAG, message->key);
     if (is_tagged) {
-        put_be64(header + FPDU_TAGGED_OFFSET, message->tagged_offset + offset_bytes);
+        put_be64(header + FPDU_TO, message->tagged_offset + offset_bytes);
         return;
     }
-    put_be32(header + FPDU_QUEUE, message->queue);
-    put_be32(header + FPDU_MESSAGE_NUMBER, pair->sent_messages[message->queue] + 1);
-    put_be32(header + FPDU_MESSAGE_OFFSET, offset_bytes);
-    pair->sent_messages[message->queue] += is_last;
+    put_be32(header + FPDU_QN, message->queue);
+    put_be32(header + FPDU_MSN, pair->sent_msn[message->queue] + 1);
+    put_be32(header + FPDU_MO, offset_bytes);
+    pair->sent_msn[message->queue] += is_last;
 }
 
 /* Where the CRC starts. Without one, its field is still sent, as zero. */
-static uint32_t padded_bytes_of(const struct outgoing *message) {
+static uint32_t padded_bytes_of(const struct rdmap_message *message) {
     return header_bytes_of(message) + message->length_bytes +
            fpdu_padding_bytes(message->length_bytes);
 }
 
 static void put_short_message(struct iwarp_pair *pair, uint8_t *fpdu,
-                              const struct outgoing *message) {
+                              const struct rdmap_message *message) {
     uint32_t padded_bytes = padded_bytes_of(message);
     memset(fpdu + padded_bytes - 4, 0, 4 + FPDU_CRC_BYTES);
     put_header(pair, fpdu, message, 0, message->length_bytes);
@@ -60,11 +61,11 @@ static void put_short_message(struct iwarp_pair *pair, uint8_t *fpdu,
 
 /* Each piece's checksum runs while memory is busy fetching the next. */
 static uint32_t copy_with_crc(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length_bytes) {
-    enum { PIECE_BYTES = 2048 };
+    enum { CHUNK_BYTES = 2048 };
     for (size_t start = 0, end; start < length_bytes; start = end) {
-        end = min_size(start + PIECE_BYTES, length_bytes);
+        end = min_size(start + CHUNK_BYTES, length_bytes);
         memcpy(to + start, from + start, end - start);
-        for (size_t ahead = end; ahead < min_size(end + PIECE_BYTES, length_bytes);
+        for (size_t ahead = end; ahead < min_size(end + CHUNK_BYTES, length_bytes);
              ahead += CACHE_LINE_BYTES)
             __builtin_prefetch(from + ahead);
         crc = crc32c_add(crc, to + start, end - start);
@@ -74,7 +75,7 @@ static uint32_t copy_with_crc(uint32_t crc, uint8_t *to, const uint8_t *from, si
 
 /* siw misreads the padding and CRC if they arrive in two pieces. TCP can cut there when there is
  * padding, or when its segments are not whole words. The last word or two then start a segment. */
-static bool trailer_needs_new_segment(struct iwarp_pair *pair, const struct outgoing *message,
+static bool trailer_needs_new_segment(struct iwarp_pair *pair, const struct rdmap_message *message,
                                       uint32_t payload_bytes) {
     if (!pair->guards_trailers)
         return false;
@@ -86,7 +87,7 @@ static bool trailer_needs_new_segment(struct iwarp_pair *pair, const struct outg
     return true;
 }
 
-static void queue_segment(struct iwarp_pair *pair, const struct outgoing *message,
+static void queue_segment(struct iwarp_pair *pair, const struct rdmap_message *message,
                           uint32_t offset_bytes, uint32_t payload_bytes, bool ends_segment) {
     uint32_t header_bytes = header_bytes_of(message), crc = 0;
     uint32_t padding_bytes = fpdu_padding_bytes(payload_bytes), odd_bytes = payload_bytes % 4;
@@ -115,7 +116,7 @@ static void queue_segment(struct iwarp_pair *pair, const struct outgoing *messag
         crc32c_store(trailer + padding_bytes, crc32c_add(crc, trailer, padding_bytes));
 }
 
-static void queue_message(struct iwarp_pair *pair, const struct outgoing *message) {
+static void queue_message(struct iwarp_pair *pair, const struct rdmap_message *message) {
     uint32_t offset_bytes = 0;
     do {
         uint32_t payload_bytes =
@@ -132,7 +133,7 @@ static void queue_message(struct iwarp_pair *pair, const struct outgoing *messag
 }
 
 void iwarp_send_empty_write(struct iwarp_pair *pair) {
-    queue_message(pair, &(struct outgoing){.opcode = RDMAP_WRITE, .key = EMPTY_WRITE_KEY});
+    queue_message(pair, &(struct rdmap_message){.opcode = RDMAP_WRITE, .key = EMPTY_WRITE_KEY});
 }
 
 /* It goes round the stream, which is about to close. It cannot follow half an FPDU, so it is left
@@ -144,10 +145,10 @@ void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause) {
         return;
     put_be16(control, cause);
     put_short_message(pair, fpdu,
-                      &(struct outgoing){.opcode = RDMAP_TERMINATE,
-                                         .queue = QUEUE_TERMINATE,
-                                         .payload = control,
-                                         .length_bytes = sizeof control});
+                      &(struct rdmap_message){.opcode = RDMAP_TERMINATE,
+                                              .queue = DDP_QUEUE_TERMINATE,
+                                              .payload = control,
+                                              .length_bytes = sizeof control});
     send(pair->fd, fpdu, sizeof fpdu, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -157,16 +158,17 @@ static void response_written(struct stream_marker *marker, UNUSED bool written) 
     container_of(marker, struct iwarp_marker, marker)->pair->responses_written++;
 }
 
-void iwarp_answer_read(struct iwarp_pair *pair, const uint8_t *request, const uint8_t *source) {
-    queue_message(pair, &(struct outgoing){.opcode = RDMAP_READ_RESPONSE,
-                                           .key = get_be32(request + READ_SINK_KEY),
-                                           .tagged_offset = get_be64(request + READ_SINK_OFFSET),
-                                           .payload = source,
-                                           .length_bytes = get_be32(request + READ_LENGTH)});
+void iwarp_send_read_response(struct iwarp_pair *pair, const uint8_t *request,
+                              const uint8_t *source) {
+    queue_message(pair, &(struct rdmap_message){.opcode = RDMAP_READ_RESPONSE,
+                                                .key = get_be32(request + READ_SINK_STAG),
+                                                .tagged_offset = get_be64(request + READ_SINK_TO),
+                                                .payload = source,
+                                                .length_bytes = get_be32(request + READ_LENGTH)});
     struct iwarp_marker *response = &pair->responses[pair->responses_queued++ % IWARP_READS_MAX];
     *response = (struct iwarp_marker){.marker.reached = response_written,
                                       .pair = pair,
-                                      .source_key = get_be32(request + READ_SOURCE_KEY)};
+                                      .source_key = get_be32(request + READ_SOURCE_STAG)};
     stream_mark(pair->stream, &response->marker);
 }
 
@@ -174,8 +176,8 @@ void iwarp_answer_read(struct iwarp_pair *pair, const uint8_t *request, const ui
 
 void iwarp_finish_sends(struct iwarp_pair *pair) {
     uint64_t end = pair->sends_written;
-    if (pair->reads_answered != pair->reads_sent)
-        end = min64(end, pair->read_numbers[pair->reads_answered % IWARP_READS_MAX]);
+    if (pair->reads_completed != pair->reads_sent)
+        end = min64(end, pair->read_numbers[pair->reads_completed % IWARP_READS_MAX]);
     if (end > pair->queued.sends_finished && !pair->queued.has_ended) {
         pair->queued.sends_finished = end;
         queued_report_soon(&pair->queued);
@@ -193,15 +195,15 @@ static void request_written(struct stream_marker *base, bool written) {
 /* The sink is named by offsets from 0, so the peer learns no address and reaches no region. */
 static void queue_read(struct iwarp_pair *pair, const struct work_request *request) {
     uint8_t payload[READ_REQUEST_BYTES];
-    put_be32(payload + READ_SINK_KEY, pair->sink_key);
-    put_be64(payload + READ_SINK_OFFSET, 0);
+    put_be32(payload + READ_SINK_STAG, pair->sink_stag);
+    put_be64(payload + READ_SINK_TO, 0);
     put_be32(payload + READ_LENGTH, request->length_bytes);
-    put_be32(payload + READ_SOURCE_KEY, request->remote_key);
-    put_be64(payload + READ_SOURCE_OFFSET, request->remote_address);
-    queue_message(pair, &(struct outgoing){.opcode = RDMAP_READ_REQUEST,
-                                           .queue = QUEUE_READ,
-                                           .payload = payload,
-                                           .length_bytes = sizeof payload});
+    put_be32(payload + READ_SOURCE_STAG, request->remote_key);
+    put_be64(payload + READ_SOURCE_TO, request->remote_address);
+    queue_message(pair, &(struct rdmap_message){.opcode = RDMAP_READ_REQUEST,
+                                                .queue = DDP_QUEUE_READ,
+                                                .payload = payload,
+                                                .length_bytes = sizeof payload});
     pair->read_numbers[pair->reads_sent++ % IWARP_READS_MAX] = pair->sends_encoded;
 }
 
@@ -225,12 +227,13 @@ static bool stage_write(struct iwarp_pair *pair, const struct work_request *requ
         iwarp_end(pair, ENOMEM, "no memory for a message");
     if (!pair->stage || !length_bytes)
         return false;
-    queue_message(pair, &(struct outgoing){.opcode = RDMAP_WRITE,
-                                           .key = request->remote_key,
-                                           .tagged_offset = request->remote_address + done_bytes,
-                                           .payload = request->local + done_bytes,
-                                           .length_bytes = length_bytes,
-                                           .stage = pair->stage + pair->staged_bytes});
+    queue_message(pair,
+                  &(struct rdmap_message){.opcode = RDMAP_WRITE,
+                                          .key = request->remote_key,
+                                          .tagged_offset = request->remote_address + done_bytes,
+                                          .payload = request->local + done_bytes,
+                                          .length_bytes = length_bytes,
+                                          .stage = pair->stage + pair->staged_bytes});
     pair->staged_bytes += length_bytes;
     pair->staged_request_bytes = (done_bytes + length_bytes) % request->length_bytes;
     list_remove(&pair->stage_marker.node);
@@ -245,10 +248,10 @@ static bool needs_staging(const struct iwarp_pair *pair, const struct work_reque
 }
 
 static void queue_request(struct iwarp_pair *pair, const struct work_request *request) {
-    struct outgoing message = {.key = request->remote_key,
-                               .tagged_offset = request->remote_address,
-                               .payload = request->local,
-                               .length_bytes = request->length_bytes};
+    struct rdmap_message message = {.key = request->remote_key,
+                                    .tagged_offset = request->remote_address,
+                                    .payload = request->local,
+                                    .length_bytes = request->length_bytes};
     switch (request->kind) {
     case REQUEST_SEND:
         message.opcode = RDMAP_SEND;
@@ -277,7 +280,7 @@ void iwarp_transmit(struct iwarp_pair *pair) {
            !queued->has_ended) {
         const struct work_request *request = queued_send(queued, pair->sends_encoded);
         if (request->kind == REQUEST_READ &&
-            pair->reads_sent - pair->reads_answered >= pair->reads_out_max) {
+            pair->reads_sent - pair->reads_completed >= pair->reads_out_max) {
             if (!pair->reads_out_max)
                 iwarp_end(pair, EOPNOTSUPP, "the peer takes no READ");
             return;

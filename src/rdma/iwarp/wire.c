@@ -3,7 +3,7 @@
 enum { KEY_BYTES = 16, FLAGS = 16, REVISION = 17, PRIVATE_LENGTH = 18, ENHANCED_BYTES = 4 };
 enum { FLAG_MARKERS = 0x80, FLAG_CRC = 0x40, FLAG_REJECT = 0x20, FLAG_ENHANCED = 0x10 };
 enum { IRD_PEER_TO_PEER = 0x8000, IRD_SEND = 0x4000, ORD_WRITE = 0x8000, ORD_READ = 0x4000 };
-enum { READS_MASK = 0x3fff };
+enum { IRD_ORD_MASK = 0x3fff };
 
 static const char *key_for(bool is_reply) {
     return is_reply ? "MPA ID Rep Frame" : "MPA ID Req Frame";
@@ -30,20 +30,20 @@ struct mpa_frame mpa_decode(const uint8_t *bytes) {
         .wants_markers = bytes[FLAGS] & FLAG_MARKERS,
         .revision = bytes[REVISION],
         .is_enhanced = is_enhanced(bytes),
-        .reads_in = 1, /* all that is safe when the peer does not say */
+        .ird = 1, /* all that is safe when the peer does not say */
         .private_data = bytes + MPA_HEADER_BYTES,
         .private_bytes = get_be16(bytes + PRIVATE_LENGTH),
     };
     if (!frame.is_enhanced)
         return frame;
     uint16_t ird = get_be16(frame.private_data), ord = get_be16(frame.private_data + 2);
-    frame.reads_in = ird & READS_MASK;
-    frame.reads_out = ord & READS_MASK;
+    frame.ird = ird & IRD_ORD_MASK;
+    frame.ord = ord & IRD_ORD_MASK;
     frame.is_peer_to_peer = ird & IRD_PEER_TO_PEER;
     if (frame.is_peer_to_peer)
-        frame.ready_kinds = (ird & IRD_SEND ? MPA_READY_SEND : 0) |
-                            (ord & ORD_WRITE ? MPA_READY_WRITE : 0) |
-                            (ord & ORD_READ ? MPA_READY_READ : 0);
+        frame.rtr_types = (ird & IRD_SEND ? MPA_RTR_SEND : 0) |
+                          (ord & ORD_WRITE ? MPA_RTR_WRITE : 0) |
+                          (ord & ORD_READ ? MPA_RTR_READ : 0);
     frame.private_data += ENHANCED_BYTES;
     frame.private_bytes -= ENHANCED_BYTES;
     return frame;
@@ -56,13 +56,13 @@ size_t mpa_encode(uint8_t bytes[MPA_FRAME_BYTES_MAX], const struct mpa_frame *fr
                    (frame->rejects ? FLAG_REJECT : 0) | (frame->is_enhanced ? FLAG_ENHANCED : 0);
     bytes[REVISION] = frame->revision;
     if (frame->is_enhanced) {
-        unsigned ready = frame->ready_kinds;
+        unsigned rtr = frame->rtr_types;
         put_be16(bytes + length_bytes,
-                 (uint16_t)(frame->reads_in | (frame->is_peer_to_peer ? IRD_PEER_TO_PEER : 0) |
-                            (ready & MPA_READY_SEND ? IRD_SEND : 0)));
+                 (uint16_t)(frame->ird | (frame->is_peer_to_peer ? IRD_PEER_TO_PEER : 0) |
+                            (rtr & MPA_RTR_SEND ? IRD_SEND : 0)));
         put_be16(bytes + length_bytes + 2,
-                 (uint16_t)(frame->reads_out | (ready & MPA_READY_WRITE ? ORD_WRITE : 0) |
-                            (ready & MPA_READY_READ ? ORD_READ : 0)));
+                 (uint16_t)(frame->ord | (rtr & MPA_RTR_WRITE ? ORD_WRITE : 0) |
+                            (rtr & MPA_RTR_READ ? ORD_READ : 0)));
         length_bytes += ENHANCED_BYTES;
     }
     size_t private_bytes = min_size(frame->private_bytes, MPA_FRAME_BYTES_MAX - length_bytes);
@@ -75,8 +75,8 @@ size_t mpa_encode(uint8_t bytes[MPA_FRAME_BYTES_MAX], const struct mpa_frame *fr
 
 const char *terminate_cause_text(enum terminate_cause cause) {
     switch (cause) {
-    case TERMINATE_READ_KEY:
-    case TERMINATE_TAGGED_KEY:
+    case TERMINATE_READ_STAG:
+    case TERMINATE_TAGGED_STAG:
         return "a wrong key";
     case TERMINATE_READ_BOUNDS:
     case TERMINATE_TAGGED_BOUNDS:
@@ -91,20 +91,20 @@ const char *terminate_cause_text(enum terminate_cause cause) {
         return "an unknown version";
     case TERMINATE_OPCODE:
         return "an unexpected opcode";
-    case TERMINATE_QUEUE:
+    case TERMINATE_QN:
         return "a wrong queue number";
     case TERMINATE_NO_BUFFER:
         return "a message that found no receive";
-    case TERMINATE_MESSAGE_NUMBER:
-    case TERMINATE_MESSAGE_OFFSET:
+    case TERMINATE_MSN:
+    case TERMINATE_MO:
         return "a message out of sequence";
     case TERMINATE_TOO_LONG:
         return "a message larger than its receive";
     case TERMINATE_CRC:
         return "a wrong CRC";
-    case TERMINATE_TOO_MANY_READS:
+    case TERMINATE_INSUFFICIENT_IRD:
         return "an MPA reply that asks for too many READs at once";
-    case TERMINATE_READY_KIND:
+    case TERMINATE_NO_MATCHING_RTR:
         return "an MPA reply that asks for a first message that was not offered";
     case TERMINATE_UNSPECIFIED:
         break;

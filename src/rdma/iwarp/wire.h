@@ -9,11 +9,11 @@ enum {
     MPA_HEADER_BYTES = 20,
     MPA_PRIVATE_BYTES_MAX = 512,
     MPA_FRAME_BYTES_MAX = MPA_HEADER_BYTES + MPA_PRIVATE_BYTES_MAX,
-    MPA_READS_LEFT_OPEN = 0x3fff, /* as a READ limit: the protocol above will settle it */
+    MPA_IRD_ORD_UNNEGOTIATED = 0x3fff, /* as a READ limit: the protocol above will settle it */
 };
 
 /* The zero-length message with which the initiator says that the responder may send. */
-enum mpa_ready { MPA_READY_SEND = 1, MPA_READY_WRITE = 2, MPA_READY_READ = 4 };
+enum mpa_rtr { MPA_RTR_SEND = 1, MPA_RTR_WRITE = 2, MPA_RTR_READ = 4 };
 
 /* A request or a reply. */
 struct mpa_frame {
@@ -21,8 +21,8 @@ struct mpa_frame {
     uint8_t revision;
     bool is_enhanced; /* the next four are present */
     bool is_peer_to_peer;
-    uint32_t reads_in, reads_out;
-    unsigned ready_kinds; /* 0 outside peer-to-peer mode */
+    uint32_t ird, ord;
+    unsigned rtr_types; /* 0 outside peer-to-peer mode */
     const uint8_t *private_data;
     size_t private_bytes;
 };
@@ -36,12 +36,12 @@ enum {
     FPDU_LENGTH_BYTES = 2,
     FPDU_DDP_CONTROL = 2,
     FPDU_RDMAP_CONTROL = 3,
-    FPDU_KEY = 4, /* the sink if tagged, otherwise the key to invalidate */
-    FPDU_TAGGED_OFFSET = 8,
+    FPDU_STAG = 4, /* the sink if tagged, otherwise the key to invalidate */
+    FPDU_TO = 8,
     FPDU_TAGGED_HEADER_BYTES = 16,
-    FPDU_QUEUE = 8,
-    FPDU_MESSAGE_NUMBER = 12,
-    FPDU_MESSAGE_OFFSET = 16,
+    FPDU_QN = 8,
+    FPDU_MSN = 12,
+    FPDU_MO = 16,
     FPDU_UNTAGGED_HEADER_BYTES = 20,
     FPDU_CRC_BYTES = 4,
     /* A ULPDU may have 64768 bytes. A multiple of 64 keeps later segments aligned for copying. */
@@ -50,7 +50,7 @@ enum {
 
 enum { DDP_TAGGED = 0x80, DDP_LAST = 0x40, DDP_VERSION_MASK = 0x03, DDP_VERSION = 0x01 };
 enum { RDMAP_VERSION_MASK = 0xc0, RDMAP_VERSION = 0x40, RDMAP_OPCODE_MASK = 0x0f };
-enum ddp_queue { QUEUE_SEND, QUEUE_READ, QUEUE_TERMINATE, QUEUE_COUNT };
+enum ddp_queue { DDP_QUEUE_SEND, DDP_QUEUE_READ, DDP_QUEUE_TERMINATE, DDP_QUEUE_COUNT };
 
 enum rdmap_opcode {
     RDMAP_WRITE,
@@ -64,35 +64,35 @@ enum rdmap_opcode {
 };
 
 enum {
-    READ_SINK_KEY = 0,
-    READ_SINK_OFFSET = 4,
+    READ_SINK_STAG = 0,
+    READ_SINK_TO = 4,
     READ_LENGTH = 12,
-    READ_SOURCE_KEY = 16,
-    READ_SOURCE_OFFSET = 20,
+    READ_SOURCE_STAG = 16,
+    READ_SOURCE_TO = 20,
     READ_REQUEST_BYTES = 28,
 };
 
 /* A Terminate message's layer, error type and code, as its first two bytes. */
 enum terminate_cause {
-    TERMINATE_READ_KEY = 0x0100,
+    TERMINATE_READ_STAG = 0x0100,
     TERMINATE_READ_BOUNDS = 0x0101,
     TERMINATE_ACCESS = 0x0102,
     TERMINATE_CANNOT_INVALIDATE = 0x0109,
     TERMINATE_RDMAP_VERSION = 0x0205,
     TERMINATE_OPCODE = 0x0206,
     TERMINATE_UNSPECIFIED = 0x02ff,
-    TERMINATE_TAGGED_KEY = 0x1100,
+    TERMINATE_TAGGED_STAG = 0x1100,
     TERMINATE_TAGGED_BOUNDS = 0x1101,
     TERMINATE_TAGGED_VERSION = 0x1104,
-    TERMINATE_QUEUE = 0x1201,
+    TERMINATE_QN = 0x1201,
     TERMINATE_NO_BUFFER = 0x1202,
-    TERMINATE_MESSAGE_NUMBER = 0x1203,
-    TERMINATE_MESSAGE_OFFSET = 0x1204,
+    TERMINATE_MSN = 0x1203,
+    TERMINATE_MO = 0x1204,
     TERMINATE_TOO_LONG = 0x1205,
     TERMINATE_UNTAGGED_VERSION = 0x1206,
     TERMINATE_CRC = 0x2002,
-    TERMINATE_TOO_MANY_READS = 0x2006,
-    TERMINATE_READY_KIND = 0x2007,
+    TERMINATE_INSUFFICIENT_IRD = 0x2006,
+    TERMINATE_NO_MATCHING_RTR = 0x2007,
 };
 
 enum { TERMINATE_CONTROL_BYTES = 4, TERMINATE_BYTES_MAX = 128 };

@@ -3,49 +3,49 @@
 
 #include <string.h>
 
-#define PIECE_BYTES_MIN ((uint32_t)(4 * KIB))
+#define FRAGMENT_BYTES_MIN ((uint32_t)(4 * KIB))
 
 /* Large transfers move in a few pieces, so that a cut can fall inside one. */
-static uint32_t choose_piece_bytes(struct loopback_pair *pair, uint32_t left_bytes) {
-    if (left_bytes <= PIECE_BYTES_MIN || seeded_below(&pair->network->random, 2))
+static uint32_t choose_fragment_bytes(struct loopback_pair *pair, uint32_t left_bytes) {
+    if (left_bytes <= FRAGMENT_BYTES_MIN || seeded_below(&pair->network->random, 2))
         return left_bytes;
     return 1 + seeded_below(&pair->network->random, left_bytes);
 }
 
-static bool reach_local(struct loopback_pair *pair, const struct work_request *request,
-                        unsigned access) {
+static bool check_local_key(struct loopback_pair *pair, const struct work_request *request,
+                            unsigned access) {
     bool needs_key = access || pair->queued.pair.limits.pins_memory;
     if (!request->length_bytes || request->is_inline || !needs_key ||
-        key_reach(&pair->keys, request->local_key, (uintptr_t)request->local, request->length_bytes,
-                  access))
+        key_translate(&pair->keys, request->local_key, (uintptr_t)request->local,
+                      request->length_bytes, access))
         return true;
     loopback_pair_fail(pair, ENDED_BAD_KEY, "a request's local key does not allow it");
     return false;
 }
 
 /* Returns true once the whole request has moved. */
-static bool move_piece(struct loopback_pair *pair, const struct work_request *request,
-                       uint32_t *moved_bytes) {
+static bool move_fragment(struct loopback_pair *pair, const struct work_request *request,
+                          uint32_t *moved_bytes) {
     if (!request->length_bytes)
         return true;
     bool reads = request->kind == REQUEST_READ;
     unsigned sink_access =
         ACCESS_LOCAL_WRITE | (pair->queued.pair.limits.is_iwarp ? ACCESS_REMOTE_WRITE : 0);
-    if (!reach_local(pair, request, reads ? sink_access : 0))
+    if (!check_local_key(pair, request, reads ? sink_access : 0))
         return false;
     uint8_t *remote =
-        key_reach(&pair->peer->keys, request->remote_key, request->remote_address,
-                  request->length_bytes, reads ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE);
+        key_translate(&pair->peer->keys, request->remote_key, request->remote_address,
+                      request->length_bytes, reads ? ACCESS_REMOTE_READ : ACCESS_REMOTE_WRITE);
     if (!remote) {
         loopback_pair_fail(pair->peer, ENDED_BAD_KEY, "the peer used a wrong key or range");
         return false;
     }
-    uint32_t piece_bytes = choose_piece_bytes(pair, request->length_bytes - *moved_bytes);
+    uint32_t fragment_bytes = choose_fragment_bytes(pair, request->length_bytes - *moved_bytes);
     if (reads)
-        memcpy(request->local + *moved_bytes, remote + *moved_bytes, piece_bytes);
+        memcpy(request->local + *moved_bytes, remote + *moved_bytes, fragment_bytes);
     else
-        memcpy(remote + *moved_bytes, request->local + *moved_bytes, piece_bytes);
-    *moved_bytes += piece_bytes;
+        memcpy(remote + *moved_bytes, request->local + *moved_bytes, fragment_bytes);
+    *moved_bytes += fragment_bytes;
     if (*moved_bytes < request->length_bytes)
         return false;
     *moved_bytes = 0;
@@ -53,10 +53,10 @@ static bool move_piece(struct loopback_pair *pair, const struct work_request *re
 }
 
 static bool invalidate(struct loopback_pair *pair, uint32_t value) {
-    struct key *key = key_find(&pair->keys, value);
+    struct memory_key *key = key_find(&pair->keys, value);
     if (!key ||
         (!key->is_memory_window && (pair->queued.pair.limits.pins_memory ||
-                             !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE))))) {
+                                    !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE))))) {
         loopback_pair_fail(pair, ENDED_BAD_KEY, "that key cannot be invalidated");
         return false;
     }
@@ -66,7 +66,7 @@ static bool invalidate(struct loopback_pair *pair, uint32_t value) {
 
 static bool deliver(struct loopback_pair *pair, const struct work_request *request) {
     struct loopback_pair *peer = pair->peer;
-    if (!reach_local(pair, request, 0))
+    if (!check_local_key(pair, request, 0))
         return false;
     if (peer->queued.receives_finished == peer->queued.receives_posted) {
         loopback_pair_fail(peer, ENDED_NO_RECEIVE, "a message found no receive");
@@ -78,8 +78,9 @@ static bool deliver(struct loopback_pair *pair, const struct work_request *reque
         return false;
     }
     if (request->length_bytes) {
-        if (!key_reach(&peer->keys, receive->request.local_key, (uintptr_t)receive->request.local,
-                       request->length_bytes, ACCESS_LOCAL_WRITE)) {
+        if (!key_translate(&peer->keys, receive->request.local_key,
+                           (uintptr_t)receive->request.local, request->length_bytes,
+                           ACCESS_LOCAL_WRITE)) {
             loopback_pair_fail(peer, ENDED_BAD_KEY, "a receive's local key does not allow it");
             return false;
         }
@@ -96,14 +97,16 @@ static bool deliver(struct loopback_pair *pair, const struct work_request *reque
 }
 
 static bool bind_memory_window(struct loopback_pair *pair, const struct work_request *request) {
-    struct key *memory_window = container_of(request->memory_window, struct key, memory_window);
+    struct memory_key *memory_window =
+        container_of(request->memory_window, struct memory_key, memory_window);
     uint32_t region_key = request->region->local_key;
     unsigned needed =
         ACCESS_BIND | (request->access & ACCESS_REMOTE_WRITE ? ACCESS_LOCAL_WRITE : 0);
-    if (!memory_window->is_memory_window || memory_window->is_valid || list_is_linked(&memory_window->free_node) ||
+    if (!memory_window->is_memory_window || memory_window->is_valid ||
+        list_is_linked(&memory_window->free_node) ||
         (request->remote_key ^ memory_window->region.remote_key) > UINT8_MAX ||
-        !key_reach(&pair->keys, region_key, (uintptr_t)request->local, request->length_bytes,
-                   needed)) {
+        !key_translate(&pair->keys, region_key, (uintptr_t)request->local, request->length_bytes,
+                       needed)) {
         loopback_pair_fail(pair, ENDED_BAD_KEY, "the window cannot be bound");
         return false;
     }
@@ -123,7 +126,7 @@ static bool start(struct loopback_pair *pair, const struct work_request *request
     case REQUEST_SEND_INVALIDATE:
         return deliver(pair, request);
     case REQUEST_WRITE:
-        return move_piece(pair, request, &pair->started_bytes);
+        return move_fragment(pair, request, &pair->started_bytes);
     case REQUEST_BIND:
         return bind_memory_window(pair, request);
     case REQUEST_INVALIDATE:
@@ -139,7 +142,7 @@ bool loopback_pair_execute(struct loopback_pair *pair) {
     bool can_read = queued->sends_finished < pair->sends_started;
     bool can_start = pair->sends_started < queued->sends_posted;
     if (can_read && (!can_start || seeded_below(&pair->network->random, 2))) {
-        if (move_piece(pair, queued_send(queued, queued->sends_finished), &pair->read_bytes))
+        if (move_fragment(pair, queued_send(queued, queued->sends_finished), &pair->read_bytes))
             queued->sends_finished++;
     } else if (!can_start) {
         return false;

@@ -27,7 +27,7 @@ static uint16_t free_port(struct loopback_network *network) {
 }
 
 static struct loopback_listener *find_listener(struct loopback_network *network,
-                                           const struct address *address) {
+                                               const struct address *address) {
     list_each (node, &network->listeners) {
         struct loopback_listener *listener = container_of(node, struct loopback_listener, node);
         if (address_covers(&listener->listener.address, address))
@@ -196,28 +196,29 @@ static void reject_pair(struct queue_pair *base, const void *private_data, size_
 static struct region *register_memory(struct queue_pair *base, void *memory, size_t length_bytes,
                                       unsigned access) {
     struct loopback_pair *pair = pair_of(base);
-    uint32_t noise = (uint32_t)seeded_next(&pair->network->random);
-    struct key *key = key_add(&pair->keys, noise, memory, length_bytes, access);
+    uint32_t random_bits = (uint32_t)seeded_next(&pair->network->random);
+    struct memory_key *key = key_add(&pair->keys, random_bits, memory, length_bytes, access);
     return key ? &key->region : NULL;
 }
 
 static void deregister(struct queue_pair *base, struct region *region) {
-    key_remove(&pair_of(base)->keys, container_of(region, struct key, region));
+    key_remove(&pair_of(base)->keys, container_of(region, struct memory_key, region));
 }
 
 static struct memory_window *create_memory_window(struct queue_pair *base) {
     errno = EOPNOTSUPP;
-    struct region *region = base->limits.has_memory_windows ? register_memory(base, NULL, 0, 0) : NULL;
+    struct region *region =
+        base->limits.has_memory_windows ? register_memory(base, NULL, 0, 0) : NULL;
     if (!region)
         return NULL;
-    struct key *key = container_of(region, struct key, region);
+    struct memory_key *key = container_of(region, struct memory_key, region);
     key->is_memory_window = true;
     key->is_valid = false;
     return &key->memory_window;
 }
 
 static void destroy_memory_window(struct queue_pair *base, struct memory_window *memory_window) {
-    key_remove(&pair_of(base)->keys, container_of(memory_window, struct key, memory_window));
+    key_remove(&pair_of(base)->keys, container_of(memory_window, struct memory_key, memory_window));
 }
 
 static void post_sends(struct queue_pair *base, const struct work_request *requests, size_t count) {
@@ -269,7 +270,7 @@ static struct loopback_pair *create_pair(struct loopback_network *network) {
     queued_init(&pair->queued, &operations);
     if (options->delay_ns_max || options->dialler_lag_ns || options->listener_lag_ns)
         pair->queued.report.run = delay_report;
-    pair->queued.pair.device_name = "loop";
+    pair->queued.pair.device_name = "loopback";
     pair->queued.pair.limits = (struct device_limits){
         .send_slots = SLOTS_MAX,
         .receive_slots = SLOTS_MAX,
@@ -347,7 +348,7 @@ struct provider *loopback_provider_create(const struct loopback_provider_options
     if (!network)
         return NULL;
     *network = (struct loopback_network){
-        .provider = {"loop", listen_on, dial, destroy_network},
+        .provider = {"loopback", listen_on, dial, destroy_network},
         .options = *options,
         .random = {options->seed},
     };

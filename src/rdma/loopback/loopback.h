@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 struct loopback_provider_options {
     uint64_t seed;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/random.h"
-#include "rdma/key_table.h"
 #include "rdma/loopback/loopback.h"
-#include "rdma/queued_pair.h"
+#include "rdma/provider/key_table.h"
+#include "rdma/provider/queued_pair.h"
 
 enum { LOOPBACK_INLINE_BYTES = 256 };
 

@@ -1,7 +1,7 @@
 /* Shared by the strict provider's wrapping (strict.c) and its rules (rules.c). */
 #pragma once
 
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 #include "rdma/strict/strict.h"
 
 struct strict_provider {

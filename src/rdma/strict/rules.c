@@ -1,5 +1,5 @@
 /* What an adapter would not put up with. */
-#include "rdma/key_table.h"
+#include "rdma/provider/key_table.h"
 #include "rdma/strict/pair.h"
 
 static struct strict_region *find_region(const struct strict_pair *pair, uint32_t local_key,
@@ -43,7 +43,8 @@ static enum strict_violation admit_buffer(struct strict_pair *pair,
 
 static enum strict_violation admit_bind(struct strict_pair *pair,
                                         const struct work_request *request) {
-    struct strict_memory_window *memory_window = container_of(request->memory_window, struct strict_memory_window, memory_window);
+    struct strict_memory_window *memory_window =
+        container_of(request->memory_window, struct strict_memory_window, memory_window);
     unsigned access =
         ACCESS_BIND | (request->access & ACCESS_REMOTE_WRITE ? ACCESS_LOCAL_WRITE : 0);
     const struct strict_region *region = find_region(pair, request->region->local_key,
@@ -58,7 +59,8 @@ static enum strict_violation admit_bind(struct strict_pair *pair,
 /* An adapter can invalidate a window, but not a region that was registered from user space. */
 enum strict_violation strict_admit_invalidation(struct strict_pair *pair, uint32_t key) {
     list_each (node, &pair->memory_windows) {
-        struct strict_memory_window *memory_window = container_of(node, struct strict_memory_window, node);
+        struct strict_memory_window *memory_window =
+            container_of(node, struct strict_memory_window, node);
         if (memory_window->bound_to && memory_window->bound_key == key) {
             memory_window->bound_to = NULL;
             return VIOLATION_NONE;

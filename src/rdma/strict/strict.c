@@ -25,7 +25,7 @@ static struct strict_provider *strict_of(struct provider *provider) {
     return container_of(provider, struct strict_provider, provider);
 }
 
-static void violate(struct strict_pair *pair, enum strict_violation violation) {
+static void report_violation(struct strict_pair *pair, enum strict_violation violation) {
     if (violation == VIOLATION_NONE || pair->queued.has_ended)
         return;
     struct strict_counters *counters = &pair->strict->counters;
@@ -39,7 +39,7 @@ static void violate(struct strict_pair *pair, enum strict_violation violation) {
 }
 
 /* Takes over what the inner pair knows by now. */
-static void mirror(struct strict_pair *pair) {
+static void copy_from_inner(struct strict_pair *pair) {
     const struct strict_profile *profile = pair->strict->profile;
     const struct queue_pair *inner = pair->inner;
     struct queue_pair *outer = &pair->queued.pair;
@@ -71,20 +71,20 @@ static void mirror(struct strict_pair *pair) {
 
 static void inner_resolved(void *owner) {
     struct strict_pair *pair = owner;
-    mirror(pair);
+    copy_from_inner(pair);
     queued_resolve(&pair->queued);
 }
 
 static void inner_established(void *owner) {
     struct strict_pair *pair = owner;
-    mirror(pair);
+    copy_from_inner(pair);
     pair->reads_out_max = min32(pair->reads_out_max, pair->inner->peer_reads_in);
     queued_establish(&pair->queued);
 }
 
 static void finish_receive(struct strict_pair *pair, const struct completion *completion) {
     if (completion->invalidated)
-        violate(pair, strict_admit_invalidation(pair, completion->invalidated_key));
+        report_violation(pair, strict_admit_invalidation(pair, completion->invalidated_key));
     if (pair->queued.has_ended)
         return;
     struct posted_receive *receive =
@@ -115,11 +115,11 @@ static void inner_completed(void *owner, const struct completion *completions, s
 
 static void inner_ended(void *owner, int code, const char *reason) {
     struct strict_pair *pair = owner;
-    mirror(pair);
+    copy_from_inner(pair);
     if (code == ENDED_NO_RECEIVE)
-        violate(pair, VIOLATION_NO_RECEIVE);
+        report_violation(pair, VIOLATION_NO_RECEIVE);
     else if (code == ENDED_BAD_KEY)
-        violate(pair, VIOLATION_BAD_KEY);
+        report_violation(pair, VIOLATION_BAD_KEY);
     queued_end(&pair->queued, code, "%s", reason);
 }
 
@@ -137,11 +137,11 @@ static bool open_pair(struct queue_pair *base, struct loop *loop, const struct q
     struct strict_pair *pair = pair_of(base);
     if (!queued_open(&pair->queued, loop, sizes, error)) {
         if (error->code == EINVAL)
-            violate(pair, VIOLATION_QUEUE_TOO_LARGE);
+            report_violation(pair, VIOLATION_QUEUE_TOO_LARGE);
         return false;
     }
     bool opened = pair->inner->operations->open(pair->inner, loop, sizes, error);
-    mirror(pair);
+    copy_from_inner(pair);
     return opened;
 }
 
@@ -149,7 +149,7 @@ static bool admit_offer(struct strict_pair *pair, const struct connection_offer 
     const struct device_limits *limits = &pair->queued.pair.limits;
     pair->reads_out_max = offer->reads_out;
     if (offer->reads_out > limits->reads_out || offer->reads_in > limits->reads_in)
-        violate(pair, VIOLATION_TOO_MANY_READS);
+        report_violation(pair, VIOLATION_TOO_MANY_READS);
     return !pair->queued.has_ended;
 }
 
@@ -174,7 +174,7 @@ static void reject_pair(struct queue_pair *base, const void *private_data, size_
 static bool has_room_for_key(struct strict_pair *pair) {
     if (pair->key_count < pair->queued.pair.limits.regions)
         return true;
-    violate(pair, VIOLATION_TOO_MANY_REGIONS);
+    report_violation(pair, VIOLATION_TOO_MANY_REGIONS);
     errno = ENOMEM;
     return false;
 }
@@ -183,7 +183,7 @@ static struct region *register_memory(struct queue_pair *base, void *memory, siz
                                       unsigned access) {
     struct strict_pair *pair = pair_of(base);
     if (!length_bytes || (access & ACCESS_REMOTE_WRITE && !(access & ACCESS_LOCAL_WRITE))) {
-        violate(pair, VIOLATION_BAD_KEY);
+        report_violation(pair, VIOLATION_BAD_KEY);
         errno = EINVAL;
         return NULL;
     }
@@ -210,7 +210,7 @@ static void deregister(struct queue_pair *base, struct region *base_region) {
     struct strict_pair *pair = pair_of(base);
     struct strict_region *region = container_of(base_region, struct strict_region, region);
     if (strict_region_is_busy(pair, region))
-        violate(pair, VIOLATION_BAD_KEY);
+        report_violation(pair, VIOLATION_BAD_KEY);
     pair->inner->operations->deregister(pair->inner, region->inner);
     list_remove(&region->node);
     pair->key_count--;
@@ -221,7 +221,8 @@ static struct memory_window *create_memory_window(struct queue_pair *base) {
     struct strict_pair *pair = pair_of(base);
     errno = EOPNOTSUPP;
     struct strict_memory_window *memory_window =
-        base->limits.has_memory_windows && has_room_for_key(pair) ? malloc(sizeof *memory_window) : NULL;
+        base->limits.has_memory_windows && has_room_for_key(pair) ? malloc(sizeof *memory_window)
+                                                                  : NULL;
     struct memory_window *inner =
         memory_window ? pair->inner->operations->create_memory_window(pair->inner) : NULL;
     if (!inner) {
@@ -234,9 +235,11 @@ static struct memory_window *create_memory_window(struct queue_pair *base) {
     return &memory_window->memory_window;
 }
 
-static void destroy_memory_window(struct queue_pair *base, struct memory_window *base_memory_window) {
+static void destroy_memory_window(struct queue_pair *base,
+                                  struct memory_window *base_memory_window) {
     struct strict_pair *pair = pair_of(base);
-    struct strict_memory_window *memory_window = container_of(base_memory_window, struct strict_memory_window, memory_window);
+    struct strict_memory_window *memory_window =
+        container_of(base_memory_window, struct strict_memory_window, memory_window);
     pair->inner->operations->destroy_memory_window(pair->inner, memory_window->inner);
     list_remove(&memory_window->node);
     pair->key_count--;
@@ -248,11 +251,13 @@ static void post_send_batch(struct strict_pair *pair, const struct work_request 
     struct work_request inner[FORWARD_BATCH];
     for (size_t i = 0; i < count; i++) {
         if (!pair->queued.has_ended)
-            violate(pair, strict_admit_send(pair, &requests[i]));
+            report_violation(pair, strict_admit_send(pair, &requests[i]));
         inner[i] = requests[i];
         inner[i].id = pair->queued.sends_posted;
         if (inner[i].kind == REQUEST_BIND && !pair->queued.has_ended) {
-            inner[i].memory_window = container_of(inner[i].memory_window, struct strict_memory_window, memory_window)->inner;
+            inner[i].memory_window =
+                container_of(inner[i].memory_window, struct strict_memory_window, memory_window)
+                    ->inner;
             inner[i].region = container_of(inner[i].region, struct strict_region, region)->inner;
         }
         queued_post_sends(&pair->queued, &requests[i], 1);
@@ -274,7 +279,7 @@ static void post_receives(struct queue_pair *base, const struct receive_request 
     struct strict_pair *pair = pair_of(base);
     for (size_t i = 0; i < count; i++) {
         if (!pair->queued.has_ended)
-            violate(pair, strict_admit_receive(pair, &requests[i]));
+            report_violation(pair, strict_admit_receive(pair, &requests[i]));
         queued_post_receives(&pair->queued, &requests[i], 1);
     }
     if (!pair->queued.has_ended)
@@ -329,7 +334,7 @@ static struct strict_pair *wrap(struct provider *provider, struct queue_pair *in
     list_init(&pair->memory_windows);
     inner->handler = &inner_handler;
     inner->owner = pair;
-    mirror(pair);
+    copy_from_inner(pair);
     return pair;
 }
 

@@ -3,7 +3,7 @@
  * and the reason "violation: NAME", and one line is logged. See docs/reference/rdma.md. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 #define STRICT_PROFILE_NAMES "cxgb4, mlx4, mlx5, x722 or tiny"
 

@@ -14,7 +14,7 @@ enum {
     RESOLVE_TIMEOUT_MS = 5000,
     LISTEN_BACKLOG = 1024,
     TRANSPORT_RETRIES = 7,
-    NO_RECEIVE_RETRIES = 6,    /* 7 would wait for ever */
+    RNR_RETRIES = 6,           /* 7 would wait for ever */
     REJECTED_BY_CONSUMER = 28, /* InfiniBand's reason when a program, not the CM, refused */
 };
 #define RELISTEN_NS SECOND_NS
@@ -81,7 +81,8 @@ static void end_with_errno(struct verbs_pair *pair, const char *what) {
 /* ---- Events of one pair ---- */
 
 /* An event gives the peer's READ limits from our side: its IRD is our initiator depth. */
-static void learn_from(struct verbs_pair *pair, const struct rdma_conn_param *parameters) {
+static void note_peer_parameters(struct verbs_pair *pair,
+                                 const struct rdma_conn_param *parameters) {
     queued_set_peer_data(&pair->queued, parameters->private_data, parameters->private_data_len);
     pair->queued.pair.peer_reads_in = parameters->initiator_depth;
     pair->peer_reads_out = parameters->responder_resources;
@@ -143,7 +144,7 @@ static void read_pair_event(struct watch *watch, UNUSED uint32_t events) {
     enum rdma_cm_event_type type = event->event;
     int status = event->status;
     if (pair->is_initiator && (type == RDMA_CM_EVENT_ESTABLISHED || type == RDMA_CM_EVENT_REJECTED))
-        learn_from(pair, &event->param.conn);
+        note_peer_parameters(pair, &event->param.conn);
     rdma_ack_cm_event(event);
     take_event(pair, type, status);
 }
@@ -167,7 +168,7 @@ static struct rdma_conn_param parameters_for(const struct connection_offer *offe
         .responder_resources = (uint8_t)offer->reads_in,
         .initiator_depth = (uint8_t)offer->reads_out,
         .retry_count = TRANSPORT_RETRIES,
-        .rnr_retry_count = NO_RECEIVE_RETRIES,
+        .rnr_retry_count = RNR_RETRIES,
     };
 }
 
@@ -260,7 +261,7 @@ static void take_request(struct verbs_listener *listener, struct rdma_cm_event *
     struct verbs_pair *pair = create_pair(&error);
     if (pair) {
         pair->id = id;
-        learn_from(pair, &event->param.conn);
+        note_peer_parameters(pair, &event->param.conn);
     }
     rdma_ack_cm_event(event); /* moving or destroying the id waits for this */
     if (pair && verbs_describe_device(pair, &error) &&
@@ -348,12 +349,12 @@ static void close_listener(struct provider_listener *base) {
 
 /* Without this check, too low a limit would show only when the first host is refused. */
 static bool check_locked_memory(struct error *error) {
-    uint64_t share_bytes = verbs_locked_share_bytes();
-    return share_bytes >= CHANNEL_LOCKED_BYTES_MIN ||
+    uint64_t quota_bytes = verbs_locked_quota_bytes();
+    return quota_bytes >= CHANNEL_LOCKED_BYTES_MIN ||
            fail(error, ENOMEM,
                 "the locked-memory limit is %s, and an RDMA adapter needs at least %s for each "
                 "connection; raise it (ulimit -l, LimitMEMLOCK) or use --rdma builtin",
-                size_text(share_bytes).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
+                size_text(quota_bytes).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
 }
 
 static struct provider_listener *listen_on(UNUSED struct provider *provider, struct loop *loop,
@@ -391,10 +392,10 @@ static struct provider_listener *listen_on(UNUSED struct provider *provider, str
     return NULL;
 }
 
-static void keep_provider(UNUSED struct provider *provider) {
+static void destroy_nothing(UNUSED struct provider *provider) {
 }
 
 struct provider *verbs_provider(void) {
-    static struct provider provider = {"verbs", listen_on, dial, keep_provider};
+    static struct provider provider = {"verbs", listen_on, dial, destroy_nothing};
     return &provider;
 }

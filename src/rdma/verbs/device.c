@@ -16,9 +16,9 @@
 
 enum {
     INLINE_BYTES_WANTED = 128, /* a reply of any of our protocols */
-    LOCKED_SHARES = 4,
+    LOCKED_QUOTA_DIVISOR = 4,
     /* Regions belong to the whole adapter, and a pair takes no more than this part of them. */
-    REGION_SHARES = 16,
+    REGION_QUOTA_DIVISOR = 16,
     REGIONS_MIN = 8,
     PEER_READS_ASSUMED = 4, /* Linux's SRP initiator takes no more, and the other hosts do */
     VENDOR_ALIBABA = 0x1ded,
@@ -84,19 +84,21 @@ bool verbs_find_remote(const struct address *remote, struct verbs_adapter *adapt
 
 /* ---- Limits ---- */
 
-uint64_t verbs_locked_share_bytes(void) {
+uint64_t verbs_locked_quota_bytes(void) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
     struct rlimit limit;
     if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
         (syscall(SYS_capget, &header, sets) == 0 && sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
         return UINT64_MAX;
-    return min64(limit.rlim_cur, max64(limit.rlim_cur / LOCKED_SHARES, CHANNEL_LOCKED_BYTES_MIN));
+    return min64(limit.rlim_cur,
+                 max64(limit.rlim_cur / LOCKED_QUOTA_DIVISOR, CHANNEL_LOCKED_BYTES_MIN));
 }
 
 /* Some drivers claim windows and cannot allocate one. Type 2A windows are left alone, because they
  * are not tied to a protection domain. */
-static bool probe_memory_windows(struct ibv_context *context, const struct ibv_device_attr *attributes) {
+static bool probe_memory_windows(struct ibv_context *context,
+                                 const struct ibv_device_attr *attributes) {
     if (!(attributes->device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
         return false;
     struct ibv_pd *domain = ibv_alloc_pd(context);
@@ -118,9 +120,9 @@ static struct device_limits limits_of(struct ibv_context *context,
         /* RDMA/CM carries these in one byte, and 255 means something else. */
         .reads_out = min32((uint32_t)attributes->max_qp_init_rd_atom, UINT8_MAX - 1),
         .reads_in = min32((uint32_t)attributes->max_qp_rd_atom, UINT8_MAX - 1),
-        .regions = max32((uint32_t)attributes->max_mr / REGION_SHARES, REGIONS_MIN),
+        .regions = max32((uint32_t)attributes->max_mr / REGION_QUOTA_DIVISOR, REGIONS_MIN),
         .inline_bytes = INLINE_BYTES_WANTED,
-        .locked_bytes = verbs_locked_share_bytes(),
+        .locked_bytes = verbs_locked_quota_bytes(),
         .has_memory_windows = probe_memory_windows(context, attributes),
         .is_iwarp = is_iwarp(context),
         .pins_memory = true,
@@ -129,46 +131,47 @@ static struct device_limits limits_of(struct ibv_context *context,
     };
 }
 
-static void survey_adapter(struct ibv_context *context, struct verbs_survey *survey) {
+static void query_adapter(struct ibv_context *context, struct verbs_adapter_info *info) {
     struct ibv_device_attr attributes;
     struct ibv_port_attr port;
-    survey->code = ibv_query_device(context, &attributes);
-    if (survey->code)
+    info->code = ibv_query_device(context, &attributes);
+    if (info->code)
         return;
-    survey->limits = limits_of(context, &attributes);
+    info->limits = limits_of(context, &attributes);
     for (unsigned number = 1; number <= attributes.phys_port_cnt; number++)
-        survey->has_active_port |=
+        info->has_active_port |=
             ibv_query_port(context, (uint8_t)number, &port) == 0 && port.state == IBV_PORT_ACTIVE;
 }
 
-void verbs_each_adapter(void (*visit)(void *context, const struct verbs_survey *adapter),
-                        void *context) {
+void verbs_for_each_adapter(void (*callback)(void *context,
+                                             const struct verbs_adapter_info *adapter),
+                            void *context) {
     struct ibv_device **devices = ibv_get_device_list(NULL);
     if (!devices)
         return;
     for (struct ibv_device **device = devices; *device; device++) {
         struct ibv_context *opened = ibv_open_device(*device);
-        struct verbs_survey survey = {.name = ibv_get_device_name(*device), .code = errno};
+        struct verbs_adapter_info info = {.name = ibv_get_device_name(*device), .code = errno};
         if (opened) {
-            survey_adapter(opened, &survey);
+            query_adapter(opened, &info);
             ibv_close_device(opened);
         }
-        visit(context, &survey);
+        callback(context, &info);
     }
     ibv_free_device_list(devices);
 }
 
-static void learn_invalidation(struct verbs_pair *pair, uint32_t vendor) {
+static void set_invalidation_quirks(struct verbs_pair *pair, uint32_t vendor) {
     /* Some libraries, such as Broadcom's in rdma-core 44, cannot post a Send with Invalidate, and
      * no query tells. Those with windows can, and these two. */
-    pair->sends_invalidations =
-        pair->queued.pair.limits.has_memory_windows || vendor == VENDOR_CHELSIO || vendor == VENDOR_SIW;
+    pair->sends_invalidations = pair->queued.pair.limits.has_memory_windows ||
+                                vendor == VENDOR_CHELSIO || vendor == VENDOR_SIW;
     /* rxe reports one with the kernel's flag, whose bit has another name in user space. Missing it
      * would mean invalidating the window again, which crashes that kernel. */
     pair->invalidation_flags = IBV_WC_WITH_INV | (vendor == VENDOR_RXE ? IBV_WC_IP_CSUM_OK : 0);
 }
 
-static void learn_iwarp_habits(struct verbs_pair *pair, uint32_t vendor) {
+static void set_iwarp_quirks(struct verbs_pair *pair, uint32_t vendor) {
     struct queue_pair *base = &pair->queued.pair;
     pair->rejection_status =
         vendor == VENDOR_SIW || vendor == VENDOR_ALIBABA ? -ECONNRESET : -ECONNREFUSED;
@@ -188,9 +191,9 @@ bool verbs_describe_device(struct verbs_pair *pair, struct error *error) {
     pair->queued.pair.local = address_from(rdma_get_local_addr(pair->id));
     pair->queued.pair.remote = address_from(rdma_get_peer_addr(pair->id));
     pair->queued.pair.limits = limits_of(context, &attributes);
-    learn_invalidation(pair, attributes.vendor_id);
+    set_invalidation_quirks(pair, attributes.vendor_id);
     if (is_iwarp(context))
-        learn_iwarp_habits(pair, attributes.vendor_id);
+        set_iwarp_quirks(pair, attributes.vendor_id);
     return true;
 }
 

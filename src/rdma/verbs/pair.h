@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 #include "rdma/verbs/verbs.h"
 
 #include <rdma/rdma_cma.h>
@@ -22,9 +22,9 @@ struct verbs_pair {
     char device_name[IBV_SYSFS_NAME_MAX];
 
     struct ibv_pd *domain;
-    struct ibv_comp_channel *notices;
+    struct ibv_comp_channel *completion_channel;
     struct ibv_cq *completions;
-    struct watch notice_watch;
+    struct watch completion_watch;
     struct poller poller;
     bool is_armed;
     uint64_t completed_end, completed_reads_end; /* just past the latest such request */

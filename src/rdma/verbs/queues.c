@@ -63,7 +63,8 @@ struct memory_window *verbs_create_memory_window(struct queue_pair *base) {
         free(memory_window);
         return NULL;
     }
-    *memory_window = (struct verbs_memory_window){.memory_window = {handle->rkey}, .handle = handle};
+    *memory_window =
+        (struct verbs_memory_window){.memory_window = {handle->rkey}, .handle = handle};
     list_append(&pair->memory_windows, &memory_window->node);
     return &memory_window->memory_window;
 }
@@ -74,8 +75,10 @@ static void release_memory_window(struct verbs_memory_window *memory_window) {
     memory_window->handle = NULL;
 }
 
-void verbs_destroy_memory_window(UNUSED struct queue_pair *base, struct memory_window *base_memory_window) {
-    struct verbs_memory_window *memory_window = container_of(base_memory_window, struct verbs_memory_window, memory_window);
+void verbs_destroy_memory_window(UNUSED struct queue_pair *base,
+                                 struct memory_window *base_memory_window) {
+    struct verbs_memory_window *memory_window =
+        container_of(base_memory_window, struct verbs_memory_window, memory_window);
     release_memory_window(memory_window);
     list_remove(&memory_window->node);
     free(memory_window);
@@ -85,7 +88,8 @@ void verbs_destroy_memory_window(UNUSED struct queue_pair *base, struct memory_w
 
 static void describe_bind(struct ibv_send_wr *out, const struct work_request *request) {
     out->num_sge = 0;
-    out->bind_mw.mw = container_of(request->memory_window, struct verbs_memory_window, memory_window)->handle;
+    out->bind_mw.mw =
+        container_of(request->memory_window, struct verbs_memory_window, memory_window)->handle;
     out->bind_mw.rkey = request->memory_window->remote_key = request->remote_key;
     out->bind_mw.bind_info = (struct ibv_mw_bind_info){
         .mr = container_of(request->region, struct verbs_region, region)->handle,
@@ -259,10 +263,10 @@ static void arm(struct poller *poller) {
 }
 
 static void notified(struct watch *watch, UNUSED uint32_t events) {
-    struct verbs_pair *pair = container_of(watch, struct verbs_pair, notice_watch);
+    struct verbs_pair *pair = container_of(watch, struct verbs_pair, completion_watch);
     struct ibv_cq *completions;
     void *context;
-    if (ibv_get_cq_event(pair->notices, &completions, &context) == 0) {
+    if (ibv_get_cq_event(pair->completion_channel, &completions, &context) == 0) {
         ibv_ack_cq_events(completions, 1);
         pair->is_armed = false;
         loop_add_poller(pair->queued.loop, &pair->poller);
@@ -301,15 +305,15 @@ static bool create_queue_pair(struct verbs_pair *pair) {
 static bool create_completion_queue(struct verbs_pair *pair) {
     static atomic_uint next_vector;
     struct ibv_context *context = pair->id->verbs;
-    pair->notices = ibv_create_comp_channel(context);
-    if (!pair->notices || fcntl(pair->notices->fd, F_SETFL, O_NONBLOCK) != 0)
+    pair->completion_channel = ibv_create_comp_channel(context);
+    if (!pair->completion_channel || fcntl(pair->completion_channel->fd, F_SETFL, O_NONBLOCK) != 0)
         return false;
     unsigned vector = next_vector++ % max32((uint32_t)context->num_comp_vectors, 1);
     pair->completions = ibv_create_cq(context, (int)pair->queued.sizes.completion_entries, NULL,
-                                      pair->notices, (int)vector);
-    pair->notice_watch = (struct watch){.ready = notified, .fd = pair->notices->fd};
+                                      pair->completion_channel, (int)vector);
+    pair->completion_watch = (struct watch){.ready = notified, .fd = pair->completion_channel->fd};
     pair->poller = (struct poller){.poll = poll_completions, .arm = arm};
-    return pair->completions && loop_watch(pair->queued.loop, &pair->notice_watch, EPOLLIN);
+    return pair->completions && loop_watch(pair->queued.loop, &pair->completion_watch, EPOLLIN);
 }
 
 bool verbs_create_queues(struct verbs_pair *pair, struct error *error) {
@@ -330,7 +334,7 @@ bool verbs_create_queues(struct verbs_pair *pair, struct error *error) {
 void verbs_stop_queues(struct verbs_pair *pair) {
     verbs_unwatch_device(pair);
     loop_remove_poller(pair->queued.loop, &pair->poller);
-    loop_unwatch(pair->queued.loop, &pair->notice_watch);
+    loop_unwatch(pair->queued.loop, &pair->completion_watch);
     list_each (node, &pair->memory_windows)
         release_memory_window(container_of(node, struct verbs_memory_window, node));
     if (pair->id->qp)
@@ -339,15 +343,16 @@ void verbs_stop_queues(struct verbs_pair *pair) {
 
 void verbs_destroy_queues(struct verbs_pair *pair) {
     list_each (node, &pair->memory_windows)
-        verbs_destroy_memory_window(&pair->queued.pair,
-                             &container_of(node, struct verbs_memory_window, node)->memory_window);
+        verbs_destroy_memory_window(
+            &pair->queued.pair,
+            &container_of(node, struct verbs_memory_window, node)->memory_window);
     list_each (node, &pair->regions)
         verbs_deregister(&pair->queued.pair,
                          &container_of(node, struct verbs_region, node)->region);
     if (pair->completions)
         ibv_destroy_cq(pair->completions);
-    if (pair->notices)
-        ibv_destroy_comp_channel(pair->notices);
+    if (pair->completion_channel)
+        ibv_destroy_comp_channel(pair->completion_channel);
     if (pair->domain)
         ibv_dealloc_pd(pair->domain);
 }

@@ -1,7 +1,7 @@
 /* InfiniBand, RoCE and iWARP adapters, through rdma-core. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 struct provider *verbs_provider(void); /* never NULL, even with no adapter */
 
@@ -20,14 +20,15 @@ bool verbs_find_local(const struct address *local, struct verbs_adapter *adapter
 bool verbs_find_remote(const struct address *remote, struct verbs_adapter *adapter,
                        struct error *error);
 
-struct verbs_survey {
+struct verbs_adapter_info {
     const char *name;
     int code; /* an errno value if it cannot be queried, or 0 */
     bool has_active_port;
     struct device_limits limits;
 };
 
-void verbs_each_adapter(void (*visit)(void *context, const struct verbs_survey *adapter),
-                        void *context);
+void verbs_for_each_adapter(void (*callback)(void *context,
+                                             const struct verbs_adapter_info *adapter),
+                            void *context);
 
-uint64_t verbs_locked_share_bytes(void);
+uint64_t verbs_locked_quota_bytes(void);

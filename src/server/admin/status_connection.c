@@ -22,7 +22,7 @@ static json_t *describe_ledger(const struct channel *channel) {
     json_t *waiting = json_object();
     json_set_count(waiting, "send_slot", report.awaiting_slot);
     json_set_count(waiting, "read", report.awaiting_read);
-    json_set_count(waiting, "write_window", report.awaiting_write_window);
+    json_set_count(waiting, "write_window", report.awaiting_write_limit);
     json_set_count(waiting, "peer_receive", report.awaiting_peer_receive);
     json_object_set_new(ledger, "waiting", waiting);
     return ledger;

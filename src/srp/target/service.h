@@ -1,7 +1,7 @@
 /* The SRP target. Hosts log in through RDMA/CM. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 #include "scsi/transport.h"
 
 /* Shared by all shards. Destroy it once they have no peers left. */

@@ -1,4 +1,4 @@
-#include "rdma/queued_pair.h"
+#include "rdma/provider/queued_pair.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -122,12 +122,12 @@ void queued_disconnect(struct queued_pair *queued) {
     queued_report_soon(queued);
 }
 
-bool queued_show(struct queued_pair *queued, const uint8_t *bytes,
-                 const struct completion *arrival) {
+bool queued_receive_in_place(struct queued_pair *queued, const uint8_t *bytes,
+                             const struct completion *completion) {
     const struct queue_pair_handler *handler = queued->pair.handler;
     return handler->received_in_place && !queued->has_ended &&
            queued->receives_reported == queued->receives_finished &&
-           handler->received_in_place(queued->pair.owner, bytes, arrival);
+           handler->received_in_place(queued->pair.owner, bytes, completion);
 }
 
 static size_t collect_sends(struct queued_pair *queued, struct completion *completions,

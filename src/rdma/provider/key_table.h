@@ -1,11 +1,11 @@
 /* The regions and windows of one queue pair, for the providers that check keys in software. */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 enum { KEY_TABLE_KEYS_MAX = 4096 };
 
-struct key {
+struct memory_key {
     struct region region; /* `remote_key` is the key's value, for a window too */
     struct memory_window memory_window;
     uint8_t *memory;
@@ -18,7 +18,7 @@ struct key {
 
 /* Entries are kept for reuse, so a steady load allocates nothing. */
 struct key_table {
-    struct key **keys;
+    struct memory_key **keys;
     uint32_t count, live_count;
     struct list free_keys;
 };
@@ -26,16 +26,17 @@ struct key_table {
 void key_table_init(struct key_table *table);
 void key_table_free(struct key_table *table);
 
-/* The value is never 0, and has 20 bits of `noise`. NULL with errno set. */
-struct key *key_add(struct key_table *table, uint32_t noise, void *memory, size_t length_bytes,
-                    unsigned access);
-void key_remove(struct key_table *table, struct key *key);
+/* The value is never 0, and has 20 bits of `random_bits`. NULL with errno set. */
+struct memory_key *key_add(struct key_table *table, uint32_t random_bits, void *memory,
+                           size_t length_bytes, unsigned access);
+void key_remove(struct key_table *table, struct memory_key *key);
 
-struct key *key_find(const struct key_table *table, uint32_t value); /* a valid one, or NULL */
+struct memory_key *key_find(const struct key_table *table,
+                            uint32_t value); /* a valid one, or NULL */
 
 /* Where `length_bytes` (not 0) at `address` are, or NULL unless the key allows all of `access`. */
-uint8_t *key_reach(const struct key_table *table, uint32_t value, uint64_t address,
-                   uint32_t length_bytes, unsigned access);
+uint8_t *key_translate(const struct key_table *table, uint32_t value, uint64_t address,
+                       uint32_t length_bytes, unsigned access);
 
 static inline bool range_covers(const uint8_t *memory, size_t memory_bytes, uint64_t address,
                                 uint64_t length_bytes) {

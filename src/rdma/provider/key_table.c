@@ -1,4 +1,4 @@
-#include "rdma/key_table.h"
+#include "rdma/provider/key_table.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,16 +21,17 @@ void key_table_free(struct key_table *table) {
     free((void *)table->keys);
 }
 
-static struct key *grow(struct key_table *table) {
+static struct memory_key *grow(struct key_table *table) {
     if (table->count == KEY_TABLE_KEYS_MAX) {
         errno = ENOMEM;
         return NULL;
     }
-    struct key **keys = reallocarray(table->keys, (size_t)table->count + 1, sizeof(struct key *));
+    struct memory_key **keys =
+        reallocarray(table->keys, (size_t)table->count + 1, sizeof(struct memory_key *));
     if (!keys)
         return NULL;
     table->keys = keys;
-    struct key *key = calloc(1, sizeof *key);
+    struct memory_key *key = calloc(1, sizeof *key);
     if (key) {
         key->region.remote_key = table->count << INDEX_SHIFT;
         keys[table->count++] = key;
@@ -38,17 +39,17 @@ static struct key *grow(struct key_table *table) {
     return key;
 }
 
-struct key *key_add(struct key_table *table, uint32_t noise, void *memory, size_t length_bytes,
-                    unsigned access) {
+struct memory_key *key_add(struct key_table *table, uint32_t random_bits, void *memory,
+                           size_t length_bytes, unsigned access) {
     struct list_node *node = list_pop(&table->free_keys);
-    struct key *key = node ? container_of(node, struct key, free_node) : grow(table);
+    struct memory_key *key = node ? container_of(node, struct memory_key, free_node) : grow(table);
     if (!key)
         return NULL;
     uint32_t last = key->region.remote_key;
-    uint32_t value = (last & INDEX_MASK) | (noise & ~(uint32_t)INDEX_MASK);
+    uint32_t value = (last & INDEX_MASK) | (random_bits & ~(uint32_t)INDEX_MASK);
     while (value == last || value >> INDEX_SHIFT == 0)
         value += (uint32_t)KEY_TABLE_KEYS_MAX << INDEX_SHIFT;
-    *key = (struct key){
+    *key = (struct memory_key){
         .region = {value, value},
         .memory_window = {value},
         .memory = memory,
@@ -60,22 +61,22 @@ struct key *key_add(struct key_table *table, uint32_t noise, void *memory, size_
     return key;
 }
 
-void key_remove(struct key_table *table, struct key *key) {
+void key_remove(struct key_table *table, struct memory_key *key) {
     key->is_valid = false;
     list_append(&table->free_keys, &key->free_node);
     table->live_count--;
 }
 
-struct key *key_find(const struct key_table *table, uint32_t value) {
+struct memory_key *key_find(const struct key_table *table, uint32_t value) {
     if (index_of(value) >= table->count)
         return NULL;
-    struct key *key = table->keys[index_of(value)];
+    struct memory_key *key = table->keys[index_of(value)];
     return key->is_valid && key->region.remote_key == value ? key : NULL;
 }
 
-uint8_t *key_reach(const struct key_table *table, uint32_t value, uint64_t address,
-                   uint32_t length_bytes, unsigned access) {
-    const struct key *key = key_find(table, value);
+uint8_t *key_translate(const struct key_table *table, uint32_t value, uint64_t address,
+                       uint32_t length_bytes, unsigned access) {
+    const struct memory_key *key = key_find(table, value);
     if (!key || (key->access & access) != access ||
         !range_covers(key->memory, key->length_bytes, address, length_bytes))
         return NULL;

@@ -17,9 +17,9 @@ struct device_limits {
     uint32_t reads_out, reads_in; /* outstanding READs: ORD and IRD */
     uint32_t regions;             /* regions and windows alive at once */
     uint32_t inline_bytes;
-    uint64_t locked_bytes; /* a fair share of the locked-memory limit, or UINT64_MAX */
-    bool has_memory_windows;      /* type 2 memory windows, proven to work */
-    bool is_iwarp;         /* a READ sink needs ACCESS_REMOTE_WRITE */
+    uint64_t locked_bytes;   /* a fair share of the locked-memory limit, or UINT64_MAX */
+    bool has_memory_windows; /* type 2 memory windows, proven to work */
+    bool is_iwarp;           /* a READ sink needs ACCESS_REMOTE_WRITE */
     /* Registering locks pages and takes a system call, and a region's key dies only when it is
      * deregistered. Otherwise registering is cheap, and a peer may invalidate a region. */
     bool pins_memory;
@@ -113,9 +113,11 @@ struct queue_pair_handler {
      * by the peer, ECONNREFUSED with `rejected` set for a rejection. */
     void (*ended)(void *owner, int code, const char *reason);
     /* May be NULL. A provider in software may show a message where it lies, once every earlier one
-     * has been reported. `arrival` has no id. If this returns true, the message takes no receive.
+     * has been reported. `completion` has no id. If this returns true, the message takes no
+     * receive.
      */
-    bool (*received_in_place)(void *owner, const uint8_t *bytes, const struct completion *arrival);
+    bool (*received_in_place)(void *owner, const uint8_t *bytes,
+                              const struct completion *completion);
 };
 
 struct queue_pair {

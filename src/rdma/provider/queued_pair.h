@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "rdma/provider.h"
+#include "rdma/provider/provider.h"
 
 #include <errno.h>
 
@@ -84,8 +84,8 @@ void queued_end(struct queued_pair *queued, int code, const char *format, ...) P
 void queued_disconnect(struct queued_pair *queued); /* the owner's wish, so it is not told */
 
 /* Calls the owner. True if it took the message from where it lies, which saves a copy. */
-bool queued_show(struct queued_pair *queued, const uint8_t *bytes,
-                 const struct completion *arrival);
+bool queued_receive_in_place(struct queued_pair *queued, const uint8_t *bytes,
+                             const struct completion *completion);
 
 /* These two call the owner, so they are not for use inside an operation. The second reports at most
  * so many completions of each queue, and returns true if more may be due. */
