@@ -29,4 +29,6 @@ core_sources += files(
   'task/task.c',
   'task/trace.c',
   'task/zero_copy.c',
+  'host.c',
+  'host_admission.c',
 )

@@ -8,6 +8,7 @@ unit_tests = [
   'rpc_tcp',
   'nfs_client',
   'nfs_paths',
+  'host',
   'iscsi_limits',
   'iscsi_login',
   'iscsi_tcp',
