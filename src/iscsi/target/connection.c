@@ -17,19 +17,16 @@ static void log_end(const struct iscsi_connection *connection) {
     if (connection->logged_in && !connection->is_discovery)
         log_info("%s from %s closed: %s; commands=%" PRIu64 " largest_command_bytes=%" PRIu32
                  " aborts=%" PRIu64,
-                 connection->host_name, address_text(&connection->remote).text,
+                 connection->host.name, address_text(&connection->host.remote).text,
                  connection->close_reason, connection->command_count,
                  connection->largest_command_bytes, connection->abort_count);
     else if (connection->closed_by_fault)
-        log_warning("dropped the connection from %s: %s", address_text(&connection->remote).text,
-                    connection->close_reason);
+        log_warning("dropped the connection from %s: %s",
+                    address_text(&connection->host.remote).text, connection->close_reason);
 }
 
-static void deferred_free(struct deferred *deferred) {
-    struct iscsi_connection *connection =
-        container_of(deferred, struct iscsi_connection, deferred_free);
-    if (!connection->mover_has_closed || connection->session || !sessions_leave(connection))
-        return;
+static void free_connection(struct host_connection *host) {
+    struct iscsi_connection *connection = iscsi_connection_of(host);
     log_end(connection);
     struct shard *shard = connection->shard;
     timer_cancel(shard->loop, &connection->timer);
@@ -41,8 +38,14 @@ static void deferred_free(struct deferred *deferred) {
     connection->mover->destroy(connection);
 }
 
-void connection_reap_soon(struct iscsi_connection *connection) {
-    loop_defer(connection->shard->loop, &connection->deferred_free);
+static void leave_host_table(struct deferred *deferred) {
+    host_leave(&container_of(deferred, struct iscsi_connection, leave)->host);
+}
+
+/* Deferred, because the mover or the device server that has just closed is still on the stack. */
+static void leave_once_closed(struct iscsi_connection *connection) {
+    if (connection->mover_has_closed && !connection->session)
+        loop_defer(connection->shard->loop, &connection->leave);
 }
 
 static void send_logout_response(struct iscsi_connection *connection, uint32_t tag,
@@ -63,7 +66,7 @@ static void session_closed(void *context) {
     connection->session = NULL;
     if (connection->phase == PHASE_LOGGING_OUT)
         finish_logout(connection);
-    connection_reap_soon(connection);
+    leave_once_closed(connection);
 }
 
 static void close_session(struct iscsi_connection *connection) {
@@ -104,7 +107,7 @@ void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code
     else
         iscsi_connection_fail(connection, reason);
     close_session(connection);
-    connection_reap_soon(connection);
+    leave_once_closed(connection);
 }
 
 static void close_peer(struct peer *peer, const char *reason) {
@@ -147,6 +150,19 @@ static void timer_expired(struct timer *timer) {
         tick(connection);
 }
 
+static void resume_login(struct host_connection *host) {
+    struct iscsi_connection *connection = iscsi_connection_of(host);
+    if (connection->phase == PHASE_REINSTATING)
+        iscsi_login_complete(connection);
+}
+
+static const struct host_operations host_operations = {
+    .resume = resume_login,
+    .left = free_connection,
+    .is_same_port = iscsi_is_same_port,
+    .recheck_account = iscsi_recheck_account,
+};
+
 void iscsi_connection_start(struct iscsi_connection *connection, const struct iscsi_mover *mover,
                             struct iscsi_service *service, struct shard *shard) {
     connection->mover = mover;
@@ -154,7 +170,12 @@ void iscsi_connection_start(struct iscsi_connection *connection, const struct is
     connection->shard = shard;
     connection->parameters = ISCSI_DEFAULT_PARAMETERS;
     connection->timer.expired = timer_expired;
-    connection->deferred_free.run = deferred_free;
+    connection->leave.run = leave_host_table;
+    connection->host.operations = &host_operations;
+    connection->host.table = &service->hosts;
+    connection->host.loop = shard->loop;
+    connection->host.peer = &connection->peer;
+    connection->host.protocol = mover->protocol;
     connection->peer.close = close_peer;
     connection->peer.describe = iscsi_connection_describe;
     connection->peer.reconfigure = iscsi_connection_reconfigure;

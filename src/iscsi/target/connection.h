@@ -9,11 +9,10 @@
  */
 #pragma once
 
+#include "block/host.h"
 #include "iscsi/chap.h"
 #include "iscsi/target/service.h"
 #include "iscsi/wire.h"
-
-#include <pthread.h>
 
 enum {
     ISCSI_COMMANDS_MAX = 128,
@@ -31,10 +30,8 @@ enum {
 
 struct iscsi_service {
     struct block_server *server;
-    const struct catalog *_Atomic catalog;
-    pthread_mutex_t lock; /* for what follows, and each connection's `listing` */
-    struct list sessions;
-    uint16_t last_tsih;
+    struct host_table hosts;
+    _Atomic uint64_t session_count; /* ever begun */
 };
 
 /* A mover's own task starts with this. */
@@ -101,16 +98,6 @@ struct iscsi_login {
     const char *refusal;
 };
 
-/* The connection's place among the service's sessions. */
-struct listing {
-    struct list_node node;
-    struct iscsi_connection *successor; /* the login that waits for this session to end */
-    struct message evict, resume;
-    const char *eviction_reason;
-    bool evict_is_posted;
-    bool awaits_resume; /* only the connection's own shard touches this one */
-};
-
 struct iscsi_connection {
     const struct iscsi_mover *mover;
     struct shard *shard;
@@ -133,26 +120,25 @@ struct iscsi_connection {
 
     struct iscsi_service *service;
     struct peer peer;
-    struct address local, remote;
-    char description[160]; /* the transport and what limits it, for the log */
-    char host_name[NAME_BYTES_MAX];
-    uint8_t isid[SCSI_ISID_BYTES];
+    struct host_connection host; /* its `port_id` is the ISID */
+    char description[160];       /* the transport and what limits it, for the log */
     uint16_t tsih, cid;
     bool is_discovery, logged_in, ping_is_out;
-    const struct catalog_target *target;
-    const struct catalog_portal *portal;
-    const struct host_rule *rule;
 
     struct iscsi_login login;
-    struct listing listing;
+
     struct keys_text text_in, text_out; /* of the login or text exchange in progress */
     size_t text_sent_bytes;
     uint32_t logout_tag;
 
     bool session_is_closing, mover_has_closed, closed_by_fault;
     char close_reason[200];
-    struct deferred deferred_free;
+    struct deferred leave;
 };
+
+static inline struct iscsi_connection *iscsi_connection_of(struct host_connection *host) {
+    return container_of(host, struct iscsi_connection, host);
+}
 
 static inline bool iscsi_connection_takes_commands(const struct iscsi_connection *connection) {
     return connection->phase == PHASE_FULL_FEATURE && !connection->is_discovery;
@@ -176,7 +162,7 @@ void iscsi_connection_fail(struct iscsi_connection *connection, const char *faul
 void iscsi_connection_finish(struct iscsi_connection *connection, const char *reason);
 void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code,
                                    const char *reason);
-void connection_reap_soon(struct iscsi_connection *connection);
+
 /* Adds a PDU's data to `text_in`. False if that is too long, or is whole and malformed. */
 bool iscsi_connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
                                   const uint8_t *data, uint32_t data_bytes);
@@ -213,17 +199,13 @@ void iscsi_text_receive(struct iscsi_connection *connection, const uint8_t *head
                         const uint8_t *data, uint32_t data_bytes);
 
 /* target_sessions.c */
-/* Lists the session. False if it must first wait for an older one: iscsi_login_complete then
- * follows. */
-bool sessions_claim(struct iscsi_connection *connection);
-/* False while a message for the connection is on its way: connection_reap_soon then follows. */
-bool sessions_leave(struct iscsi_connection *connection);
-void sessions_evict_others(struct iscsi_connection *connection, const char *reason);
 uint16_t iscsi_service_next_tsih(struct iscsi_service *service);
 
 /* target_oversight.c */
 bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report);
 bool iscsi_connection_reconfigure(struct peer *peer);
+bool iscsi_is_same_port(const struct host_access *current, const struct host_access *next);
+const char *iscsi_recheck_account(struct host_connection *host, const struct host_rule *rule);
 
 /* target_task.c */
 static inline bool iscsi_task_is_available(const struct iscsi_connection *connection) {

@@ -16,8 +16,8 @@ static bool portal_address(const struct iscsi_connection *connection,
     if (!(portal->protocols & connection->mover->protocol))
         return false;
     if (!address_is_wildcard(address))
-        return !address_is_loopback(address) || address_is_loopback(&connection->local);
-    *address = connection->local;
+        return !address_is_loopback(address) || address_is_loopback(&connection->host.local);
+    *address = connection->host.local;
     address_set_port(address, address_port(&portal->address));
     return address_covers(&portal->address, address);
 }
@@ -29,7 +29,7 @@ static void list_target(struct iscsi_connection *connection, const struct catalo
          portal < target->portals + target->portal_count; portal++) {
         struct address address;
         if (!portal_address(connection, portal, &address) ||
-            !catalog_admit(target, portal, connection->host_name, &connection->remote, NULL,
+            !catalog_admit(target, portal, connection->host.name, &connection->host.remote, NULL,
                            &refusal))
             continue;
         if (!is_named)
@@ -41,11 +41,11 @@ static void list_target(struct iscsi_connection *connection, const struct catalo
 }
 
 static void send_targets(struct iscsi_connection *connection, const char *wanted) {
-    const struct catalog *catalog = connection->service->catalog;
+    const struct catalog *catalog = connection->service->hosts.catalog;
     bool wants_all = strcmp(wanted, "All") == 0;
     if (!connection->is_discovery) {
-        if (wants_all || !*wanted || strcasecmp(wanted, connection->target->name) == 0)
-            list_target(connection, connection->target);
+        if (wants_all || !*wanted || strcasecmp(wanted, connection->host.access.target->name) == 0)
+            list_target(connection, connection->host.access.target);
         return;
     }
     for (size_t i = 0; i < catalog->target_count; i++)

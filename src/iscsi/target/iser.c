@@ -322,8 +322,8 @@ void iscsi_serve_queue_pair(struct iscsi_service *service, struct shard *shard,
     }
     iser->may_invalidate = pair->peer_data_bytes >= ISER_PRIVATE_BYTES &&
                            !(pair->peer_data[0] & ISER_NO_REMOTE_INVALIDATION);
-    iser->connection.local = pair->local;
-    iser->connection.remote = pair->remote;
+    iser->connection.host.local = pair->local;
+    iser->connection.host.remote = pair->remote;
     iser->connection.command_window = channel_budget(iser->channel)->credits;
     describe(iser);
     iscsi_connection_start(&iser->connection, &iser_mover, service, shard);

@@ -24,12 +24,13 @@ static void respond(struct iscsi_connection *connection, enum iscsi_login_status
 static void refuse(struct iscsi_connection *connection, enum iscsi_login_status status,
                    const char *reason) {
     const struct keys_text *text = &connection->text_in;
-    const char *wanted = connection->target ? connection->target->name : NULL;
+    const char *wanted =
+        connection->host.access.target ? connection->host.access.target->name : NULL;
     if (!wanted && keys_are_well_formed(text->bytes, text->length_bytes))
         wanted = keys_find(text->bytes, text->length_bytes, "TargetName");
     log_warning("refused %s from %s access to %.223s: %s",
-                *connection->host_name ? connection->host_name : "a host",
-                address_text(&connection->remote).text,
+                *connection->host.name ? connection->host.name : "a host",
+                address_text(&connection->host.remote).text,
                 connection->is_discovery ? "discovery"
                 : wanted                 ? wanted
                                          : "any target",
@@ -49,13 +50,13 @@ static bool open_session(struct iscsi_connection *connection, struct error *erro
         .first_data_bytes_max = parameters->initial_r2t ? min32(parameters->first_burst_bytes,
                                                                 parameters->receive_segment_bytes)
                                                         : parameters->first_burst_bytes,
-        .target = connection->target,
-        .portal = connection->portal,
-        .luns = &connection->rule->map,
+        .target = connection->host.access.target,
+        .portal = connection->host.access.portal,
+        .luns = &connection->host.access.rule->map,
         .protocol = connection->mover->protocol,
-        .host_name = connection->host_name,
+        .host_name = connection->host.name,
     };
-    memcpy(options.host_port_id, connection->isid, sizeof connection->isid);
+    memcpy(options.host_port_id, connection->host.port_id, SCSI_ISID_BYTES);
     if (!options.pool)
         return fail_errno(error, "no memory for its buffers");
     connection->session = scsi_session_open(connection->service->server, &options, error);
@@ -77,13 +78,26 @@ void iscsi_login_complete(struct iscsi_connection *connection) {
     if (connection->mover->enter_full_feature)
         connection->mover->enter_full_feature(connection);
     if (!connection->is_discovery)
-        log_info("%s from %s logged in to %s over %s", connection->host_name,
-                 address_text(&connection->remote).text, connection->target->name,
+        log_info("%s from %s logged in to %s over %s", connection->host.name,
+                 address_text(&connection->host.remote).text, connection->host.access.target->name,
                  connection->description);
 }
 
+/* A login with the name, ISID and portal group of a live session reinstates it (RFC 7143 section
+ * 6.3.5). The old session ends, and the last login response waits until it can no longer write. */
+static void start_session(struct iscsi_connection *connection) {
+    unsigned other_count;
+    enum host_join_status status = host_replace_nexus(&connection->host, &other_count);
+    if (status == HOST_JOINED)
+        iscsi_login_complete(connection);
+    else if (status == HOST_MUST_WAIT)
+        connection->phase = PHASE_REINSTATING;
+    else
+        refuse(connection, ISCSI_LOGIN_OUT_OF_RESOURCES, "the server is out of memory");
+}
+
 static void note_first_request(struct iscsi_connection *connection, const uint8_t *header) {
-    memcpy(connection->isid, header + ISCSI_ISID, sizeof connection->isid);
+    memcpy(connection->host.port_id, header + ISCSI_ISID, SCSI_ISID_BYTES);
     connection->cid = get_be16(header + ISCSI_CID);
     connection->exp_cmd_sn = get_be32(header + ISCSI_CMD_SN);
     connection->stat_sn = get_be32(header + ISCSI_EXP_STAT_SN);
@@ -106,7 +120,7 @@ static enum iscsi_login_status check_request(struct iscsi_connection *connection
         return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
                              "its login took too many requests");
     if (stage != login->stage || stage > ISCSI_STAGE_OPERATIONAL ||
-        memcmp(header + ISCSI_ISID, connection->isid, SCSI_ISID_BYTES) != 0 ||
+        memcmp(header + ISCSI_ISID, connection->host.port_id, SCSI_ISID_BYTES) != 0 ||
         (header[ISCSI_FLAGS] & ISCSI_TRANSIT &&
          (header[ISCSI_FLAGS] & ISCSI_CONTINUE || !next_is_valid)))
         return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
@@ -160,9 +174,9 @@ void iscsi_login_receive(struct iscsi_connection *connection, const uint8_t *hea
     } else if (iscsi_next_stage(header) != ISCSI_STAGE_FULL_FEATURE) {
         login->stage = iscsi_next_stage(header);
         respond(connection, status, true);
-    } else if (connection->is_discovery || sessions_claim(connection)) {
+    } else if (connection->is_discovery) {
         iscsi_login_complete(connection);
     } else {
-        connection->phase = PHASE_REINSTATING;
+        start_session(connection);
     }
 }

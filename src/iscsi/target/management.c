@@ -21,8 +21,8 @@ static void respond(struct iscsi_connection *connection, uint32_t tag,
 
 static void end_sessions(struct iscsi_connection *connection, unsigned function) {
     if (function == ISCSI_TARGET_COLD_RESET &&
-        host_rule_writes_all(connection->target, connection->rule))
-        sessions_evict_others(connection, "another host reset the target");
+        host_rule_writes_all(connection->host.access.target, connection->host.access.rule))
+        host_evict_others(&connection->host, "another host reset the target");
     if (function == ISCSI_TARGET_COLD_RESET || function == ISCSI_NEXUS_RESET)
         iscsi_connection_finish(connection, "it asked for a reset that ends its session");
 }

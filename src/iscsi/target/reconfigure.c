@@ -2,11 +2,9 @@
  * admits it. */
 #include "iscsi/target/connection.h"
 
-#include <string.h>
+#include "scsi/reconfigure.h"
 
-void iscsi_service_set_catalog(struct iscsi_service *service, const struct catalog *catalog) {
-    service->catalog = catalog;
-}
+#include <string.h>
 
 bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report) {
     struct iscsi_connection *connection = container_of(peer, struct iscsi_connection, peer);
@@ -16,10 +14,10 @@ bool iscsi_connection_describe(const struct peer *peer, struct peer_report *repo
     *report = (struct peer_report){
         .protocol = mover->protocol == PROTOCOL_ISER ? "iser" : "iscsi",
         .scsi_protocol = mover->protocol,
-        .host_name = connection->host_name,
-        .target_name = connection->target ? connection->target->name : NULL,
-        .local = connection->local,
-        .remote = connection->remote,
+        .host_name = connection->host.name,
+        .target_name = connection->host.access.target ? connection->host.access.target->name : NULL,
+        .local = connection->host.local,
+        .remote = connection->host.remote,
         .command_count = connection->command_count,
         .session = connection->session,
         .channel = mover->channel ? mover->channel(connection) : NULL,
@@ -48,30 +46,22 @@ static const char *rebind_accounts(struct iscsi_login *login, const struct catal
     return NULL;
 }
 
-static const char *rebind(struct iscsi_connection *connection, const struct catalog *catalog) {
-    enum scsi_protocol protocol = connection->mover->protocol;
-    if (connection->is_discovery)
-        return rebind_accounts(&connection->login, &catalog->discovery_account,
-                               &catalog->discovery_mutual_account);
-    const char *refusal = "its target or portal was removed or renumbered";
-    const struct catalog_target *target = catalog_find_target(catalog, connection->target->name);
-    const struct catalog_portal *portal =
-        target ? catalog_find_portal(target, &connection->local, protocol) : NULL;
-    if (!portal || portal->tag != connection->portal->tag ||
-        portal->relative_port != connection->portal->relative_port)
-        return refusal;
-    const struct host_rule *rule =
-        catalog_admit(target, portal, connection->host_name, &connection->remote, NULL, &refusal);
-    if (!rule ||
-        (refusal = rebind_accounts(&connection->login, &rule->account, &rule->mutual_account)))
-        return refusal;
-    /* Other shards compare these when a host logs in. */
-    pthread_mutex_lock(&connection->service->lock);
-    connection->target = target;
-    connection->portal = portal;
-    pthread_mutex_unlock(&connection->service->lock);
-    connection->rule = rule;
-    return NULL;
+const char *iscsi_recheck_account(struct host_connection *host, const struct host_rule *rule) {
+    return rebind_accounts(&iscsi_connection_of(host)->login, &rule->account,
+                           &rule->mutual_account);
+}
+
+bool iscsi_is_same_port(const struct host_access *current, const struct host_access *next) {
+    return current->portal->tag == next->portal->tag;
+}
+
+static bool reconfigure_discovery(struct iscsi_connection *connection) {
+    const struct catalog *catalog = connection->service->hosts.catalog;
+    const char *refusal = rebind_accounts(&connection->login, &catalog->discovery_account,
+                                          &catalog->discovery_mutual_account);
+    if (refusal)
+        iscsi_connection_close(connection, refusal);
+    return !refusal;
 }
 
 bool iscsi_connection_reconfigure(struct peer *peer) {
@@ -80,13 +70,7 @@ bool iscsi_connection_reconfigure(struct peer *peer) {
         return false;
     if (!connection->login.account)
         return true; /* it has not said yet what it wants */
-    const char *refusal = rebind(connection, connection->service->catalog);
-    if (!refusal && connection->session)
-        refusal = block_session_check_map(connection->session, &connection->rule->map);
-    if (refusal) {
-        iscsi_connection_close(connection, refusal);
-        return false;
-    }
-    return !connection->session || block_session_remap(connection->session, connection->target,
-                                                       connection->portal, &connection->rule->map);
+    if (connection->is_discovery)
+        return reconfigure_discovery(connection);
+    return scsi_reconfigure_connection(&connection->host, connection->session);
 }

@@ -7,24 +7,25 @@ const struct catalog_account iscsi_no_chap_account = {0};
 
 static enum iscsi_login_status identify_target(struct iscsi_connection *connection) {
     struct iscsi_login *login = &connection->login;
-    enum scsi_protocol protocol = connection->mover->protocol;
+    struct host_connection *host = &connection->host;
+    struct host_access *access = &host->access;
     const char *name = iscsi_connection_find_key(connection, "TargetName");
     if (!name)
         return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no TargetName");
-    connection->target = catalog_find_target(connection->service->catalog, name);
-    if (!connection->target)
+    access->target = catalog_find_target(connection->service->hosts.catalog, name);
+    if (!access->target)
         return login_refusal(login, ISCSI_LOGIN_NOT_FOUND, "there is no such target");
-    connection->portal = catalog_find_portal(connection->target, &connection->local, protocol);
-    if (!connection->portal)
+    access->portal = catalog_find_portal(access->target, &host->local, host->protocol);
+    if (!access->portal)
         return login_refusal(login, ISCSI_LOGIN_NOT_FOUND,
                              "the target has no portal for this address and protocol");
-    connection->rule = catalog_admit(connection->target, connection->portal, connection->host_name,
-                                     &connection->remote, NULL, &login->refusal);
-    if (!connection->rule)
-        return ISCSI_LOGIN_NOT_AUTHORISED;
-    login->account = &connection->rule->account;
-    login->mutual_account = &connection->rule->mutual_account;
-    keys_add(&connection->text_out, "TargetPortalGroupTag", "%u", connection->portal->tag);
+    const char *refusal = host_admit(host);
+    if (refusal)
+        return login_refusal(login, ISCSI_LOGIN_NOT_AUTHORISED, refusal);
+    host->target_port = access->portal->tag;
+    login->account = &access->rule->account;
+    login->mutual_account = &access->rule->mutual_account;
+    keys_add(&connection->text_out, "TargetPortalGroupTag", "%u", access->portal->tag);
     return ISCSI_LOGIN_OK;
 }
 
@@ -34,7 +35,7 @@ enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connect
                *type = iscsi_connection_find_key(connection, "SessionType");
     if (!name || !*name)
         return login_refusal(login, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no InitiatorName");
-    if (!text_copy(connection->host_name, sizeof connection->host_name, name))
+    if (!text_copy(connection->host.name, sizeof connection->host.name, name))
         return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
                              "its name is longer than 223 bytes");
     if (!type || strcmp(type, "Normal") == 0)
@@ -43,8 +44,8 @@ enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connect
         return login_refusal(login, ISCSI_LOGIN_UNSUPPORTED_SESSION_TYPE,
                              "its SessionType is unknown");
     connection->is_discovery = true;
-    login->account = &connection->service->catalog->discovery_account;
-    login->mutual_account = &connection->service->catalog->discovery_mutual_account;
+    login->account = &connection->service->hosts.catalog->discovery_account;
+    login->mutual_account = &connection->service->hosts.catalog->discovery_mutual_account;
     return ISCSI_LOGIN_OK;
 }
 

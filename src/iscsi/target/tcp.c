@@ -171,8 +171,8 @@ void iscsi_serve_socket(struct iscsi_service *service, struct shard *shard, int 
     tcp->end_cancelled.run = end_cancelled;
     tcp->text_sent.reached = text_sent;
     struct iscsi_connection *connection = &tcp->connection;
-    connection->local = *local;
-    connection->remote = *remote;
+    connection->host.local = *local;
+    connection->host.remote = *remote;
     connection->command_window = ISCSI_COMMANDS_MAX;
     text_copy(connection->description, sizeof connection->description, "TCP");
     iscsi_connection_start(connection, &tcp_mover, service, shard);

@@ -17,17 +17,14 @@ enum { SPARE_RECEIVES = 2 }; /* a credit response and a logout */
 static void log_end(const struct srp_connection *connection) {
     log_info("%s from %s closed: %s; commands=%" PRIu64 " largest_command_bytes=%" PRIu32
              " aborts=%" PRIu64 " largest_descriptor_count=%" PRIu32 " fetched_tables=%" PRIu64,
-             connection->host_name, address_text(&connection->remote).text,
+             connection->host.name, address_text(&connection->host.remote).text,
              connection->close_reason, connection->command_count, connection->largest_command_bytes,
              connection->abort_count, connection->largest_descriptor_count,
              connection->fetched_table_count);
 }
 
-static void deferred_free(struct deferred *deferred) {
-    struct srp_connection *connection =
-        container_of(deferred, struct srp_connection, deferred_free);
-    if (!connection->channel_has_closed || connection->session || !srp_nexus_leave(connection))
-        return;
+static void free_connection(struct host_connection *host) {
+    struct srp_connection *connection = container_of(host, struct srp_connection, host);
     if (connection->channel)
         log_end(connection);
     timer_cancel(connection->shard->loop, &connection->idle_timer);
@@ -37,14 +34,20 @@ static void deferred_free(struct deferred *deferred) {
     free(connection);
 }
 
-void srp_connection_reap_soon(struct srp_connection *connection) {
-    loop_defer(connection->shard->loop, &connection->deferred_free);
+static void leave_host_table(struct deferred *deferred) {
+    host_leave(&container_of(deferred, struct srp_connection, leave)->host);
+}
+
+/* Deferred, because the channel or the device server that has just closed is still on the stack. */
+static void leave_once_closed(struct srp_connection *connection) {
+    if (connection->channel_has_closed && !connection->session)
+        loop_defer(connection->shard->loop, &connection->leave);
 }
 
 static void session_closed(void *context) {
     struct srp_connection *connection = context;
     connection->session = NULL;
-    srp_connection_reap_soon(connection);
+    leave_once_closed(connection);
 }
 
 /* The caller may be deep inside the device server, so the session closes later, with the channel.
@@ -82,7 +85,7 @@ static void closed(void *owner, UNUSED int code, const char *reason) {
     pool_give(channel_pool(connection->channel), connection->table_buffer, SRP_TABLE_BUFFER_BYTES);
     if (connection->session)
         block_session_close(connection->session, session_closed, connection);
-    srp_connection_reap_soon(connection);
+    leave_once_closed(connection);
 }
 
 static void close_peer(struct peer *peer, const char *reason) {
@@ -203,18 +206,36 @@ static bool received(void *owner, const struct channel_message *message) {
 
 /* ---- Starting ---- */
 
-void srp_connection_start(struct srp_connection *connection) {
+static void resume_login(struct host_connection *host) {
+    srp_connection_open_session(container_of(host, struct srp_connection, host));
+}
+
+void srp_connection_init(struct srp_connection *connection, struct srp_service *service,
+                         struct shard *shard, const struct queue_pair *pair) {
+    static const struct host_operations host_operations = {
+        .resume = resume_login, .left = free_connection, .is_same_port = srp_is_same_port};
+    connection->service = service;
+    connection->shard = shard;
+    connection->host = (struct host_connection){
+        .operations = &host_operations,
+        .table = &service->hosts,
+        .loop = shard->loop,
+        .peer = &connection->peer,
+        .protocol = PROTOCOL_SRP,
+        .cannot_authenticate = scsi_cannot_authenticate(PROTOCOL_SRP),
+        .local = pair->local,
+        .remote = pair->remote,
+    };
     connection->idle_timer.expired = check_idleness;
-    connection->deferred_free.run = deferred_free;
+    connection->leave.run = leave_host_table;
     connection->peer.close = close_peer;
     connection->peer.describe = srp_connection_describe;
-    connection->peer.reconfigure = srp_connection_reconsider;
+    connection->peer.reconfigure = srp_connection_reconfigure;
     connection->credit_request = (struct channel_work){.priority = PRIORITY_UNSOLICITED,
                                                        .compose = compose_credit_request,
                                                        .done = credit_request_done};
     list_init(&connection->spare_tasks);
     list_init(&connection->table_waiters);
-    shard_add_peer(connection->shard, &connection->peer);
 }
 
 bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
@@ -228,11 +249,12 @@ bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *
         .send_bytes = SRP_TARGET_IU_BYTES,
         .pool_bytes = POOL_BYTES,
     };
+    shard_add_peer(connection->shard, &connection->peer);
     connection->channel =
         channel_adopt(connection->shard->loop, pair, &demand, &handler, connection, error);
     if (!connection->channel) {
         connection->is_closing = connection->channel_has_closed = true;
-        srp_connection_reap_soon(connection);
+        leave_once_closed(connection);
         return false;
     }
     connection->credits = connection->host_credits = channel_budget(connection->channel)->credits;
@@ -252,13 +274,13 @@ void srp_connection_open_session(struct srp_connection *connection) {
         .pool = channel_pool(connection->channel),
         .commands_max = connection->credits,
         .first_data_bytes_max = connection->iu_bytes,
-        .target = connection->target,
-        .portal = connection->portal,
-        .luns = &connection->rule->map,
+        .target = connection->host.access.target,
+        .portal = connection->host.access.portal,
+        .luns = &connection->host.access.rule->map,
         .protocol = PROTOCOL_SRP,
-        .host_name = connection->host_name,
+        .host_name = connection->host.name,
     };
-    memcpy(options.host_port_id, connection->host_port_id, SRP_PORT_ID_BYTES);
+    memcpy(options.host_port_id, connection->host.port_id, SRP_PORT_ID_BYTES);
     connection->session = scsi_session_open(connection->service->server, &options, &error);
     if (connection->session)
         channel_resume(connection->channel);

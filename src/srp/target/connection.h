@@ -6,11 +6,10 @@
  */
 #pragma once
 
+#include "block/host.h"
 #include "rdma/channel.h"
 #include "srp/target/service.h"
 #include "srp/wire.h"
-
-#include <pthread.h>
 
 enum {
     SRP_CREDITS_MAX = 128,
@@ -24,9 +23,7 @@ enum {
 
 struct srp_service {
     struct block_server *server;
-    const struct catalog *_Atomic catalog;
-    pthread_mutex_t lock;    /* for what follows, and each connection's `listing` */
-    struct list connections; /* oldest first */
+    struct host_table hosts;
 };
 
 /* Where a command's data is in the host's memory. */
@@ -55,14 +52,6 @@ struct srp_task {
     struct srp_step step;
     struct channel_work work;
     struct srp_descriptors descriptors;
-};
-
-/* The connection's place among the service's. */
-struct srp_listing {
-    struct list_node node;
-    struct message evict, resume;
-    bool is_evicted, evict_is_posted, resume_is_posted;
-    bool is_waiting; /* for evicted channels of its nexus to end */
 };
 
 struct srp_connection {
@@ -94,23 +83,18 @@ struct srp_connection {
 
     struct srp_service *service;
     struct peer peer;
-    struct srp_listing listing;
-    struct address remote;
-    char host_name[sizeof "ib." + 2UL * SRP_PORT_ID_BYTES];
-    uint8_t host_port_id[SRP_PORT_ID_BYTES];
-    uint32_t iu_bytes;
-    const struct catalog_target *target;
-    const struct catalog_portal *portal;
-    const struct host_rule *rule;
+    struct host_connection host; /* its `name` is "ib." and the 32 hex digits of its port id */
+    uint32_t iu_bytes;           /* the longest IU that the host may send */
 
     struct channel_work logout;
     bool channel_has_closed;
     char close_reason[200];
-    struct deferred deferred_free;
+    struct deferred leave;
 };
 
 /* target_connection.c */
-void srp_connection_start(struct srp_connection *connection);
+void srp_connection_init(struct srp_connection *connection, struct srp_service *service,
+                         struct shard *shard, const struct queue_pair *pair);
 /* False, with the pair still the caller's, if there is no room; the connection then frees itself.
  */
 bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
@@ -118,26 +102,15 @@ bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *
 void srp_connection_open_session(struct srp_connection *connection);
 void srp_connection_close(struct srp_connection *connection, const char *reason);
 void srp_connection_fail(struct srp_connection *connection, const char *fault); /* the host's */
-void srp_connection_reap_soon(struct srp_connection *connection);
+
 /* Starts a response, with the credit of what it answers and those that are owed. */
 void srp_start_response(struct srp_connection *connection, uint8_t *iu, uint64_t tag);
 void srp_owe_credit(struct srp_connection *connection); /* of a command that got no response */
 
-/* target_nexus.c */
-struct srp_admission {
-    enum srp_multichannel_result others;
-    bool must_wait; /* srp_connection_open_session follows, unless the connection ends first */
-};
-
-/* Lists the connection. False if its nexus has too many channels. */
-bool srp_nexus_join(struct srp_connection *connection, bool is_only_channel,
-                    struct srp_admission *admission);
-/* False while a message for the connection is on its way: srp_connection_reap_soon then follows. */
-bool srp_nexus_leave(struct srp_connection *connection);
-
 /* target_oversight.c */
 bool srp_connection_describe(const struct peer *peer, struct peer_report *report);
-bool srp_connection_reconsider(struct peer *peer);
+bool srp_connection_reconfigure(struct peer *peer);
+bool srp_is_same_port(const struct host_access *current, const struct host_access *next);
 
 /* target_task.c */
 extern const struct scsi_transport srp_transport;

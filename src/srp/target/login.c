@@ -25,12 +25,12 @@ static void reject(struct queue_pair *pair, const char *host_name, const struct 
 /* iWARP devices leave the GUID in a port id zero, so all such hosts would be one nexus, ending each
  * other's channels and sharing reservations. Their addresses stand in for the GUID. */
 static void identify_host(struct srp_connection *connection, const uint8_t *port_id) {
-    const struct address *remote = &connection->remote;
-    uint8_t *guid = connection->host_port_id + GUID_BYTES;
-    (void)snprintf(connection->host_name, sizeof connection->host_name,
+    const struct address *remote = &connection->host.remote;
+    uint8_t *guid = connection->host.port_id + GUID_BYTES;
+    (void)snprintf(connection->host.name, sizeof connection->host.name,
                    "ib.%016" PRIx64 "%016" PRIx64, get_be64(port_id),
                    get_be64(port_id + GUID_BYTES));
-    memcpy(connection->host_port_id, port_id, SRP_PORT_ID_BYTES);
+    memcpy(connection->host.port_id, port_id, SRP_PORT_ID_BYTES);
     if (get_be64(guid))
         return;
     if (remote->any.sa_family == AF_INET)
@@ -66,27 +66,27 @@ static bool read_request(struct srp_connection *connection, const struct queue_p
 
 static bool find_target(struct srp_connection *connection, const struct queue_pair *pair,
                         struct error *refusal) {
-    const struct catalog *catalog = connection->service->catalog;
+    const struct catalog *catalog = connection->service->hosts.catalog;
+    struct host_access *access = &connection->host.access;
     uint64_t extension = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT);
     uint64_t guid = get_be64(pair->peer_data + SRP_LOGIN_TARGET_PORT + GUID_BYTES);
-    for (size_t i = 0; i < catalog->target_count && !connection->portal; i++) {
-        connection->target = &catalog->targets[i];
-        if (connection->target->guid == guid && extension == guid)
-            connection->portal =
-                catalog_find_portal(connection->target, &pair->local, PROTOCOL_SRP);
+    for (size_t i = 0; i < catalog->target_count && !access->portal; i++) {
+        access->target = &catalog->targets[i];
+        if (access->target->guid == guid && extension == guid)
+            access->portal = catalog_find_portal(access->target, &pair->local, PROTOCOL_SRP);
     }
-    return connection->portal || fail(refusal, SRP_REJECT_NO_SUCH_TARGET,
-                                      "no target at %s has id_ext=%016" PRIx64
-                                      ",ioc_guid=%016" PRIx64 "; both must be the target's GUID",
-                                      address_text(&pair->local).text, extension, guid);
+    if (!access->portal)
+        return fail(refusal, SRP_REJECT_NO_SUCH_TARGET,
+                    "no target at %s has id_ext=%016" PRIx64 ",ioc_guid=%016" PRIx64
+                    "; both must be the target's GUID",
+                    address_text(&pair->local).text, extension, guid);
+    connection->host.target_port = access->portal->relative_port;
+    return true;
 }
 
 static bool admit(struct srp_connection *connection, struct error *refusal) {
-    const char *reason;
-    connection->rule =
-        catalog_admit(connection->target, connection->portal, connection->host_name,
-                      &connection->remote, scsi_cannot_authenticate(PROTOCOL_SRP), &reason);
-    return connection->rule || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
+    const char *reason = host_admit(&connection->host);
+    return !reason || fail(refusal, SRP_REJECT_UNSPECIFIED, "%s", reason);
 }
 
 static void accept_login(struct srp_connection *connection, enum srp_multichannel_result others) {
@@ -102,32 +102,46 @@ static void accept_login(struct srp_connection *connection, enum srp_multichanne
         (uint8_t)(others | (connection->immediate_offset_bytes ? SRP_IMMEDIATE_DATA : 0));
     channel_accept(connection->channel, iu, sizeof iu);
     log_info("%s from %s logged in to %s over SRP on %s, with %" PRIu32 " credits%s%s",
-             connection->host_name, address_text(&connection->remote).text,
-             connection->target->name, pair->device_name, connection->credits,
+             connection->host.name, address_text(&connection->host.remote).text,
+             connection->host.access.target->name, pair->device_name, connection->credits,
              shortage ? ", limited by " : "", shortage ? shortage : "");
 }
 
-static void log_in(struct srp_connection *connection, struct queue_pair *pair) {
-    struct error refusal;
-    struct srp_admission admission;
-    bool is_only_channel = (pair->peer_data[SRP_LOGIN_FLAGS] & SRP_MULTICHANNEL_ACTION_MASK) ==
-                           SRP_MULTICHANNEL_SINGLE;
-    if (!srp_nexus_join(connection, is_only_channel, &admission)) {
-        fail(&refusal, SRP_REJECT_CHANNEL_LIMIT, "it has %d channels, which is the limit",
-             SRP_NEXUS_CHANNELS_MAX);
-        reject(pair, connection->host_name, &refusal);
-        free(connection);
-        return;
+/* Follows the login's MULTI-CHANNEL ACTION, and sets the MULTI-CHANNEL RESULT for its response. */
+static enum host_join_status join_nexus(struct srp_connection *connection, const uint8_t *request,
+                                        enum srp_multichannel_result *result) {
+    unsigned other_count;
+    enum host_join_status status;
+    if ((request[SRP_LOGIN_FLAGS] & SRP_MULTICHANNEL_ACTION_MASK) == SRP_MULTICHANNEL_SINGLE) {
+        status = host_replace_nexus(&connection->host, &other_count);
+        *result = other_count ? SRP_OTHERS_ENDED : SRP_OTHERS_NONE;
+    } else {
+        status = host_join_nexus(&connection->host, SRP_NEXUS_CHANNELS_MAX, &other_count);
+        *result = other_count ? SRP_OTHERS_KEPT : SRP_OTHERS_NONE;
     }
-    srp_connection_start(connection);
-    if (!srp_connection_adopt(connection, pair, &refusal)) {
-        refusal.code = SRP_REJECT_NO_RESOURCES;
-        reject(pair, connection->host_name, &refusal);
-        return;
+    return status;
+}
+
+/* False if the connection has not joined its nexus, and is still the caller's to refuse and free.
+ * A login that must wait is accepted at once, and its commands stay in the channel meanwhile. */
+static bool log_in(struct srp_connection *connection, struct queue_pair *pair,
+                   struct error *refusal) {
+    enum srp_multichannel_result others;
+    enum host_join_status status = join_nexus(connection, pair->peer_data, &others);
+    if (status == HOST_NEXUS_IS_FULL)
+        return fail(refusal, SRP_REJECT_CHANNEL_LIMIT, "it has %d channels, which is the limit",
+                    SRP_NEXUS_CHANNELS_MAX);
+    if (status == HOST_OUT_OF_MEMORY)
+        return fail(refusal, SRP_REJECT_NO_RESOURCES, "the server is out of memory");
+    if (!srp_connection_adopt(connection, pair, refusal)) {
+        refusal->code = SRP_REJECT_NO_RESOURCES;
+        reject(pair, connection->host.name, refusal);
+        return true;
     }
-    accept_login(connection, admission.others);
-    if (!admission.must_wait)
+    accept_login(connection, others);
+    if (status == HOST_JOINED)
         srp_connection_open_session(connection);
+    return true;
 }
 
 void srp_serve_queue_pair(struct srp_service *service, struct shard *shard,
@@ -138,15 +152,11 @@ void srp_serve_queue_pair(struct srp_service *service, struct shard *shard,
         reject(pair, "a host", &refusal);
         return;
     }
-    connection->service = service;
-    connection->shard = shard;
-    connection->remote = pair->remote;
+    srp_connection_init(connection, service, shard, pair);
     identify_host(connection, pair->peer_data + SRP_LOGIN_HOST_PORT);
     if (read_request(connection, pair, &refusal) && find_target(connection, pair, &refusal) &&
-        admit(connection, &refusal)) {
-        log_in(connection, pair);
+        admit(connection, &refusal) && log_in(connection, pair, &refusal))
         return;
-    }
-    reject(pair, connection->host_name, &refusal);
+    reject(pair, connection->host.name, &refusal);
     free(connection);
 }
