@@ -1,12 +1,12 @@
 #include "base/log_writer.h"
 
 #include "base/log.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -83,14 +83,8 @@ static void *write_lines(UNUSED void *context) {
 }
 
 bool log_writer_start(struct error *error) {
-    pthread_attr_t attributes;
-    sigset_t all_signals;
-    sigfillset(&all_signals);
-    pthread_attr_init(&attributes);
-    pthread_attr_setsigmask_np(&attributes, &all_signals);
     pthread_t thread;
-    int code = pthread_create(&thread, &attributes, write_lines, NULL);
-    pthread_attr_destroy(&attributes);
+    int code = thread_start(&thread, 0, write_lines, NULL);
     if (code)
         return fail(error, code, "cannot start the log's thread: %s", errno_text(code));
     pthread_setname_np(thread, "log");

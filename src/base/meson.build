@@ -15,6 +15,7 @@ core_sources += files(
   'secret_file.c',
   'shard.c',
   'text.c',
+  'thread.c',
   'timer_heap.c',
   'workers.c',
 )

@@ -1,10 +1,10 @@
 #include "base/workers.h"
 
 #include "base/log.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -85,15 +85,8 @@ static void *work(void *context) {
 }
 
 static int start_thread(struct workers *workers) {
-    pthread_attr_t attributes;
-    sigset_t all_signals;
-    sigfillset(&all_signals);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setsigmask_np(&attributes, &all_signals);
     pthread_t thread;
-    int code = pthread_create(&thread, &attributes, work, workers);
-    pthread_attr_destroy(&attributes);
+    int code = thread_start(&thread, STACK_BYTES, work, workers);
     if (code == 0) {
         workers->thread_count++;
         workers->free_threads++;
