@@ -1,5 +1,6 @@
-/* Copies to memory that nothing will read soon. Ordinary stores would first fetch each line that
- * they overwrite, and push the source and everything else out of the cache. */
+/* A copy with non-temporal stores, for memory that nothing will read soon. Ordinary stores would
+ * first fetch each line that they overwrite, and push the source and everything else out of the
+ * cache. */
 #pragma once
 
 #include "base/common.h"

@@ -1,4 +1,5 @@
-/* CRC32C as iSCSI and MPA use it: start, add any number of pieces, then store or compare. */
+/* CRC32C as iSCSI and MPA use it: start from CRC32C_START, add bytes any number of times, and then
+ * store or compare the result. */
 #pragma once
 
 #include "base/bytes.h"

@@ -1,4 +1,5 @@
-/* A failure with words for a person: its cause and, where there is one, its cure. */
+/* An error with a message for a person: what went wrong and, where possible, what to do about it.
+ */
 #pragma once
 
 #include "base/common.h"

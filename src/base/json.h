@@ -1,4 +1,4 @@
-/* What jansson lacks for text from users and peers. */
+/* Helpers for jansson that are safe for text from users and peers, and for missing members. */
 #pragma once
 
 #include "base/text.h"

@@ -1,5 +1,6 @@
-/* One line per call, from any thread. Control characters are escaped, so that a peer's text stays
- * text. Each call site may write LOG_BURST_LINES a second; the rest are counted and reported. */
+/* The log. Each call writes one line, from any thread. Control characters are escaped, so that text
+ * from a peer cannot forge a line or drive a terminal. Each call site may write LOG_BURST_LINES a
+ * second; the rest are counted and reported. */
 #pragma once
 
 #include "base/common.h"

@@ -27,7 +27,8 @@ static void collect(enum log_level level, const char *line) {
     size_t room_bytes = LOG_BACKLOG_BYTES - collected_bytes;
     size_t length_bytes = (size_t)snprintf(buffers[collecting] + collected_bytes, room_bytes,
                                            "%s%s\n", log_prefix(level), line);
-    /* After one is dropped, so are shorter ones: the count then stands where the gap is. */
+    /* Once a line has been dropped, later ones are too, even if they would fit. The note that
+     * counts them then stands exactly where the gap is. */
     if (dropped_lines || length_bytes >= room_bytes)
         dropped_lines++;
     else
@@ -36,7 +37,8 @@ static void collect(enum log_level level, const char *line) {
     pthread_cond_signal(&lines_arrived);
 }
 
-/* Whole lines, few enough that a pipe keeps them apart from another writer's. */
+/* A write is whole lines of at most PIPE_BUF bytes, so a pipe does not mix it with another
+ * writer's. */
 static size_t next_write_bytes(const char *text, size_t length_bytes) {
     length_bytes = min_size(length_bytes, PIPE_BUF);
     const char *last_newline = memrchr(text, '\n', length_bytes);

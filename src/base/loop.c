@@ -17,11 +17,12 @@ enum {
     DEFERRED_ROUNDS_PER_TURN = 8,
 };
 
-/* The only part that other threads touch, on a cache line of its own. */
+/* Posted messages, as a lock-free stack. It is the only part of a loop that other threads touch, so
+ * it has a cache line of its own. */
 struct mailbox {
     _Alignas(CACHE_LINE_BYTES) _Atomic(struct message *) newest;
     atomic_bool sleeping;
-    atomic_uint senders; /* inside loop_post, so the loop must not be freed */
+    atomic_uint senders; /* threads inside loop_post; the loop is not freed until they leave */
 };
 
 struct loop {
@@ -232,7 +233,8 @@ static bool run_deferred(struct loop *loop) {
     return rounds > 0;
 }
 
-/* A poll may remove any poller, so each goes back on the loop before it is called. */
+/* A poll may remove any poller, including its own, so each is put back on the loop's list before it
+ * is called. */
 static bool run_pollers(struct loop *loop) {
     bool worked = false;
     struct list round;
@@ -313,7 +315,7 @@ static bool should_spin(const struct loop *loop) {
 bool loop_turn(struct loop *loop, uint64_t wait_ns) {
     if (loop->simulated)
         return turn_simulated(loop, wait_ns);
-    /* What the caller queued since the last turn goes out before the loop waits for answers. */
+    /* What the caller queued since the last turn goes out before the loop waits for replies. */
     bool worked = run_deferred(loop);
     if (loop->just_worked || worked) {
         loop_update_clock(loop);

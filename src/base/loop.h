@@ -14,6 +14,7 @@
 
 struct loop;
 
+/* A descriptor that the loop waits on. */
 struct watch {
     void (*ready)(struct watch *watch, uint32_t events);
     int fd;
@@ -21,7 +22,8 @@ struct watch {
     bool registered;
 };
 
-/* Runs once after the current batch of events: the place to write many answers in one call. */
+/* Runs once after the current batch of events, which lets many replies go out in one system call.
+ */
 struct deferred {
     void (*run)(struct deferred *deferred);
     struct list_node node;
@@ -34,8 +36,8 @@ struct message {
 };
 
 /* A source that can be read with no system call, such as a completion queue. It is polled on every
- * turn. Once the loop goes to sleep, it is armed and taken off the loop: its owner's watch adds it
- * again, so that idle sources cost nothing. */
+ * turn. Before the loop sleeps, each poller is armed and removed, so that idle sources cost
+ * nothing. Its owner adds it again when the armed source signals its descriptor. */
 struct poller {
     bool (*poll)(struct poller *poller); /* true if there was work */
     void (*arm)(struct poller *poller);  /* may be NULL; one more poll follows it */
@@ -64,8 +66,9 @@ bool loop_turn(struct loop *loop, uint64_t wait_ns);
 void loop_run(struct loop *loop); /* until loop_stop */
 void loop_stop(struct loop *loop);
 
-/* For a loop inside someone else's: after loop_park, this descriptor is readable when a turn is
- * due. Park again after each turn, and after anything that deferred work or started a timer. */
+/* For running this loop inside another program's. After loop_park, the descriptor is readable when
+ * a turn is due. Park again after each turn, and after anything that deferred work or started a
+ * timer. */
 int loop_descriptor(const struct loop *loop);
 void loop_park(struct loop *loop);
 
@@ -81,7 +84,8 @@ void loop_unwatch(struct loop *loop, struct watch *watch);
 void timer_start(struct loop *loop, struct timer *timer, uint64_t delay_ns); /* or restart */
 void timer_cancel(struct loop *loop, struct timer *timer);
 
-void loop_defer(struct loop *loop, struct deferred *deferred); /* once, however often asked */
+/* it runs once, however often it is deferred */
+void loop_defer(struct loop *loop, struct deferred *deferred);
 static inline void deferred_cancel(struct deferred *deferred) {
     list_remove(&deferred->node);
 }

@@ -22,7 +22,8 @@ const char *path_below(const char *directory, const char *path) {
     return *rest == '\0' || *rest == '/' ? rest + strspn(rest, "/") : NULL;
 }
 
-/* `done` has no symbolic links, so its parent is found by cutting it. */
+/* Adds one component to the resolved path `done`. That has no symbolic links, so ".." simply
+ * removes its last component. */
 static bool append_name(char done[PATH_MAX], const char *name, size_t name_bytes) {
     size_t done_bytes = strlen(done);
     if (name_bytes == 2 && name[0] == '.' && name[1] == '.' && done_bytes)
@@ -55,10 +56,16 @@ bool path_resolve(const char *path, link_check *may_follow, const void *context,
         text_copy(target + target_bytes, PATH_MAX, next);
         if (++link_count > LINKS_MAX || !text_copy(left, sizeof left, target))
             return fail(error, ELOOP, "its path has too many symbolic links");
-        *(*left == '/' ? location : strrchr(location, '/')) = '\0';
+        /* An absolute target starts again at the root, and a relative one in the link's folder. */
+        if (*left == '/')
+            *location = '\0';
+        else
+            *strrchr(location, '/') = '\0';
         next = left;
     }
-    return *location || text_copy(location, PATH_MAX, "/");
+    if (!*location)
+        text_copy(location, PATH_MAX, "/");
+    return true;
 }
 
 int path_open_resolved(const char *location, int flags, mode_t mode) {

@@ -1,4 +1,5 @@
-/* Paths, which may lead through directories in which others can make symbolic links. */
+/* Resolves and opens paths that may lead through directories in which others can make symbolic
+ * links, and names the temporary files that replace others. */
 #pragma once
 
 #include "base/error.h"
@@ -9,14 +10,16 @@
 /* What is left of `path` below `directory`, "" for the same, or NULL. Only the text counts. */
 const char *path_below(const char *directory, const char *path);
 
-/* Given a symbolic link's own real path. False, with the reason, if it must not be followed. */
+/* Decides whether to follow a symbolic link, given the link's own real path. False, with the
+ * reason, if it must not be followed. */
 typedef bool link_check(const void *context, const char *link, struct error *error);
 
-/* These block. Like realpath, but what is missing is kept as it is written. */
+/* Like realpath, but the part that does not exist is kept as it is written. It blocks. */
 bool path_resolve(const char *path, link_check *may_follow, const void *context,
                   char location[PATH_MAX], struct error *error);
 
-/* Like open, for a resolved path: a link that has appeared in it since fails with ELOOP. */
+/* Like open, for a resolved path: a symbolic link that has appeared in it since fails with ELOOP.
+ */
 int path_open_resolved(const char *location, int flags, mode_t mode);
 
 /* The name of a file that will replace `name` in its directory once it is whole. Those for one name

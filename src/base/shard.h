@@ -32,8 +32,8 @@ struct peer {
     void (*close)(struct peer *peer, const char *reason); /* may repeat; never frees at once */
     /* False unless it has logged in and is still open. May be NULL. */
     bool (*describe)(const struct peer *peer, struct peer_report *report);
-    /* After a change of configuration: takes up the new one, or closes. It is asked again until it
-     * returns true, which says that it points into no older one. May be NULL. */
+    /* Moves the connection to the current configuration, or closes it. It is called again until it
+     * returns true, which means that it no longer points into an older one. May be NULL. */
     bool (*reconfigure)(struct peer *peer);
     struct list_node node;
 };

@@ -16,6 +16,7 @@ static size_t printable_bytes(const char *text) {
     if (length <= 0)
         return 0;
     bool is_control = character < 0x20 || (character >= 0x7f && character < 0xa0);
+    /* Unicode's line and paragraph separators, and the controls of text direction. */
     bool moves_text = (character >= 0x2028 && character <= 0x202e) ||
                       (character >= 0x2066 && character <= 0x2069);
     return is_control || moves_text ? 0 : (size_t)length;

@@ -1,4 +1,4 @@
-/* Text that people and peers write. */
+/* Escaping, parsing and formatting of text that people and peers read and write. */
 #pragma once
 
 #include "base/common.h"

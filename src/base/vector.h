@@ -1,4 +1,4 @@
-/* A place in a scatter list. The list must reach as far as the cursor is moved or read. */
+/* A cursor over a scatter list. The list must reach as far as the cursor is moved or read. */
 #pragma once
 
 #include "base/common.h"

@@ -11,8 +11,8 @@
 enum { IDLE_SECONDS = 30 };
 #define STACK_BYTES (4 * MIB) /* loading Ceph's library takes a quarter of it */
 
-/* The lock also covers every lane. Nobody is woken while it is held: a thread that took the waker's
- * core would only block on it, and cost two more switches. */
+/* The lock also covers every work queue. No thread is woken while it is held: one that took the
+ * waker's core would only block on the lock, and cost two more context switches. */
 struct workers {
     pthread_mutex_t lock;
     pthread_cond_t work_arrived, thread_ended;
@@ -28,8 +28,8 @@ static void deliver_done(struct message *message) {
     job->done(job);
 }
 
-/* Gives the finished job's place to the next of its lane. This thread is about to look for work,
- * so nobody need be woken. */
+/* Makes the queue's next job runnable, in place of one that has finished. This thread is about to
+ * look for work, so no other need be woken. */
 static void start_next_job(struct workers *workers, struct work_queue *work_queue) {
     struct list_node *next = list_pop(&work_queue->waiting);
     if (next) {

@@ -1,11 +1,12 @@
-/* Threads for calls that block. They start on demand and end when idle. */
+/* Worker threads, for calls that block. They start on demand and end when they have been idle. */
 #pragma once
 
 #include "base/loop.h"
 
 struct workers;
 
-/* One disk's share of the threads. A lane that stalls holds at most its own limit. */
+/* The jobs of one disk or export, with a limit on how many run at once. If they stall, they hold no
+ * more threads than that limit. */
 struct work_queue {
     struct workers *workers;
     unsigned threads_max, threads_busy;
@@ -21,12 +22,12 @@ struct job {
     struct message message;
 };
 
-/* The lanes' limits are the only limit on threads, so stalled lanes never starve the others. */
+/* The queues' limits are the only limit on threads, so stalled queues never starve the others. */
 struct workers *workers_create(struct error *error);
 void workers_destroy(struct workers *workers); /* waits for every job to have run */
 
-/* A lane may be freed once the `done` of its last job is called. */
+/* A queue may be freed once the `done` of its last job is called. */
 void work_queue_init(struct work_queue *work_queue, struct workers *workers, unsigned threads_max);
 
-/* From any loop. Jobs of a lane start in order, and may end in any. */
+/* From any loop. The jobs of a queue start in order, and may end in any order. */
 void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *job);

@@ -79,7 +79,8 @@ size_t outbox_describe(const struct outbox *outbox, struct iovec *vectors, size_
     return i;
 }
 
-/* Moves what remains to the front once that is cheaper than what was consumed. */
+/* Moves what remains to the front once it is less than what was consumed, which keeps the cost of
+ * moving in proportion to the bytes written. */
 static void compact(struct outbox *outbox) {
     size_t run_count = outbox->end_run - outbox->first_run;
     if (run_count < outbox->first_run) {

@@ -1,4 +1,5 @@
-/* A stream's unwritten output: a queue of runs, each either copied here or lent by its owner. */
+/* A stream's unwritten output. It is a queue of runs of bytes, each either copied here or sent from
+ * its owner's memory without a copy. */
 #pragma once
 
 #include "base/common.h"
@@ -6,7 +7,7 @@
 #include <sys/uio.h>
 
 struct outbox_run {
-    const uint8_t *zero_copy; /* NULL for the next bytes of `copies` */
+    const uint8_t *zero_copy; /* the owner's memory, or NULL for the next bytes of `copies` */
     size_t length_bytes;
     bool ends_record;
 };

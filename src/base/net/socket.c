@@ -67,7 +67,8 @@ int socket_connect(const struct address *address, struct error *error) {
     return start_connection(address, 0, error);
 }
 
-/* It starts at random, because the server may still know the port that was used last. */
+/* The search starts at a random port, because the server may still hold a connection from the last
+ * one. */
 int socket_connect_privileged(const struct address *address, struct error *error) {
     enum { PORT_COUNT = IPPORT_RESERVED - PRIVILEGED_PORT_MIN };
     uint16_t first;
@@ -106,8 +107,9 @@ static void resume_accepting(struct timer *timer) {
     loop_watch(listener->loop, &listener->watch, EPOLLIN);
 }
 
-/* Descriptors are given out lowest first, so the highest stay free for the files, rings and control
- * requests that those already connected depend on. */
+/* Refuses a connection once two thirds of the descriptors are in use. The rest are kept for the
+ * files, rings and control requests that existing connections depend on. The kernel gives out the
+ * lowest free descriptor, so the new one's number tells how many are in use. */
 static void admit(struct tcp_listener *listener, int fd) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || (rlim_t)fd < limit.rlim_cur / 3 * 2) {

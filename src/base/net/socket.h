@@ -13,6 +13,7 @@ int socket_connect_privileged(const struct address *address, struct error *error
 bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 
+/* Accepts connections on an event loop. The caller sets `accepted`. */
 struct tcp_listener {
     void (*accepted)(struct tcp_listener *listener, int fd); /* takes the descriptor */
     struct address address;                                  /* as bound: port 0 is filled in */

@@ -39,7 +39,7 @@ static void put_end(const struct address *address, uint16_t *port, uint32_t host
         host[0] = address->v4.sin_addr.s_addr;
 }
 
-/* Returns 0 or an errno value. The kernel answers inside the call that asks, so nothing waits. */
+/* Returns 0 or an errno value. The kernel queues its reply during the send, so nothing waits. */
 static int look_up(const struct address *source, const struct address *destination,
                    struct sock_diag_reply *reply) {
     struct sock_diag_request request = {
@@ -57,11 +57,13 @@ static int look_up(const struct address *source, const struct address *destinati
     int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (fd < 0)
         return errno;
-    bool has_reply =
-        send(fd, &request, sizeof request, 0) >= 0 && recv(fd, reply, sizeof *reply, 0) >= 0;
-    int code = has_reply ? 0 : errno;
+    int code = 0;
+    if (send(fd, &request, sizeof request, 0) < 0 || recv(fd, reply, sizeof *reply, 0) < 0)
+        code = errno;
+    else if (reply->header.nlmsg_type == NLMSG_ERROR)
+        code = -reply->failure.error;
     close(fd);
-    return has_reply && reply->header.nlmsg_type == NLMSG_ERROR ? -reply->failure.error : code;
+    return code;
 }
 
 /* A closed socket lingers with no inode, and may then be reported as root's. Once it has gone, the

@@ -4,7 +4,7 @@
  * memory. The owner consumes what it can; at most STREAM_KEPT_BYTES_MAX (a partial header) is kept
  * for next time. A payload that has not all arrived goes to its final place by stream_place.
  *
- * Output is a sequence of copied and lent bytes, written once per turn of the loop.
+ * Output is copied or sent with zero copy, and is written once per turn of the loop.
  */
 #pragma once
 
@@ -38,11 +38,12 @@ struct stream_marker {
 struct stream *stream_create(struct loop *loop, int fd, const struct stream_handler *handler,
                              void *owner);
 
-/* From `closed`, or from outside this stream's callbacks. No callback or marker fires afterwards.
- */
+/* Call it from `closed`, or from outside this stream's callbacks. No callback or marker fires
+ * afterwards. */
 void stream_destroy(struct stream *stream);
 
-/* Stops input and drops unwritten output: neither lent bytes nor a placement are touched again. */
+/* Stops input and drops unwritten output. Neither zero-copy bytes nor the destination of a
+ * placement are touched again. */
 void stream_close(struct stream *stream, int code);
 
 /* Stops input, writes what is queued, and then closes with code 0. */
@@ -71,7 +72,8 @@ void stream_copy(struct stream *stream, const void *bytes, size_t length_bytes);
 /* Sends without copying. The bytes must stay until a later marker fires. */
 void stream_send_zero_copy(struct stream *stream, const void *bytes, size_t length_bytes);
 
-/* Straight after queuing something: what follows starts a new TCP segment, for a system call. */
+/* Call it straight after queuing something. What follows then starts a new TCP segment, at the cost
+ * of one more system call. */
 void stream_end_segment(struct stream *stream);
 
 void stream_mark(struct stream *stream, struct stream_marker *marker);
