@@ -9,9 +9,6 @@
 #include "base/pool.h"
 #include "rdma/provider/provider.h"
 
-/* The least locked memory in which a connection can run. */
-#define CHANNEL_LOCKED_BYTES_MIN MIB
-
 #define CHANNEL_CONNECT_TIMEOUT_NS (15 * SECOND_NS)
 #define CHANNEL_STALL_NS (20 * SECOND_NS) /* posted work with no completion ends the connection */
 

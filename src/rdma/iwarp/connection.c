@@ -13,56 +13,6 @@ enum { SLOTS_MAX = 4096, REVISION = 2, WAKEUPS_MAX = 5, LOOPBACK_SEGMENT_BYTES_M
 
 /* ---- Ends ---- */
 
-static void close_socket(struct iwarp_pair *pair) {
-    if (pair->stream) {
-        stream_close(pair->stream, 0);
-    } else if (pair->fd >= 0) {
-        close(pair->fd);
-        pair->fd = -1;
-    }
-    if (pair->queued.loop)
-        timer_cancel(pair->queued.loop, &pair->timer);
-}
-
-void iwarp_end(struct iwarp_pair *pair, int code, const char *reason) {
-    close_socket(pair);
-    queued_end(&pair->queued, code, "%s", reason);
-}
-
-static int code_for(enum terminate_cause cause) {
-    switch (cause) {
-    case TERMINATE_READ_STAG:
-    case TERMINATE_READ_BOUNDS:
-    case TERMINATE_ACCESS:
-    case TERMINATE_CANNOT_INVALIDATE:
-    case TERMINATE_TAGGED_STAG:
-    case TERMINATE_TAGGED_BOUNDS:
-        return ENDED_BAD_KEY;
-    case TERMINATE_NO_BUFFER:
-        return ENDED_NO_RECEIVE;
-    case TERMINATE_CRC:
-        return EBADMSG;
-    default:
-        return EPROTO;
-    }
-}
-
-/* With the CRC, a payload that was placed under a damaged header may have landed on the data of
- * work that has finished. So nothing that the owner has yet to hear of succeeds. */
-static void fail_unreported(struct iwarp_pair *pair) {
-    pair->queued.sends_finished = pair->queued.sends_reported;
-    pair->queued.receives_finished = pair->queued.receives_reported;
-}
-
-bool iwarp_terminate(struct iwarp_pair *pair, enum terminate_cause cause) {
-    if (cause == TERMINATE_CRC)
-        fail_unreported(pair);
-    iwarp_send_terminate(pair, cause);
-    close_socket(pair);
-    queued_end(&pair->queued, code_for(cause), "the peer sent %s", terminate_cause_text(cause));
-    return false;
-}
-
 static void stream_closed(void *owner, int code) {
     struct iwarp_pair *pair = owner;
     stream_destroy(pair->stream);
@@ -80,13 +30,13 @@ static void stream_closed(void *owner, int code) {
 
 static void disconnect(struct queue_pair *base) {
     struct iwarp_pair *pair = iwarp_pair_of(base);
-    close_socket(pair);
+    iwarp_close_socket(pair);
     queued_disconnect(&pair->queued);
 }
 
 static void destroy(struct queue_pair *base) {
     struct iwarp_pair *pair = iwarp_pair_of(base);
-    close_socket(pair);
+    iwarp_close_socket(pair);
     stream_destroy(pair->stream);
     queued_free(&pair->queued);
     key_table_free(&pair->keys);
@@ -318,7 +268,7 @@ static bool is_in_transfer(const struct iwarp_pair *pair, uint32_t key) {
 static void deregister(struct queue_pair *base, struct region *region) {
     struct iwarp_pair *pair = iwarp_pair_of(base);
     if (is_in_transfer(pair, region->remote_key) && !pair->queued.has_ended) {
-        fail_unreported(pair);
+        iwarp_fail_unreported(pair);
         iwarp_end(pair, ENDED_BAD_KEY, "the peer was still using a key when it was withdrawn");
     }
     key_remove(&pair->keys, container_of(region, struct memory_key, region));
@@ -396,10 +346,10 @@ struct queue_pair *iwarp_create_incoming(const struct provider *provider, int fd
     return NULL;
 }
 
-static struct queue_pair *dial(struct provider *provider, struct loop *loop,
-                               const struct address *address,
-                               const struct queue_pair_handler *handler, void *owner,
-                               struct error *error) {
+struct queue_pair *iwarp_dial(struct provider *provider, struct loop *loop,
+                              const struct address *address,
+                              const struct queue_pair_handler *handler, void *owner,
+                              struct error *error) {
     int fd = container_of(provider, struct iwarp_provider, provider)->is_privileged
                  ? socket_connect_privileged(address, error)
                  : socket_connect(address, error);
@@ -416,22 +366,4 @@ static struct queue_pair *dial(struct provider *provider, struct loop *loop,
     queued_dial(&pair->queued, loop, address, handler, owner);
     queued_resolve(&pair->queued);
     return &pair->queued.pair;
-}
-
-static void destroy_nothing(UNUSED struct provider *provider) {
-}
-
-static struct iwarp_provider providers[2][2] = {
-    {{{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, false, false},
-     {{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, false, true}},
-    {{{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, true, false},
-     {{"built-in iWARP", iwarp_listen, dial, destroy_nothing}, true, true}},
-};
-
-struct provider *iwarp_provider(bool asks_for_crc) {
-    return &providers[asks_for_crc][false].provider;
-}
-
-struct provider *iwarp_privileged_provider(bool asks_for_crc) {
-    return &providers[asks_for_crc][true].provider;
 }

@@ -85,19 +85,13 @@ struct iwarp_pair {
     uint8_t control_payload[TERMINATE_BYTES_MAX];
 };
 
-/* Takes `fd`, and closes it on failure. */
-struct queue_pair *iwarp_create_incoming(const struct provider *provider, int fd,
-                                         const struct mpa_frame *request);
-
-struct provider_listener *iwarp_listen(struct provider *provider, struct loop *loop,
-                                       const struct address *address, incoming_function *incoming,
-                                       void *context, struct error *error);
-
+/* pair.c */
+void iwarp_close_socket(struct iwarp_pair *pair);
 void iwarp_end(struct iwarp_pair *pair, int code, const char *reason);
+/* Makes the requests that have finished, but that the owner has not been told of, fail. */
+void iwarp_fail_unreported(struct iwarp_pair *pair);
 
-/* Ends the connection for something that the peer sent, and tells it why. Returns false. */
-bool iwarp_terminate(struct iwarp_pair *pair, enum terminate_cause cause);
-
+/* transmit.c */
 void iwarp_post_sends(struct queue_pair *base, const struct work_request *requests, size_t count);
 void iwarp_transmit(struct iwarp_pair *pair); /* whatever was waiting and may go now */
 void iwarp_finish_sends(struct iwarp_pair *pair);
@@ -106,8 +100,23 @@ void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause);
 void iwarp_send_read_response(struct iwarp_pair *pair, const uint8_t *request,
                               const uint8_t *source);
 
+/* receive.c */
 size_t iwarp_receive(struct iwarp_pair *pair, const uint8_t *bytes, size_t length_bytes);
 void iwarp_placed(void *owner);
+bool iwarp_terminate(struct iwarp_pair *pair, enum terminate_cause cause); /* returns false */
+
+/* connection.c. The first takes `fd`, and closes it on failure. */
+struct queue_pair *iwarp_create_incoming(const struct provider *provider, int fd,
+                                         const struct mpa_frame *request);
+struct queue_pair *iwarp_dial(struct provider *provider, struct loop *loop,
+                              const struct address *address,
+                              const struct queue_pair_handler *handler, void *owner,
+                              struct error *error);
+
+/* listen.c */
+struct provider_listener *iwarp_listen(struct provider *provider, struct loop *loop,
+                                       const struct address *address, incoming_function *incoming,
+                                       void *context, struct error *error);
 
 static inline struct iwarp_pair *iwarp_pair_of(struct queue_pair *pair) {
     return container_of(pair, struct iwarp_pair, queued.pair);

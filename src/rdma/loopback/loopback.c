@@ -38,30 +38,17 @@ static struct loopback_listener *find_listener(struct loopback_network *network,
 
 /* ---- Ends ---- */
 
-static void leave_peer(struct loopback_pair *pair, int code, const char *reason) {
-    struct loopback_pair *peer = pair->peer;
-    if (!peer)
-        return;
-    pair->peer = peer->peer = NULL;
-    if (!pair->is_silent)
-        queued_end(&peer->queued, code, "%s", reason);
-}
-
-void loopback_pair_fail(struct loopback_pair *pair, int code, const char *reason) {
-    queued_end(&pair->queued, code, "%s", reason);
-    leave_peer(pair, ECONNRESET, "the peer's queue pair failed");
-}
-
 static void cut(struct loopback_pair *pair) {
     /* Acknowledgements are lost too, so a request may arrive and still fail. */
     pair->queued.sends_finished = pair->queued.sends_reported;
     queued_end(&pair->queued, ECONNRESET, "the connection was cut");
-    leave_peer(pair, ECONNRESET, "the connection was cut");
+    loopback_leave_peer(pair, ECONNRESET, "the connection was cut");
 }
 
 static void disconnect(struct queue_pair *base) {
     struct loopback_pair *pair = pair_of(base);
-    leave_peer(pair, pair->queued.is_established ? 0 : ECONNRESET, "the peer disconnected");
+    loopback_leave_peer(pair, pair->queued.is_established ? 0 : ECONNRESET,
+                        "the peer disconnected");
     queued_disconnect(&pair->queued);
 }
 
@@ -189,7 +176,7 @@ static void reject_pair(struct queue_pair *base, const void *private_data, size_
         queued_set_peer_data(&pair->peer->queued, private_data, private_bytes);
         pair->peer->queued.pair.rejected = true;
     }
-    leave_peer(pair, ECONNREFUSED, "the peer rejected the connection");
+    loopback_leave_peer(pair, ECONNREFUSED, "the peer rejected the connection");
     queued_disconnect(&pair->queued);
 }
 

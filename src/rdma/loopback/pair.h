@@ -36,6 +36,9 @@ struct loopback_pair {
     struct timer step_delay, report_delay;
 };
 
+/* Parts the two ends, and ends the other with `code` unless the connection is silenced. */
+void loopback_leave_peer(struct loopback_pair *pair, int code, const char *reason);
+
 /* Ends this end, and tells the other that its peer failed. */
 void loopback_pair_fail(struct loopback_pair *pair, int code, const char *reason);
 

@@ -11,6 +11,9 @@
 
 enum { PRIVATE_DATA_BYTES_MAX = 256 };
 
+/* The least locked memory in which a connection can run. */
+#define CHANNEL_LOCKED_BYTES_MIN MIB
+
 /* What one queue pair may have. */
 struct device_limits {
     uint32_t send_slots, receive_slots, completion_entries;

@@ -2,7 +2,6 @@
  * that it can live on any loop. */
 #include "base/log.h"
 #include "base/text.h"
-#include "rdma/channel.h"
 #include "rdma/verbs/pair.h"
 #include "rdma/verbs/removal.h"
 
@@ -40,29 +39,14 @@ static struct rdma_event_channel *create_events(void) {
 
 /* ---- Ends ---- */
 
-static void stop(struct verbs_pair *pair) {
-    if (!pair->id)
-        return;
-    if (pair->is_connecting)
-        rdma_disconnect(pair->id);
-    pair->is_connecting = false;
-    loop_unwatch(pair->queued.loop, &pair->event_watch);
-    verbs_stop_queues(pair);
-}
-
-void verbs_end(struct verbs_pair *pair, int code, const char *reason) {
-    stop(pair);
-    queued_end(&pair->queued, code, "%s", reason);
-}
-
 static void disconnect(struct queue_pair *base) {
-    stop(verbs_pair_of(base));
+    verbs_stop(verbs_pair_of(base));
     queued_disconnect(&verbs_pair_of(base)->queued);
 }
 
 static void destroy(struct queue_pair *base) {
     struct verbs_pair *pair = verbs_pair_of(base);
-    stop(pair);
+    verbs_stop(pair);
     verbs_destroy_queues(pair);
     if (pair->id)
         rdma_destroy_id(pair->id);

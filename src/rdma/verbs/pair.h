@@ -11,6 +11,12 @@
 
 #include <rdma/rdma_cma.h>
 
+struct verbs_memory_window {
+    struct memory_window memory_window;
+    struct ibv_mw *handle; /* NULL once the connection has ended */
+    struct list_node node;
+};
+
 struct verbs_pair {
     struct queued_pair queued;
     struct rdma_event_channel *events;
@@ -32,7 +38,7 @@ struct verbs_pair {
     unsigned invalidation_flags; /* which of a completion's flags say that it killed a key */
     struct list regions, memory_windows;
 
-    /* Other threads use these, under device.c's lock. */
+    /* Other threads use these, under the lock in async_events.c. */
     struct device_watch *device_watch;
     struct list_node device_node;
     const char *fault;
@@ -42,18 +48,24 @@ static inline struct verbs_pair *verbs_pair_of(struct queue_pair *pair) {
     return container_of(pair, struct verbs_pair, queued.pair);
 }
 
-/* Fills in the name, the addresses and the limits, once the id has a device. */
+/* device.c: fills in the name, the addresses and the limits, once the id has a device. */
 bool verbs_describe_device(struct verbs_pair *pair, struct error *error);
 
-bool verbs_watch_device(struct verbs_pair *pair);
+/* async_events.c. After a fatal event, `end` is called on the pair's own loop. */
+typedef void verbs_end_function(struct verbs_pair *pair, int code, const char *reason);
+bool verbs_watch_device(struct verbs_pair *pair, verbs_end_function *end);
 void verbs_unwatch_device(struct verbs_pair *pair);
 void verbs_end_pairs_on(const char *device_file_name); /* from any thread */
 
+/* pair.c. verbs_stop disconnects and destroys the hardware queue pair, and verbs_end also tells the
+ * owner why. */
+void verbs_stop(struct verbs_pair *pair);
 void verbs_end(struct verbs_pair *pair, int code, const char *reason);
+void verbs_release_memory_window(struct verbs_memory_window *memory_window);
 
+/* queues.c */
 bool verbs_create_queues(struct verbs_pair *pair, struct error *error);
 void verbs_take_last_completions(struct verbs_pair *pair);
-void verbs_stop_queues(struct verbs_pair *pair);
 void verbs_destroy_queues(struct verbs_pair *pair);
 
 struct region *verbs_register(struct queue_pair *base, void *memory, size_t length_bytes,

@@ -13,12 +13,6 @@ struct verbs_region {
     struct list_node node;
 };
 
-struct verbs_memory_window {
-    struct memory_window memory_window;
-    struct ibv_mw *handle; /* NULL once the connection has ended */
-    struct list_node node;
-};
-
 /* ---- Regions and windows ---- */
 
 static unsigned access_flags(unsigned access) {
@@ -69,17 +63,11 @@ struct memory_window *verbs_create_memory_window(struct queue_pair *base) {
     return &memory_window->memory_window;
 }
 
-static void release_memory_window(struct verbs_memory_window *memory_window) {
-    if (memory_window->handle)
-        ibv_dealloc_mw(memory_window->handle);
-    memory_window->handle = NULL;
-}
-
 void verbs_destroy_memory_window(UNUSED struct queue_pair *base,
                                  struct memory_window *base_memory_window) {
     struct verbs_memory_window *memory_window =
         container_of(base_memory_window, struct verbs_memory_window, memory_window);
-    release_memory_window(memory_window);
+    verbs_release_memory_window(memory_window);
     list_remove(&memory_window->node);
     free(memory_window);
 }
@@ -320,7 +308,7 @@ bool verbs_create_queues(struct verbs_pair *pair, struct error *error) {
     const struct queue_sizes *sizes = &pair->queued.sizes;
     pair->domain = ibv_alloc_pd(pair->id->verbs);
     if (pair->domain && create_completion_queue(pair) && create_queue_pair(pair) &&
-        verbs_watch_device(pair)) {
+        verbs_watch_device(pair, verbs_end)) {
         loop_add_poller(pair->queued.loop, &pair->poller);
         return true;
     }
@@ -328,17 +316,6 @@ bool verbs_create_queues(struct verbs_pair *pair, struct error *error) {
     return fail(error, code, "cannot create queues of %u sends and %u receives on %s: %s%s",
                 sizes->send_slots, sizes->receive_slots, pair->device_name, errno_text(code),
                 code == ENOMEM ? "; raise the locked-memory limit (ulimit -l, LimitMEMLOCK)" : "");
-}
-
-/* Windows go first, because rxe cannot destroy a queue pair while one is bound to it. */
-void verbs_stop_queues(struct verbs_pair *pair) {
-    verbs_unwatch_device(pair);
-    loop_remove_poller(pair->queued.loop, &pair->poller);
-    loop_unwatch(pair->queued.loop, &pair->completion_watch);
-    list_each (node, &pair->memory_windows)
-        release_memory_window(container_of(node, struct verbs_memory_window, node));
-    if (pair->id->qp)
-        rdma_destroy_qp(pair->id);
 }
 
 void verbs_destroy_queues(struct verbs_pair *pair) {
