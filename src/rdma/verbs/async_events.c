@@ -54,6 +54,29 @@ static void mark_pairs(struct device_watch *watch, const struct ibv_async_event 
     }
 }
 
+typedef bool adapter_test(const struct ibv_context *context, const void *wanted);
+
+/* Gives an event to the pairs, on every loop, whose adapter passes the test. */
+static void broadcast_event(const struct ibv_async_event *event, adapter_test *matches,
+                            const void *wanted) {
+    pthread_mutex_lock(&lock);
+    list_each (node, &watches) {
+        struct device_watch *watch = container_of(node, struct device_watch, node);
+        if (matches(watch->context, wanted))
+            mark_pairs(watch, event);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* An event is matched by context, because a new adapter may take a removed one's file name. */
+static bool is_context(const struct ibv_context *context, const void *wanted) {
+    return context == wanted;
+}
+
+static bool has_file_name(const struct ibv_context *context, const void *name) {
+    return strcmp(context->device->dev_name, name) == 0;
+}
+
 static void read_event(struct watch *events, UNUSED uint32_t ready) {
     struct ibv_context *context = container_of(events, struct device_watch, events)->context;
     struct ibv_async_event event;
@@ -62,25 +85,14 @@ static void read_event(struct watch *events, UNUSED uint32_t ready) {
         return;
     if (!was_read) /* the adapter has been removed */
         event.event_type = IBV_EVENT_DEVICE_FATAL;
-    pthread_mutex_lock(&lock);
-    list_each (node, &watches) {
-        struct device_watch *watch = container_of(node, struct device_watch, node);
-        if (watch->context == context)
-            mark_pairs(watch, &event);
-    }
-    pthread_mutex_unlock(&lock);
+    broadcast_event(&event, is_context, context);
     if (was_read)
         ibv_ack_async_event(&event);
 }
 
 void verbs_end_pairs_on(const char *device_file_name) {
-    pthread_mutex_lock(&lock);
-    list_each (node, &watches) {
-        struct device_watch *watch = container_of(node, struct device_watch, node);
-        if (strcmp(watch->context->device->dev_name, device_file_name) == 0)
-            mark_pairs(watch, &(struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
-    }
-    pthread_mutex_unlock(&lock);
+    struct ibv_async_event event = {.event_type = IBV_EVENT_DEVICE_FATAL};
+    broadcast_event(&event, has_file_name, device_file_name);
 }
 
 /* Ending the last pair frees the watch, so each wake-up ends one. */
