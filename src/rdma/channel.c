@@ -14,6 +14,7 @@ enum { READS_MAX = 32 };
 
 /* ---- Tearing down ---- */
 
+/* All work is done. The peer may be given time to disconnect first. */
 static void linger(struct channel *channel) {
     channel->lingering = channel->state == CHANNEL_OPEN && channel->demand.linger_ns;
     if (channel->lingering)
@@ -71,7 +72,8 @@ static void advance(struct deferred *deferred) {
     if (channel->state == CHANNEL_OPEN)
         post(channel);
     channel_end_abandoned_work(channel);
-    /* An unasked message may be waiting for an answer that will not be read any more. */
+    /* An unsolicited message may be waiting for a reply to the one before, which will never be
+     * read. */
     if (channel->finishing)
         list_each (node, &channel->queues[QUEUE_UNSOLICITED])
             channel_cancel(channel, container_of(node, struct channel_work, progress.node));
@@ -83,8 +85,9 @@ static void advance(struct deferred *deferred) {
         finish_closing(channel);
 }
 
-/* An adapter notices that a host has vanished only when it sends. An empty WRITE needs neither a
- * receive nor an answer from the peer's software. TCP has probes of its own. */
+/* An adapter notices that a host has vanished only when it sends, so an idle connection is probed
+ * with an empty WRITE. That needs neither a receive nor a reply from the peer's software. The
+ * built-in iWARP has TCP's keepalive instead. */
 static bool needs_probes(const struct channel *channel) {
     return channel->pair->limits.pins_memory && !channel->demand.is_client;
 }
@@ -251,7 +254,7 @@ struct channel *channel_dial(struct loop *loop, struct provider *provider,
 
 void channel_connect(struct channel *channel, const void *private_data, size_t private_bytes) {
     struct queue_pair *pair = channel->pair;
-    /* Soft-iWARP rounds our figure up to a power of two, so offer one. */
+    /* Soft-iWARP rounds our IRD up to a power of two, so we offer one that already is. */
     uint32_t reads_in = READS_MAX;
     while (reads_in > pair->limits.reads_in)
         reads_in /= 2;

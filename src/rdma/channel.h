@@ -14,15 +14,15 @@
 
 struct channel;
 
+/* What a protocol would like. The channel grants what fits, as a channel_budget. */
 struct channel_demand {
-    uint32_t credits;        /* commands in flight that the protocol would like */
-    uint32_t spare_receives; /* for messages outside the credits: aborts, pings, logout */
-    uint32_t
-        unsolicited_sends; /* receives that the peer keeps for messages that it did not ask for */
+    uint32_t credits;           /* commands in flight that the protocol would like */
+    uint32_t spare_receives;    /* for messages outside the credits: aborts, pings, logout */
+    uint32_t unsolicited_sends; /* the peer's receives for unsolicited messages */
     uint32_t receive_bytes, send_bytes; /* the largest message each way */
     size_t pool_bytes;                  /* buffers for transfers, if memory allows */
     uint64_t linger_ns;                 /* how long channel_finish lets the peer disconnect first */
-    bool is_client;                     /* exposes memory, and issues no READ */
+    bool is_client;                     /* registers memory for the peer, and issues no READ */
 };
 
 /* What the device and the locked-memory limit allow. Offer the peer no more than this. */
@@ -43,12 +43,14 @@ struct channel_message {
 struct channel_handler {
     void (*resolved)(void *owner);    /* clients: the budget is known, so call channel_connect */
     void (*established)(void *owner); /* may be NULL; channel_pair has the peer's private data */
-    /* Its receive, if it took one, is posted again on return, ahead of any reply. False keeps the
-     * message, and those behind it, until more work is done or channel_resume is called: a message
-     * may come before the completion of the one that it answers. */
+    /* A message has come. Its receive buffer is posted again on return, ahead of any reply.
+     *
+     * Returning false keeps this message, and those behind it, until more work is done or
+     * channel_resume is called. That is needed because a reply can be received before the
+     * completion of the message that it replies to. */
     bool (*received)(void *owner, const struct channel_message *message);
-    /* Once, last of all: every key is dead and every work has had its `done`. `code` is an errno
-     * value, or 0 for an orderly end. The pool lives on until channel_destroy. */
+    /* Called once, last of all: every key is invalid and every work has had its `done`. `code` is
+     * an errno value, or 0 for an orderly end. The pool lives on until channel_destroy. */
     void (*closed)(void *owner, int code, const char *reason);
 };
 
@@ -60,10 +62,10 @@ struct remote_segment {
 enum channel_transfer { TRANSFER_NONE, TRANSFER_WRITE, TRANSFER_READ };
 
 enum channel_priority {
-    PRIORITY_ORDINARY,    /* plain messages keep their order; small transfers pass large ones */
-    PRIORITY_CONTROL,     /* a plain message with slots of its own, which passes ordinary work */
-    PRIORITY_UNSOLICITED, /* the same, and takes one of `unsolicited_sends` until
-                             channel_unsolicited_answered */
+    PRIORITY_ORDINARY, /* plain messages keep their order; small transfers pass large ones */
+    PRIORITY_CONTROL,  /* a plain message with slots of its own, which passes ordinary work */
+    /* The same, and it takes one of `unsolicited_sends` until channel_unsolicited_answered. */
+    PRIORITY_UNSOLICITED,
 };
 
 /* A transfer, a message, or a WRITE and then a message. The caller fills in the first part and
@@ -79,7 +81,8 @@ struct channel_work {
      * posting: sequence numbers and credits assigned here reach the peer in order. It may submit
      * and cancel other work. */
     uint32_t (*compose)(struct channel_work *work, uint8_t *message);
-    bool invalidates; /* the message kills the peer's `invalidate_key`; `compose` may set both */
+    /* The message invalidates the peer's `invalidate_key`. `compose` may set both of these. */
+    bool invalidates;
     uint32_t invalidate_key;
     /* `complete` is false if it was cancelled or the connection ended. The adapter has let go of
      * `local` either way. The work may be submitted again from here. */
@@ -125,7 +128,9 @@ bool channel_cancel(struct channel *channel, struct channel_work *work);
 /* Lowers the number of READs at once to `reads`, though not to none, and returns the result. */
 uint32_t channel_limit_reads(struct channel *channel, uint32_t reads);
 
+/* Delivers again a message that `received` kept. */
 void channel_resume(struct channel *channel);
+/* The peer has replied to an unsolicited message, and so has posted that receive again. */
 void channel_unsolicited_answered(struct channel *channel);
 
 /* Whether a WRITE may go straight from these bytes of a RAM disk, which must stay mapped, with the
@@ -141,5 +146,5 @@ void channel_finish(struct channel *channel, const char *reason);
 
 void channel_destroy(struct channel *channel); /* from `closed` or later */
 
-/* True when no work, slot, READ, exposure or pool buffer is out. */
+/* True when no work, slot, READ, registration or pool buffer is in use. */
 bool channel_is_idle(const struct channel *channel);

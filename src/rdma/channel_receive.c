@@ -1,4 +1,4 @@
-/* Takes each receive buffer round its cycle: posted, arrived, delivered, posted again. */
+/* Takes each receive buffer round its cycle: posted, completed, delivered, posted again. */
 #include "rdma/channel_state.h"
 
 static uint8_t *receive_buffer(const struct channel *channel, uint64_t id) {

@@ -1,4 +1,4 @@
-/* What a channel holds and what it would be given, for people to read. */
+/* Reports what a channel is using, for status, and what a new one would be given, for doctor. */
 #pragma once
 
 #include "rdma/channel.h"

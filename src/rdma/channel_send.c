@@ -10,7 +10,7 @@ enum { BATCH_REQUESTS_MAX = 128 };
 #define SMALL_WRITE_BYTES_MAX (64 * KIB)
 #define WRITE_STEP_BYTES MIB
 #define READ_STEP_BYTES (256 * KIB)
-/* What a small reply may find ahead of it in the send queue. */
+/* The most data of large WRITEs that a small reply may find ahead of it in the send queue. */
 #define BULK_BYTES_OUT_MAX (2 * MIB)
 
 struct post_batch {

@@ -69,14 +69,16 @@ static bool shrink(struct channel *channel, size_t *wanted_pool_bytes) {
     return true;
 }
 
+/* A client's access follows from the way in which registration.c gives the peer its buffers. */
 static unsigned pool_access(const struct channel *channel) {
     const struct device_limits *limits = &channel->pair->limits;
     if (!channel->demand.is_client)
         return ACCESS_LOCAL_WRITE | (limits->is_iwarp ? ACCESS_REMOTE_WRITE : 0);
     if (limits->has_memory_windows)
         return ACCESS_LOCAL_WRITE | ACCESS_BIND;
-    return ACCESS_LOCAL_WRITE |
-           (limits->pins_memory ? ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE : 0);
+    if (limits->pins_memory)
+        return ACCESS_LOCAL_WRITE | ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE;
+    return ACCESS_LOCAL_WRITE;
 }
 
 static void unmap_buffers(struct channel *channel) {
@@ -116,7 +118,8 @@ static int map_buffers(struct channel *channel, size_t wanted_pool_bytes) {
     return channel->pool_region ? 0 : errno;
 }
 
-/* Returns the size of the pool. */
+/* Shrinks the pool and the credits until they fit the locked-memory quota, or can shrink no more.
+ * Returns the size of the pool. */
 static size_t fit_limit(struct channel *channel) {
     size_t wanted_pool_bytes =
         round_up(max_size(channel->demand.pool_bytes, POOL_BYTES_MIN), POOL_ROW_BYTES);

@@ -22,11 +22,12 @@ enum channel_state {
     CHANNEL_CONNECTING,
     CHANNEL_OPEN,
     CHANNEL_CLOSING,  /* takes no new work */
-    CHANNEL_DRAINING, /* disconnected; waits for the marker */
+    CHANNEL_DRAINING, /* disconnected; waits for the drain marker to complete */
     CHANNEL_DRAINED,
     CHANNEL_CLOSED, /* the pair is gone */
 };
 
+/* Work waits in one queue for each class, and the queues take turns to post. */
 enum send_class {
     QUEUE_CONTROL,
     QUEUE_UNSOLICITED,
@@ -61,7 +62,7 @@ struct channel {
     uint32_t first_undelivered, undelivered_count;
     struct receive_request *reposts;
     uint32_t repost_count;
-    uint32_t most_receives; /* that were ever away from the adapter at once */
+    uint32_t most_receives; /* the most that were ever not posted at once */
 
     struct list queues[QUEUE_COUNT];
     struct list abandoned; /* work that only awaits its `done` */
@@ -102,13 +103,15 @@ void channel_post_receives(struct channel *channel);
 
 /* channel_send.c */
 void channel_post_work(struct channel *channel);
+/* The marker is an empty, signalled WRITE. Its completion shows that all earlier requests have
+ * completed, and that the peer is still there. */
 void channel_post_marker(struct channel *channel);
 void channel_return_slots(struct channel *channel, uint64_t last_id);
 void channel_end_abandoned_work(struct channel *channel);
 void channel_fail_all_work(struct channel *channel);
 
-/* channel_loan.c */
+/* channel_zero_copy.c */
 uint32_t channel_local_key(const struct channel *channel, const uint8_t *local);
 
-/* exposure.c */
+/* registration.c */
 void channel_serve_registrations(struct channel *channel);

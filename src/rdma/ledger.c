@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-/* An adapter holds a run's slots, and we hold its buffers, until the signalled request after it. */
+/* An unsignalled request keeps its slot and its buffer until a later, signalled one completes.
+ * These limit how long such a run may be. */
 enum { UNSIGNALLED_REQUESTS_MAX = 16 };
 #define UNSIGNALLED_BYTES_MAX (256 * KIB)
 
@@ -30,7 +31,8 @@ bool ledger_find_message_room(struct ledger *ledger, bool is_control, size_t *of
     size_t offset = ledger->ring_taken % ledger->ring_bytes;
     size_t skipped_bytes =
         offset + ledger->message_bytes_max > ledger->ring_bytes ? ledger->ring_bytes - offset : 0;
-    /* Ordinary messages leave room for the control slots, one of which may have to skip too. */
+    /* An ordinary message leaves room for the control slots' messages, and one more message's worth
+     * in case one of those has to skip the end of the ring. */
     size_t messages = is_control ? 1 : 2 + LEDGER_CONTROL_SLOTS;
     uint64_t used_bytes = ledger->ring_taken - ledger->ring_returned + skipped_bytes;
     if (used_bytes + messages * ledger->message_bytes_max > ledger->ring_bytes)

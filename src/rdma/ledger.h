@@ -1,4 +1,5 @@
-/* The counts of one channel. Nothing is posted that was not first entered here.
+/* The ledger counts a channel's send slots, message bytes, READs and regions. Nothing is posted
+ * that was not first entered here.
  *
  * Send slots and message bytes are taken and returned in order, as the adapter completes requests:
  * a completion returns its own slot and every one before it.

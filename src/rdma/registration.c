@@ -1,10 +1,10 @@
-/* How memory is exposed depends on the device:
+/* What the peer is given depends on the device:
  *
- *   windows              the pool, through a window bound for this command
- *   cheap registration   the caller's own memory, or else the pool, registered for this command
- *   neither              the pool's standing key: the peer never sees the caller's memory
+ *   memory windows       a bounce buffer, through a memory window bound for this command
+ *   cheap registration   the caller's memory, or else a bounce buffer, registered for this command
+ *   neither              the pool's permanent key: the peer never sees the caller's memory
  *
- * Regions are taken before the pool, and only the first waiting exposure holds anything.
+ * Regions are taken before the bounce buffer, and only the first waiting registration holds either.
  */
 #include "rdma/registration.h"
 
@@ -13,7 +13,7 @@
 #include <errno.h>
 #include <string.h>
 
-/* Walks the part of a vector that an exposure covers, in runs of adjacent bytes. */
+/* Walks the part of a vector that a registration covers, in runs of adjacent bytes. */
 struct run_cursor {
     const struct iovec *element;
     size_t offset_bytes, remaining_bytes;
@@ -62,7 +62,7 @@ uint32_t registration_bytes_max(const struct channel *channel) {
     return limit_bytes;
 }
 
-/* ---- Exposing ---- */
+/* ---- Registering ---- */
 
 static unsigned remote_access(const struct memory_registration *registration) {
     return registration->peer_writes ? ACCESS_REMOTE_WRITE : ACCESS_REMOTE_READ;
@@ -210,7 +210,7 @@ void channel_serve_registrations(struct channel *channel) {
     }
 }
 
-/* ---- Withdrawing ---- */
+/* ---- Deregistering ---- */
 
 bool registration_note_invalidated(struct memory_registration *registration, uint32_t key) {
     for (uint32_t i = 0; i < registration->segment_count; i++) {
@@ -245,7 +245,7 @@ static void release(struct memory_registration *registration) {
         channel_advance_soon(channel);
 }
 
-/* True if nothing more is awaited. */
+/* True if it has finished, and false if it waits for a bind or an invalidation to complete. */
 static bool continue_deregistering(struct memory_registration *registration) {
     struct registration_resources *resources = &registration->resources;
     if (resources->key_work.progress.active)
@@ -264,7 +264,8 @@ static bool continue_deregistering(struct memory_registration *registration) {
     return true;
 }
 
-/* Key work is never cancelled, so it fails only once the pair, and every key with it, is gone. */
+/* A bind or an invalidation is never cancelled, so it fails only when the pair is gone, and every
+ * key with it. */
 static void key_work_done(struct channel_work *work, UNUSED bool complete) {
     struct memory_registration *registration =
         container_of(work, struct memory_registration, resources.key_work);

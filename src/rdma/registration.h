@@ -1,8 +1,8 @@
-/* A client's side of the channel: letting the peer reach one command's buffers, for that command
- * alone. An exposure takes all its regions at once or waits, so none is held while another is
- * wanted. Any alignment and scatter works on any device: what cannot be registered in place goes
- * through the channel's pool.
- */
+/* Lets the peer of a client reach one command's buffers, for that command alone.
+ *
+ * A registration takes all its regions at once or waits, so none is held while another is wanted.
+ * Any alignment and scatter works on any device: what cannot be registered in place is copied
+ * through a bounce buffer in the channel's pool. */
 #pragma once
 
 #include "rdma/channel.h"
@@ -12,7 +12,7 @@
 enum { REGISTRATION_SEGMENTS_MAX = 16 };
 
 /* The caller fills in the first part and keeps the structure, zeroed at first, until it is
- * withdrawn. A command has one exposure; a second could wait for what the first holds. */
+ * deregistered. A command has only one: a second could wait for ever for what the first holds. */
 struct memory_registration {
     const struct iovec *vector;
     size_t skip_bytes;     /* where in the vector it starts */
@@ -44,13 +44,14 @@ struct memory_registration {
 /* Larger I/O must be split into several commands. */
 uint32_t registration_bytes_max(const struct channel *channel);
 
-/* True if it is ready now. Exposures become ready in order. */
+/* True if it is ready now. Registrations become ready in order. */
 bool channel_register(struct channel *channel, struct memory_registration *registration);
 
-/* Records the key that a reply invalidated. False if it is not this exposure's: the peer is bad. */
+/* Records the key that a reply invalidated. False if it is not one of this registration's, which is
+ * the peer's fault. */
 bool registration_note_invalidated(struct memory_registration *registration, uint32_t key);
 
-/* Kills the keys, then hands the buffers back with the first `valid_bytes` that the peer wrote.
- * True if that is over now, as it always is after `closed`. It also ends a wait for `ready`.
- * Withdraw every exposure before channel_destroy. */
+/* Invalidates the keys, and then hands the buffers back with the first `valid_bytes` that the peer
+ * wrote. True if that is finished now, as it always is after `closed`. It also ends a wait for
+ * `ready`. Deregister everything before channel_destroy. */
 bool channel_deregister(struct memory_registration *registration, uint32_t valid_bytes);

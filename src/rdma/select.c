@@ -21,26 +21,30 @@ bool rdma_parse_mode(struct rdma_options *options, const char *text, struct erro
 
 bool rdma_parse_profile(struct rdma_options *options, const char *text, struct error *error) {
     options->profile = strict_find_profile(text);
-    return options->profile ||
-           fail(error, EINVAL, "'%s' is not an RDMA profile; choose " STRICT_PROFILE_NAMES, text);
+    if (options->profile)
+        return true;
+    return fail(error, EINVAL, "'%s' is not an RDMA profile; choose " STRICT_PROFILE_NAMES, text);
 }
 
 bool rdma_parse_mpa_crc(struct rdma_options *options, const char *text, struct error *error) {
     options->without_mpa_crc = strcasecmp(text, "off") == 0;
-    return options->without_mpa_crc || strcasecmp(text, "on") == 0 ||
-           fail(error, EINVAL, "'%s' is not a setting of the MPA CRC; choose on or off", text);
+    if (options->without_mpa_crc || strcasecmp(text, "on") == 0)
+        return true;
+    return fail(error, EINVAL, "'%s' is not a setting of the MPA CRC; choose on or off", text);
 }
 
-/* `adapter` is NULL for the built-in iWARP, and `why` then says why, unless it was asked for. */
+/* `adapter` is NULL for the built-in iWARP. `why` then gives the reason, unless the user chose it.
+ */
 static bool use_provider(struct rdma_choice *choice, const struct rdma_options *options,
                          const struct verbs_adapter *adapter, const char *why,
                          struct error *error) {
     *choice = (struct rdma_choice){0};
-    if (!adapter)
-        choice->builtin = options->is_privileged
-                              ? iwarp_privileged_provider(!options->without_mpa_crc)
-                              : iwarp_provider(!options->without_mpa_crc);
-    choice->provider = adapter ? verbs_provider() : choice->builtin;
+    if (adapter)
+        choice->provider = verbs_provider();
+    else if (options->is_privileged)
+        choice->provider = choice->builtin = iwarp_privileged_provider(!options->without_mpa_crc);
+    else
+        choice->provider = choice->builtin = iwarp_provider(!options->without_mpa_crc);
     snprintf(choice->description, sizeof choice->description, "%s%s%s%s%s%.120s%s",
              adapter ? "adapter " : "built-in iWARP", adapter ? adapter->name : "",
              options->profile ? " with the profile " : "",

@@ -28,9 +28,9 @@ struct rdma_choice {
     char description[192]; /* "adapter rxe0", "built-in iWARP (no adapter has 192.0.2.1)" */
 };
 
-/* For a listener. If `port_serves_tcp`, an iWARP adapter cannot serve it, because that takes the
- * TCP port: `auto` then chooses the built-in iWARP, and `verbs` fails with EADDRINUSE. With no
- * adapter, `verbs` fails with ENODEV. These two may block briefly. */
+/* For a listener. An iWARP adapter takes the TCP port for itself, so it cannot be used if
+ * `port_serves_tcp`: `auto` then chooses the built-in iWARP, and `verbs` fails with EADDRINUSE.
+ * With no adapter, `verbs` fails with ENODEV. This and rdma_choose_remote may block briefly. */
 bool rdma_choose_local(struct rdma_choice *choice, const struct rdma_options *options,
                        const struct address *local, bool port_serves_tcp, struct error *error);
 

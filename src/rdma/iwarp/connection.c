@@ -1,4 +1,5 @@
-/* Setting a connection up and ending it, and its regions. */
+/* Sets a connection up with the MPA request and reply, and implements the queue pair's operations.
+ */
 #include "base/net/socket.h"
 #include "base/random.h"
 #include "rdma/iwarp/pair.h"
@@ -59,7 +60,8 @@ static uint32_t tcp_segment_bytes(const struct iwarp_pair *pair) {
     return (uint32_t)segment_bytes;
 }
 
-/* Loopback's segments grow with the peer's window, to an odd size, whatever they are now. */
+/* Turns on the workaround in transmit.c that keeps TCP from cutting an FPDU's trailer in two. On
+ * the loopback interface the segment size grows later, to an odd one, whatever it is now. */
 static void guard_trailers(struct iwarp_pair *pair) {
     uint32_t segment_bytes = tcp_segment_bytes(pair);
     pair->guards_trailers = true;
@@ -67,13 +69,14 @@ static void guard_trailers(struct iwarp_pair *pair) {
         pair->uncut_bytes_max = segment_bytes;
 }
 
-/* siw and Penstock take an FPDU of any size. siw never asks for the CRC, and Penstock offers to
- * start with a WRITE alone, where adapters ask for the CRC and offer a READ. */
+/* siw and Penstock take an FPDU of any size, but an adapter may need each to fit a TCP segment.
+ * Adapters ask for the CRC and offer a READ as their RTR message. siw never asks for the CRC, and
+ * Penstock offers only a WRITE. */
 static bool may_come_from_adapter(const struct mpa_frame *request) {
     return request->wants_crc && request->rtr_types != MPA_RTR_WRITE;
 }
 
-/* RFC 5044 section 4.5 */
+/* Limits each FPDU to one TCP segment (RFC 5044 section 4.5). */
 static void fit_fpdus_to_tcp_segments(struct iwarp_pair *pair) {
     enum { OVERHEAD_BYTES = FPDU_UNTAGGED_HEADER_BYTES + FPDU_CRC_BYTES };
     uint32_t fpdu_bytes = max32(tcp_segment_bytes(pair) & ~3U, OVERHEAD_BYTES + IWARP_INLINE_BYTES);
@@ -82,7 +85,7 @@ static void fit_fpdus_to_tcp_segments(struct iwarp_pair *pair) {
 
 static void note_peer_parameters(struct iwarp_pair *pair, const struct mpa_frame *frame) {
     pair->uses_crc |= frame->wants_crc;
-    /* siw never asks for the CRC itself, but in a reply it repeats our wish. */
+    /* siw never asks for the CRC itself, but its reply repeats our request for it. */
     if (pair->uses_crc && (frame->is_reply || !frame->wants_crc))
         guard_trailers(pair);
     if (!frame->is_reply && may_come_from_adapter(frame))
@@ -93,7 +96,7 @@ static void note_peer_parameters(struct iwarp_pair *pair, const struct mpa_frame
 }
 
 /* siw sends its reply before it listens for FPDUs, and does not look at those that came between
- * until more bytes arrive. So a silent responder is sent a few empty WRITEs. */
+ * until more bytes arrive. So a silent responder is woken with a few empty WRITEs. */
 static void timer_expired(struct timer *timer) {
     struct iwarp_pair *pair = container_of(timer, struct iwarp_pair, timer);
     if (pair->state != IWARP_RUNNING) {
@@ -166,7 +169,8 @@ static void connect_pair(struct queue_pair *base, const struct connection_offer 
     timer_start(pair->queued.loop, &pair->timer, IWARP_HANDSHAKE_NS);
 }
 
-/* Only one is named, because an empty SEND must be expected. */
+/* The reply names a single type, because an empty SEND as the RTR message must not be taken for
+ * data. */
 static unsigned choose_rtr_type(const struct mpa_frame *request) {
     if (!request->is_peer_to_peer)
         return 0;
@@ -199,10 +203,11 @@ static void accept_pair(struct queue_pair *base, const struct connection_offer *
         return;
     pair->reads_out_max = min32(min32(offer->reads_out, base->peer_reads_in), IWARP_READS_MAX);
     struct mpa_frame reply = reply_to(pair, offer->private_data, offer->private_bytes);
-    /* Any READ is safe here, so the peer keeps the number that it asked for. */
-    reply.ird =
-        min32(max32(max32(offer->reads_in, pair->request.ord), reply.rtr_types == MPA_RTR_READ),
-              IWARP_READS_MAX);
+    /* We can serve any number of READs up to IWARP_READS_MAX, so the peer keeps the ORD that it
+     * asked for. An RTR message that is a READ needs an IRD of at least one. */
+    uint32_t least_ird = reply.rtr_types == MPA_RTR_READ ? 1 : 0;
+    uint32_t wanted_ird = max32(offer->reads_in, pair->request.ord);
+    reply.ird = min32(max32(wanted_ird, least_ird), IWARP_READS_MAX);
     if (pair->request.ord == MPA_IRD_ORD_UNNEGOTIATED)
         reply.ird = MPA_IRD_ORD_UNNEGOTIATED;
     send_frame(pair, &reply);
@@ -264,7 +269,8 @@ static bool is_in_transfer(const struct iwarp_pair *pair, uint32_t key) {
     return pair->segment.destination_key == key;
 }
 
-/* Half an FPDU cannot be taken back, so this fails the transfer, as an adapter would. */
+/* A transfer that is using the region cannot stop part-way through an FPDU, so the connection ends,
+ * as it would on an adapter. */
 static void deregister(struct queue_pair *base, struct region *region) {
     struct iwarp_pair *pair = iwarp_pair_of(base);
     if (is_in_transfer(pair, region->remote_key) && !pair->queued.has_ended) {

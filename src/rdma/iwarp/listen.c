@@ -1,5 +1,5 @@
-/* Accepted sockets that have yet to send their MPA request. Not a byte beyond it is read, so that
- * the pair can move to another thread. */
+/* Waits for the MPA request of each accepted socket. Not a byte beyond the request is read, so that
+ * the new pair can move to another thread. */
 #include "base/log.h"
 #include "base/net/socket.h"
 #include "rdma/iwarp/pair.h"

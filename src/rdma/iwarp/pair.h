@@ -1,9 +1,10 @@
-/* A queue pair of the built-in iWARP: connection.c sets it up and ends it, transmit.c and receive.c
- * are its two directions, and listen.c waits for MPA requests.
+/* A queue pair of the built-in iWARP. listen.c waits for MPA requests, connection.c sets a pair up,
+ * receive.c and transmit.c are its two directions, and pair.c ends it. Each calls only those after
+ * it.
  *
- * Payloads are lent to the stream and placed by it. Closing the stream lets go of both at once, so
- * every way of ending closes it before anything completes as failed.
- */
+ * The stream sends payloads from their owners' memory and receives them straight into it. Closing
+ * the stream lets go of both at once, so every way of ending closes it before anything completes as
+ * failed. */
 #pragma once
 
 #include "base/net/stream.h"
@@ -53,7 +54,7 @@ struct iwarp_pair {
     enum iwarp_state state;
     bool uses_crc;
     struct mpa_frame request; /* without its private data */
-    struct timer timer;       /* for the reply, and then for nudges */
+    struct timer timer;       /* for the MPA reply, and then for wake-ups */
     unsigned wakeup_count;
 
     struct key_table keys;
@@ -66,10 +67,10 @@ struct iwarp_pair {
     uint32_t sent_msn[DDP_QUEUE_COUNT];
     uint32_t payload_bytes_max; /* of an FPDU that we send; at least IWARP_INLINE_BYTES */
 
-    bool guards_trailers;                  /* the peer may be siw, and checks CRCs */
+    bool guards_trailers;                  /* the peer may be Soft-iWARP (siw), and checks CRCs */
     uint64_t uncut_bytes, uncut_bytes_max; /* since a forced TCP segment; 0 for no limit */
 
-    uint8_t *stage; /* for bytes that must not change under their CRC; made on first use */
+    uint8_t *stage; /* a copy of bytes that could change after their CRC; made on first use */
     uint32_t staged_bytes, staged_request_bytes; /* in the stage; of the request being encoded */
     struct stream_marker stage_marker;
 

@@ -46,9 +46,10 @@ static bool set_destination(struct iwarp_pair *pair, uint32_t key, uint64_t addr
     if (segment->destination)
         return true;
     const struct memory_key *found = key_find(&pair->keys, key);
-    return iwarp_terminate(pair, !found                   ? TERMINATE_TAGGED_STAG
-                                 : found->access & access ? TERMINATE_TAGGED_BOUNDS
-                                                          : TERMINATE_ACCESS);
+    if (!found)
+        return iwarp_terminate(pair, TERMINATE_TAGGED_STAG);
+    return iwarp_terminate(pair,
+                           found->access & access ? TERMINATE_TAGGED_BOUNDS : TERMINATE_ACCESS);
 }
 
 /* A response can only continue our oldest READ, and must fill it exactly. */
@@ -94,14 +95,19 @@ static bool begin_send(struct iwarp_pair *pair, const uint8_t *header) {
                            (uintptr_t)receive->local + pair->message_bytes, ACCESS_LOCAL_WRITE);
 }
 
+static enum ddp_queue queue_of(enum rdmap_opcode opcode) {
+    if (opcode == RDMAP_READ_REQUEST)
+        return DDP_QUEUE_READ;
+    return opcode == RDMAP_TERMINATE ? DDP_QUEUE_TERMINATE : DDP_QUEUE_SEND;
+}
+
+/* Checks the QN, MSN and MO before anything is placed (RFC 5040 section 7.2). */
 static bool begin_untagged(struct iwarp_pair *pair, const uint8_t *header) {
     struct iwarp_segment *segment = &pair->segment;
     if (segment->opcode == RDMAP_WRITE || segment->opcode == RDMAP_READ_RESPONSE ||
         segment->opcode > RDMAP_TERMINATE)
         return iwarp_terminate(pair, TERMINATE_OPCODE);
-    enum ddp_queue queue = segment->opcode == RDMAP_READ_REQUEST ? DDP_QUEUE_READ
-                           : segment->opcode == RDMAP_TERMINATE  ? DDP_QUEUE_TERMINATE
-                                                                 : DDP_QUEUE_SEND;
+    enum ddp_queue queue = queue_of(segment->opcode);
     if (get_be32(header + FPDU_QN) != queue)
         return iwarp_terminate(pair, TERMINATE_QN);
     segment->destination = pair->control_payload;
@@ -134,8 +140,9 @@ static bool begin_segment(struct iwarp_pair *pair, const uint8_t *header, uint32
     return control & DDP_TAGGED ? begin_tagged(pair, header) : begin_untagged(pair, header);
 }
 
-/* ---- Once a segment is whole and sound ---- */
+/* ---- Once a segment is complete and has passed its CRC ---- */
 
+/* Send with Invalidate may name only a valid STag of this connection (RFC 5040 section 7.2). */
 static bool invalidate(struct iwarp_pair *pair, uint32_t value) {
     struct memory_key *key = key_find(&pair->keys, value);
     if (!key || !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE)))
@@ -195,10 +202,12 @@ static void finish_read_request(struct iwarp_pair *pair) {
         iwarp_terminate(pair, TERMINATE_NO_BUFFER);
     else if (source || !length)
         iwarp_send_read_response(pair, request, source);
+    else if (!found)
+        iwarp_terminate(pair, TERMINATE_READ_STAG);
+    else if (found->access & ACCESS_REMOTE_READ)
+        iwarp_terminate(pair, TERMINATE_READ_BOUNDS);
     else
-        iwarp_terminate(pair, !found                               ? TERMINATE_READ_STAG
-                              : found->access & ACCESS_REMOTE_READ ? TERMINATE_READ_BOUNDS
-                                                                   : TERMINATE_ACCESS);
+        iwarp_terminate(pair, TERMINATE_ACCESS);
 }
 
 static void finish_terminate(struct iwarp_pair *pair) {
@@ -257,7 +266,7 @@ static bool is_whole_send(const struct iwarp_pair *pair) {
            !pair->message_bytes;
 }
 
-/* An FPDU that is all here is checked before any of it is believed. */
+/* For an FPDU that has arrived whole: its CRC is checked before its header is used. */
 static void take_whole(struct iwarp_pair *pair, const uint8_t *bytes, uint32_t header_bytes,
                        uint32_t payload_bytes, size_t padded_bytes) {
     if (pair->uses_crc &&
@@ -272,6 +281,8 @@ static void take_whole(struct iwarp_pair *pair, const uint8_t *bytes, uint32_t h
     }
 }
 
+/* For an FPDU that has not all arrived: its payload is placed as it comes, and the CRC is checked
+ * last. */
 static void take_header(struct iwarp_pair *pair, const uint8_t *bytes, uint32_t header_bytes,
                         uint32_t payload_bytes) {
     if (!begin_segment(pair, bytes, payload_bytes))

@@ -59,7 +59,7 @@ static void put_short_message(struct iwarp_pair *pair, uint8_t *fpdu,
         crc32c_store(fpdu + padded_bytes, crc32c_add(CRC32C_START, fpdu, padded_bytes));
 }
 
-/* Each piece's checksum runs while memory is busy fetching the next. */
+/* Each chunk's checksum is computed while the next chunk is being prefetched. */
 static uint32_t copy_with_crc(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length_bytes) {
     enum { CHUNK_BYTES = 2048 };
     for (size_t start = 0, end; start < length_bytes; start = end) {
@@ -73,8 +73,9 @@ static uint32_t copy_with_crc(uint32_t crc, uint8_t *to, const uint8_t *from, si
     return crc;
 }
 
-/* siw misreads the padding and CRC if they arrive in two pieces. TCP can cut there when there is
- * padding, or when its segments are not whole words. The last word or two then start a segment. */
+/* siw misreads the padding and CRC if they arrive in two TCP segments. TCP can cut there when there
+ * is padding, or when its segments are not whole words. In those cases the last word or two of the
+ * FPDU are made to start a new segment. */
 static bool trailer_needs_new_segment(struct iwarp_pair *pair, const struct rdmap_message *message,
                                       uint32_t payload_bytes) {
     if (!pair->guards_trailers)
@@ -136,8 +137,8 @@ void iwarp_send_empty_write(struct iwarp_pair *pair) {
     queue_message(pair, &(struct rdmap_message){.opcode = RDMAP_WRITE, .key = EMPTY_WRITE_KEY});
 }
 
-/* It goes round the stream, which is about to close. It cannot follow half an FPDU, so it is left
- * out while anything is unwritten, as siw does. */
+/* Writes to the socket directly, because the stream is about to close. A Terminate cannot follow
+ * half an FPDU, so it is left out while anything is unwritten, as siw does. */
 void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause) {
     uint8_t control[TERMINATE_CONTROL_BYTES] = {0};
     uint8_t fpdu[FPDU_UNTAGGED_HEADER_BYTES + sizeof control + FPDU_CRC_BYTES];

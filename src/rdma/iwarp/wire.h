@@ -1,5 +1,8 @@
-/* MPA (RFC 5044, 6581), DDP (RFC 5041) and RDMAP (RFC 5040) on the wire. Offsets in an FPDU count
- * from its length field. */
+/* The wire formats of MPA (RFC 5044 and RFC 6581), DDP (RFC 5041) and RDMAP (RFC 5040).
+ *
+ * An FPDU is MPA's frame around one DDP segment, and offsets in it count from its length field. An
+ * STag is what the rest of src/rdma calls a key. IRD and ORD are the numbers of RDMA READs that an
+ * end takes and issues at once. */
 #pragma once
 
 #include "base/bytes.h"
@@ -9,10 +12,11 @@ enum {
     MPA_HEADER_BYTES = 20,
     MPA_PRIVATE_BYTES_MAX = 512,
     MPA_FRAME_BYTES_MAX = MPA_HEADER_BYTES + MPA_PRIVATE_BYTES_MAX,
-    MPA_IRD_ORD_UNNEGOTIATED = 0x3fff, /* as a READ limit: the protocol above will settle it */
+    MPA_IRD_ORD_UNNEGOTIATED = 0x3fff, /* as IRD or ORD: the protocol above negotiates it */
 };
 
-/* The zero-length message with which the initiator says that the responder may send. */
+/* The types of ready-to-receive (RTR) message in RFC 6581. It is the empty message with which the
+ * initiator says that the responder may send. */
 enum mpa_rtr { MPA_RTR_SEND = 1, MPA_RTR_WRITE = 2, MPA_RTR_READ = 4 };
 
 /* A request or a reply. */
@@ -36,12 +40,13 @@ enum {
     FPDU_LENGTH_BYTES = 2,
     FPDU_DDP_CONTROL = 2,
     FPDU_RDMAP_CONTROL = 3,
-    FPDU_STAG = 4, /* the sink if tagged, otherwise the key to invalidate */
-    FPDU_TO = 8,
+    FPDU_STAG = 4, /* the sink if tagged, otherwise the STag to invalidate */
+    FPDU_TO = 8,   /* tagged offset */
     FPDU_TAGGED_HEADER_BYTES = 16,
-    FPDU_QN = 8,
-    FPDU_MSN = 12,
-    FPDU_MO = 16,
+    /* The untagged header (RFC 5041 section 4.3). */
+    FPDU_QN = 8,   /* queue number */
+    FPDU_MSN = 12, /* message sequence number */
+    FPDU_MO = 16,  /* message offset */
     FPDU_UNTAGGED_HEADER_BYTES = 20,
     FPDU_CRC_BYTES = 4,
     /* A ULPDU may have 64768 bytes. A multiple of 64 keeps later segments aligned for copying. */
@@ -63,6 +68,7 @@ enum rdmap_opcode {
     RDMAP_TERMINATE,
 };
 
+/* Offsets in an RDMA Read Request's header. */
 enum {
     READ_SINK_STAG = 0,
     READ_SINK_TO = 4,
@@ -72,7 +78,7 @@ enum {
     READ_REQUEST_BYTES = 28,
 };
 
-/* A Terminate message's layer, error type and code, as its first two bytes. */
+/* The layer, error type and error code that start a Terminate header (RFC 5040 section 4.8). */
 enum terminate_cause {
     TERMINATE_READ_STAG = 0x0100,
     TERMINATE_READ_BOUNDS = 0x0101,

@@ -1,11 +1,11 @@
-/* What an adapter does with a send queue, one piece at a time. */
+/* Executes a send queue as an adapter would, one step at a time. */
 #include "rdma/loopback/pair.h"
 
 #include <string.h>
 
 #define FRAGMENT_BYTES_MIN ((uint32_t)(4 * KIB))
 
-/* Large transfers move in a few pieces, so that a cut can fall inside one. */
+/* Large transfers move in a few fragments, so that a cut can fall inside one. */
 static uint32_t choose_fragment_bytes(struct loopback_pair *pair, uint32_t left_bytes) {
     if (left_bytes <= FRAGMENT_BYTES_MIN || seeded_below(&pair->network->random, 2))
         return left_bytes;
@@ -52,11 +52,16 @@ static bool move_fragment(struct loopback_pair *pair, const struct work_request 
     return true;
 }
 
+static bool can_invalidate(const struct loopback_pair *pair, const struct memory_key *key) {
+    if (key->is_memory_window)
+        return true;
+    return !pair->queued.pair.limits.pins_memory &&
+           key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE);
+}
+
 static bool invalidate(struct loopback_pair *pair, uint32_t value) {
     struct memory_key *key = key_find(&pair->keys, value);
-    if (!key ||
-        (!key->is_memory_window && (pair->queued.pair.limits.pins_memory ||
-                                    !(key->access & (ACCESS_REMOTE_READ | ACCESS_REMOTE_WRITE))))) {
+    if (!key || !can_invalidate(pair, key)) {
         loopback_pair_fail(pair, ENDED_BAD_KEY, "that key cannot be invalidated");
         return false;
     }
@@ -107,7 +112,7 @@ static bool bind_memory_window(struct loopback_pair *pair, const struct work_req
         (request->remote_key ^ memory_window->region.remote_key) > UINT8_MAX ||
         !key_translate(&pair->keys, region_key, (uintptr_t)request->local, request->length_bytes,
                        needed)) {
-        loopback_pair_fail(pair, ENDED_BAD_KEY, "the window cannot be bound");
+        loopback_pair_fail(pair, ENDED_BAD_KEY, "the memory window cannot be bound");
         return false;
     }
     memory_window->region.remote_key = request->remote_key;

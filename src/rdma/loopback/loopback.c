@@ -1,4 +1,4 @@
-/* The loop provider's listeners, connections, delays and faults. */
+/* The loopback provider's listeners, connections, delays and faults. */
 #include "rdma/loopback/pair.h"
 
 #include <stdlib.h>

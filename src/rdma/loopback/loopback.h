@@ -9,7 +9,7 @@
 
 struct loopback_provider_options {
     uint64_t seed;
-    uint64_t delay_ns_max; /* of each step: a message, a piece of a transfer, a completion */
+    uint64_t delay_ns_max; /* of each step: a message, a fragment of a transfer, a completion */
     /* A busy process polls late: these add to the delay of the completions at one end. */
     uint64_t dialler_lag_ns, listener_lag_ns;
     uint32_t cut_one_in; /* a step cuts its connection once in this many; 0 for never */
@@ -33,6 +33,6 @@ void loopback_provider_cut(struct provider *provider, size_t index);
 /* Nothing crosses the connection again, and neither end is told, even when the other closes. */
 void loopback_provider_silence(struct provider *provider, size_t index);
 
-/* Pairs not yet destroyed, and the regions and windows that they hold. */
+/* Pairs not yet destroyed, and the regions and memory windows that they hold. */
 size_t loopback_provider_pair_count(const struct provider *provider);
 size_t loopback_provider_key_count(const struct provider *provider);

@@ -1,4 +1,5 @@
-/* Shared by the loop provider's connections (loop.c) and its data path (execute.c). */
+/* A queue pair of the loopback provider: loopback.c connects and schedules it, execute.c moves its
+ * data, and pair.c ends it. */
 #pragma once
 
 #include "base/random.h"
@@ -42,5 +43,5 @@ void loopback_leave_peer(struct loopback_pair *pair, int code, const char *reaso
 /* Ends this end, and tells the other that its peer failed. */
 void loopback_pair_fail(struct loopback_pair *pair, int code, const char *reason);
 
-/* Moves one piece of the send queue's work. False if there was none. */
+/* Does one step of the send queue's work. False if there was none. */
 bool loopback_pair_execute(struct loopback_pair *pair);

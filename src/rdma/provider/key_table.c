@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* The index lies above the low byte, which binding a window changes. */
+/* The index lies above the low byte, which changes when a memory window is bound. */
 enum { INDEX_SHIFT = 8, INDEX_MASK = (KEY_TABLE_KEYS_MAX - 1) << INDEX_SHIFT };
 
 static uint32_t index_of(uint32_t value) {

@@ -1,4 +1,5 @@
-/* The regions and windows of one queue pair, for the providers that check keys in software. */
+/* The regions and memory windows of one queue pair, for the providers that check keys in software.
+ */
 #pragma once
 
 #include "rdma/provider/provider.h"
@@ -6,7 +7,7 @@
 enum { KEY_TABLE_KEYS_MAX = 4096 };
 
 struct memory_key {
-    struct region region; /* `remote_key` is the key's value, for a window too */
+    struct region region; /* `remote_key` is the key's value, also for a memory window */
     struct memory_window memory_window;
     uint8_t *memory;
     size_t length_bytes;
@@ -26,7 +27,7 @@ struct key_table {
 void key_table_init(struct key_table *table);
 void key_table_free(struct key_table *table);
 
-/* The value is never 0, and has 20 bits of `random_bits`. NULL with errno set. */
+/* The key's value is never 0, and takes 20 of its bits from `random_bits`. NULL with errno set. */
 struct memory_key *key_add(struct key_table *table, uint32_t random_bits, void *memory,
                            size_t length_bytes, unsigned access);
 void key_remove(struct key_table *table, struct memory_key *key);

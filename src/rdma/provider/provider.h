@@ -18,17 +18,18 @@ enum { PRIVATE_DATA_BYTES_MAX = 256 };
 struct device_limits {
     uint32_t send_slots, receive_slots, completion_entries;
     uint32_t reads_out, reads_in; /* outstanding READs: ORD and IRD */
-    uint32_t regions;             /* regions and windows alive at once */
+    uint32_t regions;             /* regions and memory windows alive at once */
     uint32_t inline_bytes;
-    uint64_t locked_bytes;   /* a fair share of the locked-memory limit, or UINT64_MAX */
+    uint64_t locked_bytes;   /* its quota of the locked-memory limit, or UINT64_MAX */
     bool has_memory_windows; /* type 2 memory windows, proven to work */
     bool is_iwarp;           /* a READ sink needs ACCESS_REMOTE_WRITE */
-    /* Registering locks pages and takes a system call, and a region's key dies only when it is
+    /* Registering locks pages and takes a system call, and a region's key is valid until it is
      * deregistered. Otherwise registering is cheap, and a peer may invalidate a region. */
     bool pins_memory;
     bool sends_unregistered; /* the source of a SEND or WRITE needs no local key */
-    bool needs_stable_bytes; /* software checksums a registered source in place; final once
-                                established */
+    /* Software checksums a registered source in place, so it must not change while it is sent. This
+     * is final once the pair is established. */
+    bool needs_stable_bytes;
 };
 
 enum region_access {
@@ -53,11 +54,11 @@ static inline uint32_t memory_window_next_key(uint32_t key) {
 
 enum request_kind {
     REQUEST_SEND,
-    REQUEST_SEND_INVALIDATE, /* kills the peer's `remote_key` */
+    REQUEST_SEND_INVALIDATE, /* invalidates the peer's `remote_key` */
     REQUEST_WRITE,
     REQUEST_READ,
     REQUEST_BIND,       /* gives `memory_window` the key `remote_key`, over `local` in `region` */
-    REQUEST_INVALIDATE, /* kills our own window key `remote_key` */
+    REQUEST_INVALIDATE, /* invalidates `remote_key`, of one of our own memory windows */
 };
 
 /* A peer must not check the key of an empty WRITE, but an iWARP adapter may single out key 0. */
@@ -92,7 +93,7 @@ struct receive_request {
 struct completion {
     uint64_t id;
     bool failed;
-    bool invalidated; /* this receive killed `invalidated_key` */
+    bool invalidated; /* this receive invalidated `invalidated_key` */
     uint32_t length_bytes, invalidated_key;
 };
 
@@ -115,10 +116,9 @@ struct queue_pair_handler {
      * that follow from it. Not after `disconnect`. `code` is an errno value: 0 for an orderly end
      * by the peer, ECONNREFUSED with `rejected` set for a rejection. */
     void (*ended)(void *owner, int code, const char *reason);
-    /* May be NULL. A provider in software may show a message where it lies, once every earlier one
-     * has been reported. `completion` has no id. If this returns true, the message takes no
-     * receive.
-     */
+    /* In-place receive; may be NULL. A provider in software may offer a message in its own buffer,
+     * once every earlier one has been reported. `completion` has no id. If this returns true, the
+     * message has been consumed and takes no receive. */
     bool (*received_in_place)(void *owner, const uint8_t *bytes,
                               const struct completion *completion);
 };
@@ -166,8 +166,8 @@ struct queue_pair_operations {
     /* Tells the peer, and fails what is posted now or later. May repeat, and may follow `ended`. */
     void (*disconnect)(struct queue_pair *pair);
 
-    /* In any state. Frees the pair with whatever regions and windows it still has: afterwards no
-     * memory is touched and no handler is called. */
+    /* In any state. Frees the pair with whatever regions and memory windows it still has.
+     * Afterwards no memory is touched and no handler is called. */
     void (*destroy)(struct queue_pair *pair);
 };
 
@@ -185,7 +185,7 @@ struct provider {
     struct provider_listener *(*listen)(struct provider *provider, struct loop *loop,
                                         const struct address *address, incoming_function *incoming,
                                         void *context, struct error *error);
-    /* Answers later, with `resolved` or `ended`. */
+    /* The result comes later, through `resolved` or `ended`. */
     struct queue_pair *(*dial)(struct provider *provider, struct loop *loop,
                                const struct address *address,
                                const struct queue_pair_handler *handler, void *owner,

@@ -81,9 +81,9 @@ void queued_establish(struct queued_pair *queued); /* may repeat */
 
 /* After either, the provider must not touch the memory of any request. The first reason stands. */
 void queued_end(struct queued_pair *queued, int code, const char *format, ...) PRINTF_LIKE(3);
-void queued_disconnect(struct queued_pair *queued); /* the owner's wish, so it is not told */
+void queued_disconnect(struct queued_pair *queued); /* at the owner's request, so it is not told */
 
-/* Calls the owner. True if it took the message from where it lies, which saves a copy. */
+/* Offers the owner a message in place. True if it took it, which saves a copy into a receive. */
 bool queued_receive_in_place(struct queued_pair *queued, const uint8_t *bytes,
                              const struct completion *completion);
 

@@ -1,4 +1,5 @@
-/* docs/reference/rdma.md says which figures are the drivers' own, and which are our low guesses. */
+/* The limits of the adapters that the strict provider imitates, and the names of its violations.
+ * docs/reference/rdma.md says which figures are the drivers' own, and which are our low guesses. */
 #include "rdma/strict/strict.h"
 
 #include <strings.h>

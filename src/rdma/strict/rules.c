@@ -1,4 +1,4 @@
-/* What an adapter would not put up with. */
+/* The rules that an adapter enforces, checked for each request before it is passed on. */
 #include "rdma/provider/key_table.h"
 #include "rdma/strict/pair.h"
 
@@ -56,7 +56,8 @@ static enum strict_violation admit_bind(struct strict_pair *pair,
     return VIOLATION_NONE;
 }
 
-/* An adapter can invalidate a window, but not a region that was registered from user space. */
+/* An adapter can invalidate a memory window, but not a region that was registered from user space.
+ */
 enum strict_violation strict_admit_invalidation(struct strict_pair *pair, uint32_t key) {
     list_each (node, &pair->memory_windows) {
         struct strict_memory_window *memory_window =

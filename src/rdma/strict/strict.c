@@ -38,7 +38,7 @@ static void report_violation(struct strict_pair *pair, enum strict_violation vio
     queued_end(&pair->queued, EPROTO, "violation: %s", strict_violation_name(violation));
 }
 
-/* Takes over what the inner pair knows by now. */
+/* Copies the inner pair's addresses and private data, and lowers its limits to the profile's. */
 static void copy_from_inner(struct strict_pair *pair) {
     const struct strict_profile *profile = pair->strict->profile;
     const struct queue_pair *inner = pair->inner;
@@ -187,10 +187,13 @@ static struct region *register_memory(struct queue_pair *base, void *memory, siz
         errno = EINVAL;
         return NULL;
     }
-    struct strict_region *region = has_room_for_key(pair) ? malloc(sizeof *region) : NULL;
+    if (!has_room_for_key(pair))
+        return NULL;
+    struct strict_region *region = malloc(sizeof *region);
+    if (!region)
+        return NULL;
     struct region *inner =
-        region ? pair->inner->operations->register_memory(pair->inner, memory, length_bytes, access)
-               : NULL;
+        pair->inner->operations->register_memory(pair->inner, memory, length_bytes, access);
     if (!inner) {
         free(region);
         return NULL;
@@ -220,11 +223,12 @@ static void deregister(struct queue_pair *base, struct region *base_region) {
 static struct memory_window *create_memory_window(struct queue_pair *base) {
     struct strict_pair *pair = pair_of(base);
     errno = EOPNOTSUPP;
-    struct strict_memory_window *memory_window =
-        base->limits.has_memory_windows && has_room_for_key(pair) ? malloc(sizeof *memory_window)
-                                                                  : NULL;
-    struct memory_window *inner =
-        memory_window ? pair->inner->operations->create_memory_window(pair->inner) : NULL;
+    if (!base->limits.has_memory_windows || !has_room_for_key(pair))
+        return NULL;
+    struct strict_memory_window *memory_window = malloc(sizeof *memory_window);
+    if (!memory_window)
+        return NULL;
+    struct memory_window *inner = pair->inner->operations->create_memory_window(pair->inner);
     if (!inner) {
         free(memory_window);
         return NULL;

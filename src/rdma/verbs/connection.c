@@ -334,8 +334,9 @@ static void close_listener(struct provider_listener *base) {
 /* Without this check, too low a limit would show only when the first host is refused. */
 static bool check_locked_memory(struct error *error) {
     uint64_t quota_bytes = verbs_locked_quota_bytes();
-    return quota_bytes >= CHANNEL_LOCKED_BYTES_MIN ||
-           fail(error, ENOMEM,
+    if (quota_bytes >= CHANNEL_LOCKED_BYTES_MIN)
+        return true;
+    return fail(error, ENOMEM,
                 "the locked-memory limit is %s, and an RDMA adapter needs at least %s for each "
                 "connection; raise it (ulimit -l, LimitMEMLOCK) or use --rdma builtin",
                 size_text(quota_bytes).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);

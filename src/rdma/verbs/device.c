@@ -1,4 +1,4 @@
-/* Finding adapters, their limits, and their asynchronous events. */
+/* Finds adapters, and learns their limits and their drivers' quirks. */
 #include "base/text.h"
 #include "rdma/verbs/pair.h"
 
@@ -11,7 +11,7 @@
 enum {
     INLINE_BYTES_WANTED = 128, /* a reply of any of our protocols */
     LOCKED_QUOTA_DIVISOR = 4,
-    /* Regions belong to the whole adapter, and a pair takes no more than this part of them. */
+    /* Regions belong to the whole adapter, so a pair may take only its total divided by this. */
     REGION_QUOTA_DIVISOR = 16,
     REGIONS_MIN = 8,
     PEER_READS_ASSUMED = 4, /* Linux's SRP initiator takes no more, and the other hosts do */
@@ -89,8 +89,8 @@ uint64_t verbs_locked_quota_bytes(void) {
                  max64(limit.rlim_cur / LOCKED_QUOTA_DIVISOR, CHANNEL_LOCKED_BYTES_MIN));
 }
 
-/* Some drivers claim windows and cannot allocate one. Type 2A windows are left alone, because they
- * are not tied to a protection domain. */
+/* Some drivers claim memory windows and cannot allocate one. Type 2A is not used, because it is not
+ * tied to a protection domain. */
 static bool probe_memory_windows(struct ibv_context *context,
                                  const struct ibv_device_attr *attributes) {
     if (!(attributes->device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
@@ -157,11 +157,11 @@ void verbs_for_each_adapter(void (*callback)(void *context,
 
 static void set_invalidation_quirks(struct verbs_pair *pair, uint32_t vendor) {
     /* Some libraries, such as Broadcom's in rdma-core 44, cannot post a Send with Invalidate, and
-     * no query tells. Those with windows can, and these two. */
+     * no query tells. Those with memory windows can, and so can Chelsio's and siw. */
     pair->sends_invalidations = pair->queued.pair.limits.has_memory_windows ||
                                 vendor == VENDOR_CHELSIO || vendor == VENDOR_SIW;
-    /* rxe reports one with the kernel's flag, whose bit has another name in user space. Missing it
-     * would mean invalidating the window again, which crashes that kernel. */
+    /* rxe reports an invalidation with the kernel's flag, whose bit has another name in user space.
+     * Missing it would mean invalidating the memory window again, which crashes that kernel. */
     pair->invalidation_flags = IBV_WC_WITH_INV | (vendor == VENDOR_RXE ? IBV_WC_IP_CSUM_OK : 0);
 }
 

@@ -7,7 +7,7 @@ void verbs_release_memory_window(struct verbs_memory_window *memory_window) {
     memory_window->handle = NULL;
 }
 
-/* Windows go first, because rxe cannot destroy a queue pair while one is bound to it. */
+/* Memory windows go first, because rxe cannot destroy a queue pair while one is bound to it. */
 static void stop_queues(struct verbs_pair *pair) {
     verbs_unwatch_device(pair);
     loop_remove_poller(pair->queued.loop, &pair->poller);

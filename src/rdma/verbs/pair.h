@@ -1,9 +1,9 @@
-/* A queue pair on an adapter: connection.c sets it up through RDMA/CM, queues.c is its data path,
- * and device.c knows the adapter.
+/* A queue pair on an adapter. connection.c sets it up through RDMA/CM, queues.c is its data path,
+ * pair.c ends it, and device.c and async_events.c know its adapter.
  *
- * However a connection ends, its hardware queue pair is destroyed first. That is the one fence that
- * works in every state and after any fault; what was still posted then fails from our own record.
- */
+ * However a connection ends, its hardware queue pair is destroyed first. That is the one way to
+ * stop the adapter that works in every state and after any fault. What was still posted then fails
+ * from our own record. */
 #pragma once
 
 #include "rdma/provider/queued_pair.h"
@@ -35,7 +35,7 @@ struct verbs_pair {
     bool is_armed;
     uint64_t completed_end, completed_reads_end; /* just past the latest such request */
     bool sends_invalidations;
-    unsigned invalidation_flags; /* which of a completion's flags say that it killed a key */
+    unsigned invalidation_flags; /* the flags of a completion that mean it invalidated a key */
     struct list regions, memory_windows;
 
     /* Other threads use these, under the lock in async_events.c. */

@@ -13,7 +13,7 @@ struct verbs_region {
     struct list_node node;
 };
 
-/* ---- Regions and windows ---- */
+/* ---- Regions and memory windows ---- */
 
 static unsigned access_flags(unsigned access) {
     return (access & ACCESS_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0U) |
@@ -41,7 +41,8 @@ struct region *verbs_register(struct queue_pair *base, void *memory, size_t leng
 void verbs_deregister(struct queue_pair *base, struct region *base_region) {
     struct verbs_region *region = container_of(base_region, struct verbs_region, region);
     if (ibv_dereg_mr(region->handle) != 0) {
-        /* The key must die somehow, and it does with the queue pair and its windows. */
+        /* The key must not stay usable. Destroying the queue pair and its memory windows ensures
+         * that. */
         verbs_end(verbs_pair_of(base), EIO, "a region could not be deregistered");
         ibv_dereg_mr(region->handle);
     }
@@ -144,7 +145,8 @@ void verbs_post_sends(struct queue_pair *base, const struct work_request *reques
         int code = ibv_post_send(pair->id->qp, batch, &refused);
         if (code)
             end_for_refusal(pair, code);
-        /* A bind names its window by the key that it has now, and libibverbs leaves that to us. */
+        /* A bind names its memory window by the key that it has now, and libibverbs leaves it to us
+         * to keep that up to date. */
         for (size_t i = 0; i < batch_count && !code; i++)
             if (batch[i].opcode == IBV_WR_BIND_MW)
                 batch[i].bind_mw.mw->rkey = batch[i].bind_mw.rkey;
@@ -208,9 +210,10 @@ static int take_completions(struct verbs_pair *pair, enum ibv_wc_status *status)
     int count = ibv_poll_cq(pair->completions, POLL_BATCH, completions), good = 0;
     for (; good < count && completions[good].status == IBV_WC_SUCCESS; good++)
         note_success(pair, &completions[good]);
-    *status = count < 0      ? IBV_WC_FATAL_ERR
-              : good < count ? completions[good].status
-                             : IBV_WC_SUCCESS;
+    if (count < 0)
+        *status = IBV_WC_FATAL_ERR;
+    else
+        *status = good < count ? completions[good].status : IBV_WC_SUCCESS;
     if (good)
         queued_establish(&pair->queued); /* a first message can outrun the CM's event */
     return good;

@@ -13,6 +13,6 @@ struct removal_watch {
     struct list_node node;
 };
 
-/* The watches of a thread share one descriptor, and so must share one loop. */
+/* All the watches of a thread use one descriptor, and so must use one loop. */
 void removal_watch_start(struct removal_watch *watch, struct loop *loop);
 void removal_watch_stop(struct removal_watch *watch, struct loop *loop);

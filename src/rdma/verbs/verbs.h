@@ -31,4 +31,5 @@ void verbs_for_each_adapter(void (*callback)(void *context,
                                              const struct verbs_adapter_info *adapter),
                             void *context);
 
+/* How much memory one connection may lock, or UINT64_MAX if there is no limit. */
 uint64_t verbs_locked_quota_bytes(void);
