@@ -37,7 +37,7 @@ static void a_17th_call_of_an_export_waits(void **state) {
     assert_int_equal(file_admit_path(&file, &rig.caller, rig.export.path, &rest), 0);
     for (size_t i = 0; i < array_length(jobs); i++) {
         jobs[i] = (struct job){.run = run_job, .done = count_job};
-        job_submit(file_lane(&file), rig.loop, &jobs[i]);
+        job_submit(file_work_queue(&file), rig.loop, &jobs[i]);
     }
     unsigned held_count = gate_release(&gate, rig.loop, 16);
     turn_until(rig.loop, done_count == array_length(jobs));
