@@ -77,7 +77,81 @@ struct iscsi_initiator_mover {
     void (*destroy)(struct iscsi_session *session);
 };
 
-/* ---- The movers ---- */
+static inline struct iscsi_session *iscsi_session_of(struct initiator *initiator) {
+    return container_of(initiator, struct iscsi_session, initiator);
+}
+
+/* ---- session.c ---- */
+
+/* Each begins to end the session, and keeps the first reason given. `what` names what the target
+ * sent. */
+void iscsi_session_fail(struct iscsi_session *session, int code, const char *format, ...)
+    PRINTF_LIKE(3);
+void iscsi_session_fail_protocol(struct iscsi_session *session, const char *what);
+/* Fills in CmdSN and ExpStatSN. */
+void iscsi_session_stamp(const struct iscsi_session *session, uint8_t *header);
+
+/* ---- task.c ---- */
+
+void iscsi_session_submit(struct initiator *initiator, struct initiator_command *command);
+void iscsi_session_start_waiting_tasks(struct iscsi_session *session);
+/* Writes the SCSI Command PDU, and gives the task the next CmdSN. */
+void iscsi_session_compose_command(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                                   uint8_t *header);
+
+/* The task with this tag, or NULL if it is free or ending. */
+struct iscsi_initiator_task *iscsi_session_live_task(struct iscsi_session *session, uint32_t tag);
+/* The sent task that a PDU names. If there is none, the session fails. */
+struct iscsi_initiator_task *iscsi_session_find_task(struct iscsi_session *session,
+                                                     const uint8_t *header);
+
+void iscsi_session_receive_response(struct iscsi_session *session, const uint8_t *header,
+                                    const uint8_t *data, uint32_t data_bytes);
+void iscsi_session_take_status(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                               const uint8_t *header);
+
+/* A task is ended first, and finished once the mover has released its buffers. */
+void iscsi_session_end_task(struct iscsi_session *session, struct iscsi_initiator_task *task,
+                            enum initiator_outcome outcome);
+void iscsi_session_end_all_tasks(struct iscsi_session *session);
+void iscsi_session_finish_task(struct iscsi_session *session, struct iscsi_initiator_task *task);
+
+/* ---- management.c ---- */
+
+void iscsi_session_manage(struct initiator *initiator, enum scsi_function function, uint64_t lun,
+                          struct initiator_command *command);
+void iscsi_session_start_abort(struct deferred *deferred);
+void iscsi_session_receive_management_response(struct iscsi_session *session,
+                                               const uint8_t *header);
+
+/* ---- discovery.c ---- */
+
+void iscsi_session_start_discovery(struct iscsi_session *session);
+void iscsi_session_receive_text(struct iscsi_session *session, const uint8_t *header,
+                                const uint8_t *data, uint32_t data_bytes);
+
+/* ---- login.c ---- */
+
+void iscsi_session_start_login(struct iscsi_session *session);
+void iscsi_session_receive_login(struct iscsi_session *session, const uint8_t *header,
+                                 const uint8_t *data, uint32_t data_bytes);
+
+/* ---- dispatch.c ---- */
+
+/* Every PDU's header goes here first. False if the PDU is to be ignored. */
+bool iscsi_session_accept_header(struct iscsi_session *session, const uint8_t *header);
+/* For all accepted PDUs but Data-In and R2T, which the mover handles itself. */
+void iscsi_session_receive(struct iscsi_session *session, const uint8_t *header,
+                           const uint8_t *data, uint32_t data_bytes);
+
+/* ---- lifetime.c ---- */
+
+void iscsi_session_init(struct iscsi_session *session, const struct iscsi_initiator_mover *mover,
+                        const struct initiator_request *request,
+                        const struct iscsi_initiator_options *options);
+void iscsi_session_closed(struct iscsi_session *session, int code, const char *reason);
+
+/* ---- tcp.c and iser.c ---- */
 
 struct initiator *iscsi_connect_tcp(const struct initiator_request *request,
                                     const struct iscsi_initiator_options *options,
@@ -85,39 +159,3 @@ struct initiator *iscsi_connect_tcp(const struct initiator_request *request,
 struct initiator *iscsi_connect_iser(const struct initiator_request *request,
                                      const struct iscsi_initiator_options *options,
                                      struct error *error);
-
-/* ---- The engine ---- */
-
-void iscsi_session_init(struct iscsi_session *session, const struct iscsi_initiator_mover *mover,
-                        const struct initiator_request *request,
-                        const struct iscsi_initiator_options *options);
-void iscsi_session_fail(struct iscsi_session *session, int code, const char *format, ...)
-    PRINTF_LIKE(3);
-void iscsi_session_fail_protocol(struct iscsi_session *session, const char *what);
-void iscsi_session_closed(struct iscsi_session *session, int code, const char *reason);
-
-void iscsi_session_stamp(const struct iscsi_session *session, uint8_t *header);
-void iscsi_session_compose_command(struct iscsi_session *session, struct iscsi_initiator_task *task,
-                                   uint8_t *header);
-
-/* Every PDU goes to iscsi_session_accept_header first, which is false if it is to be ignored. The
- * mover handles Data-In and R2T itself, and passes the rest to iscsi_session_receive. */
-bool iscsi_session_accept_header(struct iscsi_session *session, const uint8_t *header);
-void iscsi_session_receive(struct iscsi_session *session, const uint8_t *header,
-                           const uint8_t *data, uint32_t data_bytes);
-
-/* The sent task that a PDU names. If there is none, the session fails. */
-struct iscsi_initiator_task *iscsi_session_find_task(struct iscsi_session *session,
-                                                     const uint8_t *header);
-void iscsi_session_take_status(struct iscsi_session *session, struct iscsi_initiator_task *task,
-                               const uint8_t *header);
-void iscsi_session_finish_task(struct iscsi_session *session, struct iscsi_initiator_task *task);
-
-/* ---- Login and discovery ---- */
-
-void iscsi_session_start_login(struct iscsi_session *session);
-void iscsi_session_receive_login(struct iscsi_session *session, const uint8_t *header,
-                                 const uint8_t *data, uint32_t data_bytes);
-void iscsi_session_start_discovery(struct iscsi_session *session);
-void iscsi_session_receive_text(struct iscsi_session *session, const uint8_t *header,
-                                const uint8_t *data, uint32_t data_bytes);

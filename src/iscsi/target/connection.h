@@ -20,10 +20,12 @@ enum {
     /* Over TCP a host can see its window open while the data before that is still being written. */
     ISCSI_SPARE_TASKS = ISCSI_IMMEDIATE_COMMANDS_MAX + 4,
     ISCSI_MANAGEMENTS_MAX = 16,
+    ISCSI_PING_TAG = 1, /* the Target Transfer Tag of our own NOP-In */
     ISCSI_SENSE_SEGMENT_BYTES_MAX = 2 + SCSI_SENSE_BYTES_MAX,
 };
 
 #define ISCSI_TEXT_BYTES_MAX (64 * KIB) /* of one login or text request, over all its PDUs */
+#define ISCSI_TICK_NS (5 * SECOND_NS)   /* how often a busy session checks its deadline */
 #define ISCSI_LOGIN_TIMEOUT_NS (15 * SECOND_NS)
 #define ISCSI_DISCOVERY_IDLE_NS (120 * SECOND_NS)
 #define ISCSI_DATA_TIMEOUT_NS (20 * SECOND_NS) /* while write data is owed and no burst ends */
@@ -144,24 +146,21 @@ static inline bool iscsi_connection_takes_commands(const struct iscsi_connection
     return connection->phase == PHASE_FULL_FEATURE && !connection->is_discovery;
 }
 
-/* target_connection.c */
-void iscsi_connection_start(struct iscsi_connection *connection, const struct iscsi_mover *mover,
-                            struct iscsi_service *service, struct shard *shard);
-/* For every PDU but a SCSI command or Data-Out in the full feature phase. */
-void iscsi_connection_receive(struct iscsi_connection *connection, const uint8_t *header,
-                              const uint8_t *data, uint32_t data_bytes);
-/* Whether the PDU's CmdSN lets it run. One outside the window is dropped in silence. */
-bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *header);
-void iscsi_connection_stamp(struct iscsi_connection *connection, uint8_t *header);
+/* ---- service.c ---- */
+
+uint16_t iscsi_service_next_tsih(struct iscsi_service *service);
+
+/* ---- connection.c ---- */
+
+/* Each begins to end the connection, and frees nothing yet. `close` ends it now, and `finish` once
+ * what was sent has left. `fail` is `close` for something that the host did wrong. */
+void iscsi_connection_close(struct iscsi_connection *connection, const char *reason);
+void iscsi_connection_finish(struct iscsi_connection *connection, const char *reason);
+void iscsi_connection_fail(struct iscsi_connection *connection, const char *fault);
+
+void iscsi_connection_note_activity(struct iscsi_connection *connection);
 void iscsi_connection_reject(struct iscsi_connection *connection, const uint8_t *header,
                              enum iscsi_reject_reason reason);
-void iscsi_announce_command_window(struct iscsi_connection *connection);
-void iscsi_connection_note_activity(struct iscsi_connection *connection);
-void iscsi_connection_close(struct iscsi_connection *connection, const char *reason);
-void iscsi_connection_fail(struct iscsi_connection *connection, const char *fault); /* the peer's */
-void iscsi_connection_finish(struct iscsi_connection *connection, const char *reason);
-void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code,
-                                   const char *reason);
 
 /* Adds a PDU's data to `text_in`. False if that is too long, or is whole and malformed. */
 bool iscsi_connection_gather_text(struct iscsi_connection *connection, const uint8_t *header,
@@ -172,42 +171,21 @@ static inline const char *iscsi_connection_find_key(const struct iscsi_connectio
     return keys_find(connection->text_in.bytes, connection->text_in.length_bytes, name);
 }
 
-/* target_login.c */
-void iscsi_login_receive(struct iscsi_connection *connection, const uint8_t *header,
-                         const uint8_t *data, uint32_t data_bytes);
-void iscsi_login_interrupt(struct iscsi_connection *connection); /* another kind of PDU has come */
-void iscsi_login_complete(struct iscsi_connection *connection);
+/* ---- sequence.c ---- */
 
-static inline enum iscsi_login_status
-login_refusal(struct iscsi_login *login, enum iscsi_login_status status, const char *reason) {
-    login->refusal = reason;
-    return status;
+/* Whether the PDU's CmdSN lets it run. If so, ExpCmdSN moves past it. */
+bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *header);
+/* Fills in StatSN, ExpCmdSN and MaxCmdSN. PDUs must be stamped in the order in which they leave. */
+void iscsi_connection_stamp(struct iscsi_connection *connection, uint8_t *header);
+/* Sends a NOP-In, for when MaxCmdSN has grown and no response is due that would carry it. */
+void iscsi_announce_command_window(struct iscsi_connection *connection);
+
+/* ---- task.c ---- */
+
+static inline struct iscsi_task *iscsi_task_of(struct scsi_command *command) {
+    return container_of(command, struct iscsi_task, command);
 }
 
-/* target_security.c: both return a login status, with `login.refusal` set for a failure. */
-enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connection);
-enum iscsi_login_status iscsi_security_authenticate(struct iscsi_connection *connection,
-                                                    bool wants_transit);
-
-/* target_negotiation.c: answers the operational keys of `text_in` in `text_out`. */
-void iscsi_negotiate(struct iscsi_connection *connection);
-bool iscsi_negotiation_knows(const char *name);
-bool iscsi_take_host_segment_size(struct iscsi_connection *connection, const char *value);
-
-/* target_discovery.c */
-void iscsi_text_receive(struct iscsi_connection *connection, const uint8_t *header,
-                        const uint8_t *data, uint32_t data_bytes);
-
-/* target_sessions.c */
-uint16_t iscsi_service_next_tsih(struct iscsi_service *service);
-
-/* target_oversight.c */
-bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report);
-bool iscsi_connection_reconfigure(struct peer *peer);
-bool iscsi_is_same_port(const struct host_access *current, const struct host_access *next);
-const char *iscsi_recheck_account(struct host_connection *host, const struct host_rule *rule);
-
-/* target_task.c */
 static inline bool iscsi_task_is_available(const struct iscsi_connection *connection) {
     return !list_is_empty(&connection->spare_tasks) ||
            connection->task_count < connection->command_window + ISCSI_SPARE_TASKS;
@@ -217,13 +195,14 @@ static inline bool iscsi_task_is_available(const struct iscsi_connection *connec
 struct iscsi_task *iscsi_task_accept(struct iscsi_connection *connection, const uint8_t *header,
                                      uint32_t data_bytes);
 void iscsi_task_submit(struct iscsi_task *task, const uint8_t *data, uint32_t data_bytes);
-/* Holds the task, with room for its first data, until iscsi_task_first_data_arrived. */
+/* Gives the task a buffer for its first data, and keeps it and all later commands from the device
+ * server until iscsi_task_first_data_arrived. */
 void iscsi_task_hold(struct iscsi_task *task, uint32_t buffer_bytes);
 void iscsi_task_first_data_arrived(struct iscsi_task *task);
 /* Drops the held tasks that a management function affects, or all for NULL. True if any. */
 bool iscsi_task_drop_held(struct iscsi_connection *connection,
                           const struct scsi_management *management);
-/* Puts the status and residual in a SCSI Response or Data-In header, and frees the credit. */
+/* Puts the status and residual in a SCSI Response or Data-In header, and lets MaxCmdSN grow. */
 void iscsi_task_add_status(struct iscsi_task *task, uint8_t *header);
 /* Writes a stamped SCSI Response, and returns the length of its sense segment. */
 uint32_t iscsi_task_write_response(struct iscsi_task *task, uint8_t *header,
@@ -232,9 +211,63 @@ uint32_t iscsi_task_write_response(struct iscsi_task *task, uint8_t *header,
 bool iscsi_task_step_is_lost(struct iscsi_task *task);
 void iscsi_task_release(struct scsi_command *command);
 
-static inline struct iscsi_task *iscsi_task_of(struct scsi_command *command) {
-    return container_of(command, struct iscsi_task, command);
+/* ---- management.c ---- */
+
+void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t *header);
+
+/* ---- negotiation.c ---- */
+
+/* Answers the operational keys of `text_in` in `text_out`. */
+void iscsi_negotiate(struct iscsi_connection *connection);
+bool iscsi_negotiation_knows(const char *name);
+/* Takes the host's MaxRecvDataSegmentLength. False if the value is not valid. */
+bool iscsi_take_host_segment_size(struct iscsi_connection *connection, const char *value);
+
+/* ---- security.c ---- */
+
+static inline enum iscsi_login_status
+login_refusal(struct iscsi_login *login, enum iscsi_login_status status, const char *reason) {
+    login->refusal = reason;
+    return status;
 }
 
-/* target_management.c */
-void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t *header);
+/* Both return a login status, with `login.refusal` set for a failure. */
+enum iscsi_login_status iscsi_security_identify(struct iscsi_connection *connection);
+enum iscsi_login_status iscsi_security_authenticate(struct iscsi_connection *connection,
+                                                    bool wants_transit);
+
+/* ---- login.c ---- */
+
+void iscsi_login_receive(struct iscsi_connection *connection, const uint8_t *header,
+                         const uint8_t *data, uint32_t data_bytes);
+/* Refuses the login, because a PDU of another kind has come in the middle of it. */
+void iscsi_login_interrupt(struct iscsi_connection *connection);
+/* Sends the last login response, and enters the full feature phase. */
+void iscsi_login_complete(struct iscsi_connection *connection);
+
+/* ---- discovery.c ---- */
+
+void iscsi_text_receive(struct iscsi_connection *connection, const uint8_t *header,
+                        const uint8_t *data, uint32_t data_bytes);
+
+/* ---- reconfigure.c: callbacks of `struct peer` and `struct host_operations` ---- */
+
+bool iscsi_connection_describe(const struct peer *peer, struct peer_report *report);
+bool iscsi_connection_reconfigure(struct peer *peer);
+bool iscsi_is_same_port(const struct host_access *current, const struct host_access *next);
+const char *iscsi_recheck_account(struct host_connection *host, const struct host_rule *rule);
+
+/* ---- lifetime.c ---- */
+
+/* The mover has set the addresses, `command_window` and `description`. */
+void iscsi_connection_start(struct iscsi_connection *connection, const struct iscsi_mover *mover,
+                            struct iscsi_service *service, struct shard *shard);
+void iscsi_logout_receive(struct iscsi_connection *connection, const uint8_t *header);
+void iscsi_connection_mover_closed(struct iscsi_connection *connection, int code,
+                                   const char *reason);
+
+/* ---- dispatch.c ---- */
+
+/* For every PDU but a SCSI command or Data-Out in the full feature phase. */
+void iscsi_connection_receive(struct iscsi_connection *connection, const uint8_t *header,
+                              const uint8_t *data, uint32_t data_bytes);

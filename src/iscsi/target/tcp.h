@@ -1,4 +1,4 @@
-/* The TCP data mover, for its own two files. */
+/* What the three files of the TCP data mover have in common. */
 #pragma once
 
 #include "iscsi/pdu_stream.h"
@@ -44,7 +44,14 @@ static inline struct iscsi_tcp_task *tcp_task_of(struct scsi_command *command) {
     return container_of(command, struct iscsi_tcp_task, task.command);
 }
 
-/* target_tcp_receive.c */
+/* tcp_send.c */
+void iscsi_tcp_send_control(struct iscsi_connection *connection, const uint8_t *header,
+                            const void *data, uint32_t data_bytes);
+void iscsi_tcp_send_data(struct scsi_command *command, const uint8_t *data, uint32_t offset_bytes,
+                         uint32_t length_bytes, bool with_status);
+void iscsi_tcp_respond(struct scsi_command *command);
+
+/* tcp_receive.c */
 extern const struct pdu_handler iscsi_tcp_pdu_handler;
 void iscsi_tcp_receive_data(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
                             uint32_t length_bytes);

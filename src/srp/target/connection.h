@@ -20,6 +20,7 @@ enum {
 };
 
 #define SRP_TABLE_BUFFER_BYTES (8 * KIB)
+#define SRP_IDLE_NS (5 * SECOND_NS) /* after which a connection gives spare memory back */
 
 struct srp_service {
     struct block_server *server;
@@ -92,27 +93,33 @@ struct srp_connection {
     struct deferred leave;
 };
 
-/* target_connection.c */
-void srp_connection_init(struct srp_connection *connection, struct srp_service *service,
-                         struct shard *shard, const struct queue_pair *pair);
-/* False, with the pair still the caller's, if there is no room; the connection then frees itself.
- */
-bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
-                          struct error *error);
-void srp_connection_open_session(struct srp_connection *connection);
-void srp_connection_close(struct srp_connection *connection, const char *reason);
-void srp_connection_fail(struct srp_connection *connection, const char *fault); /* the host's */
+/* ---- connection.c ---- */
 
-/* Starts a response, with the credit of what it answers and those that are owed. */
+/* Each begins to end the connection, and frees nothing yet. `fail` is for something that the host
+ * did wrong, and sends it an SRP_T_LOGOUT first. */
+void srp_connection_close(struct srp_connection *connection, const char *reason);
+void srp_connection_fail(struct srp_connection *connection, const char *fault);
+
+/* ---- credits.c ---- */
+
+void srp_init_credit_request(struct srp_connection *connection);
+/* Starts an SRP_RSP, which returns the credit of its request and all that are owed. */
 void srp_start_response(struct srp_connection *connection, uint8_t *iu, uint64_t tag);
 void srp_owe_credit(struct srp_connection *connection); /* of a command that got no response */
+void srp_receive_credit_response(struct srp_connection *connection);
 
-/* target_oversight.c */
-bool srp_connection_describe(const struct peer *peer, struct peer_report *report);
-bool srp_connection_reconfigure(struct peer *peer);
-bool srp_is_same_port(const struct host_access *current, const struct host_access *next);
+/* ---- descriptors.c: a function that returns text returns NULL, or what the host did wrong ---- */
 
-/* target_task.c */
+/* Sets the command's direction and length too, and `*immediate_data` if there is any. */
+const char *srp_read_descriptors(struct srp_task *task, const uint8_t *iu, uint32_t length_bytes,
+                                 const uint8_t **immediate_data);
+const char *srp_add_descriptors(struct srp_task *task, const uint8_t *entries, uint32_t count);
+/* Points the task's work at the host's memory for the data from `offset_bytes` on. A command's
+ * offsets must never decrease. */
+void srp_seek_descriptors(struct srp_task *task, uint32_t offset_bytes);
+
+/* ---- task.c ---- */
+
 extern const struct scsi_transport srp_transport;
 
 static inline bool srp_task_is_available(const struct srp_connection *connection) {
@@ -123,13 +130,28 @@ void srp_receive_command(struct srp_connection *connection, const uint8_t *iu,
                          uint32_t length_bytes);
 void srp_free_spare_tasks(struct srp_connection *connection);
 
-/* target_descriptors.c: those that return text return NULL, or what the host did wrong. */
-/* Sets the command's direction and length too, and `*immediate_data` if there is any. */
-const char *srp_read_descriptors(struct srp_task *task, const uint8_t *iu, uint32_t length_bytes,
-                                 const uint8_t **immediate_data);
-const char *srp_add_descriptors(struct srp_task *task, const uint8_t *entries, uint32_t count);
-/* Points the task's work at the host's memory from `offset_bytes` on, which never goes back. */
-void srp_seek_descriptors(struct srp_task *task, uint32_t offset_bytes);
+/* ---- management.c ---- */
 
-/* target_management.c */
 void srp_receive_management(struct srp_connection *connection, const uint8_t *iu);
+
+/* ---- dispatch.c ---- */
+
+/* The channel's `received`. False leaves the IU in the channel until channel_resume. */
+bool srp_receive_iu(void *owner, const struct channel_message *message);
+
+/* ---- reconfigure.c: callbacks of `struct peer` and `struct host_operations` ---- */
+
+bool srp_connection_describe(const struct peer *peer, struct peer_report *report);
+bool srp_connection_reconfigure(struct peer *peer);
+bool srp_is_same_port(const struct host_access *current, const struct host_access *next);
+
+/* ---- lifetime.c ---- */
+
+/* Acquires nothing, so the connection can simply be freed until it joins its nexus. */
+void srp_connection_init(struct srp_connection *connection, struct srp_service *service,
+                         struct shard *shard, const struct queue_pair *pair);
+/* Lists the connection among the shard's peers, and makes a channel of the pair. If that fails, the
+ * pair is still the caller's, and the connection frees itself later. */
+bool srp_connection_adopt(struct srp_connection *connection, struct queue_pair *pair,
+                          struct error *error);
+void srp_connection_open_session(struct srp_connection *connection);
