@@ -1,5 +1,5 @@
 #include "cli/cli.h"
-#include "config/config.h"
+#include "config/load/load.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "cli/cli.h"
-#include "config/config.h"
+#include "config/load/load.h"
 #include "iscsi/target/service.h"
 #include "rdma/channel_report.h"
 #include "rdma/verbs/verbs.h"

@@ -1,5 +1,7 @@
 #include "cli/cli.h"
-#include "config/flags.h"
+#include "config/load/flags.h"
+#include "config/load/load.h"
+#include "config/validate/validate.h"
 #include "server/server.h"
 
 enum {

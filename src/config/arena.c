@@ -12,7 +12,7 @@ struct arena {
     struct list blocks;
 };
 
-struct block {
+struct arena_block {
     struct list_node node;
     size_t capacity_bytes;
     bool is_list; /* from arena_resize, so it holds no secret */
@@ -26,7 +26,7 @@ struct arena *arena_create(void) {
     return arena;
 }
 
-static void free_block(struct block *block) {
+static void free_block(struct arena_block *block) {
     if (!block->is_list)
         explicit_bzero(block->memory, block->capacity_bytes);
     free(block);
@@ -34,12 +34,12 @@ static void free_block(struct block *block) {
 
 void arena_destroy(struct arena *arena) {
     for (struct list_node *node; (node = list_pop(&arena->blocks));)
-        free_block(container_of(node, struct block, node));
+        free_block(container_of(node, struct arena_block, node));
     free(arena);
 }
 
 void *arena_array(struct arena *arena, size_t count, size_t element_bytes) {
-    struct block *block = calloc(1, sizeof *block + count * element_bytes);
+    struct arena_block *block = calloc(1, sizeof *block + count * element_bytes);
     if (!block)
         return NULL;
     block->capacity_bytes = count * element_bytes;
@@ -48,20 +48,20 @@ void *arena_array(struct arena *arena, size_t count, size_t element_bytes) {
 }
 
 void *arena_resize(struct arena *arena, void *memory, size_t size_bytes) {
-    struct block *old = memory ? container_of(memory, struct block, memory) : NULL;
+    struct arena_block *old = memory ? container_of(memory, struct arena_block, memory) : NULL;
     if (old && size_bytes <= old->capacity_bytes)
         return memory;
     /* Doubling keeps a list that grows by one entry at a time from being copied each time. */
     size_t capacity_bytes = max_size(size_bytes, old ? 2 * old->capacity_bytes : 0);
     if (old)
         list_remove(&old->node);
-    struct block *block = realloc(old, sizeof *block + capacity_bytes);
+    struct arena_block *block = realloc(old, sizeof *block + capacity_bytes);
     if (!block) {
         if (old)
             list_append(&arena->blocks, &old->node);
         return NULL;
     }
-    *block = (struct block){.capacity_bytes = capacity_bytes, .is_list = true};
+    *block = (struct arena_block){.capacity_bytes = capacity_bytes, .is_list = true};
     list_append(&arena->blocks, &block->node);
     return block->memory;
 }

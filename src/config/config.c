@@ -1,6 +1,19 @@
-#include "config/validate.h"
+#include "config/config.h"
 
 #include <string.h>
+
+const struct choice access_state_choices[] = {{"optimized", PORT_ACTIVE_OPTIMIZED},
+                                              {"nonoptimized", PORT_ACTIVE_NON_OPTIMIZED},
+                                              {"standby", PORT_STANDBY},
+                                              {"unavailable", PORT_UNAVAILABLE},
+                                              {"transitioning", PORT_TRANSITIONING},
+                                              {NULL, 0}};
+
+const struct choice disk_kind_choices[] = {{"file", DISK_FILE},
+                                           {"ram", DISK_RAM},
+                                           {"passthrough", DISK_PASSTHROUGH},
+                                           {"rbd", DISK_RBD},
+                                           {NULL, 0}};
 
 struct config *config_create(void) {
     struct arena *arena = arena_create();
@@ -27,71 +40,4 @@ const struct config_disk *config_find_disk(const struct config *config, const ch
     const struct setting *found =
         setting_set_find(&config->disk_names, &(struct setting){.text = name});
     return found ? container_of(found, struct config_disk, name) : NULL;
-}
-
-/* Only iSCSI and iSER can be told apart on one port. */
-static bool can_share_port(unsigned uses, unsigned more_uses) {
-    return uses == more_uses || ((uses | more_uses) & ~(unsigned)(USE_ISCSI | USE_ISER)) == 0;
-}
-
-static bool merge_endpoint(struct config_endpoint *into, const struct config_endpoint *from,
-                           const struct place *place, struct error *error) {
-    if (!can_share_port(into->uses, from->uses))
-        return fail_at(error, place,
-                       "%s is given to two protocols, and only iSCSI and iSER can share a port; "
-                       "choose another port",
-                       address_text(&into->address).text);
-    if (into->has_rdma_mode && from->has_rdma_mode && into->rdma_mode != from->rdma_mode)
-        return fail_at(error, place, "%s has two different 'rdma' settings; make them agree",
-                       address_text(&into->address).text);
-    into->uses |= from->uses;
-    if (from->has_rdma_mode) {
-        into->has_rdma_mode = true;
-        into->rdma_mode = from->rdma_mode;
-    }
-    return true;
-}
-
-bool add_endpoint(struct validation *validation, const struct place *place,
-                  const struct address *address, unsigned uses, const struct setting *rdma) {
-    static const struct choice modes[] = {
-        {"auto", RDMA_AUTO}, {"verbs", RDMA_VERBS}, {"builtin", RDMA_BUILTIN}, {NULL, 0}};
-    struct config *config = validation->config;
-    unsigned mode = RDMA_AUTO;
-    if (!setting_choice(rdma, modes, &mode, validation->error))
-        return false;
-    struct config_endpoint added = {*address, uses, rdma->text != NULL, mode, *place};
-
-    /* A wildcard takes in every address of its port, because both could not be bound. */
-    size_t kept = 0;
-    for (size_t index = 0; index < config->endpoint_count; index++) {
-        struct config_endpoint *old = &config->endpoints[index];
-        if (address_covers(&old->address, address))
-            return merge_endpoint(old, &added, place, validation->error);
-        if (!address_covers(address, &old->address))
-            config->endpoints[kept++] = *old;
-        else if (!merge_endpoint(&added, old, place, validation->error))
-            return false;
-    }
-    if (kept == CONFIG_ENDPOINTS_MAX)
-        return fail_at(validation->error, place,
-                       "there are more than %d addresses to listen on, which is the limit; use a "
-                       "wildcard address",
-                       CONFIG_ENDPOINTS_MAX);
-    struct config_endpoint *endpoints =
-        arena_resize(config->arena, config->endpoints, (kept + 1) * sizeof added);
-    if (!endpoints)
-        return fail_for_memory(validation->error);
-    endpoints[kept] = added;
-    config->endpoints = endpoints;
-    config->endpoint_count = kept + 1;
-    return true;
-}
-
-bool config_validate(struct config *config, struct error *error) {
-    struct validation validation = {.config = config, .error = error};
-    config->disk_names.compare = compare_settings;
-    return validate_disks(&validation) && validate_targets(&validation) &&
-           validate_exports(&validation) &&
-           (!config->discovery || validate_authentication(&validation, config->discovery));
 }

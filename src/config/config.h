@@ -55,9 +55,9 @@ struct config_disk {
 
     const struct config *owner;
     enum disk_kind kind;
-    const char *location;       /* the path to open, if there is one */
-    const char *plain_location; /* the same, spelt for finding duplicates */
-    uint64_t size_bytes;        /* the least; with `capacity`, also the most */
+    const char *location;            /* the path to open, if there is one */
+    const char *normalized_location; /* the same, spelt for finding duplicates */
+    uint64_t size_bytes;             /* the least; with `capacity`, also the most */
     bool may_create;
     enum direct_io direct_io;
     struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
@@ -177,17 +177,6 @@ struct config {
 /* An empty configuration, or NULL without memory. */
 struct config *config_create(void);
 void config_destroy(struct config *config);
-
-/* Once. It reads secret files, but touches no disk and no address. Warnings go to the log. */
-bool config_validate(struct config *config, struct error *error);
-
-/* Reads and validates a YAML file and those that it includes. */
-struct config *config_load(const char *path, struct error *error);
-
-/* The same, for a path that two processes read, or one process twice. It refuses a stream. Every
- * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL.
- */
-struct config *config_reload(const char *path, const struct config *earlier, struct error *error);
 
 /* NULL if there is none. `likely_index` is tried first, and may be any number. */
 const struct config_disk *config_find_disk(const struct config *config, const char *name,

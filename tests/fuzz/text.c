@@ -1,7 +1,7 @@
 /* The first byte says what the rest is: 0 to 2 for a file to import, 3 for a configuration and 4
  * for a URL. */
 #include "client/common/url.h"
-#include "config/config.h"
+#include "config/load/load.h"
 #include "config/import/import.h"
 #include "fuzz/targets.h"
 

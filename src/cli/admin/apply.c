@@ -1,5 +1,5 @@
 #include "cli/admin/control.h"
-#include "config/config.h"
+#include "config/load/load.h"
 
 enum { OPTION_DRY_RUN = OPTION_FIRST_CONTROL, OPTION_FORCE };
 

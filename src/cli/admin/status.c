@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "cli/admin/control.h"
-#include "config/listing.h"
+#include "config/difference.h"
+#include "config/load/load.h"
 #include "base/text.h"
 
 #include <string.h>

@@ -1,10 +1,9 @@
 /* What the importers share. Each builds the configuration as a JSON tree. */
 #pragma once
 
+#include "base/json.h"
 #include "config/config.h"
 #include "config/import/import.h"
-
-#include <jansson.h>
 
 #define IMPORT_BYTES_MAX (64 * MIB) /* of a file together with its includes */
 
@@ -15,6 +14,9 @@ struct import {
     json_t *taken; /* a set: names and identities that may occur only once */
     size_t omission_count, bytes_read;
 };
+
+/* An empty import. From then on, running out of memory ends the process. */
+struct import *import_create(struct error *error);
 
 bool import_targetcli(struct import *import, const char *path);
 bool import_tgt(struct import *import, const char *path);
@@ -35,11 +37,10 @@ void import_warn_of_reservations(struct import *import);
 bool import_claim(struct import *import, const char *kind, const char *value);
 
 /* The list under `key`, which is made if it is missing. */
-json_t *list_in(json_t *object, const char *key);
+json_t *import_list_in(json_t *object, const char *key);
 
 /* Sets nothing if `text` is NULL or empty. */
-void set_text(json_t *object, const char *key, const char *text);
-const char *text_in(const json_t *object, const char *key); /* "" if there is none */
+void import_set_text(json_t *object, const char *key, const char *text);
 
 /* Takes the disk over. It gets a name like `name`, which is returned, and loses any identity that
  * is unusable or that another disk has. NULL, with an omission, if it cannot be served. */
@@ -74,9 +75,9 @@ bool import_open(struct import *import, const char *path, struct import_lines *l
 
 /* NULL at the end. */
 char *import_next_line(struct import_lines *lines);
-char *trim(char *text);
+char *trim_blanks(char *text);
 
 /* Fails unless the text is UTF-8, which alone can be written as YAML. */
 bool import_check_text(struct import *import, const struct place *place, const char *text);
 
-bool write_yaml(json_t *document, FILE *out);
+bool import_write_yaml(json_t *document, FILE *out);

@@ -4,20 +4,15 @@
 
 #include <string.h>
 
-json_t *list_in(json_t *object, const char *key) {
+json_t *import_list_in(json_t *object, const char *key) {
     if (!json_object_get(object, key))
         json_object_set_new(object, key, json_array());
     return json_object_get(object, key);
 }
 
-void set_text(json_t *object, const char *key, const char *text) {
+void import_set_text(json_t *object, const char *key, const char *text) {
     if (text && *text)
         json_object_set_new(object, key, json_string(text));
-}
-
-const char *text_in(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
 }
 
 static bool is_printable(const char *text) {
@@ -35,17 +30,17 @@ static void keep_usable_text(struct import *import, const struct place *place, j
                   {"revision", DISK_REVISION_CHARACTERS},
                   {"serial", DISK_SERIAL_CHARACTERS_MAX}};
     for (size_t index = 0; index < array_length(fields); index++) {
-        const char *text = text_in(disk, fields[index].key);
+        const char *text = json_text_at(disk, fields[index].key);
         if (is_printable(text) && strlen(text) <= fields[index].characters_max)
             continue;
         import_omit(import, place, "the %s of disk %s, which is too long or not printable ASCII",
-                    fields[index].key, text_in(disk, "name"));
+                    fields[index].key, json_text_at(disk, "name"));
         json_object_del(disk, fields[index].key);
     }
 }
 
 static void keep_own_identity(struct import *import, const struct place *place, json_t *disk) {
-    const char *name = text_in(disk, "name"), *serial = text_in(disk, "serial");
+    const char *name = json_text_at(disk, "name"), *serial = json_text_at(disk, "serial");
     if (*serial && !import_claim(import, "serial", serial)) {
         import_omit(import, place, "the serial of disk %s, because another disk has it too", name);
         json_object_del(disk, "serial");
@@ -54,8 +49,8 @@ static void keep_own_identity(struct import *import, const struct place *place, 
     bool has_naa = false;
     for (size_t index = json_array_size(designators); index-- > 0;) {
         json_t *designator = json_array_get(designators, index);
-        const char *naa = text_in(designator, "naa");
-        if (is_printable(text_in(designator, "t10")) &&
+        const char *naa = json_text_at(designator, "naa");
+        if (is_printable(json_text_at(designator, "t10")) &&
             (!*naa || import_claim(import, "naa", naa))) {
             has_naa |= *naa != '\0';
             continue;
@@ -70,7 +65,7 @@ static void keep_own_identity(struct import *import, const struct place *place, 
 
 const char *import_add_disk(struct import *import, const struct place *place, const char *name,
                             json_t *disk) {
-    const char *path = text_in(disk, json_object_get(disk, "path") ? "path" : "passthrough");
+    const char *path = json_text_at(disk, json_object_get(disk, "path") ? "path" : "passthrough");
     json_t *block_size = json_object_get(disk, "block_size");
     json_int_t block_bytes = block_size ? json_integer_value(block_size) : 512;
     const char *obstacle = NULL;
@@ -86,7 +81,7 @@ const char *import_add_disk(struct import *import, const struct place *place, co
         return NULL;
     }
 
-    json_t *disks = list_in(import->config, "disks");
+    json_t *disks = import_list_in(import->config, "disks");
     const char *unique = import_format(import, "%s", name);
     while (!import_claim(import, "disk", unique))
         unique = import_format(import, "%s-%zu", unique, json_array_size(disks) + 1);
@@ -121,10 +116,10 @@ static bool accepts_secret(const json_t *entry, const char *secret) {
     size_t index;
     json_t *account;
     json_array_foreach(json_object_get(entry, "more_chap"), index, account) {
-        if (strcmp(text_in(account, "secret"), secret) == 0)
+        if (strcmp(json_text_at(account, "secret"), secret) == 0)
             return true;
     }
-    return strcmp(text_in(json_object_get(entry, "chap"), "secret"), secret) == 0;
+    return strcmp(json_text_at(json_object_get(entry, "chap"), "secret"), secret) == 0;
 }
 
 void import_add_mutual(struct import *import, const struct place *place, const char *owner,
@@ -133,7 +128,7 @@ void import_add_mutual(struct import *import, const struct place *place, const c
         return;
     if (!json_object_get(entry, "chap"))
         import_omit(import, place, "mutual CHAP for %s, which asks hosts for no CHAP", owner);
-    else if (accepts_secret(entry, text_in(account, "secret")))
+    else if (accepts_secret(entry, json_text_at(account, "secret")))
         import_omit(import, place, "mutual CHAP for %s: both directions have the same secret",
                     owner);
     else

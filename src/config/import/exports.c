@@ -9,22 +9,22 @@
 
 enum { CLIENT_BYTES_MAX = 511 }; /* exportfs's, with the options */
 
-struct export {
+struct imported_export {
     json_t *ours;
     struct export_grant *grants;
     size_t grant_count, grant_capacity;
-    struct export *next;
+    struct imported_export *next;
 };
 
-struct exports {
+struct imported_exports {
     struct import *import;
-    struct export *first, **end;
-    json_t *by_path;     /* the address of each struct export */
+    struct imported_export *first, **end;
+    json_t *by_path;     /* the address of each struct imported_export */
     json_t *by_location; /* the first name of each directory that is on this machine */
 };
 
 struct exports_file {
-    struct exports *exports;
+    struct imported_exports *exports;
     char *next;
     struct place place; /* of `next` */
     bool has_failed;
@@ -82,14 +82,14 @@ static char *next_word(struct exports_file *file, struct place *place) {
     return NULL;
 }
 
-static struct export *find_export(const struct exports *exports, const char *path,
-                                  size_t length_bytes) {
+static struct imported_export *find_export(const struct imported_exports *exports, const char *path,
+                                           size_t length_bytes) {
     json_int_t address = json_integer_value(json_object_getn(exports->by_path, path, length_bytes));
-    return (struct export *)(intptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    return (struct imported_export *)(intptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* exportfs follows symbolic links, so two names of a directory are one export. */
-static const char *first_name_of(struct exports *exports, const char *path,
+static const char *first_name_of(struct imported_exports *exports, const char *path,
                                  const struct place *place) {
     char location[PATH_MAX];
     if (!realpath(path, location))
@@ -103,8 +103,8 @@ static const char *first_name_of(struct exports *exports, const char *path,
     return first ? import_format(exports->import, "%s", first) : path;
 }
 
-static struct export *export_for(struct exports *exports, const char *path) {
-    struct export *export = find_export(exports, path, strlen(path));
+static struct imported_export *export_for(struct imported_exports *exports, const char *path) {
+    struct imported_export *export = find_export(exports, path, strlen(path));
     if (export)
         return export;
     export = *exports->end = import_array(exports->import, 1, sizeof *export);
@@ -117,7 +117,7 @@ static struct export *export_for(struct exports *exports, const char *path) {
 static bool add_grant(struct exports_file *file, const char *path, const char *client,
                       const struct place *place, const struct export_options *options) {
     struct import *import = file->exports->import;
-    struct export *export = export_for(file->exports, path);
+    struct imported_export *export = export_for(file->exports, path);
     if (export->grant_count == CONFIG_CLIENTS_MAX) {
         file->has_failed = true;
         return fail_at(import->error, place, "an export has over %d clients; list networks instead",
@@ -139,7 +139,7 @@ static bool add_grant(struct exports_file *file, const char *path, const char *c
                     path, grant->rights.read_only ? "" : " for writing");
     if (options->fsid && !json_object_get(export->ours, "fsid") &&
         import_claim(import, "fsid", options->fsid))
-        set_text(export->ours, "fsid", options->fsid);
+        import_set_text(export->ours, "fsid", options->fsid);
     return true;
 }
 
@@ -199,7 +199,7 @@ static bool read_line(struct exports_file *file) {
     return !file->has_failed && read_clients(file, first_name_of(file->exports, path, &place));
 }
 
-static bool read_file(struct exports *exports, const char *path) {
+static bool read_file(struct imported_exports *exports, const char *path) {
     struct import_lines lines;
     if (!import_open(exports->import, path, &lines))
         return false;
@@ -214,7 +214,7 @@ static int is_exports_file(const struct dirent *entry) {
 }
 
 /* An entry in /etc/exports.d can take rights from a host that /etc/exports covers. */
-static bool read_directory(struct exports *exports, const char *path) {
+static bool read_directory(struct imported_exports *exports, const char *path) {
     struct dirent **entries;
     int count = scandir(path, &entries, is_exports_file, versionsort);
     if (count < 0)
@@ -231,28 +231,29 @@ static bool read_directory(struct exports *exports, const char *path) {
 }
 
 /* A host that an inner export no longer names would cross into it with the outer one's rights. */
-static void stop_crossing_into(const struct exports *exports, const char *path) {
+static void stop_crossing_into(const struct imported_exports *exports, const char *path) {
     for (const char *slash = path; slash && path[1]; slash = strchr(slash + 1, '/')) {
-        struct export *outer = find_export(exports, path, max_size((size_t)(slash - path), 1));
+        struct imported_export *outer =
+            find_export(exports, path, max_size((size_t)(slash - path), 1));
         if (outer && json_object_del(outer->ours, "crossmnt") == 0)
             import_omit(exports->import, NULL,
                         "crossmnt on %s, which could give more to the omitted clients of %s",
-                        text_in(outer->ours, "path"), path);
+                        json_text_at(outer->ours, "path"), path);
     }
 }
 
-static void add_exports(const struct exports *exports) {
+static void add_exports(const struct imported_exports *exports) {
     struct import *import = exports->import;
     json_t *partial = json_array(), *path;
     size_t index;
-    for (const struct export *export = exports->first; export; export = export->next) {
+    for (const struct imported_export *export = exports->first; export; export = export->next) {
         if (!exports_set_clients(import, export->ours, export->grants, export->grant_count))
             json_array_append(partial, json_object_get(export->ours, "path"));
         if (json_object_get(export->ours, "clients"))
-            json_array_append(list_in(import->config, "exports"), export->ours);
+            json_array_append(import_list_in(import->config, "exports"), export->ours);
         else
             import_omit(import, NULL, "the export %s, which has no client left",
-                        text_in(export->ours, "path"));
+                        json_text_at(export->ours, "path"));
     }
     json_array_foreach(partial, index, path) {
         stop_crossing_into(exports, json_string_value(path));
@@ -262,15 +263,15 @@ static void add_exports(const struct exports *exports) {
 }
 
 bool import_exports(struct import *import, const char *path) {
-    struct exports exports = {.import = import,
-                              .end = &exports.first,
-                              .by_path = json_object(),
-                              .by_location = json_object()};
+    struct imported_exports exports = {.import = import,
+                                       .end = &exports.first,
+                                       .by_path = json_object(),
+                                       .by_location = json_object()};
     bool imported =
         read_file(&exports, path) && read_directory(&exports, import_format(import, "%s.d", path));
     if (imported)
         add_exports(&exports);
-    for (const struct export *export = exports.first; export; export = export->next)
+    for (const struct imported_export *export = exports.first; export; export = export->next)
         json_decref(export->ours);
     json_decref(exports.by_path);
     json_decref(exports.by_location);

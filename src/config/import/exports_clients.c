@@ -10,19 +10,19 @@
 /* In the order in which Linux tries them. */
 enum client_kind { ONE_HOST, NETWORK, WILDCARD, NETGROUP, ANYONE, KERBEROS, CLIENT_KINDS };
 
-struct client {
+struct imported_client {
     const struct export_grant *grant;
     enum client_kind kind;
     const char *from; /* as our configuration spells it; NULL if its hosts are not known */
     struct network network;
-    const char *doubt; /* why they are not known */
+    const char *unknown_reason; /* why they are not known */
 };
 
 struct export_clients {
     struct import *import;
     json_t *export;
     const char *path;
-    struct client *earlier;
+    struct imported_client *earlier;
     size_t earlier_count;
     size_t crossing_count;
     bool is_whole;
@@ -40,7 +40,7 @@ static enum client_kind kind_of(const char *text) {
 }
 
 /* Returns NULL, or why its hosts are not known. */
-static const char *read_network(struct import *import, struct client *client) {
+static const char *read_network(struct import *import, struct imported_client *client) {
     static const char not_numeric[] = "only numeric addresses and networks are matched";
     char *mask = import_format(import, "%s", client->grant->client);
     const char *host = strsep(&mask, "/");
@@ -67,16 +67,16 @@ static const char *read_network(struct import *import, struct client *client) {
     return NULL;
 }
 
-static struct client read_client(struct import *import, const struct export_grant *grant) {
-    struct client client = {.grant = grant, .kind = kind_of(grant->client)};
+static struct imported_client read_client(struct import *import, const struct export_grant *grant) {
+    struct imported_client client = {.grant = grant, .kind = kind_of(grant->client)};
     if (client.kind == ANYONE)
         client.from = "*";
     else
-        client.doubt = read_network(import, &client);
+        client.unknown_reason = read_network(import, &client);
     return client;
 }
 
-static bool covers(const struct client *outer, const struct client *inner) {
+static bool covers(const struct imported_client *outer, const struct imported_client *inner) {
     if (!outer->from || !inner->from || outer->kind == ANYONE || inner->kind == ANYONE)
         return outer->kind == ANYONE;
     return outer->network.prefix_bits <= inner->network.prefix_bits &&
@@ -114,8 +114,8 @@ static bool same_rights(const struct export_rights *a, const struct export_right
 }
 
 /* The options that make `before` into `after`, each after a comma. */
-static const char *spell_loss(struct import *import, const struct export_rights *before,
-                              const struct export_rights *after) {
+static const char *describe_lost_rights(struct import *import, const struct export_rights *before,
+                                        const struct export_rights *after) {
     return import_format(import, "%s%s%s%s%s%s%s",
                          before->read_only != after->read_only ? ",ro" : "",
                          before->root_squash != after->root_squash ? ",root_squash" : "",
@@ -137,7 +137,7 @@ static json_t *id_unless_default(uint32_t id) {
 static void add_entry(struct export_clients *clients, const char *from,
                       const struct export_rights *rights) {
     clients->crossing_count += rights->crossmnt;
-    json_array_append_new(list_in(clients->export, "clients"),
+    json_array_append_new(import_list_in(clients->export, "clients"),
                           json_pack("{s:s, s:b, s:b, s:o*, s:o*, s:o*, s:o*}", "from", from,
                                     "read_only", rights->read_only, "root_squash",
                                     rights->root_squash, "all_squash",
@@ -147,9 +147,9 @@ static void add_entry(struct export_clients *clients, const char *from,
                                     rights->secure ? NULL : json_false()));
 }
 
-static bool is_hidden(const struct export_clients *clients, const struct client *client) {
+static bool is_hidden(const struct export_clients *clients, const struct imported_client *client) {
     for (size_t index = 0; index < clients->earlier_count; index++) {
-        const struct client *earlier = &clients->earlier[index];
+        const struct imported_client *earlier = &clients->earlier[index];
         if (!covers(earlier, client))
             continue;
         import_warn(clients->import, &client->grant->place,
@@ -161,12 +161,13 @@ static bool is_hidden(const struct export_clients *clients, const struct client 
 }
 
 /* False if an earlier entry keeps out some of its hosts, which no entry of ours can do. */
-static bool add_within_earlier(struct export_clients *clients, const struct client *client) {
+static bool add_within_earlier(struct export_clients *clients,
+                               const struct imported_client *client) {
     struct import *import = clients->import;
     const struct place *place = &client->grant->place;
     struct export_rights rights = client->grant->rights;
     for (size_t index = 0; index < clients->earlier_count; index++) {
-        const struct client *earlier = &clients->earlier[index];
+        const struct imported_client *earlier = &clients->earlier[index];
         const struct export_grant *other = earlier->grant;
         if (earlier->from && !(other->obstacle && covers(client, earlier)))
             continue;
@@ -182,17 +183,17 @@ static bool add_within_earlier(struct export_clients *clients, const struct clie
             import_omit(import, place,
                         "rights of %s in %s, which becomes (%s) because it may cover %s; put that "
                         "client's addresses in its place, and import again",
-                        client->from, clients->path, spell_loss(import, &rights, &common) + 1,
-                        other->client);
+                        client->from, clients->path,
+                        describe_lost_rights(import, &rights, &common) + 1, other->client);
         rights = common;
     }
     add_entry(clients, client->from, &rights);
     return true;
 }
 
-static void add_client(struct export_clients *clients, const struct client *client) {
+static void add_client(struct export_clients *clients, const struct imported_client *client) {
     const struct export_grant *grant = client->grant;
-    const char *obstacle = client->doubt ? client->doubt : grant->obstacle;
+    const char *obstacle = client->unknown_reason ? client->unknown_reason : grant->obstacle;
     if (client->from && is_hidden(clients, client))
         return;
     if (obstacle)
@@ -205,16 +206,17 @@ static void add_client(struct export_clients *clients, const struct client *clie
 
 bool exports_set_clients(struct import *import, json_t *export, const struct export_grant *grants,
                          size_t count) {
-    struct export_clients clients = {.import = import,
-                                     .export = export,
-                                     .path = text_in(export, "path"),
-                                     .earlier = import_array(import, count, sizeof(struct client)),
-                                     .is_whole = true};
+    struct export_clients clients = {
+        .import = import,
+        .export = export,
+        .path = json_text_at(export, "path"),
+        .earlier = import_array(import, count, sizeof(struct imported_client)),
+        .is_whole = true};
     for (enum client_kind kind = 0; kind < CLIENT_KINDS; kind++) {
         for (const struct export_grant *grant = grants; grant < grants + count; grant++) {
             if (kind_of(grant->client) != kind)
                 continue;
-            struct client client = read_client(import, grant);
+            struct imported_client client = read_client(import, grant);
             add_client(&clients, &client);
         }
     }

@@ -1,82 +1,11 @@
-#include "base/text.h"
-#include "config/import/builder.h"
+#include "config/import/import.h"
 
-#include <err.h>
-#include <stdarg.h>
-#include <stdlib.h>
+#include "config/import/builder.h"
+#include "config/load/load.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-enum { NOTE_BYTES_MAX = 1024 };
-
-/* Carrying on without some piece, such as a secret, could admit hosts that must stay out. */
-static void *or_exit(void *memory) {
-    if (!memory)
-        errx(EXIT_FAILURE, "out of memory");
-    return memory;
-}
-
-static void *allocate_or_exit(size_t size_bytes) {
-    return or_exit(malloc(size_bytes));
-}
-
-void *import_array(struct import *import, size_t count, size_t element_bytes) {
-    return or_exit(arena_array(import->arena, count, element_bytes));
-}
-
-char *import_format(struct import *import, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *text = arena_format_list(import->arena, format, arguments);
-    va_end(arguments);
-    return or_exit(text);
-}
-
-/* YAML ends a comment at U+2028 and U+2029 too, so notes keep to ASCII. */
-static json_t *ascii_string(const char *text) {
-    char ascii[4 * NOTE_BYTES_MAX], *end = ascii;
-    for (const uint8_t *byte = (const uint8_t *)text; *byte; byte++)
-        end += sprintf(end, *byte >= ' ' && *byte <= '~' ? "%c" : "\\x%02x", *byte);
-    return json_stringn(ascii, (size_t)(end - ascii));
-}
-
-static void add_note(struct import *import, const char *kind, const struct place *place,
-                     const char *format, va_list arguments) {
-    char note[NOTE_BYTES_MAX];
-    int length = !place        ? sprintf(note, "%s: ", kind)
-                 : place->line ? sprintf(note, "%s: %.300s:%u: ", kind, place->file, place->line)
-                               : sprintf(note, "%s: %.300s: ", kind, place->file);
-    (void)vsnprintf(note + length, sizeof note - (size_t)length, format, arguments);
-    json_array_append_new(import->notes, ascii_string(note));
-}
-
-void import_omit(struct import *import, const struct place *place, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    add_note(import, "omitted", place, format, arguments);
-    va_end(arguments);
-    import->omission_count++;
-}
-
-void import_warn(struct import *import, const struct place *place, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    add_note(import, "warning", place, format, arguments);
-    va_end(arguments);
-}
-
-void import_warn_of_reservations(struct import *import) {
-    import_warn(import, NULL,
-                "persistent reservations are not in the file, and do not move; stop clusters that "
-                "hold them, and let them register again");
-}
-
-bool import_claim(struct import *import, const char *kind, const char *value) {
-    const char *key = import_format(import, "%s %s", kind, value);
-    return !json_object_get(import->taken, key) &&
-           json_object_set_new_nocheck(import->taken, key, json_true()) == 0;
-}
 
 /* The server's own loader has the last word on limits and on conflicts between entries. */
 static void check_result(struct import *import) {
@@ -85,7 +14,7 @@ static void check_result(struct import *import) {
     if (!file)
         return;
     const char *path = import_format(import, "/proc/self/fd/%d", fileno(file));
-    if (write_yaml(import->config, file) && fflush(file) == 0 && access(path, R_OK) == 0) {
+    if (import_write_yaml(import->config, file) && fflush(file) == 0 && access(path, R_OK) == 0) {
         struct config *config = config_load(path, &error);
         if (config)
             config_destroy(config);
@@ -104,13 +33,7 @@ struct import *import_read(enum import_format format, const char *path, struct e
         [IMPORT_TGT] = import_tgt,
         [IMPORT_EXPORTS] = import_exports,
     };
-    json_set_alloc_funcs(allocate_or_exit, free);
-    struct import *import = allocate_or_exit(sizeof *import);
-    *import = (struct import){.arena = or_exit(arena_create()),
-                              .error = error,
-                              .config = json_pack("{s:i}", "version", 1),
-                              .notes = json_array(),
-                              .taken = json_object()};
+    struct import *import = import_create(error);
     if (!importers[format](import, path)) {
         import_destroy(import);
         return NULL;
@@ -120,14 +43,6 @@ struct import *import_read(enum import_format format, const char *path, struct e
     else
         check_result(import);
     return import;
-}
-
-void import_destroy(struct import *import) {
-    json_decref(import->config);
-    json_decref(import->notes);
-    json_decref(import->taken);
-    arena_destroy(import->arena);
-    free(import);
 }
 
 size_t import_omission_count(const struct import *import) {
@@ -143,5 +58,5 @@ void import_write_notes(const struct import *import, const char *prefix, FILE *o
 
 bool import_write(const struct import *import, FILE *out) {
     import_write_notes(import, "# ", out);
-    return write_yaml(import->config, out);
+    return import_write_yaml(import->config, out);
 }

@@ -7,16 +7,16 @@
 
 /* It may be a pipe, so its size is not known beforehand. */
 static bool copy_file(struct import *import, const char *path, FILE *from, FILE *to) {
-    char piece[16 * KIB];
+    char chunk[16 * KIB];
     size_t length_bytes;
-    while ((length_bytes = fread(piece, 1, sizeof piece, from)) > 0) {
-        if (memchr(piece, '\0', length_bytes))
+    while ((length_bytes = fread(chunk, 1, sizeof chunk, from)) > 0) {
+        if (memchr(chunk, '\0', length_bytes))
             return fail(import->error, EINVAL, "%s is not UTF-8 text; save it as that", path);
         if ((import->bytes_read += length_bytes) > IMPORT_BYTES_MAX)
             return fail(import->error, EFBIG,
                         "%s takes the input over the limit of %zu MiB; import it in parts", path,
                         IMPORT_BYTES_MAX / MIB);
-        if (fwrite(piece, 1, length_bytes, to) != length_bytes)
+        if (fwrite(chunk, 1, length_bytes, to) != length_bytes)
             return fail_for_memory(import->error);
     }
     return !ferror(from) || fail_errno(import->error, "cannot read %s", path);
@@ -61,7 +61,7 @@ bool import_open(struct import *import, const char *path, struct import_lines *l
     return copied;
 }
 
-char *trim(char *text) {
+char *trim_blanks(char *text) {
     text += strspn(text, " \t");
     char *end = text + strlen(text);
     while (end > text && (end[-1] == ' ' || end[-1] == '\t'))

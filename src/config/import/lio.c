@@ -2,52 +2,20 @@
 #include "config/import/lio.h"
 
 #include "base/text.h"
-#include "config/validate.h"
+#include "config/names.h"
 
 #include <string.h>
 
 #define SRP_LISTEN "0.0.0.0:5555"
 enum { GUID_DIGITS = 16 };
 
-json_int_t lio_number(const json_t *object, const char *key, json_int_t otherwise) {
-    const json_t *value = json_object_get(object, key);
-    const char *text = text_in(object, key);
-    uint64_t number;
-    if (json_is_integer(value))
-        return json_integer_value(value);
-    if (json_is_real(value) && json_real_value(value) > -1e18 && json_real_value(value) < 1e18)
-        return (json_int_t)json_real_value(value);
-    if (json_is_true(value) || strcasecmp(text, "true") == 0 || strcasecmp(text, "yes") == 0)
-        return 1;
-    if (json_is_false(value) || strcasecmp(text, "false") == 0 || strcasecmp(text, "no") == 0)
-        return 0;
-    return parse_size(text, &number) || parse_number(text, INT64_MAX, &number) ? (json_int_t)number
-                                                                               : otherwise;
-}
-
-json_int_t lio_attribute(const json_t *object, const char *key, json_int_t otherwise) {
-    return lio_number(json_object_get(object, "attributes"), key, otherwise);
-}
-
-/* LIO takes anything that starts with NULL as not set. */
-static const char *credential(struct lio *lio, const json_t *object, const char *prefix,
-                              const char *key) {
-    const char *text = text_in(object, import_format(lio->import, "%s%s", prefix, key));
-    return strncmp(text, "NULL", strlen("NULL")) == 0 ? "" : text;
-}
-
-json_t *lio_account(struct lio *lio, const json_t *object, const char *prefix) {
-    return import_account(credential(lio, object, prefix, "userid"),
-                          credential(lio, object, prefix, "password"));
-}
-
 static void add_portal(struct lio *lio, json_t *target, const char *listen, json_t *protocols,
                        const json_t *group) {
-    if (!import_claim(lio->import, text_in(target, "name"), listen)) {
+    if (!import_claim(lio->import, json_text_at(target, "name"), listen)) {
         json_decref(protocols);
         return;
     }
-    json_array_append_new(list_in(target, "portals"),
+    json_array_append_new(import_list_in(target, "portals"),
                           json_pack("{s:s, s:o, s:I, s:I}", "listen", listen, "protocols",
                                     protocols, "tag", lio_number(group, "tag", 1), "relative_port",
                                     lio->last_relative_port));
@@ -55,7 +23,7 @@ static void add_portal(struct lio *lio, json_t *target, const char *listen, json
 
 static void add_iscsi_portal(struct lio *lio, json_t *target, const json_t *group,
                              const json_t *saved, const char *label) {
-    const char *host = text_in(saved, "ip_address");
+    const char *host = json_text_at(saved, "ip_address");
     json_int_t port = lio_number(saved, "port", ISCSI_DEFAULT_PORT);
     struct address address;
     if (port < 1 || port > UINT16_MAX || !address_parse(&address, host, (uint16_t)port)) {
@@ -81,7 +49,7 @@ static void note_parameters(struct lio *lio, const json_t *group, const char *la
     if (lio_number(parameters, "ErrorRecoveryLevel", 0) > 0)
         import_omit(lio->import, &lio->place, "ErrorRecoveryLevel of %s, which becomes 0", label);
     for (size_t index = 0; index < array_length(digests); index++)
-        if (strcmp(text_in(parameters, digests[index]), "CRC32C") == 0)
+        if (strcmp(json_text_at(parameters, digests[index]), "CRC32C") == 0)
             import_omit(lio->import, &lio->place, "the demand for a %s in %s; hosts now choose",
                         digests[index], label);
 }
@@ -123,7 +91,7 @@ static void set_initiators(json_t *target, json_t *initiators, size_t group_coun
             json_object_del(entry, "tags");
         if (json_equal(json_object_get(entry, "luns"), json_object_get(target, "luns")))
             json_object_del(entry, "luns");
-        json_array_append(list_in(target, "initiators"), entry);
+        json_array_append(import_list_in(target, "initiators"), entry);
     }
 }
 
@@ -139,7 +107,7 @@ static json_t *srp_target(struct lio *lio, const char *wwn) {
 }
 
 static void import_target(struct lio *lio, const json_t *saved) {
-    const char *fabric = text_in(saved, "fabric"), *wwn = text_in(saved, "wwn");
+    const char *fabric = json_text_at(saved, "fabric"), *wwn = json_text_at(saved, "wwn");
     bool is_srp = strcmp(fabric, "srpt") == 0, is_served = is_srp || strcmp(fabric, "iscsi") == 0;
     if (!is_served || !(is_srp ? is_srp_host_name(wwn) : is_iscsi_name(wwn))) {
         import_omit(lio->import, &lio->place, "the %s target %s: %s", fabric, wwn,
@@ -161,7 +129,7 @@ static void import_target(struct lio *lio, const json_t *saved) {
     }
     set_initiators(target, initiators, group_count);
     if (group_count > 0)
-        json_array_append(list_in(lio->import->config, "targets"), target);
+        json_array_append(import_list_in(lio->import->config, "targets"), target);
     else if (index == 0)
         import_omit(lio->import, &lio->place, "the target %s, which has no portal group", wwn);
     json_decref(initiators);
@@ -204,7 +172,7 @@ static bool check_types(struct lio *lio, json_t *value, const char *path) {
             continue;
         if ((is_list && !json_is_array(member)) ||
             (is_number && lio_number(value, key, INT64_MIN) == INT64_MIN &&
-             strcmp(text_in(value, key), "-1") != 0))
+             strcmp(json_text_at(value, key), "-1") != 0))
             return fail_at(lio->import->error, &lio->place, "%.300s.%s must be %s", path, key,
                            is_list ? "a list" : "a number, true or false");
         if (strcmp(key, "attributes") == 0 &&

@@ -1,11 +1,11 @@
 /* Whom a portal group of LIO admits, and what each of them sees. */
 #include "config/import/lio.h"
-#include "config/validate.h"
+#include "config/names.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct portal_group {
+struct lio_portal_group {
     struct lio *lio;
     const json_t *saved;
     const char *label;
@@ -23,15 +23,15 @@ static int compare_luns(const void *a, const void *b) {
 
 /* `saved` lists LUNs by "index", and `source_key` names the portal group's LUN behind each. They
  * come back in order, so that equal maps compare equal. */
-static json_t *map_luns(struct portal_group *group, const json_t *saved, const char *source_key,
+static json_t *map_luns(struct lio_portal_group *group, const json_t *saved, const char *source_key,
                         bool read_only) {
     struct import *import = group->lio->import;
     json_t **luns = import_array(import, json_array_size(saved), sizeof *luns), *lun;
     size_t index, count = 0;
     json_array_foreach(saved, index, lun) {
         json_int_t number = lio_number(lun, "index", -1);
-        const char *disk = text_in(group->disk_names,
-                                   import_format(import, "%lld", lio_number(lun, source_key, -1)));
+        const char *disk = json_text_at(
+            group->disk_names, import_format(import, "%lld", lio_number(lun, source_key, -1)));
         if (*disk && number >= 0 && number <= SCSI_LUN_MAX)
             luns[count++] =
                 import_lun(number, disk, read_only || lio_number(lun, "write_protect", 0));
@@ -49,13 +49,13 @@ static json_t *map_luns(struct portal_group *group, const json_t *saved, const c
 }
 
 /* An empty list is LIO's default, which has both methods. */
-static bool offers_method(const struct portal_group *group, const char *method) {
-    const char *methods = text_in(json_object_get(group->saved, "parameters"), "AuthMethod");
+static bool offers_method(const struct lio_portal_group *group, const char *method) {
+    const char *methods = json_text_at(json_object_get(group->saved, "parameters"), "AuthMethod");
     return !*methods || strstr(methods, method);
 }
 
 /* Stored secrets alone demand nothing. An ACL's setting of -1 inherits the portal group's. */
-static bool demands_chap(const struct portal_group *group, const json_t *holder) {
+static bool demands_chap(const struct lio_portal_group *group, const json_t *holder) {
     json_int_t own = holder == group->saved ? -1 : lio_attribute(holder, "authentication", -1);
     if (own >= 0)
         return own;
@@ -63,12 +63,12 @@ static bool demands_chap(const struct portal_group *group, const json_t *holder)
 }
 
 /* False if LIO could never have admitted this host. One that need not use CHAP still may. */
-static bool set_chap(struct portal_group *group, const json_t *holder, json_t *entry) {
+static bool set_chap(struct lio_portal_group *group, const json_t *holder, json_t *entry) {
     struct lio *lio = group->lio;
     if (group->is_srp)
         return true;
     const char *owner =
-        import_format(lio->import, "%s in %s", text_in(entry, "name"), group->label);
+        import_format(lio->import, "%s in %s", json_text_at(entry, "name"), group->label);
     bool is_demanded = demands_chap(group, holder), is_offered = offers_method(group, "CHAP");
     json_t *account = is_offered ? lio_account(lio, holder, "chap_") : NULL;
     if (!account) {
@@ -90,24 +90,24 @@ static bool set_chap(struct portal_group *group, const json_t *holder, json_t *e
     return true;
 }
 
-static void add_entry(struct portal_group *group, json_t *entry, json_t *luns) {
+static void add_entry(struct lio_portal_group *group, json_t *entry, json_t *luns) {
     json_object_set_new(entry, "luns", luns);
     char *key = json_dumps(entry, JSON_COMPACT);
     if (!json_object_get(group->initiators, key))
         json_object_set(group->initiators, key, entry);
-    json_array_append_new(list_in(json_object_get(group->initiators, key), "tags"),
+    json_array_append_new(import_list_in(json_object_get(group->initiators, key), "tags"),
                           json_integer(lio_number(group->saved, "tag", 1)));
     free(key);
     json_decref(entry);
 }
 
-static bool admits_anyone(const struct portal_group *group) {
+static bool admits_anyone(const struct lio_portal_group *group) {
     return !group->is_srp && lio_attribute(group->saved, "generate_node_acls", 0);
 }
 
-static void add_host(struct portal_group *group, const json_t *acl) {
+static void add_host(struct lio_portal_group *group, const json_t *acl) {
     struct lio *lio = group->lio;
-    const char *name = text_in(acl, "node_wwn");
+    const char *name = json_text_at(acl, "node_wwn");
     if (group->is_srp && strncasecmp(name, "0x", 2) == 0)
         name = import_format(lio->import, "ib.%s", name + 2);
     if (!(group->is_srp ? is_srp_host_name(name) : is_iscsi_name(name))) {
@@ -126,7 +126,7 @@ static void add_host(struct portal_group *group, const json_t *acl) {
         json_decref(entry);
 }
 
-static void add_anyone(struct portal_group *group, json_t *luns) {
+static void add_anyone(struct lio_portal_group *group, json_t *luns) {
     if (group->unnamed_host) {
         import_omit(group->lio->import, &group->lio->place,
                     "access for anyone to %s, which would give %s more than its ACL does",
@@ -145,18 +145,18 @@ static void add_anyone(struct portal_group *group, json_t *luns) {
 
 json_t *lio_import_access(struct lio *lio, const char *label, const json_t *saved, bool is_srp,
                           json_t *initiators) {
-    struct portal_group group = {.lio = lio,
-                                 .saved = saved,
-                                 .label = label,
-                                 .disk_names = json_object(),
-                                 .initiators = initiators,
-                                 .is_srp = is_srp};
+    struct lio_portal_group group = {.lio = lio,
+                                     .saved = saved,
+                                     .label = label,
+                                     .disk_names = json_object(),
+                                     .initiators = initiators,
+                                     .is_srp = is_srp};
     size_t index;
     json_t *item;
     json_array_foreach(json_object_get(saved, "luns"), index, item) {
-        set_text(group.disk_names,
-                 import_format(lio->import, "%lld", lio_number(item, "index", -2)),
-                 lio_disk_name(lio, item));
+        import_set_text(group.disk_names,
+                        import_format(lio->import, "%lld", lio_number(item, "index", -2)),
+                        lio_disk_name(lio, item));
     }
     json_t *luns = map_luns(&group, json_object_get(saved, "luns"), "index", false);
     json_array_foreach(json_object_get(saved, "node_acls"), index, item) {

@@ -12,12 +12,12 @@ static json_t *size_value(json_int_t size_bytes) {
 }
 
 static void set_identity(struct lio *lio, json_t *disk, const json_t *saved, const char *product) {
-    const char *name = text_in(saved, "name"), *wwn = text_in(saved, "wwn");
+    const char *name = json_text_at(saved, "name"), *wwn = json_text_at(saved, "wwn");
     if (lio_attribute(saved, "emulate_model_alias", 0))
         product = import_format(lio->import, "%.*s", ALIAS_CHARACTERS, name);
-    set_text(disk, "vendor", "LIO-ORG");
-    set_text(disk, "product", product);
-    set_text(disk, "revision", "4.0");
+    import_set_text(disk, "vendor", "LIO-ORG");
+    import_set_text(disk, "product", product);
+    import_set_text(disk, "revision", "4.0");
     if (!*wwn) {
         import_warn(lio->import, &lio->place, "disk %s has no wwn, so it gets a new identity",
                     name);
@@ -29,7 +29,7 @@ static void set_identity(struct lio *lio, json_t *disk, const json_t *saved, con
         if (isxdigit((unsigned char)*next))
             naa[digits++] = (char)tolower((unsigned char)*next);
     const char *t10 = import_format(lio->import, "LIO-ORG %s:%s", product, wwn);
-    set_text(disk, "serial", wwn);
+    import_set_text(disk, "serial", wwn);
     json_object_set_new(disk, "serial_nul", json_true());
     json_object_set_new(disk, "designators",
                         json_pack("[{s:s}, {s:s, s:I}, {s:i}]", "naa", naa, "t10", t10, "bytes",
@@ -38,9 +38,9 @@ static void set_identity(struct lio *lio, json_t *disk, const json_t *saved, con
 
 /* fileio goes through the page cache even on a device, where it ignores the size. */
 static void set_file(json_t *disk, const json_t *saved, json_int_t size_bytes) {
-    const char *path = text_in(saved, "dev");
+    const char *path = json_text_at(saved, "dev");
     bool is_direct = lio_number(saved, "aio", 0);
-    set_text(disk, "path", path);
+    import_set_text(disk, "path", path);
     if (!is_device_path(path) && size_bytes > 0)
         json_object_set_new(disk, "capacity", size_value(size_bytes));
     if (is_direct || is_device_path(path))
@@ -52,12 +52,12 @@ static void set_file(json_t *disk, const json_t *saved, json_int_t size_bytes) {
 /* Fills in where the content is, and returns LIO's product name; NULL if we have no such disk. */
 static const char *set_source(struct lio *lio, json_t *disk, const json_t *saved,
                               json_int_t block_bytes) {
-    const char *plugin = text_in(saved, "plugin");
+    const char *plugin = json_text_at(saved, "plugin");
     json_int_t size_bytes = lio_number(saved, "size", 0);
     if (block_bytes > 0)
         size_bytes -= size_bytes % block_bytes;
     if (strcmp(plugin, "block") == 0) {
-        set_text(disk, "path", text_in(saved, "dev"));
+        import_set_text(disk, "path", json_text_at(saved, "dev"));
         return "IBLOCK";
     }
     if (strcmp(plugin, "fileio") == 0) {
@@ -68,19 +68,19 @@ static const char *set_source(struct lio *lio, json_t *disk, const json_t *saved
         return NULL;
     json_object_set_new(disk, "ram", size_value(size_bytes));
     import_warn(lio->import, &lio->place, "the RAM disk %s starts empty, under its old identity",
-                text_in(saved, "name"));
+                json_text_at(saved, "name"));
     return "RAMDISK-MCP";
 }
 
 static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
-    const char *name = text_in(saved, "name");
+    const char *name = json_text_at(saved, "name");
     json_int_t block_bytes = lio_attribute(saved, "block_size", 0);
     json_t *disk = json_object();
     const char *product = set_source(lio, disk, saved, block_bytes ? block_bytes : 512);
     if (!product) {
         import_omit(lio->import, &lio->place,
                     "disk %s and its LUNs: this %s backstore is not served", name,
-                    lio_number(saved, "nullio", 0) ? "nullio" : text_in(saved, "plugin"));
+                    lio_number(saved, "nullio", 0) ? "nullio" : json_text_at(saved, "plugin"));
         json_decref(disk);
         return NULL;
     }
@@ -88,8 +88,8 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
         json_object_set_new(disk, "block_size", json_integer(block_bytes));
     /* Only a block backstore passes on its device's physical blocks. A file has none here either.
      */
-    if (block_bytes && strcmp(text_in(saved, "plugin"), "fileio") == 0 &&
-        is_device_path(text_in(saved, "dev")))
+    if (block_bytes && strcmp(json_text_at(saved, "plugin"), "fileio") == 0 &&
+        is_device_path(json_text_at(saved, "dev")))
         json_object_set_new(disk, "physical_block_size", json_integer(block_bytes));
     if (lio_number(saved, "readonly", 0))
         json_object_set_new(disk, "read_only", json_true());
@@ -100,12 +100,12 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
 }
 
 static json_t *passthrough_disk(struct lio *lio, const json_t *saved) {
-    const char *path = text_in(saved, "dev");
+    const char *path = json_text_at(saved, "dev");
     if (path[0] == '/' && strncmp(path, "/dev/sg", strlen("/dev/sg")) != 0)
         import_omit(lio->import, &lio->place,
                     "the device of disk %s, which stays offline until you replace %s with its "
                     "/dev/sgN from 'lsscsi -g'",
-                    text_in(saved, "name"), path);
+                    json_text_at(saved, "name"), path);
     return json_pack("{s:s}", "passthrough", path);
 }
 
@@ -118,7 +118,7 @@ static const char *state_name(struct lio *lio, const json_t *saved, const json_t
         return "transitioning";
     import_omit(lio->import, &lio->place,
                 "the ALUA state of group %s of disk %s, which becomes unavailable",
-                text_in(group, "name"), text_in(saved, "name"));
+                json_text_at(group, "name"), json_text_at(saved, "name"));
     return "unavailable";
 }
 
@@ -137,17 +137,17 @@ static json_t *set_port_groups(struct lio *lio, json_t *disk, const json_t *save
         json_t *ours =
             json_pack("{s:I, s:s, s:o*}", "id", id, "state", state_name(lio, saved, group),
                       "preferred", is_preferred ? json_true() : NULL);
-        json_array_append_new(list_in(disk, "port_groups"), ours);
+        json_array_append_new(import_list_in(disk, "port_groups"), ours);
         if (id != 0)
-            json_object_set(by_name, text_in(group, "name"), ours);
+            json_object_set(by_name, json_text_at(group, "name"), ours);
     }
     if (mode != 3)
-        set_text(disk, "alua", modes[mode]);
+        import_set_text(disk, "alua", modes[mode]);
     return by_name;
 }
 
 void lio_import_disk(struct lio *lio, const json_t *saved) {
-    const char *plugin = text_in(saved, "plugin"), *name = text_in(saved, "name");
+    const char *plugin = json_text_at(saved, "plugin"), *name = json_text_at(saved, "name");
     bool is_passthrough = strcmp(plugin, "pscsi") == 0;
     json_t *disk = is_passthrough ? passthrough_disk(lio, saved) : emulated_disk(lio, saved);
     if (!disk)
@@ -159,7 +159,7 @@ void lio_import_disk(struct lio *lio, const json_t *saved) {
 }
 
 static json_t *find_disk(struct lio *lio, const json_t *lun) {
-    return json_object_get(lio->disks, text_in(lun, "storage_object"));
+    return json_object_get(lio->disks, json_text_at(lun, "storage_object"));
 }
 
 const char *lio_disk_name(struct lio *lio, const json_t *lun) {
@@ -168,10 +168,10 @@ const char *lio_disk_name(struct lio *lio, const json_t *lun) {
 
 void lio_join_port_group(struct lio *lio, const json_t *lun, json_int_t relative_port) {
     json_t *group = json_object_get(json_object_get(find_disk(lio, lun), "groups"),
-                                    text_in(lun, "alua_tg_pt_gp_name"));
+                                    json_text_at(lun, "alua_tg_pt_gp_name"));
     if (!group)
         return;
-    json_t *ports = list_in(group, "relative_ports");
+    json_t *ports = import_list_in(group, "relative_ports");
     if (json_integer_value(json_array_get(ports, json_array_size(ports) - 1)) != relative_port)
         json_array_append_new(ports, json_integer(relative_port));
 }

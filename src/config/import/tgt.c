@@ -2,7 +2,7 @@
 #include "config/import/tgt.h"
 
 #include "base/text.h"
-#include "config/validate.h"
+#include "config/names.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -51,9 +51,9 @@ static json_t *read_account(struct tgt *tgt, const struct tgt_entry *entry) {
             secret = "";
         if (!json_object_get(tgt->secrets, user))
             json_object_set_new(tgt->secrets, user, json_string(secret));
-        else if (strcmp(text_in(tgt->secrets, user), secret) != 0)
+        else if (strcmp(json_text_at(tgt->secrets, user), secret) != 0)
             import_warn(import, &entry->place, "%s keeps its first secret, as in tgt", user);
-        account = import_account(user, text_in(tgt->secrets, user));
+        account = import_account(user, json_text_at(tgt->secrets, user));
     }
     if (!account)
         import_omit(
@@ -81,7 +81,7 @@ static bool set_accounts(struct tgt *tgt, const struct tgt_entry *first, const c
         is_demanded = true;
         json_t *account = read_account(tgt, entry);
         if (account && json_object_get(ours, "chap"))
-            json_array_append_new(list_in(ours, "more_chap"), account);
+            json_array_append_new(import_list_in(ours, "more_chap"), account);
         else if (account)
             json_object_set_new(ours, "chap", account);
     }
@@ -90,7 +90,7 @@ static bool set_accounts(struct tgt *tgt, const struct tgt_entry *first, const c
     return !is_demanded || json_object_get(ours, "chap");
 }
 
-struct hosts {
+struct tgt_hosts {
     const char *target_name;
     json_t *names, *networks;
     bool has_address_rule, admits_all;
@@ -116,7 +116,7 @@ static const char *check_network(struct import *import, const char *text) {
     return NULL;
 }
 
-static void read_address(struct tgt *tgt, const struct tgt_entry *entry, struct hosts *hosts) {
+static void read_address(struct tgt *tgt, const struct tgt_entry *entry, struct tgt_hosts *hosts) {
     const char *text = entry->value, *end = strchr(text, ']');
     if (text[0] == '[' && end)
         text = import_format(tgt->import, "%.*s%s", (int)(end - text - 1), text + 1, end + 1);
@@ -130,7 +130,7 @@ static void read_address(struct tgt *tgt, const struct tgt_entry *entry, struct 
         json_array_append_new(hosts->networks, json_string(text));
 }
 
-static void read_name(struct tgt *tgt, const struct tgt_entry *entry, struct hosts *hosts) {
+static void read_name(struct tgt *tgt, const struct tgt_entry *entry, struct tgt_hosts *hosts) {
     char *lower = import_format(tgt->import, "%s", entry->value);
     for (char *letter = lower; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
@@ -141,7 +141,7 @@ static void read_name(struct tgt *tgt, const struct tgt_entry *entry, struct hos
         json_array_append_new(hosts->names, json_string(entry->value));
 }
 
-static void read_hosts(struct tgt *tgt, const struct tgt_entry *first, struct hosts *hosts) {
+static void read_hosts(struct tgt *tgt, const struct tgt_entry *first, struct tgt_hosts *hosts) {
     struct network network;
     for (const struct tgt_entry *entry = first; entry; entry = entry->next)
         if (tgt_is(entry, "initiator-address"))
@@ -164,7 +164,7 @@ static void read_hosts(struct tgt *tgt, const struct tgt_entry *first, struct ho
 }
 
 /* Returns NULL, or why the target admitted fewer hosts than its own lines say. */
-static const char *closure(const struct tgt *tgt, const struct tgt_entry *target) {
+static const char *closed_reason(const struct tgt *tgt, const struct tgt_entry *target) {
     for (const struct tgt_entry *entry = target->children; entry; entry = entry->next)
         if (tgt_is(entry, "state") && strcmp(entry->value, "ready") != 0)
             return "because its state is not ready";
@@ -175,7 +175,7 @@ static const char *closure(const struct tgt *tgt, const struct tgt_entry *target
 /* tgt admits a host whose address or name matches, and with no address rule every address does. */
 static void set_initiators(struct tgt *tgt, const struct tgt_entry *target, json_t *ours) {
     struct import *import = tgt->import;
-    struct hosts hosts = {
+    struct tgt_hosts hosts = {
         .target_name = target->value, .names = json_array(), .networks = json_array()};
     json_t *accounts = json_object();
     read_hosts(tgt, target->children, &hosts);
@@ -198,7 +198,7 @@ static void set_initiators(struct tgt *tgt, const struct tgt_entry *target, json
                     "1.0.83; to demand both, move 'from' to the names and remove \"*\"",
                     target->value);
     const char *obstacle = set_accounts(tgt, target->children, "user", target->value, accounts)
-                               ? closure(tgt, target)
+                               ? closed_reason(tgt, target)
                                : "until it has a CHAP secret";
     if (!obstacle) {
         size_t index;
@@ -268,30 +268,30 @@ static bool import_target(struct tgt *tgt, struct tgt_entry *target) {
     }
     json_t *ours =
         json_pack("{s:s, s:[o]}", "name", target->value, "portals", portal(TGT_LISTEN, driver));
-    json_array_append_new(list_in(import->config, "targets"), ours);
+    json_array_append_new(import_list_in(import->config, "targets"), ours);
     if (!tgt_import_disks(import, target, (uint32_t)tgt->last_target_id, tgt->disk_names,
-                          list_in(ours, "luns")))
+                          import_list_in(ours, "luns")))
         return false;
     set_initiators(tgt, target, ours);
     if (names_v6_hosts(target))
-        json_array_append_new(list_in(ours, "portals"), portal(TGT_LISTEN_V6, driver));
+        json_array_append_new(import_list_in(ours, "portals"), portal(TGT_LISTEN_V6, driver));
     return true;
 }
 
 static void read_top_level(struct tgt *tgt, const struct tgt_entry *first) {
     static const char known[] =
         " target ignore-errors control-port incomingdiscoveryuser outgoingdiscoveryuser ";
-    bool uses_isns = false, asks_isns = false;
+    bool uses_isns = false, has_isns_access_control = false;
     for (const struct tgt_entry *entry = first; entry; entry = entry->next) {
         bool is_on = strcasecmp(entry->value, "On") == 0;
         uses_isns |= is_on && tgt_is(entry, "iSNS");
-        asks_isns |= is_on && tgt_is(entry, "iSNSAccessControl");
+        has_isns_access_control |= is_on && tgt_is(entry, "iSNSAccessControl");
         if (tgt_is(entry, "default-driver"))
             tgt->default_driver = entry->value;
         else if (!is_listed(known, entry->key))
             tgt_omit(tgt->import, &entry->place, "option", entry->key);
     }
-    tgt->isns_admits = uses_isns && asks_isns;
+    tgt->isns_admits = uses_isns && has_isns_access_control;
     json_t *discovery = json_object();
     if (!set_accounts(tgt, first, "discoveryuser", "discovery", discovery)) {
         import_omit(tgt->import, NULL, "discovery, until you replace its random CHAP secret");
@@ -309,7 +309,7 @@ bool import_tgt(struct import *import, const char *path) {
     struct tgt tgt = {import, "iscsi", json_object(), json_object(), 0, false};
     bool imported = true;
     read_top_level(&tgt, first);
-    list_in(import->config, "disks"); /* so that they are written before the targets */
+    import_list_in(import->config, "disks"); /* so that they are written before the targets */
     for (struct tgt_entry **target = tgt_sorted(import, first, "target"); imported && *target;
          target++)
         imported = import_target(&tgt, *target);

@@ -20,7 +20,7 @@ struct tgt_disk {
 };
 
 static const char *option(const struct tgt_disk *disk, const char *key, const char *otherwise) {
-    const char *value = text_in(disk->options, key);
+    const char *value = json_text_at(disk->options, key);
     return *value ? value : otherwise;
 }
 
@@ -53,12 +53,13 @@ static void set_identity(const struct tgt_disk *disk, json_t *ours) {
     struct import *import = disk->import;
     unsigned lun = (unsigned)disk->lun, id = disk->target_id;
     for (size_t index = 0; index < array_length(fields); index++)
-        set_text(ours, fields[index].ours,
-                 import_format(import, "%.*s", fields[index].characters,
-                               identity(disk, fields[index].theirs, fields[index].otherwise)));
+        import_set_text(
+            ours, fields[index].ours,
+            import_format(import, "%.*s", fields[index].characters,
+                          identity(disk, fields[index].theirs, fields[index].otherwise)));
     const char *serial = identity(disk, "scsi_sn", import_format(import, "beaf%u%u", id, lun));
-    set_text(ours, "serial",
-             import_format(import, "%*.*s", IDENTITY_BYTES, IDENTITY_BYTES, serial));
+    import_set_text(ours, "serial",
+                    import_format(import, "%*.*s", IDENTITY_BYTES, IDENTITY_BYTES, serial));
     const char *scsi_id = import_format(
         import, "%.*s", IDENTITY_BYTES,
         identity(disk, "scsi_id", import_format(import, "IET     %04x%04x", id, lun)));
@@ -97,15 +98,15 @@ static void set_physical_block(const struct tgt_disk *disk, json_t *ours, uint64
 
 /* The key is left out where the file asks for nothing, since our default is the safer one. */
 static void set_write_cache(const struct tgt_disk *disk, json_t *ours) {
-    const char *asked = option(disk, "write-cache", NULL);
-    if (asked && !is_listed(" on off ", asked))
+    const char *wanted = option(disk, "write-cache", NULL);
+    if (wanted && !is_listed(" on off ", wanted))
         import_warn(disk->import, &disk->entry->place,
                     "tgt ignores 'write-cache %.40s', which is neither on nor off; it is off now",
-                    asked);
-    if ((asked && strcmp(asked, "on") != 0) || option_is(disk, "mode_page", "", "off") ||
+                    wanted);
+    if ((wanted && strcmp(wanted, "on") != 0) || option_is(disk, "mode_page", "", "off") ||
         strstr(option(disk, "bsoflags", ""), "sync"))
         json_object_set_new(ours, "write_cache", json_false());
-    else if (asked || option_is(disk, "mode_page", "", "on"))
+    else if (wanted || option_is(disk, "mode_page", "", "on"))
         json_object_set_new(ours, "write_cache", json_true());
 }
 
@@ -114,7 +115,7 @@ static void set_storage(const struct tgt_disk *disk, json_t *ours) {
     bool copies_device = tgt_is(disk->entry, "direct-store");
     bool is_direct = strcasestr(flags, "direct") || option_is(disk, "bs-type", "", "aio");
     uint64_t block_bytes = 0;
-    set_text(ours, "path", path);
+    import_set_text(ours, "path", path);
     (void)parse_number(option(disk, "block-size", "512"), UINT32_MAX, &block_bytes);
     if (!copies_device || option(disk, "block-size", NULL))
         json_object_set_new(ours, "block_size", json_integer((json_int_t)block_bytes));
@@ -152,7 +153,7 @@ static const char *add_disk(const struct tgt_disk *disk, bool read_only) {
     const char *path = disk->entry->value, *name = basename(path);
     json_t *ours = json_object();
     if (option_is(disk, "device-type", "", "pt")) {
-        set_text(ours, "passthrough", path);
+        import_set_text(ours, "passthrough", path);
     } else {
         set_storage(disk, ours);
         if (read_only)
@@ -178,7 +179,7 @@ static bool is_read_only(const struct tgt_disk *disk) {
 static void import_disk(const struct tgt_disk *disk, json_t *disk_names, json_t *luns) {
     const struct place *place = &disk->entry->place;
     const char *path = disk->entry->value, *reason = obstacle(disk);
-    const char *name = text_in(disk_names, path);
+    const char *name = json_text_at(disk_names, path);
     bool read_only = is_read_only(disk);
     if (!reason && *name && !option_is(disk, "allow-in-use", "", "yes"))
         reason = "another LUN has it, so tgt-admin skips it wherever lsof is installed; add "
@@ -196,7 +197,7 @@ static void import_disk(const struct tgt_disk *disk, json_t *disk_names, json_t 
                     path, name);
     else if (!(name = add_disk(disk, read_only)))
         return;
-    set_text(disk_names, path, name);
+    import_set_text(disk_names, path, name);
     json_array_append_new(luns, import_lun((json_int_t)disk->lun, name, read_only));
 }
 

@@ -1,6 +1,7 @@
 /* The options of tgt's disks: which line wins, and what reaches tgtd of its value. */
 #include "config/import/tgt.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,21 @@ static const char omitted_keys[] = " sense_format removable la_lba optimal_xfer_
 bool tgt_is_disk_key(const char *key) {
     return is_listed(admin_keys, key) || is_listed(parameter_keys, key) ||
            is_listed(omitted_keys, key) || is_listed(" params backing-store direct-store ", key);
+}
+
+void tgt_omit(struct import *import, const struct place *place, const char *kind, const char *key) {
+    char *lower = import_format(import, "%.40s", key);
+    for (char *letter = lower; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    bool is_miscased = strcmp(lower, key) != 0 &&
+                       (tgt_is_disk_key(lower) ||
+                        is_listed(" target driver default-driver controller_tid initiator-address "
+                                  "initiator-name incominguser outgoinguser incomingdiscoveryuser "
+                                  "outgoingdiscoveryuser ",
+                                  lower));
+    import_omit(import, place, "the %s %.40s%s", kind, key,
+                is_miscased ? ", which tgt ignores too; write it in lower case to make it count"
+                            : "");
 }
 
 static size_t number_variable_bytes(const char *text) {
@@ -41,7 +57,7 @@ const char *tgt_expand(struct import *import, const char *value, uint32_t target
 static char *without_variables(struct import *import, const struct tgt_entry *entry) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     char *value = import_format(import, "%s", entry->value), *to = value;
-    bool is_filled = false, is_in_doubt = strpbrk(value, "`\"\\");
+    bool is_filled = false, is_uncertain = strpbrk(value, "`\"\\");
     for (const char *from = entry->value; *from;) {
         bool is_kept = tgt_is(entry, "params") && number_variable_bytes(from);
         is_filled |= is_kept;
@@ -49,14 +65,14 @@ static char *without_variables(struct import *import, const struct tgt_entry *en
             *to++ = *from++;
             continue;
         }
-        is_in_doubt = true;
+        is_uncertain = true;
         bool has_braces = from[1] == '{';
         from += 1 + has_braces;
         from += strspn(from, letters);
         from += has_braces && *from == '}';
     }
     *to = '\0';
-    if (is_in_doubt)
+    if (is_uncertain)
         import_omit(import, &entry->place,
                     "whatever tgt-admin's shell made of this %s, which depends on its version; it "
                     "is taken as '%.100s', so compare it with 'tgtadm --op show --mode target'",
@@ -73,13 +89,13 @@ static void read_parameters(struct import *import, const struct place *place, ch
                             json_t *options) {
     while (rest) {
         char *value = strsep(&rest, ",");
-        const char *key = trim(strsep(&value, "="));
+        const char *key = trim_blanks(strsep(&value, "="));
         bool is_page = strcmp(key, "mode_page") == 0;
         if (is_page && value && strncmp(value, "8:0:18:", 7) == 0)
-            set_text(options, key,
-                     strtoul(value + 7, NULL, 0) & WRITE_CACHE_ENABLED ? "on" : "off");
+            import_set_text(options, key,
+                            strtoul(value + 7, NULL, 0) & WRITE_CACHE_ENABLED ? "on" : "off");
         else if (!is_page && is_listed(parameter_keys, key))
-            set_text(options, key, value);
+            import_set_text(options, key, value);
         else if (*key)
             tgt_omit(import, place, "disk option", key);
     }
@@ -99,7 +115,7 @@ static bool read_lines(struct import *import, const struct tgt_entry *block, jso
             import_omit(import, &entry->place,
                         "block-size, which tgt obeys only in a disk's block");
         else if (is_listed(admin_keys, key))
-            set_text(lines, key, entry->value);
+            import_set_text(lines, key, entry->value);
         else if (tgt_is(entry, "params"))
             read_parameters(import, &entry->place, without_variables(import, entry), params);
         else if (is_listed(parameter_keys, key))
@@ -126,12 +142,12 @@ bool tgt_disk_options(struct import *import, const struct tgt_entry *disk, const
     json_t *lines = json_object(), *defaults = json_object_get(of_target, "lines");
     bool is_read = read_lines(import, disk, lines, options);
     /* Within a block the order is left to chance, so either may protect the disk. */
-    if (json_object_get(lines, "readonly") && strtol(text_in(options, "readonly"), NULL, 10))
-        set_text(lines, "readonly", "1");
+    if (json_object_get(lines, "readonly") && strtol(json_text_at(options, "readonly"), NULL, 10))
+        import_set_text(lines, "readonly", "1");
     json_object_update(options, defaults);
     json_object_update_new(options, lines);
-    set_text(options, "lun", text_in(defaults, "lun"));
-    set_text(options, "mode_page", text_in(defaults, "mode_page"));
+    import_set_text(options, "lun", json_text_at(defaults, "lun"));
+    import_set_text(options, "mode_page", json_text_at(defaults, "mode_page"));
     json_object_update(options, json_object_get(of_target, "params"));
     return is_read;
 }

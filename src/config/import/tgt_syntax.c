@@ -11,14 +11,14 @@
 enum { BLOCK_DEPTH_MAX = 8, INCLUDE_DEPTH_MAX = 16, INCLUDES_MAX = 20000 };
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
-struct parser {
+struct tgt_parser {
     struct import *import;
     struct place top; /* relative includes start beside this file, however deep they are */
     struct tgt_entry *blocks[BLOCK_DEPTH_MAX], **ends[BLOCK_DEPTH_MAX + 1];
     size_t block_depth, include_depth, include_count;
 };
 
-static bool parse_file(struct parser *parser, const char *path, const struct place *from);
+static bool parse_file(struct tgt_parser *parser, const char *path, const struct place *from);
 
 /* Quotes do not protect a '#'; only a backslash does. */
 static char *find_comment(char *line) {
@@ -47,31 +47,16 @@ static char *unquote(char *text) {
 static struct tgt_entry split(char *text, const struct place *place) {
     char *end = text + strcspn(text, " \t="), *value = end + strspn(end, " \t");
     value += *value == '=';
-    value = unquote(trim(value));
+    value = unquote(trim_blanks(value));
     *end = '\0';
     return (struct tgt_entry){.key = text, .value = value, .place = *place};
-}
-
-void tgt_omit(struct import *import, const struct place *place, const char *kind, const char *key) {
-    char *lower = import_format(import, "%.40s", key);
-    for (char *letter = lower; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-    bool is_miscased = strcmp(lower, key) != 0 &&
-                       (tgt_is_disk_key(lower) ||
-                        is_listed(" target driver default-driver controller_tid initiator-address "
-                                  "initiator-name incominguser outgoinguser incomingdiscoveryuser "
-                                  "outgoingdiscoveryuser ",
-                                  lower));
-    import_omit(import, place, "the %s %.40s%s", kind, key,
-                is_miscased ? ", which tgt ignores too; write it in lower case to make it count"
-                            : "");
 }
 
 bool tgt_is(const struct tgt_entry *entry, const char *key) {
     return strcmp(entry->key, key) == 0;
 }
 
-static struct tgt_entry *append(struct parser *parser, const struct tgt_entry *entry) {
+static struct tgt_entry *append(struct tgt_parser *parser, const struct tgt_entry *entry) {
     struct tgt_entry *kept = import_array(parser->import, 1, sizeof *kept);
     *kept = *entry;
     *parser->ends[parser->block_depth] = kept;
@@ -84,7 +69,7 @@ static int stop_unless_missing(const char *path, int code) {
     return code != ENOENT && code != ENOTDIR;
 }
 
-static bool include_matches(struct parser *parser, const struct tgt_entry *entry,
+static bool include_matches(struct tgt_parser *parser, const struct tgt_entry *entry,
                             const glob_t *matches) {
     for (size_t index = 0; index < matches->gl_pathc; index++) {
         const char *path = matches->gl_pathv[index];
@@ -102,7 +87,7 @@ static bool include_matches(struct parser *parser, const struct tgt_entry *entry
 }
 
 /* A file that cannot be read may be the one that keeps hosts out, so that is a failure. */
-static bool include(struct parser *parser, const struct tgt_entry *entry) {
+static bool include(struct tgt_parser *parser, const struct tgt_entry *entry) {
     struct import *import = parser->import;
     const char *name = entry->value;
     size_t length = strlen(name);
@@ -135,7 +120,7 @@ static bool include(struct parser *parser, const struct tgt_entry *entry) {
     return parsed;
 }
 
-static bool parse_tag(struct parser *parser, char *line, const struct place *place) {
+static bool parse_tag(struct tgt_parser *parser, char *line, const struct place *place) {
     struct error *error = parser->import->error;
     char *last = line + strlen(line) - 1;
     if (*last != '>')
@@ -155,7 +140,8 @@ static bool parse_tag(struct parser *parser, char *line, const struct place *pla
     if (parser->block_depth == BLOCK_DEPTH_MAX)
         return fail_at(error, place, "blocks are nested more than %d deep; close some",
                        BLOCK_DEPTH_MAX);
-    struct tgt_entry opening = split(trim(line + 1), place), *block = append(parser, &opening);
+    struct tgt_entry opening = split(trim_blanks(line + 1), place),
+                     *block = append(parser, &opening);
     block->is_block = true;
     if (!is_empty) {
         parser->blocks[parser->block_depth++] = block;
@@ -164,7 +150,7 @@ static bool parse_tag(struct parser *parser, char *line, const struct place *pla
     return true;
 }
 
-static bool parse_line(struct parser *parser, char *line, const struct place *place) {
+static bool parse_line(struct tgt_parser *parser, char *line, const struct place *place) {
     if (!import_check_text(parser->import, place, line))
         return false;
     if (line[0] == '<')
@@ -213,7 +199,7 @@ static bool ends_in_backslash(const char *text, size_t length) {
     return length > 0 && text[length - 1] == '\\' && (length == 1 || text[length - 2] != '\\');
 }
 
-static bool parse_lines(struct parser *parser, struct import_lines *lines) {
+static bool parse_lines(struct tgt_parser *parser, struct import_lines *lines) {
     struct error *error = parser->import->error;
     struct place comment = {0}, start = {0};
     char *joined = NULL, *end = NULL; /* lines that continue are moved together, in place */
@@ -233,7 +219,7 @@ static bool parse_lines(struct parser *parser, struct import_lines *lines) {
         end = (char *)memmove(end, line, length + 1) + length - continues;
         if (continues)
             continue;
-        line = trim(joined);
+        line = trim_blanks(joined);
         joined = NULL;
         if (ends_in_backslash(line, strlen(line)))
             return fail_at(error, &lines->place, BLANKS_AFTER_BACKSLASH);
@@ -246,7 +232,7 @@ static bool parse_lines(struct parser *parser, struct import_lines *lines) {
 }
 
 /* tgt-admin reads a file once under each of its names, which also ends any loop. */
-static bool parse_file(struct parser *parser, const char *path, const struct place *from) {
+static bool parse_file(struct tgt_parser *parser, const char *path, const struct place *from) {
     struct import *import = parser->import;
     struct import_lines lines;
     const char *name = path[0] == '/' && !strstr(path, "/./")
@@ -271,7 +257,7 @@ static bool parse_file(struct parser *parser, const char *path, const struct pla
 }
 
 bool tgt_parse(struct import *import, const char *path, struct tgt_entry **first) {
-    struct parser parser = {.import = import, .top.file = path, .ends = {first}};
+    struct tgt_parser parser = {.import = import, .top.file = path, .ends = {first}};
     *first = NULL;
     if (!parse_file(&parser, path, &parser.top))
         return false;

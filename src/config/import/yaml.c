@@ -83,7 +83,7 @@ static bool emit_value(yaml_emitter_t *emitter, json_t *value) {
     }
 }
 
-bool write_yaml(json_t *document, FILE *out) {
+bool import_write_yaml(json_t *document, FILE *out) {
     yaml_emitter_t emitter;
     yaml_event_t event;
     if (!yaml_emitter_initialize(&emitter))

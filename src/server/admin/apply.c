@@ -1,7 +1,8 @@
 /* `penstock apply`: loads a configuration, prints how it differs from the running one, and switches
  * to it unless that would take a disk from a connected host. */
 #include "base/log.h"
-#include "config/listing.h"
+#include "config/difference.h"
+#include "config/load/load.h"
 #include "server/admin/action.h"
 #include "server/instance/reconfigure.h"
 

@@ -3,7 +3,7 @@
 #include "server/admin/status.h"
 
 #include "block/observe.h"
-#include "config/listing.h"
+#include "config/difference.h"
 #include "nfs/server.h"
 #include "store/cluster.h"
 

@@ -61,7 +61,7 @@ struct disk_origin identify_origin(const struct config_disk *disk, const uint8_t
         random_secret(place, sizeof place);
     else
         derive_digest(place, "origin", server_id,
-                      disk->kind == DISK_RBD ? disk->rbd.text : disk->plain_location);
+                      disk->kind == DISK_RBD ? disk->rbd.text : disk->normalized_location);
     return (struct disk_origin){get_be32(server), get_be32(place)};
 }
 

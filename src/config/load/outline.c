@@ -1,4 +1,4 @@
-#include "config/outline.h"
+#include "config/load/outline.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@ struct anchor {
     uint32_t node;
 };
 
-struct builder {
+struct outline_builder {
     const char *file;
     struct error *error;
     struct arena *scratch; /* for the nodes and the anchors */
@@ -25,11 +25,11 @@ struct builder {
     bool has_document;
 };
 
-static struct place place_at(const struct builder *builder, yaml_mark_t mark) {
+static struct place place_at(const struct outline_builder *builder, yaml_mark_t mark) {
     return (struct place){builder->file, (unsigned)mark.line + 1};
 }
 
-static bool explain_syntax(const struct builder *builder, const yaml_parser_t *parser,
+static bool explain_syntax(const struct outline_builder *builder, const yaml_parser_t *parser,
                            const char *text) {
     struct error *error = builder->error;
     struct place place = place_at(builder, parser->problem_mark);
@@ -52,12 +52,13 @@ static bool explain_syntax(const struct builder *builder, const yaml_parser_t *p
         parser->problem, context, hint);
 }
 
-static bool refuse(const struct builder *builder, const yaml_event_t *event, const char *message) {
+static bool refuse(const struct outline_builder *builder, const yaml_event_t *event,
+                   const char *message) {
     struct place place = place_at(builder, event->start_mark);
     return fail_at(builder->error, &place, "%s", message);
 }
 
-static bool add_anchor(struct builder *builder, const yaml_event_t *event,
+static bool add_anchor(struct outline_builder *builder, const yaml_event_t *event,
                        const yaml_char_t *name) {
     if (++builder->anchor_count > ANCHORS_MAX)
         return refuse(builder, event,
@@ -75,8 +76,8 @@ static bool add_anchor(struct builder *builder, const yaml_event_t *event,
     return setting_set_add(&builder->anchors, &anchor->name, builder->error);
 }
 
-static bool add_node(struct builder *builder, const yaml_event_t *event, const yaml_char_t *anchor,
-                     struct outline_node node) {
+static bool add_node(struct outline_builder *builder, const yaml_event_t *event,
+                     const yaml_char_t *anchor, struct outline_node node) {
     if (anchor && !add_anchor(builder, event, anchor))
         return false;
     builder->nodes =
@@ -91,7 +92,7 @@ static bool add_node(struct builder *builder, const yaml_event_t *event, const y
 }
 
 /* Every empty scalar shares the terminator at the start of the text. */
-static bool add_scalar(struct builder *builder, const yaml_event_t *event) {
+static bool add_scalar(struct outline_builder *builder, const yaml_event_t *event) {
     size_t length_bytes = event->data.scalar.length;
     struct outline_node node = {.kind = OUTLINE_SCALAR,
                                 .is_plain = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE,
@@ -99,28 +100,29 @@ static bool add_scalar(struct builder *builder, const yaml_event_t *event) {
     if (length_bytes > 0) {
         if (length_bytes >= builder->text_capacity_bytes - builder->text_bytes)
             return fail_for_memory(builder->error);
-        node.link = (uint32_t)builder->text_bytes;
-        memcpy(builder->text + node.link, event->data.scalar.value, length_bytes);
-        builder->text[node.link + length_bytes] = '\0';
+        node.reference = (uint32_t)builder->text_bytes;
+        memcpy(builder->text + node.reference, event->data.scalar.value, length_bytes);
+        builder->text[node.reference + length_bytes] = '\0';
         builder->text_bytes += length_bytes + 1;
     }
     return add_node(builder, event, event->data.scalar.anchor, node);
 }
 
-static bool add_alias(struct builder *builder, const yaml_event_t *event) {
+static bool add_alias(struct outline_builder *builder, const yaml_event_t *event) {
     const struct setting *name = setting_set_find(
         &builder->anchors, &(struct setting){.text = (const char *)event->data.alias.anchor});
     if (!name)
         return refuse(builder, event,
                       "this alias names no earlier anchor; put quotes around a value that starts "
                       "with *");
-    return add_node(builder, event, NULL,
-                    (struct outline_node){.kind = OUTLINE_ALIAS,
-                                          .link = container_of(name, struct anchor, name)->node});
+    return add_node(
+        builder, event, NULL,
+        (struct outline_node){.kind = OUTLINE_ALIAS,
+                              .reference = container_of(name, struct anchor, name)->node});
 }
 
-static bool open_node(struct builder *builder, const yaml_event_t *event, const yaml_char_t *anchor,
-                      uint8_t kind) {
+static bool open_node(struct outline_builder *builder, const yaml_event_t *event,
+                      const yaml_char_t *anchor, uint8_t kind) {
     if (builder->depth == DEPTH_MAX)
         return refuse(builder, event,
                       "this is nested more than 16 deep, which is the limit; check the brackets");
@@ -130,7 +132,7 @@ static bool open_node(struct builder *builder, const yaml_event_t *event, const 
     return true;
 }
 
-static bool take_event(struct builder *builder, const yaml_event_t *event) {
+static bool take_event(struct outline_builder *builder, const yaml_event_t *event) {
     if (++builder->event_count > OUTLINE_VALUES_MAX)
         return refuse(builder, event,
                       "the file has over a million values, which is the limit; split it with "
@@ -152,14 +154,14 @@ static bool take_event(struct builder *builder, const yaml_event_t *event) {
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): libyaml ends only what it began
-        builder->nodes[builder->open_nodes[--builder->depth]].link = builder->node_count;
+        builder->nodes[builder->open_nodes[--builder->depth]].reference = builder->node_count;
         return true;
     default:
         return true;
     }
 }
 
-static bool build(struct builder *builder, const char *text, size_t length_bytes) {
+static bool build(struct outline_builder *builder, const char *text, size_t length_bytes) {
     yaml_parser_t parser;
     if (!yaml_parser_initialize(&parser))
         return fail_for_memory(builder->error);
@@ -180,7 +182,7 @@ static bool build(struct builder *builder, const char *text, size_t length_bytes
     return is_valid;
 }
 
-static struct outline *pack(const struct builder *builder, struct arena *arena) {
+static struct outline *pack(const struct outline_builder *builder, struct arena *arena) {
     size_t nodes_bytes = builder->node_count * sizeof *builder->nodes;
     size_t size_bytes = sizeof(struct outline) + nodes_bytes + builder->text_bytes;
     struct outline *outline = arena_array(arena, 1, size_bytes);
@@ -200,12 +202,12 @@ struct outline *outline_parse(struct arena *arena, const char *file, const char 
                               size_t length_bytes, struct error *error) {
     /* An escape or UTF-16 turns two bytes into at most three, and a scalar gains a terminator. */
     size_t capacity_bytes = 3 * length_bytes + 1;
-    struct builder builder = {.file = file,
-                              .error = error,
-                              .scratch = arena_create(),
-                              .text = malloc(capacity_bytes),
-                              .text_capacity_bytes = capacity_bytes,
-                              .anchors.compare = compare_settings};
+    struct outline_builder builder = {.file = file,
+                                      .error = error,
+                                      .scratch = arena_create(),
+                                      .text = malloc(capacity_bytes),
+                                      .text_capacity_bytes = capacity_bytes,
+                                      .anchors.compare = compare_settings};
     struct outline *outline = NULL;
     if (!builder.scratch || !builder.text)
         fail_for_memory(error);

@@ -1,6 +1,6 @@
-#include "config/flags.h"
+#include "config/load/flags.h"
 
-#include "config/validate.h"
+#include "config/names.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 #define RAM_PREFIX "ram:"
 
 /* Running out of memory is noted here and reported once, at the end. */
-struct builder {
+struct flags_builder {
     struct config *config;
     const struct serve_flags *flags;
     struct error *error;
@@ -21,12 +21,13 @@ struct builder {
     bool allows_all;
 };
 
-static struct setting setting_of(struct builder *builder, const char *flag, const char *text) {
+static struct setting setting_of(struct flags_builder *builder, const char *flag,
+                                 const char *text) {
     builder->lacks_memory |= !text;
     return (struct setting){.key = flag, .text = text};
 }
 
-static bool name_by_path(struct builder *builder, const char *flag, const char *path,
+static bool name_by_path(struct flags_builder *builder, const char *flag, const char *path,
                          struct setting *name) {
     if (path[0] == '\0')
         return fail(builder->error, EINVAL, "%s is empty; give a path", flag);
@@ -35,7 +36,7 @@ static bool name_by_path(struct builder *builder, const char *flag, const char *
     return name->text != NULL;
 }
 
-static bool add_disks(struct builder *builder, struct config_target *target) {
+static bool add_disks(struct flags_builder *builder, struct config_target *target) {
     struct config *config = builder->config;
     size_t count = builder->flags->disks.count;
     config->disks = arena_array(config->arena, count, sizeof *config->disks);
@@ -61,7 +62,7 @@ static bool add_disks(struct builder *builder, struct config_target *target) {
     return true;
 }
 
-static bool read_addresses(struct builder *builder) {
+static bool read_addresses(struct flags_builder *builder) {
     const struct serve_flags *flags = builder->flags;
     enum { PORTALS_PER_ADDRESS = 3, ADDRESSES_MAX = 16 };
     _Static_assert(PORTALS_PER_ADDRESS * ADDRESSES_MAX <= CONFIG_PORTALS_MAX, "they must fit");
@@ -87,7 +88,7 @@ static bool read_addresses(struct builder *builder) {
     return true;
 }
 
-static bool read_allowed(struct builder *builder) {
+static bool read_allowed(struct flags_builder *builder) {
     const struct words *allow = &builder->flags->allow;
     struct config_initiator *allowed = &builder->allowed;
     allowed->names = arena_array(builder->config->arena, allow->count + 1, sizeof(struct setting));
@@ -116,14 +117,14 @@ static bool read_allowed(struct builder *builder) {
     return true;
 }
 
-static struct setting endpoint_setting(struct builder *builder, struct address address,
+static struct setting endpoint_setting(struct flags_builder *builder, struct address address,
                                        uint16_t port) {
     address_set_port(&address, port);
     return setting_of(builder, "--listen",
                       arena_format(builder->config->arena, "%s", address_text(&address).text));
 }
 
-static bool add_portals(struct builder *builder, struct config_target *target) {
+static bool add_portals(struct flags_builder *builder, struct config_target *target) {
     static struct setting protocols[] = {{.text = "iscsi"}, {.text = "iser"}, {.text = "srp"}};
     const struct serve_flags *flags = builder->flags;
     uint16_t port = flags->port ? flags->port : ISCSI_DEFAULT_PORT;
@@ -146,7 +147,7 @@ static bool add_portals(struct builder *builder, struct config_target *target) {
     return true;
 }
 
-static bool add_target(struct builder *builder) {
+static bool add_target(struct flags_builder *builder) {
     struct config *config = builder->config;
     const struct serve_flags *flags = builder->flags;
     if (flags->srp_guid && !flags->srp_port)
@@ -164,7 +165,7 @@ static bool add_target(struct builder *builder) {
     return add_disks(builder, target) && add_portals(builder, target);
 }
 
-static bool listens_beyond_loopback(const struct builder *builder) {
+static bool listens_beyond_loopback(const struct flags_builder *builder) {
     for (size_t index = 0; index < builder->address_count; index++)
         if (strcmp(address_host_text(&builder->addresses[index]).text, DEFAULT_ADDRESS) != 0)
             return true;
@@ -173,7 +174,7 @@ static bool listens_beyond_loopback(const struct builder *builder) {
 
 /* Other users of this machine are hosts like any other, and get in only if --allow covers them.
  * An initiator's name means nothing to NFS, so it opens no export. */
-static unsigned private_uses(const struct builder *builder) {
+static unsigned private_uses(const struct flags_builder *builder) {
     unsigned uses = builder->flags->allow.count ? 0 : USE_ISCSI | USE_ISER | USE_SRP;
     bool allows_networks = builder->allows_all || builder->allowed.from_count > 0;
     return allows_networks ? uses : uses | USE_NFS_TCP | USE_NFS_RDMA;
@@ -185,7 +186,7 @@ static bool exports_are_secure(const struct serve_flags *flags) {
 }
 
 /* What every --export has in common. */
-static bool describe_exports(struct builder *builder, struct config_export *model) {
+static bool describe_exports(struct flags_builder *builder, struct config_export *model) {
     struct arena *arena = builder->config->arena;
     const struct config_initiator *allowed = &builder->allowed;
     if (allowed->from_count == 0 && !builder->allows_all && listens_beyond_loopback(builder))
@@ -210,7 +211,7 @@ static bool describe_exports(struct builder *builder, struct config_export *mode
     return true;
 }
 
-static bool add_exports(struct builder *builder) {
+static bool add_exports(struct flags_builder *builder) {
     struct config *config = builder->config;
     const struct serve_flags *flags = builder->flags;
     struct config_export model = {0};
@@ -239,7 +240,7 @@ static bool add_exports(struct builder *builder) {
 
 bool config_from_flags(struct config *config, const struct serve_flags *flags,
                        struct error *error) {
-    struct builder builder = {.config = config, .flags = flags, .error = error};
+    struct flags_builder builder = {.config = config, .flags = flags, .error = error};
     if (flags->disks.count == 0 && flags->exports.count == 0)
         return fail(error, EINVAL,
                     "there is nothing to serve; give a file, a block device, ram:SIZE or --export "

@@ -1,53 +1,12 @@
 #include "base/bytes.h"
-#include "config/validate.h"
+#include "config/names.h"
+#include "config/validate/parts.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* An SRP port's default relative number is its tag plus this, clear of the iSCSI ports'. */
 enum { SRP_RELATIVE_PORT_BASE = 0x8000 };
-
-bool is_iscsi_name(const char *name) {
-    size_t length = strlen(name);
-    if (length <= 4 || length >= NAME_BYTES_MAX ||
-        (strncasecmp(name, "iqn.", 4) != 0 && strncasecmp(name, "eui.", 4) != 0 &&
-         strncasecmp(name, "naa.", 4) != 0))
-        return false;
-    /* RFC 3722 has no underscore, but host names bring it into real names. */
-    return strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-:_") ==
-           length;
-}
-
-static int compare_luns(const void *a, const void *b) {
-    const struct config_lun *first = a, *second = b;
-    if (first->number != second->number)
-        return first->number - second->number;
-    return (int)first->place.line - (int)second->place.line;
-}
-
-bool validate_luns(struct validation *validation, struct config_lun *luns, size_t count) {
-    struct error *error = validation->error;
-    bool is_sorted = true;
-    for (size_t index = 0; index < count; index++) {
-        struct config_lun *lun = &luns[index];
-        if (!setting_number16(&lun->lun, 0, SCSI_LUN_MAX, &lun->number, error) ||
-            !setting_flag(&lun->read_only, &lun->is_read_only, error))
-            return false;
-        const struct config_disk *disk = config_find_disk(
-            validation->config, lun->disk.text, index ? luns[index - 1].disk_index + 1 : 0);
-        if (!disk)
-            return setting_refuse(&lun->disk, "the name of an entry under 'disks'", error);
-        lun->disk_index = (size_t)(disk - validation->config->disks);
-        is_sorted &= index == 0 || luns[index - 1].number < lun->number;
-    }
-    if (is_sorted)
-        return true;
-    qsort(luns, count, sizeof *luns, compare_luns);
-    for (size_t index = 1; index < count; index++)
-        if (luns[index].number == luns[index - 1].number)
-            return fail_as_duplicate(error, &luns[index].lun, &luns[index - 1].lun);
-    return true;
-}
 
 static bool read_protocols(struct config_portal *portal, struct error *error) {
     static const struct choice protocols[] = {
@@ -126,8 +85,8 @@ static bool validate_portals(struct validation *validation, struct config_target
         for (size_t earlier = 0; earlier < index; earlier++)
             if (!portals_agree(portal, &target->portals[earlier], error))
                 return false;
-        if (!add_endpoint(validation, &portal->place, &portal->catalog_entry.address, portal->catalog_entry.protocols,
-                          &portal->rdma))
+        if (!config_add_endpoint(validation, &portal->place, &portal->catalog_entry.address,
+                                 portal->catalog_entry.protocols, &portal->rdma))
             return false;
     }
     return true;

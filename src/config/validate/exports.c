@@ -1,4 +1,4 @@
-#include "config/validate.h"
+#include "config/validate/parts.h"
 
 #include <string.h>
 
@@ -56,11 +56,11 @@ static bool add_endpoints(struct validation *validation, const struct place *pla
     static const struct setting unset;
     const struct config *config = validation->config;
     address_set_port(&address, config->nfs_port);
-    if (!add_endpoint(validation, place, &address, USE_NFS_TCP, &unset))
+    if (!config_add_endpoint(validation, place, &address, USE_NFS_TCP, &unset))
         return false;
     address_set_port(&address, config->nfs_rdma_port);
-    return add_endpoint(validation, place, &address, USE_NFS_RDMA,
-                        config->nfs ? &config->nfs->rdma : &unset);
+    return config_add_endpoint(validation, place, &address, USE_NFS_RDMA,
+                               config->nfs ? &config->nfs->rdma : &unset);
 }
 
 static bool read_addresses(struct validation *validation, struct config_export *export) {

@@ -1,6 +1,6 @@
 /* What a disk tells hosts about itself. */
 #include "base/bytes.h"
-#include "config/validate.h"
+#include "config/validate/parts.h"
 
 #include <stdio.h>
 

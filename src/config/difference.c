@@ -1,4 +1,4 @@
-#include "config/listing.h"
+#include "config/difference.h"
 
 #include "base/json.h"
 #include "config/schema.h"
@@ -71,60 +71,61 @@ static bool same_entry(const struct schema *schema, const uint8_t *a, const uint
     return true;
 }
 
-struct writer {
-    FILE *shown;
+struct entry_writer {
+    FILE *out;
     SHA256_CTX *secrets; /* or NULL */
 };
 
-static void write_entry(const struct writer *writer, const struct schema *schema,
+static void write_entry(const struct entry_writer *writer, const struct schema *schema,
                         const uint8_t *structure, bool with_lists);
 
-static void write_value(const struct writer *writer, const struct field *field,
+static void write_value(const struct entry_writer *writer, const struct field *field,
                         const uint8_t *structure) {
     const char *text = field->kind == FIELD_SCALAR ? text_of(field, structure) : NULL;
     if (text && strcmp(field->key, "secret") == 0) {
-        (void)fputs("(hidden)", writer->shown);
+        (void)fputs("(hidden)", writer->out);
         if (writer->secrets)
             SHA256_Update(writer->secrets, text, strlen(text) + 1);
     } else if (text) {
-        (void)fputs(text, writer->shown);
+        (void)fputs(text, writer->out);
     } else {
-        (void)fputs(field->kind == FIELD_LIST ? "[" : "", writer->shown);
+        (void)fputs(field->kind == FIELD_LIST ? "[" : "", writer->out);
         for (size_t index = 0; index < count_of(field, structure); index++) {
-            (void)fputs(index ? ", " : "", writer->shown);
+            (void)fputs(index ? ", " : "", writer->out);
             write_entry(writer, field->schema, entry_of(field, structure, index), true);
         }
-        (void)fputs(field->kind == FIELD_LIST ? "]" : "", writer->shown);
+        (void)fputs(field->kind == FIELD_LIST ? "]" : "", writer->out);
     }
 }
 
-static void write_entry(const struct writer *writer, const struct schema *schema,
+static void write_entry(const struct entry_writer *writer, const struct schema *schema,
                         const uint8_t *structure, bool with_lists) {
     if (!schema->fields) {
-        (void)fputs(((const struct setting *)(const void *)structure)->text, writer->shown);
+        (void)fputs(((const struct setting *)(const void *)structure)->text, writer->out);
         return;
     }
     const char *separator = "";
-    (void)fputc('{', writer->shown);
+    (void)fputc('{', writer->out);
     for (const struct field *field = schema->fields; field->key; field++) {
         if (!value_of(field, structure) || (field->kind == FIELD_LIST && !with_lists))
             continue;
-        (void)fprintf(writer->shown, "%s%s: ", separator, field->key);
+        (void)fprintf(writer->out, "%s%s: ", separator, field->key);
         separator = ", ";
         write_value(writer, field, structure);
     }
-    (void)fputc('}', writer->shown);
+    (void)fputc('}', writer->out);
 }
 
 /* What is shown of an entry, for the caller to free. NULL without memory. */
-static char *show_entry(const struct field *field, const uint8_t *structure, SHA256_CTX *secrets) {
+static char *format_entry(const struct field *field, const uint8_t *structure,
+                          SHA256_CTX *secrets) {
     char *text = NULL;
     size_t length_bytes = 0;
-    struct writer writer = {open_memstream(&text, &length_bytes), secrets};
-    if (!writer.shown)
+    struct entry_writer writer = {open_memstream(&text, &length_bytes), secrets};
+    if (!writer.out)
         return NULL;
     write_entry(&writer, field->schema, structure, !has_parts(field));
-    if (fclose(writer.shown) == 0)
+    if (fclose(writer.out) == 0)
         return text;
     free(text);
     return NULL;
@@ -144,20 +145,21 @@ static const char *name_of(const struct field *list, const uint8_t *structure) {
     return "";
 }
 
-struct entry {
+struct listed_entry {
     const uint8_t *structure;
     const char *name;
-    unsigned repeat;             /* entries may share a name, and then their order matters */
-    const struct entry *partner; /* in the other configuration, or NULL */
+    unsigned repeat; /* entries may share a name, and then their order matters */
+    const struct listed_entry *counterpart; /* in the other configuration, or NULL */
 };
 
 struct listing {
     size_t count;
-    struct entry *entries, **by_name;
+    struct listed_entry *entries, **by_name;
 };
 
 static int compare_names(const void *a, const void *b) {
-    const struct entry *first = *(struct entry *const *)a, *second = *(struct entry *const *)b;
+    const struct listed_entry *first = *(struct listed_entry *const *)a,
+                              *second = *(struct listed_entry *const *)b;
     int order = strcmp(first->name, second->name);
     return order ? order : (first > second) - (first < second);
 }
@@ -171,16 +173,17 @@ static void listing_free(struct listing *listing) {
 static bool list_entries(struct listing *listing, const struct field *field,
                          const uint8_t *structure) {
     size_t count = count_of(field, structure);
-    *listing = (struct listing){count, calloc(count + 1, sizeof(struct entry)),
-                                (struct entry **)calloc(count + 1, sizeof(struct entry *))};
+    *listing =
+        (struct listing){count, calloc(count + 1, sizeof(struct listed_entry)),
+                         (struct listed_entry **)calloc(count + 1, sizeof(struct listed_entry *))};
     if (!listing->entries || !listing->by_name)
         return false;
     for (size_t index = 0; index < count; index++) {
-        struct entry *entry = listing->by_name[index] = &listing->entries[index];
+        struct listed_entry *entry = listing->by_name[index] = &listing->entries[index];
         entry->structure = entry_of(field, structure, index);
         entry->name = name_of(field, entry->structure);
     }
-    qsort((void *)listing->by_name, count, sizeof(struct entry *), compare_names);
+    qsort((void *)listing->by_name, count, sizeof(struct listed_entry *), compare_names);
     for (size_t index = 1; index < count; index++)
         if (strcmp(listing->by_name[index]->name, listing->by_name[index - 1]->name) == 0)
             listing->by_name[index]->repeat = listing->by_name[index - 1]->repeat + 1;
@@ -189,11 +192,11 @@ static bool list_entries(struct listing *listing, const struct field *field,
 
 static void pair_entries(const struct listing *old, const struct listing *new) {
     for (size_t old_index = 0, new_index = 0; old_index < old->count && new_index < new->count;) {
-        struct entry *before = old->by_name[old_index], *after = new->by_name[new_index];
+        struct listed_entry *before = old->by_name[old_index], *after = new->by_name[new_index];
         int order = strcmp(before->name, after->name);
         if (order == 0) {
-            before->partner = after;
-            after->partner = before;
+            before->counterpart = after;
+            after->counterpart = before;
         }
         old_index += order <= 0;
         new_index += order >= 0;
@@ -201,7 +204,8 @@ static void pair_entries(const struct listing *old, const struct listing *new) {
 }
 
 /* As in "lun 2 of iqn.2026-12.com.example:store". `owner` is a target's name, or empty. */
-static json_t *title_of(const struct field *field, const struct entry *entry, const char *owner) {
+static json_t *title_of(const struct field *field, const struct listed_entry *entry,
+                        const char *owner) {
     char title[1024], escaped[sizeof title];
     if (field->kind == FIELD_SECTION)
         return json_string(field->key);
@@ -212,18 +216,18 @@ static json_t *title_of(const struct field *field, const struct entry *entry, co
                          : json_string(escaped);
 }
 
-static json_t *shown_in(const struct field *field, const struct entry *entry) {
-    char *text = entry ? show_entry(field, entry->structure, NULL) : NULL;
-    json_t *shown = text ? json_text(text) : NULL;
+static json_t *entry_text(const struct field *field, const struct listed_entry *entry) {
+    char *text = entry ? format_entry(field, entry->structure, NULL) : NULL;
+    json_t *out = text ? json_text(text) : NULL;
     free(text);
-    return shown;
+    return out;
 }
 
 /* One of the entries may be NULL. Returns NULL without memory. */
-static json_t *describe_change(const struct field *field, const struct entry *old,
-                               const struct entry *new, const char *owner) {
-    json_t *texts[] = {title_of(field, new ? new : old, owner), shown_in(field, new ? old : NULL),
-                       shown_in(field, new)};
+static json_t *describe_change(const struct field *field, const struct listed_entry *old,
+                               const struct listed_entry *new, const char *owner) {
+    json_t *texts[] = {title_of(field, new ? new : old, owner), entry_text(field, new ? old : NULL),
+                       entry_text(field, new)};
     const char *title = json_string_value(texts[0]), *before = json_string_value(texts[1]),
                *after = json_string_value(texts[2]);
     json_t *line = NULL;
@@ -248,7 +252,8 @@ static bool compare_parts(const struct difference *difference, const struct sche
                           const uint8_t *from, const uint8_t *to, const char *owner);
 
 static bool compare_entries(const struct difference *difference, const struct field *field,
-                            const struct entry *old, const struct entry *new, const char *owner) {
+                            const struct listed_entry *old, const struct listed_entry *new,
+                            const char *owner) {
     const uint8_t *from = old ? old->structure : NULL, *to = new ? new->structure : NULL;
     bool is_same = from && to && same_entry(field->schema, from, to, !has_parts(field));
     if (!is_same && json_array_append_new(new ? difference->others : difference->removals,
@@ -261,18 +266,18 @@ static bool compare_entries(const struct difference *difference, const struct fi
 static bool compare_lists(const struct difference *difference, const struct field *field,
                           const uint8_t *from, const uint8_t *to, const char *owner) {
     struct listing old = {0}, new = {0};
-    bool is_whole = list_entries(&old, field, from) && list_entries(&new, field, to);
-    if (is_whole)
+    bool succeeded = list_entries(&old, field, from) && list_entries(&new, field, to);
+    if (succeeded)
         pair_entries(&old, &new);
-    for (size_t index = 0; is_whole && index < old.count; index++)
-        is_whole = old.entries[index].partner ||
-                   compare_entries(difference, field, &old.entries[index], NULL, owner);
-    for (size_t index = 0; is_whole && index < new.count; index++)
-        is_whole = compare_entries(difference, field, new.entries[index].partner,
-                                   &new.entries[index], owner);
+    for (size_t index = 0; succeeded && index < old.count; index++)
+        succeeded = old.entries[index].counterpart ||
+                    compare_entries(difference, field, &old.entries[index], NULL, owner);
+    for (size_t index = 0; succeeded && index < new.count; index++)
+        succeeded = compare_entries(difference, field, new.entries[index].counterpart,
+                                    &new.entries[index], owner);
     listing_free(&old);
     listing_free(&new);
-    return is_whole;
+    return succeeded;
 }
 
 /* Either structure may be NULL. Only what differs is ever written out. */
@@ -298,23 +303,23 @@ json_t *config_difference(const struct config *from, const struct config *to) {
 
 static bool digest_parts(SHA256_CTX *context, const struct schema *schema,
                          const uint8_t *structure) {
-    bool is_whole = true;
-    for (const struct field *field = schema->fields; is_whole && field->key; field++) {
+    bool succeeded = true;
+    for (const struct field *field = schema->fields; succeeded && field->key; field++) {
         if (field->kind == FIELD_SCALAR)
             continue;
         struct listing listing;
-        is_whole = list_entries(&listing, field, structure);
+        succeeded = list_entries(&listing, field, structure);
         SHA256_Update(context, &listing.count, sizeof listing.count);
-        for (size_t index = 0; is_whole && index < listing.count; index++) {
+        for (size_t index = 0; succeeded && index < listing.count; index++) {
             const uint8_t *entry = listing.by_name[index]->structure;
-            char *shown = show_entry(field, entry, context);
-            is_whole = shown && SHA256_Update(context, shown, strlen(shown) + 1) &&
-                       (!has_parts(field) || digest_parts(context, field->schema, entry));
-            free(shown);
+            char *out = format_entry(field, entry, context);
+            succeeded = out && SHA256_Update(context, out, strlen(out) + 1) &&
+                        (!has_parts(field) || digest_parts(context, field->schema, entry));
+            free(out);
         }
         listing_free(&listing);
     }
-    return is_whole;
+    return succeeded;
 }
 
 /* NOLINTEND(misc-no-recursion) */
@@ -322,7 +327,7 @@ static bool digest_parts(SHA256_CTX *context, const struct schema *schema,
 bool config_digest(const struct config *config, uint8_t digest[CONFIG_DIGEST_BYTES]) {
     SHA256_CTX context;
     SHA256_Init(&context);
-    bool is_whole = digest_parts(&context, &config_schema, (const void *)config);
+    bool succeeded = digest_parts(&context, &config_schema, (const void *)config);
     SHA256_Final(digest, &context);
-    return is_whole;
+    return succeeded;
 }

@@ -1,5 +1,5 @@
 /* Fills a configuration's structures from an outline that fits the schema. */
-#include "config/outline.h"
+#include "config/load/outline.h"
 #include "config/schema.h"
 
 #include <string.h>
@@ -7,22 +7,22 @@
 /* The schema bounds the depth of the recursion here. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
-struct source {
+struct outline_source {
     const struct outline *outline;
     const char *file;
     struct arena *arena;
 };
 
-static bool fill_mapping(const struct source *source, const struct schema *schema,
+static bool fill_mapping(const struct outline_source *source, const struct schema *schema,
                          const struct outline_node *node, uint8_t *structure);
 
-static void fill_setting(const struct source *source, const struct field *field,
+static void fill_setting(const struct outline_source *source, const struct field *field,
                          const struct outline_node *node, void *setting) {
     *(struct setting *)setting = (struct setting){
         outline_text(source->outline, node), field->key, {source->file, node->line}};
 }
 
-static bool fill_list(const struct source *source, const struct field *field,
+static bool fill_list(const struct outline_source *source, const struct field *field,
                       const struct outline_node *node, uint8_t *structure) {
     const struct schema *schema = field->schema;
     uint8_t **entries = (uint8_t **)(void *)(structure + field->offset_bytes);
@@ -41,7 +41,7 @@ static bool fill_list(const struct source *source, const struct field *field,
     return true;
 }
 
-static bool fill_field(const struct source *source, const struct field *field,
+static bool fill_field(const struct outline_source *source, const struct field *field,
                        const struct outline_node *node, uint8_t *structure) {
     void *member = structure + field->offset_bytes;
     if (field->kind == FIELD_LIST)
@@ -54,11 +54,11 @@ static bool fill_field(const struct source *source, const struct field *field,
     return section && fill_mapping(source, field->schema, node, section);
 }
 
-static bool fill_mapping(const struct source *source, const struct schema *schema,
+static bool fill_mapping(const struct outline_source *source, const struct schema *schema,
                          const struct outline_node *node, uint8_t *structure) {
     const struct outline *outline = source->outline;
     *(struct place *)(void *)structure = (struct place){source->file, node->line};
-    for (const struct outline_node *pair = node + 1; pair < &outline->nodes[node->link];) {
+    for (const struct outline_node *pair = node + 1; pair < &outline->nodes[node->reference];) {
         const char *key = outline_text(outline, outline_resolve(outline, pair));
         const struct outline_node *value = outline_next_sibling(outline, pair);
         if (!fill_field(source, schema_find(schema, key), outline_resolve(outline, value),
@@ -75,6 +75,6 @@ bool outline_fill(const struct outline *outline, const char *file, struct config
                   struct arena *arena) {
     config->place = (struct place){file, 1};
     return outline_is_empty(outline) ||
-           fill_mapping(&(struct source){outline, file, arena}, &config_schema, outline->nodes,
-                        (void *)config);
+           fill_mapping(&(struct outline_source){outline, file, arena}, &config_schema,
+                        outline->nodes, (void *)config);
 }

@@ -1,10 +1,11 @@
 #include "base/secret_file.h"
-#include "config/validate.h"
+#include "config/names.h"
+#include "config/validate/parts.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { ADVISED_SECRET_BYTES = 12, SRP_HOST_DIGITS = 32 };
+enum { ADVISED_SECRET_BYTES = 12 };
 
 static const char *read_secret_file(struct validation *validation, const struct setting *setting) {
     struct arena *arena = validation->config->arena;
@@ -105,11 +106,6 @@ bool validate_authentication(struct validation *validation,
             return fail_at(validation->error, &mutual->place,
                            "chap and mutual_chap have the same secret; change one");
     return true;
-}
-
-bool is_srp_host_name(const char *name) {
-    return strncasecmp(name, "ib.", 3) == 0 && strlen(name + 3) == SRP_HOST_DIGITS &&
-           strspn(name + 3, "0123456789abcdefABCDEF") == SRP_HOST_DIGITS;
 }
 
 static bool is_host_name(const char *name) {

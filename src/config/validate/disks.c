@@ -1,23 +1,10 @@
 #include "base/text.h"
-#include "config/validate.h"
+#include "config/validate/parts.h"
 
 #include <limits.h>
 #include <string.h>
 
 enum { SMALL_BLOCK_BYTES = 512, LARGE_BLOCK_BYTES = 4096 };
-
-const struct choice access_state_choices[] = {{"optimized", PORT_ACTIVE_OPTIMIZED},
-                                              {"nonoptimized", PORT_ACTIVE_NON_OPTIMIZED},
-                                              {"standby", PORT_STANDBY},
-                                              {"unavailable", PORT_UNAVAILABLE},
-                                              {"transitioning", PORT_TRANSITIONING},
-                                              {NULL, 0}};
-
-const struct choice disk_kind_choices[] = {{"file", DISK_FILE},
-                                           {"ram", DISK_RAM},
-                                           {"passthrough", DISK_PASSTHROUGH},
-                                           {"rbd", DISK_RBD},
-                                           {NULL, 0}};
 
 static bool choose_kind(struct config_disk *disk, struct error *error) {
     const struct setting *sources[] = {[DISK_FILE] = &disk->path,
@@ -38,7 +25,7 @@ static bool choose_kind(struct config_disk *disk, struct error *error) {
 }
 
 /* A setting that would be ignored is a mistake that somebody should hear of. */
-static bool refuse_idle_settings(const struct config_disk *disk, struct error *error) {
+static bool refuse_unused_settings(const struct config_disk *disk, struct error *error) {
     enum { FILES = 1 << DISK_FILE, CEPH = 1 << DISK_RBD, EMULATED = FILES | CEPH | 1 << DISK_RAM };
     const struct {
         const struct setting *setting;
@@ -183,24 +170,24 @@ static bool read_image(struct validation *validation, struct config_disk *disk) 
 
 /* Links are not followed, because a file system may hang, so ".." could lead anywhere and stays.
  * What this misses is refused when the second disk is opened. */
-static bool spell_plainly(struct validation *validation, struct config_disk *disk) {
-    disk->plain_location =
+static bool normalize_location(struct validation *validation, struct config_disk *disk) {
+    disk->normalized_location =
         strstr(disk->location, "../")
             ? disk->location
             : absolute_path(validation->config->arena, disk->location, validation->error);
-    return disk->plain_location != NULL;
+    return disk->normalized_location != NULL;
 }
 
 static bool validate_disk(struct validation *validation, struct config_disk *disk) {
     struct error *error = validation->error;
-    if (!choose_kind(disk, error) || !refuse_idle_settings(disk, error))
+    if (!choose_kind(disk, error) || !refuse_unused_settings(disk, error))
         return false;
     const struct setting *location = location_setting(disk);
     if (location->text && !(disk->location = setting_path(location, validation->config->arena)))
         return fail_for_memory(error);
     if (location->text && strlen(disk->location) >= PATH_MAX)
         return setting_refuse(location, "shorter than 4096 bytes", error);
-    if (location->text && !spell_plainly(validation, disk))
+    if (location->text && !normalize_location(validation, disk))
         return false;
     if (disk->kind == DISK_RBD && !read_image(validation, disk))
         return false;
@@ -223,13 +210,13 @@ static int compare_naas(const void *a, const void *b) {
 }
 
 static int compare_paths(const void *a, const void *b) {
-    return strcmp(container_of(a, struct config_disk, path)->plain_location,
-                  container_of(b, struct config_disk, path)->plain_location);
+    return strcmp(container_of(a, struct config_disk, path)->normalized_location,
+                  container_of(b, struct config_disk, path)->normalized_location);
 }
 
 static int compare_devices(const void *a, const void *b) {
-    return strcmp(container_of(a, struct config_disk, passthrough)->plain_location,
-                  container_of(b, struct config_disk, passthrough)->plain_location);
+    return strcmp(container_of(a, struct config_disk, passthrough)->normalized_location,
+                  container_of(b, struct config_disk, passthrough)->normalized_location);
 }
 
 static int compare_images(const void *a, const void *b) {

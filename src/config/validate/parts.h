@@ -17,8 +17,6 @@ bool validate_initiators(struct validation *validation, struct config_target *ta
 bool validate_authentication(struct validation *validation,
                              struct config_authentication *authentication);
 bool validate_luns(struct validation *validation, struct config_lun *luns, size_t count);
-bool is_iscsi_name(const char *name);
-bool is_srp_host_name(const char *name);
 
 /* Fails, at the first entry too many, if a list is over its limit. */
 #define within_limit(validation, list, count, limit, what) \
@@ -27,5 +25,5 @@ bool is_srp_host_name(const char *name);
              "there are more than %d %s, which is the limit; remove some", (limit), (what)))
 
 /* Adds to the endpoint that covers the address, or makes one. `rdma` may be unset. */
-bool add_endpoint(struct validation *validation, const struct place *place,
-                  const struct address *address, unsigned uses, const struct setting *rdma);
+bool config_add_endpoint(struct validation *validation, const struct place *place,
+                         const struct address *address, unsigned uses, const struct setting *rdma);

@@ -1,5 +1,5 @@
 /* Compares an outline with the schema, before any memory is spent on what it describes. */
-#include "config/outline.h"
+#include "config/load/outline.h"
 #include "config/schema.h"
 
 #include <stdio.h>
@@ -10,14 +10,14 @@ enum { SCALAR_BYTES_MAX = 4096 };
 /* The schema bounds the depth of the recursion here. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
-struct walk {
+struct outline_walk {
     const struct outline *outline;
     const char *file;
     struct error *error;
     size_t value_count, text_bytes; /* with aliases counted at each use */
 };
 
-static struct place place_of(const struct walk *walk, const struct outline_node *node) {
+static struct place place_of(const struct outline_walk *walk, const struct outline_node *node) {
     return (struct place){walk->file, node->line};
 }
 
@@ -35,7 +35,7 @@ static struct key_list list_keys(const struct schema *schema) {
     return keys;
 }
 
-static bool refuse_key(const struct walk *walk, const struct schema *schema,
+static bool refuse_key(const struct outline_walk *walk, const struct schema *schema,
                        const struct outline_node *key) {
     struct place place = place_of(walk, key);
     /* An unquoted comma turns the rest of a secret into a key. */
@@ -51,10 +51,10 @@ static bool refuse_key(const struct walk *walk, const struct schema *schema,
                    list_keys(schema).text);
 }
 
-static bool check_value(struct walk *walk, const struct schema *schema, bool is_list,
+static bool check_value(struct outline_walk *walk, const struct schema *schema, bool is_list,
                         const char *key, const struct outline_node *node);
 
-static bool check_mapping(struct walk *walk, const struct schema *schema, const char *key,
+static bool check_mapping(struct outline_walk *walk, const struct schema *schema, const char *key,
                           const struct outline_node *node) {
     const struct outline *outline = walk->outline;
     const struct field *fields = schema->fields;
@@ -63,7 +63,7 @@ static bool check_mapping(struct walk *walk, const struct schema *schema, const 
         return fail_at(walk->error, &place, "%s needs 'key: value' pairs here; its keys are %s",
                        key, list_keys(schema).text);
     uint64_t given = 0;
-    for (const struct outline_node *pair = node + 1; pair < &outline->nodes[node->link];) {
+    for (const struct outline_node *pair = node + 1; pair < &outline->nodes[node->reference];) {
         const struct outline_node *name = outline_resolve(outline, pair);
         const struct outline_node *value = outline_next_sibling(outline, pair);
         const struct field *field = schema_find(schema, outline_text(outline, name));
@@ -85,21 +85,23 @@ static bool check_mapping(struct walk *walk, const struct schema *schema, const 
     return true;
 }
 
-static bool check_list(struct walk *walk, const struct schema *schema, const char *key,
+static bool check_list(struct outline_walk *walk, const struct schema *schema, const char *key,
                        const struct outline_node *node) {
     struct place place = place_of(walk, node);
     if (node->kind != OUTLINE_LIST)
         return outline_is_blank(node) ||
                fail_at(walk->error, &place,
                        "%s must be a list; write [A, B], or start each entry with '- '", key);
-    for (const struct outline_node *entry = node + 1; entry < &walk->outline->nodes[node->link];
+    for (const struct outline_node *entry = node + 1;
+         entry < &walk->outline->nodes[node->reference];
          entry = outline_next_sibling(walk->outline, entry))
         if (!check_value(walk, schema, false, key, entry))
             return false;
     return true;
 }
 
-static bool check_scalar(struct walk *walk, const char *key, const struct outline_node *node) {
+static bool check_scalar(struct outline_walk *walk, const char *key,
+                         const struct outline_node *node) {
     struct place place = place_of(walk, node);
     if (node->kind != OUTLINE_SCALAR)
         return fail_at(walk->error, &place,
@@ -118,7 +120,7 @@ static bool check_scalar(struct walk *walk, const char *key, const struct outlin
 }
 
 /* For a list, `schema` is that of its entries. */
-static bool check_value(struct walk *walk, const struct schema *schema, bool is_list,
+static bool check_value(struct outline_walk *walk, const struct schema *schema, bool is_list,
                         const char *key, const struct outline_node *node) {
     node = outline_resolve(walk->outline, node);
     if (++walk->value_count > OUTLINE_VALUES_MAX || walk->text_bytes > CONFIG_TEXT_BYTES_MAX) {
@@ -136,7 +138,7 @@ static bool check_value(struct walk *walk, const struct schema *schema, bool is_
 /* NOLINTEND(misc-no-recursion) */
 
 bool outline_check(const struct outline *outline, const char *file, struct error *error) {
-    struct walk walk = {.outline = outline, .file = file, .error = error};
+    struct outline_walk walk = {.outline = outline, .file = file, .error = error};
     return outline_is_empty(outline) ||
            check_value(&walk, &config_schema, false, "a configuration", outline->nodes);
 }

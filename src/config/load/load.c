@@ -1,6 +1,9 @@
 /* Reads a configuration file, and merges into it the files that it includes. */
+#include "config/load/load.h"
+
 #include "base/text.h"
-#include "config/outline.h"
+#include "config/load/outline.h"
+#include "config/validate/validate.h"
 #include "store/state_file.h"
 
 #include <dirent.h>
@@ -15,7 +18,7 @@
 
 enum { INCLUDED_FILES_MAX = 16384 };
 
-struct loader {
+struct config_loader {
     struct config *config;
     const struct config *earlier;
     struct error *error;
@@ -48,7 +51,7 @@ static const struct outline *find_outline(const struct config *config, const uin
 
 /* Only the bytes say whether a file is unchanged. Its times can be cached, coarse or set by hand.
  */
-static const struct outline *obtain_outline(struct loader *loader, const char *path,
+static const struct outline *obtain_outline(struct config_loader *loader, const char *path,
                                             const char *text, size_t length_bytes) {
     struct arena *arena = loader->config->arena;
     uint8_t digest[OUTLINE_DIGEST_BYTES];
@@ -79,7 +82,7 @@ static bool keep_outline(struct config *config, const struct outline *outline) {
 }
 
 /* `path` must last as long as the configuration. */
-static bool read_part(struct loader *loader, const char *path, struct config *part) {
+static bool read_part(struct config_loader *loader, const char *path, struct config *part) {
     size_t length_bytes = 0;
     char *text = state_file_read(path, CONFIG_TEXT_BYTES_MAX, &length_bytes, loader->error);
     if (!text)
@@ -102,7 +105,7 @@ static bool read_part(struct loader *loader, const char *path, struct config *pa
            setting_refuse(&part->version, "1, the only one that this release knows", loader->error);
 }
 
-static bool append(struct loader *loader, void **list, size_t *count, const void *more,
+static bool append(struct config_loader *loader, void **list, size_t *count, const void *more,
                    size_t more_count, size_t entry_bytes) {
     if (more_count == 0)
         return true;
@@ -121,7 +124,7 @@ static bool append(struct loader *loader, void **list, size_t *count, const void
            (from)->list##_count, sizeof *(into)->list)
 
 /* A name that the main file repeats is left for validation to refuse. */
-static bool note_target(struct loader *loader, size_t index) {
+static bool note_target(struct config_loader *loader, size_t index) {
     const struct setting *name = &loader->config->targets[index].name;
     if (setting_set_find(&loader->target_names, name))
         return true;
@@ -132,7 +135,7 @@ static bool note_target(struct loader *loader, size_t index) {
     return setting_set_add(&loader->target_names, &known->name, loader->error);
 }
 
-static bool merge_target(struct loader *loader, const struct config_target *from) {
+static bool merge_target(struct config_loader *loader, const struct config_target *from) {
     struct config *config = loader->config;
     const struct setting *name = setting_set_find(&loader->target_names, &from->name);
     if (!name)
@@ -149,7 +152,8 @@ static bool merge_target(struct loader *loader, const struct config_target *from
            append_list(loader, into, from, initiators);
 }
 
-static bool include_file(struct loader *loader, const char *directory, const struct dirent *entry) {
+static bool include_file(struct config_loader *loader, const char *directory,
+                         const struct dirent *entry) {
     struct config *config = loader->config;
     const char *path = arena_join(config->arena, directory, strlen(directory), entry->d_name);
     struct stat file;
@@ -184,7 +188,7 @@ static int is_yaml_file(const struct dirent *entry) {
            (strcasecmp(ending, ".yaml") == 0 || strcasecmp(ending, ".yml") == 0);
 }
 
-static bool include_directory(struct loader *loader, const struct setting *include) {
+static bool include_directory(struct config_loader *loader, const struct setting *include) {
     const char *directory = setting_path(include, loader->config->arena);
     struct dirent **entries = NULL;
     if (!directory)
@@ -209,7 +213,7 @@ static bool include_directory(struct loader *loader, const struct setting *inclu
     return included;
 }
 
-static bool load(struct loader *loader, const char *path) {
+static bool load(struct config_loader *loader, const char *path) {
     struct config *config = loader->config;
     const char *own_path = arena_format(config->arena, "%s", path);
     if (!own_path)
@@ -227,10 +231,10 @@ static bool load(struct loader *loader, const char *path) {
 
 static struct config *load_after(const char *path, const struct config *earlier,
                                  struct error *error) {
-    struct loader loader = {.config = config_create(),
-                            .earlier = earlier,
-                            .error = error,
-                            .target_names.compare = compare_settings_in_any_case};
+    struct config_loader loader = {.config = config_create(),
+                                   .earlier = earlier,
+                                   .error = error,
+                                   .target_names.compare = compare_settings_in_any_case};
     if (loader.config ? load(&loader, path) : fail_for_memory(error))
         return loader.config;
     config_destroy(loader.config);

@@ -17,7 +17,7 @@ struct outline_node {
     uint32_t length; /* a scalar's bytes, or the number of children */
     /* The offset of a scalar's text, the node that an alias names, or else the first node that is
      * not a descendant. */
-    uint32_t link;
+    uint32_t reference;
 };
 
 /* It holds no pointer, so it can be copied. The scalars' text follows the nodes. */
@@ -43,20 +43,20 @@ bool outline_fill(const struct outline *outline, const char *file, struct config
 
 static inline const struct outline_node *outline_resolve(const struct outline *outline,
                                                          const struct outline_node *node) {
-    return node->kind == OUTLINE_ALIAS ? &outline->nodes[node->link] : node;
+    return node->kind == OUTLINE_ALIAS ? &outline->nodes[node->reference] : node;
 }
 
 static inline const struct outline_node *outline_next_sibling(const struct outline *outline,
                                                               const struct outline_node *node) {
     bool has_children = node->kind == OUTLINE_LIST || node->kind == OUTLINE_MAPPING;
-    return has_children ? &outline->nodes[node->link] : node + 1;
+    return has_children ? &outline->nodes[node->reference] : node + 1;
 }
 
 /* "" for anything but a scalar. */
 static inline const char *outline_text(const struct outline *outline,
                                        const struct outline_node *node) {
     const char *text = (const char *)&outline->nodes[outline->node_count];
-    return node->kind == OUTLINE_SCALAR ? text + node->link : "";
+    return node->kind == OUTLINE_SCALAR ? text + node->reference : "";
 }
 
 static inline bool outline_is_blank(const struct outline_node *node) {

@@ -1,0 +1,12 @@
+/* Loads a configuration from its YAML files. */
+#pragma once
+
+#include "config/config.h"
+
+/* Reads and validates a YAML file and those that it includes. */
+struct config *config_load(const char *path, struct error *error);
+
+/* The same, for a path that two processes read, or one process twice. It refuses a stream. Every
+ * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL.
+ */
+struct config *config_reload(const char *path, const struct config *earlier, struct error *error);

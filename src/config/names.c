@@ -1,0 +1,23 @@
+#include "config/names.h"
+
+#include "block/catalog.h"
+
+#include <string.h>
+
+enum { SRP_HOST_DIGITS = 32 };
+
+bool is_iscsi_name(const char *name) {
+    size_t length = strlen(name);
+    if (length <= 4 || length >= NAME_BYTES_MAX ||
+        (strncasecmp(name, "iqn.", 4) != 0 && strncasecmp(name, "eui.", 4) != 0 &&
+         strncasecmp(name, "naa.", 4) != 0))
+        return false;
+    /* RFC 3722 has no underscore, but host names bring it into real names. */
+    return strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-:_") ==
+           length;
+}
+
+bool is_srp_host_name(const char *name) {
+    return strncasecmp(name, "ib.", 3) == 0 && strlen(name + 3) == SRP_HOST_DIGITS &&
+           strspn(name + 3, "0123456789abcdefABCDEF") == SRP_HOST_DIGITS;
+}

@@ -1,0 +1,7 @@
+/* The forms that the names of hosts and targets may take. Letter case does not matter. */
+#pragma once
+
+#include <stdbool.h>
+
+bool is_iscsi_name(const char *name);    /* "iqn.", "eui." or "naa.", and more */
+bool is_srp_host_name(const char *name); /* "ib." and the 32 hexadecimal digits of a port id */
