@@ -111,8 +111,7 @@ struct iscsi_connection {
     uint32_t command_window, command_window_used, immediate_commands;
     uint32_t task_count; /* allocated, whether spare or not */
     struct list spare_tasks, held_tasks;
-    struct list managements;
-    unsigned management_count;
+    struct list managements; /* in progress; at most ISCSI_MANAGEMENTS_MAX */
 
     struct timer timer;
     bool was_active;           /* since the timer last fired */

@@ -40,7 +40,6 @@ static void done(struct scsi_management *management, enum scsi_function_result r
         container_of(management, struct iscsi_management, management);
     struct iscsi_connection *connection = request->connection;
     list_remove(&request->node);
-    connection->management_count--;
     if (connection->phase == PHASE_FULL_FEATURE) {
         respond(connection, request->tag, results[result]);
         if (result == SCSI_FUNCTION_COMPLETE)
@@ -83,7 +82,6 @@ static void start(struct iscsi_management *request, const uint8_t *header) {
         .done = done,
     };
     list_append(&connection->managements, &request->node);
-    connection->management_count++;
     connection->abort_count += request->function <= ISCSI_TARGET_COLD_RESET;
     bool dropped = iscsi_task_drop_held(connection, management);
     if (request->function == ISCSI_ABORT_TASK &&
@@ -93,12 +91,17 @@ static void start(struct iscsi_management *request, const uint8_t *header) {
         scsi_manage(connection->session, management);
 }
 
-static bool names_a_request(struct iscsi_connection *connection, const uint8_t *header) {
-    list_each (node, &connection->managements)
-        if (container_of(node, struct iscsi_management, node)->tag ==
-            get_be32(header + ISCSI_REFERENCED_TAG))
-            return true;
-    return false;
+/* A management request cannot itself be aborted (RFC 7143 section 11.5.1). */
+static bool is_acceptable(const struct iscsi_connection *connection, unsigned function,
+                          const uint8_t *header) {
+    unsigned count = 0;
+    list_each (node, &connection->managements) {
+        const struct iscsi_management *request = container_of(node, struct iscsi_management, node);
+        if (function == ISCSI_ABORT_TASK && request->tag == get_be32(header + ISCSI_REFERENCED_TAG))
+            return false;
+        count++;
+    }
+    return count < ISCSI_MANAGEMENTS_MAX;
 }
 
 void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t *header) {
@@ -112,9 +115,8 @@ void iscsi_management_receive(struct iscsi_connection *connection, const uint8_t
         respond(connection, tag, ISCSI_FUNCTION_NOT_SUPPORTED);
         return;
     }
-    bool is_acceptable = connection->management_count < ISCSI_MANAGEMENTS_MAX &&
-                         !(function == ISCSI_ABORT_TASK && names_a_request(connection, header));
-    struct iscsi_management *request = is_acceptable ? malloc(sizeof *request) : NULL;
+    struct iscsi_management *request =
+        is_acceptable(connection, function, header) ? malloc(sizeof *request) : NULL;
     if (!request) {
         respond(connection, tag, ISCSI_FUNCTION_REJECTED);
         return;

@@ -196,6 +196,6 @@ void iscsi_task_release(struct scsi_command *command) {
         return;
     /* It ended with no status, so some other PDU must tell the host that its window has opened. */
     stop_counting(task);
-    if (!connection->management_count)
+    if (list_is_empty(&connection->managements))
         iscsi_announce_command_window(connection);
 }
