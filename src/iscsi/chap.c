@@ -1,3 +1,4 @@
+/* CHAP's challenges and responses, computed with OpenSSL's hashes. */
 #include "iscsi/chap.h"
 
 #include "base/random.h"
@@ -6,6 +7,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+/* CHAP_A numbers the hashes from 5: MD5, SHA-1, SHA-256 and SHA3-256. */
 enum { FIRST_ALGORITHM = 5, CHALLENGE_BYTES_MAX = 1024 };
 
 static const EVP_MD *hash_of(const struct chap *chap) {

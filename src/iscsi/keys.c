@@ -1,3 +1,4 @@
+/* Reads and writes iSCSI's key=value text, and the numbers and binary values in it. */
 #include "iscsi/keys.h"
 
 #include "base/text.h"

@@ -1,4 +1,5 @@
-/* The text of login and text PDUs, and the parameters that it settles, for both ends. */
+/* The key=value text of login and text PDUs (RFC 7143 section 6.1), and the parameters that it
+ * negotiates, for both ends. */
 #pragma once
 
 #include "base/common.h"
@@ -20,7 +21,8 @@ bool keys_are_well_formed(const char *text, size_t length_bytes);
 bool keys_next(const char *text, size_t length_bytes, size_t *offset_bytes, struct iscsi_key *key);
 const char *keys_find(const char *text, size_t length_bytes, const char *name); /* or NULL */
 
-/* Growing text. Zeroed, it is empty. Without memory it sets `failed` and stops growing. */
+/* A text that grows as keys are added. Zeroed, it is empty. If memory runs out, `failed` is set
+ * and further additions are ignored. */
 struct keys_text {
     char *bytes;
     size_t length_bytes, capacity_bytes;
@@ -44,10 +46,11 @@ int keys_choose(const char *list, const char *const *choices, size_t choice_coun
 struct iscsi_parameters {
     bool header_digest, data_digest, initial_r2t, immediate_data;
     uint32_t first_burst_bytes, max_burst_bytes;
-    uint32_t send_segment_bytes,
-        receive_segment_bytes; /* the data of one PDU, seen from this end */
+    /* MaxRecvDataSegmentLength: the other end's, and this end's. */
+    uint32_t send_segment_bytes, receive_segment_bytes;
 };
 
+/* What holds for a key that is not negotiated (RFC 7143 section 13). */
 #define ISCSI_DEFAULT_PARAMETERS                                               \
     ((struct iscsi_parameters){.initial_r2t = true,                            \
                                .immediate_data = true,                         \

@@ -1,3 +1,5 @@
+/* Cuts a TCP stream into iSCSI PDUs, and queues PDUs on it. The trailer of a PDU is what follows
+ * its data: the padding, and then the data digest. */
 #include "iscsi/pdu_stream.h"
 
 #include "iscsi/keys.h"
@@ -22,15 +24,16 @@ static bool trailer_matches(const uint8_t *trailer, uint32_t data_bytes, uint32_
     return crc32c_matches(trailer + padding_bytes, crc32c_add(data_crc, trailer, padding_bytes));
 }
 
+/* Points the stream at the place for the next data of a partial PDU, or moves on past its data. */
 static void place_next(struct pdu_stream *pdus) {
     uint32_t data_bytes = iscsi_data_bytes(pdus->header);
     if (pdus->placed_bytes < data_bytes) {
-        pdus->placement = pdus->handler->destination(pdus->owner, pdus->placed_bytes);
+        struct iovec *placement = &pdus->placement;
+        *placement = pdus->handler->destination(pdus->owner, pdus->placed_bytes);
         size_t remaining_bytes = data_bytes - pdus->placed_bytes;
-        pdus->placement.iov_len = pdus->placement.iov_base
-                                      ? min_size(pdus->placement.iov_len, remaining_bytes)
-                                      : remaining_bytes;
-        stream_place(pdus->stream, pdus->placement.iov_base, pdus->placement.iov_len);
+        if (!placement->iov_base || placement->iov_len > remaining_bytes)
+            placement->iov_len = remaining_bytes;
+        stream_place(pdus->stream, placement->iov_base, placement->iov_len);
     } else if (trailer_bytes(pdus, data_bytes)) {
         pdus->phase = PDU_AWAITS_TRAILER;
     } else {
@@ -97,6 +100,7 @@ static size_t received(void *owner, const uint8_t *bytes, size_t length_bytes) {
         pdus->handler->whole(pdus->owner, bytes, data, data_bytes);
         return whole_bytes;
     }
+    /* A whole PDU with a wrong data digest goes this way too, so that `end` can report it. */
     begin_partial(pdus, bytes);
     return header_bytes;
 }
@@ -110,12 +114,13 @@ void pdu_stream_abandon(struct pdu_stream *pdus) {
 /* ---- Sending ---- */
 
 static void send_header(struct pdu_stream *pdus, const uint8_t *header, uint32_t data_bytes) {
-    uint8_t *room =
+    uint8_t *queued =
         stream_append(pdus->stream, ISCSI_HEADER_BYTES + (pdus->header_digest ? CRC32C_BYTES : 0));
-    memcpy(room, header, ISCSI_HEADER_BYTES);
-    put_be24(room + ISCSI_DATA_LENGTH, data_bytes);
+    memcpy(queued, header, ISCSI_HEADER_BYTES);
+    put_be24(queued + ISCSI_DATA_LENGTH, data_bytes);
     if (pdus->header_digest)
-        crc32c_store(room + ISCSI_HEADER_BYTES, crc32c_add(CRC32C_START, room, ISCSI_HEADER_BYTES));
+        crc32c_store(queued + ISCSI_HEADER_BYTES,
+                     crc32c_add(CRC32C_START, queued, ISCSI_HEADER_BYTES));
 }
 
 static void send_trailer(struct pdu_stream *pdus, uint32_t data_bytes, uint32_t data_crc) {
@@ -123,9 +128,9 @@ static void send_trailer(struct pdu_stream *pdus, uint32_t data_bytes, uint32_t 
     if (!length_bytes)
         return;
     uint32_t padding_bytes = iscsi_padding_bytes(data_bytes);
-    uint8_t *room = memset(stream_append(pdus->stream, length_bytes), 0, length_bytes);
+    uint8_t *queued = memset(stream_append(pdus->stream, length_bytes), 0, length_bytes);
     if (pdus->data_digest)
-        crc32c_store(room + padding_bytes, crc32c_add(data_crc, room, padding_bytes));
+        crc32c_store(queued + padding_bytes, crc32c_add(data_crc, queued, padding_bytes));
 }
 
 void pdu_send_copy(struct pdu_stream *pdus, const uint8_t *header, const void *data,

@@ -8,18 +8,19 @@
 #include <sys/uio.h>
 
 struct pdu_handler {
-    /* A PDU whose data is all here, with good digests. Both are valid only during the call. Extra
-     * header segments are skipped. */
+    /* A PDU that has arrived whole, with good digests. The header and the data are valid only
+     * during the call. Additional Header Segments are skipped. */
     void (*whole)(void *owner, const uint8_t *header, const uint8_t *data, uint32_t data_bytes);
 
-    /* Any other PDU comes in three steps, with a header that stays valid throughout. `begin` is
-     * told of it. `room` says where the data from `offset_bytes` goes: at least one byte, of which
-     * no more than the PDU has is used, or a NULL base for nowhere. `end` follows the last byte. */
+    /* Any other PDU is delivered in three steps, and its header stays valid throughout. `begin`
+     * announces it. `destination` returns the memory for the data from `offset_bytes` on: at least
+     * one byte, or a NULL base to discard the rest. It may be longer than the PDU needs. `end`
+     * follows the last byte. */
     void (*begin)(void *owner, const uint8_t *header, uint32_t data_bytes);
     struct iovec (*destination)(void *owner, uint32_t offset_bytes);
     void (*end)(void *owner, const uint8_t *header, bool digest_is_good);
 
-    /* As a stream's. `reason` is never NULL. The owner then calls pdu_stream_destroy. */
+    /* The stream has closed. `reason` is never NULL. The owner then calls pdu_stream_destroy. */
     void (*closed)(void *owner, int code, const char *reason);
 };
 
@@ -36,7 +37,7 @@ struct pdu_stream {
     uint8_t header[ISCSI_HEADER_BYTES];
     uint32_t placed_bytes, crc;
     struct iovec placement;
-    bool crc_covers_all; /* no data went nowhere */
+    bool crc_covers_all; /* false once any data was discarded */
 };
 
 /* Owns `fd`, even on failure. */
@@ -44,12 +45,13 @@ bool pdu_stream_open(struct pdu_stream *pdus, struct loop *loop, int fd,
                      const struct pdu_handler *handler, void *owner);
 void pdu_stream_destroy(struct pdu_stream *pdus);
 
-/* The room last given is free at once: the rest of it goes nowhere. `room` and `end` still follow.
- */
+/* Frees the last destination at once: the data that was meant for it is discarded. Calls of
+ * `destination` and `end` still follow. */
 void pdu_stream_abandon(struct pdu_stream *pdus);
 
-/* Each fills in the header's data length and queues the PDU. Lent data must stay, and with data
- * digests stay unchanged, until a later marker fires. */
+/* Each fills in the header's DataSegmentLength and queues the PDU. The data of a zero-copy send
+ * must stay valid until a later marker of the stream is reached, and with data digests it must not
+ * change either. */
 void pdu_send_copy(struct pdu_stream *pdus, const uint8_t *header, const void *data,
                    uint32_t data_bytes);
 void pdu_send_zero_copy(struct pdu_stream *pdus, const uint8_t *header, const struct iovec *vector,

@@ -1,5 +1,5 @@
-/* iSCSI (RFC 7143) and iSER (RFC 7145) on the wire, for both ends. Fields are byte offsets into a
- * PDU's basic header, and are big-endian. */
+/* iSCSI (RFC 7143 section 11) and iSER (RFC 7145) on the wire, for both ends. A field is a byte
+ * offset into a PDU's Basic Header Segment, and numbers are big-endian. */
 #pragma once
 
 #include "base/bytes.h"
@@ -8,6 +8,7 @@
 enum { ISCSI_PORT = 3260, ISCSI_HEADER_BYTES = 48 };
 #define ISCSI_NO_TAG UINT32_MAX
 
+/* RFC 7143 section 11.2.1.2. */
 enum iscsi_opcode {
     ISCSI_NOP_OUT = 0x00,
     ISCSI_COMMAND = 0x01,
@@ -32,17 +33,17 @@ enum iscsi_opcode {
 enum iscsi_field {
     ISCSI_OPCODE = 0,
     ISCSI_FLAGS = 1,
-    ISCSI_RESULT = 2, /* of a response, a management or logout response, or a reject */
+    ISCSI_RESULT = 2, /* the Response of a response PDU, or the Reason of a Reject */
     ISCSI_STATUS = 3,
-    ISCSI_TOTAL_AHS_LENGTH = 4,
-    ISCSI_DATA_LENGTH = 5,
+    ISCSI_TOTAL_AHS_LENGTH = 4, /* of the Additional Header Segments, in words of 4 bytes */
+    ISCSI_DATA_LENGTH = 5,      /* DataSegmentLength, 3 bytes */
     ISCSI_LUN = 8,
-    ISCSI_TASK_TAG = 16,
-    ISCSI_TRANSFER_TAG = 20,
+    ISCSI_TASK_TAG = 16,     /* Initiator Task Tag */
+    ISCSI_TRANSFER_TAG = 20, /* Target Transfer Tag */
 
     /* From the initiator. */
-    ISCSI_EXPECTED_LENGTH = 20,
-    ISCSI_REFERENCED_TAG = 20,
+    ISCSI_EXPECTED_LENGTH = 20, /* Expected Data Transfer Length */
+    ISCSI_REFERENCED_TAG = 20,  /* Referenced Task Tag */
     ISCSI_CID = 20,
     ISCSI_CMD_SN = 24,
     ISCSI_EXP_STAT_SN = 28,
@@ -55,7 +56,7 @@ enum iscsi_field {
     ISCSI_MAX_CMD_SN = 32,
     ISCSI_ASYNC_EVENT = 36,
     ISCSI_RESIDUAL = 44,
-    ISCSI_DESIRED_LENGTH = 44,
+    ISCSI_DESIRED_LENGTH = 44, /* Desired Data Transfer Length, in an R2T */
 
     /* Data and R2T. */
     ISCSI_DATA_SN = 36, /* also R2TSN and ExpDataSN */
@@ -80,7 +81,7 @@ enum {
     ISCSI_FUNCTION_MASK = 0x7f, /* management and logout */
     ISCSI_OVERFLOW = 0x04,
     ISCSI_UNDERFLOW = 0x02,
-    ISCSI_HAS_STATUS = 0x01,
+    ISCSI_HAS_STATUS = 0x01, /* the S bit of Data-In */
 };
 
 enum iscsi_attribute {
@@ -97,6 +98,7 @@ enum iscsi_stage {
     ISCSI_STAGE_FULL_FEATURE = 3
 };
 
+/* Status-Class in the high byte, and Status-Detail in the low (RFC 7143 section 11.13.5). */
 enum iscsi_login_status {
     ISCSI_LOGIN_OK = 0x0000,
     ISCSI_LOGIN_MOVED_TEMPORARILY = 0x0101,
@@ -116,6 +118,7 @@ enum iscsi_login_status {
     ISCSI_LOGIN_OUT_OF_RESOURCES = 0x0302,
 };
 
+/* Task management functions (RFC 7143 section 11.5.1). */
 enum iscsi_function {
     ISCSI_ABORT_TASK = 1,
     ISCSI_ABORT_TASK_SET,
@@ -148,6 +151,7 @@ enum iscsi_logout_result {
     ISCSI_LOGOUT_NO_RECOVERY
 };
 
+/* RFC 7143 section 11.17.1. */
 enum iscsi_reject_reason {
     ISCSI_REJECT_DATA_DIGEST = 0x02,
     ISCSI_REJECT_PROTOCOL_ERROR = 0x04,
@@ -180,6 +184,7 @@ static inline void iscsi_start_header(uint8_t *header, unsigned opcode, unsigned
     put_be32(header + ISCSI_TASK_TAG, task_tag);
 }
 
+/* The CSG and NSG fields of a login PDU. */
 static inline unsigned iscsi_current_stage(const uint8_t *header) {
     return header[ISCSI_FLAGS] >> 2 & 3;
 }
@@ -205,7 +210,7 @@ enum iser_field {
     ISER_READ_ADDRESS = 20,
 
     ISER_HELLO_VERSIONS = 1,
-    ISER_HELLO_IRD_ORD = 2,
+    ISER_HELLO_IRD_ORD = 2, /* how many RDMA READs may be outstanding */
 };
 
 enum {
@@ -218,7 +223,7 @@ enum {
     ISER_READ_STAG_VALID = 0x04,
     ISER_VERSION = 10,
 
-    /* The first byte of the connection's private data. */
+    /* RDMA/CM's private data, and the flags in its first byte. */
     ISER_PRIVATE_BYTES = 4,
     ISER_NO_ZERO_BASED_ADDRESSES = 0x80,
     ISER_NO_REMOTE_INVALIDATION = 0x40,

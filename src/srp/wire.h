@@ -1,5 +1,6 @@
-/* The SCSI RDMA Protocol's information units, for both ends. Fields are byte offsets, and numbers
- * are big-endian. */
+/* The SCSI RDMA Protocol's information units (IUs), for both ends. A field is a byte offset, and
+ * numbers are big-endian. A credit is the right to send one request, which SRP counts in its
+ * request limit. */
 #pragma once
 
 #include "base/bytes.h"
@@ -18,11 +19,11 @@ enum srp_opcode {
     SRP_LOGIN_REJ = 0xc2,
 };
 
-/* Every unit but the login request starts like this. Logouts and credit units have no more. */
+/* Every IU but the login request starts like this. Logouts and credit IUs have nothing more. */
 enum {
     SRP_OPCODE = 0,
-    SRP_REQUEST_LIMIT_DELTA = 4, /* those added, in an acceptance, a response or a credit request */
-    SRP_REASON = 4,              /* in a rejection or a target's logout */
+    SRP_REQUEST_LIMIT_DELTA = 4, /* credits added: in SRP_LOGIN_RSP, SRP_RSP or SRP_CRED_REQ */
+    SRP_REASON = 4,              /* in SRP_LOGIN_REJ or SRP_T_LOGOUT */
     SRP_TAG = 8,
     SRP_HEADER_BYTES = 16,
 };
@@ -35,7 +36,7 @@ enum {
     SRP_LOGIN_FORMATS = 8,
     SRP_LOGIN_FLAGS = 10,
     SRP_LOGIN_OPCODE = 11,
-    SRP_LOGIN_MAX_IT_IU_LENGTH = 12, /* the largest unit that the host will send */
+    SRP_LOGIN_MAX_IT_IU_LENGTH = 12, /* the longest IU that the host will send */
     SRP_LOGIN_HOST_PORT = 16,
     SRP_LOGIN_TARGET_PORT = 32, /* `id_ext` and then `ioc_guid` */
     SRP_LOGIN_IMMEDIATE_OFFSET = 48,
@@ -49,9 +50,10 @@ enum {
     SRP_MULTICHANNEL_ACTION_MASK = 0x03,
     SRP_MULTICHANNEL_SINGLE = 0x00, /* ends the other channels between the two ports */
     SRP_MULTICHANNEL_MULTIPLE = 0x01,
-    SRP_IMMEDIATE_DATA = 0x80, /* in the acceptance's flags too */
+    SRP_IMMEDIATE_DATA = 0x80, /* in SRP_LOGIN_RSP's flags too */
 };
 
+/* SRP_LOGIN_RSP and SRP_LOGIN_REJ. IT is from initiator to target, and TI the other way. */
 enum {
     SRP_ACCEPT_MAX_IT_IU_LENGTH = 16,
     SRP_ACCEPT_MAX_TI_IU_LENGTH = 20,
@@ -62,10 +64,11 @@ enum {
     SRP_REJECT_BYTES = 32,
 };
 
+/* What became of the nexus's other channels, in SRP_LOGIN_RSP's flags. */
 enum srp_multichannel_result { SRP_OTHERS_NONE, SRP_OTHERS_ENDED, SRP_OTHERS_KEPT };
 
 enum srp_reject_reason {
-    SRP_REJECT_UNSPECIFIED = 0x00010000, /* ours: malformed, or the host is not allowed */
+    SRP_REJECT_UNSPECIFIED = 0x00010000, /* we give this if malformed or not allowed */
     SRP_REJECT_NO_RESOURCES = 0x00010001,
     SRP_REJECT_IU_TOO_LARGE = 0x00010002,
     SRP_REJECT_NO_SUCH_TARGET = 0x00010003,
@@ -84,10 +87,9 @@ enum {
     SRP_COMMAND_IN_COUNT = 7,
     SRP_LUN = 20,
     SRP_COMMAND_ATTRIBUTE = 29,
-    SRP_COMMAND_ADDITIONAL_CDB_LENGTH =
-        31, /* its length in bytes, once the low two bits are cleared */
+    SRP_COMMAND_ADDITIONAL_CDB_LENGTH = 31, /* in bytes, once the low two bits are cleared */
     SRP_COMMAND_CDB = 32,
-    SRP_COMMAND_BYTES = 48, /* then the extra CDB, and the data-out and data-in descriptors */
+    SRP_COMMAND_BYTES = 48, /* then the additional CDB, and the data-out and data-in descriptors */
 
     SRP_MANAGEMENT_FUNCTION = 30,
     SRP_MANAGEMENT_TASK_TAG = 32,
@@ -129,7 +131,7 @@ enum {
     SRP_RESPONSE_IN_RESIDUAL = 24,
     SRP_RESPONSE_SENSE_LENGTH = 28,
     SRP_RESPONSE_RESULT_LENGTH = 32,
-    SRP_RESPONSE_BYTES = 36, /* then the result, and the sense data */
+    SRP_RESPONSE_BYTES = 36, /* then the response data, and the sense data */
     SRP_RESULT_CODE = 3,
     SRP_RESULT_BYTES = 4,
 };
@@ -143,6 +145,7 @@ enum {
     SRP_IN_UNDERFLOW = 0x20,
 };
 
+/* RSP_CODE, in the response data. */
 enum srp_result {
     SRP_FUNCTION_COMPLETE = 0x00,
     SRP_FIELDS_INVALID = 0x02,
@@ -150,7 +153,7 @@ enum srp_result {
     SRP_FUNCTION_FAILED = 0x05,
 };
 
-/* Zeroes a unit of `length_bytes`, and fills in its opcode and tag. */
+/* Zeroes an IU of `length_bytes`, and fills in its opcode and tag. */
 static inline void srp_start_iu(uint8_t *iu, size_t length_bytes, enum srp_opcode opcode,
                                 uint64_t tag) {
     memset(iu, 0, length_bytes);

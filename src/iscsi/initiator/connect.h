@@ -7,7 +7,7 @@
 struct iscsi_initiator_options {
     const char *initiator_name;
     const char *user, *secret;
-    const char *target_user, *target_secret; /* if set, the target must prove itself */
+    const char *target_user, *target_secret; /* for mutual CHAP */
     unsigned chap_algorithm;                 /* the one CHAP_A to offer, or 0 for all */
     bool header_digest, data_digest;         /* if set, required; not for iSER */
 

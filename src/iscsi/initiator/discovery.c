@@ -1,4 +1,4 @@
-/* SendTargets, in a discovery session. */
+/* SendTargets (RFC 7143 appendix C), in a discovery session. */
 #include "iscsi/initiator/session.h"
 
 #include "base/text.h"

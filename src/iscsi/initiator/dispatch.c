@@ -3,9 +3,11 @@
 
 #include <errno.h>
 
-/* Events 1 to 3 end the connection. Event 4 asks to negotiate, which the next login does. */
+/* AsyncEvent (RFC 7143 section 11.9.1): 1 to 3 end the connection, and 4 asks to negotiate again,
+ * which the next login does. */
 enum { ASYNC_LAST_DISCONNECTING_EVENT = 4 };
 
+/* A NOP-In with a Target Transfer Tag must be answered (RFC 7143 section 11.19). */
 static void receive_nop(struct iscsi_session *session, const uint8_t *nop) {
     if (get_be32(nop + ISCSI_TASK_TAG) == CONTROL_TAG(CONTROL_PING))
         session->pinging = false;
@@ -28,6 +30,7 @@ bool iscsi_session_accept_header(struct iscsi_session *session, const uint8_t *h
         return false;
     }
     session->initiator.messages_received++;
+    /* MaxCmdSN never goes back, and is ignored if below ExpCmdSN - 1 (RFC 7143 section 4.2.2.1). */
     uint32_t max_cmd_sn = get_be32(header + ISCSI_MAX_CMD_SN);
     if (iscsi_serial_before(session->max_cmd_sn, max_cmd_sn) &&
         !iscsi_serial_before(max_cmd_sn + 1, get_be32(header + ISCSI_EXP_CMD_SN))) {

@@ -1,7 +1,6 @@
 /* The initiator's data mover for iSER. A small write travels inside its command. Any other data is
- * exposed for the target to READ or WRITE, so there is no Data-Out to overrun the target's
- * receives.
- */
+ * registered for the target to READ or WRITE, so there is no Data-Out that could overrun the
+ * target's receives. */
 #include "iscsi/initiator/session.h"
 
 #include "base/vector.h"
@@ -11,7 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* For the answers to a ping and to task management, the target's own pings and its notices. */
+/* For the responses to a ping and to task management, and for the target's own pings and
+ * asynchronous messages. */
 enum { SPARE_RECEIVES = 8, SPARE_RECEIVES_MIN = 4 };
 #define MESSAGE_BYTES (ISER_PDU_BYTES + KEYS_LOGIN_SEGMENT_BYTES)
 #define BOUNCE_POOL_BYTES (16 * MIB)

@@ -28,8 +28,11 @@ static void logout(struct initiator *initiator) {
 
 void iscsi_session_closed(struct iscsi_session *session, int code, const char *reason) {
     if (session->state != SESSION_CLOSING) {
-        bool expected = session->state == SESSION_LOGOUT;
-        fail(&session->error, expected ? 0 : code ? code : ECONNRESET, "%s", reason);
+        if (session->state == SESSION_LOGOUT)
+            code = 0;
+        else if (!code)
+            code = ECONNRESET;
+        fail(&session->error, code, "%s", reason);
         session->state = SESSION_CLOSING;
     }
     deferred_cancel(&session->local_abort);

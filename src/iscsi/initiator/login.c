@@ -1,4 +1,5 @@
-/* The initiator's login: authentication, and then the operational keys in one offer. */
+/* The initiator's login (RFC 7143 section 6.3): authentication, and then the operational keys in
+ * one offer. */
 #include "iscsi/initiator/session.h"
 
 #include "base/text.h"
@@ -28,7 +29,8 @@ static bool response_has(const struct iscsi_initiator_login *login, const char *
     return given && strcmp(given, value) == 0;
 }
 
-/* A TSIH of 0 with the ISID of an earlier session reinstates that session. */
+/* The ISID is folded from the port id, so it is the same at each login. With a TSIH of 0, that
+ * reinstates any earlier session (RFC 7143 section 6.3.5). */
 static void send_request(struct iscsi_session *session, bool transits) {
     struct iscsi_initiator_login *login = &session->login;
     if (login->request.failed || login->request.length_bytes > KEYS_LOGIN_SEGMENT_BYTES) {
@@ -109,7 +111,7 @@ static void answer_challenge(struct iscsi_session *session) {
 static void check_result(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
     struct iscsi_initiator_login *login = &session->login;
-    /* Answering a second challenge could hand the target the answer to our own. */
+    /* A target could send our own challenge back, and use our response to it as its proof. */
     if (response_value(login, "CHAP_C"))
         iscsi_session_fail(
             session, EACCES,
@@ -210,7 +212,7 @@ static bool needs_no_answer(const struct iscsi_key *key) {
            keys_choose(key->value, refusals, array_length(refusals)) >= 0;
 }
 
-/* For a key that only the target brought up. */
+/* The answer to a key that the target proposed and we did not offer. */
 static const char *answer_to_proposal(const struct iscsi_key *key) {
     static const char *const reporting[] = {"RFC3720"};
     if (strcmp(key->name, "IFMarkInt") == 0 || strcmp(key->name, "OFMarkInt") == 0)
@@ -253,15 +255,25 @@ static void take_parameters(struct iscsi_session *session) {
         take_parameter(session, &key);
 }
 
-static void finish(struct iscsi_session *session) {
+/* What the session needs and the target did not agree to, or NULL. */
+static const char *missing_feature(const struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
+    const struct iscsi_parameters *parameters = &session->parameters;
+    if (is_discovery(session))
+        return NULL;
+    if (session->mover->is_iser)
+        return session->login.rdma_extensions ? NULL : "iSER";
+    if ((options->header_digest && !parameters->header_digest) ||
+        (options->data_digest && !parameters->data_digest))
+        return "the digests that the options ask for";
+    return NULL;
+}
+
+static void finish(struct iscsi_session *session) {
     struct iscsi_parameters *parameters = &session->parameters;
-    bool is_iser = session->mover->is_iser;
-    bool lacks_digest = (options->header_digest && !parameters->header_digest) ||
-                        (options->data_digest && !parameters->data_digest);
-    if (!is_discovery(session) && (is_iser ? !session->login.rdma_extensions : lacks_digest)) {
-        iscsi_session_fail(session, EPROTONOSUPPORT, "the target will not use %s",
-                           is_iser ? "iSER" : "the digests that the options ask for");
+    const char *missing = missing_feature(session);
+    if (missing) {
+        iscsi_session_fail(session, EPROTONOSUPPORT, "the target will not use %s", missing);
         return;
     }
     parameters->receive_segment_bytes = receive_segment_bytes(session);

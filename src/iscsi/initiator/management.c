@@ -21,7 +21,8 @@ static void end_management(struct iscsi_session *session, bool succeeded) {
     session->request.handler->managed(session->request.owner, succeeded);
 }
 
-/* A command that the target has not been sent needs no word to it. */
+/* Runs deferred, because the owner gets no callback from inside an operation. A command that has
+ * not been sent is simply withdrawn. */
 void iscsi_session_start_abort(struct deferred *deferred) {
     struct iscsi_session *session = container_of(deferred, struct iscsi_session, local_abort);
     struct iscsi_initiator_task *task = iscsi_session_live_task(session, session->aborted_tag);

@@ -1,12 +1,15 @@
-/* The inside of the initiator: one engine (initiator.c, iscsi_initiator_login.c) over two data
- * movers. A session has one connection and error recovery level 0, so any fault ends it. */
+/* The inside of the iSCSI initiator: one engine over two data movers, TCP and iSER. A session has
+ * one connection and error recovery level 0, so any fault ends it.
+ *
+ * Each file calls only those whose functions are declared above its own here. The engine reaches
+ * the movers only through `struct iscsi_initiator_mover`. */
 #pragma once
 
 #include "iscsi/chap.h"
 #include "iscsi/initiator/connect.h"
 #include "iscsi/wire.h"
 
-/* A tag's low byte is its task's index, or one of these. The rest counts the task's uses. */
+/* The PDUs that are not SCSI commands. At most one of each kind is in progress. */
 enum control_kind {
     CONTROL_SESSION, /* login, text and logout, which never overlap */
     CONTROL_MANAGEMENT,
@@ -14,6 +17,9 @@ enum control_kind {
     CONTROL_PING_REPLY,
     CONTROL_KINDS,
 };
+/* The low byte of an Initiator Task Tag is its task's index, and the rest counts the task's uses,
+ * so that a late response cannot be taken for that of its next command. Control PDUs take the
+ * values after the last index. */
 #define CONTROL_TAG(kind) ((uint32_t)INITIATOR_COMMANDS_MAX + (kind))
 
 struct iscsi_initiator_task {
@@ -21,10 +27,10 @@ struct iscsi_initiator_task {
     struct initiator_command *command;
     enum {
         TASK_FREE,
-        TASK_WAITING, /* for the target's window */
-        TASK_STARTED, /* the mover has it */
+        TASK_WAITING, /* for MaxCmdSN to allow it */
+        TASK_STARTED, /* the mover has it, and it has no CmdSN yet */
         TASK_SENT,
-        TASK_ENDING, /* the mover is letting go of its buffers */
+        TASK_ENDING, /* the mover is releasing its buffers */
     } state;
     enum initiator_outcome outcome;
     uint32_t index, tag, cmd_sn;
@@ -63,15 +69,15 @@ struct iscsi_session {
 
 struct iscsi_initiator_mover {
     bool is_iser;
-    /* An immediate PDU; the mover calls iscsi_session_stamp as it goes. The data stays until the
-     * next call for the same kind, which replaces a PDU that has not gone yet. */
+    /* Sends an immediate PDU, and calls iscsi_session_stamp as it goes out. The data must stay
+     * valid until the next call for the same kind, which replaces a PDU that has not gone yet. */
     void (*send_control)(struct iscsi_session *session, enum control_kind kind, uint8_t *header,
                          const void *data, uint32_t data_bytes);
     void (*logged_in)(struct iscsi_session *session); /* fills in the initiator's limits */
     /* Calls iscsi_session_compose_command, now or later. */
     void (*start_task)(struct iscsi_session *session, struct iscsi_initiator_task *task);
-    /* Takes a started task's buffers out of the peer's reach. Unless that is over now,
-     * iscsi_session_finish_task follows. It is always over once the connection has closed. */
+    /* Takes a started task's buffers out of the peer's reach. True if that is done, as it always is
+     * once the connection has closed. Otherwise iscsi_session_finish_task follows. */
     bool (*release_task)(struct iscsi_session *session, struct iscsi_initiator_task *task);
     void (*close)(struct iscsi_session *session); /* iscsi_session_closed follows */
     void (*destroy)(struct iscsi_session *session);

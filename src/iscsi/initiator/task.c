@@ -55,7 +55,8 @@ void iscsi_session_finish_task(struct iscsi_session *session, struct iscsi_initi
 void iscsi_session_end_task(struct iscsi_session *session, struct iscsi_initiator_task *task,
                             enum initiator_outcome outcome) {
     bool was_started = task->state != TASK_WAITING;
-    session->reserved_cmd_sn -= task->state == TASK_STARTED;
+    if (task->state == TASK_STARTED)
+        session->reserved_cmd_sn--;
     list_remove(&task->node);
     task->state = TASK_ENDING;
     task->outcome = outcome;

@@ -1,5 +1,5 @@
-/* The initiator's data mover for TCP. Payloads go between the socket and the caller's buffers with
- * no stop between, except that small reads arrive many to a system call and are copied out. */
+/* The initiator's data mover for TCP. Data moves directly between the socket and the caller's
+ * buffers, except that small reads arrive many to a system call and are copied out. */
 #include "iscsi/initiator/session.h"
 
 #include "base/net/socket.h"
@@ -23,7 +23,7 @@ struct iscsi_tcp_session {
     struct pdu_stream pdus;
     int fd; /* the stream's */
 
-    /* The PDU that is arriving in pieces. */
+    /* The PDU whose data is still arriving. */
     enum { INCOMING_IGNORED, INCOMING_DATA_IN, INCOMING_OTHER } incoming;
     struct iscsi_initiator_task *incoming_task;
     uint32_t incoming_bytes;
@@ -217,7 +217,8 @@ static void closed(void *owner, int code, const char *reason) {
 
 static void destroy(struct iscsi_session *session) {
     struct iscsi_tcp_session *tcp = tcp_of(session);
-    /* Otherwise the kernel would go on sending a dead path's writes. */
+    /* After a failure, reset the connection. Otherwise the kernel would go on sending its queued
+     * writes, and they could land after those that are sent again on another path. */
     if (session->error.code)
         setsockopt(tcp->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));

@@ -4,7 +4,8 @@
 
 #include "base/text.h"
 
-/* The caller may be deep inside the device server, so the session closes later, with the mover. */
+/* The device server may be on the stack, so the SCSI session is not closed here. That happens when
+ * the mover reports that it has closed. */
 static void end(struct iscsi_connection *connection, const char *reason, bool gracefully) {
     if (connection->phase != PHASE_CLOSING)
         text_copy(connection->close_reason, sizeof connection->close_reason, reason);
@@ -26,6 +27,8 @@ void iscsi_connection_fail(struct iscsi_connection *connection, const char *faul
     iscsi_connection_close(connection, fault);
 }
 
+/* A normal session's timer runs only while it is busy. A discovery session's is an idle timeout, so
+ * each PDU restarts it. */
 void iscsi_connection_note_activity(struct iscsi_connection *connection) {
     connection->was_active = true;
     if (!connection->timer.running || (connection->is_discovery && connection->logged_in))

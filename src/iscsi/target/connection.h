@@ -2,10 +2,13 @@
  *
  * A session has one connection and error recovery level 0, so one structure stands for both. The
  * engine owns login, sequencing, tasks and management. A mover owns the socket or channel, and
- * carries out the device server's steps.
+ * carries out the device server's steps: receive data, send data, send a status.
  *
- * A connection is freed when its mover has closed, its SCSI session has closed, and no other shard
- * has a message for it.
+ * Each file calls only those whose functions are declared above its own here. The movers are on
+ * top, and the engine reaches them only through `struct iscsi_mover`.
+ *
+ * A connection is freed when its mover has closed, its SCSI session has closed, and it has left the
+ * host table.
  */
 #pragma once
 
@@ -17,7 +20,8 @@
 enum {
     ISCSI_COMMANDS_MAX = 128,
     ISCSI_IMMEDIATE_COMMANDS_MAX = 4,
-    /* Over TCP a host can see its window open while the data before that is still being written. */
+    /* Tasks beyond the command window. Four are for immediate commands. The rest are needed because
+     * over TCP a host can see MaxCmdSN grow while the task that made it grow is still sending. */
     ISCSI_SPARE_TASKS = ISCSI_IMMEDIATE_COMMANDS_MAX + 4,
     ISCSI_MANAGEMENTS_MAX = 16,
     ISCSI_PING_TAG = 1, /* the Target Transfer Tag of our own NOP-In */
@@ -28,7 +32,7 @@ enum {
 #define ISCSI_TICK_NS (5 * SECOND_NS)   /* how often a busy session checks its deadline */
 #define ISCSI_LOGIN_TIMEOUT_NS (15 * SECOND_NS)
 #define ISCSI_DISCOVERY_IDLE_NS (120 * SECOND_NS)
-#define ISCSI_DATA_TIMEOUT_NS (20 * SECOND_NS) /* while write data is owed and no burst ends */
+#define ISCSI_DATA_TIMEOUT_NS (20 * SECOND_NS) /* for a burst of write data to end */
 
 struct iscsi_service {
     struct block_server *server;
@@ -42,10 +46,11 @@ struct iscsi_task {
     struct iscsi_connection *connection;
     struct list_node node; /* in `spare_tasks` or `held_tasks` */
     bool is_immediate;
-    bool is_counted;  /* until its status is on its way */
+    bool is_counted;  /* against the command window, or as immediate, until its status leaves */
     uint32_t data_sn; /* Data-In or R2T PDUs sent */
 
-    /* Before submission, while its first data or an earlier command's is still arriving. */
+    /* For a held task, which has not been submitted because its first data, or that of an earlier
+     * command, is still arriving. First data is the immediate data and the unsolicited Data-Out. */
     uint8_t *first_buffer;
     uint32_t first_bytes;
     bool first_data_is_whole;
@@ -54,19 +59,22 @@ struct iscsi_task {
 struct iscsi_mover {
     enum scsi_protocol protocol;
     size_t task_bytes;
-    uint32_t receive_segment_bytes; /* the most that it can take */
+    uint32_t receive_segment_bytes; /* the longest data segment that it can receive */
     struct scsi_transport transport;
 
     /* Copies a PDU that is not a SCSI command's, and calls iscsi_connection_stamp as it goes out.
      */
     void (*send)(struct iscsi_connection *connection, const uint8_t *header, const void *data,
                  uint32_t data_bytes);
-    struct pool *(*pool)(struct iscsi_connection *connection);             /* NULL without memory */
-    const struct channel *(*channel)(struct iscsi_connection *connection); /* may be NULL */
+    struct pool *(*pool)(struct iscsi_connection *connection); /* returns NULL without memory */
+
+    /* A mover leaves NULL those of the next five that it has no use for. */
+    const struct channel *(*channel)(struct iscsi_connection *connection);
     void (*enter_full_feature)(struct iscsi_connection *connection);
     void (*drop_task)(struct iscsi_task *task); /* a held task is being dropped */
     void (*ping_answered)(struct iscsi_connection *connection);
-    void (*trim)(struct iscsi_connection *connection);
+    void (*trim)(struct iscsi_connection *connection); /* gives spare memory back */
+
     /* Ends now, or once what was sent has left. iscsi_connection_mover_closed follows. */
     void (*close)(struct iscsi_connection *connection, bool gracefully);
     void (*destroy)(struct iscsi_connection *connection);
@@ -92,9 +100,10 @@ extern const struct catalog_account iscsi_no_chap_account;
 
 struct iscsi_login {
     unsigned request_count, stage;
-    bool identified, declared_segment;
+    bool identified;       /* the first keys, which name the host and target, have been read */
+    bool declared_segment; /* we have sent our MaxRecvDataSegmentLength */
     enum iscsi_authentication authentication;
-    const struct catalog_account *account, *mutual_account;
+    const struct catalog_account *account, *mutual_account; /* NULL until the host is admitted */
     struct chap chap;
     uint8_t request[ISCSI_HEADER_BYTES]; /* the latest */
     const char *refusal;
@@ -108,8 +117,10 @@ struct iscsi_connection {
     struct iscsi_parameters parameters;
 
     uint32_t stat_sn, exp_cmd_sn;
-    uint32_t command_window, command_window_used, immediate_commands;
-    uint32_t task_count; /* allocated, whether spare or not */
+    uint32_t command_window;      /* how many numbered commands the host may have outstanding */
+    uint32_t command_window_used; /* how many it has */
+    uint32_t immediate_commands;  /* outstanding, outside the command window */
+    uint32_t task_count;          /* allocated, whether spare or not */
     struct list spare_tasks, held_tasks;
     struct list managements; /* in progress; at most ISCSI_MANAGEMENTS_MAX */
 

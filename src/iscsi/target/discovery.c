@@ -9,7 +9,8 @@ enum {
     ISER_TEXT_SEGMENT_BYTES = 128,
 };
 
-/* Where this host would find the portal. False if it is of no use to it. */
+/* The address at which this host can reach the portal. False if there is none: the portal lacks its
+ * protocol or address family, or is on loopback while the host is not. */
 static bool portal_address(const struct iscsi_connection *connection,
                            const struct catalog_portal *portal, struct address *address) {
     *address = portal->address;

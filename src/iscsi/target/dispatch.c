@@ -2,6 +2,8 @@
  * NOP-Out itself. */
 #include "iscsi/target/connection.h"
 
+/* A NOP-Out with a task tag is a ping, whose data is echoed (RFC 7143 section 11.18). One without
+ * may answer our own NOP-In. */
 static void receive_nop(struct iscsi_connection *connection, const uint8_t *header,
                         const uint8_t *data, uint32_t data_bytes) {
     uint32_t tag = get_be32(header + ISCSI_TASK_TAG);

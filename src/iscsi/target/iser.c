@@ -12,14 +12,14 @@ enum {
     SEGMENT_BYTES = KEYS_LOGIN_SEGMENT_BYTES,
     SPARE_RECEIVES = 16, /* Linux keeps 15 tasks for management */
     UNSOLICITED_SENDS = 1,
-    CONTROL_PDUS_MAX = 32, /* waiting to be sent, before the host's own must wait */
+    CONTROL_PDUS_MAX = 32, /* with this many waiting to be sent, we stop receiving */
 };
 #define POOL_BYTES (8 * MIB)
 
 struct iser_connection {
     struct iscsi_connection connection;
     struct channel *channel;
-    bool may_invalidate;
+    bool may_invalidate; /* the host takes Send with Invalidate */
     unsigned control_count;
 };
 
@@ -68,7 +68,8 @@ static void control_done(struct channel_work *work, UNUSED bool complete) {
     free(pdu);
 }
 
-/* Returns the message to fill in, which is read once the loop's turn ends; or NULL. */
+/* Returns the message for the caller to fill in, or NULL without memory. The channel does not read
+ * it before the end of the loop's turn. */
 static uint8_t *queue_control(struct iser_connection *iser, enum channel_priority priority,
                               uint32_t length_bytes) {
     struct iser_control_pdu *pdu = calloc(1, sizeof *pdu + length_bytes);
@@ -110,11 +111,11 @@ static void answer_hello(struct iser_connection *iser, const uint8_t *hello) {
         return;
     unsigned highest = hello[ISER_HELLO_VERSIONS] >> 4, lowest = hello[ISER_HELLO_VERSIONS] & 0xf;
     bool agrees = lowest <= ISER_VERSION && ISER_VERSION <= highest;
-    uint32_t reads = get_be16(hello + ISER_HELLO_IRD_ORD);
+    uint32_t ird = get_be16(hello + ISER_HELLO_IRD_ORD);
     start_message(reply, ISER_HELLO_REPLY | (agrees ? 0 : ISER_HELLO_REJECTED));
     reply[ISER_HELLO_VERSIONS] = ISER_VERSION << 4 | ISER_VERSION;
     put_be16(reply + ISER_HELLO_IRD_ORD,
-             (uint16_t)min32(channel_limit_reads(iser->channel, reads), reads));
+             (uint16_t)min32(channel_limit_reads(iser->channel, ird), ird));
     if (!agrees)
         iscsi_connection_finish(&iser->connection, "it does not speak iSER version 10");
 }
@@ -239,7 +240,7 @@ static bool received(void *owner, const struct channel_message *message) {
     else if (iscsi_task_is_available(connection))
         receive_command(iser, message->bytes, data, iscsi_data_bytes(header));
     else
-        return false; /* answered tasks still await the completions of their replies */
+        return false; /* every task is in use until the Send of its response completes */
     return true;
 }
 
@@ -276,7 +277,7 @@ const struct channel_demand iser_demand = {
 };
 
 static const struct channel *channel_of(struct iscsi_connection *connection) {
-    return container_of(connection, struct iser_connection, connection)->channel;
+    return iser_of(connection)->channel;
 }
 
 static const struct iscsi_mover iser_mover = {

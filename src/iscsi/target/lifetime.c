@@ -68,6 +68,7 @@ static void session_closed(void *context) {
     leave_once_closed(connection);
 }
 
+/* A logout is answered only after this, when none of the session's writes can still land. */
 static void close_session(struct iscsi_connection *connection) {
     if (!connection->session || connection->session_is_closing)
         return;

@@ -21,35 +21,43 @@ static void respond(struct iscsi_connection *connection, enum iscsi_login_status
     keys_free(&connection->text_out);
 }
 
+/* What the host tried to log in to, for the log. */
+static const char *wanted_name(const struct iscsi_connection *connection) {
+    const struct keys_text *text = &connection->text_in;
+    if (connection->is_discovery)
+        return "discovery";
+    if (connection->host.access.target)
+        return connection->host.access.target->name;
+    const char *name = NULL;
+    if (keys_are_well_formed(text->bytes, text->length_bytes))
+        name = iscsi_connection_find_key(connection, "TargetName");
+    return name ? name : "any target";
+}
+
 static void refuse(struct iscsi_connection *connection, enum iscsi_login_status status,
                    const char *reason) {
-    const struct keys_text *text = &connection->text_in;
-    const char *wanted =
-        connection->host.access.target ? connection->host.access.target->name : NULL;
-    if (!wanted && keys_are_well_formed(text->bytes, text->length_bytes))
-        wanted = keys_find(text->bytes, text->length_bytes, "TargetName");
     log_warning("refused %s from %s access to %.223s: %s",
                 *connection->host.name ? connection->host.name : "a host",
-                address_text(&connection->host.remote).text,
-                connection->is_discovery ? "discovery"
-                : wanted                 ? wanted
-                                         : "any target",
-                reason);
+                address_text(&connection->host.remote).text, wanted_name(connection), reason);
     respond(connection, status, false);
     iscsi_connection_finish(connection, reason);
 }
 
+/* With InitialR2T=Yes, the only first data is what fits in the command's own PDU. */
+static uint32_t first_data_bytes_max(const struct iscsi_parameters *parameters) {
+    if (parameters->initial_r2t)
+        return min32(parameters->first_burst_bytes, parameters->receive_segment_bytes);
+    return parameters->first_burst_bytes;
+}
+
 static bool open_session(struct iscsi_connection *connection, struct error *error) {
-    const struct iscsi_parameters *parameters = &connection->parameters;
     struct scsi_session_options options = {
         .shard = connection->shard,
         .peer = &connection->peer,
         .transport = &connection->mover->transport,
         .pool = connection->mover->pool(connection),
         .commands_max = connection->command_window + ISCSI_SPARE_TASKS,
-        .first_data_bytes_max = parameters->initial_r2t ? min32(parameters->first_burst_bytes,
-                                                                parameters->receive_segment_bytes)
-                                                        : parameters->first_burst_bytes,
+        .first_data_bytes_max = first_data_bytes_max(&connection->parameters),
         .target = connection->host.access.target,
         .portal = connection->host.access.portal,
         .luns = &connection->host.access.rule->map,
@@ -104,12 +112,22 @@ static void note_first_request(struct iscsi_connection *connection, const uint8_
     connection->login.stage = iscsi_current_stage(header);
 }
 
+/* CSG must be the stage that the login is in. With the T bit, NSG must be a later stage and the
+ * text must be complete (RFC 7143 section 11.12). */
+static bool stages_are_valid(const struct iscsi_login *login, const uint8_t *header) {
+    unsigned stage = iscsi_current_stage(header), next = iscsi_next_stage(header);
+    if (stage != login->stage || stage > ISCSI_STAGE_OPERATIONAL)
+        return false;
+    if (!(header[ISCSI_FLAGS] & ISCSI_TRANSIT))
+        return true;
+    if (header[ISCSI_FLAGS] & ISCSI_CONTINUE)
+        return false;
+    return next > stage && (next == ISCSI_STAGE_OPERATIONAL || next == ISCSI_STAGE_FULL_FEATURE);
+}
+
 static enum iscsi_login_status check_request(struct iscsi_connection *connection,
                                              const uint8_t *header) {
     struct iscsi_login *login = &connection->login;
-    unsigned stage = iscsi_current_stage(header), next = iscsi_next_stage(header);
-    bool next_is_valid =
-        next > stage && (next == ISCSI_STAGE_OPERATIONAL || next == ISCSI_STAGE_FULL_FEATURE);
     if (header[ISCSI_VERSION_MIN] != 0)
         return login_refusal(login, ISCSI_LOGIN_UNSUPPORTED_VERSION,
                              "it does not speak iSCSI version 0");
@@ -119,10 +137,8 @@ static enum iscsi_login_status check_request(struct iscsi_connection *connection
     if (login->request_count > LOGIN_REQUESTS_MAX)
         return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
                              "its login took too many requests");
-    if (stage != login->stage || stage > ISCSI_STAGE_OPERATIONAL ||
-        memcmp(header + ISCSI_ISID, connection->host.port_id, SCSI_ISID_BYTES) != 0 ||
-        (header[ISCSI_FLAGS] & ISCSI_TRANSIT &&
-         (header[ISCSI_FLAGS] & ISCSI_CONTINUE || !next_is_valid)))
+    if (!stages_are_valid(login, header) ||
+        memcmp(header + ISCSI_ISID, connection->host.port_id, SCSI_ISID_BYTES) != 0)
         return login_refusal(login, ISCSI_LOGIN_INITIATOR_ERROR,
                              "its login stages are out of order");
     return ISCSI_LOGIN_OK;

@@ -19,6 +19,8 @@ static void respond(struct iscsi_connection *connection, uint32_t tag,
     connection->mover->send(connection, header, NULL, 0);
 }
 
+/* A cold reset ends every session of the target. Only a host that may write all its disks, and so
+ * could disturb the others anyway, is allowed to end theirs. */
 static void end_sessions(struct iscsi_connection *connection, unsigned function) {
     if (function == ISCSI_TARGET_COLD_RESET &&
         host_rule_writes_all(connection->host.access.target, connection->host.access.rule))
@@ -48,8 +50,8 @@ static void done(struct scsi_management *management, enum scsi_function_result r
     free(request);
 }
 
-/* A host may abort a command that it numbered but never sent. Its number then counts as received.
- */
+/* A host may abort a command that it numbered but never sent. Its CmdSN then counts as received, or
+ * the gap would stop every later command. */
 static bool abort_unsent_command(struct iscsi_connection *connection, const uint8_t *header) {
     uint32_t cmd_sn = get_be32(header + ISCSI_REF_CMD_SN);
     if (cmd_sn != connection->exp_cmd_sn ||

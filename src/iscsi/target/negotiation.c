@@ -28,6 +28,7 @@ static bool negotiate_size(struct iscsi_connection *connection, const struct isc
     return true;
 }
 
+/* `if_no` and `if_yes` are the results for the host's two possible offers. */
 static bool negotiate_boolean(struct iscsi_connection *connection, const struct iscsi_key *key,
                               bool if_no, bool if_yes, bool *result) {
     if (strcmp(key->value, "Yes") != 0 && strcmp(key->value, "No") != 0)
@@ -62,16 +63,22 @@ static bool answer_initial_r2t(struct iscsi_connection *connection, const struct
                              &connection->parameters.initial_r2t);
 }
 
+/* TaggedBufferForSolicitedDataOnly=Yes asks for Linux's way. A host that sends neither of these
+ * keys of RFC 7145 is taken to behave as Linux does. */
+static bool follows_rfc_7145(const struct iscsi_connection *connection) {
+    const char *solicited_only =
+        iscsi_connection_find_key(connection, "TaggedBufferForSolicitedDataOnly");
+    if (solicited_only)
+        return strcmp(solicited_only, "Yes") != 0;
+    return iscsi_connection_find_key(connection, "iSERHelloRequired") != NULL;
+}
+
 /* RFC 7145 and Linux disagree on where a write's address points once there is immediate data, and
  * we follow Linux. A host that shows it follows the RFC gets none, so that the two agree. */
 static bool answer_immediate_data(struct iscsi_connection *connection,
                                   const struct iscsi_key *key) {
-    const char *like_linux =
-        iscsi_connection_find_key(connection, "TaggedBufferForSolicitedDataOnly");
-    bool follows_rfc = like_linux
-                           ? strcmp(like_linux, "Yes") != 0
-                           : iscsi_connection_find_key(connection, "iSERHelloRequired") != NULL;
-    return negotiate_boolean(connection, key, false, !(is_iser(connection) && follows_rfc),
+    bool is_allowed = !is_iser(connection) || !follows_rfc_7145(connection);
+    return negotiate_boolean(connection, key, false, is_allowed,
                              &connection->parameters.immediate_data);
 }
 
@@ -113,7 +120,8 @@ bool iscsi_take_host_segment_size(struct iscsi_connection *connection, const cha
     return true;
 }
 
-/* iSER has keys of its own for this, but Linux uses this one in discovery. */
+/* iSER has its own keys for the segment lengths, but Linux sends this one in a discovery session.
+ */
 static bool note_host_segment(struct iscsi_connection *connection, const struct iscsi_key *key) {
     if (is_iser(connection) &&
         iscsi_connection_find_key(connection, "InitiatorRecvDataSegmentLength"))
@@ -172,7 +180,7 @@ static bool answer_task_reporting(struct iscsi_connection *connection,
     return true;
 }
 
-/* A key with neither a function nor a fixed answer is a declaration, or is target_security.c's. */
+/* A key with neither a function nor a fixed answer is a declaration, or is security.c's. */
 static const struct key_rule {
     const char *name;
     answer_function *answer;
@@ -237,8 +245,8 @@ static void answer_key(struct iscsi_connection *connection, const struct iscsi_k
         keys_add(&connection->text_out, key->name, "%s", answer);
 }
 
-/* A repeated key is ignored. Some answers search the whole text, so repeats would cost its square.
- */
+/* A repeated key is ignored. Some answers search the whole text, so answering every repeat would
+ * take quadratic time. */
 void iscsi_negotiate(struct iscsi_connection *connection) {
     bool answered[array_length(key_rules)] = {false};
     struct iscsi_key key;

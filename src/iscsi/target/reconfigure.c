@@ -1,5 +1,5 @@
-/* What the server asks of a connection from outside: who it is, and whether a new catalog still
- * admits it. */
+/* Describes a connection to the server, and moves it to a new catalog after a change of
+ * configuration. */
 #include "iscsi/target/connection.h"
 
 #include "scsi/reconfigure.h"
@@ -25,22 +25,27 @@ bool iscsi_connection_describe(const struct peer *peer, struct peer_report *repo
     return true;
 }
 
-/* A host that has proved its user stays while that user is accepted, so a secret can be changed
- * under it. Returns NULL, or why it must log in again. */
+/* The account of the new catalog that stands for the one with which the host logged in, or NULL.
+ * Only the user is compared, so that a secret can be changed while its hosts stay logged in. */
+static const struct catalog_account *find_same_user(const struct catalog_account *accounts,
+                                                    const char *user) {
+    for (const struct catalog_account *account = accounts; user && account; account = account->next)
+        if (strcmp(account->user, user) == 0)
+            return account;
+    return accounts->is_optional ? &iscsi_no_chap_account : NULL;
+}
+
+/* Points the login at the accounts of a new catalog. Returns NULL, or why the host must log in
+ * again. */
 static const char *rebind_accounts(struct iscsi_login *login, const struct catalog_account *account,
                                    const struct catalog_account *mutual_account) {
-    if (login->authentication == AUTH_DONE && account->secret) {
-        const char *user = login->account->user;
-        bool is_optional = account->is_optional;
-        while (account && (!user || strcmp(account->user, user) != 0))
-            account = account->next;
-        if (!account && is_optional)
-            account = &iscsi_no_chap_account;
-        if (!account)
-            return "it must now log in with another CHAP account";
-    } else if (login->authentication != AUTH_DONE && !account->secret != !login->account->secret) {
+    bool needs_chap = account->secret != NULL, needed_chap = login->account->secret != NULL;
+    if (login->authentication != AUTH_DONE && needs_chap != needed_chap)
         return "its CHAP settings changed while it logged in";
-    }
+    if (login->authentication == AUTH_DONE && needs_chap)
+        account = find_same_user(account, login->account->user);
+    if (!account)
+        return "it must now log in with another CHAP account";
     login->account = account;
     login->mutual_account = mutual_account;
     return NULL;
@@ -69,7 +74,7 @@ bool iscsi_connection_reconfigure(struct peer *peer) {
     if (connection->phase == PHASE_LOGGING_OUT || connection->phase == PHASE_CLOSING)
         return false;
     if (!connection->login.account)
-        return true; /* it has not said yet what it wants */
+        return true; /* its login has not named a target yet */
     if (connection->is_discovery)
         return reconfigure_discovery(connection);
     return scsi_reconfigure_connection(&connection->host, connection->session);

@@ -1,4 +1,5 @@
-/* Who a host is, what it asks for, and whether it can prove its name. */
+/* The security stage of a login: admits the host to the target that it names, and authenticates it
+ * with CHAP (RFC 7143 section 12.1.3). */
 #include "iscsi/target/connection.h"
 
 #include "base/text.h"
@@ -63,10 +64,10 @@ static const char *choose_method(struct iscsi_connection *connection, bool wants
         login->account = &iscsi_no_chap_account;
     bool needs_chap = login->account->secret != NULL;
     const char *method = methods[needs_chap];
-    if (needs_chap &&
-        (!offer || login->stage != ISCSI_STAGE_SECURITY || keys_choose(offer, &method, 1) < 0))
+    bool offers_method = offer && keys_choose(offer, &method, 1) >= 0;
+    if (needs_chap && (!offers_method || login->stage != ISCSI_STAGE_SECURITY))
         return "it must log in with CHAP, and did not offer to";
-    if (offer && keys_choose(offer, &method, 1) < 0)
+    if (offer && !offers_method)
         return "it insists on authentication, and no CHAP secret is configured for it";
     if (offer)
         keys_add(&connection->text_out, "AuthMethod", "%s", method);

@@ -6,6 +6,8 @@ static uint32_t max_cmd_sn(const struct iscsi_connection *connection) {
            connection->command_window_used;
 }
 
+/* RFC 7143 section 4.2.2.1: an immediate PDU takes no number, and one outside the command window is
+ * ignored in silence. */
 bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *header) {
     if (header[ISCSI_OPCODE] & ISCSI_IMMEDIATE)
         return true;
@@ -21,6 +23,7 @@ bool iscsi_accept_cmd_sn(struct iscsi_connection *connection, const uint8_t *hea
     return true;
 }
 
+/* Whether the PDU uses up a StatSN. */
 static bool carries_status(const uint8_t *header) {
     switch (iscsi_opcode(header)) {
     case ISCSI_DATA_IN:
@@ -41,7 +44,8 @@ void iscsi_connection_stamp(struct iscsi_connection *connection, uint8_t *header
     put_be32(header + ISCSI_MAX_CMD_SN, max_cmd_sn(connection));
 }
 
-/* The ping asks for an answer, which tells us that the host's receive is free again. */
+/* The NOP-In has a Target Transfer Tag, so the host must answer it (RFC 7143 section 11.19). Over
+ * iSER, that answer tells us that the receive which the NOP-In took is free again. */
 void iscsi_announce_command_window(struct iscsi_connection *connection) {
     if (connection->phase != PHASE_FULL_FEATURE || connection->ping_is_out)
         return;

@@ -13,7 +13,7 @@ void iscsi_service_destroy(struct iscsi_service *service);
 
 extern const struct channel_demand iser_demand; /* of each connection */
 
-/* From any thread. New logins use it at once, and each connection once it is told to reconsider. */
+/* From any thread. New logins use it at once, and each connection when it is reconfigured. */
 void iscsi_service_set_catalog(struct iscsi_service *service, const struct catalog *catalog);
 
 /* On the shard's thread. Each takes the connection over, and lists it among the shard's peers. */

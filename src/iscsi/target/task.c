@@ -59,15 +59,19 @@ struct iscsi_task *iscsi_task_accept(struct iscsi_connection *connection, const 
         iscsi_connection_reject(connection, header, ISCSI_REJECT_TOO_MANY_IMMEDIATE);
         return NULL;
     }
-    struct iscsi_task *task =
-        iscsi_accept_cmd_sn(connection, header) ? take_task(connection) : NULL;
+    if (!iscsi_accept_cmd_sn(connection, header))
+        return NULL;
+    struct iscsi_task *task = take_task(connection);
     if (!task)
         return NULL;
     read_command(&task->command, header);
     task->is_immediate = is_immediate;
     task->is_counted = true;
     task->data_sn = 0;
-    ++*(is_immediate ? &connection->immediate_commands : &connection->command_window_used);
+    if (is_immediate)
+        connection->immediate_commands++;
+    else
+        connection->command_window_used++;
     connection->command_count++;
     connection->largest_command_bytes =
         max32(connection->largest_command_bytes, task->command.expected_bytes);
@@ -85,7 +89,7 @@ void iscsi_task_hold(struct iscsi_task *task, uint32_t buffer_bytes) {
     list_append(&connection->held_tasks, &task->node);
 }
 
-/* Commands reach the device server in the order of their numbers. */
+/* Commands must reach the device server in CmdSN order (RFC 7143 section 4.2.2.1). */
 static void submit_held_tasks(struct iscsi_connection *connection) {
     for (struct list_node *node; (node = list_first(&connection->held_tasks));) {
         struct iscsi_task *task = container_of(node, struct iscsi_task, node);
@@ -153,8 +157,10 @@ bool iscsi_task_drop_held(struct iscsi_connection *connection,
 
 static void stop_counting(struct iscsi_task *task) {
     task->is_counted = false;
-    --*(task->is_immediate ? &task->connection->immediate_commands
-                           : &task->connection->command_window_used);
+    if (task->is_immediate)
+        task->connection->immediate_commands--;
+    else
+        task->connection->command_window_used--;
 }
 
 void iscsi_task_add_status(struct iscsi_task *task, uint8_t *header) {
@@ -194,7 +200,8 @@ void iscsi_task_release(struct scsi_command *command) {
     list_prepend(&connection->spare_tasks, &task->node);
     if (!task->is_counted)
         return;
-    /* It ended with no status, so some other PDU must tell the host that its window has opened. */
+    /* It ended with no status, so some other PDU must tell the host that MaxCmdSN has grown. If a
+     * management request is in progress, its response will. */
     stop_counting(task);
     if (list_is_empty(&connection->managements))
         iscsi_announce_command_window(connection);

@@ -21,7 +21,9 @@ static void end_cancelled(struct deferred *deferred) {
                        SCSI_STEP_LOST);
 }
 
-/* PDUs that are queued cannot be taken back. Data-Out that is still on its way is dropped. */
+/* PDUs that are queued cannot be taken back, so a send runs to its end. A receive ends in a
+ * deferred call, because the device server allows no scsi_step_done from inside `cancel`, and
+ * Data-Out that is still on its way is dropped. */
 static bool cancel(struct scsi_command *command) {
     struct iscsi_tcp_task *task = tcp_task_of(command);
     struct iscsi_tcp_connection *tcp = tcp_connection_of(task->task.connection);
@@ -35,6 +37,7 @@ static bool cancel(struct scsi_command *command) {
     return true;
 }
 
+/* A digest would be wrong if the bytes changed between its computation and the send. */
 static bool allows_zero_copy(struct scsi_command *command, UNUSED uint8_t *memory,
                              UNUSED uint64_t memory_bytes, UNUSED uint64_t offset_bytes,
                              UNUSED uint32_t length_bytes) {

@@ -4,7 +4,8 @@
 #include "iscsi/pdu_stream.h"
 #include "iscsi/target/connection.h"
 
-/* Write data that the host owes: the unsolicited burst, or what one R2T asked for. */
+/* Write data that the host has yet to send: the unsolicited burst, whose tag is ISCSI_NO_TAG, or
+ * what one R2T asked for. */
 struct iscsi_burst {
     uint32_t transfer_tag, data_sn;
     uint32_t next_offset_bytes, end_offset_bytes;
@@ -12,7 +13,7 @@ struct iscsi_burst {
 
 struct iscsi_tcp_task {
     struct iscsi_task task;
-    struct stream_marker sent;
+    struct stream_marker sent; /* queued while the stream may still read the data of a send */
     bool sends_status;
 
     struct list_node node; /* in `receiving` or `cancelled` */
@@ -26,12 +27,14 @@ struct iscsi_tcp_connection {
     struct iscsi_connection connection;
     struct pdu_stream pdus;
     struct pool *pool;
-    struct list receiving, cancelled;
+    struct list receiving; /* tasks that await a burst */
+    struct list cancelled; /* tasks whose steps `end_cancelled` is about to end */
     struct deferred end_cancelled;
     uint32_t last_transfer_tag;
     struct stream_marker text_sent; /* queued until the last text response has left */
 
-    /* The PDU that is arriving in pieces. Its data goes to `room`, or nowhere if that is NULL. */
+    /* The PDU whose data is still arriving. That goes to `destination`, or is discarded if that is
+     * NULL. */
     struct iscsi_tcp_task *incoming_task;
     uint8_t *destination, *control_data;
 };

@@ -1,4 +1,5 @@
-/* The TCP data mover: what it receives. Write data goes from the socket to its final buffer. */
+/* The receiving half of the TCP data mover: commands, R2Ts and Data-Out. Write data goes from the
+ * socket straight to the buffer from which it is stored. */
 #include "iscsi/target/tcp.h"
 
 #include <stdlib.h>
@@ -35,6 +36,8 @@ void iscsi_tcp_stop_receiving(struct iscsi_task *engine_task) {
     }
 }
 
+/* Sends an R2T (RFC 7143 section 11.8) for the rest of the buffer, or for as much as one burst
+ * holds. */
 static void solicit(struct iscsi_tcp_connection *tcp, struct iscsi_tcp_task *task,
                     uint32_t offset_bytes) {
     uint32_t length_bytes =
@@ -95,7 +98,8 @@ static struct iscsi_tcp_task *find_receiving(struct iscsi_tcp_connection *tcp,
     return NULL;
 }
 
-/* Data for no burst is dropped: its command may have been aborted while it was on its way. */
+/* Data that belongs to no burst is dropped: its command may have been aborted while it was on its
+ * way. */
 static void begin_data_out(struct iscsi_tcp_connection *tcp, const uint8_t *header,
                            uint32_t data_bytes) {
     struct iscsi_tcp_task *task = find_receiving(tcp, header);

@@ -1,3 +1,4 @@
+/* Writes SRP_CMD, and reads SRP_RSP. */
 #include "srp/initiator/command.h"
 
 #include "base/vector.h"
@@ -12,8 +13,8 @@ static uint32_t write_immediate_data(uint8_t *iu, const struct initiator_command
     return SRP_INITIATOR_DATA_OFFSET + command->length_bytes;
 }
 
-/* A list always travels whole in the command, so no target has a table to fetch, and the table's
- * descriptor gives only its length. */
+/* A descriptor list always travels whole in the command, so no target has a table to fetch, and the
+ * table's descriptor gives only its length. */
 static uint32_t write_descriptors(uint8_t *iu, const struct memory_registration *registration) {
     uint32_t count = registration->segment_count, iu_bytes = SRP_COMMAND_BYTES;
     unsigned format = count > 1 ? SRP_INDIRECT : SRP_DIRECT;

@@ -4,7 +4,7 @@
 #include "rdma/registration.h"
 #include "scsi/initiator.h"
 
-/* Returns the unit's length. With no `registration`, the command's data goes inside the unit. */
+/* Returns the IU's length. With no `registration`, the command's data goes inside the IU. */
 uint32_t srp_write_command(uint8_t *iu, uint64_t tag, const struct initiator_command *command,
                            const struct memory_registration *registration);
 
@@ -18,5 +18,6 @@ struct srp_response {
 /* False if its lengths do not add up. */
 bool srp_read_response(struct srp_response *response, const uint8_t *iu, uint32_t iu_bytes);
 
-/* Fills in the command's answer. False if the response claims more left over than there was. */
+/* Fills in the command's status, sense and transferred length. False if the residual is larger than
+ * the command's data. */
 bool srp_store_response(struct initiator_command *command, const struct srp_response *response);

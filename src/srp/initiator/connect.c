@@ -65,16 +65,20 @@ static bool dial(struct srp_session *session, uint32_t iu_bytes, struct error *e
     return true;
 }
 
+/* Dials again if the target wants smaller IUs. Otherwise puts any rejection into words. */
+static bool retry_rejected_login(struct srp_session *session, struct error *error) {
+    uint32_t reason = srp_read_rejection(channel_pair(session->channel), &session->request, error);
+    if (reason != SRP_REJECT_IU_TOO_LARGE || session->iu_bytes <= SRP_INITIATOR_SMALL_IU_BYTES)
+        return false;
+    return dial(session, SRP_INITIATOR_SMALL_IU_BYTES, error);
+}
+
 static void closed(void *owner, int code, const char *reason) {
     struct srp_session *session = owner;
     struct error error = session->error;
     if (session->state != SESSION_CLOSING)
         fail(&error, code ? code : ECONNRESET, "%s", reason);
-    if (session->state == SESSION_LOGIN &&
-        srp_read_rejection(channel_pair(session->channel), &session->request, &error) ==
-            SRP_REJECT_IU_TOO_LARGE &&
-        session->iu_bytes > SRP_INITIATOR_SMALL_IU_BYTES &&
-        dial(session, SRP_INITIATOR_SMALL_IU_BYTES, &error))
+    if (session->state == SESSION_LOGIN && retry_rejected_login(session, &error))
         return;
     session->state = SESSION_CLOSING;
     deferred_cancel(&session->start_function);
@@ -82,7 +86,7 @@ static void closed(void *owner, int code, const char *reason) {
     session->request.handler->closed(session->request.owner, &error);
 }
 
-/* A logout has no answer. */
+/* SRP_I_LOGOUT has no response. */
 static void logout(struct initiator *initiator) {
     struct srp_session *session = srp_session_of(initiator);
     if (session->state != SESSION_READY)

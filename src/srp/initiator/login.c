@@ -1,3 +1,4 @@
+/* Writes SRP_LOGIN_REQ, and reads SRP_LOGIN_RSP and SRP_LOGIN_REJ. */
 #include "srp/initiator/login.h"
 
 #include <errno.h>

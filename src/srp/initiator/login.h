@@ -1,4 +1,4 @@
-/* What the initiator asks for at login, and what it makes of the answer. */
+/* The initiator's login IUs, which travel in RDMA/CM's private data. */
 #pragma once
 
 #include "rdma/registration.h"
@@ -14,6 +14,7 @@ enum {
         SRP_INITIATOR_DATA_OFFSET + REGISTRATION_SEGMENTS_MAX * SRP_DESCRIPTOR_BYTES,
 };
 
+/* What the target allows, by its SRP_LOGIN_RSP. */
 struct srp_grant {
     uint32_t credits, immediate_bytes_max, descriptors_max;
 };

@@ -10,10 +10,12 @@ static void send_management(struct srp_session *session, enum srp_function funct
     session->credits--;
 }
 
-/* LIO reports a failure for a task that it has already answered. */
+/* LIO reports a failure if it has already answered the task, so the abort of a task that is gone
+ * counts as a success. */
 void srp_session_end_function(struct srp_session *session, bool succeeded) {
     struct srp_initiator_task *task = srp_session_live_task(session, session->aborted_tag);
-    succeeded |= !task && session->aborted_tag != NO_TASK_TAG;
+    if (!task && session->aborted_tag != NO_TASK_TAG)
+        succeeded = true;
     if (task && succeeded)
         srp_session_end_task(session, task, OUTCOME_ABORTED);
     session->request.handler->managed(session->request.owner, succeeded);
@@ -25,7 +27,7 @@ void srp_session_start_function(struct deferred *deferred) {
         return;
     bool aborts = session->aborted_tag != NO_TASK_TAG;
     struct srp_initiator_task *task = srp_session_live_task(session, session->aborted_tag);
-    if (aborts && (!task || task->state != TASK_SENT)) { /* the target need not hear of it */
+    if (aborts && (!task || task->state != TASK_SENT)) { /* the target does not have it */
         session->wants_function = false;
         srp_session_end_function(session, true);
         srp_session_start_waiting_tasks(session);

@@ -32,7 +32,6 @@ static void control_sent(struct channel_work *work, bool complete) {
         channel_submit(control->session->channel, work);
 }
 
-/* Returns the unit to finish, which is read once the loop's turn ends. */
 uint8_t *srp_session_send_control(struct srp_session *session, struct srp_control_iu *control,
                                   enum srp_opcode opcode, uint64_t tag) {
     control->length_bytes = opcode == SRP_TSK_MGMT ? SRP_MANAGEMENT_BYTES : SRP_HEADER_BYTES;

@@ -20,7 +20,7 @@ struct srp_initiator_task {
         TASK_WAITING, /* for a credit */
         TASK_STARTED, /* it has one, and waits for regions or a send slot */
         TASK_SENT,
-        TASK_ENDING, /* the channel is letting go of its buffers */
+        TASK_ENDING, /* the channel is releasing its buffers */
     } state;
     enum initiator_outcome outcome;
     bool is_registered, is_sending;
@@ -28,7 +28,7 @@ struct srp_initiator_task {
     struct memory_registration registration;
 };
 
-/* A unit outside the commands. It may be wanted again before its last send has completed. */
+/* An IU that is no command. It may be wanted again before its last Send has completed. */
 struct srp_control_iu {
     struct srp_session *session;
     struct channel_work work;
@@ -48,7 +48,7 @@ struct srp_session {
     uint32_t credits;
     uint64_t lun; /* the last one addressed */
 
-    /* Management and pings share one credit, so they take turns. */
+    /* Management requests and pings have one credit between them, so they take turns. */
     enum { PENDING_NOTHING, PENDING_PING, PENDING_FUNCTION } pending_request;
     bool wants_function;
     uint64_t aborted_tag; /* NO_TASK_TAG for a LUN RESET */
@@ -67,6 +67,8 @@ static inline struct srp_session *srp_session_of(struct initiator *initiator) {
 
 void srp_session_close(struct initiator *initiator, int code, const char *reason);
 void srp_session_fail_protocol(struct srp_session *session, const char *what);
+/* Returns the IU for the caller to complete. The channel does not read it before the end of the
+ * loop's turn. */
 uint8_t *srp_session_send_control(struct srp_session *session, struct srp_control_iu *control,
                                   enum srp_opcode opcode, uint64_t tag);
 

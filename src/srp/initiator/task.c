@@ -36,7 +36,8 @@ static void start_task(struct srp_session *session, struct srp_initiator_task *t
 }
 
 void srp_session_start_waiting_tasks(struct srp_session *session) {
-    uint32_t kept_credits = session->pending_request == PENDING_NOTHING;
+    /* One credit is kept for task management, unless that is using it now. */
+    uint32_t kept_credits = session->pending_request == PENDING_NOTHING ? 1 : 0;
     while (session->credits > kept_credits && session->state == SESSION_READY &&
            !list_is_empty(&session->waiting_tasks))
         start_task(session, container_of(list_pop(&session->waiting_tasks),
@@ -81,7 +82,8 @@ static void registration_released(struct memory_registration *registration) {
 
 void srp_session_end_task(struct srp_session *session, struct srp_initiator_task *task,
                           enum initiator_outcome outcome) {
-    session->credits += task->state == TASK_STARTED;
+    if (task->state == TASK_STARTED)
+        session->credits++;
     list_remove(&task->node);
     task->state = TASK_ENDING;
     task->outcome = outcome;

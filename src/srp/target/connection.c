@@ -3,8 +3,8 @@
 
 #include <errno.h>
 
-/* The caller may be deep inside the device server, so the session closes later, with the channel.
- */
+/* The device server may be on the stack, so the SCSI session is not closed here. That happens when
+ * the channel reports that it has closed. */
 void srp_connection_close(struct srp_connection *connection, const char *reason) {
     connection->is_closing = true;
     if (!connection->channel_has_closed)
@@ -20,7 +20,7 @@ static void logout_done(struct channel_work *work, UNUSED bool complete) {
     srp_connection_close(container_of(work, struct srp_connection, logout), "it was logged out");
 }
 
-/* The logout takes the receive that the host kept for an answer to its faulty request. */
+/* The SRP_T_LOGOUT takes the receive that the host kept for the response to its faulty request. */
 void srp_connection_fail(struct srp_connection *connection, const char *fault) {
     if (connection->is_closing)
         return;

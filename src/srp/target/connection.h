@@ -1,8 +1,11 @@
 /* The inside of the SRP target. What SRP calls a channel is a connection here: one RDMA channel and
  * one SCSI session, on one shard.
  *
- * A connection is freed when its channel has closed, its session has closed, and no other shard has
- * a message for it.
+ * Each file calls only those whose functions are declared above its own here, and login.c is on
+ * top.
+ *
+ * A connection is freed when its channel has closed, its session has closed, and it has left the
+ * host table.
  */
 #pragma once
 
@@ -37,7 +40,7 @@ struct srp_descriptors {
     uint32_t passed_count, passed_bytes; /* of the segments before the current window */
 };
 
-/* What the device server asked for. */
+/* The step that the device server asked for: a window of data, a status, or both. */
 struct srp_step {
     enum channel_transfer transfer;
     uint8_t *local;
@@ -66,13 +69,14 @@ struct srp_connection {
     uint32_t credits, host_credits, owed_credits;
     struct channel_work credit_request;
     bool credit_request_is_active, awaits_credit_response;
-    unsigned management_count;
+    unsigned management_count; /* requests whose responses have not gone out */
 
     uint32_t task_count; /* allocated, whether spare or not */
     struct list spare_tasks;
 
-    /* A task that fetches its table already holds a window of the pool, so it must not wait for
-     * more of it. Tasks take turns with this buffer instead. */
+    /* For fetching the descriptor tables that do not fit in their commands. A task that needs one
+     * already holds a buffer of the pool, and waiting for a second could deadlock. So this buffer
+     * is taken once, and tasks take turns with it. */
     uint8_t *table_buffer;
     struct srp_task *table_reader;
     struct list table_waiters;

@@ -93,7 +93,10 @@ const char *srp_read_descriptors(struct srp_task *task, const uint8_t *iu, uint3
     uint32_t offset_bytes = SRP_COMMAND_BYTES + (iu[SRP_COMMAND_ADDITIONAL_CDB_LENGTH] & ~3U);
     *descriptors = (struct srp_descriptors){.segments = descriptors->segments,
                                             .capacity = descriptors->capacity};
-    task->command.direction = out_format ? SCSI_DATA_OUT : format ? SCSI_DATA_IN : SCSI_NO_DATA;
+    if (out_format)
+        task->command.direction = SCSI_DATA_OUT;
+    else
+        task->command.direction = format ? SCSI_DATA_IN : SCSI_NO_DATA;
     task->command.expected_bytes = 0;
     if (offset_bytes > length_bytes)
         return truncated;

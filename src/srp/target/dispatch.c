@@ -19,7 +19,8 @@ static bool receive_request(struct srp_connection *connection, const uint8_t *iu
         srp_connection_fail(connection, "it sent more requests than it had credits for");
         return true;
     }
-    /* Answered tasks may still await the completions of their responses. */
+    /* The request waits if the login still waits for older channels, or if every task is in use
+     * until the Send of its response completes. */
     if (!connection->session || (is_command && !srp_task_is_available(connection)))
         return false;
     connection->host_credits--;

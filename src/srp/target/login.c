@@ -1,5 +1,5 @@
-/* The login, which travels in RDMA/CM's private data, so it is decided before there is a channel.
- */
+/* The login. SRP_LOGIN_REQ travels in RDMA/CM's private data, so it is accepted or rejected before
+ * there is a channel. */
 #include "srp/target/connection.h"
 
 #include "base/log.h"
@@ -22,8 +22,9 @@ static void reject(struct queue_pair *pair, const char *host_name, const struct 
     channel_refuse(pair, iu, sizeof iu);
 }
 
-/* iWARP devices leave the GUID in a port id zero, so all such hosts would be one nexus, ending each
- * other's channels and sharing reservations. Their addresses stand in for the GUID. */
+/* A host on an iWARP device sends a port id whose GUID is zero. All such hosts would be one nexus:
+ * they would end each other's channels and hold the same reservations. So the host's address stands
+ * in for a zero GUID. */
 static void identify_host(struct srp_connection *connection, const uint8_t *port_id) {
     const struct address *remote = &connection->host.remote;
     uint8_t *guid = connection->host.port_id + GUID_BYTES;

@@ -1,5 +1,6 @@
-/* Task management. Linux frees a command's buffers on any answer to its abort, so the answer waits
- * until the command's transfers have ended. It also brings the command's credit back. */
+/* Task management (SRP_TSK_MGMT). Linux frees a command's buffers on any response to its abort, so
+ * the response waits until the command's transfers have ended. It also returns the command's
+ * credit. */
 #include "srp/target/connection.h"
 
 #include <stdlib.h>

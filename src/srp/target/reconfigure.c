@@ -1,5 +1,5 @@
-/* What the server asks of a connection from outside: who it is, and whether a new catalog still
- * admits it. */
+/* Describes a connection to the server, and moves it to a new catalog after a change of
+ * configuration. */
 #include "srp/target/connection.h"
 
 #include "scsi/reconfigure.h"

@@ -11,7 +11,7 @@ struct srp_service *srp_service_create(struct block_server *server, const struct
                                        struct error *error);
 void srp_service_destroy(struct srp_service *service);
 
-/* From any thread. New logins use it at once, and each connection once it is told to reconsider. */
+/* From any thread. New logins use it at once, and each connection when it is reconfigured. */
 void srp_service_set_catalog(struct srp_service *service, const struct catalog *catalog);
 
 /* On the shard's thread. Takes the pair over, and lists it among the shard's peers. A host names a

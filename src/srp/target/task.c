@@ -78,16 +78,22 @@ static void pass_table_buffer(struct srp_connection *connection) {
         fetch_table_part(container_of(next, struct srp_task, node));
 }
 
+/* Adds the descriptors in the table buffer to the task's. False if its step is to end instead. */
+static bool take_table_part(struct srp_task *task) {
+    struct srp_connection *connection = task->connection;
+    if (task->step.is_cancelled || connection->is_closing)
+        return false;
+    const char *fault = srp_add_descriptors(task, connection->table_buffer,
+                                            task->work.length_bytes / SRP_DESCRIPTOR_BYTES);
+    if (fault)
+        srp_connection_fail(connection, fault);
+    return !fault;
+}
+
 static void table_part_fetched(struct channel_work *work, bool complete) {
     struct srp_task *task = container_of(work, struct srp_task, work);
     struct srp_connection *connection = task->connection;
-    bool is_wanted = complete && !task->step.is_cancelled && !connection->is_closing;
-    const char *fault = is_wanted ? srp_add_descriptors(task, connection->table_buffer,
-                                                        work->length_bytes / SRP_DESCRIPTOR_BYTES)
-                                  : NULL;
-    if (fault)
-        srp_connection_fail(connection, fault);
-    if (fault || !is_wanted) {
+    if (!complete || !take_table_part(task)) {
         pass_table_buffer(connection);
         scsi_step_done(&task->command, SCSI_STEP_LOST);
     } else if (task->descriptors.known_count < task->descriptors.count) {
@@ -137,7 +143,7 @@ static void respond(struct scsi_command *command) {
     start_step(command, (struct srp_step){.with_status = true});
 }
 
-/* A task that awaits the table buffer ends after its first piece. */
+/* A task that waits for the table buffer keeps its turn, and ends after its first fetch. */
 static bool cancel(struct scsi_command *command) {
     struct srp_task *task = srp_task_of(command);
     task->step.is_cancelled = true;
@@ -165,7 +171,7 @@ const struct scsi_transport srp_transport = {.receive = receive_data,
                                              .allows_zero_copy = allows_zero_copy,
                                              .release = release};
 
-/* ---- Arriving ---- */
+/* ---- New commands ---- */
 
 /* Tasks are allocated as the host's queue deepens, and kept until it is idle. */
 static struct srp_task *take_task(struct srp_connection *connection) {
