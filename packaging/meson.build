@@ -19,7 +19,7 @@ configure_file(
 if find_program('scdoc', required: false).found() and meson.can_run_host_binaries()
   foreach page, source : {
     'penstock.1': programs[0],
-    'nbdkit-penstock-plugin.1': files('../docs/reference/tools.md'),
+    'nbdkit-penstock-plugin.1': files('../docs/guide/nbdkit.md'),
     'libpenstock.3': files('../docs/reference/library.md'),
     'penstock.yaml.5': files('../docs/reference/configuration.md'),
   }
