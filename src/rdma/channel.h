@@ -1,6 +1,6 @@
 /* The channel: the one way in which a protocol reaches RDMA. It sizes its queues from the device,
  * counts every slot, receive, READ and region in its ledger, and makes work wait its turn, so that
- * a post never fails. docs/internals/architecture.md gives the rules.
+ * a post never fails. docs/internals/rdma.md gives the rules.
  *
  * No callback runs from inside channel_submit, channel_cancel or channel_close.
  */
