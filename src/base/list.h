@@ -11,7 +11,7 @@ struct list {
     struct list_node ends;
 };
 
-/* Visits each node. The body may remove that node, but no other. */
+/* Runs the body for each node. The body may remove that node, but no other. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name being declared
 #define list_each(node, list)                                                    \
     for (struct list_node *node = (list)->ends.next, *node##_after = node->next; \

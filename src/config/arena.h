@@ -1,4 +1,4 @@
-/* Memory that is freed all at once. */
+/* An arena: many allocations that are all freed at once. */
 #pragma once
 
 #include "base/error.h"

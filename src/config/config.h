@@ -1,5 +1,8 @@
-/* What to serve. The command line and YAML both fill in the settings, as text; config_validate then
- * checks them and fills in the rest of each structure, which is what the server reads. */
+/* The configuration: what to serve.
+ *
+ * Most structures here have two parts. The first is the settings, as text, which the command line
+ * or a YAML file fills in. config_validate checks those and fills in the second part, which is what
+ * the server reads. */
 #pragma once
 
 #include "block/catalog.h"
@@ -56,8 +59,8 @@ struct config_disk {
     const struct config *owner;
     enum disk_kind kind;
     const char *location;            /* the path to open, if there is one */
-    const char *normalized_location; /* the same, spelt for finding duplicates */
-    uint64_t size_bytes;             /* the least; with `capacity`, also the most */
+    const char *normalized_location; /* the same, made absolute for finding duplicates */
+    uint64_t size_bytes;             /* the least size; with `capacity`, also the most */
     bool may_create;
     enum direct_io direct_io;
     struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
@@ -151,7 +154,7 @@ struct config_endpoint {
     unsigned uses;
     bool has_rdma_mode; /* otherwise --rdma decides */
     enum rdma_mode rdma_mode;
-    struct place place; /* of one of those */
+    struct place place; /* of one portal or export that it covers */
 };
 
 struct config {
@@ -170,7 +173,7 @@ struct config {
     uint16_t nfs_port, nfs_rdma_port;
     unsigned private_uses; /* endpoints with these admit only the server's own user and root */
     struct setting_set disk_names;
-    const struct outline **outlines; /* of its files, in order of digest */
+    const struct outline **outlines; /* its parsed files, in order of digest */
     size_t outline_count;
 };
 

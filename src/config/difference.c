@@ -39,7 +39,8 @@ static const char *text_of(const struct field *field, const uint8_t *structure) 
     return setting->text;
 }
 
-/* A target's lists are compared and shown entry by entry, and all others with their owner. */
+/* A target's lists are compared and printed entry by entry. Every other list is printed as part of
+ * the entry that holds it. */
 static bool has_parts(const struct field *field) {
     return strcmp(field->key, "targets") == 0;
 }
@@ -116,7 +117,7 @@ static void write_entry(const struct entry_writer *writer, const struct schema *
     (void)fputc('}', writer->out);
 }
 
-/* What is shown of an entry, for the caller to free. NULL without memory. */
+/* An entry as text, with its secrets hidden, for the caller to free. NULL without memory. */
 static char *format_entry(const struct field *field, const uint8_t *structure,
                           SHA256_CTX *secrets) {
     char *text = NULL;
@@ -131,7 +132,8 @@ static char *format_entry(const struct field *field, const uint8_t *structure,
     return NULL;
 }
 
-/* Its first setting, or the first of its first list: a name, an address, a number or a path. */
+/* An entry is named by its first setting, or by the first item of its first list: a name, an
+ * address, a number or a path. */
 static const char *name_of(const struct field *list, const uint8_t *structure) {
     if (list->kind == FIELD_SECTION)
         return "";
@@ -148,7 +150,7 @@ static const char *name_of(const struct field *list, const uint8_t *structure) {
 struct listed_entry {
     const uint8_t *structure;
     const char *name;
-    unsigned repeat; /* entries may share a name, and then their order matters */
+    unsigned repeat;                        /* how many earlier entries have the same name */
     const struct listed_entry *counterpart; /* in the other configuration, or NULL */
 };
 
@@ -270,8 +272,8 @@ static bool compare_lists(const struct difference *difference, const struct fiel
     if (succeeded)
         pair_entries(&old, &new);
     for (size_t index = 0; succeeded && index < old.count; index++)
-        succeeded = old.entries[index].counterpart ||
-                    compare_entries(difference, field, &old.entries[index], NULL, owner);
+        if (!old.entries[index].counterpart)
+            succeeded = compare_entries(difference, field, &old.entries[index], NULL, owner);
     for (size_t index = 0; succeeded && index < new.count; index++)
         succeeded = compare_entries(difference, field, new.entries[index].counterpart,
                                     &new.entries[index], owner);

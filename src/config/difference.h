@@ -1,5 +1,5 @@
-/* A configuration as one line for each disk, portal, LUN, initiator and export, so that two can be
- * compared whatever their layout, order and division into files. */
+/* Compares configurations entry by entry (each disk, portal, LUN, initiator and export), so that
+ * their layout, order and division into files do not matter. */
 #pragma once
 
 #include "config/config.h"

@@ -128,8 +128,9 @@ bool setting_size(const struct setting *setting, uint64_t *size_bytes, struct er
 }
 
 bool setting_network(const struct setting *setting, struct network *network, struct error *error) {
-    return !setting->text || network_parse(network, setting->text) ||
-           setting_refuse(setting, "an address or a network, such as 192.0.2.0/24 or 2001:db8::/32",
+    if (!setting->text || network_parse(network, setting->text))
+        return true;
+    return setting_refuse(setting, "an address or a network, such as 192.0.2.0/24 or 2001:db8::/32",
                           error);
 }
 

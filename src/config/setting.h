@@ -1,4 +1,5 @@
-/* One value as a person wrote it, and the ways to read it. */
+/* A setting is one value as a person wrote it, with its file and line. These functions parse
+ * settings, and fail with messages that say where the mistake is. */
 #pragma once
 
 #include "base/address.h"
@@ -49,8 +50,8 @@ size_t parse_hexadecimal(const char *text, uint8_t *bytes, size_t capacity_bytes
 /* A relative path starts at the directory of the file that holds it. NULL without memory. */
 const char *setting_path(const struct setting *setting, struct arena *arena);
 
-/* With no ".", ".." or spare slash. Symbolic links stay as they are: /dev/disk/by-id/X is the
- * steady name, and its target is not. */
+/* Makes a path absolute, with no ".", ".." or spare slash. Symbolic links are not followed:
+ * /dev/disk/by-id/X is a stable name, and its target is not. */
 char *absolute_path(struct arena *arena, const char *path, struct error *error);
 
 bool is_device_path(const char *path); /* by its spelling alone */
@@ -64,7 +65,8 @@ struct setting_set {
 int compare_settings(const void *a, const void *b);
 int compare_settings_in_any_case(const void *a, const void *b);
 
-/* Fails, naming both places, if an equal one is there. One that was not given is left out. */
+/* Fails, naming both places, if an equal setting is in the set. A setting that was not given is not
+ * added. */
 bool setting_set_add(struct setting_set *set, const struct setting *setting, struct error *error);
 const struct setting *setting_set_find(const struct setting_set *set,
                                        const struct setting *setting);

@@ -7,7 +7,7 @@
 
 enum { NOTE_BYTES_MAX = 1024 };
 
-/* Carrying on without some piece, such as a secret, could admit hosts that must stay out. */
+/* Carrying on without some part, such as a secret, could admit hosts that must stay out. */
 static void *or_exit(void *memory) {
     if (!memory)
         errx(EXIT_FAILURE, "out of memory");
@@ -60,9 +60,13 @@ static json_t *ascii_string(const char *text) {
 static void add_note(struct import *import, const char *kind, const struct place *place,
                      const char *format, va_list arguments) {
     char note[NOTE_BYTES_MAX];
-    int length = !place        ? sprintf(note, "%s: ", kind)
-                 : place->line ? sprintf(note, "%s: %.300s:%u: ", kind, place->file, place->line)
-                               : sprintf(note, "%s: %.300s: ", kind, place->file);
+    int length;
+    if (!place)
+        length = sprintf(note, "%s: ", kind);
+    else if (place->line)
+        length = sprintf(note, "%s: %.300s:%u: ", kind, place->file, place->line);
+    else
+        length = sprintf(note, "%s: %.300s: ", kind, place->file);
     (void)vsnprintf(note + length, sizeof note - (size_t)length, format, arguments);
     json_array_append_new(import->notes, ascii_string(note));
 }

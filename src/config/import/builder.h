@@ -1,4 +1,5 @@
-/* What the importers share. Each builds the configuration as a JSON tree. */
+/* What all the importers use. Each builds the configuration as a JSON tree, with notes of what it
+ * left out. */
 #pragma once
 
 #include "base/json.h"
@@ -55,7 +56,8 @@ json_t *import_account(const char *user, const char *secret);
 void import_add_mutual(struct import *import, const struct place *place, const char *owner,
                        json_t *entry, json_t *account);
 
-/* For discovery that demands CHAP but has no usable secret: nobody knows this one. */
+/* An account with a random secret, for discovery that demands CHAP but has no usable one. That
+ * keeps discovery closed. */
 json_t *import_unknown_account(void);
 
 /* Whether `word` is in `list`, which has a space before and after each word. */

@@ -1,4 +1,4 @@
-/* Disks, LUNs and accounts, made fit for the server whichever importer found them. */
+/* Builds disks, LUNs and accounts for any importer, and leaves out what the server would refuse. */
 #include "base/random.h"
 #include "config/import/builder.h"
 

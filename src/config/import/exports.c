@@ -1,4 +1,4 @@
-/* The files and their lines: PATH [-DEFAULTS] CLIENT(OPTIONS)... */
+/* Reads /etc/exports and /etc/exports.d, whose lines are: PATH [-DEFAULTS] CLIENT(OPTIONS)... */
 #include "config/import/exports.h"
 
 #include <dirent.h>
@@ -177,11 +177,14 @@ static bool read_clients(struct exports_file *file, const char *path) {
     bool awaits_client = true, follows_defaults = false;
     for (char *word; (word = next_word(file, &place));) {
         awaits_client = follows_defaults = word[0] == '-' && !follows_defaults;
-        if (awaits_client ? !read_options(file, path, &place, &defaults, word + 1)
-                          : !read_client(file, path, &place, defaults, word))
+        bool is_read = awaits_client ? read_options(file, path, &place, &defaults, word + 1)
+                                     : read_client(file, path, &place, defaults, word);
+        if (!is_read)
             return false;
     }
-    return !file->has_failed && (!awaits_client || add_grant(file, path, "", &place, &defaults));
+    if (file->has_failed)
+        return false;
+    return !awaits_client || add_grant(file, path, "", &place, &defaults);
 }
 
 static bool read_line(struct exports_file *file) {
@@ -194,9 +197,12 @@ static bool read_line(struct exports_file *file) {
         return refuse(file, &place,
                       "a line of an exports file starts with an absolute path, unless the line "
                       "before it ends in a backslash outside any comment");
-    file->has_failed = !import_check_text(import, &place, path) ||
-                       !(path = absolute_path(import->arena, path, import->error));
-    return !file->has_failed && read_clients(file, first_name_of(file->exports, path, &place));
+    if (import_check_text(import, &place, path))
+        path = absolute_path(import->arena, path, import->error);
+    else
+        path = NULL;
+    file->has_failed = !path;
+    return path && read_clients(file, first_name_of(file->exports, path, &place));
 }
 
 static bool read_file(struct imported_exports *exports, const char *path) {

@@ -1,6 +1,9 @@
-/* Which entry of an export applies to a host. Linux takes the first that matches, kind by kind; we
- * take the longest prefix, and match no names. So an entry is left out if an earlier one covers it,
- * and it keeps only the rights of every earlier one that is left out and may match its hosts. */
+/* Turns the clients of an export into ours, so that no host gets more than Linux gave it.
+ *
+ * Linux applies the first entry that matches a host, trying one kind of client after another. We
+ * apply the longest prefix, and match no names. So an entry is left out if an earlier one covers
+ * it. And where an earlier entry is left out but may match some of its hosts, an entry keeps only
+ * the rights that both give. */
 #include "base/text.h"
 #include "config/import/exports.h"
 
@@ -36,7 +39,9 @@ static enum client_kind kind_of(const char *text) {
     if (text[0] == '@')
         return NETGROUP;
     char mark = text[strcspn(text, "*?[/")];
-    return !mark ? ONE_HOST : mark == '/' ? NETWORK : WILDCARD;
+    if (!mark)
+        return ONE_HOST;
+    return mark == '/' ? NETWORK : WILDCARD;
 }
 
 /* Returns NULL, or why its hosts are not known. */
@@ -88,10 +93,13 @@ static bool squashes(const struct export_rights *rights) {
 }
 
 static uint32_t lesser_id(uint32_t own, bool own_is_used, uint32_t other, bool other_is_used) {
-    return !other_is_used || own == other ? own : own_is_used ? EXPORT_ANONYMOUS_ID : other;
+    if (!other_is_used || own == other)
+        return own;
+    return own_is_used ? EXPORT_ANONYMOUS_ID : other;
 }
 
-/* What both allow. Of two anonymous users neither is the lesser, so that leaves nobody. */
+/* What both allow. Neither of two different anonymous users has fewer rights, so those become the
+ * user "nobody". */
 static struct export_rights common_rights(const struct export_rights *own,
                                           const struct export_rights *other) {
     return (struct export_rights){

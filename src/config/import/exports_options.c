@@ -44,7 +44,7 @@ static bool set_switch(struct export_rights *rights, const char *option) {
     return false;
 }
 
-/* An omission stands once for each export, however many of its clients have the option. */
+/* An omission is noted once for each export, however many of its clients have the option. */
 static void omit(const struct option_list *list, const char *option, const char *effect) {
     if (import_claim(list->import, list->path, option))
         import_omit(list->import, list->place, "the option %.80s of %s%s", option, list->path,

@@ -7,7 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* The server's own loader has the last word on limits and on conflicts between entries. */
+/* Loads the result as the server would, which checks the limits and the conflicts between entries.
+ */
 static void check_result(struct import *import) {
     struct error error;
     FILE *file = fdopen(memfd_create("import", MFD_CLOEXEC), "w");

@@ -22,7 +22,8 @@ static bool copy_file(struct import *import, const char *path, FILE *from, FILE 
     return !ferror(from) || fail_errno(import->error, "cannot read %s", path);
 }
 
-/* A file with carriage returns was saved on its way here, so blanks before them mean nothing. */
+/* Carriage returns mean that the file was saved again on its way here, so the blanks before them
+ * were not in the original either. */
 static char *with_plain_line_ends(char *text) {
     char *to = text;
     for (const char *from = text; *from; from++) {

@@ -1,4 +1,4 @@
-/* The file as a whole, and its targets and portals. */
+/* Imports LIO's file as a whole, and its targets and portals. */
 #include "config/import/lio.h"
 
 #include "base/text.h"

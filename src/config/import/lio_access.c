@@ -62,7 +62,8 @@ static bool demands_chap(const struct lio_portal_group *group, const json_t *hol
     return lio_attribute(group->saved, "authentication", 1) || !offers_method(group, "None");
 }
 
-/* False if LIO could never have admitted this host. One that need not use CHAP still may. */
+/* Sets the entry's CHAP keys. False if LIO could never have admitted this host. A host that LIO
+ * does not require to use CHAP may still do so. */
 static bool set_chap(struct lio_portal_group *group, const json_t *holder, json_t *entry) {
     struct lio *lio = group->lio;
     if (group->is_srp)

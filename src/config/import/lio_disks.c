@@ -1,3 +1,4 @@
+/* Imports LIO's storage objects as disks, with the identities and ALUA groups that hosts know. */
 #include "config/import/lio.h"
 
 #include <ctype.h>

@@ -16,8 +16,9 @@ json_int_t lio_number(const json_t *object, const char *key, json_int_t otherwis
         return 1;
     if (json_is_false(value) || strcasecmp(text, "false") == 0 || strcasecmp(text, "no") == 0)
         return 0;
-    return parse_size(text, &number) || parse_number(text, INT64_MAX, &number) ? (json_int_t)number
-                                                                               : otherwise;
+    if (parse_size(text, &number) || parse_number(text, INT64_MAX, &number))
+        return (json_int_t)number;
+    return otherwise;
 }
 
 json_int_t lio_attribute(const json_t *object, const char *key, json_int_t otherwise) {

@@ -146,7 +146,8 @@ static void read_hosts(struct tgt *tgt, const struct tgt_entry *first, struct tg
     for (const struct tgt_entry *entry = first; entry; entry = entry->next)
         if (tgt_is(entry, "initiator-address"))
             read_address(tgt, entry, hosts);
-    /* Only where every address would be admitted does it take nothing more to honour these. */
+    /* 'tgt-admin --dump' writes addresses as initiator-name. Taking them as addresses is safe only
+     * if there is no address rule, because tgt then admitted every address anyway. */
     bool takes_mislabelled = !hosts->has_address_rule;
     for (const struct tgt_entry *entry = first; entry; entry = entry->next) {
         if (!tgt_is(entry, "initiator-name"))

@@ -52,8 +52,9 @@ const char *tgt_expand(struct import *import, const char *value, uint32_t target
     return expanded;
 }
 
-/* Up to 1.0.95 a value passes through a shell in double quotes, where a variable becomes nothing.
- * Later versions fill in ${tid} and ${lun}, in `params` alone, so whoever wrote those has one. */
+/* Up to tgt 1.0.95 a value passes through a shell in double quotes, where a variable becomes
+ * nothing. Later versions fill in ${tid} and ${lun}, in `params` alone, so a file that uses those
+ * there is taken to be for a later version. */
 static char *without_variables(struct import *import, const struct tgt_entry *entry) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     char *value = import_format(import, "%s", entry->value), *to = value;

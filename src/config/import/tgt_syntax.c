@@ -1,4 +1,4 @@
-/* The Apache-like syntax of Perl's Config::General. */
+/* Parses targets.conf, which has the Apache-like syntax of Perl's Config::General. */
 #include "config/import/tgt.h"
 
 #include <ctype.h>
@@ -112,10 +112,12 @@ static bool include(struct tgt_parser *parser, const struct tgt_entry *entry) {
                     is_directory ? GLOB_PERIOD : GLOB_BRACE, stop_unless_missing, &matches);
     if (code == GLOB_NOMATCH)
         import_omit(import, &entry->place, "include %s, which matches nothing", name);
-    bool parsed = code && code != GLOB_NOMATCH
-                      ? fail_at(import->error, &entry->place,
-                                "cannot list %.200s; import as a user who can", pattern)
-                      : include_matches(parser, entry, &matches);
+    bool parsed = false;
+    if (code == 0 || code == GLOB_NOMATCH)
+        parsed = include_matches(parser, entry, &matches);
+    else
+        fail_at(import->error, &entry->place, "cannot list %.200s; import as a user who can",
+                pattern);
     globfree(&matches);
     return parsed;
 }
@@ -231,7 +233,7 @@ static bool parse_lines(struct tgt_parser *parser, struct import_lines *lines) {
     return !comment.file || fail_at(error, &comment, "this comment has no '*/'");
 }
 
-/* tgt-admin reads a file once under each of its names, which also ends any loop. */
+/* tgt-admin reads a file once under each of its names, which also ends any cycle of includes. */
 static bool parse_file(struct tgt_parser *parser, const char *path, const struct place *from) {
     struct import *import = parser->import;
     struct import_lines lines;
@@ -277,7 +279,9 @@ struct ranked_entry {
 static int compare_entries(const void *a, const void *b) {
     const struct ranked_entry *first = a, *second = b;
     int order = strcmp(first->entry->value, second->entry->value);
-    return order ? order : first->rank < second->rank ? 1 : -1;
+    if (order)
+        return order;
+    return first->rank < second->rank ? 1 : -1;
 }
 
 struct tgt_entry **tgt_sorted(struct import *import, struct tgt_entry *first, const char *key) {

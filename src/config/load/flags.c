@@ -140,6 +140,7 @@ static bool add_portals(struct flags_builder *builder, struct config_target *tar
             struct config_portal *portal = &target->portals[target->portals_count++];
             portal->listen = endpoint_setting(builder, builder->addresses[index], ports[protocol]);
             portal->protocols = &protocols[protocol];
+            /* iSCSI and iSER on the same port are one portal. */
             portal->protocols_count = protocol == 0 && iser_port == port ? 2 : 1;
             protocol += portal->protocols_count;
         }
@@ -180,7 +181,8 @@ static unsigned private_uses(const struct flags_builder *builder) {
     return allows_networks ? uses : uses | USE_NFS_TCP | USE_NFS_RDMA;
 }
 
-/* Root's server acts as whichever user a call names, so only a client's root may make calls. */
+/* A server that runs as root acts as whichever user a call names. So by default only a client's
+ * root, who alone can use a port below 1024, may make calls. */
 static bool exports_are_secure(const struct serve_flags *flags) {
     return geteuid() == 0 && flags->allow.count > 0 && !flags->insecure;
 }
@@ -215,10 +217,12 @@ static bool add_exports(struct flags_builder *builder) {
     struct config *config = builder->config;
     const struct serve_flags *flags = builder->flags;
     struct config_export model = {0};
-    if (flags->exports.count == 0)
-        return !(flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash ||
-                 flags->insecure) ||
-               fail(builder->error, EINVAL, "the NFS options need --export, which turns NFS on");
+    if (flags->exports.count == 0) {
+        if (flags->nfs_port || flags->nfs_rdma_port || flags->no_root_squash || flags->insecure)
+            return fail(builder->error, EINVAL,
+                        "the NFS options need --export, which turns NFS on");
+        return true;
+    }
     config->exports = arena_array(config->arena, flags->exports.count, sizeof *config->exports);
     config->nfs = arena_array(config->arena, 1, sizeof *config->nfs);
     if (!config->exports || !config->nfs)
@@ -249,6 +253,9 @@ bool config_from_flags(struct config *config, const struct serve_flags *flags,
     if (!read_addresses(&builder) || !read_allowed(&builder))
         return false;
     config->private_uses = private_uses(&builder);
-    return add_target(&builder) && add_exports(&builder) &&
-           (!builder.lacks_memory || fail_for_memory(error));
+    if (!add_target(&builder) || !add_exports(&builder))
+        return false;
+    if (builder.lacks_memory)
+        return fail_for_memory(error);
+    return true;
 }

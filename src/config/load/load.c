@@ -62,9 +62,11 @@ static const struct outline *obtain_outline(struct config_loader *loader, const 
     const struct outline *known = find_outline(loader->earlier, digest);
     if (known) {
         void *copy = arena_array(arena, 1, known->size_bytes);
-        if (!copy)
+        if (!copy) {
             fail_for_memory(loader->error);
-        return copy ? memcpy(copy, known, known->size_bytes) : NULL;
+            return NULL;
+        }
+        return memcpy(copy, known, known->size_bytes);
     }
     struct outline *outline = outline_parse(arena, path, text, length_bytes, loader->error);
     if (!outline || !outline_check(outline, path, loader->error))
@@ -101,8 +103,9 @@ static bool read_part(struct config_loader *loader, const char *path, struct con
     if (!keep_outline(loader->config, outline) ||
         !outline_fill(outline, path, part, loader->config->arena))
         return fail_for_memory(loader->error);
-    return !part->version.text || strcmp(part->version.text, "1") == 0 ||
-           setting_refuse(&part->version, "1, the only one that this release knows", loader->error);
+    if (!part->version.text || strcmp(part->version.text, "1") == 0)
+        return true;
+    return setting_refuse(&part->version, "1, the only one that this release knows", loader->error);
 }
 
 static bool append(struct config_loader *loader, void **list, size_t *count, const void *more,
@@ -162,7 +165,8 @@ static bool include_file(struct config_loader *loader, const char *directory,
     if (entry->d_type != DT_REG && stat(path, &file) == 0 && !S_ISREG(file.st_mode))
         return fail_at(loader->error, &config->include.place,
                        "%s is not a regular file; move or rename it", path);
-    /* Disks are large, so they go straight to the end of the whole list. */
+    /* A disk's structure is large, so this file's disks are added straight to the whole list and
+     * not copied there afterwards. */
     struct config part = {.disks = config->disks, .disks_count = config->disks_count};
     if (!read_part(loader, path, &part))
         return false;
@@ -235,7 +239,9 @@ static struct config *load_after(const char *path, const struct config *earlier,
                                    .earlier = earlier,
                                    .error = error,
                                    .target_names.compare = compare_settings_in_any_case};
-    if (loader.config ? load(&loader, path) : fail_for_memory(error))
+    if (!loader.config)
+        fail_for_memory(error);
+    else if (load(&loader, path))
         return loader.config;
     config_destroy(loader.config);
     return NULL;

@@ -6,7 +6,7 @@
 /* Reads and validates a YAML file and those that it includes. */
 struct config *config_load(const char *path, struct error *error);
 
-/* The same, for a path that two processes read, or one process twice. It refuses a stream. Every
- * file is read, but those that `earlier` had, byte for byte, are not parsed again. It may be NULL.
- */
+/* The same, for a path that two processes read, or one process twice. It therefore refuses a pipe.
+ * Every file is read, but one that `earlier` had, byte for byte, is not parsed again. `earlier` may
+ * be NULL. */
 struct config *config_reload(const char *path, const struct config *earlier, struct error *error);

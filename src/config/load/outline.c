@@ -1,3 +1,4 @@
+/* Builds an outline from libyaml's events. This is the only place that parses YAML. */
 #include "config/load/outline.h"
 
 #include <stdio.h>
@@ -91,7 +92,7 @@ static bool add_node(struct outline_builder *builder, const yaml_event_t *event,
     return true;
 }
 
-/* Every empty scalar shares the terminator at the start of the text. */
+/* Every empty scalar points at the terminator at the start of the text. */
 static bool add_scalar(struct outline_builder *builder, const yaml_event_t *event) {
     size_t length_bytes = event->data.scalar.length;
     struct outline_node node = {.kind = OUTLINE_SCALAR,

@@ -1,6 +1,6 @@
-/* A YAML file as a flat tree that knows each value's line. Parsing is most of the cost of loading a
- * configuration, so a file is parsed once, and its outline serves for as long as its bytes stay the
- * same. */
+/* An outline is a parsed YAML file: a flat tree that knows each value's line. Parsing is most of
+ * the cost of loading a configuration, so a file is parsed once, and its outline is reused for as
+ * long as the file's bytes stay the same. */
 #pragma once
 
 #include "config/config.h"
@@ -32,7 +32,7 @@ struct outline {
 struct outline *outline_parse(struct arena *arena, const char *file, const char *text,
                               size_t length_bytes, struct error *error);
 
-/* outline_check.c: fails, with the line and a cure, unless it fits the schema. */
+/* outline_check.c: fails, with the line and advice, unless the outline fits the schema. */
 bool outline_check(const struct outline *outline, const char *file, struct error *error);
 
 /* outline_fill.c: sets what a checked outline gives, and adds to lists that have entries already.

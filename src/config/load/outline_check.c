@@ -88,9 +88,10 @@ static bool check_mapping(struct outline_walk *walk, const struct schema *schema
 static bool check_list(struct outline_walk *walk, const struct schema *schema, const char *key,
                        const struct outline_node *node) {
     struct place place = place_of(walk, node);
+    if (outline_is_blank(node))
+        return true;
     if (node->kind != OUTLINE_LIST)
-        return outline_is_blank(node) ||
-               fail_at(walk->error, &place,
+        return fail_at(walk->error, &place,
                        "%s must be a list; write [A, B], or start each entry with '- '", key);
     for (const struct outline_node *entry = node + 1;
          entry < &walk->outline->nodes[node->reference];
@@ -113,8 +114,9 @@ static bool check_scalar(struct outline_walk *walk, const char *key,
         (node->is_plain && (strcmp(text, "~") == 0 || strcmp(text, "null") == 0)))
         return fail_at(walk->error, &place, "%s has no value; give one, or remove the key", key);
     walk->text_bytes += node->length;
-    return strnlen(text, SCALAR_BYTES_MAX) == node->length ||
-           fail_at(walk->error, &place,
+    if (strnlen(text, SCALAR_BYTES_MAX) == node->length)
+        return true;
+    return fail_at(walk->error, &place,
                    "%s holds a NUL or is over the limit of %d bytes; shorten it", key,
                    SCALAR_BYTES_MAX);
 }

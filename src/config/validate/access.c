@@ -1,3 +1,5 @@
+/* Validates who may use a target: the initiators' names, networks, portal tags and CHAP accounts.
+ */
 #include "base/secret_file.h"
 #include "config/names.h"
 #include "config/validate/parts.h"
@@ -99,7 +101,7 @@ bool validate_authentication(struct validation *validation,
         !read_more_accounts(validation, authentication) ||
         !read_account(validation, mutual, &authentication->mutual_account))
         return false;
-    /* RFC 7143, section 9.2.1: the target's answer could otherwise be replayed to it. */
+    /* RFC 7143, section 9.2.1: the target's own response could otherwise be replayed to it. */
     for (const struct catalog_account *account = &authentication->account; mutual && account;
          account = account->next)
         if (strcmp(account->secret, authentication->mutual_account.secret) == 0)
@@ -130,7 +132,8 @@ static bool read_names(struct validation *validation, struct config_initiator *i
                                   "an iSCSI name such as iqn.2026-12.com.example:host1, or \"ib.\" "
                                   "and 32 hexadecimal digits for SRP, or \"*\" for anyone",
                                   error);
-        /* Entries for one name are tried in turn, so one that admits it from anywhere is last. */
+        /* Entries for one name are tried in turn, so nothing may follow one that admits the name
+         * from every network and portal. */
         const struct setting *earlier = setting_set_find(seen, &names[index]);
         if (earlier)
             return fail_as_duplicate(error, &names[index], earlier);

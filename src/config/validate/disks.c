@@ -1,3 +1,4 @@
+/* Validates the disks: their kinds, sizes, flags and port groups, and that no two are the same. */
 #include "base/text.h"
 #include "config/validate/parts.h"
 
@@ -18,13 +19,15 @@ static bool choose_kind(struct config_disk *disk, struct error *error) {
             given++;
         }
     }
-    return given == 1 || fail_at(error, &disk->place,
-                                 "the disk '%.80s' needs exactly one of path, ram, passthrough and "
-                                 "rbd",
-                                 disk->name.text);
+    if (given == 1)
+        return true;
+    return fail_at(error, &disk->place,
+                   "the disk '%.80s' needs exactly one of path, ram, passthrough and "
+                   "rbd",
+                   disk->name.text);
 }
 
-/* A setting that would be ignored is a mistake that somebody should hear of. */
+/* A setting that this kind of disk would ignore is probably a mistake, so it is refused. */
 static bool refuse_unused_settings(const struct config_disk *disk, struct error *error) {
     enum { FILES = 1 << DISK_FILE, CEPH = 1 << DISK_RBD, EMULATED = FILES | CEPH | 1 << DISK_RAM };
     const struct {
@@ -56,7 +59,7 @@ static bool refuse_unused_settings(const struct config_disk *disk, struct error 
     return true;
 }
 
-/* READ CAPACITY has four bits for the exponent. */
+/* The limit comes from READ CAPACITY (16), which has four bits for the exponent. */
 static bool read_physical_block_size(struct config_disk *disk, struct error *error) {
     const struct setting *setting = &disk->physical_block_size;
     uint64_t size_bytes = 0;
@@ -108,7 +111,7 @@ static bool read_flags(struct config_disk *disk, struct error *error) {
     if (disk->options.read_only)
         return fail_at(error, &disk->create.place,
                        "a read-only disk cannot be created; remove create or read_only");
-    /* It would be a file in memory, standing where a late device ought to appear. */
+    /* /dev is in memory, so this would make a RAM-backed file where a late device should appear. */
     if (is_device_path(disk->location))
         return fail_at(error, &disk->create.place, "a device cannot be created; remove create");
     return true;
@@ -163,13 +166,17 @@ static bool read_image(struct validation *validation, struct config_disk *disk) 
     if (!last_slash || image[0] == '/' || last_slash[1] == '\0')
         return setting_refuse(&disk->rbd, "POOL/IMAGE or POOL/NAMESPACE/IMAGE", validation->error);
     disk->options.shared = true;
-    return !disk->ceph_config.text ||
-           (disk->ceph_config.text = setting_path(&disk->ceph_config, validation->config->arena)) ||
-           fail_for_memory(validation->error);
+    if (!disk->ceph_config.text)
+        return true;
+    disk->ceph_config.text = setting_path(&disk->ceph_config, validation->config->arena);
+    if (!disk->ceph_config.text)
+        return fail_for_memory(validation->error);
+    return true;
 }
 
-/* Links are not followed, because a file system may hang, so ".." could lead anywhere and stays.
- * What this misses is refused when the second disk is opened. */
+/* Symbolic links are not followed, because a file system may hang. A path with ".." could then lead
+ * anywhere, so it is left as it is. A duplicate that this misses is refused when the second disk is
+ * opened. */
 static bool normalize_location(struct validation *validation, struct config_disk *disk) {
     disk->normalized_location =
         strstr(disk->location, "../")
@@ -183,12 +190,15 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
     if (!choose_kind(disk, error) || !refuse_unused_settings(disk, error))
         return false;
     const struct setting *location = location_setting(disk);
-    if (location->text && !(disk->location = setting_path(location, validation->config->arena)))
-        return fail_for_memory(error);
-    if (location->text && strlen(disk->location) >= PATH_MAX)
-        return setting_refuse(location, "shorter than 4096 bytes", error);
-    if (location->text && !normalize_location(validation, disk))
-        return false;
+    if (location->text) {
+        disk->location = setting_path(location, validation->config->arena);
+        if (!disk->location)
+            return fail_for_memory(error);
+        if (strlen(disk->location) >= PATH_MAX)
+            return setting_refuse(location, "shorter than 4096 bytes", error);
+        if (!normalize_location(validation, disk))
+            return false;
+    }
     if (disk->kind == DISK_RBD && !read_image(validation, disk))
         return false;
     if (disk->path.text)

@@ -34,7 +34,7 @@ bool config_add_endpoint(struct validation *validation, const struct place *plac
         return false;
     struct config_endpoint added = {*address, uses, rdma->text != NULL, mode, *place};
 
-    /* A wildcard takes in every address of its port, because both could not be bound. */
+    /* A wildcard absorbs every other address on its port, because both could not be bound. */
     size_t kept = 0;
     for (size_t index = 0; index < config->endpoint_count; index++) {
         struct config_endpoint *old = &config->endpoints[index];

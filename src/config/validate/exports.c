@@ -1,3 +1,4 @@
+/* Validates the NFS exports: their paths, addresses and clients. */
 #include "config/validate/parts.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* What a disk tells hosts about itself. */
+/* Validates what a disk tells hosts about itself: vendor, product, serial number and designators.
+ */
 #include "base/bytes.h"
 #include "config/validate/parts.h"
 
@@ -35,7 +36,9 @@ static bool read_label(const struct setting *setting, size_t characters_max, con
 static size_t read_naa(const struct setting *setting, uint8_t *naa, struct error *error) {
     size_t length_bytes = parse_hexadecimal(setting->text, naa, DISK_NAA_BYTES_MAX);
     unsigned type = naa[0] >> 4;
-    if (length_bytes == 16 ? type == 6 : length_bytes == 8 && (type == 2 || type == 3 || type == 5))
+    if (length_bytes == 16 && type == 6)
+        return length_bytes;
+    if (length_bytes == 8 && (type == 2 || type == 3 || type == 5))
         return length_bytes;
     setting_refuse(
         setting, "32 hexadecimal digits that start with 6, or 16 that start with 2, 3 or 5", error);
@@ -49,10 +52,10 @@ static size_t read_t10(const struct config_designator *written, uint8_t *value,
         return 0;
     uint32_t length_bytes = (uint32_t)strlen(written->t10.text);
     memcpy(value, text, length_bytes);
-    return setting_number(&written->bytes, length_bytes, DESIGNATOR_VALUE_BYTES_MAX, &length_bytes,
-                          error)
-               ? length_bytes
-               : 0;
+    if (!setting_number(&written->bytes, length_bytes, DESIGNATOR_VALUE_BYTES_MAX, &length_bytes,
+                        error))
+        return 0;
+    return length_bytes;
 }
 
 static bool encode_designator(const struct config_designator *written, uint8_t *descriptor,

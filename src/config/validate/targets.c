@@ -1,3 +1,4 @@
+/* Validates the targets: their names, GUIDs and portals. */
 #include "base/bytes.h"
 #include "config/names.h"
 #include "config/validate/parts.h"
@@ -19,8 +20,9 @@ static bool read_protocols(struct config_portal *portal, struct error *error) {
         all |= protocol;
     }
     portal->catalog_entry.protocols = all;
-    return !(all & PROTOCOL_SRP) || all == PROTOCOL_SRP ||
-           fail_at(error, &portal->place,
+    if (!(all & PROTOCOL_SRP) || all == PROTOCOL_SRP)
+        return true;
+    return fail_at(error, &portal->place,
                    "srp cannot share a port with another protocol; give it a portal of its own");
 }
 
@@ -42,8 +44,9 @@ static bool read_portal(struct config_portal *portal, struct error *error) {
     if (!setting_number16(&portal->relative_port, 1, UINT16_MAX, &entry->relative_port, error) ||
         !setting_number16(&portal->port_group, 0, UINT16_MAX, &entry->port_group, error))
         return false;
-    return entry->relative_port != 0 ||
-           fail_at(error, &portal->place,
+    if (entry->relative_port != 0)
+        return true;
+    return fail_at(error, &portal->place,
                    "with this tag the portal needs a relative_port; add one");
 }
 
@@ -61,8 +64,9 @@ static bool portals_agree(const struct config_portal *portal, const struct confi
                        "this portal has the same tag as %s, but another relative_port or "
                        "port_group; give it a tag of its own",
                        earlier->listen.text);
-    return same_port || a->relative_port != b->relative_port ||
-           fail_at(error, &portal->place,
+    if (same_port || a->relative_port != b->relative_port)
+        return true;
+    return fail_at(error, &portal->place,
                    "this portal has the same relative_port as %s, which is another port; set a "
                    "different one",
                    earlier->listen.text);
@@ -116,7 +120,8 @@ static bool has_shared_disk(const struct config *config, const struct config_lun
     return false;
 }
 
-/* Gateways number their ports 256 apart, so a larger number would be another gateway's. */
+/* Each gateway of a Ceph disk numbers its ports in a range of 256 of its own, so a larger number
+ * would belong to another gateway. */
 static bool ports_suit_gateways(struct validation *validation, const struct config_target *target) {
     const struct config *config = validation->config;
     bool is_shared = has_shared_disk(config, target->luns, target->luns_count);

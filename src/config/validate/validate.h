@@ -3,5 +3,6 @@
 
 #include "config/config.h"
 
-/* Once. It reads secret files, but touches no disk and no address. Warnings go to the log. */
+/* Call it once. It reads secret files, but touches no disk and no address. Warnings go to the log.
+ */
 bool config_validate(struct config *config, struct error *error);
