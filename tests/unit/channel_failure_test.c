@@ -52,12 +52,12 @@ static void connect_through(void (*before_adoption)(struct queue_pair *pair)) {
     rig_listen(NULL);
     rig.before_adoption = before_adoption;
     rig_dial();
-    settle();
+    run_until_idle();
 }
 
 static void expect_messages_to_pass(void) {
     send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     assert_int_equal(rig.client.received, 1);
 }
 
@@ -119,7 +119,7 @@ static void a_client_without_memory_closes(void **state) {
     rig_listen(NULL);
     rig_dial();
     intervene_at(&rig.client, 0);
-    settle();
+    run_until_idle();
     assert_int_equal(rig.client.close_code, ENOMEM);
     assert_null(rig.server.channel);
 }
@@ -153,19 +153,20 @@ static void a_marker_that_never_completes_is_given_up(void **state) {
     intervene_at(&rig.server, SIZE_MAX);
     device.operations.post_sends = ignore_sends;
     struct job *job = send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     channel_close(rig.server.channel, ECANCELED, "closed with work out");
     expect_closed(&rig.server, ECANCELED, loop_now_ns(rig.loop), 500);
     assert_true(job->finish_order && !job->was_complete);
 }
 
-static void finishing_does_not_wait_for_an_unasked_message(void **state) {
+static void finishing_does_not_wait_for_an_unsolicited_message(void **state) {
     connect_as("tiny");
     send_message(PRIORITY_UNSOLICITED);
-    struct job *waiting = send_message(PRIORITY_UNSOLICITED), *reply = send_message(PRIORITY_ORDINARY);
+    struct job *waiting = send_message(PRIORITY_UNSOLICITED),
+               *reply = send_message(PRIORITY_ORDINARY);
     channel_finish(rig.server.channel, "logged out");
     channel_finish(rig.server.channel, "again");
-    settle();
+    run_until_idle();
     assert_true(rig.server.has_closed && reply->was_complete);
     assert_false(waiting->was_composed);
 }
@@ -176,36 +177,36 @@ static void a_refused_key_ends_the_connection(void **state) {
     connect_as(*state);
     intervene_at(&rig.client, 0);
     device.operations.create_memory_window = refuse_memory_window;
-    expose(&whole_area, PAGE_BYTES, true);
+    register_buffers(&whole_area, PAGE_BYTES, true);
     assert_false(rig.is_ready[0]);
     assert_int_equal(rig.client.close_code, ENOMEM);
 }
 
 static void a_second_region_that_is_refused_leaves_nothing_out(void **state) {
-    const struct iovec pieces[] = {{area, PAGE_BYTES}, {area + MIB, 2 * PAGE_BYTES}};
+    const struct iovec scattered[] = {{area, PAGE_BYTES}, {area + MIB, 2 * PAGE_BYTES}};
     connect_as(NULL);
     intervene_at(&rig.client, PAGE_BYTES);
-    expose(pieces, 3 * PAGE_BYTES, true);
+    register_buffers(scattered, 3 * PAGE_BYTES, true);
     assert_false(rig.is_ready[0]);
     assert_int_equal(rig.client.close_code, ENOMEM);
 }
 
-static void a_withdrawn_wait_for_the_pool_lets_the_next_go_first(void **state) {
+static void a_cancelled_wait_for_the_pool_lets_the_next_go_first(void **state) {
     connect_as("mlx5");
     unsigned waiting = 0;
-    for (expose(&whole_area, AREA_BYTES, true); rig.is_ready[waiting]; waiting++)
-        expose(&whole_area, AREA_BYTES, true);
-    withdraw(waiting);
-    expose(&whole_area, PAGE_BYTES, true);
+    for (register_buffers(&whole_area, AREA_BYTES, true); rig.is_ready[waiting]; waiting++)
+        register_buffers(&whole_area, AREA_BYTES, true);
+    deregister_buffers(waiting);
+    register_buffers(&whole_area, PAGE_BYTES, true);
     assert_false(rig.is_ready[waiting]);
     assert_true(rig.is_ready[waiting + 1]);
 }
 
-/* ---- Loans ---- */
+/* ---- Zero-copy sends ---- */
 
 #define EXTENT_BYTES (16 * MIB)
 
-static void a_disk_is_lent_an_extent_at_a_time_until_one_is_refused(void **state) {
+static void zero_copy_registers_an_extent_at_a_time_until_one_is_refused(void **state) {
     uint8_t *mapping =
         mmap(NULL, 4 * EXTENT_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     uint8_t *disk = mapping + -(uintptr_t)mapping % EXTENT_BYTES;
@@ -225,14 +226,14 @@ static void a_disk_is_lent_an_extent_at_a_time_until_one_is_refused(void **state
         submit((struct channel_work){.transfer = TRANSFER_WRITE,
                                      .local = memset(disk + EXTENT_BYTES - 512, 7, 512),
                                      .length_bytes = 512,
-                                     .segments = expose(&whole_area, 512, true)});
-    settle();
-    rig.is_withdrawn[0] = channel_deregister(&rig.exposures[0], 512);
-    settle();
+                                     .segments = register_buffers(&whole_area, 512, true)});
+    run_until_idle();
+    rig.is_deregistered[0] = channel_deregister(&rig.registrations[0], 512);
+    run_until_idle();
     expect_no_violation();
     assert_true(write->was_complete && area[0] == 7 && area[511] == 7);
     channel_close(channel, 0, "the disk is about to go");
-    settle();
+    run_until_idle();
     assert_false(channel_allows_zero_copy(channel, disk, disk_bytes, 0, PAGE_BYTES));
     munmap(mapping, 4 * EXTENT_BYTES);
 }
@@ -245,12 +246,12 @@ int main(void) {
         TEST(a_connection_that_is_not_made_in_15_seconds_ends),
         TEST(work_with_no_completion_for_20_seconds_ends_the_connection),
         TEST(a_marker_that_never_completes_is_given_up),
-        TEST(finishing_does_not_wait_for_an_unasked_message),
+        TEST(finishing_does_not_wait_for_an_unsolicited_message),
         TEST_ON(a_refused_key_ends_the_connection, "mlx5"),
         TEST_ON(a_refused_key_ends_the_connection, NULL),
         TEST(a_second_region_that_is_refused_leaves_nothing_out),
-        TEST(a_withdrawn_wait_for_the_pool_lets_the_next_go_first),
-        TEST(a_disk_is_lent_an_extent_at_a_time_until_one_is_refused),
+        TEST(a_cancelled_wait_for_the_pool_lets_the_next_go_first),
+        TEST(zero_copy_registers_an_extent_at_a_time_until_one_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

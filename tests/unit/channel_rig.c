@@ -6,7 +6,7 @@ struct rig rig;
 uint8_t area[AREA_BYTES];
 const struct iovec whole_area = {area, AREA_BYTES};
 
-void settle(void) {
+void run_until_idle(void) {
     while (loop_turn(rig.loop, SECOND_NS))
         continue;
 }
@@ -80,7 +80,7 @@ void rig_dial(void) {
 void connect_as(const char *profile) {
     rig_listen(profile);
     rig_dial();
-    settle();
+    run_until_idle();
     assert_non_null(rig.server.channel);
 }
 
@@ -98,10 +98,10 @@ int tear_down(void **state) {
     channel_close(rig.client.channel, 0, "the test is over");
     if (rig.server.channel)
         channel_close(rig.server.channel, 0, "the test is over");
-    settle();
+    run_until_idle();
     assert_int_equal(rig.finished_count, rig.job_count);
     for (unsigned i = 0; i < rig.registration_count; i++)
-        assert_true(rig.is_withdrawn[i] || channel_deregister(&rig.exposures[i], 0));
+        assert_true(rig.is_deregistered[i] || channel_deregister(&rig.registrations[i], 0));
     destroy_end(&rig.client);
     destroy_end(&rig.server);
     assert_int_equal(loopback_provider_pair_count(rig.network), 0);
@@ -111,7 +111,7 @@ int tear_down(void **state) {
     return 0;
 }
 
-/* ---- Work and exposures ---- */
+/* ---- Work and registrations ---- */
 
 uint32_t compose(struct channel_work *work, uint8_t *message) {
     container_of(work, struct job, work)->was_composed = true;
@@ -147,24 +147,25 @@ struct job *move(enum channel_transfer transfer, const struct remote_segment *se
 }
 
 static void became_ready(struct memory_registration *registration) {
-    rig.is_ready[registration - rig.exposures] = true;
+    rig.is_ready[registration - rig.registrations] = true;
 }
 
-static void was_withdrawn(struct memory_registration *registration) {
-    rig.is_withdrawn[registration - rig.exposures] = true;
+static void was_deregistered(struct memory_registration *registration) {
+    rig.is_deregistered[registration - rig.registrations] = true;
 }
 
-const struct remote_segment *expose(const struct iovec *vector, uint32_t length_bytes,
-                                    bool peer_writes) {
-    struct memory_registration *registration = &rig.exposures[rig.registration_count++];
+const struct remote_segment *register_buffers(const struct iovec *vector, uint32_t length_bytes,
+                                              bool peer_writes) {
+    struct memory_registration *registration = &rig.registrations[rig.registration_count++];
     *registration = (struct memory_registration){
-        vector, 0, length_bytes, peer_writes, REGISTRATION_SEGMENTS_MAX, became_ready, was_withdrawn};
+        vector,          0, length_bytes, peer_writes, REGISTRATION_SEGMENTS_MAX, became_ready,
+        was_deregistered};
     if (channel_register(rig.client.channel, registration))
         became_ready(registration);
-    settle();
+    run_until_idle();
     return registration->segments;
 }
 
-void withdraw(unsigned index) {
-    rig.is_withdrawn[index] = channel_deregister(&rig.exposures[index], 0);
+void deregister_buffers(unsigned index) {
+    rig.is_deregistered[index] = channel_deregister(&rig.registrations[index], 0);
 }

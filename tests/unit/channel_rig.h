@@ -1,12 +1,12 @@
 /* A server's and a client's bare channel, joined in memory, on a simulated clock. */
 #pragma once
 
-#include "rdma/registration.h"
 #include "rdma/loopback/loopback.h"
+#include "rdma/registration.h"
 #include "rdma/strict/strict.h"
 #include "support/test.h"
 
-enum { JOBS = 500, EXPOSURES = 300, MESSAGE_BYTES = 64, WANTED_CREDITS = 1000 };
+enum { JOBS = 500, REGISTRATIONS = 300, MESSAGE_BYTES = 64, WANTED_CREDITS = 1000 };
 #define AREA_BYTES (4 * MIB)
 
 struct end {
@@ -30,8 +30,8 @@ extern struct rig {
     struct provider_listener *listener;
     struct end server, client;
     struct job jobs[JOBS];
-    struct memory_registration exposures[EXPOSURES];
-    bool is_ready[EXPOSURES], is_withdrawn[EXPOSURES];
+    struct memory_registration registrations[REGISTRATIONS];
+    bool is_ready[REGISTRATIONS], is_deregistered[REGISTRATIONS];
     unsigned job_count, finished_count, registration_count;
     /* Sees each incoming pair first, and may change it. */
     void (*before_adoption)(struct queue_pair *pair);
@@ -41,13 +41,13 @@ extern struct rig {
 extern uint8_t area[AREA_BYTES];
 extern const struct iovec whole_area;
 
-/* With no profile, regions are cheap and there are no windows, as on the built-in iWARP. */
+/* With no profile, regions are cheap and there are no memory windows, as on the built-in iWARP. */
 void rig_listen(const char *profile);
 void rig_dial(void);
 void connect_as(const char *profile); /* both, and expects them to succeed */
 int tear_down(void **state);          /* expects nothing to be left out */
 
-void settle(void); /* until nothing happens for a second */
+void run_until_idle(void); /* until nothing happens for a second */
 void pass_time(uint64_t duration_ns);
 void expect_no_violation(void);
 
@@ -59,10 +59,10 @@ struct job *send_message(enum channel_priority priority);
 struct job *move(enum channel_transfer transfer, const struct remote_segment *segment,
                  uint32_t length_bytes);
 
-/* The client's exposures, numbered from 0. */
-const struct remote_segment *expose(const struct iovec *vector, uint32_t length_bytes,
-                                    bool peer_writes);
-void withdraw(unsigned index);
+/* The client's registrations, numbered from 0. */
+const struct remote_segment *register_buffers(const struct iovec *vector, uint32_t length_bytes,
+                                              bool peer_writes);
+void deregister_buffers(unsigned index);
 
 #define TEST(function) cmocka_unit_test_teardown(function, tear_down)
 #define TEST_ON(function, profile) \

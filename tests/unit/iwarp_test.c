@@ -23,7 +23,7 @@ static struct provider_listener *listener;
 static struct end server, incoming, bystander, bystander_server;
 static int peer = -1, peer_segment_bytes;
 
-static void settle(void) {
+static void run_until_idle(void) {
     while (loop_turn(loop, 0))
         continue;
 }
@@ -77,7 +77,7 @@ static void connect_peer(void) {
 
 static void put(const void *bytes, size_t length_bytes) {
     send(peer, bytes, length_bytes, MSG_NOSIGNAL);
-    settle();
+    run_until_idle();
 }
 
 /* False if the connection ended first. */
@@ -203,7 +203,7 @@ static void a_responder_waits_for_the_first_fpdu(void **state) {
     log_in();
     memcpy(server.memory + 100, "early", 5);
     end_post(&server, end_request(&server, REQUEST_SEND, 100, 5));
-    settle();
+    run_until_idle();
     assert_int_equal(recv(peer, &byte, 1, MSG_DONTWAIT), -1);
     put_fpdu(tagged(WRITE, 0, 0, ""));
     expect_fpdu(untagged(SEND, 0, "early", 5));
@@ -304,14 +304,14 @@ static void an_fpdu_may_be_split_anywhere(void **state) {
     }
 }
 
-static char shown_letters[8];
+static char in_place_letters[8];
 
-static bool take_all_but_c(void *owner, const uint8_t *bytes, const struct completion *arrival) {
-    strncat(shown_letters, (const char *)bytes, arrival->length_bytes);
+static bool take_all_but_c(void *owner, const uint8_t *bytes, const struct completion *completion) {
+    strncat(in_place_letters, (const char *)bytes, completion->length_bytes);
     return *bytes != 'c';
 }
 
-static void a_shown_message_takes_no_receive_and_passes_none_that_waits(void **state) {
+static void an_in_place_message_takes_no_receive_and_passes_none_that_waits(void **state) {
     static struct queue_pair_handler handler;
     uint8_t bytes[4 * sizeof(struct fpdu)];
     size_t length_bytes = 0;
@@ -327,7 +327,7 @@ static void a_shown_message_takes_no_receive_and_passes_none_that_waits(void **s
     }
     put(bytes, length_bytes);
     turn_until(loop, server.receive_count == 2);
-    assert_string_equal(shown_letters, "abc");
+    assert_string_equal(in_place_letters, "abc");
     assert_string_equal((char *)server.memory, "c");
     assert_string_equal((char *)server.memory + RECEIVE_BYTES, "d");
 }
@@ -444,7 +444,7 @@ static void a_read_response_must_fill_its_read_exactly(void **state) {
     }
 }
 
-static void withdrawing_a_key_stops_a_write_in_progress(void **state) {
+static void deregistering_a_key_stops_a_write_in_progress(void **state) {
     log_in();
     struct region *region = server.pair->operations->register_memory(
         server.pair, server.memory + 100, 8, ACCESS_LOCAL_WRITE | ACCESS_REMOTE_WRITE);
@@ -486,14 +486,14 @@ int main(void) {
         TEST(an_initiator_terminates_a_reply_that_it_cannot_honour),
         TEST(a_host_with_an_adapter_gets_fpdus_that_fit_a_tcp_segment),
         TEST(an_fpdu_may_be_split_anywhere),
-        TEST(a_shown_message_takes_no_receive_and_passes_none_that_waits),
+        TEST(an_in_place_message_takes_no_receive_and_passes_none_that_waits),
         TEST(bad_requests_are_dropped_before_any_pair_exists),
         TEST(a_malformed_fpdu_is_answered_with_its_cause),
         TEST(a_129th_open_read_ends_the_connection),
         TEST(a_wrong_crc_delivers_nothing_whole_or_in_pieces),
         TEST(the_key_of_another_connection_is_wrong),
         TEST(a_read_response_must_fill_its_read_exactly),
-        TEST(withdrawing_a_key_stops_a_write_in_progress),
+        TEST(deregistering_a_key_stops_a_write_in_progress),
         TEST(random_damage_reaches_no_memory_outside_the_receive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

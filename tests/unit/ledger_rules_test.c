@@ -12,18 +12,18 @@ static void every_credit_has_a_receive_on_the_device(void **state) {
     rig.client.holds_messages = true;
     for (uint32_t i = 0; i < min32(budget->credits, JOBS); i++)
         send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     expect_no_violation();
     assert_int_equal(rig.finished_count, budget->credits);
 }
 
 static void a_burst_waits_for_slots_and_reads(void **state) {
     connect_as(*state);
-    const struct remote_segment *sink = expose(&whole_area, PAGE_BYTES, true);
-    const struct remote_segment *source = expose(&whole_area, PAGE_BYTES, false);
+    const struct remote_segment *sink = register_buffers(&whole_area, PAGE_BYTES, true);
+    const struct remote_segment *source = register_buffers(&whole_area, PAGE_BYTES, false);
     for (unsigned i = 0; i < JOBS; i++)
         move(i < JOBS - 40 ? TRANSFER_WRITE : TRANSFER_READ, i < JOBS - 40 ? sink : source, 512);
-    settle();
+    run_until_idle();
     expect_no_violation();
     for (unsigned i = 0; i < JOBS; i++)
         assert_true(rig.jobs[i].was_complete);
@@ -31,32 +31,32 @@ static void a_burst_waits_for_slots_and_reads(void **state) {
 
 static void a_long_run_of_writes_is_signalled_in_time(void **state) {
     connect_as("mlx4");
-    const struct remote_segment *sink = expose(&whole_area, PAGE_BYTES, true);
+    const struct remote_segment *sink = register_buffers(&whole_area, PAGE_BYTES, true);
     for (unsigned i = 0; i < JOBS; i++)
         move(TRANSFER_WRITE, sink, 512);
-    settle();
+    run_until_idle();
     expect_no_violation();
     assert_true(rig.jobs[JOBS - 1].was_complete);
 }
 
 static void a_reply_passes_large_writes(void **state) {
     connect_as("mlx5");
-    const struct remote_segment *sink = expose(&whole_area, AREA_BYTES, true);
+    const struct remote_segment *sink = register_buffers(&whole_area, AREA_BYTES, true);
     for (unsigned i = 0; i < 4; i++)
         move(TRANSFER_WRITE, sink, AREA_BYTES);
     loop_turn(rig.loop, 0);
     struct job *reply = send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     assert_int_equal(reply->finish_order, 1);
 }
 
 static void a_short_read_passes_a_long_one(void **state) {
     connect_as("tiny");
-    const struct remote_segment *source = expose(&whole_area, AREA_BYTES, false);
+    const struct remote_segment *source = register_buffers(&whole_area, AREA_BYTES, false);
     move(TRANSFER_READ, source, AREA_BYTES);
     loop_turn(rig.loop, 0);
     struct job *short_read = move(TRANSFER_READ, source, PAGE_BYTES);
-    settle();
+    run_until_idle();
     assert_int_equal(short_read->finish_order, 1);
 }
 
@@ -86,7 +86,7 @@ static void a_receive_is_posted_again_before_its_reply(void **state) {
     struct job *command = &rig.jobs[rig.job_count++];
     command->work = (struct channel_work){.compose = compose, .done = finished};
     channel_submit(rig.client.channel, &command->work);
-    settle();
+    run_until_idle();
     spy.real = pair->operations;
     spy.operations = *spy.real;
     spy.operations.post_sends = spy_on_sends;
@@ -94,7 +94,7 @@ static void a_receive_is_posted_again_before_its_reply(void **state) {
     pair->operations = &spy.operations;
     rig.server.holds_messages = false;
     send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     assert_string_equal(spy.posts, "rs");
 }
 
@@ -121,10 +121,10 @@ static void with_little_locked_memory_left_a_connection_makes_do(void **state) {
     rig_listen("mlx5");
     rig.before_adoption = limit_locked_memory;
     rig_dial();
-    settle();
+    run_until_idle();
     assert_non_null(strstr(channel_budget(rig.server.channel)->shortage, "locked memory"));
     send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     assert_int_equal(rig.client.received, 1);
 }
 
@@ -133,81 +133,81 @@ static void with_no_locked_memory_left_a_connection_is_refused(void **state) {
     rig_listen("mlx5");
     rig.before_adoption = limit_locked_memory;
     rig_dial();
-    settle();
+    run_until_idle();
     assert_null(rig.server.channel);
     assert_non_null(strstr(rig.refusal.message, "ulimit -l"));
 }
 
-static void unasked_messages_keep_to_their_budget(void **state) {
+static void unsolicited_messages_keep_to_their_budget(void **state) {
     connect_as("tiny");
     for (unsigned i = 0; i < 3; i++)
         send_message(PRIORITY_UNSOLICITED);
     for (unsigned expected = 1; expected <= 3; expected++) {
-        settle();
+        run_until_idle();
         assert_int_equal(rig.client.received, expected);
         channel_unsolicited_answered(rig.server.channel);
     }
 }
 
-static void expect_exposures_to_take_turns(const struct iovec *vector, uint32_t length_bytes) {
-    for (unsigned i = 0; i < EXPOSURES; i++)
-        expose(vector, length_bytes, true);
+static void expect_registrations_to_take_turns(const struct iovec *vector, uint32_t length_bytes) {
+    for (unsigned i = 0; i < REGISTRATIONS; i++)
+        register_buffers(vector, length_bytes, true);
     unsigned first_waiting = 0;
-    while (first_waiting < EXPOSURES && rig.is_ready[first_waiting])
+    while (first_waiting < REGISTRATIONS && rig.is_ready[first_waiting])
         first_waiting++;
-    assert_in_range(first_waiting, 1, EXPOSURES - 1);
-    assert_int_equal(rig.exposures[first_waiting].segment_count, 0);
-    for (unsigned i = 0; i < EXPOSURES; i++) {
+    assert_in_range(first_waiting, 1, REGISTRATIONS - 1);
+    assert_int_equal(rig.registrations[first_waiting].segment_count, 0);
+    for (unsigned i = 0; i < REGISTRATIONS; i++) {
         assert_true(rig.is_ready[i]);
-        withdraw(i);
-        settle();
+        deregister_buffers(i);
+        run_until_idle();
     }
 }
 
-static void exposures_wait_for_windows(void **state) {
+static void registrations_wait_for_memory_windows(void **state) {
     connect_as("mlx5");
-    expect_exposures_to_take_turns(&whole_area, PAGE_BYTES);
+    expect_registrations_to_take_turns(&whole_area, PAGE_BYTES);
     expect_no_violation();
 }
 
-static void an_exposure_takes_all_its_regions_or_none(void **state) {
-    static struct iovec pieces[REGISTRATION_SEGMENTS_MAX];
-    for (size_t i = 0; i < array_length(pieces); i++)
-        pieces[i] = (struct iovec){area + 2 * i * PAGE_BYTES, PAGE_BYTES};
+static void a_registration_takes_all_its_regions_or_none(void **state) {
+    static struct iovec scattered[REGISTRATION_SEGMENTS_MAX];
+    for (size_t i = 0; i < array_length(scattered); i++)
+        scattered[i] = (struct iovec){area + 2 * i * PAGE_BYTES, PAGE_BYTES};
     connect_as(NULL);
-    expect_exposures_to_take_turns(pieces, array_length(pieces) * PAGE_BYTES);
+    expect_registrations_to_take_turns(scattered, array_length(scattered) * PAGE_BYTES);
 }
 
-/* A window's key dies only when the adapter has carried out the invalidation. */
-static void a_key_is_dead_once_it_is_withdrawn(void **state) {
+/* A memory window's key becomes invalid only when the adapter has carried out the invalidation. */
+static void a_key_is_invalid_once_it_is_deregistered(void **state) {
     connect_as(*state);
-    struct remote_segment stale = *expose(&whole_area, PAGE_BYTES, true);
+    struct remote_segment stale = *register_buffers(&whole_area, PAGE_BYTES, true);
     uint64_t completions = *state ? strict_counters(rig.provider)->signalled_completions : 0;
-    withdraw(0);
-    while (!rig.is_withdrawn[0])
+    deregister_buffers(0);
+    while (!rig.is_deregistered[0])
         assert_true(loop_turn(rig.loop, SECOND_NS));
     if (*state)
         assert_true(strict_counters(rig.provider)->signalled_completions > completions);
     struct job *write = move(TRANSFER_WRITE, &stale, PAGE_BYTES);
-    settle();
+    run_until_idle();
     assert_false(write->was_complete);
 }
 
 /* With a key for the pool, as on cxgb4, the peer's transfers succeed but never meet the caller. */
-static void a_withdrawn_buffer_is_neither_written_nor_read(void **state) {
+static void a_deregistered_buffer_is_neither_written_nor_read(void **state) {
     for (int peer_writes = 0; peer_writes < 2; peer_writes++) {
         if (peer_writes)
             tear_down(state);
         connect_as(*state);
         uint8_t *peer = memset(pool_memory(channel_pool(rig.server.channel)), 'p', PAGE_BYTES);
         memset(area, 'a', PAGE_BYTES);
-        struct remote_segment stale = *expose(&whole_area, PAGE_BYTES, peer_writes);
-        withdraw(0);
-        while (!rig.is_withdrawn[0])
+        struct remote_segment stale = *register_buffers(&whole_area, PAGE_BYTES, peer_writes);
+        deregister_buffers(0);
+        while (!rig.is_deregistered[0])
             assert_true(loop_turn(rig.loop, SECOND_NS));
         memset(area, 'c', PAGE_BYTES);
         move(peer_writes ? TRANSFER_WRITE : TRANSFER_READ, &stale, PAGE_BYTES);
-        settle();
+        run_until_idle();
         assert_null(memchr(area, 'p', PAGE_BYTES));
         assert_null(memchr(peer, 'c', PAGE_BYTES));
     }
@@ -231,27 +231,27 @@ static void control_messages_and_the_marker_have_slots_of_their_own(void **state
     loopback_provider_silence(rig.network, 0);
     for (unsigned i = 0; i < 64; i++)
         send_message(PRIORITY_ORDINARY);
-    settle();
+    run_until_idle();
     assert_false(rig.jobs[63].was_composed);
     struct job *abort_answer = send_message(PRIORITY_CONTROL);
     for (unsigned i = 0; i < 8; i++)
         send_message(PRIORITY_CONTROL);
-    settle();
+    run_until_idle();
     assert_true(abort_answer->was_composed);
     channel_close(rig.server.channel, ECANCELED, "closed while full");
-    settle();
+    run_until_idle();
     assert_true(rig.server.has_closed);
     expect_no_violation();
 }
 
 static void work_fails_only_once_the_adapter_has_let_go(void **state) {
     connect_as("mlx5");
-    const struct remote_segment *source = expose(&whole_area, AREA_BYTES, false);
+    const struct remote_segment *source = register_buffers(&whole_area, AREA_BYTES, false);
     loopback_provider_silence(rig.network, 0);
     struct job *read = move(TRANSFER_READ, source, AREA_BYTES);
-    settle();
+    run_until_idle();
     channel_close(rig.server.channel, ECANCELED, "closed while reading");
-    settle();
+    run_until_idle();
     assert_true(read->finish_order && !read->was_complete);
     assert_int_equal(read->pairs_at_finish, 1); /* the client's */
 }
@@ -276,14 +276,14 @@ int main(void) {
         TEST(a_receive_is_posted_again_before_its_reply),
         TEST(with_little_locked_memory_left_a_connection_makes_do),
         TEST(with_no_locked_memory_left_a_connection_is_refused),
-        TEST(unasked_messages_keep_to_their_budget),
-        TEST(exposures_wait_for_windows),
-        TEST(an_exposure_takes_all_its_regions_or_none),
-        TEST_ON(a_key_is_dead_once_it_is_withdrawn, "mlx5"),
-        TEST_ON(a_key_is_dead_once_it_is_withdrawn, NULL),
-        TEST_ON(a_withdrawn_buffer_is_neither_written_nor_read, "mlx5"),
-        TEST_ON(a_withdrawn_buffer_is_neither_written_nor_read, "cxgb4"),
-        TEST_ON(a_withdrawn_buffer_is_neither_written_nor_read, NULL),
+        TEST(unsolicited_messages_keep_to_their_budget),
+        TEST(registrations_wait_for_memory_windows),
+        TEST(a_registration_takes_all_its_regions_or_none),
+        TEST_ON(a_key_is_invalid_once_it_is_deregistered, "mlx5"),
+        TEST_ON(a_key_is_invalid_once_it_is_deregistered, NULL),
+        TEST_ON(a_deregistered_buffer_is_neither_written_nor_read, "mlx5"),
+        TEST_ON(a_deregistered_buffer_is_neither_written_nor_read, "cxgb4"),
+        TEST_ON(a_deregistered_buffer_is_neither_written_nor_read, NULL),
         TEST(a_connection_starts_with_none_of_the_last_one_s_data),
         TEST(control_messages_and_the_marker_have_slots_of_their_own),
         TEST(work_fails_only_once_the_adapter_has_let_go),

@@ -157,7 +157,7 @@ static void count_run(struct job *job) {
     runs++;
 }
 
-static void a_stalled_lane_leaves_workers_for_the_others(void **state) {
+static void a_stalled_work_queue_leaves_workers_for_the_others(void **state) {
     struct error error;
     struct workers *workers = workers_create(&error);
     struct work_queue stalled, healthy;
@@ -191,7 +191,7 @@ int main(void) {
         real_time(a_removed_watch_gets_no_pending_event),
         real_time(a_parked_loop_is_readable_only_when_a_turn_is_due),
         real_time(messages_wake_the_loop_and_keep_their_order),
-        real_time(a_stalled_lane_leaves_workers_for_the_others),
+        real_time(a_stalled_work_queue_leaves_workers_for_the_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

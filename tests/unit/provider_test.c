@@ -23,8 +23,8 @@ static int start(void **state) {
     enum kind kind = *(const enum kind *)*state;
     loop = kind == LOOPBACK ? loop_create_simulated() : loop_create(&error);
     provider = kind == LOOPBACK ? loopback_provider_create(&(struct loopback_provider_options){
-                                  .seed = 1, .delay_ns_max = 50 * MICROSECOND_NS})
-                            : iwarp_provider(kind == IWARP_WITH_CRC);
+                                      .seed = 1, .delay_ns_max = 50 * MICROSECOND_NS})
+                                : iwarp_provider(kind == IWARP_WITH_CRC);
     listener = end_listen(provider, loop, end_take_incoming, &server);
     return 0;
 }
@@ -133,7 +133,7 @@ static void writes_land_before_the_message_behind_them(void **state) {
     assert_int_equal(server.send_count, 1);
 }
 
-/* A RAM disk is lent like this. Its CRC must hold, and the peer's READs must still get through. */
+/* A RAM disk is sent like this. Its CRC must hold, and the peer's READs must still get through. */
 static void unregistered_memory_may_change_while_it_is_written(void **state) {
     connect_ends();
     end_post_receive(&client, 0, 0);
@@ -182,7 +182,7 @@ static void reads_complete_in_order_with_their_data(void **state) {
     assert_string_equal((char *)client.memory + END_MEMORY_BYTES - sizeof text, "copied at once");
 }
 
-/* The client has lent the second page of its memory, and nothing may change in any of it. */
+/* The client has registered the second page of its memory, and nothing may change in any of it. */
 static void expect_refusal(struct work_request request) {
     memset(server.memory, 0xff, 4 * PAGE_BYTES);
     end_post(&server, request);
@@ -192,7 +192,7 @@ static void expect_refusal(struct work_request request) {
     assert_null(memchr(server.memory, 0, 4 * PAGE_BYTES));
 }
 
-static struct region *lend_page(unsigned access) {
+static struct region *register_page(unsigned access) {
     return client.pair->operations->register_memory(client.pair, client.memory + PAGE_BYTES,
                                                     PAGE_BYTES, ACCESS_LOCAL_WRITE | access);
 }
@@ -221,17 +221,17 @@ static void a_key_allows_only_its_range_and_access(void **state) {
     };
     for (size_t i = 0; i < array_length(cases); i++) {
         connect_ends();
-        uint32_t key = lend_page(cases[i].access)->remote_key ^ cases[i].key_damage;
+        uint32_t key = register_page(cases[i].access)->remote_key ^ cases[i].key_damage;
         expect_refusal(transfer_by_key(cases[i].kind, key, cases[i].offset_bytes));
     }
 }
 
-static void a_deregistered_key_is_dead_even_when_its_place_is_reused(void **state) {
+static void a_deregistered_key_is_invalid_even_when_its_index_is_reused(void **state) {
     connect_ends();
-    struct region *region = lend_page(ACCESS_REMOTE_WRITE);
+    struct region *region = register_page(ACCESS_REMOTE_WRITE);
     uint32_t key = region->remote_key;
     client.pair->operations->deregister(client.pair, region);
-    lend_page(ACCESS_REMOTE_WRITE);
+    register_page(ACCESS_REMOTE_WRITE);
     expect_refusal(transfer_by_key(REQUEST_WRITE, key, PAGE_BYTES));
 }
 
@@ -259,7 +259,7 @@ static void a_key_is_no_use_on_another_connection(void **state) {
 static void a_message_can_invalidate_a_key(void **state) {
     connect_ends();
     struct work_request message = end_request(&server, REQUEST_SEND_INVALIDATE, 0, 0);
-    message.remote_key = lend_page(ACCESS_REMOTE_WRITE)->remote_key;
+    message.remote_key = register_page(ACCESS_REMOTE_WRITE)->remote_key;
     end_post_receive(&client, 0, 0);
     end_post(&server, message);
     turn_until(loop, client.receive_count);
@@ -285,8 +285,8 @@ static void a_message_needs_a_receive_that_holds_it(void **state) {
 
 static void disconnecting_fails_what_is_posted_and_tells_only_the_peer(void **state) {
     connect_ends();
-    /* An iWARP initiator sends empty WRITEs until it hears something, and closing a socket with one
-     * unread would reset it. After a message each way, there is none. */
+    /* An iWARP initiator sends empty WRITEs until it receives something, and closing a socket with
+     * one unread would reset it. After a message each way, there is none. */
     end_post_receive(&client, 0, 8);
     end_post(&server, end_request(&server, REQUEST_SEND, 0, 8));
     turn_until(loop, client.receive_count && server.send_count);
@@ -335,7 +335,7 @@ int main(void) {
         ON_ALL(unregistered_memory_may_change_while_it_is_written),
         ON_ALL(reads_complete_in_order_with_their_data),
         ON_ALL(a_key_allows_only_its_range_and_access),
-        ON_ALL(a_deregistered_key_is_dead_even_when_its_place_is_reused),
+        ON_ALL(a_deregistered_key_is_invalid_even_when_its_index_is_reused),
         ON_ALL(a_key_is_no_use_on_another_connection),
         ON_ALL(a_message_can_invalidate_a_key),
         ON_ALL(a_message_needs_a_receive_that_holds_it),

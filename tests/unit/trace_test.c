@@ -58,7 +58,7 @@ static int tear_down(void **state) {
     return 0;
 }
 
-/* Returns once the client has heard of them all. */
+/* Returns once the client has been sent them all. */
 static void end_commands(size_t count) {
     static const struct block_trace_record record = {
         .host = "host", .disk = "disk", .operation = "READ_10", .is_finished = true};
