@@ -24,6 +24,7 @@ core_sources += files(
   'listeners/acceptor.c',
   'listeners/listeners.c',
   'listeners/services.c',
+  'listeners/spare_memory.c',
   'runtime/reactors.c',
   'runtime/state.c',
   'server.c',

@@ -53,6 +53,9 @@ foreach name : ['client_arrays', 'client_limits', 'client_nonsense', 'client_rec
     dependencies: test_dependency, link_args: '-Wl,--wrap=socket_connect')
 endforeach
 
+test_programs += executable('spare_memory_test', 'spare_memory_test.c',
+  dependencies: test_dependency, link_args: '-Wl,--wrap=getrlimit64,--wrap=open64,--wrap=mmap64')
+
 trace_wrappers = []
 foreach function : [
   'reactors_count', 'reactors_for_each', 'control_request_backlog_bytes',

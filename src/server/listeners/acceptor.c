@@ -4,17 +4,14 @@
 #include "base/net/socket.h"
 #include "base/net/socket_owner.h"
 #include "rdma/iwarp/iwarp.h"
+#include "server/listeners/spare_memory.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* How long a connection to an iSCSI port may wait before it sends its first byte. */
 #define FIRST_BYTE_NS (10 * SECOND_NS)
-
-/* Enough for one more connection, and for the threads and buffers that the others may yet need. */
-#define SPARE_MEMORY_BYTES (128 * MIB)
 
 /* A connection that no protocol has taken yet. While it waits for its first byte it is listed as a
  * peer of its shard, so that a stop closes it. */
@@ -126,13 +123,6 @@ static void take_on_shard(struct shard_assignment *assignment) {
         serve_socket(pending, uses != USE_NFS_TCP);
     }
     free(pending);
-}
-
-/* No page is touched, so this meets only `ulimit -v` and a kernel that does not overcommit. */
-static bool has_spare_memory(void) {
-    void *trial = mmap(NULL, SPARE_MEMORY_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return trial != MAP_FAILED && munmap(trial, SPARE_MEMORY_BYTES) == 0;
 }
 
 static bool send_to_shard(const struct pending_connection *model) {
