@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct block_task *reserve(struct iscsi_context *iscsi, int lun) {
+static struct scsi_task *reserve(struct iscsi_context *iscsi, int lun) {
     struct scsi_persistent_reserve_out_basic keys = {.service_action_reservation_key = 0xabc,
                                                      .aptpl = 1};
-    struct block_task *task = iscsi_persistent_reserve_out_sync(
+    struct scsi_task *task = iscsi_persistent_reserve_out_sync(
         iscsi, lun, SCSI_PERSISTENT_RESERVE_REGISTER, 0, 0, &keys);
     if (!task || task->status != SCSI_STATUS_GOOD)
         return task;
@@ -20,7 +20,7 @@ static struct block_task *reserve(struct iscsi_context *iscsi, int lun) {
                                              SCSI_PERSISTENT_RESERVE_TYPE_WRITE_EXCLUSIVE, &keys);
 }
 
-static struct block_task *perform(struct iscsi_context *iscsi, const char *line) {
+static struct scsi_task *perform(struct iscsi_context *iscsi, const char *line) {
     static unsigned char block[512] = {1};
     int lun = (int)strtol(line + strcspn(line, " "), NULL, 10);
     if (strncmp(line, "write", 5) == 0)
@@ -44,7 +44,7 @@ int main(int argc, char **argv) {
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     puts(iscsi_full_connect_sync(iscsi, argv[1], 0) == 0 ? "good" : iscsi_get_error(iscsi));
     for (char line[64]; fgets(line, sizeof line, stdin);) {
-        struct block_task *task = perform(iscsi, line);
+        struct scsi_task *task = perform(iscsi, line);
         if (!task || task->status > 0xff)
             puts("lost");
         else if (task->status == SCSI_STATUS_GOOD)
