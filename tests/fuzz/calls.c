@@ -35,8 +35,8 @@ static void begin(uint32_t program, uint32_t version, uint32_t procedure, uint32
 
 static struct xdr_reader finish(void) {
     put_be32(message, 0x80000000 | (xdr_written_bytes(&call) - 4));
-    stage_write(fd, message, xdr_written_bytes(&call));
-    struct xdr_reader results = xdr_reader(reply, stage_read(fd, reply, sizeof reply));
+    harness_write(fd, message, xdr_written_bytes(&call));
+    struct xdr_reader results = xdr_reader(reply, harness_read(fd, reply, sizeof reply));
     xdr_take(&results, REPLY_HEADER_BYTES);
     return results;
 }
@@ -72,7 +72,7 @@ static void finish_compound(void) {
 
 static void mount(void) {
     char path[80];
-    (void)snprintf(path, sizeof path, "%s/export", stage_directory());
+    (void)snprintf(path, sizeof path, "%s/export", harness_directory());
     begin(MOUNT_PROGRAM, 3, 1, 0);
     xdr_put_string(&call, path);
     keep_handle(0);
@@ -155,11 +155,11 @@ static void make_call(struct input *input) {
 }
 
 void fuzz_nfs(struct input input) {
-    stage_open(true);
-    fd = stage_connect(PORT_NFS);
+    harness_open(true);
+    fd = harness_connect(PORT_NFS);
     mount();
     while (input.length_bytes)
         make_call(&input);
     close(fd);
-    stage_close();
+    harness_close();
 }

@@ -7,24 +7,24 @@
 
 enum { SECOND_HOST = 1, SECOND_LUN = 2, WRITES = 4, ORDERED = 8, KIND_SHIFT = 5, PADDED = 16 };
 
-struct host {
+struct fuzz_host {
     int fd;
     uint32_t cmd_sn;
 };
 
-static void exchange(struct host *host, uint8_t *pdu, uint32_t data_bytes) {
+static void exchange(struct fuzz_host *host, uint8_t *pdu, uint32_t data_bytes) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     put_be24(pdu + ISCSI_DATA_LENGTH, data_bytes);
     put_be32(pdu + ISCSI_TASK_TAG, host->cmd_sn);
     put_be32(pdu + ISCSI_CMD_SN, host->cmd_sn++);
-    stage_write(host->fd, pdu, ISCSI_HEADER_BYTES + round_up(data_bytes, 4));
-    stage_read(host->fd, reply, sizeof reply);
+    harness_write(host->fd, pdu, ISCSI_HEADER_BYTES + round_up(data_bytes, 4));
+    harness_read(host->fd, reply, sizeof reply);
 }
 
-static struct host log_in(uint8_t isid) {
-    static const char keys[] = "InitiatorName=iqn.2026-12.test:host\0TargetName=" STAGE_TARGET;
+static struct fuzz_host log_in(uint8_t isid) {
+    static const char keys[] = "InitiatorName=iqn.2026-12.test:host\0TargetName=" HARNESS_TARGET;
     uint8_t pdu[256] = {ISCSI_LOGIN | ISCSI_IMMEDIATE, 0x87, [ISCSI_ISID] = isid};
-    struct host host = {stage_connect(PORT_ISCSI)};
+    struct fuzz_host host = {harness_connect(PORT_ISCSI)};
     memcpy(pdu + ISCSI_HEADER_BYTES, keys, sizeof keys);
     exchange(&host, pdu, sizeof keys);
     host.cmd_sn = 0;
@@ -33,7 +33,7 @@ static struct host log_in(uint8_t isid) {
     return host;
 }
 
-static void take_step(struct host *hosts, struct input *input) {
+static void take_step(struct fuzz_host *hosts, struct input *input) {
     uint8_t pdu[ISCSI_HEADER_BYTES + 2048] = {ISCSI_COMMAND};
     uint8_t choices = input_byte(input);
     uint32_t data_bytes = input_byte(input);
@@ -61,11 +61,11 @@ static void take_step(struct host *hosts, struct input *input) {
 }
 
 void fuzz_scsi(struct input input) {
-    stage_open(false);
-    struct host hosts[] = {log_in(1), log_in(2)};
+    harness_open(false);
+    struct fuzz_host hosts[] = {log_in(1), log_in(2)};
     while (input.length_bytes)
         take_step(hosts, &input);
     close(hosts[0].fd);
     close(hosts[1].fd);
-    stage_close();
+    harness_close();
 }

@@ -51,29 +51,29 @@ static size_t tamper(uint8_t *bytes, size_t length_bytes) {
 }
 
 /* A request's buffer is freed as it ends, so that the sanitiser sees any later touch. */
-struct request {
+struct fuzz_request {
     uint8_t *buffer;
     int result;
     bool has_ended;
 };
 
 static void ended(void *context, int result) {
-    struct request *request = context;
+    struct fuzz_request *request = context;
     free(request->buffer);
-    *request = (struct request){NULL, result, true};
+    *request = (struct fuzz_request){NULL, result, true};
 }
 
-static int await(struct request *request, int queued_result) {
+static int await(struct fuzz_request *request, int queued_result) {
     if (queued_result < 0)
         ended(request, queued_result);
-    stage_await(&request->has_ended);
+    harness_await(&request->has_ended);
     request->has_ended = false;
     return request->result;
 }
 
 static bool work(struct penstock *disk) {
     static const size_t sizes[] = {512, 12 * KIB};
-    struct request first = {0}, second = {0};
+    struct fuzz_request first = {0}, second = {0};
     int failures = 0;
     for (size_t i = 0; i < array_length(sizes); i++) {
         first.buffer = memset(malloc(sizes[i]), 1, sizes[i]);
@@ -87,14 +87,14 @@ static bool work(struct penstock *disk) {
     return !failures;
 }
 
-static void converse(const char *url, struct input input) {
-    struct request request = {0};
+static void run_client(const char *url, struct input input) {
+    struct fuzz_request request = {0};
     for (edit_count = 0; edit_count < EDITS_MAX && input.length_bytes; edit_count++)
         input_take(&input, &edits[edit_count], sizeof edits[0]);
     write_count = 0;
-    stage_open(strncmp(url, "nfs", 3) == 0);
-    stage.tamper = tamper;
-    struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
+    harness_open(strncmp(url, "nfs", 3) == 0);
+    harness.tamper = tamper;
+    struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
     penstock_set_option(disk, "timeout", "3");
     bool worked =
         await(&request, penstock_queue_open(disk, &url, 1, ended, &request)) == 0 && work(disk);
@@ -103,40 +103,40 @@ static void converse(const char *url, struct input input) {
     require(worked || edit_count);
     client_start_destroy(disk, ended, &request);
     await(&request, 0);
-    stage_close();
+    harness_close();
 }
 
-#define CHAP_URL(scheme, port)                                        \
-    scheme "://host%the-host-secret@127.0.0.1:" port "/" STAGE_TARGET \
-           "/0?initiator_name=" STAGE_GUARDED_HOST                    \
+#define CHAP_URL(scheme, port)                                          \
+    scheme "://host%the-host-secret@127.0.0.1:" port "/" HARNESS_TARGET \
+           "/0?initiator_name=" HARNESS_GUARDED_HOST                    \
            "&target_user=store&target_secret=the-store-secret"
 
 void fuzz_iscsi(struct input input) {
     static const char *const urls[] = {
-        "iscsi://127.0.0.1:1/" STAGE_TARGET "/0",
-        "iscsi://127.0.0.1:1/" STAGE_TARGET "/1?header_digest=on&data_digest=on",
+        "iscsi://127.0.0.1:1/" HARNESS_TARGET "/0",
+        "iscsi://127.0.0.1:1/" HARNESS_TARGET "/1?header_digest=on&data_digest=on",
         CHAP_URL("iscsi", "1"),
     };
     const char *url = urls[input_byte(&input) % array_length(urls)];
-    converse(url, input);
+    run_client(url, input);
 }
 
 void fuzz_iser(struct input input) {
     const char *url =
-        input_byte(&input) % 2 ? CHAP_URL("iser", "2") : "iser://127.0.0.1:2/" STAGE_TARGET "/0";
-    converse(url, input);
+        input_byte(&input) % 2 ? CHAP_URL("iser", "2") : "iser://127.0.0.1:2/" HARNESS_TARGET "/0";
+    run_client(url, input);
 }
 
 void fuzz_srp(struct input input) {
     input_byte(&input);
-    converse("srp://127.0.0.1:3/0000000000000001/0", input);
+    run_client("srp://127.0.0.1:3/0000000000000001/0", input);
 }
 
 void fuzz_rpc(struct input input) {
     char url[200];
     uint8_t choice = input_byte(&input);
     (void)snprintf(url, sizeof url, "nfs://127.0.0.1:%d%s/export/file?proto=%s&version=%s",
-                   choice & 1 ? PORT_NFS_RDMA : PORT_NFS, stage_directory(),
+                   choice & 1 ? PORT_NFS_RDMA : PORT_NFS, harness_directory(),
                    choice & 1 ? "rdma" : "tcp", choice & 2 ? "4.1" : "3");
-    converse(url, input);
+    run_client(url, input);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-/* The stage looks for this fill in whatever is sent. */
+/* The harness looks for this fill in whatever is sent. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void) {
     return "max_malloc_fill_size=65536";
 }

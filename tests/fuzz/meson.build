@@ -1,4 +1,4 @@
-fuzz_sources = files('calls.c', 'commands.c', 'conversation.c', 'fuzzer.c', 'stage.c', 'text.c')
+fuzz_sources = files('calls.c', 'commands.c', 'conversation.c', 'fuzzer.c', 'harness.c', 'text.c')
 fuzz_wrappers = []
 foreach function : [
   'job_submit', 'pool_take', 'sendmsg', 'socket_addresses', 'socket_connect', 'socket_connect_privileged',
@@ -13,12 +13,12 @@ if meson.get_compiler('c').get_id() == 'clang'
     link_args: fuzz_wrappers + '-fsanitize=fuzzer', dependencies: test_base)
 endif
 
-test_programs += executable('silence_test', 'silence_test.c', 'stage.c',
+test_programs += executable('silence_test', 'silence_test.c', 'harness.c',
   link_args: fuzz_wrappers, dependencies: test_base)
 
 allocation_wrappers = []
 foreach function : ['aligned_alloc', 'calloc', 'malloc', 'mmap64', 'realloc', 'reallocarray', 'strdup']
   allocation_wrappers += '-Wl,--wrap=' + function
 endforeach
-test_programs += executable('no_memory_test', 'no_memory_test.c', 'stage.c',
+test_programs += executable('no_memory_test', 'no_memory_test.c', 'harness.c',
   link_args: fuzz_wrappers + allocation_wrappers, dependencies: test_base)

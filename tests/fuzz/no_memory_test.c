@@ -1,7 +1,7 @@
 /* The real client talks to the real server while each allocation of either fails in turn. Every
  * request must end, tell the truth and leak nothing, and the next connection must work. */
 #include "client/embedded.h"
-#include "fuzz/stage.h"
+#include "fuzz/harness.h"
 #include "rdma/iwarp/iwarp.h"
 #include "support/test.h"
 
@@ -43,20 +43,20 @@ WRAP(strdup, NULL, (const char *text), text)
 WRAP(mmap64, MAP_FAILED, (void *at, size_t size, int access, int flags, int fd, off_t offset), at,
      size, access, flags, fd, offset)
 
-static struct outcome {
+static struct fuzz_outcome {
     bool has_ended;
     int result;
 } outcome;
 
 static void ended(void *context, int result) {
     assert_false(outcome.has_ended);
-    outcome = (struct outcome){true, result};
+    outcome = (struct fuzz_outcome){true, result};
 }
 
 static bool succeeds(int queued_result) {
     if (queued_result < 0)
         return false;
-    stage_await(&outcome.has_ended);
+    harness_await(&outcome.has_ended);
     outcome.has_ended = false;
     return outcome.result == 0;
 }
@@ -71,8 +71,8 @@ static bool round_trips(struct penstock *disk, size_t length_bytes, uint8_t fill
     return true;
 }
 
-static bool converses(const char *url, struct shortage planned, uint8_t fill) {
-    struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
+static bool client_works(const char *url, struct shortage planned, uint8_t fill) {
+    struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
     penstock_set_option(disk, "timeout", "3");
     shortage = planned;
     bool worked = succeeds(penstock_queue_open(disk, &url, 1, ended, NULL)) &&
@@ -88,20 +88,20 @@ static bool converses(const char *url, struct shortage planned, uint8_t fill) {
 static void fail_each_allocation(const char *url, unsigned failure_count) {
     unsigned spared_count = 0;
     for (bool was_short = true; was_short; spared_count++) {
-        stage_open(strncmp(url, "nfs", 3) == 0);
-        converses(url, (struct shortage){spared_count, failure_count}, 1);
+        harness_open(strncmp(url, "nfs", 3) == 0);
+        client_works(url, (struct shortage){spared_count, failure_count}, 1);
         was_short = shortage.has_begun;
-        if (!converses(url, (struct shortage){0}, 3))
+        if (!client_works(url, (struct shortage){0}, 3))
             fail_msg("no recovery after allocation %u failed", spared_count);
-        stage_close();
+        harness_close();
     }
     assert_true(spared_count > 10);
 }
 
-/* The state is a URL, in which %s stands for the stage's directory. */
+/* The state is a URL, in which %s stands for the harness's directory. */
 static void any_allocation_may_fail(void **state) {
     char url[256];
-    (void)snprintf(url, sizeof url, *state, stage_directory());
+    (void)snprintf(url, sizeof url, *state, harness_directory());
     fail_each_allocation(url, 1);
     fail_each_allocation(url, UINT32_MAX);
 }
@@ -111,8 +111,8 @@ static void any_allocation_may_fail(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST("iSCSI", "iscsi://127.0.0.1:1/" STAGE_TARGET "/0"),
-        TEST("iSER", "iser://127.0.0.1:2/" STAGE_TARGET "/0"),
+        TEST("iSCSI", "iscsi://127.0.0.1:1/" HARNESS_TARGET "/0"),
+        TEST("iSER", "iser://127.0.0.1:2/" HARNESS_TARGET "/0"),
         TEST("SRP", "srp://127.0.0.1:3/0000000000000001/0"),
         TEST("NFS 4.1 over TCP", "nfs://127.0.0.1:4%s/export/file?proto=tcp&version=4.1"),
         TEST("NFS 3 over RDMA", "nfs://127.0.0.1:5%s/export/file?proto=rdma&version=3"),

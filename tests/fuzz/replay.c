@@ -1,5 +1,5 @@
 /* Runs the inputs on standard input, a line of hexadecimal each, without libFuzzer. */
-#include "fuzz/stage.h"
+#include "fuzz/harness.h"
 
 #include <openssl/crypto.h>
 #include <string.h>

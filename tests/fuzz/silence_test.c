@@ -1,6 +1,7 @@
-/* Timeouts of whole connections, on the stage's simulated clock, when nothing more gets through. */
+/* Timeouts of whole connections, on the harness's simulated clock, when nothing more gets through.
+ */
 #include "client/embedded.h"
-#include "fuzz/stage.h"
+#include "fuzz/harness.h"
 #include "rdma/iwarp/iwarp.h"
 #include "support/test.h"
 
@@ -14,12 +15,12 @@ static int last_result;
 static uint64_t ended_ns;
 
 static int set_up(void **state) {
-    stage_open(true);
+    harness_open(true);
     return 0;
 }
 
 static int tear_down(void **state) {
-    stage_close();
+    harness_close();
     return 0;
 }
 
@@ -30,27 +31,28 @@ static size_t lose_everything(uint8_t *bytes, size_t length_bytes) {
 static void ended(void *context, int result) {
     has_ended = true;
     last_result = result;
-    ended_ns = loop_now_ns(stage.loop);
+    ended_ns = loop_now_ns(harness.loop);
 }
 
 /* Returns how long it took. */
 static uint64_t await_ms(void) {
-    uint64_t start_ns = loop_now_ns(stage.loop);
-    stage_await(&has_ended);
+    uint64_t start_ns = loop_now_ns(harness.loop);
+    harness_await(&has_ended);
     has_ended = false;
     return (ended_ns - start_ns) / MILLISECOND_NS;
 }
 
 static void pass_time(uint64_t duration_ns) {
-    for (uint64_t end_ns = loop_now_ns(stage.loop) + duration_ns; loop_now_ns(stage.loop) < end_ns;)
-        loop_turn(stage.loop, end_ns - loop_now_ns(stage.loop));
-    stage_settle();
+    for (uint64_t end_ns = loop_now_ns(harness.loop) + duration_ns;
+         loop_now_ns(harness.loop) < end_ns;)
+        loop_turn(harness.loop, end_ns - loop_now_ns(harness.loop));
+    harness_run_until_idle();
 }
 
 static void an_mpa_request_must_be_whole_in_10_seconds(void **state) {
     uint8_t byte;
-    int fd = stage_connect(PORT_ISER);
-    stage_write(fd, "MPA ID Req", 10);
+    int fd = harness_connect(PORT_ISER);
+    harness_write(fd, "MPA ID Req", 10);
     pass_time(10 * SECOND_NS - 1);
     assert_int_equal(recv(fd, &byte, 1, 0), -1);
     pass_time(1);
@@ -63,8 +65,8 @@ static void ignore_emptied(struct shard *shard) {
 
 static void a_stop_ends_a_wait_for_an_mpa_request(void **state) {
     uint8_t byte;
-    int fd = stage_connect(PORT_SRP);
-    shard_close_peers(&stage.shard, "the server is stopping", ignore_emptied);
+    int fd = harness_connect(PORT_SRP);
+    shard_close_peers(&harness.shard, "the server is stopping", ignore_emptied);
     pass_time(MILLISECOND_NS);
     assert_int_equal(recv(fd, &byte, 1, 0), 0);
     close(fd);
@@ -75,9 +77,9 @@ static size_t lose_mpa_replies(uint8_t *bytes, size_t length_bytes) {
 }
 
 static void an_mpa_reply_must_come_in_10_seconds(void **state) {
-    const char *url = "iser://127.0.0.1:2/" STAGE_TARGET "/0?timeout=100";
-    struct penstock *disk = client_create_embedded(stage.loop, iwarp_provider(false));
-    stage.tamper = lose_mpa_replies;
+    const char *url = "iser://127.0.0.1:2/" HARNESS_TARGET "/0?timeout=100";
+    struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
+    harness.tamper = lose_mpa_replies;
     assert_int_equal(penstock_queue_open(disk, &url, 1, ended, NULL), 0);
     assert_int_equal(await_ms(), 10000);
     assert_int_equal(last_result, -ETIMEDOUT);
@@ -86,15 +88,15 @@ static void an_mpa_reply_must_come_in_10_seconds(void **state) {
     await_ms();
 }
 
-static void a_goodbye_to_an_nfs_server_is_given_up_after_2_seconds(void **state) {
+static void the_logout_wait_for_an_nfs_server_ends_after_2_seconds(void **state) {
     char url[200];
     (void)snprintf(url, sizeof url, "nfs://127.0.0.1:4%s/export/file?proto=tcp&version=4.1",
-                   stage_directory());
-    struct penstock *file = client_create_embedded(stage.loop, iwarp_provider(false));
+                   harness_directory());
+    struct penstock *file = client_create_embedded(harness.loop, iwarp_provider(false));
     assert_int_equal(penstock_queue_open(file, &(const char *){url}, 1, ended, NULL), 0);
     await_ms();
     assert_int_equal(last_result, 0);
-    stage.tamper = lose_everything;
+    harness.tamper = lose_everything;
     client_start_destroy(file, ended, NULL);
     assert_int_equal(await_ms(), 2000);
 }
@@ -106,7 +108,7 @@ int main(void) {
         TEST(an_mpa_request_must_be_whole_in_10_seconds),
         TEST(a_stop_ends_a_wait_for_an_mpa_request),
         TEST(an_mpa_reply_must_come_in_10_seconds),
-        TEST(a_goodbye_to_an_nfs_server_is_given_up_after_2_seconds),
+        TEST(the_logout_wait_for_an_nfs_server_ends_after_2_seconds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

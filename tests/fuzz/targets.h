@@ -1,7 +1,7 @@
 /* Each takes one input, and aborts on a fault. */
 #pragma once
 
-#include "fuzz/stage.h"
+#include "fuzz/harness.h"
 
 /* The real client talks to the real server, and the input damages what passes either way. */
 void fuzz_iscsi(struct input input);

@@ -1,8 +1,8 @@
 /* The first byte says what the rest is: 0 to 2 for a file to import, 3 for a configuration and 4
  * for a URL. */
 #include "client/common/url.h"
-#include "config/load/load.h"
 #include "config/import/import.h"
+#include "config/load/load.h"
 #include "fuzz/targets.h"
 
 #include <string.h>
@@ -37,7 +37,7 @@ void fuzz_text(struct input input) {
     unsigned kind = input_byte(&input) % KINDS;
     char *text = calloc(1, input.length_bytes + 1);
     confine(memcpy(text, input.bytes, input.length_bytes));
-    stage_directory();
+    harness_directory();
     FILE *file = fopen("input", "w");
     fwrite(text, 1, input.length_bytes, file);
     fclose(file);

@@ -29,7 +29,7 @@ static void serve(struct store_request *request) {
     request->done(request, 0);
 }
 
-static void carry_out(struct deferred *deferred) {
+static void serve_pending(struct deferred *deferred) {
     while (pending_count && !rig.store_is_held) {
         size_t index = rig.order_seed ? rand_r(&rig.order_seed) % pending_count : 0;
         struct store_request *request = pending[index];
@@ -40,7 +40,7 @@ static void carry_out(struct deferred *deferred) {
     }
 }
 
-static struct deferred store_work = {.run = carry_out};
+static struct deferred store_work = {.run = serve_pending};
 
 static void submit(struct store_queue *queue, struct store_request *request) {
     if (request->action <= STORE_WRITE)
@@ -59,21 +59,21 @@ static struct store_queue *store_queue(struct store *store, struct shard *shard)
 void rig_release_store(void) {
     rig.store_is_held = false;
     loop_defer(rig.loop, &store_work);
-    rig_settle();
+    rig_run_until_idle();
 }
 
 /* ---- The target ---- */
 
-void rig_settle(void) {
+void rig_run_until_idle(void) {
     while (loop_turn(rig.loop, 0))
         continue;
 }
 
 void rig_wait(uint64_t duration_ns) {
-    rig_settle();
+    rig_run_until_idle();
     for (uint64_t end_ns = loop_now_ns(rig.loop) + duration_ns; loop_now_ns(rig.loop) < end_ns;)
         loop_turn(rig.loop, end_ns - loop_now_ns(rig.loop));
-    rig_settle();
+    rig_run_until_idle();
 }
 
 static const struct catalog *catalog(void) {
@@ -148,21 +148,21 @@ int rig_stop(void **state) {
 
 /* ---- The host ---- */
 
-struct host host_connect(void) {
+struct iscsi_host host_connect(void) {
     int fds[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds), 0);
     iscsi_serve_socket(rig.service, &rig.shard, fds[1], &rig.address, &rig.address);
-    return (struct host){.fd = fds[0], .cmd_sn = UINT32_MAX - 2};
+    return (struct iscsi_host){.fd = fds[0], .cmd_sn = UINT32_MAX - 2};
 }
 
-void host_close(struct host *host) {
+void host_close(struct iscsi_host *host) {
     close(host->fd);
-    rig_settle();
+    rig_run_until_idle();
 }
 
-bool host_was_dropped(struct host *host) {
+bool host_was_dropped(struct iscsi_host *host) {
     uint8_t byte;
-    rig_settle();
+    rig_run_until_idle();
     ssize_t result = recv(host->fd, &byte, 1, MSG_PEEK);
     return result == 0 || (result < 0 && errno == ECONNRESET);
 }
@@ -180,7 +180,7 @@ static size_t append_digest(uint8_t *bytes, size_t length_bytes) {
     return length_bytes + 4;
 }
 
-void host_send(struct host *host, uint8_t *header, const void *data, uint32_t data_bytes) {
+void host_send(struct iscsi_host *host, uint8_t *header, const void *data, uint32_t data_bytes) {
     static uint8_t wire[sizeof(struct pdu) + 8];
     put_be24(header + ISCSI_DATA_LENGTH, data_bytes);
     memcpy(wire, header, ISCSI_HEADER_BYTES);
@@ -193,20 +193,21 @@ void host_send(struct host *host, uint8_t *header, const void *data, uint32_t da
     }
     wire[host->damaged_byte] ^= host->damaged_byte != 0;
     host->damaged_byte = 0;
-    for (size_t sent_bytes = 0; sent_bytes < length_bytes; rig_settle()) {
-        ssize_t result = send(
-            host->fd, wire + sent_bytes,
-            min_size(length_bytes - sent_bytes, host->piece_bytes ? host->piece_bytes : SIZE_MAX),
-            MSG_NOSIGNAL);
+    for (size_t sent_bytes = 0; sent_bytes < length_bytes; rig_run_until_idle()) {
+        ssize_t result = send(host->fd, wire + sent_bytes,
+                              min_size(length_bytes - sent_bytes,
+                                       host->fragment_bytes ? host->fragment_bytes : SIZE_MAX),
+                              MSG_NOSIGNAL);
         if (result < 0)
             return;
         sent_bytes += result;
     }
 }
 
-static bool read_bytes(struct host *host, uint8_t *bytes, size_t length_bytes, bool has_digest) {
+static bool read_bytes(struct iscsi_host *host, uint8_t *bytes, size_t length_bytes,
+                       bool has_digest) {
     for (size_t done_bytes = 0; done_bytes < length_bytes;) {
-        rig_settle();
+        rig_run_until_idle();
         ssize_t result = recv(host->fd, bytes + done_bytes, length_bytes - done_bytes, 0);
         if (result <= 0)
             return false;
@@ -221,7 +222,7 @@ static bool read_bytes(struct host *host, uint8_t *bytes, size_t length_bytes, b
     return true;
 }
 
-static void check_status_number(struct host *host, const uint8_t *header) {
+static void check_status_number(struct iscsi_host *host, const uint8_t *header) {
     enum iscsi_opcode opcode = iscsi_opcode(header);
     if (opcode == ISCSI_DATA_IN && !(header[ISCSI_FLAGS] & ISCSI_HAS_STATUS))
         return;
@@ -231,7 +232,7 @@ static void check_status_number(struct host *host, const uint8_t *header) {
         (opcode != ISCSI_NOP_IN || get_be32(header + ISCSI_TASK_TAG) != ISCSI_NO_TAG);
 }
 
-struct pdu *host_receive(struct host *host) {
+struct pdu *host_receive(struct iscsi_host *host) {
     static struct pdu pdu;
     if (!read_bytes(host, pdu.data, ISCSI_HEADER_BYTES, host->header_digest))
         return NULL;
@@ -245,7 +246,7 @@ struct pdu *host_receive(struct host *host) {
     return &pdu;
 }
 
-struct pdu *host_expect(struct host *host, enum iscsi_opcode opcode) {
+struct pdu *host_expect(struct iscsi_host *host, enum iscsi_opcode opcode) {
     struct pdu *pdu = host_receive(host);
     assert_non_null(pdu);
     assert_int_equal(iscsi_opcode(pdu->header), opcode);
@@ -267,22 +268,22 @@ const char *pdu_key(const struct pdu *pdu, const char *name) {
     return "(absent)";
 }
 
-void login_header(const struct host *host, uint8_t *header, unsigned flags) {
+void login_header(const struct iscsi_host *host, uint8_t *header, unsigned flags) {
     iscsi_start_header(header, ISCSI_LOGIN | ISCSI_IMMEDIATE, flags, 0);
     header[ISCSI_ISID + 5] = host->isid;
     put_be32(header + ISCSI_CMD_SN, host->cmd_sn);
 }
 
-struct pdu *host_login_step(struct host *host, unsigned flags, const char *keys) {
+struct pdu *host_login_step(struct iscsi_host *host, unsigned flags, const char *keys) {
     uint8_t header[ISCSI_HEADER_BYTES], data[8192];
     login_header(host, header, flags);
     host_send(host, header, data, keys_from_lines(data, keys));
     return host_receive(host);
 }
 
-struct host host_log_in(const char *keys) {
+struct iscsi_host host_log_in(const char *keys) {
     static uint8_t last_isid;
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     char lines[1024];
     host.isid = ++last_isid;
     (void)snprintf(lines, sizeof lines, RIG_NAMES "%s", keys);
@@ -299,14 +300,14 @@ struct host host_log_in(const char *keys) {
     return host;
 }
 
-void request_header(struct host *host, uint8_t *header, unsigned opcode, unsigned flags) {
+void request_header(struct iscsi_host *host, uint8_t *header, unsigned opcode, unsigned flags) {
     iscsi_start_header(header, opcode, flags, ++host->tag);
     put_be32(header + ISCSI_CMD_SN, host->cmd_sn);
     host->cmd_sn += !(opcode & ISCSI_IMMEDIATE);
 }
 
-void transfer_header(struct host *host, uint8_t *header, unsigned flags, uint32_t offset_bytes,
-                     uint32_t length_bytes) {
+void transfer_header(struct iscsi_host *host, uint8_t *header, unsigned flags,
+                     uint32_t offset_bytes, uint32_t length_bytes) {
     request_header(host, header, ISCSI_COMMAND, flags | ISCSI_SIMPLE);
     put_be32(header + ISCSI_EXPECTED_LENGTH, length_bytes);
     header[ISCSI_CDB] = flags & ISCSI_WRITES ? 0x2a : 0x28;
@@ -314,7 +315,7 @@ void transfer_header(struct host *host, uint8_t *header, unsigned flags, uint32_
     put_be16(header + ISCSI_CDB + 7, length_bytes / 512);
 }
 
-void host_expect_alive(struct host *host) {
+void host_expect_alive(struct iscsi_host *host) {
     uint8_t header[ISCSI_HEADER_BYTES];
     request_header(host, header, ISCSI_NOP_OUT | ISCSI_IMMEDIATE, ISCSI_FINAL);
     put_be32(header + ISCSI_TRANSFER_TAG, ISCSI_NO_TAG);

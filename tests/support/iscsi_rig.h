@@ -31,7 +31,7 @@ extern struct iscsi_rig {
 int rig_start(void **state);
 int rig_start_with_ram(void **state); /* the medium is a RAM disk's, and is lent to sends */
 int rig_stop(void **state);
-void rig_settle(void); /* runs everything that is due, without moving the clock */
+void rig_run_until_idle(void); /* runs everything that is due, without moving the clock */
 void rig_wait(uint64_t duration_ns);
 void rig_release_store(void);
 
@@ -41,32 +41,32 @@ struct pdu {
     uint8_t data[256 * KIB + 8];
 };
 
-struct host {
+struct iscsi_host {
     int fd;
     bool header_digest, data_digest;
     uint8_t isid;
     uint32_t cmd_sn, tag;
-    size_t piece_bytes;  /* sends in pieces of this size; 0 for whole PDUs */
-    size_t damaged_byte; /* flips this byte of the next PDU; 0 for none */
+    size_t fragment_bytes; /* sends in pieces of this size; 0 for whole PDUs */
+    size_t damaged_byte;   /* flips this byte of the next PDU; 0 for none */
     uint32_t next_stat_sn;
 };
 
-struct host host_connect(void);
-void host_close(struct host *host);
-bool host_was_dropped(struct host *host);
+struct iscsi_host host_connect(void);
+void host_close(struct iscsi_host *host);
+bool host_was_dropped(struct iscsi_host *host);
 
-void host_send(struct host *host, uint8_t *header, const void *data, uint32_t data_bytes);
+void host_send(struct iscsi_host *host, uint8_t *header, const void *data, uint32_t data_bytes);
 /* Checks digests, padding and StatSN. NULL if nothing came; valid until the next call. */
-struct pdu *host_receive(struct host *host);
-struct pdu *host_expect(struct host *host, enum iscsi_opcode opcode);
+struct pdu *host_receive(struct iscsi_host *host);
+struct pdu *host_expect(struct iscsi_host *host, enum iscsi_opcode opcode);
 
 /* Keys are written with newlines for terminators. */
 uint32_t keys_from_lines(uint8_t *data, const char *lines);
 const char *pdu_key(const struct pdu *pdu, const char *name);
-void login_header(const struct host *host, uint8_t *header, unsigned flags);
-struct pdu *host_login_step(struct host *host, unsigned flags, const char *keys);
+void login_header(const struct iscsi_host *host, uint8_t *header, unsigned flags);
+struct pdu *host_login_step(struct iscsi_host *host, unsigned flags, const char *keys);
 /* Connects, logs in with these further keys, and clears the first unit attention. */
-struct host host_log_in(const char *keys);
+struct iscsi_host host_log_in(const char *keys);
 
 enum {
     LOGIN_SECURITY = ISCSI_TRANSIT | ISCSI_STAGE_OPERATIONAL,
@@ -74,7 +74,7 @@ enum {
 };
 
 /* Each numbers and tags a header. The second is for READ (10) and WRITE (10). */
-void request_header(struct host *host, uint8_t *header, unsigned opcode, unsigned flags);
-void transfer_header(struct host *host, uint8_t *header, unsigned flags, uint32_t offset_bytes,
-                     uint32_t length_bytes);
-void host_expect_alive(struct host *host);
+void request_header(struct iscsi_host *host, uint8_t *header, unsigned opcode, unsigned flags);
+void transfer_header(struct iscsi_host *host, uint8_t *header, unsigned flags,
+                     uint32_t offset_bytes, uint32_t length_bytes);
+void host_expect_alive(struct iscsi_host *host);

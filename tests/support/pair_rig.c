@@ -9,15 +9,15 @@
 enum { READS_MAX = 4 };
 
 static void resolved(void *owner) {
-    ((struct end *)owner)->is_resolved = true;
+    ((struct pair_end *)owner)->is_resolved = true;
 }
 
 static void established(void *owner) {
-    ((struct end *)owner)->is_established = true;
+    ((struct pair_end *)owner)->is_established = true;
 }
 
 static void completed(void *owner, const struct completion *completions, size_t count) {
-    struct end *end = owner;
+    struct pair_end *end = owner;
     for (size_t i = 0; i < count; i++) {
         assert_true(end->is_established || completions[i].failed);
         if (completions[i].id & RECEIVE_ID_FLAG)
@@ -30,7 +30,7 @@ static void completed(void *owner, const struct completion *completions, size_t 
 }
 
 static void ended(void *owner, int code, const char *reason) {
-    struct end *end = owner;
+    struct pair_end *end = owner;
     assert_false(end->has_ended);
     end->has_ended = true;
     end->code = code;
@@ -51,13 +51,13 @@ struct provider_listener *end_listen(struct provider *provider, struct loop *loo
 }
 
 void end_take_incoming(void *end, struct queue_pair *pair) {
-    assert_null(((struct end *)end)->pair);
-    ((struct end *)end)->pair = pair;
+    assert_null(((struct pair_end *)end)->pair);
+    ((struct pair_end *)end)->pair = pair;
     pair->handler = &handler;
     pair->owner = end;
 }
 
-void end_dial(struct end *end, struct provider *provider, struct loop *loop,
+void end_dial(struct pair_end *end, struct provider *provider, struct loop *loop,
               const struct address *address) {
     struct error error;
     end->pair = provider->dial(provider, loop, address, &handler, end, &error);
@@ -65,7 +65,8 @@ void end_dial(struct end *end, struct provider *provider, struct loop *loop,
     turn_until(loop, end->is_resolved);
 }
 
-void end_open(struct end *end, struct loop *loop, uint32_t send_slots, uint32_t receive_slots) {
+void end_open(struct pair_end *end, struct loop *loop, uint32_t send_slots,
+              uint32_t receive_slots) {
     struct error error;
     struct queue_sizes sizes = {send_slots, receive_slots, send_slots + receive_slots};
     assert_true(end->pair->operations->open(end->pair, loop, &sizes, &error));
@@ -76,38 +77,38 @@ void end_open(struct end *end, struct loop *loop, uint32_t send_slots, uint32_t 
     assert_non_null(end->region);
 }
 
-static struct connection_offer offer(const struct end *end, const void *private_data,
+static struct connection_offer offer(const struct pair_end *end, const void *private_data,
                                      size_t private_bytes) {
     return (struct connection_offer){private_data, private_bytes,
                                      .reads_out = min32(end->pair->limits.reads_out, READS_MAX),
                                      .reads_in = min32(end->pair->limits.reads_in, READS_MAX)};
 }
 
-void end_connect(struct end *end, const void *private_data, size_t private_bytes) {
+void end_connect(struct pair_end *end, const void *private_data, size_t private_bytes) {
     struct connection_offer request = offer(end, private_data, private_bytes);
     end->pair->operations->connect(end->pair, &request);
 }
 
-void end_accept(struct end *end, const void *private_data, size_t private_bytes) {
+void end_accept(struct pair_end *end, const void *private_data, size_t private_bytes) {
     struct connection_offer reply = offer(end, private_data, private_bytes);
     end->pair->operations->accept(end->pair, &reply);
 }
 
-void end_destroy(struct end *end) {
+void end_destroy(struct pair_end *end) {
     if (end->pair)
         end->pair->operations->destroy(end->pair);
     free(end->memory);
     memset(end, 0, sizeof *end);
 }
 
-void end_post_receive(struct end *end, size_t offset_bytes, uint32_t length_bytes) {
+void end_post_receive(struct pair_end *end, size_t offset_bytes, uint32_t length_bytes) {
     struct receive_request request = {RECEIVE_ID_FLAG | offset_bytes, end->memory + offset_bytes,
                                       length_bytes, end->region->local_key};
     end->pair->operations->post_receives(end->pair, &request, 1);
 }
 
-struct work_request end_request(const struct end *end, enum request_kind kind, size_t offset_bytes,
-                                uint32_t length_bytes) {
+struct work_request end_request(const struct pair_end *end, enum request_kind kind,
+                                size_t offset_bytes, uint32_t length_bytes) {
     return (struct work_request){.id = offset_bytes,
                                  .kind = kind,
                                  .signalled = true,
@@ -116,8 +117,8 @@ struct work_request end_request(const struct end *end, enum request_kind kind, s
                                  .local_key = end->region->local_key};
 }
 
-struct work_request end_transfer(const struct end *end, enum request_kind kind,
-                                 const struct end *peer, size_t offset_bytes,
+struct work_request end_transfer(const struct pair_end *end, enum request_kind kind,
+                                 const struct pair_end *peer, size_t offset_bytes,
                                  uint32_t length_bytes) {
     struct work_request request = end_request(end, kind, offset_bytes, length_bytes);
     request.remote_address = (uintptr_t)peer->memory + offset_bytes;
@@ -125,7 +126,7 @@ struct work_request end_transfer(const struct end *end, enum request_kind kind,
     return request;
 }
 
-void end_post(struct end *end, struct work_request request) {
+void end_post(struct pair_end *end, struct work_request request) {
     end->pair->operations->post_sends(end->pair, &request, 1);
 }
 

@@ -88,7 +88,7 @@ struct srp_host *srp_host_create(uint8_t number, enum srp_multichannel_result ot
 }
 
 uint32_t srp_host_try_login(struct srp_host *host, size_t login_bytes) {
-    struct end *end = &host->end;
+    struct pair_end *end = &host->end;
     end_dial(end, network, rig.loop, &listener->address);
     if (host->address)
         address_parse(&end->pair->local, host->address, 1);
@@ -145,16 +145,16 @@ uint32_t srp_host_direct(struct srp_host *host, bool writes, uint32_t length_byt
 }
 
 uint32_t srp_host_indirect(struct srp_host *host, bool writes, uint32_t count,
-                           uint32_t present_count, uint32_t piece_bytes) {
-    uint8_t *iu = srp_host_start_io(host, writes, SRP_INDIRECT, count * piece_bytes);
+                           uint32_t present_count, uint32_t descriptor_bytes) {
+    uint8_t *iu = srp_host_start_io(host, writes, SRP_INDIRECT, count * descriptor_bytes);
     uint8_t *field = iu + SRP_COMMAND_BYTES;
     for (size_t i = 0; i < count; i++)
         srp_put_descriptor(host->table + i * SRP_DESCRIPTOR_BYTES,
-                           (uintptr_t)data + (count - 1 - i) * piece_bytes, host->data_key,
-                           piece_bytes);
+                           (uintptr_t)data + (count - 1 - i) * descriptor_bytes, host->data_key,
+                           descriptor_bytes);
     iu[writes ? SRP_COMMAND_OUT_COUNT : SRP_COMMAND_IN_COUNT] = present_count;
     srp_put_descriptor(field, (uintptr_t)host->table, host->key, count * SRP_DESCRIPTOR_BYTES);
-    put_be32(field + SRP_INDIRECT_LENGTH, count * piece_bytes);
+    put_be32(field + SRP_INDIRECT_LENGTH, count * descriptor_bytes);
     memcpy(field + SRP_INDIRECT_BYTES, host->table, (size_t)present_count * SRP_DESCRIPTOR_BYTES);
     return SRP_COMMAND_BYTES + SRP_INDIRECT_BYTES + present_count * SRP_DESCRIPTOR_BYTES;
 }
@@ -174,7 +174,7 @@ uint32_t srp_host_manage(struct srp_host *host, unsigned function, uint64_t task
 }
 
 void srp_host_post(struct srp_host *host, uint32_t length_bytes) {
-    struct end *end = &host->end;
+    struct pair_end *end = &host->end;
     host->credits -= host->iu[SRP_OPCODE] != SRP_CRED_RSP;
     end_post(end, end_request(end, REQUEST_SEND, host->iu - end->memory, length_bytes));
 }
@@ -186,12 +186,12 @@ void srp_host_send(struct srp_host *host, uint32_t length_bytes) {
 
 const uint8_t *srp_host_receive(struct srp_host *host) {
     static uint8_t iu[REPLY_BYTES];
-    const struct completion *arrival = &host->end.receives[host->taken_count % END_RECORDS_MAX];
-    if (host->taken_count == host->end.receive_count || arrival->failed)
+    const struct completion *completion = &host->end.receives[host->taken_count % END_RECORDS_MAX];
+    if (host->taken_count == host->end.receive_count || completion->failed)
         return NULL;
     host->taken_count++;
-    memcpy(iu, host->end.memory + (arrival->id & ~RECEIVE_ID_FLAG), sizeof iu);
-    end_post_receive(&host->end, arrival->id & ~RECEIVE_ID_FLAG, REPLY_BYTES);
+    memcpy(iu, host->end.memory + (completion->id & ~RECEIVE_ID_FLAG), sizeof iu);
+    end_post_receive(&host->end, completion->id & ~RECEIVE_ID_FLAG, REPLY_BYTES);
     if (iu[SRP_OPCODE] != SRP_T_LOGOUT)
         host->credits += get_be32(iu + SRP_REQUEST_LIMIT_DELTA);
     return iu;

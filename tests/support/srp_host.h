@@ -10,7 +10,7 @@
 enum { SRP_TEST_IU_BYTES = 8260, SRP_TEST_IMMEDIATE_OFFSET = 68, SRP_TEST_CHAP_HOST = 0xff };
 
 struct srp_host {
-    struct end end;
+    struct pair_end end;
     const char *address; /* to come from, if not the target's own */
     uint8_t login[SRP_LOGIN_BYTES];
     uint8_t *iu;            /* the next one to send */
@@ -39,7 +39,7 @@ uint8_t *srp_host_start_io(struct srp_host *host, bool writes, enum srp_format f
  * Descriptors take the pieces of `data` in reverse order. */
 uint32_t srp_host_direct(struct srp_host *host, bool writes, uint32_t length_bytes);
 uint32_t srp_host_indirect(struct srp_host *host, bool writes, uint32_t count,
-                           uint32_t present_count, uint32_t piece_bytes);
+                           uint32_t present_count, uint32_t descriptor_bytes);
 uint32_t srp_host_immediate(struct srp_host *host, uint32_t length_bytes);
 uint32_t srp_host_manage(struct srp_host *host, unsigned function, uint64_t task_tag);
 

@@ -13,7 +13,7 @@ static unsigned status_of(const struct pdu *reply) {
 
 static unsigned log_in_padded(const char *before, int zero_count, const char *after) {
     char keys[512];
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     (void)snprintf(keys, sizeof keys, "%s%0*d%s", before, zero_count, 0, after);
     unsigned status = status_of(host_login_step(&host, LOGIN_FINISH, keys));
     host_close(&host);
@@ -33,7 +33,7 @@ static void a_long_name_or_key_fails_the_login(void **state) {
 }
 
 static void a_session_takes_no_second_connection(void **state) {
-    struct host first = host_connect(), second = host_connect();
+    struct iscsi_host first = host_connect(), second = host_connect();
     uint16_t session =
         get_be16(host_login_step(&first, LOGIN_FINISH, RIG_NAMES)->header + ISCSI_TSIH);
     login_header(&second, header, LOGIN_FINISH);
@@ -46,7 +46,7 @@ static void a_session_takes_no_second_connection(void **state) {
 }
 
 static void bursts_are_negotiated_down(void **state) {
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     struct pdu *reply = host_login_step(
         &host, LOGIN_FINISH, RIG_NAMES "MaxBurstLength=1048577\nFirstBurstLength=262145\n");
     assert_string_equal(pdu_key(reply, "MaxBurstLength"), "1048576");
@@ -55,7 +55,7 @@ static void bursts_are_negotiated_down(void **state) {
 }
 
 static void a_pdu_beyond_the_segment_ends_the_connection(void **state) {
-    struct host host = host_log_in("FirstBurstLength=262144\n");
+    struct iscsi_host host = host_log_in("FirstBurstLength=262144\n");
     transfer_header(&host, header, ISCSI_FINAL | ISCSI_WRITES, 0, 256 * KIB);
     host_send(&host, header, data, 256 * KIB);
     assert_int_equal(host_expect(&host, ISCSI_RESPONSE)->header[ISCSI_STATUS], 0);
@@ -66,7 +66,7 @@ static void a_pdu_beyond_the_segment_ends_the_connection(void **state) {
 }
 
 static void a_fifth_immediate_command_is_rejected(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     rig.store_is_held = true;
     for (int count = 0; count < 4 + 1; count++) {
         assert_null(host_receive(&host));
@@ -85,7 +85,7 @@ static void a_fifth_immediate_command_is_rejected(void **state) {
 
 /* Each reset waits for the write that the store holds. */
 static void a_seventeenth_management_request_is_rejected(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     rig.store_is_held = true;
     transfer_header(&host, header, ISCSI_FINAL | ISCSI_WRITES, 0, 512);
     host_send(&host, header, data, 512);

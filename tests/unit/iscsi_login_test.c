@@ -12,7 +12,7 @@ static unsigned status_of(const struct pdu *reply) {
     return get_be16(reply->header + ISCSI_LOGIN_STATUS);
 }
 
-static void expect_refusal(struct host *host, const struct pdu *reply, unsigned status) {
+static void expect_refusal(struct iscsi_host *host, const struct pdu *reply, unsigned status) {
     assert_int_equal(status_of(reply), status);
     assert_true(host_was_dropped(host));
     host_close(host);
@@ -25,7 +25,7 @@ static void keys_get_the_standard_answers(void **state) {
         {"X-odd", "NotUnderstood"},   {"InitialR2T", "No"},          {"RDMAExtensions", "No"},
         {"ImmediateData", "Reject"},  {"TargetPortalGroupTag", "1"}, {"IFMarkInt", "Reject"},
     };
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     struct pdu *reply = host_login_step(
         &host, LOGIN_FINISH,
         RIG_NAMES "HeaderDigest=MD5,CRC32C,None\nDataDigest=MD5\nMaxBurstLength=16776192\n"
@@ -39,7 +39,7 @@ static void keys_get_the_standard_answers(void **state) {
 }
 
 static void a_repeated_key_is_answered_once(void **state) {
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     struct pdu *reply =
         host_login_step(&host, LOGIN_FINISH, RIG_NAMES "ImmediateData=Yes\nImmediateData=No\n");
     assert_string_equal(pdu_key(reply, "ImmediateData"), "Yes");
@@ -62,14 +62,14 @@ static void each_bad_login_gets_its_status(void **state) {
         {RIG_NAMES "Unterminated=1", 0x0200},
     };
     for (size_t i = 0; i < array_length(cases); i++) {
-        struct host host = host_connect();
+        struct iscsi_host host = host_connect();
         expect_refusal(&host, host_login_step(&host, LOGIN_FINISH, cases[i].keys), cases[i].status);
     }
 }
 
 static void another_pdu_inside_a_login_is_refused_as_invalid(void **state) {
     uint8_t header[ISCSI_HEADER_BYTES];
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     assert_int_equal(status_of(host_login_step(&host, 0, RIG_NAMES)), 0);
     request_header(&host, header, ISCSI_NOP_OUT, ISCSI_FINAL);
     host_send(&host, header, NULL, 0);
@@ -78,7 +78,7 @@ static void another_pdu_inside_a_login_is_refused_as_invalid(void **state) {
 
 static void keys_may_span_pdus_up_to_the_limit(void **state) {
     const unsigned more = ISCSI_CONTINUE | ISCSI_STAGE_OPERATIONAL << 2;
-    struct host host = host_connect();
+    struct iscsi_host host = host_connect();
     assert_int_equal(status_of(host_login_step(&host, more, "InitiatorName=" RIG_HOST "\nTarg")),
                      0);
     assert_int_equal(status_of(host_login_step(&host, LOGIN_FINISH, "etName=" RIG_TARGET "\n")), 0);
@@ -93,10 +93,10 @@ static void keys_may_span_pdus_up_to_the_limit(void **state) {
 }
 
 static void a_login_that_never_ends_is_dropped(void **state) {
-    struct host silent = host_connect(), chatty = host_connect();
+    struct iscsi_host silent = host_connect(), talkative = host_connect();
     for (int i = 0; i < 32; i++)
-        assert_int_equal(status_of(host_login_step(&chatty, 0, i ? "" : RIG_NAMES)), 0);
-    expect_refusal(&chatty, host_login_step(&chatty, 0, ""), 0x0200);
+        assert_int_equal(status_of(host_login_step(&talkative, 0, i ? "" : RIG_NAMES)), 0);
+    expect_refusal(&talkative, host_login_step(&talkative, 0, ""), 0x0200);
     rig_wait(ISCSI_LOGIN_TIMEOUT_NS - 1);
     assert_false(host_was_dropped(&silent));
     rig_wait(1);
@@ -106,7 +106,7 @@ static void a_login_that_never_ends_is_dropped(void **state) {
 
 /* ---- CHAP ---- */
 
-static struct pdu *offer_hashes(struct host *host, const char *offer) {
+static struct pdu *offer_hashes(struct iscsi_host *host, const char *offer) {
     *host = host_connect();
     struct pdu *reply = host_login_step(host, LOGIN_SECURITY,
                                         "InitiatorName=" RIG_CHAP_HOST "\nTargetName=" RIG_TARGET
@@ -132,7 +132,7 @@ static void chap_response(char *text, const char *hash, int identifier, const ch
 }
 
 /* With a NULL `own_challenge`, reflects the target's. */
-static struct pdu *answer(struct host *host, const struct pdu *reply, const char *hash,
+static struct pdu *answer(struct iscsi_host *host, const struct pdu *reply, const char *hash,
                           const char *secret, const char *own_challenge) {
     char response[160], keys[4096];
     chap_response(response, hash, (int)strtol(pdu_key(reply, "CHAP_I"), NULL, 10), secret,
@@ -150,7 +150,7 @@ static void mutual_chap_takes_the_first_known_hash(void **state) {
                                            {"CHAP_A=6,8\n", "6", "SHA1"},
                                            {"CHAP_A=99,5\n", "5", "MD5"}};
     for (size_t i = 0; i < array_length(cases); i++) {
-        struct host host;
+        struct iscsi_host host;
         char expected[160];
         struct pdu *reply = offer_hashes(&host, cases[i][0]);
         assert_string_equal(pdu_key(reply, "CHAP_A"), cases[i][1]);
@@ -165,7 +165,7 @@ static void mutual_chap_takes_the_first_known_hash(void **state) {
 }
 
 static void chap_refuses_unknown_hashes_wrong_secrets_and_reflection(void **state) {
-    struct host host;
+    struct iscsi_host host;
     expect_refusal(&host, offer_hashes(&host, "CHAP_A=99\n"), 0x0201);
     struct pdu *reply = offer_hashes(&host, "CHAP_A=5\n");
     expect_refusal(&host, answer(&host, reply, "MD5", "another-secret", CHALLENGE), 0x0201);
@@ -175,7 +175,7 @@ static void chap_refuses_unknown_hashes_wrong_secrets_and_reflection(void **stat
 
 static void a_challenge_stops_at_1024_bytes(void **state) {
     for (int length_bytes = 1024; length_bytes <= 1024 + 1; length_bytes++) {
-        struct host host;
+        struct iscsi_host host;
         char challenge[2 * 1024 + 8];
         (void)snprintf(challenge, sizeof challenge, "0x%0*d", 2 * length_bytes, 1);
         struct pdu *reply = offer_hashes(&host, "CHAP_A=5\n");
@@ -186,7 +186,7 @@ static void a_challenge_stops_at_1024_bytes(void **state) {
 }
 
 static void chap_cannot_be_skipped(void **state) {
-    struct host host;
+    struct iscsi_host host;
     offer_hashes(&host, "CHAP_A=5\n");
     expect_refusal(&host, host_login_step(&host, ISCSI_TRANSIT | ISCSI_STAGE_FULL_FEATURE, ""),
                    0x0201);
@@ -198,7 +198,7 @@ static void chap_cannot_be_skipped(void **state) {
 
 static void reinstatement_waits_for_the_old_sessions_writes(void **state) {
     uint8_t header[ISCSI_HEADER_BYTES], block[512] = {1};
-    struct host old = host_log_in(""), bystander = host_log_in(""), fresh = host_connect();
+    struct iscsi_host old = host_log_in(""), bystander = host_log_in(""), fresh = host_connect();
     rig.store_is_held = true;
     transfer_header(&old, header, ISCSI_FINAL | ISCSI_WRITES, 0, sizeof block);
     host_send(&old, header, block, sizeof block);
@@ -215,7 +215,7 @@ static void reinstatement_waits_for_the_old_sessions_writes(void **state) {
 
 static void a_login_gives_up_on_an_old_session_that_is_stalled(void **state) {
     uint8_t header[ISCSI_HEADER_BYTES], block[512] = {1};
-    struct host old = host_log_in(""), fresh = host_connect();
+    struct iscsi_host old = host_log_in(""), fresh = host_connect();
     rig.store_is_held = true;
     transfer_header(&old, header, ISCSI_FINAL | ISCSI_WRITES, 0, sizeof block);
     host_send(&old, header, block, sizeof block);
@@ -234,7 +234,7 @@ static void a_logout_of_something_else_leaves_the_session(void **state) {
         {ISCSI_CLOSE_CONNECTION, ISCSI_LOGOUT_RESPONSE, ISCSI_LOGOUT_NO_SUCH_CONNECTION},
     };
     uint8_t header[ISCSI_HEADER_BYTES];
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     for (size_t i = 0; i < array_length(cases); i++) {
         request_header(&host, header, ISCSI_LOGOUT | ISCSI_IMMEDIATE, ISCSI_FINAL | cases[i][0]);
         put_be16(header + ISCSI_CID, 9);
@@ -245,7 +245,7 @@ static void a_logout_of_something_else_leaves_the_session(void **state) {
     host_close(&host);
 }
 
-static struct pdu *discover(struct host *host, const char *keys) {
+static struct pdu *discover(struct iscsi_host *host, const char *keys) {
     uint8_t header[ISCSI_HEADER_BYTES], data[64];
     *host = host_connect();
     assert_int_equal(status_of(host_login_step(host, LOGIN_FINISH, keys)), 0);
@@ -256,7 +256,7 @@ static struct pdu *discover(struct host *host, const char *keys) {
 }
 
 static void discovery_shows_only_what_the_host_may_use(void **state) {
-    struct host known, stranger;
+    struct iscsi_host known, stranger;
     uint8_t header[ISCSI_HEADER_BYTES];
     struct pdu *reply = discover(&known, "InitiatorName=" RIG_HOST "\nSessionType=Discovery\n");
     assert_string_equal(pdu_key(reply, "TargetName"), RIG_TARGET);
@@ -275,7 +275,7 @@ static void discovery_shows_only_what_the_host_may_use(void **state) {
 }
 
 static void text_requests_must_take_turns(void **state) {
-    struct host host;
+    struct iscsi_host host;
     uint8_t requests[2][ISCSI_HEADER_BYTES];
     discover(&host, "InitiatorName=" RIG_HOST "\nSessionType=Discovery\n");
     for (size_t i = 0; i < array_length(requests); i++) {
@@ -285,7 +285,7 @@ static void text_requests_must_take_turns(void **state) {
         host_expect(&host, ISCSI_TEXT_RESPONSE);
     }
     assert_int_equal(write(host.fd, requests, sizeof requests), sizeof requests);
-    rig_settle();
+    rig_run_until_idle();
     assert_true(host_was_dropped(&host));
     host_close(&host);
 }

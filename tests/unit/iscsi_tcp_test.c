@@ -11,7 +11,7 @@ enum { READS = ISCSI_FINAL | ISCSI_READS, WRITES = ISCSI_FINAL | ISCSI_WRITES };
 static uint8_t header[ISCSI_HEADER_BYTES], pattern[3 * MIB];
 static const uint8_t zeroes[8 * KIB];
 
-static void send_data_out(struct host *host, uint32_t tag, uint32_t transfer_tag,
+static void send_data_out(struct iscsi_host *host, uint32_t tag, uint32_t transfer_tag,
                           uint32_t offset_bytes, uint32_t end_bytes, uint32_t segment_bytes) {
     for (uint32_t data_sn = 0; offset_bytes < end_bytes; data_sn++) {
         uint32_t length_bytes = min32(segment_bytes, end_bytes - offset_bytes);
@@ -26,7 +26,7 @@ static void send_data_out(struct host *host, uint32_t tag, uint32_t transfer_tag
 }
 
 /* Answers each R2T, and returns the PDU that follows them. */
-static struct pdu *serve_r2ts(struct host *host, uint32_t burst_bytes_max) {
+static struct pdu *serve_r2ts(struct iscsi_host *host, uint32_t burst_bytes_max) {
     struct pdu *pdu;
     while ((pdu = host_receive(host)) && iscsi_opcode(pdu->header) == ISCSI_R2T) {
         uint32_t offset_bytes = get_be32(pdu->header + ISCSI_BUFFER_OFFSET);
@@ -47,7 +47,7 @@ static void expect_good(const struct pdu *pdu) {
 }
 
 static void digests_cover_the_padding_of_short_replies(void **state) {
-    struct host host = host_log_in(DIGESTS);
+    struct iscsi_host host = host_log_in(DIGESTS);
     assert_true(host.header_digest && host.data_digest);
     for (uint32_t length_bytes = 5; length_bytes <= 7; length_bytes++) {
         request_header(&host, header, ISCSI_COMMAND, READS);
@@ -65,7 +65,7 @@ static void digests_cover_the_padding_of_short_replies(void **state) {
 }
 
 static void immediate_data_of_every_length_reaches_the_store_aligned(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     for (uint32_t immediate_bytes = 0; immediate_bytes <= 2048; immediate_bytes++) {
         memset(rig.medium, 0, 2048);
         transfer_header(&host, header, WRITES, 0, 2048);
@@ -78,9 +78,9 @@ static void immediate_data_of_every_length_reaches_the_store_aligned(void **stat
 }
 
 static void a_write_joins_immediate_unsolicited_and_solicited_data(void **state) {
-    struct host host = host_log_in(DIGESTS "InitialR2T=No\nFirstBurstLength=20000\n"
-                                           "MaxBurstLength=100000\n");
-    host.piece_bytes = 3001;
+    struct iscsi_host host = host_log_in(DIGESTS "InitialR2T=No\nFirstBurstLength=20000\n"
+                                                 "MaxBurstLength=100000\n");
+    host.fragment_bytes = 3001;
     transfer_header(&host, header, ISCSI_WRITES, 512, sizeof pattern);
     host_send(&host, header, pattern, 1001);
     send_data_out(&host, host.tag, ISCSI_NO_TAG, 1001, 20000, 4097);
@@ -90,7 +90,7 @@ static void a_write_joins_immediate_unsolicited_and_solicited_data(void **state)
 }
 
 static void a_read_keeps_to_the_hosts_segment_and_burst(void **state) {
-    struct host host =
+    struct iscsi_host host =
         host_log_in(DIGESTS "MaxRecvDataSegmentLength=30001\nMaxBurstLength=100000\n");
     memcpy(rig.medium, pattern, sizeof pattern);
     transfer_header(&host, header, READS, 0, sizeof pattern);
@@ -114,7 +114,7 @@ static void a_read_keeps_to_the_hosts_segment_and_burst(void **state) {
 
 static void a_host_may_lower_its_segment_after_the_login(void **state) {
     uint8_t keys[64];
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     request_header(&host, header, ISCSI_TEXT, ISCSI_FINAL);
     put_be32(header + ISCSI_TRANSFER_TAG, ISCSI_NO_TAG);
     host_send(&host, header, keys,
@@ -128,7 +128,7 @@ static void a_host_may_lower_its_segment_after_the_login(void **state) {
 
 static void residuals_tell_underflow_from_overflow(void **state) {
     static const uint32_t cases[][3] = {{1500, ISCSI_UNDERFLOW, 476}, {1000, ISCSI_OVERFLOW, 24}};
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     for (size_t i = 0; i < array_length(cases); i++) {
         transfer_header(&host, header, READS, 0, 1024);
         put_be32(header + ISCSI_EXPECTED_LENGTH, cases[i][0]);
@@ -143,7 +143,7 @@ static void residuals_tell_underflow_from_overflow(void **state) {
 }
 
 static void damaged_write_data_never_reaches_the_disk(void **state) {
-    struct host host = host_log_in(DIGESTS);
+    struct iscsi_host host = host_log_in(DIGESTS);
     transfer_header(&host, header, WRITES, 0, 4096);
     host_send(&host, header, NULL, 0);
     host.damaged_byte = 1000;
@@ -160,8 +160,8 @@ static void damaged_write_data_never_reaches_the_disk(void **state) {
     host_close(&host);
 }
 
-static void commands_beyond_the_window_are_ignored(void **state) {
-    struct host host = host_log_in("");
+static void commands_beyond_max_cmd_sn_are_ignored(void **state) {
+    struct iscsi_host host = host_log_in("");
     rig.store_is_held = true;
     for (int i = 0; i < ISCSI_COMMANDS_MAX + 1; i++) {
         transfer_header(&host, header, READS, 0, 512);
@@ -179,19 +179,19 @@ static void commands_beyond_the_window_are_ignored(void **state) {
     host_close(&host);
 }
 
-static void manage(struct host *host, enum iscsi_function function, uint32_t tag) {
+static void manage(struct iscsi_host *host, enum iscsi_function function, uint32_t tag) {
     request_header(host, header, ISCSI_MANAGEMENT | ISCSI_IMMEDIATE, ISCSI_FINAL | function);
     put_be32(header + ISCSI_REFERENCED_TAG, tag);
     put_be32(header + ISCSI_REF_CMD_SN, host->cmd_sn - 1);
     host_send(host, header, NULL, 0);
 }
 
-static void expect_result(struct host *host, enum iscsi_function_result result) {
+static void expect_result(struct iscsi_host *host, enum iscsi_function_result result) {
     assert_int_equal(host_expect(host, ISCSI_MANAGEMENT_RESPONSE)->header[ISCSI_RESULT], result);
 }
 
 static void an_aborted_write_drops_its_late_data_and_gets_no_reply(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     transfer_header(&host, header, WRITES, 0, 4096);
     host_send(&host, header, NULL, 0);
     uint32_t tag = host.tag;
@@ -211,7 +211,7 @@ static void a_host_may_cut_a_burst_short_behind_a_reset(void **state) {
                                                     ISCSI_LUN_RESET};
     for (size_t i = 0; i < array_length(functions); i++) {
         uint8_t pdus[2][ISCSI_HEADER_BYTES];
-        struct host host = host_log_in("");
+        struct iscsi_host host = host_log_in("");
         transfer_header(&host, header, WRITES, 0, 4096);
         host_send(&host, header, NULL, 0);
         iscsi_start_header(pdus[1], ISCSI_DATA_OUT, ISCSI_FINAL, host.tag);
@@ -220,7 +220,7 @@ static void a_host_may_cut_a_burst_short_behind_a_reset(void **state) {
         request_header(&host, pdus[0], ISCSI_MANAGEMENT | ISCSI_IMMEDIATE,
                        ISCSI_FINAL | functions[i]);
         assert_int_equal(write(host.fd, pdus, sizeof pdus), sizeof pdus);
-        rig_settle();
+        rig_run_until_idle();
         expect_result(&host, ISCSI_FUNCTION_COMPLETE);
         host_expect_alive(&host);
         host_close(&host);
@@ -228,7 +228,7 @@ static void a_host_may_cut_a_burst_short_behind_a_reset(void **state) {
 }
 
 static void a_management_request_cannot_be_aborted(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     rig.store_is_held = true;
     transfer_header(&host, header, WRITES, 0, 512);
     host_send(&host, header, pattern, 512);
@@ -241,7 +241,7 @@ static void a_management_request_cannot_be_aborted(void **state) {
 }
 
 static void a_reset_and_a_logout_wait_for_a_write_in_the_store(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     for (int logs_out = 0; logs_out < 2; logs_out++) {
         rig.store_is_held = true;
         transfer_header(&host, header, WRITES, 0, 512);
@@ -265,7 +265,7 @@ static void a_reset_and_a_logout_wait_for_a_write_in_the_store(void **state) {
 }
 
 static void a_host_that_withholds_write_data_is_dropped(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     transfer_header(&host, header, WRITES, 0, 4096);
     host_send(&host, header, NULL, 0);
     host_expect(&host, ISCSI_R2T);
@@ -276,7 +276,7 @@ static void a_host_that_withholds_write_data_is_dropped(void **state) {
     host_close(&host);
 }
 
-static void send_compare_and_write(struct host *host) {
+static void send_compare_and_write(struct iscsi_host *host) {
     static const uint8_t blocks[1024] = {[512] = 1};
     request_header(host, header, ISCSI_COMMAND, WRITES | ISCSI_SIMPLE);
     put_be32(header + ISCSI_EXPECTED_LENGTH, sizeof blocks);
@@ -286,7 +286,7 @@ static void send_compare_and_write(struct host *host) {
 }
 
 static void a_write_that_is_kept_open_holds_up_no_other_host(void **state) {
-    struct host host = host_log_in(""), other = host_log_in("");
+    struct iscsi_host host = host_log_in(""), other = host_log_in("");
     transfer_header(&host, header, WRITES, 0, 4096);
     host_send(&host, header, NULL, 0);
     host_expect(&host, ISCSI_R2T);
@@ -301,8 +301,8 @@ static void a_write_that_is_kept_open_holds_up_no_other_host(void **state) {
 
 enum { QUEUED_READS = 100 };
 
-static struct host host_with_unread_data(void) {
-    struct host host = host_log_in("MaxRecvDataSegmentLength=262144\n");
+static struct iscsi_host host_with_unread_data(void) {
+    struct iscsi_host host = host_log_in("MaxRecvDataSegmentLength=262144\n");
     for (int count = 0; count < QUEUED_READS; count++) {
         transfer_header(&host, header, ISCSI_FINAL | ISCSI_READS, 0, 256 * KIB);
         host_send(&host, header, NULL, 0);
@@ -310,8 +310,8 @@ static struct host host_with_unread_data(void) {
     return host;
 }
 
-static void a_host_that_stops_reading_gives_up_its_loans(void **state) {
-    struct host other = host_log_in(""), host = host_with_unread_data();
+static void a_host_that_stops_reading_loses_its_zero_copy_sends(void **state) {
+    struct iscsi_host other = host_log_in(""), host = host_with_unread_data();
     rig_wait(10 * SECOND_NS);
     assert_int_equal(rig.shard.peer_count, 2);
     send_compare_and_write(&other);
@@ -324,8 +324,8 @@ static void a_host_that_stops_reading_gives_up_its_loans(void **state) {
     host_close(&other);
 }
 
-static void a_slow_reader_keeps_its_loans(void **state) {
-    struct host other = host_log_in(""), host = host_with_unread_data();
+static void a_slow_reader_keeps_its_zero_copy_sends(void **state) {
+    struct iscsi_host other = host_log_in(""), host = host_with_unread_data();
     send_compare_and_write(&other);
     for (int count = 0; count < QUEUED_READS; count++) {
         assert_int_equal(host_expect(&host, ISCSI_DATA_IN)->data[0], 0);
@@ -338,14 +338,14 @@ static void a_slow_reader_keeps_its_loans(void **state) {
 }
 
 static void an_idle_session_leaves_no_timer_running(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     rig_wait(20 * SECOND_NS);
     assert_false(loop_turn(rig.loop, LOOP_FOREVER));
     host_expect_alive(&host);
     host_close(&host);
 }
 
-static void send_fault(struct host *host, int fault) {
+static void send_fault(struct iscsi_host *host, int fault) {
     transfer_header(host, header, WRITES, 0, 4096);
     if (fault == 0) { /* a wrong header digest */
         host->damaged_byte = 17;
@@ -365,9 +365,9 @@ static void send_fault(struct host *host, int fault) {
 }
 
 static void a_malformed_pdu_ends_that_connection_alone(void **state) {
-    struct host bystander = host_log_in("");
+    struct iscsi_host bystander = host_log_in("");
     for (int fault = 0; fault <= 5; fault++) {
-        struct host host = host_log_in("HeaderDigest=CRC32C\n");
+        struct iscsi_host host = host_log_in("HeaderDigest=CRC32C\n");
         send_fault(&host, fault);
         assert_true(host_was_dropped(&host));
         host_close(&host);
@@ -377,7 +377,7 @@ static void a_malformed_pdu_ends_that_connection_alone(void **state) {
     host_close(&bystander);
 }
 
-static void send_mutated_pdu(struct host *host, unsigned *seed) {
+static void send_mutated_pdu(struct iscsi_host *host, unsigned *seed) {
     static const uint8_t opcodes[] = {ISCSI_COMMAND,  ISCSI_COMMAND,    ISCSI_COMMAND,
                                       ISCSI_DATA_OUT, ISCSI_MANAGEMENT, ISCSI_NOP_OUT,
                                       ISCSI_TEXT};
@@ -397,9 +397,9 @@ static void send_mutated_pdu(struct host *host, unsigned *seed) {
 }
 
 static void mutated_pdus_leak_nothing_and_spare_other_hosts(void **state) {
-    struct host bystander = host_log_in("");
+    struct iscsi_host bystander = host_log_in("");
     for (unsigned round = 0, seed = 1; round < 250; round++) {
-        struct host host = host_log_in("InitialR2T=No\n");
+        struct iscsi_host host = host_log_in("InitialR2T=No\n");
         for (int i = 0; i < 20; i++) {
             rig.store_is_held = rand_r(&seed) % 4;
             send_mutated_pdu(&host, &seed);
@@ -427,14 +427,14 @@ int main(void) {
         on_rig(a_management_request_cannot_be_aborted),
         on_rig(residuals_tell_underflow_from_overflow),
         on_rig(damaged_write_data_never_reaches_the_disk),
-        on_rig(commands_beyond_the_window_are_ignored),
+        on_rig(commands_beyond_max_cmd_sn_are_ignored),
         on_rig(an_aborted_write_drops_its_late_data_and_gets_no_reply),
         on_rig(a_reset_and_a_logout_wait_for_a_write_in_the_store),
         on_rig(a_host_that_withholds_write_data_is_dropped),
         on_rig(a_write_that_is_kept_open_holds_up_no_other_host),
-        cmocka_unit_test_setup_teardown(a_host_that_stops_reading_gives_up_its_loans,
+        cmocka_unit_test_setup_teardown(a_host_that_stops_reading_loses_its_zero_copy_sends,
                                         rig_start_with_ram, rig_stop),
-        cmocka_unit_test_setup_teardown(a_slow_reader_keeps_its_loans, rig_start_with_ram,
+        cmocka_unit_test_setup_teardown(a_slow_reader_keeps_its_zero_copy_sends, rig_start_with_ram,
                                         rig_stop),
         on_rig(an_idle_session_leaves_no_timer_running),
         on_rig(a_malformed_pdu_ends_that_connection_alone),

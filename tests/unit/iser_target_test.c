@@ -8,7 +8,7 @@
 enum { SEGMENT_BYTES = 8192, MESSAGE_BYTES_MAX = ISER_PDU_BYTES + SEGMENT_BYTES + 1 };
 
 struct iser_host {
-    struct host numbers;
+    struct iscsi_host numbers;
     struct channel *channel;
     struct channel_work work;
     uint8_t message[MESSAGE_BYTES_MAX], reply[MESSAGE_BYTES_MAX];
@@ -68,7 +68,7 @@ static uint32_t compose(struct channel_work *work, uint8_t *message) {
 
 static void sent(struct channel_work *work, bool complete) {
 }
-static void exposure_changed(struct memory_registration *registration) {
+static void registration_changed(struct memory_registration *registration) {
 }
 
 /* Returns the reply's iSCSI header, or NULL. */
@@ -132,7 +132,7 @@ static const uint8_t *write_pattern(struct iser_host *host, uint32_t immediate_b
         (struct memory_registration){.vector = &(struct iovec){pattern, sizeof pattern},
                                      .length_bytes = sizeof pattern,
                                      .segments_max = 1,
-                                     .deregistered = exposure_changed};
+                                     .deregistered = registration_changed};
     assert_true(channel_register(host->channel, &host->registration));
     transfer_header(&host->numbers, start_pdu(host), ISCSI_FINAL | ISCSI_WRITES, 0, sizeof pattern);
     host->message[ISER_FLAGS] |= ISER_WRITE_STAG_VALID;

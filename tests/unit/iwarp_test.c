@@ -20,7 +20,7 @@ struct fpdu {
 
 static struct loop *loop;
 static struct provider_listener *listener;
-static struct end server, incoming, bystander, bystander_server;
+static struct pair_end server, incoming, bystander, bystander_server;
 static int peer = -1, peer_segment_bytes;
 
 static void run_until_idle(void) {
@@ -28,7 +28,7 @@ static void run_until_idle(void) {
         continue;
 }
 
-static void adopt(struct end *end) {
+static void adopt(struct pair_end *end) {
     turn_until(loop, incoming.pair);
     end_take_incoming(end, incoming.pair);
     incoming.pair = NULL;

@@ -17,7 +17,7 @@ static struct request {
     uint32_t covered[BLOCKS];
 } requests[BLOCKS + 1];
 
-static void send_request(struct host *host, unsigned index, bool has_fua) {
+static void send_request(struct iscsi_host *host, unsigned index, bool has_fua) {
     uint8_t header[ISCSI_HEADER_BYTES], block[512] = {0};
     if (index == FLUSH) {
         request_header(host, header, ISCSI_COMMAND, ISCSI_FINAL);
@@ -47,7 +47,7 @@ static void note_response(const struct pdu *response) {
 }
 
 static void every_fua_or_flushed_write_survives(void **state) {
-    struct host host = host_log_in("");
+    struct iscsi_host host = host_log_in("");
     unsigned seed = rig.order_seed = 5, steps_with_loss = 0;
     rig.store_is_held = true;
     for (int step = 0; step < STEPS; step++) {

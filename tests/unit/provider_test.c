@@ -16,7 +16,7 @@ static const uint32_t lengths[] = {0, 1, 2, 3, 4, 255, 256, 257, 4096, 64703, 64
 static struct loop *loop;
 static struct provider *provider;
 static struct provider_listener *listener;
-static struct end client, server;
+static struct pair_end client, server;
 
 static int start(void **state) {
     struct error error;
@@ -55,7 +55,7 @@ static void connect_ends(void) {
     turn_until(loop, client.is_established && server.is_established);
 }
 
-static void expect_peer_data(const struct end *end, const char *text) {
+static void expect_peer_data(const struct pair_end *end, const char *text) {
     assert_int_equal(end->pair->peer_data_bytes, strlen(text));
     assert_memory_equal(end->pair->peer_data, text, strlen(text));
 }
@@ -92,7 +92,7 @@ static void a_closed_port_is_no_rejection(void **state) {
     assert_false(client.pair->rejected);
 }
 
-static void expect_copies(const struct end *from, const struct end *to) {
+static void expect_copies(const struct pair_end *from, const struct pair_end *to) {
     for (size_t i = 0; i < array_length(lengths); i++) {
         size_t offset_bytes = i * STRIDE_BYTES;
         assert_true(!memcmp(to->memory + offset_bytes, from->memory + offset_bytes, lengths[i]));
@@ -236,7 +236,7 @@ static void a_deregistered_key_is_invalid_even_when_its_index_is_reused(void **s
 }
 
 static void a_key_is_no_use_on_another_connection(void **state) {
-    static struct end earlier_client, earlier_server;
+    static struct pair_end earlier_client, earlier_server;
     for (enum request_kind kind = REQUEST_WRITE; kind <= REQUEST_READ; kind++) {
         connect_ends();
         struct work_request request = end_transfer(&server, kind, &client, 0, PAGE_BYTES);
@@ -244,7 +244,7 @@ static void a_key_is_no_use_on_another_connection(void **state) {
         earlier_server = server;
         client.pair->owner = &earlier_client;
         server.pair->owner = &earlier_server;
-        client = server = (struct end){0};
+        client = server = (struct pair_end){0};
         connect_ends();
         request.local = server.memory;
         request.local_key = server.region->local_key;

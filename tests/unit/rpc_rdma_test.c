@@ -14,7 +14,7 @@ enum { NO_MORE, MORE };
 
 static struct provider *provider;
 static struct provider_listener *listener;
-static struct end client;
+static struct pair_end client;
 static unsigned padding_words; /* added to each reply */
 
 static void echo(struct rpc_call *call) {

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-enum { UNITS_MAX = 16, COMMANDS = 4, DATA_BYTES = 512, NOT_YET = -1 };
+enum { IUS_MAX = 16, COMMANDS = 4, DATA_BYTES = 512, NOT_YET = -1 };
 
 static struct rig {
     struct loop *loop;
@@ -17,8 +17,8 @@ static struct rig {
     uint32_t credits, unit_bytes_max, rejection;
     struct channel *target;
     struct channel_work work;
-    uint8_t reply[1024 + 1], units[UNITS_MAX][SRP_INITIATOR_IU_BYTES];
-    uint32_t reply_bytes, unit_count;
+    uint8_t reply[1024 + 1], ius[IUS_MAX][SRP_INITIATOR_IU_BYTES];
+    uint32_t reply_bytes, iu_count;
 
     struct initiator *initiator;
     bool is_ready;
@@ -29,7 +29,7 @@ static struct rig {
     struct initiator_command commands[COMMANDS];
 } rig;
 
-static void settle(void) {
+static void run_until_idle(void) {
     while (loop_turn(rig.loop, MILLISECOND_NS))
         continue;
 }
@@ -37,8 +37,8 @@ static void settle(void) {
 /* ---- The target ---- */
 
 static bool target_received(void *owner, const struct channel_message *message) {
-    assert_true(rig.unit_count < UNITS_MAX);
-    memcpy(rig.units[rig.unit_count++], message->bytes, message->length_bytes);
+    assert_true(rig.iu_count < IUS_MAX);
+    memcpy(rig.ius[rig.iu_count++], message->bytes, message->length_bytes);
     return true;
 }
 
@@ -58,7 +58,7 @@ static void incoming(void *context, struct queue_pair *pair) {
         return;
     }
     struct channel_demand demand = {
-        .credits = UNITS_MAX, .receive_bytes = iu_bytes, .send_bytes = sizeof rig.reply};
+        .credits = IUS_MAX, .receive_bytes = iu_bytes, .send_bytes = sizeof rig.reply};
     rig.target = channel_adopt(rig.loop, pair, &demand, &handler, NULL, &(struct error){0});
     srp_start_iu(answer, sizeof answer, SRP_LOGIN_RSP, 0);
     put_be32(answer + SRP_REQUEST_LIMIT_DELTA, rig.credits);
@@ -83,18 +83,18 @@ static uint8_t *start_reply(enum srp_opcode opcode, uint64_t tag, uint32_t credi
 }
 
 static uint8_t *start_response(unsigned iu, uint32_t credits) {
-    return start_reply(SRP_RSP, get_be64(rig.units[iu] + SRP_TAG), credits);
+    return start_reply(SRP_RSP, get_be64(rig.ius[iu] + SRP_TAG), credits);
 }
 
 static void send_reply(uint32_t length_bytes) {
     rig.reply_bytes = length_bytes;
     rig.work = (struct channel_work){.compose = compose_reply, .done = reply_sent};
     channel_submit(rig.target, &rig.work);
-    settle();
+    run_until_idle();
 }
 
 static void answer_management(unsigned iu, enum srp_result result) {
-    assert_int_equal(rig.units[iu][SRP_OPCODE], SRP_TSK_MGMT);
+    assert_int_equal(rig.ius[iu][SRP_OPCODE], SRP_TSK_MGMT);
     uint8_t *reply = start_response(iu, 1);
     reply[SRP_RESPONSE_FLAGS] = SRP_HAS_RESULT;
     put_be32(reply + SRP_RESPONSE_RESULT_LENGTH, SRP_RESULT_BYTES);
@@ -127,9 +127,9 @@ static void log_in(void) {
     struct initiator_request request = {rig.loop, rig.network, rig.listener->address,
                                         "0002c90300a1b2c3", .handler = &handler};
     rig.is_ready = false;
-    rig.unit_count = 0;
+    rig.iu_count = 0;
     rig.initiator = srp_initiator_connect(&request, &rig.error);
-    settle();
+    run_until_idle();
 }
 
 static void submit_vector(unsigned index, enum scsi_direction direction, const struct iovec *vector,
@@ -140,7 +140,7 @@ static void submit_vector(unsigned index, enum scsi_direction direction, const s
                                                      .length_bytes = length_bytes,
                                                      .done = command_done};
     rig.initiator->operations->submit(rig.initiator, &rig.commands[index]);
-    settle();
+    run_until_idle();
 }
 
 static void submit(unsigned index, enum scsi_direction direction) {
@@ -151,7 +151,7 @@ static void submit(unsigned index, enum scsi_direction direction) {
 static void abort_command(unsigned index) {
     rig.managed = NOT_YET;
     rig.initiator->operations->manage(rig.initiator, SCSI_ABORT_TASK, 0, &rig.commands[index]);
-    settle();
+    run_until_idle();
 }
 
 static int set_up(void **state) {
@@ -170,7 +170,7 @@ static int set_up(void **state) {
 static int tear_down(void **state) {
     if (rig.initiator)
         rig.initiator->operations->close(rig.initiator, ECANCELED, "the test is over");
-    settle();
+    run_until_idle();
     assert_int_equal(loopback_provider_pair_count(rig.network), 0);
     rig.listener->close(rig.listener);
     rig.network->destroy(rig.network);
@@ -184,9 +184,9 @@ static void a_small_write_travels_in_its_command(void **state) {
     log_in();
     memset(rig.data, 0x5a, DATA_BYTES);
     submit(0, SCSI_DATA_OUT);
-    assert_int_equal(rig.units[0][SRP_COMMAND_FORMATS], 0x30);
-    assert_int_equal(get_be32(rig.units[0] + 48), DATA_BYTES);
-    assert_memory_equal(rig.units[0] + 68, rig.data, DATA_BYTES);
+    assert_int_equal(rig.ius[0][SRP_COMMAND_FORMATS], 0x30);
+    assert_int_equal(get_be32(rig.ius[0] + 48), DATA_BYTES);
+    assert_memory_equal(rig.ius[0] + 68, rig.data, DATA_BYTES);
 }
 
 static void a_write_beyond_8_kib_is_left_for_the_target_to_read(void **state) {
@@ -195,22 +195,22 @@ static void a_write_beyond_8_kib_is_left_for_the_target_to_read(void **state) {
     log_in();
     submit_vector(0, SCSI_DATA_OUT, &vector, 8 * KIB);
     submit_vector(1, SCSI_DATA_OUT, &vector, 8 * KIB + 1);
-    assert_int_equal(rig.units[0][SRP_COMMAND_FORMATS], 0x30);
-    assert_int_equal(rig.units[1][SRP_COMMAND_FORMATS], 0x10);
+    assert_int_equal(rig.ius[0][SRP_COMMAND_FORMATS], 0x30);
+    assert_int_equal(rig.ius[1][SRP_COMMAND_FORMATS], 0x10);
 }
 
-static void a_17th_piece_sends_the_data_through_one_buffer(void **state) {
-    static struct iovec pieces[16 + 1];
-    for (size_t i = 0; i < array_length(pieces); i++)
-        pieces[i] = (struct iovec){rig.data + 2 * i, 1};
+static void a_17th_element_sends_the_data_through_one_buffer(void **state) {
+    static struct iovec elements[16 + 1];
+    for (size_t i = 0; i < array_length(elements); i++)
+        elements[i] = (struct iovec){rig.data + 2 * i, 1};
     log_in();
-    submit_vector(0, SCSI_DATA_IN, pieces, 16);
-    submit_vector(1, SCSI_DATA_IN, pieces, 16 + 1);
-    assert_int_equal(rig.units[0][SRP_COMMAND_FORMATS], 0x02);
-    assert_int_equal(rig.units[1][SRP_COMMAND_FORMATS], 0x01);
+    submit_vector(0, SCSI_DATA_IN, elements, 16);
+    submit_vector(1, SCSI_DATA_IN, elements, 16 + 1);
+    assert_int_equal(rig.ius[0][SRP_COMMAND_FORMATS], 0x02);
+    assert_int_equal(rig.ius[1][SRP_COMMAND_FORMATS], 0x01);
 }
 
-static void a_unit_beyond_1024_bytes_ends_the_connection(void **state) {
+static void an_iu_beyond_1024_bytes_ends_the_connection(void **state) {
     log_in();
     for (unsigned index = 0; index < 2; index++) {
         assert_non_null(rig.initiator);
@@ -221,12 +221,12 @@ static void a_unit_beyond_1024_bytes_ends_the_connection(void **state) {
     assert_null(rig.initiator);
 }
 
-static void a_target_with_small_units_gets_a_second_login(void **state) {
+static void a_target_with_small_ius_gets_a_second_login(void **state) {
     rig.unit_bytes_max = 4148;
     log_in();
     assert_true(rig.is_ready);
     submit(0, SCSI_DATA_OUT);
-    assert_int_equal(rig.units[0][SRP_COMMAND_FORMATS], 0x10);
+    assert_int_equal(rig.ius[0][SRP_COMMAND_FORMATS], 0x10);
 }
 
 static void each_rejection_has_its_own_error(void **state) {
@@ -262,12 +262,12 @@ static void commands_wait_for_credits_and_leave_one_for_aborts(void **state) {
     send_reply(SRP_RESPONSE_BYTES);
     assert_int_equal(rig.outcomes[0], OUTCOME_ANSWERED);
     submit(1, SCSI_DATA_IN);
-    assert_int_equal(rig.unit_count, 1);
+    assert_int_equal(rig.iu_count, 1);
 
     start_reply(SRP_CRED_REQ, 77, 1);
     send_reply(SRP_HEADER_BYTES);
-    assert_int_equal(rig.unit_count, 3);
-    const uint8_t *answer = rig.units[rig.units[1][SRP_OPCODE] == SRP_CMD ? 2 : 1];
+    assert_int_equal(rig.iu_count, 3);
+    const uint8_t *answer = rig.ius[rig.ius[1][SRP_OPCODE] == SRP_CMD ? 2 : 1];
     assert_int_equal(answer[SRP_OPCODE], SRP_CRED_RSP);
     assert_int_equal(get_be64(answer + SRP_TAG), 77);
 
@@ -297,13 +297,13 @@ static void an_abort_waits_for_the_answer_to_a_ping(void **state) {
     submit(0, SCSI_DATA_IN);
     rig.initiator->operations->ping(rig.initiator);
     abort_command(0);
-    assert_int_equal(rig.unit_count, 2);
+    assert_int_equal(rig.iu_count, 2);
     answer_management(1, SRP_FUNCTION_FAILED);
     assert_int_equal(rig.managed, NOT_YET);
-    assert_memory_equal(rig.units[2] + SRP_MANAGEMENT_TASK_TAG, rig.units[0] + SRP_TAG, 8);
+    assert_memory_equal(rig.ius[2] + SRP_MANAGEMENT_TASK_TAG, rig.ius[0] + SRP_TAG, 8);
 }
 
-static void nonsense_ends_the_connection_and_spares_the_buffer(void **state) {
+static void a_protocol_error_ends_the_connection_and_spares_the_buffer(void **state) {
     static const struct {
         uint32_t length_bytes, field, value;
         uint8_t flags;
@@ -343,15 +343,15 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_small_write_travels_in_its_command),
         TEST(a_write_beyond_8_kib_is_left_for_the_target_to_read),
-        TEST(a_17th_piece_sends_the_data_through_one_buffer),
-        TEST(a_unit_beyond_1024_bytes_ends_the_connection),
-        TEST(a_target_with_small_units_gets_a_second_login),
+        TEST(a_17th_element_sends_the_data_through_one_buffer),
+        TEST(an_iu_beyond_1024_bytes_ends_the_connection),
+        TEST(a_target_with_small_ius_gets_a_second_login),
         TEST(each_rejection_has_its_own_error),
         TEST(a_grant_with_no_credit_to_spare_is_refused),
         TEST(commands_wait_for_credits_and_leave_one_for_aborts),
         TEST(a_failed_abort_counts_only_while_the_command_is_out),
         TEST(an_abort_waits_for_the_answer_to_a_ping),
-        TEST(nonsense_ends_the_connection_and_spares_the_buffer),
+        TEST(a_protocol_error_ends_the_connection_and_spares_the_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

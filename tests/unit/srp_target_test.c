@@ -9,15 +9,15 @@ static struct srp_host *log_in(void) {
     return srp_host_log_in(number, SRP_OTHERS_NONE);
 }
 
-static void expect_reversed(const struct srp_host *host, size_t count, size_t piece_bytes) {
+static void expect_reversed(const struct srp_host *host, size_t count, size_t descriptor_bytes) {
     for (size_t i = 0; i < count; i++)
-        assert_true(!memcmp(rig.medium + i * piece_bytes,
-                            host->data + (count - 1 - i) * piece_bytes, piece_bytes));
+        assert_true(!memcmp(rig.medium + i * descriptor_bytes,
+                            host->data + (count - 1 - i) * descriptor_bytes, descriptor_bytes));
 }
 
 /* ---- Logins ---- */
 
-static void a_unit_size_is_granted_in_full_and_served(void **state) {
+static void an_iu_size_is_granted_in_full_and_served(void **state) {
     static const uint32_t sizes[] = {276, 8260, SRP_HOST_IU_BYTES_MAX};
     for (size_t i = 0; i < array_length(sizes); i++) {
         struct srp_host *host = srp_host_create(i + 1, SRP_OTHERS_NONE);
@@ -129,14 +129,14 @@ static void data_follows_whole_and_partial_lists(void **state) {
     };
     struct srp_host *host = log_in();
     for (size_t i = 0; i < array_length(cases); i++) {
-        uint32_t count = cases[i][0], present_count = cases[i][1], piece_bytes = cases[i][2];
+        uint32_t count = cases[i][0], present_count = cases[i][1], descriptor_bytes = cases[i][2];
         srp_host_expect_good(host,
-                             srp_host_indirect(host, true, count, present_count, piece_bytes));
-        expect_reversed(host, count, piece_bytes);
-        fill_seeded(rig.medium, (size_t)count * piece_bytes, 100 + i);
-        srp_host_expect_good(host,
-                             srp_host_indirect(host, false, count, present_count, piece_bytes));
-        expect_reversed(host, count, piece_bytes);
+                             srp_host_indirect(host, true, count, present_count, descriptor_bytes));
+        expect_reversed(host, count, descriptor_bytes);
+        fill_seeded(rig.medium, (size_t)count * descriptor_bytes, 100 + i);
+        srp_host_expect_good(
+            host, srp_host_indirect(host, false, count, present_count, descriptor_bytes));
+        expect_reversed(host, count, descriptor_bytes);
     }
 }
 
@@ -211,7 +211,7 @@ static void commands_can_be_aborted_while_they_fetch_their_tables(void **state) 
     srp_host_expect_good(host, srp_host_indirect(host, true, 4, 1, 512));
 }
 
-static void a_reset_on_another_channel_returns_credits_unasked(void **state) {
+static void a_reset_on_another_channel_returns_credits_unsolicited(void **state) {
     struct srp_host *first = srp_host_log_in(1, SRP_OTHERS_NONE);
     struct srp_host *second = srp_host_log_in(1, SRP_OTHERS_KEPT);
     uint32_t credits = second->credits;
@@ -240,7 +240,7 @@ static void unknown_tasks_and_functions_are_answered(void **state) {
 
 /* ---- Bad input ---- */
 
-static void expect_no_harm(struct srp_host *bystander) {
+static void expect_still_served(struct srp_host *bystander) {
     assert_int_equal(rig.shard.peer_count, 1);
     assert_true(is_zeroed(rig.medium, RIG_DISK_BYTES));
     srp_host_expect_good(bystander, srp_host_direct(bystander, false, 512));
@@ -269,7 +269,7 @@ static void bad_descriptors_end_their_channel_alone(void **state) {
         put_be32(host->iu + cases[i].offset_bytes, cases[i].value);
         srp_host_expect_logout(host, length_bytes);
     }
-    expect_no_harm(bystander);
+    expect_still_served(bystander);
 }
 
 static void sums_and_addresses_that_overflow_are_refused(void **state) {
@@ -283,7 +283,7 @@ static void sums_and_addresses_that_overflow_are_refused(void **state) {
     for (size_t i = 2; i < 4; i++) /* in the fetched part; the sum is right in 32 bits */
         put_be32(host->table + i * 16 + SRP_DESCRIPTOR_LENGTH, 0x80000200);
     srp_host_expect_logout(host, length_bytes);
-    expect_no_harm(bystander);
+    expect_still_served(bystander);
 }
 
 static void a_bad_key_ends_its_channel_alone(void **state) {
@@ -297,28 +297,28 @@ static void a_bad_key_ends_its_channel_alone(void **state) {
         assert_null(srp_host_receive(host));
         assert_true(host->end.has_ended);
     }
-    expect_no_harm(bystander);
+    expect_still_served(bystander);
 }
 
-static void truncated_and_unknown_units_end_their_channel_alone(void **state) {
+static void truncated_and_unknown_ius_end_their_channel_alone(void **state) {
     struct srp_host *bystander = log_in(), *host = log_in();
     srp_host_expect_logout(host, srp_host_immediate(host, 512) - 1);
     host = log_in();
     srp_host_expect_logout(host, srp_host_direct(host, true, 512) - 1);
     host = log_in();
     srp_host_expect_logout(host, srp_host_manage(host, SRP_LUN_RESET, 0) - 1);
-    static const uint8_t units[][2] = {
+    static const uint8_t ius[][2] = {
         {SRP_CMD, 0}, {SRP_CMD, 47}, {SRP_LOGIN_REQ, 64}, {SRP_CRED_RSP, 16}};
-    for (size_t i = 0; i < array_length(units); i++) {
+    for (size_t i = 0; i < array_length(ius); i++) {
         host = log_in();
-        srp_host_start(host, units[i][0]);
-        srp_host_expect_logout(host, units[i][1]);
+        srp_host_start(host, ius[i][0]);
+        srp_host_expect_logout(host, ius[i][1]);
     }
     host = srp_host_create(201, SRP_OTHERS_NONE);
     host->login[SRP_LOGIN_FLAGS] = 0;
     assert_int_equal(srp_host_try_login(host, SRP_LOGIN_BYTES), 0);
     srp_host_expect_logout(host, srp_host_immediate(host, 512));
-    expect_no_harm(bystander);
+    expect_still_served(bystander);
 }
 
 static void a_command_beyond_the_credit_ends_its_channel_alone(void **state) {
@@ -329,14 +329,14 @@ static void a_command_beyond_the_credit_ends_its_channel_alone(void **state) {
     assert_false(host->end.has_ended);
     srp_host_expect_logout(host, srp_host_direct(host, true, 512));
     rig_release_store();
-    expect_no_harm(bystander);
+    expect_still_served(bystander);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, srp_rig_start, srp_rig_stop)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(a_unit_size_is_granted_in_full_and_served),
+        TEST(an_iu_size_is_granted_in_full_and_served),
         TEST(one_byte_over_the_limit_is_rejected_not_lowered),
         TEST(other_bad_logins_get_their_reasons),
         TEST(a_nexus_has_a_limit_of_channels),
@@ -348,12 +348,12 @@ int main(void) {
         TEST(residuals_and_sense_reach_the_host),
         TEST(an_abort_waits_for_the_store_and_returns_both_credits),
         TEST(commands_can_be_aborted_while_they_fetch_their_tables),
-        TEST(a_reset_on_another_channel_returns_credits_unasked),
+        TEST(a_reset_on_another_channel_returns_credits_unsolicited),
         TEST(unknown_tasks_and_functions_are_answered),
         TEST(bad_descriptors_end_their_channel_alone),
         TEST(sums_and_addresses_that_overflow_are_refused),
         TEST(a_bad_key_ends_its_channel_alone),
-        TEST(truncated_and_unknown_units_end_their_channel_alone),
+        TEST(truncated_and_unknown_ius_end_their_channel_alone),
         TEST(a_command_beyond_the_credit_ends_its_channel_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

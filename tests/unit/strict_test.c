@@ -26,7 +26,7 @@ static const struct load seven_requests_a_call = {"mlx4", 32, 500, 6, PAGE_BYTES
 static struct loop *loop;
 static struct provider *network, *strict;
 static struct provider_listener *listener;
-static struct end host, poster;
+static struct pair_end host, poster;
 static struct load load;
 static uint32_t commands_sent;
 
@@ -62,7 +62,7 @@ static void send_command(size_t receive_offset_bytes) {
     end_post(&host, end_request(&host, REQUEST_SEND, 0, MESSAGE_BYTES));
 }
 
-static void host_completed(struct end *end, const struct completion *completion) {
+static void host_completed(struct pair_end *end, const struct completion *completion) {
     if (completion->id & RECEIVE_ID_FLAG)
         send_command(completion->id & ~RECEIVE_ID_FLAG);
 }
@@ -104,7 +104,7 @@ static bool try_answer(size_t buffer) {
     return true;
 }
 
-static void poster_completed(struct end *end, const struct completion *completion) {
+static void poster_completed(struct pair_end *end, const struct completion *completion) {
     if (completion->id & RECEIVE_ID_FLAG) {
         old.waiting[old.end_waiting++ % DEPTH_MAX] = completion->id & ~RECEIVE_ID_FLAG;
     } else {

@@ -2,12 +2,12 @@
 # The common cases of disks and exports on the device mapper and md, and what hosts are told of them.
 # timeout: 900
 . "$ROOT/tests/lab/lib.sh"
-. "$ROOT/tests/support/ground_cases.sh"
+. "$ROOT/tests/support/backing_cases.sh"
 
 MEMBER_SECTORS=$((96 * 2048))
 
 tear_down() {
-    stop_all_servers && empty_ground
+    stop_all_servers && empty_backing
 }
 
 # Prints a loop device on a sparse file in memory, which therefore discards and writes zeros.
@@ -35,7 +35,7 @@ make_devices() {
 attach() { # DEVICE
     use_fabric siw-inside
     serve_disk "$1"
-    iscsi_login tcp "127.0.0.1:$GROUND_PORT" "$GROUND_TARGET"
+    iscsi_login tcp "127.0.0.1:$BACKING_PORT" "$BACKING_TARGET"
     disk=$(find_disk 0)
 }
 
@@ -78,8 +78,8 @@ for entry in dm-thin=/dev/mapper/thin dm-crypt=/dev/mapper/crypt md=/dev/md0; do
     check_device "${entry%=*}" "${entry#*=}"
 done
 for entry in dm-thin=/dev/mapper/thin dm-crypt=/dev/mapper/crypt md=/dev/md0; do
-    mkfs.ext4 -qF -b 4096 -m 0 "${entry#*=}" 48M && mount --mkdir "${entry#*=}" /run/ground || exit
-    check_file_system "ext4 on ${entry%=*}" /run/ground
-    umount /run/ground
+    mkfs.ext4 -qF -b 4096 -m 0 "${entry#*=}" 48M && mount --mkdir "${entry#*=}" /run/backing || exit
+    check_file_system "ext4 on ${entry%=*}" /run/backing
+    umount /run/backing
 done
 finish

@@ -1,4 +1,4 @@
-#include "fuzz/stage.h"
+#include "fuzz/harness.h"
 
 #include "base/pool.h"
 #include "base/workers.h"
@@ -24,7 +24,7 @@ enum { HEAP_FILL = 0xbe, STACK_FILL = 0xaa, FILL_RUN_BYTES = 4, DISKS = 2, JOBS_
 
 #define DISK_BYTES (256 * KIB)
 
-struct stage stage;
+struct harness harness;
 
 static struct workers *workers;
 static struct file_io *file_io;
@@ -66,25 +66,25 @@ static void end_job(struct job *job) {
     job->done(job);
 }
 
-void __real_job_submit(struct work_queue *lane, struct loop *loop, struct job *job);
-void __wrap_job_submit(struct work_queue *lane, struct loop *loop, struct job *job) {
+void __real_job_submit(struct work_queue *queue, struct loop *loop, struct job *job);
+void __wrap_job_submit(struct work_queue *queue, struct loop *loop, struct job *job) {
     require(job_count < JOBS_MAX);
     jobs[job_count].job = job;
     jobs[job_count++].done = job->done;
     job->done = end_job;
-    __real_job_submit(lane, loop, job);
+    __real_job_submit(queue, loop, job);
 }
 
-void stage_settle(void) {
-    while (loop_turn(stage.loop, 0) || (job_count && sched_yield() == 0))
+void harness_run_until_idle(void) {
+    while (loop_turn(harness.loop, 0) || (job_count && sched_yield() == 0))
         continue;
 }
 
-void stage_await(const bool *flag) {
-    uint64_t limit_ns = loop_now_ns(stage.loop) + 600 * SECOND_NS;
-    for (stage_settle(); !*flag; stage_settle()) {
-        require(loop_now_ns(stage.loop) < limit_ns);
-        loop_turn(stage.loop, 10 * SECOND_NS);
+void harness_await(const bool *flag) {
+    uint64_t limit_ns = loop_now_ns(harness.loop) + 600 * SECOND_NS;
+    for (harness_run_until_idle(); !*flag; harness_run_until_idle()) {
+        require(loop_now_ns(harness.loop) < limit_ns);
+        loop_turn(harness.loop, 10 * SECOND_NS);
     }
 }
 
@@ -112,36 +112,36 @@ bool __wrap_socket_addresses(int fd, struct address *local, struct address *remo
 
 static void serve_pair(void *context, struct queue_pair *pair) {
     if (address_port(&pair->local) == PORT_ISER)
-        iscsi_serve_queue_pair(iscsi, &stage.shard, pair);
+        iscsi_serve_queue_pair(iscsi, &harness.shard, pair);
     else if (address_port(&pair->local) == PORT_SRP)
-        srp_serve_queue_pair(srp, &stage.shard, pair);
+        srp_serve_queue_pair(srp, &harness.shard, pair);
     else
-        rpc_serve_queue_pair(nfs_server_service(nfs), &stage.shard, pair);
+        rpc_serve_queue_pair(nfs_server_service(nfs), &harness.shard, pair);
 }
 
-int stage_connect(uint16_t port) {
+int harness_connect(uint16_t port) {
     struct address address = address_at(port);
     int fds[2];
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
     require(fds[1] < array_length(ports));
     ports[fds[0]] = ports[fds[1]] = port;
     if (port == PORT_ISCSI)
-        iscsi_serve_socket(iscsi, &stage.shard, fds[1], &address, &address);
+        iscsi_serve_socket(iscsi, &harness.shard, fds[1], &address, &address);
     else if (port == PORT_NFS && nfs)
-        rpc_serve_socket(nfs_server_service(nfs), &stage.shard, fds[1], &address, &address);
+        rpc_serve_socket(nfs_server_service(nfs), &harness.shard, fds[1], &address, &address);
     else if (port == PORT_ISER || port == PORT_SRP || (port == PORT_NFS_RDMA && nfs))
-        iwarp_adopt_socket(iwarp_provider(false), NULL, &stage.shard, fds[1], serve_pair, NULL);
+        iwarp_adopt_socket(iwarp_provider(false), NULL, &harness.shard, fds[1], serve_pair, NULL);
     else
         close(fds[1]);
     return fds[0];
 }
 
 int __wrap_socket_connect(const struct address *address, struct error *error) {
-    return stage_connect(address_port(address));
+    return harness_connect(address_port(address));
 }
 
 int __wrap_socket_connect_privileged(const struct address *address, struct error *error) {
-    return stage_connect(address_port(address));
+    return harness_connect(address_port(address));
 }
 
 static bool has_run_of(const uint8_t *bytes, size_t length_bytes, uint8_t fill) {
@@ -154,41 +154,42 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags) {
     static uint8_t bytes[128 * KIB];
     size_t length_bytes = 0;
     for (size_t i = 0; i < message->msg_iovlen; i++) {
-        size_t piece_bytes = min_size(message->msg_iov[i].iov_len, sizeof bytes / 2 - length_bytes);
-        memcpy(bytes + length_bytes, message->msg_iov[i].iov_base, piece_bytes);
-        length_bytes += piece_bytes;
+        size_t element_bytes =
+            min_size(message->msg_iov[i].iov_len, sizeof bytes / 2 - length_bytes);
+        memcpy(bytes + length_bytes, message->msg_iov[i].iov_base, element_bytes);
+        length_bytes += element_bytes;
     }
     require(!has_run_of(bytes, length_bytes, HEAP_FILL));
     require(!has_run_of(bytes, length_bytes, STACK_FILL));
-    size_t sent_bytes = stage.tamper ? stage.tamper(bytes, length_bytes) : length_bytes;
+    size_t sent_bytes = harness.tamper ? harness.tamper(bytes, length_bytes) : length_bytes;
     ssize_t result = send(fd, bytes, sent_bytes, MSG_NOSIGNAL);
     return result == sent_bytes ? (ssize_t)length_bytes : result < length_bytes ? result : -1;
 }
 
-void stage_write(int fd, const void *bytes, size_t length_bytes) {
+void harness_write(int fd, const void *bytes, size_t length_bytes) {
     send(fd, bytes, length_bytes, MSG_NOSIGNAL);
-    stage_settle();
+    harness_run_until_idle();
 }
 
-size_t stage_read(int fd, uint8_t *bytes, size_t capacity_bytes) {
+size_t harness_read(int fd, uint8_t *bytes, size_t capacity_bytes) {
     uint8_t rest[16 * KIB];
     ssize_t result = recv(fd, bytes, capacity_bytes, 0);
     do
-        stage_settle();
+        harness_run_until_idle();
     while (recv(fd, rest, sizeof rest, 0) > 0);
     return result > 0 ? result : 0;
 }
 
 /* ---- The server ---- */
 
-static void remove_stage(void) {
+static void remove_harness(void) {
     remove_directory(directory);
 }
 
-const char *stage_directory(void) {
+const char *harness_directory(void) {
     if (!*directory) {
         require(mkdtemp(strcpy(directory, "/dev/shm/penstock-fuzz.XXXXXX")) && !chdir(directory));
-        atexit(remove_stage);
+        atexit(remove_harness);
         /* An input may ask for a file of any size. */
         signal(SIGXFSZ, SIG_IGN);
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){64 * MIB, 64 * MIB});
@@ -197,7 +198,7 @@ const char *stage_directory(void) {
 }
 
 static void open_disks(void) {
-    static const char *names[] = {"*", STAGE_GUARDED_HOST};
+    static const char *names[] = {"*", HARNESS_GUARDED_HOST};
     static struct catalog_portal portals[3];
     static struct host_rule rules[] = {
         {.names = &names[0], .name_count = 1, .map = {luns, DISKS}},
@@ -207,10 +208,10 @@ static void open_disks(void) {
          .mutual_account = {"store", "the-store-secret"},
          .map = {luns, DISKS}},
     };
-    static struct catalog_target target = {STAGE_TARGET, 1, portals, 3, rules, 2};
+    static struct catalog_target target = {HARNESS_TARGET, 1, portals, 3, rules, 2};
     static const struct catalog catalog = {&target, 1};
     struct error error;
-    scsi = block_server_create(&(struct shard *){&stage.shard}, 1, workers, &error);
+    scsi = block_server_create(&(struct shard *){&harness.shard}, 1, workers, &error);
     for (unsigned i = 0; i < array_length(portals); i++)
         portals[i] =
             (struct catalog_portal){address_at(PORT_ISCSI + i), 1 << i, i + 1, i + 1, i % 2};
@@ -230,7 +231,7 @@ static void open_export(void) {
     static const struct export_client anyone = {.is_anyone = true};
     char path[80];
     struct error error;
-    (void)snprintf(path, sizeof path, "%s/export", stage_directory());
+    (void)snprintf(path, sizeof path, "%s/export", harness_directory());
     require(!mkdir("state", 0700) && !mkdir("export", 0777) && !mkdir("export/directory", 0777));
     require(!close(creat("export/file", 0666)) && !truncate("export/file", 256 * KIB));
     require(!symlink("file", "export/link"));
@@ -240,12 +241,12 @@ static void open_export(void) {
     require(nfs && file_layer_set_exports(nfs_server_files(nfs), &export, 1, &error));
 }
 
-void stage_open(bool with_nfs) {
+void harness_open(bool with_nfs) {
     struct error error;
     if (!workers)
         workers = workers_create(&error);
-    stage = (struct stage){.loop = loop_create_simulated()};
-    shard_init(&stage.shard, 0, stage.loop);
+    harness = (struct harness){.loop = loop_create_simulated()};
+    shard_init(&harness.shard, 0, harness.loop);
     open_disks();
     if (with_nfs)
         open_export();
@@ -261,14 +262,14 @@ static void note_stopped(void *context, bool synced) {
     is_done = true;
 }
 
-void stage_close(void) {
+void harness_close(void) {
     is_done = false;
-    shard_close_peers(&stage.shard, "the input has ended", note_emptied);
-    stage_await(&is_done);
+    shard_close_peers(&harness.shard, "the input has ended", note_emptied);
+    harness_await(&is_done);
     if (nfs) {
         is_done = false;
-        file_layer_stop_shard(nfs_server_files(nfs), &stage.shard, note_stopped, NULL);
-        stage_await(&is_done);
+        file_layer_stop_shard(nfs_server_files(nfs), &harness.shard, note_stopped, NULL);
+        harness_await(&is_done);
         nfs_server_destroy(nfs);
         file_io_destroy(file_io);
         nfs = NULL;
@@ -284,5 +285,5 @@ void stage_close(void) {
         munmap(memory, DISK_BYTES);
     }
     block_server_destroy(scsi);
-    loop_destroy(stage.loop);
+    loop_destroy(harness.loop);
 }

@@ -10,11 +10,11 @@ if ! unshare --net --mount true 2>/dev/null; then
     finish
 fi
 enter_private_network "$@"
-. "$ROOT/tests/support/ground_cases.sh"
+. "$ROOT/tests/support/backing_cases.sh"
 
 after_case() { # STATUS
     (($1 == 0)) || show_logs
-    stop_all_servers && empty_ground
+    stop_all_servers && empty_backing
 }
 
 for kind in ext4 xfs btrfs tmpfs overlay bindfs; do

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define STAGE_TARGET "iqn.2026-12.test:store"
-#define STAGE_GUARDED_HOST "iqn.2026-12.test:guarded" /* needs CHAP */
+#define HARNESS_TARGET "iqn.2026-12.test:store"
+#define HARNESS_GUARDED_HOST "iqn.2026-12.test:guarded" /* needs CHAP */
 enum { PORT_ISCSI = 1, PORT_ISER, PORT_SRP, PORT_NFS, PORT_NFS_RDMA };
 
 #define require(condition)                                                  \
@@ -29,24 +29,24 @@ struct input {
 void input_take(struct input *input, void *to, size_t length_bytes);
 uint8_t input_byte(struct input *input);
 
-extern struct stage {
+extern struct harness {
     struct loop *loop;
     struct shard shard;
     /* May change whatever either end writes. Returns its new length, up to twice the old. */
     size_t (*tamper)(uint8_t *bytes, size_t length_bytes);
-} stage;
+} harness;
 
 /* A directory of this process's own, which is the working directory. It has "export/file" while a
- * stage with NFS is up. */
-const char *stage_directory(void);
+ * harness with NFS is up. */
+const char *harness_directory(void);
 
-void stage_open(bool with_nfs);
-void stage_close(void); /* aborts if a connection does not end */
+void harness_open(bool with_nfs);
+void harness_close(void); /* aborts if a connection does not end */
 
-void stage_settle(void);            /* runs all that is due */
-void stage_await(const bool *flag); /* moves the clock too, and aborts if it is never set */
+void harness_run_until_idle(void);    /* runs all that is due */
+void harness_await(const bool *flag); /* moves the clock too, and aborts if it is never set */
 
 /* A raw peer's socket. A write runs the loop; a read returns what has come. */
-int stage_connect(uint16_t port);
-void stage_write(int fd, const void *bytes, size_t length_bytes);
-size_t stage_read(int fd, uint8_t *bytes, size_t capacity_bytes);
+int harness_connect(uint16_t port);
+void harness_write(int fd, const void *bytes, size_t length_bytes);
+size_t harness_read(int fd, uint8_t *bytes, size_t capacity_bytes);
