@@ -13,5 +13,5 @@ bool client_file_is_longer(struct penstock *disk);
 void client_ignore_create(struct penstock *disk);
 
 /* Like penstock_open_paths, for NFS. The handle stays open if nfs_intent_opens. */
-int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
-                      struct nfs_path_operation *errand);
+int client_run_path_operation(struct penstock *disk, const char *const *urls, size_t url_count,
+                              struct nfs_path_operation *path_operation);

@@ -2,9 +2,9 @@
 #include "client/handle.h"
 
 #include "base/text.h"
-#include "client/block/remote_disk.h"
 #include "client/nfs/file.h"
 #include "client/scsi/discovery.h"
+#include "client/scsi/driver.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -135,7 +135,7 @@ static void tell_opener(struct penstock *disk) {
     struct waiter opener = disk->opener;
     disk->opener.done = NULL;
     disk->found = NULL;
-    disk->errand = NULL;
+    disk->path_operation = NULL;
     if (!opener.done)
         return;
     disk->unfinished_count--;
@@ -156,7 +156,8 @@ static int explain_open(struct penstock *disk, const struct error *error) {
 static void opened(void *owner, const struct error *error) {
     struct penstock *disk = owner;
     disk->open_result = error ? explain_open(disk, error) : 0;
-    if (error || disk->found || (disk->errand && !nfs_intent_opens(disk->errand->intent))) {
+    if (error || disk->found ||
+        (disk->path_operation && !nfs_intent_opens(disk->path_operation->intent))) {
         close_backend(disk);
         return;
     }
@@ -206,10 +207,10 @@ static void settle(struct deferred *deferred) {
 
 static struct backend *open_backend(struct penstock *disk, struct error *error) {
     struct backend_setup request = {disk->loop, disk->paths, disk->path_count,
-                                    &handler,   disk,        disk->errand};
+                                    &handler,   disk,        disk->path_operation};
     if (disk->paths[0].url.scheme == URL_NFS)
         return nfs_file_open(&request, error);
-    return disk->found ? discovery_open(&request, error) : scsi_disk_open(&request, error);
+    return disk->found ? discovery_open(&request, error) : scsi_driver_open(&request, error);
 }
 
 int penstock_queue_open(struct penstock *disk, const char *const *urls, size_t url_count,
@@ -261,16 +262,17 @@ int penstock_discover(struct penstock *disk, const char *url, penstock_listener 
                            "discovery needs a listener, and a handle that is not open");
     disk->found = found;
     disk->found_context = context;
-    int result = client_run_errand(disk, &url, 1, &(struct nfs_path_operation){.intent = NFS_LIST});
+    int result =
+        client_run_path_operation(disk, &url, 1, &(struct nfs_path_operation){.intent = NFS_LIST});
     disk->found = NULL;
     return result;
 }
 
-int client_run_errand(struct penstock *disk, const char *const *urls, size_t url_count,
-                      struct nfs_path_operation *errand) {
-    disk->errand = errand;
+int client_run_path_operation(struct penstock *disk, const char *const *urls, size_t url_count,
+                              struct nfs_path_operation *path_operation) {
+    disk->path_operation = path_operation;
     int result = penstock_open_paths(disk, urls, url_count);
-    disk->errand = NULL;
+    disk->path_operation = NULL;
     return result;
 }
 
@@ -296,6 +298,12 @@ uint32_t penstock_block_size(const struct penstock *disk) {
     return disk->state == HANDLE_OPEN ? disk->backend->facts.block_bytes : 0;
 }
 
+static const char *type_name(const struct backend_facts *facts) {
+    if (facts->holds_no_blocks)
+        return "other";
+    return facts->is_file ? "file" : "disk";
+}
+
 const char *penstock_property(const struct penstock *disk, const char *name) {
     if (disk->state != HANDLE_OPEN)
         return NULL;
@@ -303,9 +311,7 @@ const char *penstock_property(const struct penstock *disk, const char *name) {
     const char *const properties[][2] = {
         {"url", facts->url->text},
         {"transport", facts->transport},
-        {"type", facts->holds_no_blocks ? "other"
-                 : facts->is_scsi       ? "disk"
-                                        : "file"},
+        {"type", type_name(facts)},
         {"vendor", facts->vendor},
         {"product", facts->product},
         {"revision", facts->revision},

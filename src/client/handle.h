@@ -33,7 +33,7 @@ struct penstock {
 
     struct client_options options;
     bool is_read_only, ignores_create;
-    struct nfs_path_operation *errand;
+    struct nfs_path_operation *path_operation;
     struct backend_path *paths;
     struct rdma_choice choices[CLIENT_PATHS_MAX];
     size_t path_count;

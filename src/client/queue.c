@@ -3,20 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-void client_request_fail(struct client_request *request, int code, const char *format, ...) {
-    if (request->failure_code)
-        return;
-    request->failure_code = code ? code : EIO;
-    va_list arguments;
-    va_start(arguments, format);
-    if (vasprintf(&request->failure_text, format, arguments) < 0)
-        request->failure_text = NULL;
-    va_end(arguments);
-}
 
 static void describe_failure(struct client_request *request) {
     static const char *const names[] = {
@@ -36,13 +23,13 @@ static void describe_failure(struct client_request *request) {
     free(request->failure_text);
 }
 
-void client_request_end(struct client_request *request) {
+static void client_request_end(struct client_request *request) {
     struct penstock *disk = request->handle;
     int result = -request->failure_code;
     if (result) {
         describe_failure(request);
     } else if (request->operation == OPERATION_EXTENT) {
-        *request->extent_answer = request->extent_bytes;
+        *request->extent_length = request->extent_bytes;
         result = request->extent_is_zero;
     }
     disk->unfinished_count--;
@@ -62,7 +49,7 @@ void handle_end_empty_requests(struct penstock *disk) {
 static int check_range(struct penstock *disk, const struct client_request *request) {
     const struct backend_facts *facts = &disk->backend->facts;
     uint64_t offset_bytes = request->offset_bytes, length_bytes = request->length_bytes;
-    bool may_grow = !facts->is_scsi &&
+    bool may_grow = facts->is_file &&
                     (request->operation == OPERATION_WRITE || request->operation == OPERATION_ZERO);
     uint64_t end_bytes = may_grow ? INT64_MAX : facts->size_bytes;
     if (facts->holds_no_blocks)
@@ -81,7 +68,7 @@ static int check_range(struct penstock *disk, const struct client_request *reque
 
 static int check_command(struct penstock *disk, const struct penstock_scsi *command) {
     const struct backend_facts *facts = &disk->backend->facts;
-    if (!facts->is_scsi)
+    if (!facts->takes_scsi_commands)
         return handle_fail(disk, EOPNOTSUPP, "a file takes no SCSI commands");
     if (disk->is_read_only && command->writes && command->length)
         return handle_fail(disk, EROFS, "the handle is read-only");
@@ -105,13 +92,13 @@ static int check(struct penstock *disk, const struct client_request *request) {
         !request->vector && !request->single.iov_base)
         return handle_fail(disk, EINVAL, "the buffer is NULL");
     if (operation == OPERATION_COMMAND)
-        return check_command(disk, request->command);
+        return check_command(disk, request->raw_command);
     if (operation == OPERATION_FLUSH || operation == OPERATION_REFRESH)
         return 0;
     const struct backend_facts *facts = &disk->backend->facts;
-    if (disk->is_read_only && operation_changes(operation))
+    if (disk->is_read_only && operation_changes_data(operation))
         return handle_fail(disk, EROFS, "the handle is read-only");
-    if (facts->read_only && operation_changes(operation))
+    if (facts->read_only && operation_changes_data(operation))
         return handle_fail(disk, EROFS, "%s is read-only", facts->url->text);
     if (operation == OPERATION_DISCARD && !facts->can_discard)
         return handle_fail(disk, EOPNOTSUPP, "%s cannot discard: write zeroes instead",
@@ -138,10 +125,9 @@ static int queue(struct penstock *disk, const struct client_request *wanted) {
         return handle_fail(disk, ENOMEM, "no memory for another request");
     *request = *wanted;
     request->handle = disk;
-    if (!request->vector) {
+    request->end = client_request_end;
+    if (!request->vector)
         request->vector = &request->single;
-        request->vector_count = 1;
-    }
     disk->unfinished_count++;
     if (!disk->turning)
         loop_update_clock(disk->loop);
@@ -181,7 +167,7 @@ int penstock_queue_read(struct penstock *disk, void *buffer, size_t length, uint
 int penstock_queue_readv(struct penstock *disk, const struct iovec *vector, size_t count,
                          uint64_t offset, penstock_done *done, void *context) {
     return queue(disk, REQUEST(OPERATION_READ, vector_bytes(vector, count), .offset_bytes = offset,
-                               .vector = vector, .vector_count = count));
+                               .vector = vector));
 }
 
 int penstock_queue_write(struct penstock *disk, const void *buffer, size_t length, uint64_t offset,
@@ -193,7 +179,7 @@ int penstock_queue_write(struct penstock *disk, const void *buffer, size_t lengt
 int penstock_queue_writev(struct penstock *disk, const struct iovec *vector, size_t count,
                           uint64_t offset, unsigned flags, penstock_done *done, void *context) {
     return queue(disk, REQUEST(OPERATION_WRITE, vector_bytes(vector, count), .offset_bytes = offset,
-                               .flags = flags, .vector = vector, .vector_count = count));
+                               .flags = flags, .vector = vector));
 }
 
 int penstock_queue_zero(struct penstock *disk, uint64_t length, uint64_t offset, unsigned flags,
@@ -212,7 +198,7 @@ int penstock_queue_flush(struct penstock *disk, penstock_done *done, void *conte
 
 int penstock_queue_command(struct penstock *disk, struct penstock_scsi *command,
                            penstock_done *done, void *context) {
-    return queue(disk, REQUEST(OPERATION_COMMAND, 0, .command = command,
+    return queue(disk, REQUEST(OPERATION_COMMAND, 0, .raw_command = command,
                                .single = {command->data, command->length}));
 }
 
@@ -225,5 +211,5 @@ int penstock_queue_extent(struct penstock *disk, uint64_t offset, uint64_t *leng
     uint64_t size_bytes = penstock_size(disk);
     uint64_t rest_bytes = offset < size_bytes ? size_bytes - offset : 1;
     return queue(disk, REQUEST(OPERATION_EXTENT, rest_bytes, .offset_bytes = offset,
-                               .extent_bytes = rest_bytes, .extent_answer = length));
+                               .extent_bytes = rest_bytes, .extent_length = length));
 }

@@ -81,8 +81,8 @@ static void send_commands(struct initiator_driver *owner) {
 
 static void take_answer(struct initiator_driver *owner, struct command *command) {
     struct error error;
-    enum status_verdict verdict = status_judge(&command->scsi, &error);
-    if (verdict == VERDICT_GOOD) {
+    enum driver_status verdict = status_classify(&command->scsi, &error);
+    if (verdict == DRIVER_GOOD) {
         check(command->scsi.transferred_bytes == command->scsi.length_bytes,
               "a good command moved %u of its %u bytes", command->scsi.transferred_bytes,
               command->scsi.length_bytes);
@@ -90,7 +90,7 @@ static void take_answer(struct initiator_driver *owner, struct command *command)
     }
     if (command->done_bytes == command->request->length_bytes)
         end_command(command, 0, "");
-    else if (verdict == VERDICT_GOOD || verdict == VERDICT_ATTENTION)
+    else if (verdict == DRIVER_GOOD || verdict == DRIVER_RETRY)
         list_prepend(&owner->waiting, &command->node);
     else
         end_command(command, error.code, error.message);
@@ -173,7 +173,7 @@ static void tick(struct timer *timer) {
     struct list_node *oldest = list_first(&owner->sent);
     if (owner->ticks - owner->heard_tick > SILENT_TICKS_MAX) {
         owner->is_ready = false;
-        login_give_up(initiator, SILENT_TICKS_MAX * TICK_NS);
+        login_time_out(initiator, SILENT_TICKS_MAX * TICK_NS);
     } else if (owner->is_ready && oldest) {
         initiator->operations->ping(initiator);
         if (!owner->is_aborting && owner->ticks - command_at(oldest)->sent_tick > OVERDUE_TICKS)

@@ -270,7 +270,7 @@ static bool finish(struct copy *copy) {
         return to->remote ? copy_publish_nfs(to) : copy_publish(to);
     if (!to->remote || !to->is_file)
         return true;
-    to->errand.size_bytes = copy->job.done_bytes;
+    to->path_operation.size_bytes = copy->job.done_bytes;
     return copy_check_remote(to, copy_run_errand(to, NFS_RESIZE));
 }
 

@@ -40,7 +40,8 @@ struct copy_end {
     int old_fd; /* of the file that is claimed, or -1 */
     int directory_fd;
     char file_name[NAME_MAX + 1];
-    struct nfs_path_operation errand; /* its token and partial name serve a local file too */
+    struct nfs_path_operation
+        path_operation; /* its token and partial name serve a local file too */
 };
 
 struct copy_job {

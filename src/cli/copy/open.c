@@ -199,7 +199,7 @@ static bool open_local_destination(struct copy_end *end, bool in_place) {
 }
 
 bool copy_open_destination(struct copy_end *end, bool in_place) {
-    random_secret(&end->errand.token, sizeof end->errand.token);
+    random_secret(&end->path_operation.token, sizeof end->path_operation.token);
     return url_is_meant(end->words[0]) ? open_remote_destination(end, in_place)
                                        : open_local_destination(end, in_place);
 }

@@ -37,7 +37,7 @@ static int take_facts(struct copy_end *end, int result) {
     text_copy(end->version, sizeof end->version, facts->version);
     end->size_bytes = facts->size_bytes;
     end->block_bytes = facts->block_bytes;
-    end->is_file = !facts->is_scsi;
+    end->is_file = facts->is_file;
     end->timeout_ns = facts->url->options.timeout_ns;
     return result;
 }
@@ -50,9 +50,9 @@ int copy_open_remote(struct copy_end *end, bool read_only) {
 
 int copy_run_errand(struct copy_end *end, enum nfs_intent intent) {
     renew_handle(end);
-    end->errand.intent = intent;
-    return take_facts(end,
-                      client_run_errand(end->remote, end->words, end->word_count, &end->errand));
+    end->path_operation.intent = intent;
+    return take_facts(end, client_run_path_operation(end->remote, end->words, end->word_count,
+                                                     &end->path_operation));
 }
 
 bool copy_check_open(struct copy_end *end, int result) {
@@ -67,16 +67,16 @@ bool copy_check_open(struct copy_end *end, int result) {
 /* Version 3 cannot tell who else uses a file, so the same path is tried in version 4 as well. */
 int copy_claim_nfs(struct copy_end *end) {
     int result = copy_run_errand(end, NFS_OVERWRITE);
-    if (result < 0 || end->errand.version != 3 ||
+    if (result < 0 || end->path_operation.version != 3 ||
         client_facts(end->remote)->url->options.nfs_version != 3)
         return result;
-    struct nfs_path_operation errand = end->errand;
+    struct nfs_path_operation path_operation = end->path_operation;
     const char *timeout = end->job->flags.timeout;
-    end->errand.version = 4;
+    end->path_operation.version = 4;
     end->job->flags.timeout = TIDYING_SECONDS; /* a grace period does not hold up version 3 */
     result = copy_run_errand(end, NFS_OVERWRITE);
     end->job->flags.timeout = timeout;
-    end->errand = errand;
+    end->path_operation = path_operation;
     return result == -EBUSY || result == -EINTR ? result : copy_run_errand(end, NFS_OVERWRITE);
 }
 
@@ -85,7 +85,7 @@ bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes) {
     copy_run_errand(end, NFS_SWEEP);
     if (!copy_is_sound(end->job))
         return false;
-    end->errand.size_bytes = size_bytes;
+    end->path_operation.size_bytes = size_bytes;
     end->is_partial = true;
     int result = copy_run_errand(end, NFS_REPLACE);
     if (result == -ENOTSUP && end->replaces)
@@ -108,9 +108,9 @@ static int persist(struct copy_end *end, enum nfs_intent intent, uint64_t limit_
 
 /* The new file has the owners and the mode that the old one had when the copy began. */
 static bool name_is_as_it_was(struct copy_end *end) {
-    uint32_t old_digest = end->errand.file_digest;
+    uint32_t old_digest = end->path_operation.file_digest;
     int result = persist(end, NFS_OVERWRITE, end->timeout_ns);
-    if (result == -ENOENT || (result == 0 && end->errand.file_digest == old_digest))
+    if (result == -ENOENT || (result == 0 && end->path_operation.file_digest == old_digest))
         return true;
     return result < 0 ? copy_fail(end->job, -result, "%s", penstock_error(end->remote))
                       : copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
@@ -155,12 +155,12 @@ static void settle(struct copy_end *end) {
 
 void copy_abandon_nfs(struct copy_end *end) {
     settle(end);
-    if (!end->is_partial || !*end->errand.partial.text)
+    if (!end->is_partial || !*end->path_operation.partial.text)
         return;
     end->job->flags.timeout = TIDYING_SECONDS;
     int result = persist(end, NFS_ABANDON, TIDYING_NS);
     if (result < 0 && result != -ENOENT)
         report_notice("%s may be left in the destination's directory, until the next copy to that "
                       "name removes it: %s",
-                      end->errand.partial.text, penstock_error(end->remote));
+                      end->path_operation.partial.text, penstock_error(end->remote));
 }

@@ -123,7 +123,7 @@ static void sweep(const struct copy_end *end, const struct partial_name *partial
 }
 
 static struct partial_name partial_name_of(const struct copy_end *end) {
-    return partial_name(end->file_name, strlen(end->file_name), end->errand.token);
+    return partial_name(end->file_name, strlen(end->file_name), end->path_operation.token);
 }
 
 static bool create_partial(struct copy_end *end) {
@@ -134,7 +134,7 @@ static bool create_partial(struct copy_end *end) {
     if (end->fd < 0 && errno == EOPNOTSUPP) {
         end->fd =
             openat(end->directory_fd, partial.text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
-        end->errand.partial = partial;
+        end->path_operation.partial = partial;
     }
     if (end->fd < 0)
         return end->replaces ? cannot_replace(end, "no new file can be made beside it", errno)
@@ -169,9 +169,9 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes) {
 static bool give_partial_name(struct copy_end *end) {
     char path[sizeof "/proc/self/fd/2147483647"];
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", end->fd);
-    end->errand.partial = partial_name_of(end);
-    return linkat(AT_FDCWD, path, end->directory_fd, end->errand.partial.text, AT_SYMLINK_FOLLOW) ==
-               0 ||
+    end->path_operation.partial = partial_name_of(end);
+    return linkat(AT_FDCWD, path, end->directory_fd, end->path_operation.partial.text,
+                  AT_SYMLINK_FOLLOW) == 0 ||
            copy_fail_errno(end, "name the new");
 }
 
@@ -196,13 +196,14 @@ static bool name_is_as_it_was(struct copy_end *end) {
  */
 bool copy_publish(struct copy_end *end) {
     if ((end->replaces && !keep_attributes(end)) ||
-        (!*end->errand.partial.text && !give_partial_name(end)))
+        (!*end->path_operation.partial.text && !give_partial_name(end)))
         return false;
     if (fsync(end->fd) != 0)
         return copy_fail_errno(end, "flush");
     if (!name_is_as_it_was(end))
         return false;
-    if (renameat(end->directory_fd, end->errand.partial.text, end->directory_fd, end->file_name))
+    if (renameat(end->directory_fd, end->path_operation.partial.text, end->directory_fd,
+                 end->file_name))
         return copy_fail_errno(end, "replace");
     end->is_in_doubt = !flush_directory(end);
     end->is_partial = false;
@@ -210,6 +211,6 @@ bool copy_publish(struct copy_end *end) {
 }
 
 void copy_abandon(struct copy_end *end) {
-    if (*end->errand.partial.text)
-        unlinkat(end->directory_fd, end->errand.partial.text, 0);
+    if (*end->path_operation.partial.text)
+        unlinkat(end->directory_fd, end->path_operation.partial.text, 0);
 }

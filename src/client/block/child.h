@@ -1,76 +1,72 @@
-/* A piece is a part of a request that one command at a time carries out. Its command is made anew
- * for each attempt, because the next path or the disk's last answer may call for another. */
+/* Splits a request into child requests, and chooses the command that carries each one out.
+ *
+ * A child has one command in flight at a time. That command is chosen anew for each attempt,
+ * because the next path may have lower limits, or the disk may have refused the last choice.
+ */
 #pragma once
 
-#include "base/vector.h"
-#include "client/scsi/probe.h"
+#include "client/block/driver.h"
 
-enum piece_method {
-    METHOD_READ,
-    METHOD_WRITE,
-    METHOD_FLUSH,
-    METHOD_UNMAP,
-    METHOD_SAME_UNMAP, /* WRITE SAME of zeros, with the UNMAP bit */
-    METHOD_SAME,
-    METHOD_WRITE_ZEROS,
-    METHOD_EXTENT,
-    METHOD_RAW,
-    METHOD_TEST_READY,
+#define CHILD_ZEROS_BYTES MIB
+
+/* What the disk says that it can do, less what it has turned out to refuse. */
+struct child_planner {
+    const struct driver_description *description;
+    bool refuses_zero, refuses_zero_deallocate;
+    struct iovec zeros; /* CHILD_ZEROS_BYTES of them, for a disk that has no command for zeroing */
 };
 
-/* What a disk can do, less what it has turned out to refuse. */
-struct piece_planner {
-    const struct disk_description *description;
-    bool refuses_same_unmap, refuses_same;
-    uint8_t *zeros; /* PIECE_ZEROS_BYTES */
-};
-#define PIECE_ZEROS_BYTES MIB
-
-struct piece {
+struct child_request {
     struct list_node node;
-    struct scsi_disk *disk;
-    struct client_request *request;
-    uint64_t offset_bytes, length_bytes; /* what is left to do */
-    struct vector_cursor cursor;         /* at the offset */
+    struct remote_disk *disk;
+    struct client_request *parent;
 
-    enum piece_method method;
-    uint32_t covered_bytes; /* by the command */
+    /* What is left to do. The command may cover only the start of it. */
+    uint64_t offset_bytes, length_bytes;
+    struct vector_cursor data;
+
     uint64_t sent_ns;
-    uint64_t troubled_ns;          /* when it began a wait that went wrong, or 0 */
-    unsigned attempts, attentions; /* answered as busy, and with a unit attention */
+    uint64_t retrying_since_ns; /* when its first attempt began to wait, or 0 during that attempt */
+    unsigned busy_count, retry_count; /* of answers that were DRIVER_BUSY and DRIVER_RETRY */
     bool is_aborted;
-    bool flushes_first; /* its command is the connection's first flush, and its own is to follow */
+    bool is_leading_flush; /* its command is a flush that goes ahead of its own */
 
-    struct iovec own_vector;
-    uint8_t parameters[24];
-    struct initiator_command command;
+    struct driver_command command;
 };
 
-/* Takes the next piece off a request. True if it was the last. */
-bool piece_cut(struct piece *piece, struct client_request *request,
-               const struct piece_planner *planner);
+/* Makes `child` the next part of `parent`. True if it is the last part. */
+bool child_split(struct child_request *child, struct client_request *parent,
+                 const struct child_planner *planner);
 
-void piece_make_command(struct piece *piece, const struct piece_planner *planner);
-bool piece_changes_disk(const struct piece *piece);
-
-/* Whether its command changes the disk, and need not be durable when it is answered. */
-bool piece_may_be_cached(const struct piece *piece);
+void child_choose_command(struct child_request *child, const struct child_planner *planner);
 
 /* Replaces its command, for this attempt, by a flush. */
-void piece_flush_first(struct piece *piece);
+void child_lead_with_flush(struct child_request *child);
 
-/* Whether its answer may mean that the LUN is no longer the disk that it was. */
-bool piece_casts_doubt(const struct piece *piece);
+/* Of the command that was chosen. A raw command is not known to write. */
+static inline bool child_writes(const struct child_request *child) {
+    enum driver_action action = child->command.action;
+    return action == DRIVER_WRITE || action == DRIVER_DISCARD || action == DRIVER_ZERO ||
+           action == DRIVER_ZERO_DEALLOCATE;
+}
 
-/* After a good status: takes the answer and moves on. False if the data fell short. */
-bool piece_take_answer(struct piece *piece, const struct piece_planner *planner);
+/* After a good answer: passes any extent on to the parent, and moves past what was covered. */
+void child_advance(struct child_request *child);
 
-enum piece_fallback { FALLBACK_NONE, FALLBACK_RETRY, FALLBACK_DONE };
+enum child_fallback {
+    FALLBACK_NONE,  /* the child has failed */
+    FALLBACK_RETRY, /* another command may do */
+    FALLBACK_DONE,  /* the child succeeds without the command */
+};
 
-/* After the disk refused the command as unknown or illegal. */
-enum piece_fallback piece_fall_back(struct piece *piece, struct piece_planner *planner,
-                                    bool lacks_opcode);
+/* After DRIVER_UNSUPPORTED. */
+enum child_fallback child_fall_back(const struct child_request *child,
+                                    struct child_planner *planner, const struct error *error);
 
-/* Whether a request whose pieces are all done is durable only after a flush. */
-bool piece_needs_flush(const struct client_request *request, const struct piece_planner *planner);
-enum { STAGE_FINAL_FLUSH = 1 };
+/* Whether a request whose children have all succeeded is durable only after a flush. */
+static inline bool parent_needs_flush(const struct client_request *parent,
+                                      const struct child_planner *planner) {
+    if (!(parent->flags & PENSTOCK_DURABLE) || parent->ends_with_flush)
+        return false;
+    return parent->operation == OPERATION_ZERO || !planner->description->honours_fua;
+}

@@ -1,338 +1,364 @@
 #include "client/block/multipath.h"
 
 #include <errno.h>
-#include <stdio.h>
 
-enum { NONSENSE_MAX = 3, BACKOFF_DOUBLINGS_MAX = 6 };
-#define BACKOFF_FIRST_NS (15 * MILLISECOND_NS)
+/* After this many failed connections, a malformed reply or an offline disk counts as a refusal. */
+enum { TRANSIENT_FAILURES_MAX = 3 };
 
-static void notify(struct scsi_route *route, const char *event, const char *detail) {
-    char text[1280];
-    (void)snprintf(text, sizeof text, "%s %s", event, detail);
-    route->setup.handler->notice(route->setup.owner, text);
+static struct path_state *current_path(struct multipath *multipath) {
+    return &multipath->paths[multipath->index];
 }
 
-void route_note_power_on(struct scsi_route *route) {
-    notify(route, route_url(route)->text, "reports that it was reset or powered on");
+static void await_target(struct multipath *multipath, enum multipath_state state) {
+    multipath->state = state;
+    timer_start(multipath->setup.loop, &multipath->timer, multipath_silence_limit_ns(multipath));
 }
 
-void route_drop(struct scsi_route *route, const struct error *error) {
-    route->state = ROUTE_DROPPING;
-    route->initiator->operations->close(route->initiator, error->code, error->message);
+static void pause_for(struct multipath *multipath, uint64_t delay_ns) {
+    multipath->state = MULTIPATH_PAUSED;
+    timer_start(multipath->setup.loop, &multipath->timer, delay_ns);
 }
 
-void route_give_up(struct scsi_route *route) {
-    route->state = ROUTE_DROPPING;
-    login_give_up(route->initiator, route_patience_ns(route));
+void multipath_notify_power_on(struct multipath *multipath) {
+    backend_notify(&multipath->setup, multipath_url(multipath)->text,
+                   "reports that it was reset or powered on");
 }
 
-static void log_out(struct scsi_route *route) {
-    route->state = ROUTE_DROPPING;
-    route->initiator->operations->logout(route->initiator);
-    timer_start(route->setup.loop, &route->timer, min64(LOGOUT_WAIT_NS, route_patience_ns(route)));
+/* ---- Ending a connection ---- */
+
+void multipath_disconnect(struct multipath *multipath, const struct error *why) {
+    multipath->state = MULTIPATH_DISCONNECTING;
+    multipath->driver->operations->disconnect(multipath->driver, why);
 }
 
-static void pause_for(struct scsi_route *route, uint64_t delay_ns) {
-    route->state = ROUTE_PAUSED;
-    timer_start(route->setup.loop, &route->timer, delay_ns);
+void multipath_time_out(struct multipath *multipath) {
+    struct error why;
+    backend_describe_silence(&why, multipath_silence_limit_ns(multipath));
+    multipath_disconnect(multipath, &why);
+}
+
+static void log_out(struct multipath *multipath) {
+    multipath->state = MULTIPATH_DISCONNECTING;
+    multipath->driver->operations->logout(multipath->driver);
+    timer_start(multipath->setup.loop, &multipath->timer,
+                min64(LOGOUT_WAIT_NS, multipath_silence_limit_ns(multipath)));
+}
+
+static void aborted(void *owner, bool succeeded) {
+    struct multipath *multipath = owner;
+    if (multipath->state != MULTIPATH_UP)
+        return;
+    if (succeeded)
+        multipath->handler->aborted(multipath->owner);
+    else
+        multipath_disconnect(multipath,
+                             &(struct error){EIO, "the target would not abort an overdue command"});
 }
 
 /* ---- Fencing ---- */
 
-void route_note_loss(struct scsi_route *route, uint64_t offset_bytes, uint64_t length_bytes) {
-    route->state = ROUTE_DROPPING;
+void multipath_note_loss(struct multipath *multipath, uint64_t offset_bytes,
+                         uint64_t length_bytes) {
+    multipath->state = MULTIPATH_DISCONNECTING;
     if (!length_bytes)
         return;
-    route->paths[route->index].holds_lost_writes = true;
-    route->paths[route->index].target_port = route->initiator->target_port;
-    route->doubt_start_bytes =
-        route->doubt_end_bytes ? min64(route->doubt_start_bytes, offset_bytes) : offset_bytes;
-    route->doubt_end_bytes = max64(route->doubt_end_bytes, offset_bytes + length_bytes);
+    current_path(multipath)->has_unfenced_writes = true;
+    current_path(multipath)->target_port = multipath->driver->target_port;
+    if (!multipath->unfenced_end_bytes || offset_bytes < multipath->unfenced_start_bytes)
+        multipath->unfenced_start_bytes = offset_bytes;
+    multipath->unfenced_end_bytes =
+        max64(multipath->unfenced_end_bytes, offset_bytes + length_bytes);
 }
 
-static bool any_path_holds_lost_writes(const struct scsi_route *route) {
-    for (size_t i = 0; i < route->setup.path_count; i++)
-        if (route->paths[i].holds_lost_writes)
+static bool has_unfenced_writes(const struct multipath *multipath) {
+    for (size_t i = 0; i < multipath->setup.path_count; i++)
+        if (multipath->paths[i].has_unfenced_writes)
             return true;
     return false;
 }
 
-static void come_up(struct scsi_route *route) {
-    if (!any_path_holds_lost_writes(route))
-        route->doubt_start_bytes = route->doubt_end_bytes = 0;
-    timer_cancel(route->setup.loop, &route->timer);
-    route->state = ROUTE_UP;
-    route->was_up = true;
-    route->needs_check = false;
-    route->paths[route->index].refused = false;
-    bool is_first = !route->is_open;
-    route->is_open = true;
-    route->is_surveying = false;
-    route->handler->up(route->owner);
+static void come_up(struct multipath *multipath) {
+    const struct backend_setup *setup = &multipath->setup;
+    if (!has_unfenced_writes(multipath))
+        multipath->unfenced_start_bytes = multipath->unfenced_end_bytes = 0;
+    timer_cancel(setup->loop, &multipath->timer);
+    bool is_first = !multipath->is_open;
+    multipath->state = MULTIPATH_UP;
+    multipath->is_open = multipath->was_up = true;
+    multipath->needs_check = multipath->is_scanning = false;
+    current_path(multipath)->is_refused = false;
+    multipath->handler->up(multipath->owner);
     if (is_first)
-        route->handler->opened(route->owner, NULL);
+        setup->handler->opened(setup->owner, NULL);
     else
-        notify(route, "reconnected to", route_url(route)->text);
+        backend_notify(setup, "reconnected to", multipath_url(multipath)->text);
 }
 
-/* A reinstatement ends only the session of the same path. A LUN RESET reaches all the others. */
-static void fence(struct scsi_route *route) {
-    struct path_state *path = &route->paths[route->index];
-    if (route->initiator->reinstated && route->initiator->target_port == path->target_port)
-        path->holds_lost_writes = false;
-    if (!any_path_holds_lost_writes(route)) {
-        come_up(route);
+/* A reinstatement ends only the session of the same path. A fence reaches all the others. */
+static void fence_and_come_up(struct multipath *multipath) {
+    struct driver *driver = multipath->driver;
+    struct path_state *path = current_path(multipath);
+    if (driver->is_reinstated && driver->target_port == path->target_port)
+        path->has_unfenced_writes = false;
+    if (!has_unfenced_writes(multipath)) {
+        come_up(multipath);
         return;
     }
-    route->state = ROUTE_FENCING;
-    timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
-    route->initiator->operations->manage(route->initiator, SCSI_LUN_RESET, route->description.lun,
-                                         NULL);
+    await_target(multipath, MULTIPATH_FENCING);
+    driver->operations->fence(driver);
 }
 
-static void managed(void *owner, bool succeeded) {
-    struct scsi_route *route = owner;
-    if (route->state == ROUTE_FENCING) {
-        for (size_t i = 0; succeeded && i < route->setup.path_count; i++)
-            route->paths[i].holds_lost_writes = false;
-        come_up(route);
-    } else if (route->state == ROUTE_UP && succeeded) {
-        route->handler->aborted(route->owner);
-    } else if (route->state == ROUTE_UP) {
-        route_drop(route, &(struct error){EIO, "the target would not abort an overdue command"});
-    }
+static void fenced(void *owner, bool succeeded) {
+    struct multipath *multipath = owner;
+    if (multipath->state != MULTIPATH_FENCING)
+        return;
+    if (succeeded)
+        for (size_t i = 0; i < multipath->setup.path_count; i++)
+            multipath->paths[i].has_unfenced_writes = false;
+    come_up(multipath);
 }
 
-/* ---- Identity ---- */
+/* ---- Checking that it is the same disk ---- */
 
-/* Only origins from one server compare: another may know the same disk by another path. */
-static bool was_repointed(const struct scsi_route *route, const uint8_t *origin) {
-    for (size_t i = 0; *origin && i < route->setup.path_count; i++) {
-        const uint8_t *known = route->paths[i].origin;
-        if (memcmp(known, origin, SCSI_ORIGIN_BYTES - SCSI_ORIGIN_PART_BYTES) == 0 &&
-            memcmp(known, origin, SCSI_ORIGIN_BYTES) != 0)
+/* Only origins from one server compare: another server may know the same storage by another name.
+ */
+static bool has_other_storage(const struct multipath *multipath,
+                              const struct driver_description *description) {
+    const char *origin = description->facts.origin;
+    if (!*origin)
+        return false;
+    for (size_t i = 0; i < multipath->setup.path_count; i++) {
+        const struct path_state *path = &multipath->paths[i];
+        if (memcmp(path->origin, origin, description->origin_server_bytes) == 0 &&
+            memcmp(path->origin, origin, sizeof path->origin) != 0)
             return true;
     }
     return false;
 }
 
-static bool check_identity(const struct scsi_route *route,
-                           const struct disk_description *description, struct error *error) {
-    const struct backend_facts *known = &route->description.facts, *found = &description->facts;
+static bool check_identity(const struct multipath *multipath,
+                           const struct driver_description *description, struct error *error) {
+    const struct backend_facts *known = &multipath->description.facts, *found = &description->facts;
     bool is_nameless = !*found->identity && !*found->serial;
-    if (route->setup.path_count > 1 && is_nameless)
+    if (multipath->setup.path_count > 1 && is_nameless)
         return fail(error, ESTALE, "the disk has no identity, so its paths cannot be matched");
-    if (!route->is_known)
+    if (!multipath->has_description)
         return true;
     if (strcmp(found->identity, known->identity) != 0 || strcmp(found->serial, known->serial) != 0)
         return fail(error, ESTALE,
                     "it is a different disk: %.100s (serial %.64s), not %.100s (serial %.64s)",
                     found->identity, found->serial, known->identity, known->serial);
-    if (was_repointed(route, description->origin))
+    if (has_other_storage(multipath, description))
         return fail(error, ESTALE, "it is a different disk: the server gave it other storage");
     if (is_nameless &&
         (strcmp(found->vendor, known->vendor) != 0 || strcmp(found->product, known->product) != 0))
         return fail(error, ESTALE, "it is a different disk: its vendor or product differs");
-    bool has_grown = route->is_open && found->size_bytes > known->size_bytes;
+    bool has_grown = multipath->is_open && found->size_bytes > known->size_bytes;
     if (found->block_bytes != known->block_bytes ||
         (found->size_bytes != known->size_bytes && !has_grown))
         return fail(error, ESTALE, "it is a different disk: its size or block size differs");
     return true;
 }
 
-/* With one path, a LUN that is missing or offline fails its requests at once, as it would have
- * without the check. The next request checks again. */
-static void end_check(struct scsi_route *route, const struct error *error) {
-    timer_cancel(route->setup.loop, &route->timer);
-    route->state = ROUTE_UP;
-    route->needs_check = error != NULL;
+/* With one path, a disk that is missing or offline fails its requests at once, as it would have
+ * without the check. The connection stays, and the next request checks again. */
+static void end_check(struct multipath *multipath, const struct error *error) {
+    timer_cancel(multipath->setup.loop, &multipath->timer);
+    multipath->state = MULTIPATH_UP;
+    multipath->needs_check = error != NULL;
     if (error) {
-        login_explain(&route->error, &route->setup.paths[route->index], error);
-        route->handler->hopeless(route->owner);
+        backend_blame_path(&multipath->error, &multipath->setup.paths[multipath->index], error);
+        multipath->handler->failed(multipath->owner);
     } else {
-        route->handler->up(route->owner);
+        multipath->handler->up(multipath->owner);
     }
 }
 
-static void probed(struct scsi_probe *probe, const struct error *error) {
-    struct scsi_route *route = container_of(probe, struct scsi_route, probe);
+static void identified(void *owner, const struct driver_description *description,
+                       const struct error *error, bool was_powered_on) {
+    struct multipath *multipath = owner;
+    bool is_check = multipath->state == MULTIPATH_CHECKING;
+    if (multipath->state != MULTIPATH_CONNECTING && !is_check)
+        return;
+    /* After a login a power-on is expected, and the user is told of the reconnection anyway. */
+    if (is_check && was_powered_on)
+        multipath_notify_power_on(multipath);
+    if (is_check && error && multipath->setup.path_count == 1) {
+        end_check(multipath, error);
+        return;
+    }
     struct error mismatch;
-    bool is_check = route->state == ROUTE_CHECKING;
-    if (route->state != ROUTE_CONNECTING && !is_check)
-        return;
-    if (is_check && probe->saw_power_on)
-        route_note_power_on(route);
-    if (is_check && error && route->setup.path_count == 1) {
-        end_check(route, error);
+    if (error || !check_identity(multipath, description, &mismatch)) {
+        multipath->logout_reason = error ? *error : mismatch;
+        log_out(multipath);
         return;
     }
-    if (error || !check_identity(route, &probe->description, &mismatch)) {
-        route->refusal = error ? *error : mismatch;
-        log_out(route);
-        return;
-    }
-    route->description = probe->description;
-    memcpy(route->paths[route->index].origin, probe->description.origin, SCSI_ORIGIN_BYTES);
-    route->is_known = route->paths[route->index].surveyed = true;
+    struct path_state *path = current_path(multipath);
+    multipath->description = *description;
+    multipath->has_description = path->is_identified = true;
+    memcpy(path->origin, description->facts.origin, sizeof path->origin);
     if (is_check)
-        end_check(route, NULL);
-    else if (route->is_surveying && route->index > 0)
-        log_out(route);
+        end_check(multipath, NULL);
+    else if (multipath->is_scanning && multipath->index > 0)
+        log_out(multipath);
     else
-        fence(route);
+        fence_and_come_up(multipath);
 }
 
-void route_check(struct scsi_route *route) {
-    route->state = ROUTE_CHECKING;
-    timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
-    scsi_probe_start(&route->probe, route->setup.loop, route->initiator, route_url(route)->lun);
+void multipath_check(struct multipath *multipath) {
+    await_target(multipath, MULTIPATH_CHECKING);
+    multipath->driver->operations->identify(multipath->driver);
 }
 
-static void ready(void *owner) {
-    struct scsi_route *route = owner;
-    if (route->state == ROUTE_CONNECTING)
-        scsi_probe_start(&route->probe, route->setup.loop, route->initiator, route_url(route)->lun);
+static void logged_in(void *owner) {
+    struct multipath *multipath = owner;
+    if (multipath->state == MULTIPATH_CONNECTING)
+        multipath->driver->operations->identify(multipath->driver);
 }
 
 /* ---- Choosing the next path ---- */
 
-static bool is_lasting(int code) {
+static bool is_permanent(int code) {
     return code == EACCES || code == ESTALE || code == EPROTONOSUPPORT;
 }
 
-/* The survey runs from the last path to the first, and stays on the first if that answers. */
-static void continue_survey(struct scsi_route *route) {
-    int code = route->error.code;
-    bool failed = !route->is_surveying || !route->paths[route->index].surveyed;
-    bool is_mistake = is_lasting(code) || code == ENOENT || code == ENXIO;
-    if (failed && (is_mistake || !route->is_surveying || (route->index == 0 && !route->is_known))) {
-        route->handler->opened(route->owner, &route->error);
+/* A path that is only down is passed over, but one that the user has got wrong fails the open. */
+static bool ends_the_open(const struct multipath *multipath) {
+    int code = multipath->error.code;
+    if (is_permanent(code) || code == ENOENT || code == ENXIO)
+        return true;
+    bool is_last_chance = multipath->index == 0 && !multipath->has_description;
+    return !multipath->is_scanning || is_last_chance;
+}
+
+/* The scan runs from the last path to the first, so that it can stay on the first if that answers.
+ * Otherwise it returns to the earliest that did. */
+static void continue_scan(struct multipath *multipath) {
+    const struct backend_setup *setup = &multipath->setup;
+    bool has_failed = !multipath->is_scanning || !current_path(multipath)->is_identified;
+    if (has_failed && ends_the_open(multipath)) {
+        setup->handler->opened(setup->owner, &multipath->error);
         return;
     }
-    if (failed)
-        notify(route, "cannot use", route->error.message);
-    if (route->index > 0) {
-        route->index--;
+    if (has_failed)
+        backend_notify(setup, "cannot use", multipath->error.message);
+    if (multipath->index > 0) {
+        multipath->index--;
     } else {
-        route->is_surveying = false;
-        while (!route->paths[route->index].surveyed)
-            route->index++;
+        multipath->is_scanning = false;
+        while (!current_path(multipath)->is_identified)
+            multipath->index++;
     }
-    pause_for(route, 0);
+    pause_for(multipath, 0);
 }
 
-static bool is_hopeless(const struct scsi_route *route) {
-    size_t refused_count = 0;
-    for (size_t i = 0; i < route->setup.path_count; i++)
-        refused_count += route->paths[i].refused;
-    return refused_count == route->setup.path_count;
+static bool is_every_path_refused(const struct multipath *multipath) {
+    for (size_t i = 0; i < multipath->setup.path_count; i++)
+        if (!multipath->paths[i].is_refused)
+            return false;
+    return true;
 }
 
-static void recover(struct scsi_route *route) {
-    int code = route->error.code;
-    size_t count = route->setup.path_count;
-    route->failures++;
-    route->paths[route->index].refused =
-        is_lasting(code) || ((code == EPROTO || code == ENODEV) && route->failures >= NONSENSE_MAX);
-    /* A path that broke rather than fell silent gets a second try, which needs no LUN RESET. */
-    if (route->failures > 1 || code == ETIMEDOUT || code == ENODEV)
-        route->index = route->index + 1 < count ? route->index + 1 : 0;
-    if (route->was_up) {
-        notify(route, "lost the connection to", route->error.message);
-        route->handler->down(route->owner);
+static void fail_over(struct multipath *multipath) {
+    int code = multipath->error.code;
+    size_t count = multipath->setup.path_count;
+    multipath->failures++;
+    current_path(multipath)->is_refused =
+        is_permanent(code) ||
+        ((code == EPROTO || code == ENODEV) && multipath->failures >= TRANSIENT_FAILURES_MAX);
+    /* A path that broke rather than fell silent gets a second try, which may need no fence. */
+    if (multipath->failures > 1 || code == ETIMEDOUT || code == ENODEV)
+        multipath->index = multipath->index + 1 < count ? multipath->index + 1 : 0;
+    if (multipath->was_up) {
+        backend_notify(&multipath->setup, "lost the connection to", multipath->error.message);
+        multipath->handler->down(multipath->owner);
     }
-    if (is_hopeless(route)) {
+    if (is_every_path_refused(multipath)) {
         for (size_t i = 0; i < count; i++)
-            route->paths[i].refused = false;
-        route->handler->hopeless(route->owner);
+            multipath->paths[i].is_refused = false;
+        multipath->handler->failed(multipath->owner);
     }
-    route_set_wanted(route, route->is_wanted);
+    multipath_set_wanted(multipath, multipath->is_wanted);
 }
 
-void route_set_wanted(struct scsi_route *route, bool wanted) {
-    route->is_wanted = wanted;
-    if (!wanted || route->state != ROUTE_IDLE || route->is_closing)
+/* The first round of attempts, in which one path is tried twice, has no pauses. */
+void multipath_set_wanted(struct multipath *multipath, bool is_wanted) {
+    multipath->is_wanted = is_wanted;
+    if (!is_wanted || multipath->state != MULTIPATH_IDLE || multipath->is_closing)
         return;
-    size_t rounds = route->failures / (route->setup.path_count + 1);
-    uint64_t delay_ns =
-        rounds ? BACKOFF_FIRST_NS << min_size(rounds - 1, BACKOFF_DOUBLINGS_MAX) : 0;
-    pause_for(route, min64(delay_ns, route_timeout_ns(route) / 16));
+    size_t rounds = multipath->failures / (multipath->setup.path_count + 1);
+    uint64_t delay_ns = rounds ? backend_backoff_ns(rounds - 1) : 0;
+    pause_for(multipath, min64(delay_ns, backend_timeout_ns(&multipath->setup) / 16));
 }
 
-/* `initiator` is NULL if it could not be made. */
-static void connection_ended(struct scsi_route *route, struct initiator *initiator,
-                             const struct error *cause) {
-    struct error error = route->refusal.code ? route->refusal : *cause;
-    bool goes_on = login_ended(&route->paths[route->index].history, initiator, &error);
-    if (initiator)
-        initiator->operations->destroy(initiator);
-    route->initiator = NULL;
-    route->refusal.code = 0;
-    route->state = ROUTE_IDLE;
-    if (!goes_on)
-        route->error = error;
-    if (route->is_closing || goes_on)
-        pause_for(route, 0);
-    else if (route->is_open)
-        recover(route);
+static void disconnected(void *owner, const struct error *cause) {
+    struct multipath *multipath = owner;
+    timer_cancel(multipath->setup.loop, &multipath->timer);
+    struct error error = multipath->logout_reason.code ? multipath->logout_reason : *cause;
+    bool tries_same_path = multipath->driver->operations->release(multipath->driver, &error);
+    multipath->is_connected = false;
+    multipath->logout_reason.code = 0;
+    multipath->state = MULTIPATH_IDLE;
+    if (!tries_same_path)
+        multipath->error = error;
+    if (multipath->is_closing || tries_same_path)
+        pause_for(multipath, 0);
+    else if (multipath->is_open)
+        fail_over(multipath);
     else
-        continue_survey(route);
+        continue_scan(multipath);
 }
 
-static void closed(void *owner, const struct error *error) {
-    struct scsi_route *route = owner;
-    scsi_probe_stop(&route->probe);
-    timer_cancel(route->setup.loop, &route->timer);
-    connection_ended(route, route->initiator, error);
-}
-
-static void connect_path(struct scsi_route *route) {
-    static const struct initiator_handler handler = {ready, managed, closed};
+static void connect_path(struct multipath *multipath) {
+    struct driver *driver = multipath->driver;
     struct error error;
-    route->state = ROUTE_CONNECTING;
-    route->was_up = false;
-    route->initiator = login_connect(route->setup.loop, &route->paths[route->index].history,
-                                     &handler, NULL, route, &error);
-    if (route->initiator)
-        timer_start(route->setup.loop, &route->timer, route_patience_ns(route));
+    multipath->was_up = false;
+    multipath->is_connected = driver->operations->connect(driver, multipath->index, &error);
+    if (multipath->is_connected)
+        await_target(multipath, MULTIPATH_CONNECTING);
     else
-        connection_ended(route, NULL, &error);
+        disconnected(multipath, &error);
 }
 
 static void timer_expired(struct timer *timer) {
-    struct scsi_route *route = container_of(timer, struct scsi_route, timer);
-    if (route->initiator) {
-        route_give_up(route);
-    } else if (route->is_closing) {
-        route->handler->closed(route->owner);
-    } else {
-        connect_path(route);
-    }
+    struct multipath *multipath = container_of(timer, struct multipath, timer);
+    if (multipath->is_connected)
+        multipath_time_out(multipath);
+    else if (multipath->is_closing)
+        multipath->handler->closed(multipath->owner);
+    else
+        connect_path(multipath);
 }
 
 /* ---- Lifetime ---- */
 
-void route_open(struct scsi_route *route, const struct backend_setup *setup,
-                const struct scsi_route_handler *handler, void *owner) {
-    route->setup = *setup;
-    route->handler = handler;
-    route->owner = owner;
-    route->timer.expired = timer_expired;
-    route->probe.done = probed;
-    route->probe.loop = setup->loop;
-    for (size_t i = 0; i < setup->path_count; i++)
-        route->paths[i].history.path = &setup->paths[i];
-    route->is_surveying = true;
-    route->index = setup->path_count - 1;
-    pause_for(route, 0);
+void multipath_open(struct multipath *multipath, const struct backend_setup *setup,
+                    struct driver *driver, const struct multipath_handler *handler, void *owner) {
+    static const struct driver_handler driver_handler = {
+        .logged_in = logged_in,
+        .identified = identified,
+        .aborted = aborted,
+        .fenced = fenced,
+        .disconnected = disconnected,
+    };
+    driver->handler = &driver_handler;
+    driver->owner = multipath;
+    multipath->setup = *setup;
+    multipath->driver = driver;
+    multipath->handler = handler;
+    multipath->owner = owner;
+    multipath->timer.expired = timer_expired;
+    multipath->is_scanning = true;
+    multipath->index = setup->path_count - 1;
+    pause_for(multipath, 0);
 }
 
-void route_close(struct scsi_route *route, bool politely) {
-    route->is_closing = true;
-    if (!route->initiator)
-        pause_for(route, 0);
-    else if (route->state == ROUTE_UP && politely)
-        log_out(route);
+void multipath_close(struct multipath *multipath, bool is_idle) {
+    multipath->is_closing = true;
+    if (!multipath->is_connected)
+        pause_for(multipath, 0);
+    else if (multipath->state == MULTIPATH_UP && is_idle)
+        log_out(multipath);
     else
-        route_drop(route, &(struct error){ECANCELED, "the handle was destroyed"});
+        multipath_disconnect(multipath, &(struct error){ECANCELED, "the handle was destroyed"});
 }

@@ -1,97 +1,106 @@
-/* The way to one disk over its paths, one connection at a time. Every login is checked to reach the
- * same disk, and no I/O follows a lost write until the route has tried to fence that write off.
+/* Failover: keeps one connection to a disk, on whichever of its paths works.
+ *
+ * Every login is checked to reach the disk that was opened. A write that was in flight when its
+ * connection ended may still land, and could then undo a newer one. So a new connection carries no
+ * I/O until it has tried to fence such writes. If the target refuses, the range that they cover
+ * stays unfenced, and the owner must not write there.
  */
 #pragma once
 
-#include "client/scsi/login.h"
-#include "client/scsi/probe.h"
+#include "client/block/driver.h"
 
-struct scsi_route_handler {
-    void (*opened)(void *owner,
-                   const struct error *error); /* once; NULL comes with the first `up` */
+struct multipath_handler {
+    /* Commands may be submitted, and the description is up to date. */
     void (*up)(void *owner);
-    void (*aborted)(void *owner);  /* the abort in progress is over */
-    void (*down)(void *owner);     /* after every command's `done` */
-    void (*hopeless)(void *owner); /* trying again at once would not help: see `error` */
+    void (*aborted)(void *owner); /* the abort in progress has succeeded */
+    void (*down)(void *owner);    /* after every command's `done` */
+    void (*failed)(void *owner);  /* trying again at once would not help: see `error` */
     void (*closed)(void *owner);
 };
 
-struct path_state {
-    bool holds_lost_writes, refused, surveyed;
-    uint32_t target_port; /* of the session that lost them */
-    uint8_t origin[SCSI_ORIGIN_BYTES];
-    struct login_history history;
+enum multipath_state {
+    MULTIPATH_IDLE,       /* there is no connection, and none is wanted */
+    MULTIPATH_PAUSED,     /* between attempts */
+    MULTIPATH_CONNECTING, /* logging in, and then identifying the disk */
+    MULTIPATH_FENCING,
+    MULTIPATH_UP,
+    MULTIPATH_CHECKING, /* identifying the disk again, on a connection that was up */
+    MULTIPATH_DISCONNECTING,
 };
 
-struct scsi_route {
+struct path_state {
+    bool is_identified; /* it has led to the disk at least once */
+    bool is_refused;    /* its last failure is one that will recur */
+    bool has_unfenced_writes;
+    uint32_t target_port; /* of the session that lost those writes */
+    char origin[sizeof((struct backend_facts){0}).origin];
+};
+
+struct multipath {
     struct backend_setup setup;
-    const struct scsi_route_handler *handler;
+    struct driver *driver;
+    const struct multipath_handler *handler;
     void *owner;
 
-    enum {
-        ROUTE_IDLE,
-        ROUTE_PAUSED, /* between attempts */
-        ROUTE_CONNECTING,
-        ROUTE_FENCING,
-        ROUTE_UP,
-        ROUTE_CHECKING,
-        ROUTE_DROPPING,
-    } state;
-    bool is_surveying, is_open, is_known, is_closing, was_up, is_wanted;
-    bool needs_check; /* the owner sets it, sends nothing more, and calls route_check */
-    size_t index;     /* of the path in use, or to try next */
-    struct initiator *initiator;
-    struct disk_description description;
-    struct error error;   /* why the last connection ended */
-    struct error refusal; /* why the route is logging out of a path, if its code is set */
-    unsigned failures;    /* of connections, since a command last succeeded */
-    struct timer timer;
+    enum multipath_state state;
+    size_t index;       /* of the path in use, or to try next */
+    struct timer timer; /* limits a wait for the target, or else ends a pause */
+    bool is_connected;  /* from the driver's `connect` to its `release` */
+    bool was_up;        /* this connection has been */
+    bool is_scanning;   /* the open is trying each path in turn */
+    bool is_open, is_closing;
+    bool is_wanted;   /* the owner has requests */
+    bool needs_check; /* the owner sets it, sends nothing more, and calls multipath_check */
 
-    /* Bytes that a lost write may still change; empty once every path is fenced. */
-    uint64_t doubt_start_bytes, doubt_end_bytes;
+    bool has_description;
+    struct driver_description description;
+
+    unsigned failures;          /* of connections; the owner clears it when a command succeeds */
+    struct error error;         /* why the last connection ended */
+    struct error logout_reason; /* why a path is being left, if its code is set */
+
+    /* One range that covers every lost write. It is empty once every path is fenced. */
+    uint64_t unfenced_start_bytes, unfenced_end_bytes;
     struct path_state paths[CLIENT_PATHS_MAX];
-    struct scsi_probe probe;
 };
 
-/* Zeroed at first. Checks that every path which answers leads to one disk. */
-void route_open(struct scsi_route *route, const struct backend_setup *setup,
-                const struct scsi_route_handler *handler, void *owner);
+/* The structure is zeroed at first. Checks that every path which answers leads to one disk, and
+ * then calls the setup's `opened`, after the first `up` if there is one. */
+void multipath_open(struct multipath *multipath, const struct backend_setup *setup,
+                    struct driver *driver, const struct multipath_handler *handler, void *owner);
 
-/* Logs out if `politely`, which needs no command to be submitted. `closed` follows. */
-void route_close(struct scsi_route *route, bool politely);
+/* Logs out first if `is_idle`, which means that nothing is in flight. `closed` follows. */
+void multipath_close(struct multipath *multipath, bool is_idle);
 
-/* The route reconnects only while there is work for it. */
-void route_set_wanted(struct scsi_route *route, bool wanted);
+/* It reconnects only while it is wanted. */
+void multipath_set_wanted(struct multipath *multipath, bool is_wanted);
 
-/* With nothing submitted: checks all that a login does. Then `up` follows, or the route goes on as
- * after a lost connection. */
-void route_check(struct scsi_route *route);
+/* With nothing in flight: checks the disk as after a login. Then `up` follows, or failover goes on
+ * as after a lost connection. */
+void multipath_check(struct multipath *multipath);
 
-void route_note_power_on(struct scsi_route *route); /* tells the caller */
+void multipath_notify_power_on(struct multipath *multipath);
 
-/* Both end the connection. */
-void route_drop(struct scsi_route *route, const struct error *error);
-void route_give_up(struct scsi_route *route); /* after route_patience_ns of silence */
+/* Both end the connection. The second is for a target that has passed the limit of silence. */
+void multipath_disconnect(struct multipath *multipath, const struct error *why);
+void multipath_time_out(struct multipath *multipath);
 
-/* From a command's `done`, when the connection is ending. The range is what it may still write. */
-void route_note_loss(struct scsi_route *route, uint64_t offset_bytes, uint64_t length_bytes);
+/* From the `done` of a command that was unsent or lost, which shows that the connection is ending.
+ * The range is what the command may still write, and may be empty. */
+void multipath_note_loss(struct multipath *multipath, uint64_t offset_bytes, uint64_t length_bytes);
 
-static inline bool route_is_in_doubt(const struct scsi_route *route, uint64_t offset_bytes,
-                                     uint64_t length_bytes) {
-    return offset_bytes < route->doubt_end_bytes &&
-           offset_bytes + length_bytes > route->doubt_start_bytes;
+static inline bool multipath_is_unfenced(const struct multipath *multipath, uint64_t offset_bytes,
+                                         uint64_t length_bytes) {
+    return offset_bytes < multipath->unfenced_end_bytes &&
+           offset_bytes + length_bytes > multipath->unfenced_start_bytes;
 }
 
-static inline const struct url *route_url(const struct scsi_route *route) {
-    return &route->setup.paths[route->index].url;
+static inline const struct url *multipath_url(const struct multipath *multipath) {
+    return &multipath->setup.paths[multipath->index].url;
 }
 
-static inline uint64_t route_timeout_ns(const struct scsi_route *route) {
-    return route->setup.paths[0].url.options.timeout_ns;
-}
-
-/* How long a path may be silent. It leaves time to try again, or to try every other. */
-static inline uint64_t route_patience_ns(const struct scsi_route *route) {
-    size_t count = route->setup.path_count;
-    return route_timeout_ns(route) / (count > 1 ? max_size(count + 1, 4) : 2);
+/* How long a path may be silent. It leaves time to try again, or to try every other path. */
+static inline uint64_t multipath_silence_limit_ns(const struct multipath *multipath) {
+    size_t count = multipath->setup.path_count;
+    return backend_timeout_ns(&multipath->setup) / (count > 1 ? max_size(count + 1, 4) : 2);
 }

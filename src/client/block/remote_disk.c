@@ -1,513 +1,549 @@
-/* Cuts requests into commands, sends each again while that is safe, and keeps the timeout.
+/* Queues a disk's requests, sends their children, sends each again while that is safe, and keeps
+ * the timeout.
  *
- * A command waits from when it is sent or, if later, when the oldest command ahead of it was
- * answered, so a deep queue on a slow link is not a fault. After half the timeout it is aborted and
- * sent again. After the whole of it, it fails.
+ * A command waits from when it is sent or, if later, from when the oldest command ahead of it was
+ * answered, so a deep queue on a slow network is not a fault. After half the timeout it is aborted
+ * and sent again. After the whole of it, it fails.
  */
 #include "client/block/remote_disk.h"
 
 #include "base/text.h"
 #include "client/block/child.h"
 #include "client/block/multipath.h"
-#include "client/scsi/status.h"
-#include "scsi/wire.h"
+#include "client/common/request_clock.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-enum {
-    TICKS_PER_TIMEOUT = 64,
-    TICKS_BEFORE_PING = 4,
-    ATTENTIONS_MAX = 16,
-    PAUSE_DOUBLINGS_MAX = 7
-};
+enum { TICKS_BEFORE_PING = 4, RETRIES_MAX = 16, BUSY_PAUSE_DOUBLINGS_MAX = 7 };
 
-/* Enough to fill any link, and little enough that a ping behind it is answered soon. */
+/* Enough to fill any network, and little enough that a ping behind it is answered soon. */
 #define SENT_BYTES_MAX (64 * MIB)
-#define REST_NS SECOND_NS /* after which the disk is checked before it is used */
+#define IDLE_BEFORE_CHECK_NS SECOND_NS
 
-struct scsi_disk {
+struct remote_disk {
     struct backend backend;
-    struct scsi_route route;
-    struct piece_planner planner;
+    struct driver *driver;
+    struct multipath multipath;
+    struct child_planner planner;
     struct loop *loop;
 
-    struct list waiting;                    /* requests with more to cut */
-    struct list free_pieces, retries, sent; /* `sent` is oldest first */
+    struct list waiting; /* requests that are not yet wholly split */
+    struct list free_children, retries;
+    struct list sent; /* oldest first */
     uint32_t sent_count;
     uint64_t sent_bytes;
-    struct deferred pump;
-    struct timer pause; /* while the disk is busy */
+    struct deferred dispatch;
+    struct timer busy_pause;
     bool is_aborting, is_closing;
-    bool doubts_answers; /* those in flight behind a unit attention may come from another disk */
+    bool disk_may_differ; /* so the commands still in flight may be answered by another disk */
 
     /* A target may make each write durable until the session has shown that it flushes. So once the
      * caller has flushed, a flush goes ahead of the first write of each later connection, and again
-     * after a unit attention, which may mean that the disk was reopened. The writes behind it do
-     * not wait for its answer. */
-    bool caller_flushes, owes_flush;
-    struct error flush_failure; /* of such a flush, kept for the caller's next one */
+     * after DRIVER_RETRY, which may mean that the target has reopened the disk. The writes behind
+     * this leading flush do not wait for its answer. */
+    bool caller_flushes, needs_leading_flush;
+    struct error leading_flush_error; /* kept for the caller's next flush */
 
-    /* This clock moves only with the ticks, so time that the caller spends away from its loop is
-     * not held against the target. */
-    struct timer tick;
-    uint64_t clock_ns, last_tick_ns;
-    uint64_t oldest_answered_ns, succeeded_ns, received_ns, heard_count;
-    uint64_t refused_ns;
-    uint64_t used_ns;          /* by the loop's clock, which also runs while the handle is idle */
-    struct error last_refusal; /* to explain a timeout */
+    struct request_clock clock; /* the next four times are by it */
+    uint64_t oldest_answered_ns, succeeded_ns, received_ns, refused_ns;
+    uint64_t messages_received; /* the driver's count at `received_ns` */
+    struct error last_refusal;  /* to explain a timeout */
+    uint64_t used_ns; /* by the event loop's clock, which also runs while the handle is idle */
 
-    struct piece pieces[INITIATOR_COMMANDS_MAX];
+    struct child_request children[DRIVER_COMMANDS_MAX];
 };
 
-static struct piece *piece_at(struct list_node *node) {
-    return container_of(node, struct piece, node);
+static struct child_request *child_at(struct list_node *node) {
+    return container_of(node, struct child_request, node);
 }
 
-static uint64_t tick_ns(const struct scsi_disk *disk) {
-    return route_timeout_ns(&disk->route) / TICKS_PER_TIMEOUT;
+static struct client_request *request_at(struct list_node *node) {
+    return container_of(node, struct client_request, node);
 }
 
-static bool has_work(const struct scsi_disk *disk) {
+static bool has_work(const struct remote_disk *disk) {
     return disk->sent_count || !list_is_empty(&disk->waiting) || !list_is_empty(&disk->retries);
+}
+
+static bool is_raw(const struct child_request *child) {
+    return child->command.action == DRIVER_RAW;
 }
 
 /* ---- Ending ---- */
 
-static void fail_request(struct client_request *request, const struct error *error) {
-    client_request_fail(request, error->code, "%s", error->message);
-    list_remove(&request->node);
-}
-
-static void end_piece(struct scsi_disk *disk, struct piece *piece) {
-    struct client_request *request = piece->request;
-    list_prepend(&disk->free_pieces, &piece->node);
-    if (--request->pieces_out || list_is_linked(&request->node))
+static void end_child(struct remote_disk *disk, struct child_request *child) {
+    struct client_request *parent = child->parent;
+    list_prepend(&disk->free_children, &child->node);
+    if (--parent->unfinished_children || list_is_linked(&parent->node))
         return;
-    if (request->failure_code || !piece_needs_flush(request, &disk->planner)) {
-        client_request_end(request);
+    if (parent->failure_code || !parent_needs_flush(parent, &disk->planner)) {
+        parent->end(parent);
         return;
     }
-    request->stage = STAGE_FINAL_FLUSH;
-    request->queued_ns = disk->clock_ns;
-    list_prepend(&disk->waiting, &request->node);
+    parent->ends_with_flush = true;
+    parent->queued_ns = disk->clock.now_ns;
+    list_prepend(&disk->waiting, &parent->node);
 }
 
-static void fail_piece(struct scsi_disk *disk, struct piece *piece, const struct error *error) {
-    fail_request(piece->request, error);
-    end_piece(disk, piece);
+static void fail_child(struct remote_disk *disk, struct child_request *child,
+                       const struct error *error) {
+    client_request_fail(child->parent, error);
+    end_child(disk, child);
 }
 
-/* Fails what is not in flight and began to wait by `limit_ns`. */
-static void fail_unsent(struct scsi_disk *disk, uint64_t limit_ns, const struct error *error) {
-    struct list doomed_pieces, doomed_requests;
-    list_init(&doomed_pieces);
-    list_init(&doomed_requests);
+/* Fails what is not in flight and began to wait by `cutoff_ns`. A request's end may submit another,
+ * so they are all collected before any ends. */
+static void fail_unsent(struct remote_disk *disk, uint64_t cutoff_ns, const struct error *error) {
+    struct list failed_children, failed_requests;
+    list_init(&failed_children);
+    list_init(&failed_requests);
     list_each (node, &disk->retries) {
-        if (piece_at(node)->troubled_ns <= limit_ns) {
+        if (child_at(node)->retrying_since_ns <= cutoff_ns) {
             list_remove(node);
-            list_append(&doomed_pieces, node);
+            list_append(&failed_children, node);
         }
     }
     list_each (node, &disk->waiting) {
-        struct client_request *request = container_of(node, struct client_request, node);
-        if (max64(request->queued_ns, disk->succeeded_ns) > limit_ns)
+        struct client_request *request = request_at(node);
+        if (max64(request->queued_ns, disk->succeeded_ns) > cutoff_ns)
             break;
-        fail_request(request, error);
-        if (!request->pieces_out)
-            list_append(&doomed_requests, node);
+        client_request_fail(request, error);
+        if (!request->unfinished_children)
+            list_append(&failed_requests, node);
     }
-    for (struct list_node *node; (node = list_pop(&doomed_pieces));)
-        fail_piece(disk, piece_at(node), error);
-    for (struct list_node *node; (node = list_pop(&doomed_requests));)
-        client_request_end(container_of(node, struct client_request, node));
+    for (struct list_node *node; (node = list_pop(&failed_children));)
+        fail_child(disk, child_at(node), error);
+    for (struct list_node *node; (node = list_pop(&failed_requests));)
+        request_at(node)->end(request_at(node));
 }
 
-/* ---- Answers ---- */
+/* ---- Results ---- */
 
-static uint64_t wait_start_ns(const struct scsi_disk *disk, const struct piece *piece) {
-    return piece->troubled_ns ? piece->troubled_ns
-                              : max64(piece->sent_ns, disk->oldest_answered_ns);
+static uint64_t attempt_start_ns(const struct remote_disk *disk,
+                                 const struct child_request *child) {
+    return max64(child->sent_ns, disk->oldest_answered_ns);
 }
 
-static void retry(struct scsi_disk *disk, struct piece *piece) {
-    piece->troubled_ns = wait_start_ns(disk, piece);
-    if (piece->request->failure_code)
-        end_piece(disk, piece);
+static uint64_t wait_start_ns(const struct remote_disk *disk, const struct child_request *child) {
+    return child->retrying_since_ns ? child->retrying_since_ns : attempt_start_ns(disk, child);
+}
+
+static void retry(struct remote_disk *disk, struct child_request *child) {
+    child->retrying_since_ns = wait_start_ns(disk, child);
+    if (child->parent->failure_code)
+        end_child(disk, child);
     else
-        list_append(&disk->retries, &piece->node);
+        list_append(&disk->retries, &child->node);
 }
 
-static void take_success(struct scsi_disk *disk, struct piece *piece) {
-    if (piece->method == METHOD_FLUSH && disk->flush_failure.code) {
-        struct error failure = disk->flush_failure;
-        disk->flush_failure.code = 0;
-        fail_piece(disk, piece, &failure);
+static void handle_success(struct remote_disk *disk, struct child_request *child,
+                           const struct driver_result *result) {
+    static const struct error short_transfer = {EIO,
+                                                "the target reported success, but moved less data"};
+    if (child->command.action == DRIVER_FLUSH && disk->leading_flush_error.code) {
+        struct error error = disk->leading_flush_error;
+        disk->leading_flush_error.code = 0;
+        fail_child(disk, child, &error);
         return;
     }
-    if (!piece_take_answer(piece, &disk->planner)) {
-        fail_piece(disk, piece,
-                   &(struct error){EIO, "the target reported success, but moved less data"});
+    if (result->is_short) {
+        fail_child(disk, child, &short_transfer);
         return;
     }
-    disk->succeeded_ns = disk->clock_ns;
-    disk->route.failures = 0;
-    if (!piece->length_bytes) {
-        end_piece(disk, piece);
+    child_advance(child);
+    disk->succeeded_ns = disk->clock.now_ns;
+    disk->multipath.failures = 0;
+    if (!child->length_bytes) {
+        end_child(disk, child);
         return;
     }
-    piece->troubled_ns = disk->clock_ns;
-    piece->attempts = piece->attentions = 0;
-    retry(disk, piece);
+    /* The command covered only a part of the child, and the rest has a whole timeout again. */
+    child->retrying_since_ns = disk->clock.now_ns;
+    child->busy_count = child->retry_count = 0;
+    retry(disk, child);
 }
 
-static void take_failure(struct scsi_disk *disk, struct piece *piece, enum status_verdict verdict,
-                         const struct error *error) {
-    enum piece_fallback fallback =
-        verdict == VERDICT_UNSUPPORTED
-            ? piece_fall_back(piece, &disk->planner, error->code == EOPNOTSUPP)
-            : FALLBACK_NONE;
-    if (verdict == VERDICT_BUSY) {
-        timer_start(disk->loop, &disk->pause,
-                    MILLISECOND_NS << min32(piece->attempts++, PAUSE_DOUBLINGS_MAX));
-        retry(disk, piece);
-    } else if (verdict == VERDICT_OTHER_PATH && disk->route.setup.path_count > 1) {
-        route_drop(&disk->route, error);
-        retry(disk, piece);
-    } else if (fallback == FALLBACK_RETRY ||
-               (verdict == VERDICT_ATTENTION && ++piece->attentions < ATTENTIONS_MAX)) {
-        retry(disk, piece);
-    } else if (fallback == FALLBACK_DONE) {
-        end_piece(disk, piece);
+static void handle_unsupported(struct remote_disk *disk, struct child_request *child,
+                               const struct error *error) {
+    enum child_fallback fallback = child_fall_back(child, &disk->planner, error);
+    if (fallback == FALLBACK_RETRY)
+        retry(disk, child);
+    else if (fallback == FALLBACK_DONE)
+        end_child(disk, child);
+    else
+        fail_child(disk, child, error);
+}
+
+static void handle_refusal(struct remote_disk *disk, struct child_request *child,
+                           const struct driver_result *result) {
+    disk->last_refusal = *result->error;
+    disk->refused_ns = disk->clock.now_ns;
+    if (result->status == DRIVER_BUSY) {
+        timer_start(disk->loop, &disk->busy_pause,
+                    MILLISECOND_NS << min32(child->busy_count++, BUSY_PAUSE_DOUBLINGS_MAX));
+        retry(disk, child);
+    } else if (result->status == DRIVER_OTHER_PATH && disk->multipath.setup.path_count > 1) {
+        multipath_disconnect(&disk->multipath, result->error);
+        retry(disk, child);
+    } else if (result->status == DRIVER_RETRY && ++child->retry_count < RETRIES_MAX) {
+        retry(disk, child);
+    } else if (result->status == DRIVER_UNSUPPORTED) {
+        handle_unsupported(disk, child, result->error);
     } else {
-        fail_piece(disk, piece, error);
+        fail_child(disk, child, result->error);
     }
 }
 
-/* The write goes ahead whatever the answer. But a target may report lost writes to only one flush,
- * so that news must reach the caller. */
-static void take_first_flush(struct scsi_disk *disk, struct piece *piece,
-                             enum status_verdict verdict, const struct error *error) {
-    if (verdict == VERDICT_FAILED && (error->code == EIO || error->code == ENOSPC))
-        disk->flush_failure = *error;
-    list_prepend(&disk->retries, &piece->node);
+/* The child's own command goes ahead even if the flush has failed. But a target may report lost
+ * writes to only one flush, so that error must reach the caller. */
+static void handle_leading_flush(struct remote_disk *disk, struct child_request *child,
+                                 const struct driver_result *result) {
+    enum driver_status status = result->status;
+    if (status == DRIVER_RETRY || status == DRIVER_BUSY || status == DRIVER_OTHER_PATH) {
+        disk->needs_leading_flush = true;
+        handle_refusal(disk, child, result);
+        return;
+    }
+    if (status == DRIVER_FAILED && (result->error->code == EIO || result->error->code == ENOSPC))
+        disk->leading_flush_error = *result->error;
+    list_prepend(&disk->retries, &child->node);
 }
 
-static void take_loss(struct scsi_disk *disk, struct piece *piece, enum initiator_outcome outcome) {
-    bool is_raw = piece->method == METHOD_RAW;
-    if (outcome == OUTCOME_LOST && piece_changes_disk(piece))
-        route_note_loss(&disk->route, piece->offset_bytes,
-                        is_raw ? UINT64_MAX : piece->covered_bytes);
-    else if (outcome != OUTCOME_ABORTED)
-        route_note_loss(&disk->route, 0, 0);
-    if (is_raw && outcome != OUTCOME_UNSENT && !disk->is_closing)
-        fail_piece(
-            disk, piece,
-            &(struct error){ECONNRESET,
-                            "the connection was lost, so it may or may not have been carried out"});
+static void handle_answer(struct remote_disk *disk, struct child_request *child,
+                          const struct driver_result *result) {
+    if (result->status == DRIVER_GOOD && disk->disk_may_differ && !is_raw(child)) {
+        retry(disk, child); /* after the check */
+        return;
+    }
+    if (result->disk_may_differ) {
+        disk->multipath.needs_check = disk->disk_may_differ = true;
+        if (result->was_powered_on)
+            multipath_notify_power_on(&disk->multipath);
+    }
+    if (result->status == DRIVER_RETRY)
+        disk->needs_leading_flush = true;
+    if (child->is_leading_flush)
+        handle_leading_flush(disk, child, result);
+    else if (result->status == DRIVER_GOOD)
+        handle_success(disk, child, result);
     else
-        retry(disk, piece);
+        handle_refusal(disk, child, result);
 }
 
-static void note_doubt(struct scsi_disk *disk, const struct piece *piece) {
-    disk->route.needs_check = disk->doubts_answers = true;
-    if (sense_is_power_on(status_sense(&piece->command)))
-        route_note_power_on(&disk->route);
+/* How far past its offset a command may write. A raw command may write anywhere. */
+static uint64_t writable_bytes(const struct remote_disk *disk, const struct child_request *child) {
+    if (is_raw(child))
+        return disk->driver->operations->raw_may_write(child->command.raw_command) ? UINT64_MAX : 0;
+    return child_writes(child) ? child->command.length_bytes : 0;
 }
 
-static void command_done(struct initiator_command *command, enum initiator_outcome outcome) {
-    struct piece *piece = container_of(command, struct piece, command);
-    struct scsi_disk *disk = piece->disk;
-    bool was_oldest = list_first(&disk->sent) == &piece->node;
-    list_remove(&piece->node);
+static void handle_no_answer(struct remote_disk *disk, struct child_request *child,
+                             enum driver_status status) {
+    static const struct error unknown_outcome = {
+        ECONNRESET, "the connection was lost, so it may or may not have been carried out"};
+    if (status != DRIVER_ABORTED)
+        multipath_note_loss(&disk->multipath, child->offset_bytes,
+                            status == DRIVER_LOST ? writable_bytes(disk, child) : 0);
+    /* A raw command is never sent twice. */
+    if (is_raw(child) && status != DRIVER_UNSENT && !disk->is_closing)
+        fail_child(disk, child, &unknown_outcome);
+    else
+        retry(disk, child);
+}
+
+static void command_done(struct driver_command *command, const struct driver_result *result) {
+    struct child_request *child = container_of(command, struct child_request, command);
+    struct remote_disk *disk = child->disk;
+    bool was_oldest = list_first(&disk->sent) == &child->node;
+    list_remove(&child->node);
     disk->sent_count--;
+    disk->sent_bytes -= command->length_bytes;
     disk->used_ns = loop_now_ns(disk->loop);
-    disk->sent_bytes -= piece->covered_bytes;
-    loop_defer(disk->loop, &disk->pump);
-    if (outcome != OUTCOME_ANSWERED) {
-        take_loss(disk, piece, outcome);
+    loop_defer(disk->loop, &disk->dispatch);
+    if (!driver_status_is_answer(result->status)) {
+        handle_no_answer(disk, child, result->status);
         return;
     }
     if (was_oldest)
-        disk->oldest_answered_ns = disk->clock_ns;
-    struct error error;
-    enum status_verdict verdict =
-        piece->method == METHOD_RAW ? VERDICT_GOOD : status_judge(command, &error);
-    if (verdict == VERDICT_GOOD && disk->doubts_answers && piece->method != METHOD_RAW) {
-        retry(disk, piece);
-        return;
-    }
-    if (piece_casts_doubt(piece))
-        note_doubt(disk, piece);
-    bool is_final =
-        verdict == VERDICT_GOOD || verdict == VERDICT_UNSUPPORTED || verdict == VERDICT_FAILED;
-    disk->owes_flush |= verdict == VERDICT_ATTENTION || (piece->flushes_first && !is_final);
-    if (piece->flushes_first && is_final) {
-        take_first_flush(disk, piece, verdict, &error);
-    } else if (verdict == VERDICT_GOOD) {
-        take_success(disk, piece);
-    } else {
-        disk->last_refusal = error;
-        disk->refused_ns = disk->clock_ns;
-        take_failure(disk, piece, verdict, &error);
-    }
+        disk->oldest_answered_ns = disk->clock.now_ns;
+    handle_answer(disk, child, result);
 }
 
 /* ---- Sending ---- */
 
-static struct piece *next_piece(struct scsi_disk *disk) {
+static struct child_request *next_child(struct remote_disk *disk) {
     if (!list_is_empty(&disk->retries))
-        return piece_at(list_pop(&disk->retries));
-    if (list_is_empty(&disk->waiting) || list_is_empty(&disk->free_pieces))
+        return child_at(list_pop(&disk->retries));
+    if (list_is_empty(&disk->waiting) || list_is_empty(&disk->free_children))
         return NULL;
-    struct piece *piece = piece_at(list_pop(&disk->free_pieces));
-    struct client_request *request =
-        container_of(list_first(&disk->waiting), struct client_request, node);
-    if (piece_cut(piece, request, &disk->planner))
-        list_remove(&request->node);
-    return piece;
+    struct child_request *child = child_at(list_pop(&disk->free_children));
+    struct client_request *parent = request_at(list_first(&disk->waiting));
+    if (child_split(child, parent, &disk->planner))
+        list_remove(&parent->node);
+    return child;
 }
 
-static void send_piece(struct scsi_disk *disk, struct piece *piece) {
-    struct initiator *initiator = disk->route.initiator;
-    piece_make_command(piece, &disk->planner);
-    if (piece->request->failure_code) {
-        end_piece(disk, piece);
-    } else if (piece->command.length_bytes > initiator->transfer_bytes_max) {
-        fail_piece(disk, piece,
-                   &(struct error){EMSGSIZE, "it is too large for the path now in use"});
-    } else if (piece->covered_bytes && piece_changes_disk(piece) &&
-               route_is_in_doubt(&disk->route, piece->offset_bytes, piece->covered_bytes)) {
-        fail_piece(disk, piece,
-                   &(struct error){EIO, "a write left on a dead path may still land here, and the "
-                                        "target refused a LUN RESET"});
-    } else {
-        disk->caller_flushes |= piece->method == METHOD_FLUSH;
-        if (disk->caller_flushes && disk->owes_flush && piece_may_be_cached(piece))
-            piece_flush_first(piece);
-        disk->owes_flush &= piece->method != METHOD_FLUSH;
-        piece->sent_ns = disk->clock_ns;
-        piece->is_aborted = false;
-        list_append(&disk->sent, &piece->node);
-        disk->sent_count++;
-        disk->sent_bytes += piece->covered_bytes;
-        initiator->operations->submit(initiator, &piece->command);
+static bool check_sendable(const struct remote_disk *disk, const struct child_request *child,
+                           struct error *error) {
+    const struct driver_command *command = &child->command;
+    if (is_raw(child) && command->data.element->iov_len > disk->driver->transfer_bytes_max)
+        return fail(error, EMSGSIZE, "it is too large for the path now in use");
+    if (multipath_is_unfenced(&disk->multipath, command->offset_bytes, command->length_bytes) &&
+        child_writes(child))
+        return fail(error, EIO, "a write left on a dead path may still land here, and %s",
+                    disk->driver->operations->fence_refusal);
+    return true;
+}
+
+static void send_child(struct remote_disk *disk, struct child_request *child) {
+    struct error error;
+    if (child->parent->failure_code) {
+        end_child(disk, child);
+        return;
     }
+    child_choose_command(child, &disk->planner);
+    if (!check_sendable(disk, child, &error)) {
+        fail_child(disk, child, &error);
+        return;
+    }
+    if (child->command.action == DRIVER_FLUSH) {
+        disk->caller_flushes = true;
+        disk->needs_leading_flush = false;
+    } else if (disk->caller_flushes && disk->needs_leading_flush && child_writes(child) &&
+               !(child->parent->flags & PENSTOCK_DURABLE)) {
+        child_lead_with_flush(child);
+        disk->needs_leading_flush = false;
+    }
+    child->sent_ns = disk->clock.now_ns;
+    child->is_aborted = false;
+    list_append(&disk->sent, &child->node);
+    disk->sent_count++;
+    disk->sent_bytes += child->command.length_bytes;
+    disk->driver->operations->submit(disk->driver, &child->command);
 }
 
-static void pump(struct deferred *deferred) {
-    struct scsi_disk *disk = container_of(deferred, struct scsi_disk, pump);
-    struct scsi_route *route = &disk->route;
-    if (route->state != ROUTE_UP)
-        route_set_wanted(route, has_work(disk));
-    else if (route->needs_check && has_work(disk) && !disk->sent_count && !disk->is_aborting)
-        route_check(route);
-    for (struct piece *piece; route->state == ROUTE_UP && !route->needs_check &&
-                              !disk->pause.running &&
-                              disk->sent_count < route->initiator->commands_max &&
-                              disk->sent_bytes < SENT_BYTES_MAX && (piece = next_piece(disk));)
-        send_piece(disk, piece);
+static bool may_send(const struct remote_disk *disk) {
+    return disk->multipath.state == MULTIPATH_UP && !disk->multipath.needs_check &&
+           !disk->busy_pause.running && disk->sent_count < disk->driver->commands_max &&
+           disk->sent_bytes < SENT_BYTES_MAX;
 }
 
-static void pause_over(struct timer *timer) {
-    pump(&container_of(timer, struct scsi_disk, pause)->pump);
+static void dispatch(struct deferred *deferred) {
+    struct remote_disk *disk = container_of(deferred, struct remote_disk, dispatch);
+    struct multipath *multipath = &disk->multipath;
+    if (multipath->state != MULTIPATH_UP)
+        multipath_set_wanted(multipath, has_work(disk));
+    else if (multipath->needs_check && has_work(disk) && !disk->sent_count && !disk->is_aborting)
+        multipath_check(multipath);
+    for (struct child_request *child; may_send(disk) && (child = next_child(disk));)
+        send_child(disk, child);
 }
 
-/* tgt gives a LUN's number to another disk without a word. Penstock ends the connection. */
-static bool has_rested(const struct scsi_disk *disk) {
+static void busy_pause_over(struct timer *timer) {
+    dispatch(&container_of(timer, struct remote_disk, busy_pause)->dispatch);
+}
+
+/* Some targets, such as tgt, give a disk's address to another disk and report nothing. Penstock,
+ * which is known by its origin, ends the connection instead. */
+static bool may_have_been_replaced(const struct remote_disk *disk) {
     return !*disk->backend.facts.origin && !has_work(disk) &&
-           loop_now_ns(disk->loop) - disk->used_ns >= REST_NS;
+           loop_now_ns(disk->loop) - disk->used_ns >= IDLE_BEFORE_CHECK_NS;
 }
 
 static void submit(struct backend *backend, struct client_request *request) {
-    struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
-    request->queued_ns = disk->clock_ns;
-    disk->route.needs_check |= request->operation == OPERATION_REFRESH ||
-                               (request->operation != OPERATION_COMMAND && has_rested(disk));
+    struct remote_disk *disk = container_of(backend, struct remote_disk, backend);
+    request->queued_ns = disk->clock.now_ns;
+    if (request->operation == OPERATION_REFRESH ||
+        (request->operation != OPERATION_COMMAND && may_have_been_replaced(disk)))
+        disk->multipath.needs_check = true;
     disk->used_ns = loop_now_ns(disk->loop);
     list_append(&disk->waiting, &request->node);
-    loop_defer(disk->loop, &disk->pump);
-    if (!disk->tick.running) {
-        disk->last_tick_ns = loop_now_ns(disk->loop);
-        disk->received_ns = disk->clock_ns;
-        timer_start(disk->loop, &disk->tick, tick_ns(disk));
+    loop_defer(disk->loop, &disk->dispatch);
+    if (!disk->clock.timer.running) {
+        disk->received_ns = disk->clock.now_ns;
+        request_clock_start(&disk->clock);
     }
 }
 
 static void cancel(struct backend *backend, struct client_request *request,
                    const struct error *why) {
-    struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
-    fail_request(request, why);
-    if (!request->pieces_out) {
-        client_request_end(request);
+    struct remote_disk *disk = container_of(backend, struct remote_disk, backend);
+    client_request_fail(request, why);
+    if (!request->unfinished_children) {
+        request->end(request);
         return;
     }
     list_each (node, &disk->sent)
-        if (piece_at(node)->request == request)
-            route_drop(&disk->route, why);
+        if (child_at(node)->parent == request)
+            multipath_disconnect(&disk->multipath, why);
     list_each (node, &disk->retries) {
-        if (piece_at(node)->request == request) {
+        if (child_at(node)->parent == request) {
             list_remove(node);
-            end_piece(disk, piece_at(node));
+            end_child(disk, child_at(node));
         }
     }
 }
 
-/* ---- Time ---- */
+/* ---- Timeouts ---- */
 
-static void abort_one_overdue(struct scsi_disk *disk) {
-    struct initiator *initiator = disk->route.initiator;
+/* Only one abort is in flight at a time, but every overdue command keeps its waiting time. */
+static void abort_one_overdue(struct remote_disk *disk) {
     list_each (node, &disk->sent) {
-        struct piece *piece = piece_at(node);
-        uint64_t waited_ns = disk->clock_ns - max64(piece->sent_ns, disk->oldest_answered_ns);
-        if (waited_ns < route_timeout_ns(&disk->route) / 2 || piece->method == METHOD_RAW ||
-            piece->is_aborted)
+        struct child_request *child = child_at(node);
+        uint64_t waited_ns = disk->clock.now_ns - attempt_start_ns(disk, child);
+        if (waited_ns < disk->clock.timeout_ns / 2 || is_raw(child) || child->is_aborted)
             continue;
-        piece->troubled_ns = wait_start_ns(disk, piece);
+        child->retrying_since_ns = wait_start_ns(disk, child);
         if (disk->is_aborting)
             continue;
-        disk->is_aborting = piece->is_aborted = true;
-        initiator->operations->manage(initiator, SCSI_ABORT_TASK, disk->route.description.lun,
-                                      &piece->command);
+        disk->is_aborting = child->is_aborted = true;
+        disk->driver->operations->abort(disk->driver, &child->command);
     }
+}
+
+/* How long the target has sent nothing while it owed an answer. */
+static uint64_t measure_silence_ns(struct remote_disk *disk) {
+    uint64_t count = disk->driver->operations->messages_received(disk->driver);
+    if (count != disk->messages_received || !disk->sent_count) {
+        disk->messages_received = count;
+        disk->received_ns = disk->clock.now_ns;
+    }
+    return disk->clock.now_ns - disk->received_ns;
 }
 
 /* Only the end of the connection takes a command's buffers back from a target that keeps them. */
-static void watch_connection(struct scsi_disk *disk, uint64_t limit_ns,
+static void watch_connection(struct remote_disk *disk, uint64_t cutoff_ns,
                              const struct error *timeout) {
-    struct scsi_route *route = &disk->route;
-    struct initiator *initiator = route->initiator;
-    if (initiator->messages_received != disk->heard_count || !disk->sent_count) {
-        disk->heard_count = initiator->messages_received;
-        disk->received_ns = disk->clock_ns;
-    }
-    uint64_t silent_ns = disk->clock_ns - disk->received_ns;
-    if (route->state == ROUTE_UP && silent_ns >= route_patience_ns(route))
-        route_give_up(route);
+    struct multipath *multipath = &disk->multipath;
+    uint64_t silent_ns = measure_silence_ns(disk);
+    if (multipath->state == MULTIPATH_UP && silent_ns >= multipath_silence_limit_ns(multipath))
+        multipath_time_out(multipath);
     list_each (node, &disk->sent) {
-        if (wait_start_ns(disk, piece_at(node)) <= limit_ns) {
-            fail_request(piece_at(node)->request, timeout);
-            route_drop(route, timeout);
+        if (wait_start_ns(disk, child_at(node)) <= cutoff_ns) {
+            client_request_fail(child_at(node)->parent, timeout);
+            multipath_disconnect(multipath, timeout);
         }
     }
-    if (route->state == ROUTE_UP && silent_ns >= TICKS_BEFORE_PING * tick_ns(disk))
-        initiator->operations->ping(initiator);
-    if (route->state == ROUTE_UP)
-        abort_one_overdue(disk);
+    if (multipath->state != MULTIPATH_UP)
+        return;
+    if (silent_ns >= TICKS_BEFORE_PING * disk->clock.tick_ns)
+        disk->driver->operations->ping(disk->driver);
+    abort_one_overdue(disk);
 }
 
-static void describe_timeout(const struct scsi_disk *disk, uint64_t limit_ns, struct error *error) {
-    const struct scsi_route *route = &disk->route;
-    const char *cause = disk->refused_ns > limit_ns ? disk->last_refusal.message
-                        : route->failures           ? route->error.message
-                                                    : "the disk gave no answer";
-    fail(error, ETIMEDOUT, "gave up after the timeout of %.4g s: %.400s",
-         (double)route_timeout_ns(route) / (double)SECOND_NS, cause);
+static const char *timeout_cause(const struct remote_disk *disk, uint64_t cutoff_ns) {
+    if (disk->refused_ns > cutoff_ns)
+        return disk->last_refusal.message;
+    return disk->multipath.failures ? disk->multipath.error.message : "the disk gave no answer";
 }
 
 static void tick(struct timer *timer) {
-    struct scsi_disk *disk = container_of(timer, struct scsi_disk, tick);
-    uint64_t now_ns = loop_now_ns(disk->loop);
-    disk->clock_ns += min64(now_ns - disk->last_tick_ns, 4 * tick_ns(disk));
-    disk->last_tick_ns = now_ns;
+    struct remote_disk *disk = container_of(timer, struct remote_disk, clock.timer);
+    request_clock_advance(&disk->clock);
     if (!has_work(disk)) {
-        route_set_wanted(&disk->route, false);
+        multipath_set_wanted(&disk->multipath, false);
         return;
     }
-    timer_start(disk->loop, timer, tick_ns(disk));
-    /* Two ticks early, so that the error reaches the caller within the timeout. */
-    uint64_t limit_ns = disk->clock_ns - (route_timeout_ns(&disk->route) - 2 * tick_ns(disk));
+    request_clock_start(&disk->clock);
+    uint64_t cutoff_ns = request_clock_cutoff_ns(&disk->clock);
     struct error timeout;
-    describe_timeout(disk, limit_ns, &timeout);
-    if (disk->route.initiator)
-        watch_connection(disk, limit_ns, &timeout);
-    fail_unsent(disk, limit_ns, &timeout);
+    backend_describe_timeout(&timeout, &disk->multipath.setup, timeout_cause(disk, cutoff_ns));
+    if (disk->multipath.is_connected)
+        watch_connection(disk, cutoff_ns, &timeout);
+    fail_unsent(disk, cutoff_ns, &timeout);
 }
 
-/* ---- What the route reports ---- */
-
-static void opened(void *owner, const struct error *error) {
-    struct backend_setup *setup = &((struct scsi_disk *)owner)->route.setup;
-    setup->handler->opened(setup->owner, error);
-}
+/* ---- What failover reports ---- */
 
 static void up(void *owner) {
-    struct scsi_disk *disk = owner;
+    struct remote_disk *disk = owner;
     struct backend_facts *facts = &disk->backend.facts;
-    *facts = disk->route.description.facts;
-    facts->url = route_url(&disk->route);
-    memcpy(facts->origin, disk->route.description.origin, SCSI_ORIGIN_BYTES);
-    text_copy(facts->transport, sizeof facts->transport, disk->route.initiator->transport);
-    disk->is_aborting = disk->doubts_answers = false;
-    disk->owes_flush = true;
+    *facts = disk->multipath.description.facts;
+    facts->url = multipath_url(&disk->multipath);
+    text_copy(facts->transport, sizeof facts->transport, disk->driver->transport);
+    disk->is_aborting = disk->disk_may_differ = false;
+    disk->needs_leading_flush = true;
     disk->used_ns = loop_now_ns(disk->loop);
-    disk->received_ns = disk->clock_ns;
-    loop_defer(disk->loop, &disk->pump);
+    disk->received_ns = disk->clock.now_ns;
+    loop_defer(disk->loop, &disk->dispatch);
 }
 
 static void aborted(void *owner) {
-    struct scsi_disk *disk = owner;
+    struct remote_disk *disk = owner;
     disk->is_aborting = false;
     abort_one_overdue(disk);
-    loop_defer(disk->loop, &disk->pump);
+    loop_defer(disk->loop, &disk->dispatch);
 }
 
 static void down(void *owner) {
-    struct scsi_disk *disk = owner;
-    route_set_wanted(&disk->route, has_work(disk));
+    struct remote_disk *disk = owner;
+    multipath_set_wanted(&disk->multipath, has_work(disk));
 }
 
-static void hopeless(void *owner) {
-    struct scsi_disk *disk = owner;
-    disk->route.is_wanted = false;
-    fail_unsent(disk, UINT64_MAX, &disk->route.error);
+static void failed(void *owner) {
+    struct remote_disk *disk = owner;
+    multipath_set_wanted(&disk->multipath, false);
+    fail_unsent(disk, UINT64_MAX, &disk->multipath.error);
 }
 
 static void closed(void *owner) {
-    struct scsi_disk *disk = owner;
-    struct backend_setup setup = disk->route.setup;
+    struct remote_disk *disk = owner;
+    struct backend_setup setup = disk->multipath.setup;
     fail_unsent(disk, UINT64_MAX, &(struct error){ECANCELED, "the handle was destroyed"});
-    deferred_cancel(&disk->pump);
-    timer_cancel(disk->loop, &disk->pause);
-    free(disk->planner.zeros);
+    deferred_cancel(&disk->dispatch);
+    timer_cancel(disk->loop, &disk->busy_pause);
+    disk->driver->operations->destroy(disk->driver);
+    free(disk->planner.zeros.iov_base);
     free(disk);
     setup.handler->closed(setup.owner);
 }
 
+/* ---- Lifetime ---- */
+
 static void close_disk(struct backend *backend) {
-    struct scsi_disk *disk = container_of(backend, struct scsi_disk, backend);
+    struct remote_disk *disk = container_of(backend, struct remote_disk, backend);
     disk->is_closing = true;
-    timer_cancel(disk->loop, &disk->tick);
-    route_close(&disk->route, !disk->sent_count && !disk->is_aborting);
+    timer_cancel(disk->loop, &disk->clock.timer);
+    multipath_close(&disk->multipath, !disk->sent_count && !disk->is_aborting);
 }
 
-struct backend *scsi_disk_open(const struct backend_setup *setup, struct error *error) {
+static void init_queues(struct remote_disk *disk) {
+    list_init(&disk->waiting);
+    list_init(&disk->free_children);
+    list_init(&disk->retries);
+    list_init(&disk->sent);
+    for (uint32_t tag = 0; tag < array_length(disk->children); tag++) {
+        struct child_request *child = &disk->children[tag];
+        child->disk = disk;
+        child->command.tag = tag;
+        child->command.done = command_done;
+        list_append(&disk->free_children, &child->node);
+    }
+}
+
+struct backend *remote_disk_open(const struct backend_setup *setup, struct driver *driver,
+                                 struct error *error) {
     static const struct backend_operations operations = {submit, cancel, close_disk};
-    static const struct scsi_route_handler handler = {opened, up, aborted, down, hopeless, closed};
-    struct scsi_disk *disk = calloc(1, sizeof *disk);
-    uint8_t *zeros = calloc(1, PIECE_ZEROS_BYTES);
+    static const struct multipath_handler handler = {up, aborted, down, failed, closed};
+    struct remote_disk *disk = calloc(1, sizeof *disk);
+    uint8_t *zeros = calloc(1, CHILD_ZEROS_BYTES);
     if (!disk || !zeros) {
         free(disk);
         free(zeros);
+        driver->operations->destroy(driver);
         fail(error, ENOMEM, "no memory to open a disk");
         return NULL;
     }
     disk->backend.operations = &operations;
-    disk->planner = (struct piece_planner){.description = &disk->route.description, .zeros = zeros};
+    disk->driver = driver;
+    disk->planner = (struct child_planner){.description = &disk->multipath.description,
+                                           .zeros = {zeros, CHILD_ZEROS_BYTES}};
     disk->loop = setup->loop;
-    disk->pump.run = pump;
-    disk->pause.expired = pause_over;
-    disk->tick.expired = tick;
-    disk->clock_ns = setup->paths[0].url.options.timeout_ns; /* so that no limit is below 0 */
-    list_init(&disk->waiting);
-    list_init(&disk->free_pieces);
-    list_init(&disk->retries);
-    list_init(&disk->sent);
-    for (size_t i = 0; i < array_length(disk->pieces); i++) {
-        disk->pieces[i].disk = disk;
-        disk->pieces[i].command.done = command_done;
-        list_append(&disk->free_pieces, &disk->pieces[i].node);
-    }
-    route_open(&disk->route, setup, &handler, disk);
+    disk->dispatch.run = dispatch;
+    disk->busy_pause.expired = busy_pause_over;
+    request_clock_init(&disk->clock, setup->loop, backend_timeout_ns(setup), tick);
+    init_queues(disk);
+    multipath_open(&disk->multipath, setup, driver, &handler, disk);
     return &disk->backend;
 }

@@ -1,6 +1,8 @@
-/* The back end for a SCSI disk, over iSCSI, iSER or SRP. */
+/* The back end for a disk, over any block protocol that has a driver. */
 #pragma once
 
-#include "client/common/backend.h"
+#include "client/block/driver.h"
 
-struct backend *scsi_disk_open(const struct backend_setup *setup, struct error *error);
+/* Takes the driver over, even if it fails. */
+struct backend *remote_disk_open(const struct backend_setup *setup, struct driver *driver,
+                                 struct error *error);

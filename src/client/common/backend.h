@@ -1,18 +1,21 @@
-/* Between a handle and what it has opened: a SCSI disk or an NFS file.
+/* The interface between a handle and what it has opened: a disk, or a file on NFS.
  *
  * The handle checks each request's range, alignment and flags, and passes on no empty one. The back
  * end queues, splits, resends and keeps the timeout. It calls no handler and ends no request from
- * inside one of its own operations or its open function; a request's end may submit another.
+ * inside its `submit`, its `close` or its open function. A request's end may submit another.
  */
 #pragma once
 
 #include "base/address.h"
 #include "base/loop.h"
+#include "base/vector.h"
 #include "client/common/url.h"
 
 #include <penstock.h>
 
 enum { CLIENT_PATHS_MAX = 16 };
+
+/* ---- Requests ---- */
 
 enum client_operation {
     OPERATION_READ,
@@ -21,62 +24,91 @@ enum client_operation {
     OPERATION_DISCARD, /* only with `can_discard` */
     OPERATION_ZERO,    /* always: a back end with no better way writes zeros */
     OPERATION_EXTENT,  /* only with `knows_extents`; the length runs to the end of the disk */
-    OPERATION_COMMAND, /* only with `is_scsi` */
+    OPERATION_COMMAND, /* a raw command of the disk's own protocol */
     OPERATION_REFRESH, /* brings the facts up to date */
 };
 
-static inline bool operation_changes(enum client_operation operation) {
+static inline bool operation_changes_data(enum client_operation operation) {
     return operation == OPERATION_WRITE || operation == OPERATION_ZERO ||
            operation == OPERATION_DISCARD;
+}
+
+static inline bool operation_moves_data(enum client_operation operation) {
+    return operation == OPERATION_READ || operation == OPERATION_WRITE;
 }
 
 struct client_request {
     enum client_operation operation;
     unsigned flags; /* PENSTOCK_DURABLE, PENSTOCK_NO_HOLE */
     uint64_t offset_bytes, length_bytes;
-    const struct iovec *vector; /* reads and writes: it adds up to the length */
-    size_t vector_count;
-    struct penstock_scsi *command;
+    /* The data. For a read or a write it adds up to the length. A raw command has one element. */
+    const struct iovec *vector;
+    void *raw_command; /* for SCSI, a struct penstock_scsi */
 
-    uint64_t extent_bytes; /* the answer to OPERATION_EXTENT: 1 block to `length_bytes` */
+    /* The submitter's. It runs once, when the buffers are out of every peer's reach. The back end
+     * does not touch the request afterwards. */
+    void (*end)(struct client_request *request);
+
+    /* Results. */
+    int failure_code;      /* an errno value once client_request_fail has been called */
+    char *failure_text;    /* the submitter frees it; NULL if there was no memory for it */
+    uint64_t extent_bytes; /* for OPERATION_EXTENT: from 1 block to `length_bytes` */
     bool extent_is_zero;
 
-    /* The back end's own, zero on submission. */
+    /* The back end's own, zero on submission. It splits the request into child requests. */
+    bool ends_with_flush; /* a flush must follow its children, to make them durable */
+    uint32_t unfinished_children;
     struct list_node node;
-    uint64_t queued_ns, started_bytes;
+    uint64_t queued_ns;
+    uint64_t split_bytes; /* how much of the length has been given to children */
     size_t vector_index, vector_skip_bytes;
-    uint32_t pieces_out, stage;
 
     /* The handle's. */
-    int failure_code; /* an errno value once client_request_fail has been called */
-    char *failure_text;
     struct penstock *handle;
     struct iovec single;
-    uint64_t *extent_answer;
+    uint64_t *extent_length;
     penstock_done *done;
     void *context;
 };
 
-/* Records why a request will fail. The first reason stands. */
-void client_request_fail(struct client_request *request, int code, const char *format, ...)
-    PRINTF_LIKE(3);
+/* Records why a request will fail, and takes it off the back end's list, so that no more of it is
+ * started. The first reason stands. */
+void client_request_fail(struct client_request *request, const struct error *why);
 
-/* Once, when its buffers are out of every peer's reach. The request is gone afterwards. */
-void client_request_end(struct client_request *request);
+/* Where the data of the request's next child starts. */
+static inline struct vector_cursor client_request_cursor(const struct client_request *request) {
+    return (struct vector_cursor){request->vector + request->vector_index,
+                                  request->vector_skip_bytes};
+}
+
+/* Counts a new child, which covers the next `length_bytes` of the request. */
+static inline void client_request_add_child(struct client_request *request, uint64_t length_bytes) {
+    request->unfinished_children++;
+    request->split_bytes += length_bytes;
+    if (request->split_bytes == request->length_bytes || !operation_moves_data(request->operation))
+        return;
+    struct vector_cursor next = client_request_cursor(request);
+    next.skip_bytes += length_bytes;
+    vector_peek(&next);
+    request->vector_index = (size_t)(next.element - request->vector);
+    request->vector_skip_bytes = next.skip_bytes;
+}
+
+/* ---- Back ends ---- */
 
 /* Known from `opened` on. Text is empty where there is none. */
 struct backend_facts {
     uint64_t size_bytes;
     uint32_t block_bytes;        /* 1 for a file */
     uint32_t transfer_bytes_max; /* of one command or call */
-    bool is_scsi, read_only, can_discard, knows_extents;
+    bool is_file, takes_scsi_commands, read_only, can_discard, knows_extents;
     bool holds_no_blocks; /* a tape or a controller: it takes only raw commands */
     char vendor[16], product[24], revision[8], serial[256];
     char identity[256];    /* equal for two URLs of one disk or file */
     char transport[96];    /* for people: "iSER on rxe0" */
     const struct url *url; /* of the path in use */
-    char origin[32];       /* where Penstock serves a disk from: see SCSI_ORIGIN_MARK */
-    char version[64];      /* of a file: it differs after any change */
+    char origin[32];  /* names a Penstock server, and the storage that it serves the disk from */
+    char version[64]; /* of a file when it was opened or refreshed: any change alters it */
 };
 
 struct backend {
@@ -86,16 +118,17 @@ struct backend {
 
 struct backend_operations {
     void (*submit)(struct backend *backend, struct client_request *request);
-    /* From outside a turn. The request ends, now or as soon as its buffers are out of reach. */
+    /* Only between turns of the event loop. The request ends, now or as soon as its buffers are out
+     * of the peer's reach. */
     void (*cancel)(struct backend *backend, struct client_request *request,
                    const struct error *why);
-    /* In any state, once. Ends every request with ECANCELED, says goodbye for a second or two at
-     * most, frees the back end and then calls `closed`. No `opened` follows. */
+    /* In any state, once. Ends every request with ECANCELED, logs out for a second or two at most,
+     * frees the back end and then calls `closed`. No `opened` follows. */
     void (*close)(struct backend *backend);
 };
 
 struct backend_handler {
-    void (*opened)(void *owner, const struct error *error); /* NULL for success; else `close` */
+    void (*opened)(void *owner, const struct error *error); /* after an error, call `close` */
     void (*notice)(void *owner, const char *text);
     void (*found)(void *owner, const char *url); /* discovery's results, before `opened` */
     void (*closed)(void *owner);
@@ -114,9 +147,33 @@ struct backend_path {
  * points to lasts until `closed`. */
 struct backend_setup {
     struct loop *loop;
-    const struct backend_path *paths; /* all SCSI or all NFS */
+    const struct backend_path *paths; /* all to one disk, or all to one file */
     size_t path_count;
     const struct backend_handler *handler;
     void *owner;
-    struct nfs_path_operation *errand; /* NULL to open a file for I/O */
+    struct nfs_path_operation *path_operation; /* NULL to open a file for I/O */
 };
+
+/* ---- What every back end does alike ---- */
+
+#define LOGOUT_WAIT_NS (2 * SECOND_NS)
+
+/* The longest that a request may go unanswered. */
+static inline uint64_t backend_timeout_ns(const struct backend_setup *setup) {
+    return setup->paths[0].url.options.timeout_ns;
+}
+
+/* Gives the user the notice "EVENT DETAIL". */
+void backend_notify(const struct backend_setup *setup, const char *event, const char *detail);
+
+/* The pause before a reconnection, which doubles with each `attempt` from 0 up to a limit. */
+uint64_t backend_backoff_ns(size_t attempt);
+
+/* Puts the path's URL before a cause. `error` may be the cause itself. */
+void backend_blame_path(struct error *error, const struct backend_path *path,
+                        const struct error *cause);
+
+/* The errors for a target that sent nothing for `waited_ns`, and for a request that timed out. */
+void backend_describe_silence(struct error *error, uint64_t waited_ns);
+void backend_describe_timeout(struct error *error, const struct backend_setup *setup,
+                              const char *cause);

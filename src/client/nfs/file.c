@@ -6,13 +6,13 @@
 #include "client/nfs/file.h"
 
 #include "base/text.h"
+#include "client/common/request_clock.h"
 #include "client/nfs/queue.h"
 #include "client/nfs/route.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-enum { TICKS_PER_TIMEOUT = 64 };
 #define BUSY_PAUSE_NS (100 * MILLISECOND_NS)
 #define RENEWAL_NS \
     (20 * SECOND_NS) /* leases last 60 s or more, unless a server is told otherwise */
@@ -33,12 +33,9 @@ struct nfs_file {
     struct timer copy;
     struct timer pause; /* while the server is busy */
 
-    /* This clock moves only with the ticks, so time that the caller spends away from its loop is
-     * not held against the server. */
-    struct timer tick;
-    uint64_t clock_ns, last_tick_ns;
-    uint64_t answered_ns,
-        progress_ns; /* when the oldest call last had any answer, and a good one */
+    struct request_clock clock;
+    uint64_t answered_ns; /* when the oldest call last had any answer */
+    uint64_t progress_ns; /* when it last succeeded for a request */
 
     struct timer renewal_timer;
     struct nfs_io renewal;
@@ -49,15 +46,10 @@ struct nfs_file {
     struct nfs_call calls[RPC_CLIENT_CALLS_MAX];
 };
 
-static uint64_t tick_ns(const struct nfs_file *file) {
-    return nfs_route_timeout_ns(&file->route) / TICKS_PER_TIMEOUT;
-}
-
 static void describe_timeout(const struct nfs_file *file, struct error *error) {
     const struct error *trouble = &file->route.trouble;
-    fail(error, ETIMEDOUT, "gave up after the timeout of %.4g s: %.400s",
-         (double)nfs_route_timeout_ns(&file->route) / (double)SECOND_NS,
-         trouble->code ? trouble->message : "the server gave no answer");
+    backend_describe_timeout(error, &file->route.setup,
+                             trouble->code ? trouble->message : "the server gave no answer");
 }
 
 /* ---- Calls ---- */
@@ -67,8 +59,8 @@ static void describe_timeout(const struct nfs_file *file, struct error *error) {
  * that wait for it do. */
 static void retry(struct nfs_file *file, struct nfs_piece *piece) {
     if (!piece->troubled_ns)
-        piece->troubled_ns = file->clock_ns;
-    uint64_t limit_ns = file->clock_ns - nfs_route_timeout_ns(&file->route);
+        piece->troubled_ns = file->clock.now_ns;
+    uint64_t limit_ns = file->clock.now_ns - file->clock.timeout_ns;
     if (piece->troubled_ns > limit_ns || (!piece->request && piece->action != NFS_COMMIT)) {
         nfs_queue_retry(&file->queue, piece);
         return;
@@ -95,9 +87,9 @@ static void call_done(struct nfs_io *io, enum nfs_outcome outcome, const struct 
     struct nfs_file *file = call->file;
     struct nfs_piece *piece = call->piece;
     if (list_first(&file->sent) == &call->node) {
-        file->answered_ns = file->clock_ns;
+        file->answered_ns = file->clock.now_ns;
         if (outcome == NFS_DONE && piece->request)
-            file->progress_ns = file->clock_ns;
+            file->progress_ns = file->clock.now_ns;
     }
     list_remove(&call->node);
     list_prepend(&file->free_calls, &call->node);
@@ -125,7 +117,7 @@ static void send_piece(struct nfs_file *file, struct nfs_piece *piece, uint32_t 
     struct nfs_call *call = container_of(list_pop(&file->free_calls), struct nfs_call, node);
     struct nfs_io *io = &call->io;
     if (!file->sent_count++)
-        file->answered_ns = file->clock_ns;
+        file->answered_ns = file->clock.now_ns;
     list_append(&file->sent, &call->node);
     call->piece = piece;
     io->action = piece->action;
@@ -168,13 +160,11 @@ static void pause_over(struct timer *timer) {
 
 static void submit(struct backend *backend, struct client_request *request) {
     struct nfs_file *file = container_of(backend, struct nfs_file, backend);
-    request->queued_ns = file->clock_ns;
+    request->queued_ns = file->clock.now_ns;
     nfs_queue_add(&file->queue, request);
     loop_defer(file->loop, &file->pump);
-    if (!file->tick.running) {
-        file->last_tick_ns = loop_now_ns(file->loop);
-        timer_start(file->loop, &file->tick, tick_ns(file));
-    }
+    if (!file->clock.timer.running)
+        request_clock_start(&file->clock);
 }
 
 /* No other request was queued at time 0, so this one expires alone. */
@@ -187,19 +177,16 @@ static void cancel(struct backend *backend, struct client_request *request,
 }
 
 static void tick(struct timer *timer) {
-    struct nfs_file *file = container_of(timer, struct nfs_file, tick);
+    struct nfs_file *file = container_of(timer, struct nfs_file, clock.timer);
     struct nfs_route *route = &file->route;
-    uint64_t now_ns = loop_now_ns(file->loop);
-    file->clock_ns += min64(now_ns - file->last_tick_ns, 4 * tick_ns(file));
-    file->last_tick_ns = now_ns;
+    request_clock_advance(&file->clock);
     loop_defer(file->loop, &file->pump);
     if (!nfs_queue_has_requests(&file->queue))
         return;
-    timer_start(file->loop, timer, tick_ns(file));
-    if (file->sent_count && file->clock_ns - file->answered_ns >= nfs_route_patience_ns(route))
+    request_clock_start(&file->clock);
+    if (file->sent_count && file->clock.now_ns - file->answered_ns >= nfs_route_patience_ns(route))
         nfs_client_drop(route->client, &(struct error){ETIMEDOUT, "the server gave no answer"});
-    /* Two ticks early, so that the error reaches the caller within the timeout. */
-    uint64_t limit_ns = file->clock_ns - (nfs_route_timeout_ns(route) - 2 * tick_ns(file));
+    uint64_t limit_ns = request_clock_cutoff_ns(&file->clock);
     if (file->progress_ns > limit_ns)
         return;
     struct error timeout;
@@ -238,6 +225,7 @@ static void up(void *owner) {
     const struct nfs_file_info *known = nfs_client_file_info(file->route.client);
     struct backend_facts *facts = &file->backend.facts;
     update_facts(file);
+    facts->is_file = true;
     facts->block_bytes = 1;
     facts->knows_extents = known->has_holes;
     facts->can_discard = known->has_holes && !known->read_only;
@@ -266,7 +254,7 @@ static void closed(void *owner) {
     deferred_cancel(&file->pump);
     timer_cancel(file->loop, &file->pause);
     timer_cancel(file->loop, &file->copy);
-    timer_cancel(file->loop, &file->tick);
+    timer_cancel(file->loop, &file->clock.timer);
     timer_cancel(file->loop, &file->renewal_timer);
     free(file);
     setup.handler->closed(setup.owner);
@@ -289,10 +277,8 @@ struct backend *nfs_file_open(const struct backend_setup *request, struct error 
     file->pump.run = pump;
     file->copy.expired = copy_writes;
     file->pause.expired = pause_over;
-    file->tick.expired = tick;
     file->renewal_timer.expired = renew;
-    /* The clock starts high enough that a limit, which lies a timeout behind it, never wraps. */
-    file->clock_ns = 2 * request->paths[0].url.options.timeout_ns;
+    request_clock_init(&file->clock, request->loop, backend_timeout_ns(request), tick);
     nfs_queue_init(&file->queue, &file->backend.facts);
     list_init(&file->sent);
     list_init(&file->free_calls);

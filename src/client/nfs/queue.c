@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { STAGE_PLAIN, STAGE_NEEDS_FLUSH };
-
 #define HOLE_BYTES_MAX (256 * MIB) /* in one call, so that it is answered in time */
 
 static uint8_t
@@ -61,9 +59,9 @@ void nfs_queue_free(struct nfs_queue *queue) {
 }
 
 void nfs_queue_add(struct nfs_queue *queue, struct client_request *request) {
-    list_append(request->operation == OPERATION_FLUSH   ? &queue->flushes
-                : operation_changes(request->operation) ? &queue->writes.requests
-                                                        : &queue->reads.requests,
+    list_append(request->operation == OPERATION_FLUSH        ? &queue->flushes
+                : operation_changes_data(request->operation) ? &queue->writes.requests
+                                                             : &queue->reads.requests,
                 &request->node);
 }
 
@@ -95,23 +93,18 @@ static void release_piece(struct nfs_queue *queue, struct nfs_piece *piece) {
 
 /* One of the request's pieces is over. */
 static void settle(struct nfs_queue *queue, struct client_request *request) {
-    if (!request || --request->pieces_out || list_is_linked(&request->node))
+    if (!request || --request->unfinished_children || list_is_linked(&request->node))
         return;
-    if (request->stage == STAGE_NEEDS_FLUSH && !request->failure_code)
+    if (request->ends_with_flush && !request->failure_code)
         list_append(&queue->flushes, &request->node);
     else
-        client_request_end(request);
+        request->end(request);
 }
 
 static void drop_piece(struct nfs_queue *queue, struct nfs_piece *piece) {
     struct client_request *request = piece->request;
     release_piece(queue, piece);
     settle(queue, request);
-}
-
-static void mark_failed(struct client_request *request, const struct error *why) {
-    client_request_fail(request, why->code, "%s", why->message);
-    list_remove(&request->node);
 }
 
 /* `why` is NULL for success. An ending may add to `requests`; those stay. */
@@ -121,8 +114,8 @@ static void end_requests(struct list *requests, const struct error *why) {
     list_splice(&ending, requests);
     for (struct list_node *node; (node = list_pop(&ending));) {
         if (why)
-            mark_failed(request_at(node), why);
-        client_request_end(request_at(node));
+            client_request_fail(request_at(node), why);
+        request_at(node)->end(request_at(node));
     }
 }
 
@@ -165,7 +158,7 @@ static bool prepare_hole(struct nfs_queue *queue, struct nfs_piece *piece) {
     piece->is_discard = request->operation == OPERATION_DISCARD;
     piece->length_bytes = (uint32_t)min64(rest_bytes, HOLE_BYTES_MAX);
     if (request->flags & PENSTOCK_DURABLE)
-        request->stage = STAGE_NEEDS_FLUSH;
+        request->ends_with_flush = true;
     return keep(queue, piece, true);
 }
 
@@ -182,23 +175,8 @@ static bool prepare_write(struct nfs_queue *queue, struct nfs_piece *piece) {
     if (piece->is_durable && is_zeroes)
         piece->data = (struct vector_cursor){&all_zeroes, 0};
     if (!piece->is_durable && wants_durability)
-        request->stage = STAGE_NEEDS_FLUSH;
+        request->ends_with_flush = true;
     return piece->is_durable || keep(queue, piece, is_zeroes);
-}
-
-static void advance_request(struct client_request *request, uint32_t length_bytes) {
-    request->pieces_out++;
-    request->started_bytes += length_bytes;
-    request->vector_skip_bytes += length_bytes;
-    if (request->started_bytes == request->length_bytes) {
-        list_remove(&request->node);
-    } else if (request->operation == OPERATION_READ || request->operation == OPERATION_WRITE) {
-        struct vector_cursor next = {request->vector + request->vector_index,
-                                     request->vector_skip_bytes};
-        vector_peek(&next);
-        request->vector_index = (size_t)(next.element - request->vector);
-        request->vector_skip_bytes = next.skip_bytes;
-    }
 }
 
 /* Without memory the request waits: for a piece to come back, or for its timeout. */
@@ -211,10 +189,10 @@ static void cut(struct nfs_queue *queue, struct nfs_lane *lane, uint32_t transfe
     *piece = (struct nfs_piece){
         .action = NFS_READ,
         .request = request,
-        .offset_bytes = request->offset_bytes + request->started_bytes,
+        .offset_bytes = request->offset_bytes + request->split_bytes,
         .length_bytes =
-            (uint32_t)min64(request->length_bytes - request->started_bytes, transfer_bytes),
-        .data = {request->vector + request->vector_index, request->vector_skip_bytes},
+            (uint32_t)min64(request->length_bytes - request->split_bytes, transfer_bytes),
+        .data = client_request_cursor(request),
     };
     if (lane == &queue->writes && !prepare_hole(queue, piece) && !prepare_write(queue, piece)) {
         list_prepend(&queue->spare_pieces, &piece->node);
@@ -223,9 +201,11 @@ static void cut(struct nfs_queue *queue, struct nfs_lane *lane, uint32_t transfe
     if (request->operation == OPERATION_EXTENT || request->operation == OPERATION_REFRESH) {
         piece->action = request->operation == OPERATION_EXTENT ? NFS_SEEK : NFS_REFRESH;
         piece->length_bytes = 0;
-        request->started_bytes = request->length_bytes;
+        request->split_bytes = request->length_bytes;
     }
-    advance_request(request, piece->length_bytes);
+    client_request_add_child(request, piece->length_bytes);
+    if (request->split_bytes == request->length_bytes)
+        list_remove(&request->node);
     list_append(&lane->unsent, &piece->node);
 }
 
@@ -362,7 +342,7 @@ void nfs_queue_fail(struct nfs_queue *queue, struct nfs_piece *piece, const stru
         return;
     }
     if (piece->request)
-        mark_failed(piece->request, why);
+        client_request_fail(piece->request, why);
     else
         note_loss(queue, why);
     list_remove(&piece->node);
@@ -438,8 +418,8 @@ static void collect_expired(struct list *requests, uint64_t limit_ns, const stru
     list_each (node, requests) {
         if (request_at(node)->queued_ns > limit_ns)
             continue;
-        mark_failed(request_at(node), why);
-        if (!request_at(node)->pieces_out)
+        client_request_fail(request_at(node), why);
+        if (!request_at(node)->unfinished_children)
             list_append(doomed, node);
     }
 }
@@ -454,7 +434,7 @@ void nfs_queue_expire_flushes(struct nfs_queue *queue, uint64_t limit_ns, const 
 static bool expire_piece(struct nfs_piece *piece, uint64_t limit_ns, const struct error *why) {
     bool is_expired = piece->request && piece->request->queued_ns <= limit_ns;
     if (is_expired)
-        mark_failed(piece->request, why);
+        client_request_fail(piece->request, why);
     return is_expired;
 }
 

@@ -3,24 +3,13 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <stdio.h>
-
-enum { BACKOFF_DOUBLINGS_MAX = 6 };
-#define BACKOFF_FIRST_NS (15 * MILLISECOND_NS)
-#define GOODBYE_NS (2 * SECOND_NS)
-
-static void notify(struct nfs_route *route, const char *event, const char *detail) {
-    char text[1280];
-    (void)snprintf(text, sizeof text, "%s %s", event, detail);
-    route->setup.handler->notice(route->setup.owner, text);
-}
 
 static void connect_path(struct nfs_route *route) {
     const struct backend_path *path = &route->setup.paths[route->index];
     route->is_connected = true;
     timer_start(route->setup.loop, &route->timer,
                 route->is_open ? nfs_route_patience_ns(route)
-                               : nfs_route_timeout_ns(route) / route->setup.path_count);
+                               : backend_timeout_ns(&route->setup) / route->setup.path_count);
     nfs_client_connect(route->client, &path->address, path->provider);
 }
 
@@ -52,7 +41,7 @@ static void note_path(struct nfs_route *route) {
 /* A long listing is no fault, so each entry starts the timeout again. */
 static void listed(void *owner, const char *path) {
     struct nfs_route *route = owner;
-    timer_start(route->setup.loop, &route->timer, nfs_route_timeout_ns(route));
+    timer_start(route->setup.loop, &route->timer, backend_timeout_ns(&route->setup));
     note_path(route);
     text_copy(route->url.path, sizeof route->url.path, path);
     route->setup.handler->found(route->setup.owner, url_whole(&route->url).text);
@@ -70,26 +59,25 @@ static void up(void *owner) {
     if (is_first)
         route->setup.handler->opened(route->setup.owner, NULL);
     else
-        notify(route, "reconnected to", route->url.text);
+        backend_notify(&route->setup, "reconnected to", route->url.text);
 }
 
 static void waiting(void *owner, const struct error *why) {
     struct nfs_route *route = owner;
     if (route->trouble.code != why->code)
-        notify(route, "waiting:", why->message);
+        backend_notify(&route->setup, "waiting:", why->message);
     route->trouble = *why;
 }
 
 static void recover(struct nfs_route *route, bool is_refusal) {
     size_t count = route->setup.path_count;
     if (route->was_up && route->is_wanted)
-        notify(route, "must reconnect:", route->trouble.message);
+        backend_notify(&route->setup, "must reconnect:", route->trouble.message);
     if (!route->was_up || route->trouble.code == ETIMEDOUT)
         route->index = (route->index + 1) % count;
     route->was_up = false;
     route->refusals = is_refusal ? route->refusals + 1 : 0;
-    timer_start(route->setup.loop, &route->timer,
-                BACKOFF_FIRST_NS << min32(route->failures++, BACKOFF_DOUBLINGS_MAX));
+    timer_start(route->setup.loop, &route->timer, backend_backoff_ns(route->failures++));
     if (route->refusals >= count) {
         route->refusals = 0;
         route->is_wanted = false;
@@ -109,7 +97,7 @@ static void down(void *owner, const struct error *why, bool is_refusal) {
     } else if (is_refusal || route->index + 1 == route->setup.path_count) {
         route->setup.handler->opened(route->setup.owner, why);
     } else {
-        notify(route, "cannot use a path:", why->message);
+        backend_notify(&route->setup, "cannot use a path:", why->message);
         route->index++;
         connect_path(route);
     }
@@ -143,7 +131,7 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_setup *setup,
         .read_only = url->options.read_only,
         .creates = url->options.create,
         .size_bytes = url->options.create_bytes,
-        .operation = setup->errand,
+        .operation = setup->path_operation,
     };
     *route = (struct nfs_route){
         .setup = *setup,
@@ -165,6 +153,6 @@ void nfs_route_set_wanted(struct nfs_route *route, bool is_wanted) {
 
 void nfs_route_close(struct nfs_route *route) {
     route->is_closing = true;
-    timer_start(route->setup.loop, &route->timer, route->is_connected ? GOODBYE_NS : 0);
+    timer_start(route->setup.loop, &route->timer, route->is_connected ? LOGOUT_WAIT_NS : 0);
     nfs_client_close(route->client);
 }

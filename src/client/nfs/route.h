@@ -30,11 +30,7 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_setup *setup,
 void nfs_route_set_wanted(struct nfs_route *route, bool is_wanted);
 void nfs_route_close(struct nfs_route *route);
 
-static inline uint64_t nfs_route_timeout_ns(const struct nfs_route *route) {
-    return route->setup.paths[0].url.options.timeout_ns;
-}
-
 /* How long one connection may be silent, so that there is time left to try every path. */
 static inline uint64_t nfs_route_patience_ns(const struct nfs_route *route) {
-    return nfs_route_timeout_ns(route) / (route->setup.path_count + 1);
+    return backend_timeout_ns(&route->setup) / (route->setup.path_count + 1);
 }

@@ -33,7 +33,8 @@ static void report_url(struct discovery *discovery, const struct url *url) {
     discovery->setup.handler->found(discovery->setup.owner, url_whole(url).text);
 }
 
-/* A portal that no URL can name, or that means "this machine", is replaced by the one asked. */
+/* A portal that no URL can name, or that means "this machine", is replaced by the one that was
+ * contacted. */
 static void found_portal(void *owner, const char *target_name, const char *portal) {
     struct discovery *discovery = owner;
     struct url url = *url_of(discovery), listed;
@@ -58,14 +59,14 @@ static void luns_listed(struct lun_list *list, const struct error *cause) {
     explicit_bzero(&url, sizeof url);
     struct error error;
     if (cause)
-        login_explain(&error, discovery->setup.paths, cause);
+        backend_blame_path(&error, discovery->setup.paths, cause);
     report(discovery, cause ? &error : NULL);
 }
 
 static void ready(void *owner) {
     struct discovery *discovery = owner;
     if (*url_of(discovery)->target)
-        lun_list_ask(&discovery->luns, discovery->initiator);
+        lun_list_request(&discovery->luns, discovery->initiator);
     else
         report(discovery, NULL);
 }
@@ -80,7 +81,7 @@ static void closed(void *owner, const struct error *cause) {
     timer_start(discovery->setup.loop, &discovery->timer, 0);
 }
 
-static uint64_t patience_ns(const struct discovery *discovery) {
+static uint64_t silence_limit_ns(const struct discovery *discovery) {
     return url_of(discovery)->options.timeout_ns / 2;
 }
 
@@ -91,7 +92,7 @@ static void log_in(struct discovery *discovery) {
         login_connect(discovery->setup.loop, &discovery->history, &handler,
                       *url_of(discovery)->target ? NULL : found_portal, discovery, &error);
     if (discovery->initiator) {
-        timer_start(discovery->setup.loop, &discovery->timer, patience_ns(discovery));
+        timer_start(discovery->setup.loop, &discovery->timer, silence_limit_ns(discovery));
     } else {
         login_ended(&discovery->history, NULL, &error);
         report(discovery, &error);
@@ -102,7 +103,7 @@ static void timer_expired(struct timer *timer) {
     struct discovery *discovery = container_of(timer, struct discovery, timer);
     struct backend_setup setup = discovery->setup;
     if (discovery->initiator) {
-        login_give_up(discovery->initiator, patience_ns(discovery));
+        login_time_out(discovery->initiator, silence_limit_ns(discovery));
     } else if (discovery->is_closing) {
         free(discovery);
         setup.handler->closed(setup.owner);
@@ -118,7 +119,7 @@ static void close_discovery(struct backend *backend) {
     if (logs_out)
         discovery->initiator->operations->logout(discovery->initiator);
     timer_start(discovery->setup.loop, &discovery->timer,
-                logs_out ? min64(LOGOUT_WAIT_NS, patience_ns(discovery)) : 0);
+                logs_out ? min64(LOGOUT_WAIT_NS, silence_limit_ns(discovery)) : 0);
 }
 
 struct backend *discovery_open(const struct backend_setup *setup, struct error *error) {

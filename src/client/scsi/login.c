@@ -6,17 +6,17 @@
 #include <errno.h>
 #include <string.h>
 
-enum { MOVES_MAX = 8, CHAP_MD5 = 5 };
+enum { REDIRECTS_MAX = 8, CHAP_MD5 = 5 };
 
 struct initiator *login_connect(struct loop *loop, struct login_history *history,
                                 const struct initiator_handler *handler, portal_function *found,
                                 void *owner, struct error *error) {
     const struct backend_path *path = history->path;
     const struct client_options *options = &path->url.options;
-    if (!history->is_following) {
+    if (!history->is_retrying) {
         history->next = history->has_new_home ? history->home : path->address;
-        history->has_moved_for_now = false;
-        history->moves = 0;
+        history->has_moved_temporarily = false;
+        history->redirect_count = 0;
     }
     struct initiator_request request = {
         .loop = loop,
@@ -43,67 +43,62 @@ struct initiator *login_connect(struct loop *loop, struct login_history *history
     return iscsi_initiator_connect(&request, &iscsi, error);
 }
 
-void login_give_up(struct initiator *initiator, uint64_t waited_ns) {
+void login_time_out(struct initiator *initiator, uint64_t waited_ns) {
     struct error error;
-    fail(&error, ETIMEDOUT, "timed out: the target gave no answer for %.3g s",
-         (double)waited_ns / (double)SECOND_NS);
+    backend_describe_silence(&error, waited_ns);
     initiator->operations->close(initiator, error.code, error.message);
 }
 
-void login_explain(struct error *error, const struct backend_path *path,
-                   const struct error *cause) {
-    struct error copy = *cause;
-    fail(error, copy.code ? copy.code : ECONNRESET, "%.200s: %.300s", path->url.text, copy.message);
-}
-
-static bool follow_move(struct login_history *history, const struct initiator *initiator,
-                        struct error *error) {
+static bool follow_redirect(struct login_history *history, const struct initiator *initiator,
+                            struct error *error) {
     struct url portal;
-    if (++history->moves > MOVES_MAX)
+    if (++history->redirect_count > REDIRECTS_MAX)
         return fail(error, EREMOTE, "the login was redirected more than %d times, last to %.100s",
-                    MOVES_MAX, initiator->new_portal);
+                    REDIRECTS_MAX, initiator->new_portal);
     if (!url_parse_portal(&portal, initiator->new_portal))
         return fail(error, EREMOTE, "the target has moved to '%.100s', which is no address",
                     initiator->new_portal);
     if (!address_resolve(&history->next, portal.host, portal.port, error))
         return false;
-    history->has_moved_for_now |= initiator->advice == LOGIN_MOVED_FOR_NOW;
-    if (!history->has_moved_for_now) {
+    history->has_moved_temporarily |= initiator->advice == LOGIN_MOVED_FOR_NOW;
+    if (!history->has_moved_temporarily) {
         history->home = history->next;
         history->has_new_home = true;
     }
     return true;
 }
 
-static bool take_advice(struct login_history *history, const struct initiator *initiator,
-                        struct error *error) {
+static bool apply_advice(struct login_history *history, const struct initiator *initiator,
+                         struct error *error) {
     if (!initiator || !initiator->advice || error->code == ECANCELED || error->code == ETIMEDOUT)
         return false;
     if (initiator->advice != LOGIN_TRY_MD5)
-        return follow_move(history, initiator, error);
+        return follow_redirect(history, initiator, error);
     history->offers_md5 = true;
     return true;
 }
 
 bool login_ended(struct login_history *history, const struct initiator *initiator,
                  struct error *error) {
-    history->is_following = take_advice(history, initiator, error);
-    if (history->is_following)
+    history->is_retrying = apply_advice(history, initiator, error);
+    if (history->is_retrying)
         return true;
-    /* SRP's refusals are no messages, but say their own cure. */
-    bool was_heard = initiator && (initiator->messages_received || error->code == EACCES ||
-                                   error->code == ENOENT);
-    history->offers_md5 &= initiator && initiator->reinstated; /* only if that login worked */
-    history->has_new_home &= was_heard; /* the first address may know of a later move */
+    /* An SRP login is refused while connecting, so that refusal is not counted as a message. */
+    bool has_replied = initiator && (initiator->messages_received || error->code == EACCES ||
+                                     error->code == ENOENT);
+    /* MD5 is offered alone next time only if this login has succeeded with it. */
+    history->offers_md5 &= initiator && initiator->reinstated;
+    /* If the new address is silent, the URL's own may know of a later move. */
+    history->has_new_home &= has_replied;
     struct error cause = *error;
-    if (!was_heard && history->moves)
+    if (!has_replied && history->redirect_count)
         fail(error, cause.code, "the target has moved to %s, which fails: %.200s",
              address_text(&history->next).text, cause.message);
-    else if (!was_heard)
+    else if (!has_replied)
         fail(error, cause.code, "%.200s; check that %s", cause.message,
              history->path->provider
                  ? "this protocol is served there, on the same kind of RDMA as this end uses"
                  : "an iSCSI target listens there");
-    login_explain(error, history->path, error);
+    backend_blame_path(error, history->path, error);
     return false;
 }

@@ -1,4 +1,4 @@
-/* Logs in along one path, with whichever initiator its scheme needs. */
+/* Logs in along one path, with whichever initiator its scheme needs, and follows redirections. */
 #pragma once
 
 #include "client/common/backend.h"
@@ -6,12 +6,15 @@
 
 typedef void portal_function(void *owner, const char *target_name, const char *portal);
 
-/* What earlier logins on a path have taught. Zeroed at first, but for `path`. */
+/* What earlier logins on a path have shown. It is zeroed at first, except for `path`. */
 struct login_history {
     const struct backend_path *path;
-    struct address home, next; /* where a login starts, and where the one after a move goes */
-    bool has_new_home, is_following, has_moved_for_now, offers_md5;
-    unsigned moves;
+    struct address home; /* with `has_new_home`, where the target has moved permanently */
+    struct address next; /* where the login in progress goes, or its repetition will */
+    bool has_new_home;
+    bool is_retrying; /* the next login repeats the last one, as the target has advised */
+    bool has_moved_temporarily, offers_md5;
+    unsigned redirect_count;
 };
 
 /* `found` is NULL, except for an iSCSI discovery session. */
@@ -26,9 +29,4 @@ bool login_ended(struct login_history *history, const struct initiator *initiato
                  struct error *error);
 
 /* Ends a connection whose target has been silent for `waited_ns`. */
-void login_give_up(struct initiator *initiator, uint64_t waited_ns);
-
-/* Puts the URL before a cause. */
-void login_explain(struct error *error, const struct backend_path *path, const struct error *cause);
-
-#define LOGOUT_WAIT_NS (2 * SECOND_NS)
+void login_time_out(struct initiator *initiator, uint64_t waited_ns);

@@ -29,37 +29,38 @@ uint64_t lun_list_find(const struct lun_list *list, uint16_t number) {
     return lun;
 }
 
-static void ask(struct lun_list *list, uint32_t length_bytes) {
+static void send_report_luns(struct lun_list *list, uint32_t length_bytes) {
     list->command.length_bytes = length_bytes;
     put_be32(list->command.cdb + 6, length_bytes);
     put_be32(list->data, 0);
     list->initiator->operations->submit(list->initiator, &list->command);
 }
 
-static void answered(struct initiator_command *command, enum initiator_outcome outcome) {
+static void command_done(struct initiator_command *command, enum initiator_outcome outcome) {
     struct lun_list *list = container_of(command, struct lun_list, command);
     if (outcome != OUTCOME_ANSWERED)
         return;
     struct error error;
-    enum status_verdict verdict = status_judge(command, &error);
+    enum driver_status status = status_classify(command, &error);
     list->saw_power_on |= sense_is_power_on(status_sense(command));
     bool may_repeat = ++list->attempts < ATTEMPTS_MAX;
     uint32_t whole_bytes =
         (uint32_t)min64((uint64_t)get_be32(list->data) + LUN_ENTRY_BYTES, sizeof list->data);
-    if (may_repeat && verdict == VERDICT_ATTENTION) {
-        ask(list, command->length_bytes);
-    } else if (may_repeat && verdict == VERDICT_GOOD && whole_bytes > command->length_bytes) {
-        ask(list, whole_bytes);
-    } else if (verdict == VERDICT_GOOD) {
-        list->count =
-            max32(min32(whole_bytes, command->transferred_bytes) / LUN_ENTRY_BYTES, 1) - 1;
+    if (may_repeat && status == DRIVER_RETRY) {
+        send_report_luns(list, command->length_bytes);
+    } else if (may_repeat && status == DRIVER_GOOD && whole_bytes > command->length_bytes) {
+        send_report_luns(list, whole_bytes);
+    } else if (status == DRIVER_GOOD) {
+        /* The header is as long as an entry. */
+        uint32_t entry_count = min32(whole_bytes, command->transferred_bytes) / LUN_ENTRY_BYTES;
+        list->count = entry_count ? entry_count - 1 : 0;
         list->done(list, NULL);
     } else {
         list->done(list, &error);
     }
 }
 
-void lun_list_ask(struct lun_list *list, struct initiator *initiator) {
+void lun_list_request(struct lun_list *list, struct initiator *initiator) {
     list->initiator = initiator;
     list->attempts = 0;
     list->saw_power_on = false;
@@ -69,7 +70,7 @@ void lun_list_ask(struct lun_list *list, struct initiator *initiator) {
         .cdb = {SCSI_OP_REPORT_LUNS},
         .direction = SCSI_DATA_IN,
         .vector = &list->vector,
-        .done = answered,
+        .done = command_done,
     };
-    ask(list, FIRST_LIST_BYTES);
+    send_report_luns(list, FIRST_LIST_BYTES);
 }

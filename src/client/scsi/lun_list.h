@@ -1,4 +1,4 @@
-/* Asks a target for its LUNs, on a connection that carries nothing else. */
+/* Gets a target's LUNs with REPORT LUNS, on a connection that carries nothing else. */
 #pragma once
 
 #include "client/common/url.h"
@@ -19,7 +19,7 @@ struct lun_list {
     uint8_t data[LUN_ENTRY_BYTES * (URL_LUN_MAX + 2)];
 };
 
-void lun_list_ask(struct lun_list *list, struct initiator *initiator);
+void lun_list_request(struct lun_list *list, struct initiator *initiator);
 
 /* The number that a URL gives to one of the `count` entries. False if it can have none. */
 bool lun_list_number(const struct lun_list *list, size_t index, uint16_t *number);

@@ -1,24 +1,16 @@
-/* What a command's status means to a client. */
+/* What a SCSI command's status and sense data mean to a client. A sense code is the sense key, the
+ * ASC and the ASCQ, as 0xKKAAQQ. */
 #pragma once
 
-#include "base/error.h"
+#include "client/block/driver.h"
 #include "scsi/initiator.h"
 
-enum status_verdict {
-    VERDICT_GOOD,
-    VERDICT_ATTENTION,  /* it was not carried out, or was cut short: send it again */
-    VERDICT_BUSY,       /* the same, after a pause */
-    VERDICT_OTHER_PATH, /* another path may reach the disk */
-    VERDICT_UNSUPPORTED,
-    VERDICT_FAILED,
-};
-
-/* Unless it is good, `error` says why. */
-enum status_verdict status_judge(const struct initiator_command *command, struct error *error);
-
-/* Whether a sense code may mean that the LUN is no longer the disk that it was. */
-bool sense_casts_doubt(uint32_t sense);
-
-bool sense_is_power_on(uint32_t sense); /* so the write cache may be lost */
+/* Of a command that was answered. Unless it is good, `error` says why. */
+enum driver_status status_classify(const struct initiator_command *command, struct error *error);
 
 uint32_t status_sense(const struct initiator_command *command); /* 0 without CHECK CONDITION */
+
+/* Whether the LUN may no longer be the disk that it was. */
+bool sense_may_mean_other_disk(uint32_t sense);
+
+bool sense_is_power_on(uint32_t sense); /* so the write cache may be lost */
