@@ -1,5 +1,6 @@
 # One sorted line for each NAME_test.c.
 unit_tests = [
+  'client_block',
   'cold_copy',
   'power_loss',
   'url',
