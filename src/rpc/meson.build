@@ -8,6 +8,7 @@ core_sources += files(
   'reply_cache.c',
   'rpcbind.c',
   'client.c',
+  'client_transport.c',
   'rdma_client.c',
   'tcp_client.c',
 )

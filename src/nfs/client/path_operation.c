@@ -153,7 +153,7 @@ static void create_partial(struct nfs_client *client, uint32_t mode) {
 
 /* NFSACL belongs to version 3, so it need not know a handle from version 4. */
 static uint32_t posix_acl_read(struct nfs_client *client, uint32_t status) {
-    if (status && status != NFS4ERR_NOTSUPP && client->ops == &nfs3_client_ops)
+    if (status && status != NFS4ERR_NOTSUPP && client->ops->major_version == 3)
         return cannot_keep(client, "have an ACL that cannot be read", status);
     client->old_acl = client->acl;
     create_partial(client, OWNER_READ_WRITE);
@@ -230,7 +230,7 @@ static uint32_t digest_of(const struct remote_attributes *attributes) {
 
 void nfs_start_operation(struct nfs_client *client, bool exists) {
     const struct nfs_version_ops *ops = client->ops;
-    client->operation->version = ops == &nfs3_client_ops ? 3 : 40 + client->session.minor_version;
+    client->operation->version = ops->major_version == 3 ? 3 : 40 + client->session.minor_version;
     text_copy(client->operation->path, sizeof client->operation->path, client->path);
     client->operation->file_digest = exists ? digest_of(&client->attributes) : 0;
     switch (client->operation->intent) {

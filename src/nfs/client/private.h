@@ -23,6 +23,7 @@ struct nfs_step {
 typedef uint32_t nfs_continuation(struct nfs_client *client, uint32_t status);
 
 struct nfs_version_ops {
+    unsigned major_version;
     void (*start)(struct nfs_client *client); /* leads to nfs_walk, or else to nfs_reopen */
     /* The step that leads to nfs_walk, for a new `path`. */
     const struct nfs_step *(*find_start)(struct nfs_client *client);
@@ -153,19 +154,36 @@ struct nfs_client {
     uint8_t results[RPC_PAYLOAD_BYTES_MAX]; /* resident only where a long listing has used it */
 };
 
-/* Each ignores a client that is on its way down. */
+/* ---- connection.c ---- */
+
+static inline bool nfs_is_connected(const struct nfs_client *client) {
+    return client->state != NFS_DOWN && client->state != NFS_DISCONNECTING;
+}
+
+/* If it cannot start to connect, it disconnects the client and returns NULL. */
+struct rpc_client *nfs_dial(struct nfs_client *client, const struct address *address,
+                            struct provider *provider);
+
+/* Sends later steps to this TCP port of the server, or with 0 to the NFS connection again. */
+void nfs_redirect_steps(struct nfs_client *client, uint16_t port);
+
+/* Closes every connection at once, and then runs `down_report`. */
+void nfs_disconnect(struct nfs_client *client, const struct error *why, bool is_refusal);
+
+/* ---- step.c ---- */
+
+void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
+                  uint32_t version, uint32_t procedure);
+
+/* Does nothing if the client is disconnecting. `next` may be NULL. */
 void nfs_send_step_then(struct nfs_client *client, const struct nfs_step *step,
                         nfs_continuation *next);
-void nfs_opened(struct nfs_client *client);
-void nfs_operation_done(struct nfs_client *client);
-void nfs_teardown_done(struct nfs_client *client); /* at the end of a farewell */
-void nfs_fail_step(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
 
 static inline void nfs_send_step(struct nfs_client *client, const struct nfs_step *step) {
     nfs_send_step_then(client, step, NULL);
 }
 
-/* For a sequel: unless there is a status, runs the step. Returns the status. */
+/* For a continuation: sends the step if `status` is 0, and returns `status`. */
 static inline uint32_t nfs_send_step_if_ok(struct nfs_client *client, uint32_t status,
                                            const struct nfs_step *step, nfs_continuation *next) {
     if (!status)
@@ -173,31 +191,51 @@ static inline uint32_t nfs_send_step_if_ok(struct nfs_client *client, uint32_t s
     return status;
 }
 
-/* client_walk.c */
+/* Gives up on the current step for good. The owner's `down` reports a refusal, with this cause. */
+void nfs_fail_step(struct nfs_client *client, int code, const char *format, ...) PRINTF_LIKE(3);
 
-void nfs_walk(struct nfs_client *client);   /* along `rest`, from the directory at `handle` */
-void nfs_reopen(struct nfs_client *client); /* on a later connection */
-void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next); /* the file at `handle` */
-bool nfs_require_regular_file(
-    struct nfs_client *client); /* refuses, unless `attributes` are a file's */
-uint32_t nfs_new_file_mode(void);
-
-/* Version 3 may have a path that version 4 refuses with this status. */
+/* Allows an attempt in the other version, if this status suggests that it may have the path. */
 void nfs_consider_fallback(struct nfs_client *client, uint32_t status);
 
-/* client_errands.c */
+/* Disconnects, after `teardown_step` if there is one and no call is in flight. The last step of the
+ * teardown calls nfs_teardown_done. */
+void nfs_tear_down(struct nfs_client *client, const struct error *why, bool is_refusal);
+void nfs_teardown_done(struct nfs_client *client);
 
-/* At the end of the walk. `directory` and `name` are set, and if it exists, `handle` too. */
+/* ---- open.c ---- */
+
+/* Both call the owner's `up`, unless the client is going down. nfs_opened first completes
+ * `file_info`. */
+void nfs_operation_done(struct nfs_client *client);
+void nfs_opened(struct nfs_client *client);
+
+/* These open the file at `handle`. The second also extends it, if the options say so. The third is
+ * for a later connection. */
+void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next);
+void nfs_open_and_extend(struct nfs_client *client);
+void nfs_reopen(struct nfs_client *client);
+
+/* Fails the step and returns false, unless `attributes` are those of a regular file. */
+bool nfs_require_regular_file(struct nfs_client *client);
+
+void nfs_update_file_info(struct nfs_client *client); /* from `attributes` */
+uint32_t nfs_new_file_mode(void);                     /* 0666, less the umask */
+
+/* ---- path_operation.c ---- */
+
+/* Called at the end of the walk. `directory` and `name` are set, and if the file exists, `handle`
+ * too. */
 void nfs_start_operation(struct nfs_client *client, bool exists);
+
+/* Takes one entry of a READDIR reply. */
 void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type);
 
-/* Later steps go to this TCP port of the server's, or with 0 to the NFS connection again. */
-void nfs_redirect_steps(struct nfs_client *client, uint16_t port);
+/* ---- walk.c ---- */
 
-void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
-                  uint32_t version, uint32_t procedure);
+/* Looks up each name of `rest`, starting from the directory at `handle`. */
+void nfs_walk(struct nfs_client *client);
 
-/* client_status.c: the statuses of both versions, and of MOUNT, which share their numbers. */
+/* ---- status.c ---- */
 
 /* Our own: for a reply that breaks the protocol, and for a file that has lost its end. */
 enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
@@ -205,6 +243,18 @@ enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
 /* Fills in `why`, whatever it returns. NFS_LOST means that the server has forgotten this client.
  * Success counts as NFS_FAILED: it is final too. */
 enum nfs_outcome nfs_classify_status(uint32_t status, struct error *why);
+
+/* ---- XDR that several files use ---- */
+
+static inline uint32_t nfs3_decode_status(UNUSED struct nfs_client *client,
+                                          struct xdr_reader *results) {
+    return xdr_get32(results);
+}
+
+static inline void nfs3_skip_optional(struct xdr_reader *results, uint32_t length_bytes) {
+    if (xdr_get_bool(results))
+        xdr_take(results, length_bytes);
+}
 
 static inline void nfs_get_handle(struct nfs_client *client, struct xdr_reader *results) {
     client->handle.length_bytes = xdr_get_at_most(results, sizeof client->handle.bytes);

@@ -22,15 +22,6 @@ static void put_on_name(struct nfs_client *client, struct xdr_writer *call,
     nfs_put_name(client, call);
 }
 
-static uint32_t decode_status(UNUSED struct nfs_client *client, struct xdr_reader *results) {
-    return xdr_get32(results);
-}
-
-static void skip_optional(struct xdr_reader *results, uint32_t length_bytes) {
-    if (xdr_get_bool(results))
-        xdr_take(results, length_bytes);
-}
-
 /* ---- Mounting ---- */
 
 /* Moves the start of the walk up by one name. False at the root. */
@@ -217,7 +208,7 @@ static uint32_t decode_readdir(struct nfs_client *client, struct xdr_reader *res
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_FATTR_BYTES);
+    nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     client->cookie_verifier = xdr_get64(results);
     while (xdr_get_bool(results)) {
         xdr_get64(results); /* its number */
@@ -272,7 +263,7 @@ static uint32_t decode_readlink(struct nfs_client *client, struct xdr_reader *re
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_FATTR_BYTES);
+    nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     client->link_target = xdr_get_opaque(results, PATH_MAX);
     return 0;
 }
@@ -292,7 +283,7 @@ static uint32_t decode_access(struct nfs_client *client, struct xdr_reader *resu
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_FATTR_BYTES);
+    nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     client->rights = xdr_get32(results);
     return 0;
 }
@@ -305,53 +296,13 @@ static uint32_t decode_fsinfo(struct nfs_client *client, struct xdr_reader *resu
     uint32_t status = xdr_get32(results);
     if (status)
         return status;
-    skip_optional(results, NFS3_FATTR_BYTES);
+    nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     uint32_t read_bytes = xdr_get32(results);
     xdr_take(results, 8); /* what it prefers */
     client->file_info.transfer_bytes = min32(read_bytes, xdr_get32(results));
     client->file_info.calls_max = RPC_CLIENT_CALLS_MAX;
     return 0;
 }
-
-/* ---- NFSACL ---- */
-
-static void encode_acl(struct nfs_client *client, struct xdr_writer *call) {
-    client->acl.kind = ACL_UNKNOWN;
-    client->acl.length_bytes = 0;
-    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_GETACL);
-    nfs_put_handle(&client->handle, call);
-    xdr_put32(call, NFSACL_ACCESS | NFSACL_ACCESS_COUNT);
-}
-
-/* What follows the attributes is just what a call to set it takes. */
-static uint32_t decode_acl(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = xdr_get32(results);
-    if (status)
-        return status;
-    skip_optional(results, NFS3_FATTR_BYTES);
-    if (xdr_unread_bytes(results) > sizeof client->acl.bytes)
-        return NFS_STATUS_MALFORMED;
-    client->acl.kind = ACL_POSIX;
-    client->acl.length_bytes = (uint32_t)xdr_unread_bytes(results);
-    xdr_get_fixed(results, client->acl.bytes, client->acl.length_bytes);
-    return 0;
-}
-
-static bool do_without_acl(struct nfs_client *client, enum rpc_status status) {
-    bool is_absent = status == RPC_PROGRAM_UNAVAILABLE || status == RPC_PROGRAM_MISMATCH ||
-                     status == RPC_PROCEDURE_UNAVAILABLE ||
-                     client->handle.length_bytes > NFS3_HANDLE_BYTES_MAX;
-    return !client->next(client, is_absent ? NFS3ERR_NOTSUPP : NFS_STATUS_MALFORMED);
-}
-
-static void encode_set_acl(struct nfs_client *client, struct xdr_writer *call) {
-    nfs_put_call(client, call, NFSACL_PROGRAM, NFSACL_VERSION, NFSACL_SETACL);
-    nfs_put_handle(&client->handle, call);
-    xdr_put_fixed(call, client->old_acl.bytes, client->old_acl.length_bytes);
-}
-
-const struct nfs_step nfs_get_posix_acl = {"replace", encode_acl, decode_acl, do_without_acl};
-const struct nfs_step nfs_set_posix_acl = {"replace", encode_set_acl, decode_status, NULL};
 
 /* ---- I/O ---- */
 
@@ -377,8 +328,8 @@ static void get_io(struct nfs_io *io, struct xdr_reader *results) {
     if (io->status || is_refresh)
         return;
     if (io->action != NFS_READ)
-        skip_optional(results, NFS3_WCC_ATTR_BYTES);
-    skip_optional(results, NFS3_FATTR_BYTES);
+        nfs3_skip_optional(results, NFS3_WCC_ATTR_BYTES);
+    nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     if (io->action != NFS_COMMIT)
         io->moved_bytes = xdr_get32(results);
     if (io->action == NFS_READ) {
@@ -393,18 +344,19 @@ static void get_io(struct nfs_io *io, struct xdr_reader *results) {
 }
 
 const struct nfs_version_ops nfs3_client_ops = {
+    .major_version = 3,
     .start = start,
     .find_start = find_start,
     .put_io = put_io,
     .get_io = get_io,
     .lookup = {"open", encode_lookup, decode_lookup, NULL},
-    .create = {"create", encode_create, decode_status, NULL},
-    .remove = {"tidy up beside", encode_remove, decode_status, NULL},
-    .rename = {"replace", encode_rename, decode_status, NULL},
+    .create = {"create", encode_create, nfs3_decode_status, NULL},
+    .remove = {"tidy up beside", encode_remove, nfs3_decode_status, NULL},
+    .rename = {"replace", encode_rename, nfs3_decode_status, NULL},
     .readdir = {"list", encode_readdir, decode_readdir, NULL},
     .getattr = {"open", encode_getattr, decode_getattr, NULL},
     .readlink = {"open", encode_readlink, decode_readlink, NULL},
     .access = {"open", encode_access, decode_access, NULL},
     .open = {"open", encode_fsinfo, decode_fsinfo, NULL},
-    .setattr = {"change", encode_setattr, decode_status, NULL},
+    .setattr = {"change", encode_setattr, nfs3_decode_status, NULL},
 };

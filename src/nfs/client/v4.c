@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-enum { BITMAP_WORDS_MAX = 8, SHARE_WANT_NO_DELEGATION = 0x400 };
+enum { BITMAP_WORDS_MAX = 8 };
 
 #define ATTRIBUTE(name) (UINT64_C(1) << NFS4_ATTR_##name)
 #define FILE_ATTRIBUTES                                                               \
@@ -249,38 +249,6 @@ static uint32_t decode_access(struct nfs_client *client, struct xdr_reader *resu
     return 0;
 }
 
-void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool creates) {
-    bool only_reads = !creates && (client->file_info.read_only || client->options.read_only);
-    nfs4_put_operation_on(client, call, 0, creates ? &client->directory : &client->handle, 1,
-                          NFS4_OP_OPEN);
-    xdr_put32(call, 0); /* a sequence number that sessions have replaced */
-    xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | SHARE_WANT_NO_DELEGATION);
-    xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
-    xdr_put64(call, client->session.client_id);
-    xdr_put_string(call, "file");
-    xdr_put_bool(call, creates);
-}
-
-static void set_transfer_limit(struct nfs_client *client) {
-    const struct nfs4_channel_attrs *fore_channel = &client->session.fore_channel;
-    uint32_t message_bytes = min32(fore_channel->request_bytes, fore_channel->response_bytes);
-    client->file_info.transfer_bytes =
-        (uint32_t)min64(message_bytes - min32(message_bytes, NFS4_CLIENT_OVERHEAD_BYTES),
-                        client->attributes.transfer_bytes_max);
-}
-
-/* A sequence number of 0 stands for the latest. */
-uint32_t nfs4_decode_open(struct nfs_client *client, struct xdr_reader *results) {
-    uint32_t status = decode_status(client, results);
-    if (status)
-        return status;
-    client->session.stateid = nfs4_get_stateid(results);
-    client->session.stateid.sequence = 0;
-    client->teardown_step = &nfs4_close_step;
-    set_transfer_limit(client);
-    return 0;
-}
-
 /* The later OPEN by handle has the same owner, so the two are one to the server. */
 static void encode_create(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_open(client, call, true);
@@ -302,24 +270,6 @@ static void encode_lockt(struct nfs_client *client, struct xdr_writer *call) {
     xdr_put64(call, UINT64_MAX); /* to the end */
     xdr_put64(call, client->session.client_id);
     xdr_put_string(call, "test");
-}
-
-static uint32_t attributes_read_again(struct nfs_client *client, uint32_t status) {
-    if (status)
-        return status;
-    set_transfer_limit(client);
-    if (client->teardown_step == &nfs4_close_step)
-        nfs_opened(client); /* it was reclaimed */
-    else
-        nfs_reopen(client);
-    return 0;
-}
-
-void nfs4_session_is_ready(struct nfs_client *client) {
-    if (client->was_opened)
-        nfs_send_step_then(client, &nfs4_client_ops.getattr, attributes_read_again);
-    else
-        nfs_send_step(client, find_start(client));
 }
 
 /* ---- I/O ---- */
@@ -407,6 +357,7 @@ static void get_io(struct nfs_io *io, struct xdr_reader *results) {
 }
 
 const struct nfs_version_ops nfs4_client_ops = {
+    .major_version = 4,
     .start = nfs4_start_session,
     .find_start = find_start,
     .put_io = put_io,

@@ -13,74 +13,58 @@ enum {
 };
 
 static const struct nfs_step exchange_id, destroy_old_session, create_session, reclaim,
-    reclaim_complete, destroy_session, destroy_client;
+    reclaim_complete, close_file, destroy_session, destroy_client;
 
-/* ---- Compounds ---- */
+/* ---- The open file ---- */
 
-static void put_compound(struct nfs_client *client, struct xdr_writer *call, uint32_t count) {
-    nfs_put_call(client, call, NFS4_PROGRAM, NFS4_VERSION, NFS4_PROCEDURE_COMPOUND);
-    xdr_put32(call, 0); /* no tag */
-    xdr_put32(call, client->session.minor_version);
-    xdr_put32(call, count);
+void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool creates) {
+    bool only_reads = !creates && (client->file_info.read_only || client->options.read_only);
+    nfs4_put_operation_on(client, call, 0, creates ? &client->directory : &client->handle, 1,
+                          NFS4_OP_OPEN);
+    xdr_put32(call, 0); /* a sequence number that sessions have replaced */
+    xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | NFS4_SHARE_WANT_NO_DELEG);
+    xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
+    xdr_put64(call, client->session.client_id);
+    xdr_put_string(call, "file");
+    xdr_put_bool(call, creates);
 }
 
-void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint32_t session_slot,
-                       uint32_t count) {
-    const struct nfs_session *session = &client->session;
-    put_compound(client, call, 1 + count);
-    xdr_put32(call, NFS4_OP_SEQUENCE);
-    xdr_put_fixed(call, session->id, sizeof session->id);
-    xdr_put32(call, session->sequences[session_slot] + 1);
-    xdr_put32(call, session_slot);
-    xdr_put32(call, client->file_info.calls_max - 1);
-    xdr_put_bool(call, false); /* no call is ever resent in the same session, so cache nothing */
+static void set_transfer_limit(struct nfs_client *client) {
+    const struct nfs4_channel_attrs *fore_channel = &client->session.fore_channel;
+    uint32_t message_bytes = min32(fore_channel->request_bytes, fore_channel->response_bytes);
+    client->file_info.transfer_bytes =
+        (uint32_t)min64(message_bytes - min32(message_bytes, NFS4_CLIENT_OVERHEAD_BYTES),
+                        client->attributes.transfer_bytes_max);
 }
 
-void nfs4_put_operation_on(struct nfs_client *client, struct xdr_writer *call,
-                           uint32_t session_slot, const struct remote_handle *handle,
-                           uint32_t count, enum nfs4_operation operation) {
-    nfs4_put_sequence(client, call, session_slot, 1 + count);
-    xdr_put32(call, NFS4_OP_PUTFH);
-    nfs_put_handle(handle, call);
-    xdr_put32(call, operation);
-}
-
-void nfs4_next_result(struct xdr_reader *results) {
-    xdr_get32(results);
-    xdr_get_at_most(results, NFS4_OK);
-}
-
-/* Returns the status of the whole. After success, the reader is at the first result. */
-static uint32_t get_compound(struct xdr_reader *results) {
-    uint32_t status = xdr_get32(results);
-    xdr_get_opaque(results, NFS4_OPAQUE_BYTES_MAX);
-    xdr_get32(results);
-    if (!status)
-        nfs4_next_result(results);
-    return status;
-}
-
-/* A slot moves on whenever SEQUENCE succeeded. */
-uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results,
-                           uint32_t session_slot) {
-    uint32_t status = get_compound(results);
-    if (status) {
-        bool has_passed = xdr_unread_bytes(results) && (uint32_t)xdr_get64(results) == NFS4_OK;
-        client->session.sequences[session_slot] += has_passed;
+/* A sequence number of 0 stands for the latest. */
+uint32_t nfs4_decode_open(struct nfs_client *client, struct xdr_reader *results) {
+    uint32_t status = nfs4_get_operation_on(client, results, 0);
+    if (status)
         return status;
-    }
-    client->session.sequences[session_slot]++;
-    xdr_take(results, NFS4_SEQUENCE_RESULT_BYTES);
-    nfs4_next_result(results);
-    return NFS4_OK;
+    client->session.stateid = nfs4_get_stateid(results);
+    client->session.stateid.sequence = 0;
+    client->teardown_step = &close_file;
+    set_transfer_limit(client);
+    return 0;
 }
 
-uint32_t nfs4_get_operation_on(struct nfs_client *client, struct xdr_reader *results,
-                               uint32_t session_slot) {
-    uint32_t status = nfs4_get_sequence(client, results, session_slot);
-    if (!status)
-        nfs4_next_result(results);
-    return status;
+static uint32_t attributes_read_again(struct nfs_client *client, uint32_t status) {
+    if (status)
+        return status;
+    set_transfer_limit(client);
+    if (client->teardown_step == &close_file)
+        nfs_opened(client); /* it was reclaimed */
+    else
+        nfs_reopen(client);
+    return 0;
+}
+
+static void session_is_ready(struct nfs_client *client) {
+    if (client->was_opened)
+        nfs_send_step_then(client, &client->ops->getattr, attributes_read_again);
+    else
+        nfs_send_step(client, client->ops->find_start(client));
 }
 
 /* ---- The session ---- */
@@ -88,7 +72,7 @@ uint32_t nfs4_get_operation_on(struct nfs_client *client, struct xdr_reader *res
 static void encode_exchange_id(struct nfs_client *client, struct xdr_writer *call) {
     char owner[sizeof "penstock 0123456789abcdef"];
     (void)snprintf(owner, sizeof owner, "penstock %016" PRIx64, client->session.instance);
-    put_compound(client, call, 1);
+    nfs4_put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_EXCHANGE_ID);
     xdr_put64(call, client->session.instance);
     xdr_put_string(call, owner);
@@ -117,7 +101,7 @@ static bool try_older_version(struct nfs_client *client) {
 
 static uint32_t decode_exchange_id(struct nfs_client *client, struct xdr_reader *results) {
     struct nfs_session *session = &client->session;
-    uint32_t status = get_compound(results);
+    uint32_t status = nfs4_get_compound(results);
     if (status == NFS4ERR_MINOR_VERS_MISMATCH && try_older_version(client))
         return 0;
     if (status)
@@ -133,7 +117,7 @@ static uint32_t decode_exchange_id(struct nfs_client *client, struct xdr_reader 
 }
 
 static void encode_destroy_session(struct nfs_client *client, struct xdr_writer *call) {
-    put_compound(client, call, 1);
+    nfs4_put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_DESTROY_SESSION);
     xdr_put_fixed(call, client->session.id, sizeof client->session.id);
 }
@@ -141,7 +125,7 @@ static void encode_destroy_session(struct nfs_client *client, struct xdr_writer 
 /* A server delays this while the session has calls in progress, so that a write from the lost
  * connection cannot land on top of a later one. */
 static uint32_t decode_destroy_old_session(struct nfs_client *client, struct xdr_reader *results) {
-    if (get_compound(results) == NFS4ERR_DELAY)
+    if (nfs4_get_compound(results) == NFS4ERR_DELAY)
         return NFS4ERR_DELAY;
     client->session.exists = false;
     nfs_send_step(client, &create_session);
@@ -150,7 +134,7 @@ static uint32_t decode_destroy_old_session(struct nfs_client *client, struct xdr
 
 static void encode_create_session(struct nfs_client *client, struct xdr_writer *call) {
     const uint32_t message_bytes = RPC_PAYLOAD_BYTES_MAX + NFS4_CLIENT_OVERHEAD_BYTES;
-    put_compound(client, call, 1);
+    nfs4_put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_CREATE_SESSION);
     xdr_put64(call, client->session.client_id);
     xdr_put32(call, client->session.creation_sequence);
@@ -167,7 +151,7 @@ static void encode_create_session(struct nfs_client *client, struct xdr_writer *
 
 static uint32_t decode_create_session(struct nfs_client *client, struct xdr_reader *results) {
     struct nfs_session *session = &client->session;
-    uint32_t status = get_compound(results);
+    uint32_t status = nfs4_get_compound(results);
     if (status == NFS4ERR_SEQ_MISORDERED)
         session->client_id = 0; /* so that the server's count is taken next time */
     if (status == NFS4ERR_NOSPC)
@@ -197,7 +181,7 @@ static uint32_t decode_reclaim_complete(struct nfs_client *client, struct xdr_re
     uint32_t status = nfs4_get_sequence(client, results, 0);
     if (status && status != NFS4ERR_COMPLETE_ALREADY)
         return status;
-    nfs4_session_is_ready(client);
+    session_is_ready(client);
     return 0;
 }
 
@@ -233,7 +217,7 @@ static uint32_t decode_destroy_session(struct nfs_client *client,
 }
 
 static void encode_destroy_client(struct nfs_client *client, struct xdr_writer *call) {
-    put_compound(client, call, 1);
+    nfs4_put_compound(client, call, 1);
     xdr_put32(call, NFS4_OP_DESTROY_CLIENTID);
     xdr_put64(call, client->session.client_id);
 }
@@ -253,7 +237,7 @@ static const struct nfs_step create_session = {"open", encode_create_session, de
 static const struct nfs_step reclaim = {"open", encode_reclaim, decode_reclaim, NULL};
 static const struct nfs_step reclaim_complete = {"open", encode_reclaim_complete,
                                                  decode_reclaim_complete, NULL};
-const struct nfs_step nfs4_close_step = {"close", encode_close, decode_close, NULL};
+static const struct nfs_step close_file = {"close", encode_close, decode_close, NULL};
 static const struct nfs_step destroy_session = {"close", encode_destroy_session,
                                                 decode_destroy_session, NULL};
 static const struct nfs_step destroy_client = {"close", encode_destroy_client,

@@ -4,85 +4,17 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { LINKS_MAX = 40 };
-
-/* The only call that reads the umask also sets it, for every thread. */
-uint32_t nfs_new_file_mode(void) {
-    static const char label[] = "Umask:";
-    uint32_t mask = 077;
-    FILE *status = fopen("/proc/thread-self/status", "re");
-    for (char line[128]; status && fgets(line, sizeof line, status);)
-        if (strncmp(line, label, strlen(label)) == 0)
-            mask = (uint32_t)strtoul(line + strlen(label), NULL, 8);
-    if (status)
-        (void)fclose(status);
-    return 0666 & ~mask;
-}
-
-/* ---- Opening ---- */
-
-bool nfs_require_regular_file(struct nfs_client *client) {
-    if (client->attributes.type == NFS4_DIRECTORY)
-        nfs_fail_step(client, EISDIR, "it is a directory; add a file's name to the URL");
-    else if (client->attributes.type != NFS4_REGULAR)
-        nfs_fail_step(client, EINVAL, "it is not a regular file");
-    return client->attributes.type == NFS4_REGULAR;
-}
-
-static uint32_t finish(struct nfs_client *client, uint32_t status) {
-    if (!status)
-        nfs_opened(client);
-    return status;
-}
-
-static uint32_t extended(struct nfs_client *client, uint32_t status) {
-    return nfs_send_step_if_ok(client, status, &client->ops->getattr, finish);
-}
-
-static uint32_t extend_if_short(struct nfs_client *client, uint32_t status) {
-    const struct nfs_open_options *options = &client->options;
-    if (!options->creates || client->attributes.size_bytes >= options->size_bytes ||
-        client->operation->intent != NFS_OPEN)
-        return finish(client, status);
-    client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = options->size_bytes};
-    return nfs_send_step_if_ok(client, status, &client->ops->setattr, extended);
-}
-
-static uint32_t rights_known(struct nfs_client *client, uint32_t status) {
-    if (!status && !(client->rights & NFS_ACCESS_READ))
-        return NFS4ERR_ACCESS;
-    client->file_info.read_only = !(client->rights & NFS_ACCESS_MODIFY);
-    return nfs_send_step_if_ok(client, status, &client->ops->open, client->after_open);
-}
-
-void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next) {
-    client->after_open = next;
-    if (nfs_require_regular_file(client))
-        nfs_send_step_then(client, &client->ops->access, rights_known);
-}
-
-void nfs_reopen(struct nfs_client *client) {
-    nfs_send_step_then(client, &client->ops->open, finish);
-}
-
-/* ---- The walk ---- */
 
 static bool is_at_end(const struct nfs_client *client) {
     return client->rest[strspn(client->rest, "/")] == '\0';
 }
 
-void nfs_consider_fallback(struct nfs_client *client, uint32_t status) {
-    client->may_fall_back |=
-        !client->is_past_walk && (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS ||
-                                  status == NFS4ERR_PERM || status == NFS4ERR_WRONGSEC);
-}
-
 static void reach_end_of_path(struct nfs_client *client, bool exists) {
     client->is_past_walk = true;
     if (client->operation->intent == NFS_OPEN)
-        nfs_open_for_io(client, extend_if_short);
+        nfs_open_and_extend(client);
     else
         nfs_start_operation(client, exists);
 }

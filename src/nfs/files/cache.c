@@ -125,36 +125,14 @@ static struct open_file *find_file(const struct file *admitted) {
     return add_file(cache, bucket, admitted);
 }
 
-static int check_transfer(const struct file_transfer *transfer) {
-    if (transfer->file->handle.length_bytes == 0)
-        return EISDIR;
-    if (transfer->action != FILE_READ && transfer->file->read_only)
-        return EROFS;
-    if (transfer->action == FILE_WRITE &&
-        transfer->offset_bytes > FILE_SIZE_BYTES_MAX - transfer->length_bytes)
-        return EFBIG;
-    return 0;
-}
-
-void file_start(struct file_transfer *transfer) {
-    transfer->transferred_bytes = 0;
-    transfer->at_end = false;
-    transfer->verifier = 0;
-    transfer->before.mode = transfer->after.mode = 0;
-    transfer->code = check_transfer(transfer);
-    struct open_file *file = transfer->code ? NULL : find_file(transfer->file);
-    if (!file) {
-        transfer->code = transfer->code ? transfer->code : EAGAIN;
-        transfer->done(transfer);
-        return;
-    }
+bool file_cache_attach(struct file_transfer *transfer) {
+    struct open_file *file = find_file(transfer->file);
+    if (!file)
+        return false;
     transfer->open_file = file;
     file->transfer_count++;
     list_remove(&file->in_idle);
-    if (transfer->action == FILE_READ)
-        file_start_read(transfer);
-    else
-        file_start_write_or_commit(transfer);
+    return true;
 }
 
 static void mark_idle(struct open_file *file) {

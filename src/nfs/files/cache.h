@@ -18,6 +18,17 @@ struct transfer_batch {
     struct job job;
 };
 
+struct file_writer {
+    struct list_node node;
+    unsigned references; /* under the layer's writers_lock */
+    struct nfs_handle handle;
+    uint64_t fsid, fileid;
+    int fd;
+    atomic_bool is_dirty;
+    pthread_mutex_t sync_lock;
+    atomic_uint_least64_t sync_failures;
+};
+
 struct open_file {
     /* Constant. */
     struct file_cache *cache;
@@ -53,6 +64,10 @@ struct open_file {
     struct deferred start_writes;
 };
 
+/* Finds or adds the transfer's open file, which stays until the transfer finishes. Returns false if
+ * memory ran out. */
+bool file_cache_attach(struct file_transfer *transfer);
+
 /* Ends the transfer's use of its open file, and calls its `done`. */
 void file_transfer_finish(struct file_transfer *transfer, int code);
 
@@ -61,6 +76,10 @@ void file_start_read(struct file_transfer *transfer);
 
 /* file_write.c */
 void file_start_write_or_commit(struct file_transfer *transfer);
+
+/* writer.c */
+int open_writer(struct open_file *open_file, const struct file *admitted);
+int sync_writer(struct file_layer *layer, struct file_writer *writer, bool only_data);
 
 /* Blocks. The last holder syncs what was written, and returns whether that worked. */
 bool writer_release(struct file_layer *layer, struct file_writer *writer);

@@ -3,6 +3,15 @@
 #include "base/text.h"
 #include "nfs/files/volume.h"
 
+#include <stdlib.h>
+
+bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]) {
+    pthread_mutex_lock(&tree->location_lock);
+    bool is_known = tree->location && text_copy(location, PATH_MAX, tree->location);
+    pthread_mutex_unlock(&tree->location_lock);
+    return is_known || realpath(tree->path, location);
+}
+
 /* By the names that exports were found at, so that another export's hung file system is not
  * touched. One that has not been found yet is looked for. */
 static bool may_follow(const void *layer, const char *link, struct error *error) {

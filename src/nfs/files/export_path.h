@@ -4,6 +4,9 @@
 
 #include "nfs/files/private.h"
 
+/* Gives the real path at which the export was last opened, or else resolves its path now. */
+bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]);
+
 /* Returns an O_PATH descriptor, or -1. It follows symbolic links, but none that a client could have
  * made. */
 int export_path_open(struct file_layer *layer, const char *path, struct error *error);

@@ -35,13 +35,6 @@ static void set_location(struct export_tree *tree, const char *location) {
     pthread_mutex_unlock(&tree->location_lock);
 }
 
-bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]) {
-    pthread_mutex_lock(&tree->location_lock);
-    bool is_known = tree->location && text_copy(location, PATH_MAX, tree->location);
-    pthread_mutex_unlock(&tree->location_lock);
-    return is_known || realpath(tree->path, location);
-}
-
 static bool open_own_volume(struct export_tree *tree, struct error *error) {
     char location[PATH_MAX];
     struct volume *volume = NULL;

@@ -15,10 +15,6 @@ int file_name_from(struct file_name *name, struct xdr_bytes bytes) {
     return bytes.length_bytes && strcspn(name->text, "/") == bytes.length_bytes ? 0 : EILSEQ;
 }
 
-bool name_is_dots(const char *name) {
-    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
-}
-
 /* An export inside another has its own options, for a client that it admits. */
 static bool admit_inner_export(const struct file *directory, const char *name,
                                const struct statx *status, struct file *child) {

@@ -84,6 +84,10 @@ static inline bool same_file(const struct statx *a, const struct statx *b) {
            a->stx_dev_minor == b->stx_dev_minor;
 }
 
+static inline bool name_is_dots(const char *name) {
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
 static inline bool is_served_as_disk(const struct file_attributes *attributes) {
     return S_ISREG(attributes->mode) && claim_covers(attributes->local_device, attributes->fileid);
 }
@@ -166,7 +170,6 @@ struct file_name {
 };
 
 int file_name_from(struct file_name *name, struct xdr_bytes bytes);
-bool name_is_dots(const char *name);
 
 /* Makes `child` the file at `fd`, which it takes, and which has `name` in `directory`. */
 int file_adopt_child(struct file *directory, const char *name, int fd, struct file *child);

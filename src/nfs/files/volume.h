@@ -65,8 +65,6 @@ void export_tree_free(struct export_tree *tree);
 void export_tree_open(struct export_tree *tree);   /* if it can be */
 void export_tree_retire(struct export_tree *tree); /* lets go of its file systems */
 
-bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]); /* its real path */
-
 /* These give a held volume. export_tree_top_volume looks at the export's path anew. */
 int export_tree_top_volume(struct export_tree *tree, struct volume **volume);
 int export_tree_find_volume(struct export_tree *tree, const struct handle_fields *fields,

@@ -81,7 +81,12 @@ extern const struct v3_procedure v3_readdir, v3_readdirplus;
 extern const struct v3_procedure v3_read, v3_write, v3_commit;
 void v3_start_transfer(struct v3_call *call); /* on the shard; ends with v3_finish */
 
-/* v3_server.c. On the shard. Unless `status` is NFS3_OK, it replaces the results. */
+/* reply.c */
+
+/* Replaces the results with `status` and the attributes that follow a failure of this procedure. */
+void v3_put_failure(const struct v3_call *call);
+
+/* On the shard: sends the results, or a failure unless `status` is NFS3_OK. */
 void v3_finish(struct v3_call *call);
 
 /* v3_xdr.c */

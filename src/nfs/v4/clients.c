@@ -101,11 +101,19 @@ bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client) 
     return expire_after(server, client, server->lease_seconds * SECOND_NS);
 }
 
-void nfs4_expire_clients(struct nfs4_server *server) {
+static void expire_clients(struct nfs4_server *server) {
     struct nfs4_client *client;
     for (size_t index = 0; (client = client_at(server, index)); index++)
         if (client->id)
             nfs4_client_expire(server, client);
+}
+
+struct nfs4_state *nfs4_client_add_state(struct nfs4_server *server, struct nfs4_client *client,
+                                         const struct nfs_handle *handle, struct nfs4_state *open,
+                                         struct xdr_bytes owner) {
+    if (server->state_count == NFS4_STATES_MAX)
+        expire_clients(server);
+    return nfs4_state_create(server, client, handle, open, owner);
 }
 
 /* Also the housekeeping: new clients clear out those that went away. */
@@ -129,7 +137,7 @@ static size_t find_free_entry(struct nfs4_server *server) {
 struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_bytes owner) {
     size_t index = find_free_entry(server);
     if (index == NFS4_CLIENTS_MAX) {
-        nfs4_expire_clients(server);
+        expire_clients(server);
         index = find_free_entry(server);
     }
     if (index == NFS4_CLIENTS_MAX) {
@@ -156,4 +164,24 @@ struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_by
     client->renewed_ns = server->now_ns();
     pthread_mutex_unlock(&client->lock);
     return client;
+}
+
+static struct nfs4_state *find_conflict(struct nfs4_file *file, const struct nfs4_state *own,
+                                        uint32_t access, uint32_t deny) {
+    list_each (node, &file->states) {
+        struct nfs4_state *other = container_of(node, struct nfs4_state, in_file);
+        if (other != own && ((other->deny & access) || (other->access & deny)))
+            return other;
+    }
+    return NULL;
+}
+
+bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *handle,
+                          const struct nfs4_state *own, uint32_t access, uint32_t deny) {
+    for (;;) {
+        struct nfs4_file *file = nfs4_file_find(server, handle);
+        struct nfs4_state *other = file ? find_conflict(file, own, access, deny) : NULL;
+        if (!other || !nfs4_client_expire(server, other->client))
+            return other != NULL;
+    }
 }

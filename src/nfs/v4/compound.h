@@ -68,6 +68,12 @@ struct nfs4_compound {
 
 typedef nfs4_result nfs4_handler(struct nfs4_compound *compound);
 
+/* A row of the table of operations. `run` is NULL for one that is not supported. */
+struct nfs4_operation_entry {
+    nfs4_handler *run;
+    bool needs_no_session;
+};
+
 void nfs4_serve(struct rpc_call *call);
 
 /* On the shard, with the status of the operation that returned NFS4_WAITS. */

@@ -51,12 +51,6 @@ static nfs4_result start(struct nfs4_compound *compound, enum file_action action
     return NFS4_WAITS;
 }
 
-nfs4_result nfs4_check_cacheable(const struct nfs4_compound *compound) {
-    return compound->must_cache && rpc_payload_is_in_chunk(compound->call)
-               ? NFS4ERR_REP_TOO_BIG_TO_CACHE
-               : NFS4_OK;
-}
-
 static void read_done(struct file_transfer *transfer) {
     struct nfs4_compound *compound = compound_of(transfer);
     if (transfer->code) {

@@ -183,7 +183,7 @@ static nfs4_result lock(struct nfs4_compound *compound, const struct lock_reques
         return request->is_reclaim ? NFS4ERR_RECLAIM_CONFLICT : status;
     }
     if (!(state = find_owner(open, owner)) &&
-        !(state = nfs4_state_create(server, compound->client, handle, open, owner)))
+        !(state = nfs4_client_add_state(server, compound->client, handle, open, owner)))
         return NFS4ERR_NOSPC;
     nfs4_note_held(server, compound->client, NFS4_HELD_LOCK);
     status = change_ranges(compound, state, request->range, true);

@@ -136,7 +136,7 @@ static nfs4_result take_share_reservation(struct nfs4_compound *compound,
     if (status || !stateid)
         return nfs4_unlock_server(compound, status);
     if (!state &&
-        !(state = nfs4_state_create(server, compound->client, handle, NULL, request->owner)))
+        !(state = nfs4_client_add_state(server, compound->client, handle, NULL, request->owner)))
         return nfs4_unlock_server(compound, NFS4ERR_NOSPC);
     *stateid = nfs4_state_advance(server, state, state->access | request->access,
                                   state->deny | request->deny);

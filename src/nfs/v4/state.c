@@ -49,9 +49,8 @@ static bool ensure_free_entry(struct nfs4_client *client) {
     return entries != NULL;
 }
 
-static bool has_room(struct nfs4_server *server, const struct nfs4_client *client) {
-    if (server->state_count == NFS4_STATES_MAX)
-        nfs4_expire_clients(server);
+static bool has_room(const struct nfs4_server *server, const struct nfs4_client *client) {
+
     if (server->state_count < NFS4_STATES_MAX && client->state_count < NFS4_CLIENT_STATES_MAX)
         return true;
     log_warning("NFS clients are at the limit on opens and lock owners: %d each, %d in all",
@@ -151,24 +150,4 @@ enum nfs4_status nfs4_state_find(const struct nfs4_client *client,
         return NFS4_OK;
     return (int32_t)(stateid->sequence - found->sequence) < 0 ? NFS4ERR_OLD_STATEID
                                                               : NFS4ERR_BAD_STATEID;
-}
-
-static struct nfs4_state *find_conflict(struct nfs4_file *file, const struct nfs4_state *own,
-                                        uint32_t access, uint32_t deny) {
-    list_each (node, &file->states) {
-        struct nfs4_state *other = container_of(node, struct nfs4_state, in_file);
-        if (other != own && ((other->deny & access) || (other->access & deny)))
-            return other;
-    }
-    return NULL;
-}
-
-bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *handle,
-                          const struct nfs4_state *own, uint32_t access, uint32_t deny) {
-    for (;;) {
-        struct nfs4_file *file = nfs4_file_find(server, handle);
-        struct nfs4_state *other = file ? find_conflict(file, own, access, deny) : NULL;
-        if (!other || !nfs4_client_expire(server, other->client))
-            return other != NULL;
-    }
 }

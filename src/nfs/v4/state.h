@@ -102,6 +102,7 @@ struct nfs4_client {
 struct nfs4_server {
     /* Constant. */
     struct file_layer *layer;
+    const struct nfs4_operation_entry *operations; /* by number */
     char *records_path;
     uint32_t lease_seconds, boot_id;
     uint64_t (*now_ns)(void);
@@ -150,7 +151,16 @@ bool nfs4_client_quiesce(struct nfs4_server *server, struct nfs4_client *client)
 
 /* Destroys a client that stands in another's way, if its lease has run out. */
 bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client);
-void nfs4_expire_clients(struct nfs4_server *server); /* all such, to make room */
+/* Like nfs4_state_create, but at the server's limit it first destroys the clients whose leases have
+ * run out. */
+struct nfs4_state *nfs4_client_add_state(struct nfs4_server *server, struct nfs4_client *client,
+                                         const struct nfs_handle *handle, struct nfs4_state *open,
+                                         struct xdr_bytes owner);
+
+/* Whether an open other than `own` has a share reservation that conflicts with these modes. A
+ * client whose lease has run out is destroyed instead. */
+bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *handle,
+                          const struct nfs4_state *own, uint32_t access, uint32_t deny);
 
 void nfs4_session_destroy(struct nfs4_server *server, struct nfs4_client *client,
                           struct nfs4_session *session); /* with both locks */
@@ -174,10 +184,6 @@ struct nfs4_stateid nfs4_state_advance(struct nfs4_server *server, struct nfs4_s
 enum nfs4_status nfs4_state_find(const struct nfs4_client *client,
                                  const struct nfs4_stateid *stateid,
                                  const struct nfs_handle *handle, struct nfs4_state **state);
-
-/* Whether an open other than `own` forbids these modes. */
-bool nfs4_share_conflicts(struct nfs4_server *server, const struct nfs_handle *handle,
-                          const struct nfs4_state *own, uint32_t access, uint32_t deny);
 
 /* v4_grace.c. Loading and saving block, and take the server's lock themselves. */
 

@@ -212,7 +212,13 @@ enum { NFS4_CHANNEL_FORE = 1, NFS4_CHANNEL_BACK = 2 };
 
 /* OPEN */
 enum { NFS4_SHARE_READ = 1, NFS4_SHARE_WRITE = 2, NFS4_SHARE_BOTH = 3 };
-enum { NFS4_SHARE_WANT_MASK = 0x3ff00 }; /* wishes about delegations, beside the access */
+/* Beside the access mode, a client may say what kind of delegation it wants, and when. */
+enum {
+    NFS4_SHARE_WANT_MASK = 0x3ff00,
+    NFS4_SHARE_WANT_DELEG_MASK = 0xff00,
+    NFS4_SHARE_WANT_NO_DELEG = 0x400,
+    NFS4_SHARE_WANT_CANCEL = 0x500,
+};
 enum nfs4_create_mode { NFS4_UNCHECKED, NFS4_GUARDED, NFS4_EXCLUSIVE, NFS4_EXCLUSIVE4_1 };
 enum nfs4_claim {
     NFS4_CLAIM_NULL,

@@ -1,0 +1,80 @@
+/* The one descriptor through which all shards write a file. write.c says why there is only one. */
+#include "nfs/files/cache.h"
+
+#include <stdlib.h>
+
+static struct file_writer *hold_writer(struct file_layer *layer, const struct file *file, int fd) {
+    struct list *bucket = &layer->writers[handle_signature(&file->handle) % WRITER_BUCKETS];
+    list_each (node, bucket) {
+        struct file_writer *writer = container_of(node, struct file_writer, node);
+        if (file_handles_equal(&writer->handle, &file->handle)) {
+            writer->references++;
+            return writer;
+        }
+    }
+    struct file_writer *writer = malloc(sizeof *writer);
+    if (writer) {
+        *writer = (struct file_writer){.references = 1,
+                                       .handle = file->handle,
+                                       .fsid = file->attributes.fsid,
+                                       .fileid = file->attributes.fileid,
+                                       .fd = fd};
+        pthread_mutex_init(&writer->sync_lock, NULL);
+        list_append(bucket, &writer->node);
+    }
+    return writer;
+}
+
+int open_writer(struct open_file *open_file, const struct file *admitted) {
+    struct file_layer *layer = open_file->layer;
+    struct file file = file_copy(admitted);
+    int fd, code = file_open_regular(&file);
+    if (!code && file.read_only)
+        code = EROFS;
+    if (!code && !open_file->writer && !(code = file_prepare_change(&file)) &&
+        !(code = file_reopen(&file, O_WRONLY, &fd))) {
+        pthread_mutex_lock(&layer->writers_lock);
+        open_file->writer = hold_writer(layer, &file, fd);
+        pthread_mutex_unlock(&layer->writers_lock);
+        if (!open_file->writer || open_file->writer->fd != fd)
+            close(fd);
+        code = open_file->writer ? 0 : EAGAIN;
+    }
+    if (!code)
+        open_file->write_trusted_until_ns = monotonic_ns() + OPEN_FILE_TRUST_NS;
+    file_close(&file);
+    return code;
+}
+
+int sync_writer(struct file_layer *layer, struct file_writer *writer, bool only_data) {
+    pthread_mutex_lock(&writer->sync_lock);
+    atomic_store(&writer->is_dirty, false);
+    int code = sync_descriptor(layer, writer->fd, only_data);
+    if (code)
+        atomic_fetch_add(&writer->sync_failures, 1);
+    pthread_mutex_unlock(&writer->sync_lock);
+    return code;
+}
+
+bool writer_release(struct file_layer *layer, struct file_writer *writer) {
+    bool synced = true;
+    struct stat status;
+    pthread_mutex_lock(&layer->writers_lock);
+    /* It stays listed during the sync, so that a commit meanwhile waits for the outcome. */
+    while (writer->references == 1 && atomic_exchange(&writer->is_dirty, false)) {
+        pthread_mutex_unlock(&layer->writers_lock);
+        if (fstat(writer->fd, &status) != 0 || status.st_nlink > 0)
+            synced &= sync_writer(layer, writer, false) == 0;
+        pthread_mutex_lock(&layer->writers_lock);
+    }
+    bool is_last = --writer->references == 0;
+    if (is_last)
+        list_remove(&writer->node);
+    pthread_mutex_unlock(&layer->writers_lock);
+    if (is_last) {
+        close(writer->fd);
+        pthread_mutex_destroy(&writer->sync_lock);
+        free(writer);
+    }
+    return synced;
+}

@@ -1,0 +1,120 @@
+/* What every operation may ask of its COMPOUND: the current filehandle and stateid, a worker, room
+ * for results, and the server's lock. */
+#include "nfs/v4/compound.h"
+
+#include <errno.h>
+
+nfs4_result nfs4_status_of(int code) {
+    static const uint16_t statuses[] = {
+        [EPERM] = NFS4ERR_PERM,
+        [ENOENT] = NFS4ERR_NOENT,
+        [ENXIO] = NFS4ERR_NXIO,
+        [EACCES] = NFS4ERR_ACCESS,
+        [EBUSY] = NFS4ERR_ACCESS,
+        [EEXIST] = NFS4ERR_EXIST,
+        [EXDEV] = NFS4ERR_XDEV,
+        [ENOTDIR] = NFS4ERR_NOTDIR,
+        [EISDIR] = NFS4ERR_ISDIR,
+        [EINVAL] = NFS4ERR_INVAL,
+        [EFBIG] = NFS4ERR_FBIG,
+        [ENOSPC] = NFS4ERR_NOSPC,
+        [EROFS] = NFS4ERR_ROFS,
+        [EMLINK] = NFS4ERR_MLINK,
+        [ENAMETOOLONG] = NFS4ERR_NAMETOOLONG,
+        [ENOTEMPTY] = NFS4ERR_NOTEMPTY,
+        [EDQUOT] = NFS4ERR_DQUOT,
+        [ESTALE] = NFS4ERR_STALE,
+        [EBADF] = NFS4ERR_BADHANDLE,
+        [EOPNOTSUPP] = NFS4ERR_NOTSUPP,
+        [EAGAIN] = NFS4ERR_DELAY,
+        [EILSEQ] = NFS4ERR_BADNAME,
+    };
+    if (code == 0)
+        return NFS4_OK;
+    return (size_t)code < array_length(statuses) && statuses[code] ? statuses[code] : NFS4ERR_IO;
+}
+
+nfs4_result nfs4_need_object(struct nfs4_compound *compound) {
+    if (compound->arguments->failed)
+        return NFS4ERR_BADXDR;
+    return compound->current.kind == NFS4_NOTHING ? NFS4ERR_NOFILEHANDLE : NFS4_OK;
+}
+
+nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo) {
+    nfs4_result status = nfs4_need_object(compound);
+    return status || compound->current.kind == NFS4_FILE ? status : if_pseudo;
+}
+
+nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue) {
+    compound->wanted_work_queue = work_queue;
+    return compound->work_queue == work_queue ? NFS4_OK : NFS4_TO_WORKER;
+}
+
+nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo) {
+    struct file *file = &compound->current.file;
+    nfs4_result status = nfs4_need_file(compound, if_pseudo);
+    if (status || (status = nfs4_need_worker(compound, file_work_queue(file))))
+        return status;
+    return nfs4_status_of(file_open(file));
+}
+
+nfs4_result nfs4_need_room(struct nfs4_compound *compound, size_t results_bytes) {
+    if (compound->has_reserved || xdr_room_bytes(compound->results) >= results_bytes)
+        return NFS4_OK;
+    compound->wanted_room_bytes = xdr_written_bytes(compound->results) + results_bytes;
+    return NFS4_TO_MORE_ROOM;
+}
+
+size_t nfs4_allowed_bytes(const struct nfs4_compound *compound) {
+    size_t used_bytes = RPC_REPLY_HEADER_BYTES + xdr_written_bytes(compound->results);
+    size_t limit_bytes = compound->session->fore_channel.response_bytes;
+    return limit_bytes - min_size(limit_bytes, used_bytes);
+}
+
+nfs4_result nfs4_check_cacheable(const struct nfs4_compound *compound) {
+    return compound->must_cache && rpc_payload_is_in_chunk(compound->call)
+               ? NFS4ERR_REP_TOO_BIG_TO_CACHE
+               : NFS4_OK;
+}
+
+void nfs4_clear_object(struct nfs4_object *object) {
+    if (object->kind == NFS4_FILE)
+        file_close(&object->file);
+    object->kind = NFS4_NOTHING;
+    object->has_stateid = false;
+}
+
+void nfs4_set_file(struct nfs4_compound *compound, const struct file *file) {
+    nfs4_clear_object(&compound->current);
+    compound->current.kind = NFS4_FILE;
+    compound->current.file = *file;
+}
+
+nfs4_result nfs4_lock_server(struct nfs4_compound *compound) {
+    if (compound->arguments->failed)
+        return NFS4ERR_BADXDR;
+    pthread_mutex_lock(&compound->server->lock);
+    if (compound->client->id == compound->client_id)
+        return NFS4_OK;
+    return nfs4_unlock_server(compound, NFS4ERR_BADSESSION);
+}
+
+nfs4_result nfs4_unlock_server(struct nfs4_compound *compound, nfs4_result status) {
+    compound->awaits_records |= !nfs4_records_are_saved(compound->server);
+    pthread_mutex_unlock(&compound->server->lock);
+    return status;
+}
+
+struct nfs4_stateid nfs4_get_stateid_or_current(struct nfs4_compound *compound) {
+    static const struct nfs4_stateid stands_for_current = {.sequence = 1};
+    struct nfs4_stateid stateid = nfs4_get_stateid(compound->arguments);
+    if (compound->current.has_stateid && memcmp(&stateid, &stands_for_current, sizeof stateid) == 0)
+        return compound->current.stateid;
+    return stateid;
+}
+
+void nfs4_put_current_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid) {
+    compound->current.stateid = stateid;
+    compound->current.has_stateid = true;
+    nfs4_put_stateid(compound->results, &stateid);
+}
