@@ -3,11 +3,12 @@
 #include "base/crc32c.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "store/group_sync.h"
 #include "store/image_format.h"
 #include "store/sysfs.h"
 
 #include <errno.h>
-#include <pthread.h>
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,10 +20,7 @@ struct file_store_queue {
     struct store_queue base;
     struct file_store *store;
     struct file_queue transfers;
-    /* One sync at a time answers every request that was waiting when it began. */
-    struct list awaiting_sync, syncing;
-    struct job sync_job;
-    int sync_code;
+    struct group_sync_queue syncs;
     uint64_t measured_ns;
     uint8_t padding[CACHE_LINE_BYTES]; /* the next queue is another shard's */
 };
@@ -33,10 +31,8 @@ struct file_store {
     char *path;
     struct file_io *io;
     struct work_queue work_queue;
-    /* Linux reports a failed write-back to one caller, once, and may drop the pages. So syncs take
-     * turns, and the first failure answers all that follow. */
-    pthread_mutex_t sync_lock;
-    atomic_int sync_failure;
+    struct group_sync sync;
+    atomic_int sync_errno;         /* for the message of FILE_SYNC_FAILED */
     _Atomic enum file_fault fault; /* the first */
     _Atomic uint64_t served_bytes;
     bool needs_workers;
@@ -50,7 +46,7 @@ struct file_store_work {
     union {
         struct file_request transfer;
         struct job job;
-        struct list_node sync_node;
+        struct group_sync_request sync;
     };
 };
 _Static_assert(sizeof(struct file_store_work) <= sizeof((struct store_request *)0)->workspace,
@@ -70,7 +66,7 @@ enum file_fault file_store_fault(struct store *base, struct error *cause) {
     enum file_fault fault = store->fault;
     if (fault == FILE_SYNC_FAILED)
         fail(cause, EMEDIUMTYPE, "a flush of %.200s failed (%s), so cached writes may be lost",
-             store->path, errno_text(store->sync_failure));
+             store->path, errno_text(store->sync_errno));
     else if (fault == FILE_TRUNCATED)
         fail(cause, EMEDIUMTYPE, "%.200s was cut to less than its %s while it was served",
              store->path, size_text(store->served_bytes).text);
@@ -96,50 +92,42 @@ static int check_medium(struct file_store *store) {
     return inspect(store, &size_bytes) == EMEDIUMTYPE ? EMEDIUMTYPE : 0;
 }
 
+static int sync_backing(struct group_sync *group, UNUSED bool only_data) {
+    struct file_store *store = container_of(group, struct file_store, sync);
+    if (store->base.read_only || fdatasync(store->backing.fd) == 0)
+        return 0;
+    store->sync_errno = errno;
+    note_fault(store, FILE_SYNC_FAILED);
+    log_error("cannot sync %s: %s", store->path, errno_text(store->sync_errno));
+    return store->sync_errno;
+}
+
+/* A sync succeeds on a file that has been truncated or deleted, but makes nothing durable. */
+static int check_synced_medium(struct file_store *store) {
+    return store->base.read_only ? 0 : check_medium(store);
+}
+
 int file_store_sync(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
-    if (base->read_only)
-        return 0;
-    pthread_mutex_lock(&store->sync_lock);
-    if (!store->sync_failure && fdatasync(store->backing.fd) != 0) {
-        store->sync_failure = errno;
-        note_fault(store, FILE_SYNC_FAILED);
-        log_error("cannot sync %s: %s", store->path, errno_text(store->sync_failure));
-    }
-    int code = store->sync_failure;
-    pthread_mutex_unlock(&store->sync_lock);
-    return code ? code : check_medium(store);
+    int code = group_sync_now(&store->sync, true);
+    return code ? code : check_synced_medium(store);
 }
 
-static void run_sync(struct job *job) {
-    struct file_store_queue *queue = container_of(job, struct file_store_queue, sync_job);
-    queue->sync_code = file_store_sync(&queue->store->base);
+static void after_sync(struct group_sync_queue *syncs, struct list *batch) {
+    int code = check_synced_medium(container_of(syncs->group, struct file_store, sync));
+    list_each (node, batch)
+        group_sync_request_at(node)->code = code;
 }
 
-static void start_sync(struct file_store_queue *queue) {
-    if (!list_is_empty(&queue->syncing) || list_is_empty(&queue->awaiting_sync))
-        return;
-    list_splice(&queue->syncing, &queue->awaiting_sync);
-    job_submit(&queue->store->work_queue, queue->transfers.shard->loop, &queue->sync_job);
-}
-
-static void finish_sync(struct job *job) {
-    struct file_store_queue *queue = container_of(job, struct file_store_queue, sync_job);
-    int code = queue->sync_code;
-    struct list synced;
-    list_init(&synced);
-    list_splice(&synced, &queue->syncing);
-    start_sync(queue);
-    for (struct list_node *node; (node = list_pop(&synced));) {
-        struct store_request *request =
-            request_of(container_of(node, struct file_store_work, sync_node));
-        request->done(request, code);
-    }
+static void synced(struct group_sync_request *sync, int code) {
+    struct store_request *request = request_of(container_of(sync, struct file_store_work, sync));
+    request->done(request, code);
 }
 
 static void await_sync(struct file_store_work *work) {
-    list_append(&work->queue->awaiting_sync, &work->sync_node);
-    start_sync(work->queue);
+    work->sync = (struct group_sync_request){.only_data = true, .done = synced};
+    group_sync_add(&work->queue->syncs, &work->sync);
+    group_sync_start(&work->queue->syncs);
 }
 
 static void finish(struct file_store_work *work, int code, bool needs_sync) {
@@ -248,9 +236,8 @@ static struct store_queue *queue_of(struct store *base, struct shard *shard) {
     if (!queue->store) {
         queue->base.submit = submit;
         queue->store = store;
-        queue->sync_job = (struct job){.run = run_sync, .done = finish_sync};
-        list_init(&queue->awaiting_sync);
-        list_init(&queue->syncing);
+        group_sync_queue_init(&queue->syncs, &store->sync, &store->work_queue, shard->loop,
+                              after_sync);
         file_queue_init(&queue->transfers, store->io, shard, &store->work_queue,
                         store->needs_workers);
     }
@@ -260,7 +247,7 @@ static struct store_queue *queue_of(struct store *base, struct shard *shard) {
 static void close_store(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
     backing_close(&store->backing);
-    pthread_mutex_destroy(&store->sync_lock);
+    group_sync_destroy(&store->sync);
     free(store->path);
     free(store);
 }
@@ -349,7 +336,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
                            : backing_digest(backing);
     work_queue_init(&store->work_queue, options->workers, FILE_STORE_THREADS_MAX);
-    pthread_mutex_init(&store->sync_lock, NULL);
+    group_sync_init(&store->sync, sync_backing, true);
     return &store->base;
 }
 

@@ -3,6 +3,7 @@ core_sources += files(
   'claim.c',
   'file.c',
   'file_io.c',
+  'group_sync.c',
   'image_format.c',
   'ram.c',
   'sg_device.c',

@@ -30,6 +30,7 @@ threaded_unit_tests = [
   'nfs_file',
   'nfs_v3',
   'store',
+  'group_sync',
   'log',
   'loop',
   'worker_limits',

@@ -102,10 +102,8 @@ static struct open_file *add_file(struct file_cache *cache, struct list *bucket,
                                .handle = admitted->handle,
                                .read_fd = -1};
     file_queue_init(&file->queue, layer->io, cache->shard, file->work_queue, true);
-    list_init(&file->writes.waiting);
-    list_init(&file->writes.running);
-    list_init(&file->syncs.waiting);
-    list_init(&file->syncs.running);
+    list_init(&file->waiting_writes);
+    list_init(&file->running_writes);
     list_append(bucket, &file->in_bucket);
     atomic_fetch_add(&layer->open_file_count, 1);
     return file;

@@ -11,22 +11,15 @@ enum { OPEN_FILE_READERS = 4 };
  * mode alone, may go unnoticed. */
 #define OPEN_FILE_TRUST_NS SECOND_NS
 
-/* Transfers pass through in batches, one at a time: those that arrive during a batch share the
- * next one's thread switches, or its sync. */
-struct transfer_batch {
-    struct list waiting, running;
-    struct job job;
-};
-
 struct file_writer {
     struct list_node node;
     unsigned references; /* under the layer's writers_lock */
+    struct file_layer *layer;
     struct nfs_handle handle;
     uint64_t fsid, fileid;
     int fd;
     atomic_bool is_dirty;
-    pthread_mutex_t sync_lock;
-    atomic_uint_least64_t sync_failures;
+    struct group_sync sync;
 };
 
 struct open_file {
@@ -60,8 +53,12 @@ struct open_file {
     /* For writes and commits. */
     struct file_writer *writer;      /* set once, by a batch of `writes` */
     uint64_t write_trusted_until_ns; /* a batch's too */
-    struct transfer_batch writes, syncs;
+    /* Writes go to a worker in batches, one at a time. Those that arrive during a batch form the
+     * next, and so pay for one pair of thread switches together. */
+    struct list waiting_writes, running_writes;
+    struct job write_job;
     struct deferred start_writes;
+    struct group_sync_queue syncs; /* zeroed until it is first needed */
 };
 
 /* Finds or adds the transfer's open file, which stays until the transfer finishes. Returns false if
@@ -79,7 +76,6 @@ void file_start_write_or_commit(struct file_transfer *transfer);
 
 /* writer.c */
 int open_writer(struct open_file *open_file, const struct file *admitted);
-int sync_writer(struct file_layer *layer, struct file_writer *writer, bool only_data);
 
 /* Blocks. The last holder syncs what was written, and returns whether that worked. */
 bool writer_release(struct file_layer *layer, struct file_writer *writer);

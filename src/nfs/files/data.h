@@ -5,6 +5,7 @@
 
 #include "nfs/files/file.h"
 #include "store/file_io.h"
+#include "store/group_sync.h"
 
 enum file_action { FILE_READ, FILE_WRITE, FILE_COMMIT };
 
@@ -30,7 +31,7 @@ struct file_transfer {
 
     /* The layer's. */
     struct open_file *open_file;
-    uint64_t sync_failures;
+    struct group_sync_request sync;
     struct file_attributes seen;
     bool needs_workers;
     struct list_node node;

@@ -38,7 +38,7 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
     struct file_writer *writer = file->writer;
     const struct file *caller_file = transfer_at(first)->file;
     uint64_t verifier = file_layer_verifier(file->layer);
-    uint64_t sync_failures = atomic_load(&writer->sync_failures);
+    uint64_t sync_failures = group_sync_failure_count(&writer->sync);
     struct file_attributes before = {.fsid = writer->fsid, .fileid = writer->fileid};
     uint64_t activity_at_start = change_begin(file->layer, writer->fd, &before);
     int code = before.link_count ? act_as_caller(caller_file) : ESTALE;
@@ -56,7 +56,7 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
         struct file_transfer *transfer = transfer_at(node);
         transfer->code = code ? code : transfer->code;
         transfer->verifier = verifier;
-        transfer->sync_failures = sync_failures;
+        transfer->sync.failures_before_write = sync_failures;
         transfer->before = before;
         transfer->after = after;
     }
@@ -64,8 +64,8 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
 
 /* A commit passes through only to have its file opened. */
 static void run_writes(struct job *job) {
-    struct open_file *file = container_of(job, struct open_file, writes.job);
-    struct list_node *ends = &file->writes.running.ends;
+    struct open_file *file = container_of(job, struct open_file, write_job);
+    struct list_node *ends = &file->running_writes.ends;
     for (struct list_node *node = ends->next, *end; node != ends; node = end) {
         struct file_transfer *transfer = transfer_at(node);
         end = node->next;
@@ -79,63 +79,55 @@ static void run_writes(struct job *job) {
     }
 }
 
-static void run_syncs(struct job *job) {
-    struct open_file *file = container_of(job, struct open_file, syncs.job);
-    struct file_writer *writer = file->writer;
-    bool only_data = true;
-    list_each (node, &file->syncs.running) {
-        const struct file_transfer *transfer = transfer_at(node);
-        only_data &= transfer->action == FILE_WRITE && transfer->stability == FILE_DATA_SYNC;
-    }
-    int code = sync_writer(file->layer, writer, only_data);
-    list_each (node, &file->syncs.running) {
-        struct file_transfer *transfer = transfer_at(node);
-        transfer->code = code;
-        if (code)
+static struct file_transfer *transfer_of(struct group_sync_request *sync) {
+    return container_of(sync, struct file_transfer, sync);
+}
+
+static void complete_commits(struct group_sync_queue *syncs, struct list *batch) {
+    const struct file_writer *writer = container_of(syncs->group, struct file_writer, sync);
+    list_each (node, batch) {
+        struct file_transfer *transfer = transfer_of(group_sync_request_at(node));
+        if (transfer->action != FILE_COMMIT)
             continue;
-        if (transfer->action == FILE_COMMIT) {
-            transfer->verifier = file_layer_verifier(file->layer);
-            transfer->after.fsid = writer->fsid;
-            transfer->code = attributes_refresh(file->layer, writer->fd, &transfer->after);
-        } else if (transfer->sync_failures != atomic_load(&writer->sync_failures)) {
-            transfer->code = EIO; /* another sync was told of a failure that may be this write's */
-        }
+        transfer->verifier = file_layer_verifier(writer->layer);
+        transfer->after.fsid = writer->fsid;
+        transfer->sync.code = attributes_refresh(writer->layer, writer->fd, &transfer->after);
     }
 }
 
-static void start_syncs(struct open_file *file);
-
-static void syncs_done(struct job *job) {
-    struct open_file *file = container_of(job, struct open_file, syncs.job);
-    struct list finished;
-    list_init(&finished);
-    list_splice(&finished, &file->syncs.running);
-    start_syncs(file);
-    for (struct list_node *node; (node = list_pop(&finished));)
-        file_transfer_finish(transfer_at(node), transfer_at(node)->code);
+static void synced(struct group_sync_request *sync, int code) {
+    file_transfer_finish(transfer_of(sync), code);
 }
 
-static void start_syncs(struct open_file *file) {
-    struct transfer_batch *batch = &file->syncs;
-    if (!list_is_empty(&batch->running) || list_is_empty(&batch->waiting))
-        return;
-    list_splice(&batch->running, &batch->waiting);
-    batch->job = (struct job){.run = run_syncs, .done = syncs_done};
-    job_submit(file->work_queue, file->shard->loop, &batch->job);
+/* A commit does not fail for an earlier failure. It returns the new verifier, which makes the
+ * client send its writes again. */
+static void add_sync(struct open_file *file, struct file_transfer *transfer) {
+    if (!file->syncs.group)
+        group_sync_queue_init(&file->syncs, &file->writer->sync, file->work_queue,
+                              file->shard->loop, complete_commits);
+    bool is_write = transfer->action == FILE_WRITE;
+    transfer->sync.only_data = is_write && transfer->stability == FILE_DATA_SYNC;
+    transfer->sync.checks_failures = is_write;
+    transfer->sync.done = synced;
+    group_sync_add(&file->syncs, &transfer->sync);
 }
 
 static void start_writes(struct deferred *deferred);
 
 static void writes_done(struct job *job) {
-    struct open_file *file = container_of(job, struct open_file, writes.job);
+    struct open_file *file = container_of(job, struct open_file, write_job);
     struct list finished;
     list_init(&finished);
-    for (struct list_node *node; (node = list_pop(&file->writes.running));) {
-        const struct file_transfer *transfer = transfer_at(node);
+    for (struct list_node *node; (node = list_pop(&file->running_writes));) {
+        struct file_transfer *transfer = transfer_at(node);
         bool needs_sync = transfer->action == FILE_COMMIT || transfer->stability != FILE_UNSTABLE;
-        list_append(needs_sync && !transfer->code ? &file->syncs.waiting : &finished, node);
+        if (needs_sync && !transfer->code)
+            add_sync(file, transfer);
+        else
+            list_append(&finished, node);
     }
-    start_syncs(file);
+    if (file->syncs.group)
+        group_sync_start(&file->syncs);
     start_writes(&file->start_writes);
     for (struct list_node *node; (node = list_pop(&finished));)
         file_transfer_finish(transfer_at(node), transfer_at(node)->code);
@@ -143,24 +135,23 @@ static void writes_done(struct job *job) {
 
 static void start_writes(struct deferred *deferred) {
     struct open_file *file = container_of(deferred, struct open_file, start_writes);
-    struct transfer_batch *batch = &file->writes;
-    if (!list_is_empty(&batch->running) || list_is_empty(&batch->waiting))
+    if (!list_is_empty(&file->running_writes) || list_is_empty(&file->waiting_writes))
         return;
     size_t total_bytes = 0;
     for (unsigned count = 0; count < BATCH_WRITES_MAX && total_bytes < BATCH_BYTES_MAX; count++) {
-        struct list_node *node = list_pop(&batch->waiting);
+        struct list_node *node = list_pop(&file->waiting_writes);
         if (!node)
             break;
         total_bytes += transfer_at(node)->length_bytes;
-        list_append(&batch->running, node);
+        list_append(&file->running_writes, node);
     }
-    batch->job = (struct job){.run = run_writes, .done = writes_done};
-    job_submit(file->work_queue, file->shard->loop, &batch->job);
+    file->write_job = (struct job){.run = run_writes, .done = writes_done};
+    job_submit(file->work_queue, file->shard->loop, &file->write_job);
 }
 
 void file_start_write_or_commit(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
-    list_append(&file->writes.waiting, &transfer->node);
+    list_append(&file->waiting_writes, &transfer->node);
     file->start_writes.run = start_writes;
     loop_defer(file->shard->loop, &file->start_writes);
 }

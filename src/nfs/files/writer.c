@@ -3,6 +3,12 @@
 
 #include <stdlib.h>
 
+static int sync_writer(struct group_sync *group, bool only_data) {
+    struct file_writer *writer = container_of(group, struct file_writer, sync);
+    atomic_store(&writer->is_dirty, false);
+    return sync_descriptor(writer->layer, writer->fd, only_data);
+}
+
 static struct file_writer *hold_writer(struct file_layer *layer, const struct file *file, int fd) {
     struct list *bucket = &layer->writers[handle_signature(&file->handle) % WRITER_BUCKETS];
     list_each (node, bucket) {
@@ -15,11 +21,12 @@ static struct file_writer *hold_writer(struct file_layer *layer, const struct fi
     struct file_writer *writer = malloc(sizeof *writer);
     if (writer) {
         *writer = (struct file_writer){.references = 1,
+                                       .layer = layer,
                                        .handle = file->handle,
                                        .fsid = file->attributes.fsid,
                                        .fileid = file->attributes.fileid,
                                        .fd = fd};
-        pthread_mutex_init(&writer->sync_lock, NULL);
+        group_sync_init(&writer->sync, sync_writer, false);
         list_append(bucket, &writer->node);
     }
     return writer;
@@ -46,16 +53,6 @@ int open_writer(struct open_file *open_file, const struct file *admitted) {
     return code;
 }
 
-int sync_writer(struct file_layer *layer, struct file_writer *writer, bool only_data) {
-    pthread_mutex_lock(&writer->sync_lock);
-    atomic_store(&writer->is_dirty, false);
-    int code = sync_descriptor(layer, writer->fd, only_data);
-    if (code)
-        atomic_fetch_add(&writer->sync_failures, 1);
-    pthread_mutex_unlock(&writer->sync_lock);
-    return code;
-}
-
 bool writer_release(struct file_layer *layer, struct file_writer *writer) {
     bool synced = true;
     struct stat status;
@@ -64,7 +61,7 @@ bool writer_release(struct file_layer *layer, struct file_writer *writer) {
     while (writer->references == 1 && atomic_exchange(&writer->is_dirty, false)) {
         pthread_mutex_unlock(&layer->writers_lock);
         if (fstat(writer->fd, &status) != 0 || status.st_nlink > 0)
-            synced &= sync_writer(layer, writer, false) == 0;
+            synced &= group_sync_now(&writer->sync, false) == 0;
         pthread_mutex_lock(&layer->writers_lock);
     }
     bool is_last = --writer->references == 0;
@@ -73,7 +70,7 @@ bool writer_release(struct file_layer *layer, struct file_writer *writer) {
     pthread_mutex_unlock(&layer->writers_lock);
     if (is_last) {
         close(writer->fd);
-        pthread_mutex_destroy(&writer->sync_lock);
+        group_sync_destroy(&writer->sync);
         free(writer);
     }
     return synced;

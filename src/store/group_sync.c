@@ -1,0 +1,80 @@
+#include "store/group_sync.h"
+
+#include <errno.h>
+
+void group_sync_init(struct group_sync *group, int (*sync)(struct group_sync *, bool only_data),
+                     bool failure_is_permanent) {
+    *group = (struct group_sync){.sync = sync, .failure_is_permanent = failure_is_permanent};
+    pthread_mutex_init(&group->lock, NULL);
+}
+
+void group_sync_destroy(struct group_sync *group) {
+    pthread_mutex_destroy(&group->lock);
+}
+
+int group_sync_now(struct group_sync *group, bool only_data) {
+    pthread_mutex_lock(&group->lock);
+    int code = group->permanent_failure;
+    if (!code)
+        code = group->sync(group, only_data);
+    if (code)
+        atomic_fetch_add(&group->failure_count, 1);
+    if (group->failure_is_permanent)
+        group->permanent_failure = code;
+    pthread_mutex_unlock(&group->lock);
+    return code;
+}
+
+static bool may_have_lost_write(struct group_sync *group,
+                                const struct group_sync_request *request) {
+    return request->checks_failures &&
+           request->failures_before_write != group_sync_failure_count(group);
+}
+
+static void sync_batch(struct job *job) {
+    struct group_sync_queue *queue = container_of(job, struct group_sync_queue, job);
+    bool only_data = true;
+    list_each (node, &queue->running)
+        only_data &= group_sync_request_at(node)->only_data;
+    int code = group_sync_now(queue->group, only_data);
+    list_each (node, &queue->running) {
+        struct group_sync_request *request = group_sync_request_at(node);
+        request->code = !code && may_have_lost_write(queue->group, request) ? EIO : code;
+    }
+    if (!code && queue->after_sync)
+        queue->after_sync(queue, &queue->running);
+}
+
+/* The callbacks come last and use a list of their own, because one of them may free the queue. */
+static void finish_batch(struct job *job) {
+    struct group_sync_queue *queue = container_of(job, struct group_sync_queue, job);
+    struct list finished;
+    list_init(&finished);
+    list_splice(&finished, &queue->running);
+    group_sync_start(queue);
+    for (struct list_node *node; (node = list_pop(&finished));) {
+        struct group_sync_request *request = group_sync_request_at(node);
+        request->done(request, request->code);
+    }
+}
+
+void group_sync_queue_init(struct group_sync_queue *queue, struct group_sync *group,
+                           struct work_queue *work_queue, struct loop *loop,
+                           void (*after_sync)(struct group_sync_queue *, struct list *batch)) {
+    *queue = (struct group_sync_queue){
+        .group = group, .work_queue = work_queue, .loop = loop, .after_sync = after_sync};
+    list_init(&queue->waiting);
+    list_init(&queue->running);
+}
+
+void group_sync_add(struct group_sync_queue *queue, struct group_sync_request *request) {
+    list_append(&queue->waiting, &request->node);
+}
+
+void group_sync_start(struct group_sync_queue *queue) {
+    if (!list_is_empty(&queue->running) || list_is_empty(&queue->waiting))
+        return;
+    list_splice(&queue->running, &queue->waiting);
+    queue->job = (struct job){.run = sync_batch, .done = finish_batch};
+    job_submit(queue->work_queue, queue->loop, &queue->job);
+}
