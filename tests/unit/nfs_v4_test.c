@@ -392,6 +392,24 @@ static void a_symbolic_link_is_named_as_the_wrong_type(void **state) {
     assert_int_equal(write_file(&one, anonymous), NFS4ERR_SYMLINK);
 }
 
+static void expect_transfers_to_fail(const char *name, uint32_t status) {
+    begin(&one, &root, NFS4_OP_LOOKUP);
+    xdr_put_string(&call, name);
+    file = finish_with_handle();
+    begin(&one, &file, NFS4_OP_READ);
+    nfs4_put_stateid(&call, &anonymous);
+    put_words(&call, 0, 0, 1);
+    assert_int_equal(finish(), status);
+    assert_int_equal(write_file(&one, anonymous), status);
+}
+
+static void a_pipe_and_a_directory_have_statuses_of_their_own(void **state) {
+    assert_int_equal(mkfifo("export/pipe", 0666), 0);
+    assert_int_equal(mkdir("export/directory", 0777), 0);
+    expect_transfers_to_fail("pipe", NFS4ERR_WRONG_TYPE);
+    expect_transfers_to_fail("directory", NFS4ERR_ISDIR);
+}
+
 static void serve_with_a_write_chunk(struct rpc_call *served) {
     static uint8_t chunk[4 * KIB];
     struct rpc_call_state *call_state = container_of(served, struct rpc_call_state, call);
@@ -792,6 +810,7 @@ int main(void) {
         test(a_lease_outlasts_a_stalled_write),
         test(a_read_fits_the_session_and_is_not_kept),
         test(a_symbolic_link_is_named_as_the_wrong_type),
+        test(a_pipe_and_a_directory_have_statuses_of_their_own),
         test(a_reply_that_must_be_cached_uses_no_write_chunk),
         test(a_name_in_a_read_chunk_is_not_taken_from_what_follows),
         test(operations_keep_their_places),

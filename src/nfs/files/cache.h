@@ -75,7 +75,7 @@ void file_start_read(struct file_transfer *transfer);
 void file_start_write_or_commit(struct file_transfer *transfer);
 
 /* writer.c */
-int open_writer(struct open_file *open_file, const struct file *admitted);
+int open_writer(struct file_transfer *transfer);
 
 /* Blocks. The last holder syncs what was written, and returns whether that worked. */
 bool writer_release(struct file_layer *layer, struct file_writer *writer);

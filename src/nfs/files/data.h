@@ -24,6 +24,9 @@ struct file_transfer {
 
     /* Results. */
     int code;
+    /* If the transfer failed because the file is not a regular one, its S_IFMT bits. Otherwise 0.
+     * Each version has its own statuses for that. */
+    uint32_t wrong_type;
     uint32_t transferred_bytes;           /* a write is short if the disk filled up part way */
     bool at_end;                          /* of a read */
     uint64_t verifier;                    /* of a write or a commit: send this one */

@@ -197,6 +197,14 @@ int file_open_regular(struct file *file) {
     return code || S_ISREG(mode) ? code : S_ISDIR(mode) ? EISDIR : EINVAL;
 }
 
+int file_transfer_open(struct file_transfer *transfer, struct file *file) {
+    *file = file_copy(transfer->file);
+    int code = file_open_regular(file);
+    if (code && file->volume)
+        transfer->wrong_type = file->attributes.mode & S_IFMT;
+    return code;
+}
+
 int file_open_directory(struct file *file) {
     int code = file_open(file);
     return code || S_ISDIR(file->attributes.mode) ? code : ENOTDIR;

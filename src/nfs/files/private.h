@@ -155,6 +155,11 @@ int file_adopt(struct file *file, struct volume *volume, int fd, const struct st
 int file_open_regular(struct file *file);
 int file_open_directory(struct file *file);
 
+/* Opens the transfer's regular file as `file`, which the caller closes. If the file has another
+ * type, it sets `wrong_type`. */
+struct file_transfer;
+int file_transfer_open(struct file_transfer *transfer, struct file *file);
+
 /* A descriptor for I/O on an open file, whatever the caller's rights. */
 int file_reopen(struct file *file, int flags, int *fd);
 int file_prepare_change(struct file *file); /* before an open file is written, changed or linked */

@@ -53,8 +53,8 @@ static int open_once(struct open_file *open_file, struct file *file) {
 
 static void open_and_check(struct job *job) {
     struct file_transfer *transfer = container_of(job, struct file_transfer, request.job);
-    struct file file = file_copy(transfer->file);
-    int code = file_open_regular(&file);
+    struct file file;
+    int code = file_transfer_open(transfer, &file);
     if (!code && !(code = act_as_caller(&file))) {
         code = caller_may_transfer(&file, file.fd, &file.attributes, false);
         act_as_server(&file);

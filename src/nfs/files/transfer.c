@@ -1,9 +1,11 @@
 /* Checks a read, a write or a commit, finds its open file, and passes it to read.c or write.c. */
 #include "nfs/files/cache.h"
 
-static int check_transfer(const struct file_transfer *transfer) {
-    if (transfer->file->handle.length_bytes == 0)
+static int check_transfer(struct file_transfer *transfer) {
+    if (transfer->file->handle.length_bytes == 0) { /* an export's root */
+        transfer->wrong_type = S_IFDIR;
         return EISDIR;
+    }
     if (transfer->action != FILE_READ && transfer->file->read_only)
         return EROFS;
     if (transfer->action == FILE_WRITE &&
@@ -13,6 +15,7 @@ static int check_transfer(const struct file_transfer *transfer) {
 }
 
 void file_start(struct file_transfer *transfer) {
+    transfer->wrong_type = 0;
     transfer->transferred_bytes = 0;
     transfer->at_end = false;
     transfer->verifier = 0;

@@ -70,7 +70,7 @@ static void run_writes(struct job *job) {
         struct file_transfer *transfer = transfer_at(node);
         end = node->next;
         if (monotonic_ns() >= file->write_trusted_until_ns)
-            transfer->code = open_writer(file, transfer->file);
+            transfer->code = open_writer(transfer);
         if (transfer->code || transfer->action == FILE_COMMIT)
             continue;
         while (end != ends && joins(transfer, transfer_at(end)))

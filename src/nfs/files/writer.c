@@ -32,21 +32,29 @@ static struct file_writer *hold_writer(struct file_layer *layer, const struct fi
     return writer;
 }
 
-int open_writer(struct open_file *open_file, const struct file *admitted) {
+static int attach_writer(struct open_file *open_file, struct file *file) {
     struct file_layer *layer = open_file->layer;
-    struct file file = file_copy(admitted);
-    int fd, code = file_open_regular(&file);
+    int fd, code = file_prepare_change(file);
+    if (!code)
+        code = file_reopen(file, O_WRONLY, &fd);
+    if (code)
+        return code;
+    pthread_mutex_lock(&layer->writers_lock);
+    open_file->writer = hold_writer(layer, file, fd);
+    pthread_mutex_unlock(&layer->writers_lock);
+    if (!open_file->writer || open_file->writer->fd != fd)
+        close(fd);
+    return open_file->writer ? 0 : EAGAIN;
+}
+
+int open_writer(struct file_transfer *transfer) {
+    struct open_file *open_file = transfer->open_file;
+    struct file file;
+    int code = file_transfer_open(transfer, &file);
     if (!code && file.read_only)
         code = EROFS;
-    if (!code && !open_file->writer && !(code = file_prepare_change(&file)) &&
-        !(code = file_reopen(&file, O_WRONLY, &fd))) {
-        pthread_mutex_lock(&layer->writers_lock);
-        open_file->writer = hold_writer(layer, &file, fd);
-        pthread_mutex_unlock(&layer->writers_lock);
-        if (!open_file->writer || open_file->writer->fd != fd)
-            close(fd);
-        code = open_file->writer ? 0 : EAGAIN;
-    }
+    if (!code && !open_file->writer)
+        code = attach_writer(open_file, &file);
     if (!code)
         open_file->write_trusted_until_ns = monotonic_ns() + OPEN_FILE_TRUST_NS;
     file_close(&file);

@@ -1,8 +1,6 @@
 /* READ, WRITE and COMMIT, which stay on the shard unless the file layer must wait. */
 #include "nfs/v3/call.h"
 
-#include <errno.h>
-
 /* After READ's status: no attributes, the count and the end-of-file flag. */
 enum { READ_FIELDS_BYTES = 12 };
 
@@ -54,7 +52,8 @@ static void put_write_or_commit(struct xdr_writer *results, const struct file_tr
 
 static void transferred(struct file_transfer *transfer) {
     struct v3_call *call = container_of(transfer, struct v3_call, transfer);
-    call->status = v3_status(transfer->code == EISDIR ? EINVAL : transfer->code);
+    /* Even a directory gives NFS3ERR_INVAL (RFC 1813, sections 3.3.6 and 3.3.7). */
+    call->status = transfer->wrong_type ? NFS3ERR_INVAL : v3_status(transfer->code);
     if (call->status == NFS3_OK && transfer->action == FILE_READ)
         put_read(call->rpc, transfer);
     else if (call->status == NFS3_OK)

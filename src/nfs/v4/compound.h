@@ -79,7 +79,10 @@ void nfs4_serve(struct rpc_call *call);
 /* On the shard, with the status of the operation that returned NFS4_WAITS. */
 void nfs4_resume(struct nfs4_compound *compound, nfs4_result status);
 
-nfs4_result nfs4_status_of(int code);
+nfs4_result nfs4_status_of(int code); /* of the file layer's errno value */
+
+/* NFS4_OK for the mode of a regular file, or else the error for its type. */
+nfs4_result nfs4_check_regular(uint32_t mode);
 
 /* These return NFS4_OK, a failure or a detour, which the operation passes on. The first three also
  * fail if the arguments were malformed. */

@@ -1,8 +1,6 @@
 /* The operations on the contents of files. */
 #include "nfs/v4/compound.h"
 
-#include <errno.h>
-
 enum { READ_HEAD_BYTES = 8, FOLLOWING_RESULTS_BYTES = 512 };
 
 /* A copy holds a worker and the client's slot until it is durable. The client asks for the rest. */
@@ -12,29 +10,11 @@ static struct nfs4_compound *compound_of(struct file_transfer *transfer) {
     return container_of(transfer, struct nfs4_compound, transfer);
 }
 
-static void look_at_type(struct job *job) {
-    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
-    struct file *file = &compound->current.file;
-    bool is_link = file_open(file) == 0 && S_ISLNK(file->attributes.mode);
-    file_close(file);
-    compound->transition = is_link ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
-}
-
-static void report_type(struct job *job) {
-    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
-    nfs4_resume(compound, compound->transition);
-}
-
-/* EINVAL does not tell a symbolic link from a special file, and finding out may block. */
+/* A file that is not regular has a status for its type (RFC 8881, sections 18.22 and 18.32). */
 static void end_transfer(struct nfs4_compound *compound) {
-    int code = compound->transfer.code;
-    if (code != EINVAL) {
-        nfs4_resume(compound, nfs4_status_of(code));
-        return;
-    }
-    compound->job = (struct job){.run = look_at_type, .done = report_type};
-    job_submit(file_work_queue(&compound->current.file), compound->caller.origin->shard->loop,
-               &compound->job);
+    const struct file_transfer *transfer = &compound->transfer;
+    nfs4_resume(compound, transfer->wrong_type ? nfs4_check_regular(transfer->wrong_type)
+                                               : nfs4_status_of(transfer->code));
 }
 
 static nfs4_result need_shard(struct nfs4_compound *compound) {

@@ -217,9 +217,8 @@ nfs4_result nfs4_op_lockt(struct nfs4_compound *compound) {
     nfs4_result status = nfs4_need_open(compound, NFS4ERR_ISDIR);
     if (status)
         return status;
-    uint32_t mode = compound->current.file.attributes.mode;
-    if (!S_ISREG(mode))
-        return S_ISDIR(mode) ? NFS4ERR_ISDIR : S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
+    if ((status = nfs4_check_regular(compound->current.file.attributes.mode)))
+        return status;
     if ((status = is_valid ? check_local_locks(compound, &range) : NFS4ERR_INVAL) ||
         (status = nfs4_lock_server(compound)))
         return status;

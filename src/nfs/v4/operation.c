@@ -34,6 +34,14 @@ nfs4_result nfs4_status_of(int code) {
     return (size_t)code < array_length(statuses) && statuses[code] ? statuses[code] : NFS4ERR_IO;
 }
 
+nfs4_result nfs4_check_regular(uint32_t mode) {
+    if (S_ISREG(mode))
+        return NFS4_OK;
+    if (S_ISDIR(mode))
+        return NFS4ERR_ISDIR;
+    return S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_WRONG_TYPE;
+}
+
 nfs4_result nfs4_need_object(struct nfs4_compound *compound) {
     if (compound->arguments->failed)
         return NFS4ERR_BADXDR;
