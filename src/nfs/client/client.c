@@ -62,9 +62,7 @@ void nfs_client_drop(struct nfs_client *client, const struct error *why) {
 }
 
 static void encode_port(struct nfs_client *client, struct xdr_writer *call) {
-    nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
-                 RPCBIND_GETADDR);
-    rpcbind_put_getaddr(call, &client->address, NFS3_PROGRAM, NFS3_VERSION);
+    nfs_put_getaddr(client, call, NFS3_PROGRAM, NFS3_VERSION);
 }
 
 static uint32_t decode_port(struct nfs_client *client, struct xdr_reader *results) {

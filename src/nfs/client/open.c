@@ -38,7 +38,7 @@ void nfs_operation_done(struct nfs_client *client) {
     client->handler->up(client->owner);
 }
 
-void nfs_opened(struct nfs_client *client) {
+static void complete_open(struct nfs_client *client) {
     struct nfs_file_info *file_info = &client->file_info;
     if (client->state != NFS_OPENING)
         return;
@@ -74,23 +74,22 @@ bool nfs_require_regular_file(struct nfs_client *client) {
     return client->attributes.type == NFS4_REGULAR;
 }
 
-static uint32_t finish(struct nfs_client *client, uint32_t status) {
+uint32_t nfs_finish_open(struct nfs_client *client, uint32_t status) {
     if (!status)
-        nfs_opened(client);
+        complete_open(client);
     return status;
 }
 
-static uint32_t extended(struct nfs_client *client, uint32_t status) {
-    return nfs_send_step_if_ok(client, status, &client->ops->getattr, finish);
+uint32_t nfs_finish_open_after_resize(struct nfs_client *client, uint32_t status) {
+    return nfs_send_step_if_ok(client, status, &client->ops->getattr, nfs_finish_open);
 }
 
 static uint32_t extend_if_short(struct nfs_client *client, uint32_t status) {
     const struct nfs_open_options *options = &client->options;
-    if (!options->creates || client->attributes.size_bytes >= options->size_bytes ||
-        client->operation->intent != NFS_OPEN)
-        return finish(client, status);
+    if (!options->creates || client->attributes.size_bytes >= options->size_bytes)
+        return nfs_finish_open(client, status);
     client->changes = (struct remote_changes){CHANGE_SIZE, .size_bytes = options->size_bytes};
-    return nfs_send_step_if_ok(client, status, &client->ops->setattr, extended);
+    return nfs_send_step_if_ok(client, status, &client->ops->setattr, nfs_finish_open_after_resize);
 }
 
 static uint32_t rights_known(struct nfs_client *client, uint32_t status) {
@@ -107,7 +106,7 @@ void nfs_open_for_io(struct nfs_client *client, nfs_continuation *next) {
 }
 
 void nfs_reopen(struct nfs_client *client) {
-    nfs_send_step_then(client, &client->ops->open, finish);
+    nfs_send_step_then(client, &client->ops->open, nfs_finish_open);
 }
 
 void nfs_open_and_extend(struct nfs_client *client) {

@@ -15,12 +15,6 @@ static uint32_t done(struct nfs_client *client, uint32_t status) {
     return status;
 }
 
-static uint32_t opened(struct nfs_client *client, uint32_t status) {
-    if (!status)
-        nfs_opened(client);
-    return status;
-}
-
 static void set_name(struct nfs_client *client, const char *name) {
     client->name = (struct xdr_bytes){(const uint8_t *)name, (uint32_t)strlen(name)};
 }
@@ -38,14 +32,14 @@ static uint32_t resize(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t locks_tested(struct nfs_client *client, uint32_t status) {
-    return opened(client, status == NFS4ERR_DENIED ? status : 0);
+    return nfs_finish_open(client, status == NFS4ERR_DENIED ? status : 0);
 }
 
 static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
     const struct nfs_step *step = &client->ops->lockt;
     client->operation->fileid = client->attributes.fileid;
     return step->encode ? nfs_send_step_if_ok(client, status, step, locks_tested)
-                        : opened(client, status);
+                        : nfs_finish_open(client, status);
 }
 
 /* ---- Replacing, from the last step back to the first ---- */
@@ -59,10 +53,6 @@ static uint32_t cannot_keep(struct nfs_client *client, const char *what, uint32_
     return 0;
 }
 
-static uint32_t partial_sized(struct nfs_client *client, uint32_t status) {
-    return nfs_send_step_if_ok(client, status, &client->ops->getattr, opened);
-}
-
 static bool has_old_owners(const struct nfs_client *client) {
     return memcmp(client->attributes.owners, client->old_attributes.owners,
                   sizeof client->attributes.owners) == 0;
@@ -72,7 +62,7 @@ static uint32_t check_owner_and_mode(struct nfs_client *client, uint32_t status)
     if (!status &&
         (!has_old_owners(client) || client->attributes.mode != client->old_attributes.mode))
         return cannot_keep(client, "have the old one's owner and mode", 0);
-    return set_size(client, status, partial_sized);
+    return set_size(client, status, nfs_finish_open_after_resize);
 }
 
 static uint32_t acl_set(struct nfs_client *client, uint32_t status) {
@@ -109,7 +99,7 @@ static uint32_t owners_set(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
-    return set_size(client, status, partial_sized);
+    return set_size(client, status, nfs_finish_open_after_resize);
 }
 
 static uint32_t partial_opened(struct nfs_client *client, uint32_t status) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nfs/client/client.h"
+#include "nfs/wire/access.h"
 #include "nfs/wire/v4.h"
 
 enum { NFS_ACL_BYTES_MAX = 13 * 1024, NFS_STEP_MESSAGE_BYTES = NFS_ACL_BYTES_MAX + 2048 };
@@ -175,6 +176,10 @@ void nfs_disconnect(struct nfs_client *client, const struct error *why, bool is_
 void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
                   uint32_t version, uint32_t procedure);
 
+/* Encodes the call that asks rpcbind for a program's TCP port. */
+void nfs_put_getaddr(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
+                     uint32_t version);
+
 /* Does nothing if the client is disconnecting. `next` may be NULL. */
 void nfs_send_step_then(struct nfs_client *client, const struct nfs_step *step,
                         nfs_continuation *next);
@@ -204,10 +209,12 @@ void nfs_teardown_done(struct nfs_client *client);
 
 /* ---- open.c ---- */
 
-/* Both call the owner's `up`, unless the client is going down. nfs_opened first completes
- * `file_info`. */
+/* Calls the owner's `up`, unless the client is going down. */
 void nfs_operation_done(struct nfs_client *client);
-void nfs_opened(struct nfs_client *client);
+
+/* The continuations that end an opening: they complete `file_info`, and call the owner's `up`. The
+ * second reads the attributes again first. */
+nfs_continuation nfs_finish_open, nfs_finish_open_after_resize;
 
 /* These open the file at `handle`. The second also extends it, if the options say so. The third is
  * for a later connection. */
@@ -278,6 +285,3 @@ static inline uint32_t nfs_listing_bytes(const struct nfs_client *client) {
     enum { AROUND_BYTES = 160, PAGE_BYTES_MAX = 32 * 1024 };
     return min32(client->connection->reply_bytes_max - AROUND_BYTES, PAGE_BYTES_MAX);
 }
-
-/* Numbers that both versions have. */
-enum { NFS_ACCESS_READ = 1, NFS_ACCESS_MODIFY = 4 };

@@ -1,6 +1,7 @@
 /* Sends one step at a time, and handles its reply: it goes on to the next, retries while the server
  * is busy, or gives up and tears down what the server holds for this client. */
 #include "nfs/client/private.h"
+#include "rpc/rpcbind.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -60,6 +61,13 @@ void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t p
         client->next_xid++;
     rpc_put_call(call, &(struct rpc_header){client->next_xid, program, version, procedure,
                                             client->credential});
+}
+
+void nfs_put_getaddr(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
+                     uint32_t version) {
+    nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
+                 RPCBIND_GETADDR);
+    rpcbind_put_getaddr(call, &client->address, program, version);
 }
 
 static uint32_t keep_results(struct rpc_request *request, struct xdr_reader *results) {

@@ -117,9 +117,7 @@ static bool seek_mount_server(struct nfs_client *client, enum rpc_status status)
 }
 
 static void encode_mount_port(struct nfs_client *client, struct xdr_writer *call) {
-    nfs_put_call(client, call, RPCBIND_PROGRAM, rpcbind_version_for(&client->address),
-                 RPCBIND_GETADDR);
-    rpcbind_put_getaddr(call, &client->address, MOUNT_PROGRAM, MOUNT_VERSION);
+    nfs_put_getaddr(client, call, MOUNT_PROGRAM, MOUNT_VERSION);
 }
 
 static uint32_t decode_mount_port(struct nfs_client *client, struct xdr_reader *results) {

@@ -54,7 +54,7 @@ static uint32_t attributes_read_again(struct nfs_client *client, uint32_t status
         return status;
     set_transfer_limit(client);
     if (client->teardown_step == &close_file)
-        nfs_opened(client); /* it was reclaimed */
+        nfs_finish_open(client, NFS4_OK); /* it was reclaimed */
     else
         nfs_reopen(client);
     return 0;

@@ -7,7 +7,7 @@
 
 struct stored_acl {
     struct posix_acl_xattr_header header;
-    struct posix_acl_xattr_entry entries[FILE_ACL_ENTRIES_MAX];
+    struct posix_acl_xattr_entry entries[NFSACL_ENTRIES_MAX];
 };
 
 static const char *attribute_name(bool is_default) {

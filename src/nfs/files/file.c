@@ -290,7 +290,7 @@ int file_sync(struct file *file) {
 }
 
 int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
-    enum { CHANGES = FILE_MAY_MODIFY | FILE_MAY_EXTEND | FILE_MAY_DELETE };
+    enum { CHANGES = NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND | NFS_ACCESS_DELETE };
     *allowed = 0;
     int code = file_open(file);
     if (code || (code = act_as_caller(file)))
@@ -300,9 +300,9 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
         uint32_t bits;
         int rights;
     } checks[] = {
-        {FILE_MAY_READ, R_OK},
-        {is_directory ? FILE_MAY_LOOKUP : FILE_MAY_EXECUTE, X_OK},
-        {is_directory ? CHANGES : FILE_MAY_MODIFY | FILE_MAY_EXTEND,
+        {NFS_ACCESS_READ, R_OK},
+        {is_directory ? NFS_ACCESS_LOOKUP : NFS_ACCESS_EXECUTE, X_OK},
+        {is_directory ? CHANGES : NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND,
          is_directory ? W_OK | X_OK : W_OK},
     };
     /* A device or a pipe is written on the client, which a read-only export does not forbid. */

@@ -12,6 +12,8 @@
 #pragma once
 
 #include "nfs/files/layer.h"
+#include "nfs/wire/access.h"
+#include "nfs/wire/v3.h"
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -87,16 +89,7 @@ static inline bool file_handles_equal(const struct nfs_handle *a, const struct n
 int file_open(struct file *file); /* and so fills in the attributes */
 void file_close(struct file *file);
 
-/* The bits of ACCESS, which are the same in both versions. */
-enum {
-    FILE_MAY_READ = 0x01,
-    FILE_MAY_LOOKUP = 0x02,
-    FILE_MAY_MODIFY = 0x04,
-    FILE_MAY_EXTEND = 0x08,
-    FILE_MAY_DELETE = 0x10,
-    FILE_MAY_EXECUTE = 0x20,
-};
-
+/* `wanted` and `allowed` are NFS_ACCESS_* bits. */
 int file_access(struct file *file, uint32_t wanted, uint32_t *allowed);
 
 /* Zeroed, it changes nothing. A time's tv_nsec may be UTIME_NOW. */
@@ -109,15 +102,13 @@ struct file_changes {
 
 int file_change(struct file *file, const struct file_changes *changes);
 
-enum { FILE_ACL_ENTRIES_MAX = 1024 };
-
 /* With no entries, the mode says it all. Tags and their order are those of linux/posix_acl.h. */
 struct file_acl {
     uint32_t count;
     struct file_acl_entry {
         uint16_t tag, permissions;
         uint32_t id;
-    } entries[FILE_ACL_ENTRIES_MAX];
+    } entries[NFSACL_ENTRIES_MAX];
 };
 
 int file_get_acl(struct file *file, bool is_default, struct file_acl *acl);

@@ -13,16 +13,16 @@ static const struct file_system pseudo_system = {.links_max = 1,
                                                  .name_bytes_max = FILE_NAME_BYTES_MAX};
 
 nfs4_result nfs4_op_access(struct nfs4_compound *compound) {
-    enum { OF_ALL = FILE_MAY_READ | FILE_MAY_MODIFY | FILE_MAY_EXTEND };
-    uint32_t wanted = xdr_get32(compound->arguments), allowed = FILE_MAY_READ | FILE_MAY_LOOKUP;
+    enum { OF_ALL = NFS_ACCESS_READ | NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND };
+    uint32_t wanted = xdr_get32(compound->arguments), allowed = NFS_ACCESS_READ | NFS_ACCESS_LOOKUP;
     struct file *file = &compound->current.file;
     bool is_file = compound->current.kind == NFS4_FILE;
     nfs4_result status = is_file ? nfs4_need_open(compound, NFS4_OK) : nfs4_need_object(compound);
     if (status || (is_file && (status = nfs4_status_of(file_access(file, wanted, &allowed)))))
         return status;
     wanted &= is_file && !S_ISDIR(file->attributes.mode)
-                  ? OF_ALL | FILE_MAY_EXECUTE
-                  : OF_ALL | FILE_MAY_LOOKUP | FILE_MAY_DELETE;
+                  ? OF_ALL | NFS_ACCESS_EXECUTE
+                  : OF_ALL | NFS_ACCESS_LOOKUP | NFS_ACCESS_DELETE;
     xdr_put32(compound->results, wanted);
     xdr_put32(compound->results, wanted & allowed);
     return NFS4_OK;

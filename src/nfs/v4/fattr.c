@@ -6,7 +6,7 @@
 
 #define BIT(name) (UINT32_C(1) << NFS4_ATTR_##name % 32)
 
-enum { BITMAP_WORDS_MAX = 64, SET_TO_CLIENT_TIME = 1 };
+enum { BITMAP_WORDS_MAX = 64 };
 
 static const struct nfs4_bitmap supported = {
     .words = {BIT(SUPPORTED_ATTRS) | BIT(TYPE) | BIT(FH_EXPIRE_TYPE) | BIT(CHANGE) | BIT(SIZE) |
@@ -220,7 +220,7 @@ static bool get_id(struct xdr_reader *reader, uint32_t *id) {
 
 static bool get_settime(struct xdr_reader *reader, struct timespec *time) {
     *time = (struct timespec){.tv_nsec = UTIME_NOW};
-    if (xdr_get_at_most(reader, SET_TO_CLIENT_TIME) != SET_TO_CLIENT_TIME)
+    if (xdr_get_at_most(reader, NFS4_SET_TO_CLIENT_TIME) != NFS4_SET_TO_CLIENT_TIME)
         return true;
     time->tv_sec = (time_t)xdr_get64(reader);
     time->tv_nsec = xdr_get32(reader);

@@ -3,8 +3,6 @@
 
 #include <errno.h>
 
-enum { SECINFO_STYLE_PARENT = 1 };
-
 nfs4_result nfs4_op_putfh(struct nfs4_compound *compound) {
     struct xdr_bytes handle = xdr_get_opaque(compound->arguments, NFS4_HANDLE_BYTES_MAX);
     if (compound->arguments->failed)
@@ -125,7 +123,7 @@ nfs4_result nfs4_op_secinfo(struct nfs4_compound *compound) {
 }
 
 nfs4_result nfs4_op_secinfo_no_name(struct nfs4_compound *compound) {
-    bool of_parent = xdr_get_at_most(compound->arguments, SECINFO_STYLE_PARENT);
+    bool of_parent = xdr_get_at_most(compound->arguments, NFS4_SECINFO_STYLE_PARENT);
     return put_secinfo(compound,
                        of_parent ? nfs4_op_lookupp(compound) : nfs4_need_object(compound));
 }

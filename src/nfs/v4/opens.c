@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-enum { STATEIDS_TESTED_MAX = 1024, NO_DELEGATION_NOT_SUPPORTED = 3 };
+enum { STATEIDS_TESTED_MAX = 1024 };
 
 struct open_request {
     uint32_t access, deny, wants, claim;
@@ -160,14 +160,23 @@ static nfs4_result truncate_existing(struct nfs4_compound *compound, struct open
                                                &(struct file_changes){.sets_size = true}));
 }
 
+static enum nfs4_why_no_delegation why_no_delegation(uint32_t want) {
+    switch (want) {
+    case NFS4_SHARE_WANT_NO_DELEG:
+        return NFS4_WND_NOT_WANTED;
+    case NFS4_SHARE_WANT_CANCEL:
+        return NFS4_WND_CANCELLED;
+    default:
+        return NFS4_WND_NOT_SUPP_FTYPE;
+    }
+}
+
+/* The server grants no delegations. A client that said what it wants is told why it got none. */
 static void put_no_delegation(struct xdr_writer *results, uint32_t wants) {
-    enum { WANT_KIND_MASK = 0xff00, WANT_NONE = 0x400, WANT_CANCEL = 0x500, CANCELLED = 7 };
-    uint32_t kind = wants & WANT_KIND_MASK;
-    xdr_put32(results, kind ? NFS4_DELEGATE_NONE_EXTENDED : NFS4_DELEGATE_NONE);
-    if (kind)
-        xdr_put32(results, kind == WANT_NONE     ? 0
-                           : kind == WANT_CANCEL ? CANCELLED
-                                                 : NO_DELEGATION_NOT_SUPPORTED);
+    uint32_t want = wants & NFS4_SHARE_WANT_DELEG_MASK;
+    xdr_put32(results, want ? NFS4_DELEGATE_NONE_EXTENDED : NFS4_DELEGATE_NONE);
+    if (want)
+        xdr_put32(results, why_no_delegation(want));
 }
 
 nfs4_result nfs4_op_open(struct nfs4_compound *compound) {

@@ -10,8 +10,6 @@ enum {
     HEADROOM_BYTES = 8192,   /* around the largest READ or WRITE */
     CREATE_FLAGS_KNOWN = 7,
     SECURITY_ENTRIES_MAX = 16,
-    RPCSEC_GSS = 6,
-    CHANNEL_FORE_OR_BOTH = 3,
 };
 
 static uint32_t caller_uid(const struct nfs4_compound *compound) {
@@ -110,7 +108,7 @@ static void skip_callback_security(struct xdr_reader *arguments) {
         if (flavour == RPC_AUTH_SYS) {
             xdr_get64(arguments);
             xdr_take(arguments, xdr_get_at_most(arguments, RPC_GROUPS_MAX) * 4);
-        } else if (flavour == RPCSEC_GSS) {
+        } else if (flavour == NFS4_RPCSEC_GSS) {
             xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
         } else {
             xdr_reject(arguments);
@@ -278,7 +276,7 @@ nfs4_result nfs4_op_bind_conn_to_session(struct nfs4_compound *compound) {
     if (!lock_session(compound->server, id, &client))
         return NFS4ERR_BADSESSION;
     pthread_mutex_unlock(&client->lock);
-    if (direction != NFS4_CHANNEL_FORE && direction != CHANNEL_FORE_OR_BOTH)
+    if (direction != NFS4_CHANNEL_FORE && direction != NFS4_CHANNEL_FORE_OR_BOTH)
         return NFS4ERR_INVAL;
     xdr_put_fixed(compound->results, id, NFS4_SESSION_ID_BYTES);
     xdr_put32(compound->results, NFS4_CHANNEL_FORE);

@@ -208,7 +208,16 @@ enum nfs4_type {
 enum nfs4_protection { NFS4_PROTECT_NONE, NFS4_PROTECT_MACHINE, NFS4_PROTECT_SSV };
 
 /* BIND_CONN_TO_SESSION */
-enum { NFS4_CHANNEL_FORE = 1, NFS4_CHANNEL_BACK = 2 };
+enum { NFS4_CHANNEL_FORE = 1, NFS4_CHANNEL_BACK = 2, NFS4_CHANNEL_FORE_OR_BOTH = 3 };
+
+/* CREATE_SESSION: the flavour of a callback's credential, beside those of rpc/message.h. */
+enum { NFS4_RPCSEC_GSS = 6 };
+
+/* SECINFO_NO_NAME */
+enum nfs4_secinfo_style { NFS4_SECINFO_STYLE_CURRENT_FH, NFS4_SECINFO_STYLE_PARENT };
+
+/* SETATTR */
+enum nfs4_time_how { NFS4_SET_TO_SERVER_TIME, NFS4_SET_TO_CLIENT_TIME };
 
 /* OPEN */
 enum { NFS4_SHARE_READ = 1, NFS4_SHARE_WRITE = 2, NFS4_SHARE_BOTH = 3 };
@@ -235,6 +244,12 @@ enum nfs4_delegation {
     NFS4_DELEGATE_READ,
     NFS4_DELEGATE_WRITE,
     NFS4_DELEGATE_NONE_EXTENDED,
+};
+
+enum nfs4_why_no_delegation {
+    NFS4_WND_NOT_WANTED = 0,
+    NFS4_WND_NOT_SUPP_FTYPE = 3,
+    NFS4_WND_CANCELLED = 7,
 };
 
 enum nfs4_lock_type {
