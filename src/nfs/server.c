@@ -1,3 +1,4 @@
+/* Puts the four RPC programs of NFS over one file layer, and lists them with rpcbind. */
 #include "nfs/server.h"
 
 #include "base/log.h"
@@ -87,8 +88,9 @@ static void change_listing(struct nfs_server *server, struct rpcbind_listing *li
     listing->is_listed = false;
     if (!listening)
         return;
-    /* Whoever holds the standard port on every address is this machine's NFS server, and what
-     * rpcbind lists is left over. Any other server must not displace one that is running. */
+    /* A server with the standard port on every address is this machine's only NFS server, so any
+     * entry that rpcbind has is stale and is replaced. Any other server must not displace one that
+     * is running. */
     bool replaces = address_port(listening) == NFS_PORT && address_is_wildcard(listening);
     struct error error;
     *listing = (struct rpcbind_listing){

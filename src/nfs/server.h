@@ -22,8 +22,8 @@ void nfs_server_destroy(struct nfs_server *server);
 struct file_layer *nfs_server_files(struct nfs_server *server);
 const struct rpc_service *nfs_server_service(const struct nfs_server *server);
 
-/* Tells this machine's rpcbind, if one is running, of the TCP listener of each address family, or
- * with NULL that there is none. Only a change is sent, and a failure is logged. It may block for a
- * second, and calls must not overlap. */
+/* Registers the TCP listener of each address family with this machine's rpcbind, if one is running.
+ * NULL means that a family has none. Only a change is sent, and a failure is logged. It may block
+ * for a second, and calls must not overlap. */
 void nfs_server_register(struct nfs_server *server, const struct address *ipv4,
                          const struct address *ipv6);

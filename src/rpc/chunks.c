@@ -1,3 +1,5 @@
+/* Encodes and decodes the RPC-over-RDMA header and its chunk lists (RFC 8166, sections 4.2 and
+ * 4.3), and the private data. */
 #include "rpc/chunks.h"
 
 #define FORMAT_IDENTIFIER UINT32_C(0xf6ab0e18)
@@ -144,7 +146,7 @@ void rpc_chunk_set_used(struct rpc_chunk *chunk, uint32_t used_bytes) {
     }
 }
 
-/* RFC 8797 lets the offer start anywhere, behind what a lower layer put first. */
+/* RFC 8797 lets this message start at any offset, behind private data of a lower layer. */
 struct rpc_rdma_private_data rpc_rdma_get_private_data(const uint8_t *private_data,
                                                        size_t length_bytes) {
     for (size_t start = 0; start + RPC_RDMA_PRIVATE_BYTES <= length_bytes; start++) {

@@ -11,7 +11,7 @@
 
 enum {
     RPC_RDMA_VERSION = 1,
-    RPC_RDMA_SEGMENTS_MAX = 32,     /* in one list; RFC 8267 asks for 16 in each chunk */
+    RPC_RDMA_SEGMENTS_MAX = 32,     /* in one list; RFC 8267 asks for at least 16 in a chunk */
     RPC_RDMA_HEADER_BYTES_MIN = 28, /* with no chunks */
     RPC_RDMA_PRIVATE_BYTES = 8,
     RPC_RDMA_DEFAULT_INLINE_BYTES = 1024,
@@ -20,7 +20,7 @@ enum {
 enum rpc_rdma_kind {
     RDMA_MSG = 0,   /* the RPC message follows the header */
     RDMA_NOMSG = 1, /* it is in a Read chunk at position zero, or in the Reply chunk */
-    RDMA_DONE = 3,  /* obsolete */
+    RDMA_DONE = 3,  /* no longer supported (RFC 8166, section 4.6) */
     RDMA_ERROR = 4,
 };
 
@@ -42,26 +42,27 @@ struct rpc_rdma_header {
     struct rpc_chunk read, write, reply;
 };
 
-/* Returns what is wrong with the header, if anything; `xid` is set either way. Otherwise no length
- * or address in it wraps, and the reader is at the RPC message. */
+/* Decodes the header and returns what is wrong with it, if anything. `xid` is set either way. After
+ * success no length or address in it wraps, and the reader is at the RPC message. */
 enum rpc_rdma_error rpc_rdma_get_header(struct xdr_reader *reader, struct rpc_rdma_header *header);
 void rpc_rdma_put_header(struct xdr_writer *writer, const struct rpc_rdma_header *header);
 
 void rpc_rdma_clear_chunks(struct rpc_rdma_header *header);
 
-/* The length of the header that answers this call: it repeats the Write and Reply chunks. */
+/* The length of the reply's header for this call. It repeats the call's Write and Reply chunks. */
 size_t rpc_rdma_reply_header_bytes(const struct rpc_rdma_header *call);
 
 /* Shortens the segments to what was written into them, which is no more than they hold. */
 void rpc_chunk_set_used(struct rpc_chunk *chunk, uint32_t used_bytes);
 
-/* What one end tells the other as it connects. Sizes are whole KiB. */
+/* What each end announces as it connects (RFC 8797): its inline thresholds, in whole KiB, and
+ * whether it supports remote invalidation. */
 struct rpc_rdma_private_data {
     uint32_t send_bytes, receive_bytes;
     bool invalidates;
 };
 
-/* A peer that makes no offer gets the protocol's defaults. */
+/* A peer that sent no such private data gets the protocol's defaults. */
 struct rpc_rdma_private_data rpc_rdma_get_private_data(const uint8_t *private_data,
                                                        size_t length_bytes);
 void rpc_rdma_put_private_data(uint8_t private_data[RPC_RDMA_PRIVATE_BYTES],

@@ -1,3 +1,4 @@
+/* Connects an RPC client over the transport that its caller chose. */
 #include "rpc/client_transport.h"
 
 struct rpc_client *rpc_client_dial(struct loop *loop, const struct address *address,

@@ -1,4 +1,4 @@
-/* What the client's two transports share. */
+/* The interface between the RPC client and its two transports. */
 #pragma once
 
 #include "rpc/client.h"

@@ -1,3 +1,4 @@
+/* The memory of a connection's calls, its timeouts, and its place among the shard's peers. */
 #include "rpc/connection.h"
 
 #include "base/log.h"

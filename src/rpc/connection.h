@@ -1,8 +1,9 @@
-/* What the server's two transports share: a connection, its calls and their dispatch.
+/* The part of a server's connection that is the same on both transports: its calls, their memory
+ * and their dispatch.
  *
- * A call takes a slot, then memory for its arguments, then memory for its results or transfers.
- * Each comes from a supply of its own and is taken once, so no call waits for what another holds
- * while that one waits too.
+ * A call takes its state first, then memory for its arguments, then memory for its results or RDMA
+ * transfers. Each comes from a separate supply, and is taken at most once and in that order. So
+ * calls cannot deadlock over memory.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 /* Before the results: TCP's record mark, and the RPC header. */
 #define RPC_RESULTS_OFFSET_BYTES (XDR_UNIT_BYTES + RPC_REPLY_HEADER_BYTES)
 
-/* Each of a connection's pools. Only what is used is resident. */
+/* The size of each of a connection's pools. Only the pages that are used become resident. */
 #define RPC_POOL_BYTES (8 * MIB)
 
 struct rpc_buffer {
@@ -21,7 +22,7 @@ struct rpc_buffer {
     struct pool_waiter waiter;
 };
 
-/* A transport's own structure for a call starts with this. */
+/* The server's state for one call. Each transport's own structure for a call starts with this. */
 struct rpc_call_state {
     struct rpc_call call;
     struct rpc_connection *connection;
@@ -40,7 +41,8 @@ struct rpc_transport {
     const char *name;
     size_t state_bytes;
     void (*reserve)(struct rpc_call_state *state, size_t results_bytes); /* then calls `granted` */
-    /* Sends a whole RPC message, which has a word of room before it, and then frees the slot. */
+    /* Sends a whole RPC message, and then frees the call. There is room for a record mark before
+     * `message`. */
     void (*send)(struct rpc_call_state *state, uint8_t *message, size_t length_bytes);
     void (*refuse)(struct rpc_call_state *state); /* what arrived was not a call */
     void (*call_freed)(struct rpc_connection *connection);
@@ -60,11 +62,11 @@ struct rpc_connection {
     struct list spare_calls;
     uint32_t active_call_count;
     size_t workspace_bytes;
-    struct pool *long_calls; /* private, and made when first needed */
+    struct pool *long_calls; /* never open to the peer; made when first needed */
 
     struct timer timeout_check;
     uint64_t last_call_ns;
-    uint64_t unfinished_since_ns; /* while the peer owes the rest of a call, or else 0 */
+    uint64_t unfinished_since_ns; /* since when a call has been half received, or 0 */
     bool is_idle, ended;
     struct deferred reap;
     char reason[160];
@@ -78,23 +80,26 @@ struct rpc_connection {
 /* The transport has filled in `origin`, `service` and `transport`, and zeroed the rest. */
 void rpc_connection_start(struct rpc_connection *connection);
 
-/* The transport will deliver nothing more. It is destroyed once every slot is free. */
+/* The transport will deliver nothing more. The connection is destroyed once every call has been
+ * freed. */
 void rpc_connection_ended(struct rpc_connection *connection, const char *reason);
 
-/* NULL if all are in use, or if memory ran out, which closes the connection. */
+/* Returns NULL if `calls_max` calls are in progress, or if memory ran out, which closes the
+ * connection. */
 struct rpc_call_state *rpc_call_allocate(struct rpc_connection *connection);
 void rpc_call_free(struct rpc_call_state *state);
 
 /* Makes `*pool` if it is NULL. False if memory ran out, which closes the connection. */
 bool rpc_connection_need_pool(struct rpc_connection *connection, struct pool **pool);
 
-/* Calls `granted` with `buffer->waiter`, now or later. That must store the bytes in `buffer`. */
+/* Calls `granted` with `buffer->waiter`, now or when the pool has room. The callback must store the
+ * bytes in `buffer`. */
 void rpc_buffer_take(struct rpc_buffer *buffer, struct pool *pool, size_t size_bytes,
                      void (*granted)(struct pool_waiter *waiter, uint8_t *bytes));
-void rpc_buffer_give(struct rpc_buffer *buffer); /* also ends a wait; may repeat */
+void rpc_buffer_give(struct rpc_buffer *buffer); /* also cancels a wait; may be repeated */
 
 /* Continues the results in `buffer`, whose first RPC_RESULTS_OFFSET_BYTES are for the headers. */
 void rpc_call_move_results(struct rpc_call_state *state, uint8_t *buffer, size_t size_bytes);
 
-/* Serves the call in `state->call.arguments`. The reply starts out in `short_reply`. */
+/* Serves the call that is in `call.arguments`. The reply starts out in `short_reply`. */
 void rpc_call_dispatch(struct rpc_call_state *state, size_t reply_bytes_max);

@@ -1,4 +1,4 @@
-/* A call's way to its program, and its results' way back. */
+/* Passes a call to its program, and the program's results back to the transport. */
 #include "rpc/connection.h"
 
 #include <errno.h>
@@ -142,7 +142,8 @@ void rpc_put_payload(struct rpc_call *call, const uint8_t *bytes, uint32_t lengt
         results->failed = true;
         return;
     }
-    /* The bytes move first: they may lie where the length or the padding is about to go. */
+    /* The bytes are moved first, because they may lie where the length or the padding is about to
+     * go. */
     uint8_t *place = in_chunk ? state->write_chunk : results->next + XDR_UNIT_BYTES;
     if (length_bytes && place != bytes)
         memmove(place, bytes, length_bytes);

@@ -1,3 +1,4 @@
+/* Encodes and decodes the headers of calls and replies, with AUTH_NONE and AUTH_SYS. */
 #include "rpc/message.h"
 
 enum { AUTH_BODY_BYTES_MAX = 400, MACHINE_NAME_BYTES_MAX = 255 };

@@ -17,7 +17,8 @@ enum {
     RPC_REPLY_HEADER_BYTES = 24, /* of an accepted call, before its results */
 };
 
-/* On TCP, each fragment of a message follows a word with its length and this flag. */
+/* TCP's record marking (RFC 5531, section 11): each fragment of a message follows a word with its
+ * length and this flag. */
 #define RPC_LAST_FRAGMENT UINT32_C(0x80000000)
 
 enum rpc_direction { RPC_CALL, RPC_REPLY };
@@ -34,7 +35,7 @@ enum rpc_status {
     RPC_VERSION_MISMATCH,
     RPC_BAD_CREDENTIAL,
     RPC_CREDENTIAL_TOO_WEAK,
-    /* Not a message of the expected direction, so there is nobody to answer. */
+    /* Not a message of the expected direction, so no reply can be sent. */
     RPC_MALFORMED,
 };
 

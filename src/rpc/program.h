@@ -1,8 +1,10 @@
-/* What an RPC program (NFS, MOUNT) is written against. It knows no transport.
+/* The interface that an RPC program, such as NFS or MOUNT, is written against. It is the same on
+ * every transport.
  *
- * A call belongs to the program from `serve` until rpc_reply or rpc_fail, which must follow exactly
- * once, on the shard's thread, even if the connection has ended. Until then the arguments stay
- * valid and private, and any one thread may use `arguments`, `results` and the payload functions.
+ * A call belongs to the program from `serve` until rpc_reply or rpc_fail. One of those must follow
+ * exactly once, on the shard's thread, even if the connection has ended. Until then the arguments
+ * stay valid and the peer cannot change them, and one thread at a time may use `arguments`,
+ * `results` and the payload functions.
  */
 #pragma once
 
@@ -27,7 +29,7 @@ struct rpc_call {
     void *context;     /* the program's, from its table */
     void *workspace;   /* `workspace_bytes` for the program, aligned for any type, not zeroed */
     uint64_t number;   /* among the calls of its connection */
-    size_t call_bytes; /* the whole call, without a payload that RDMA moved apart */
+    size_t call_bytes; /* the whole call, except a payload in a Read chunk */
     struct xdr_reader arguments;
     /* Starts empty, after the RPC header. It has room for RPC_SMALL_RESULTS_BYTES, unless an RDMA
      * peer can take less. If it has failed at rpc_reply, the peer gets an error instead. */
@@ -36,7 +38,7 @@ struct rpc_call {
 
 #define RPC_SMALL_RESULTS_BYTES (RPC_INLINE_BYTES - 128)
 
-/* One version of one program. Procedure 0 is answered for it. */
+/* One version of one program. The dispatcher replies to its NULL procedure. */
 struct rpc_program {
     uint32_t number, version, procedure_count;
     size_t workspace_bytes;
@@ -50,15 +52,16 @@ struct rpc_program {
 void rpc_reserve(struct rpc_call *call, size_t results_bytes,
                  void (*granted)(struct rpc_call *call));
 
-/* Where to read file data (or a link's target) so that it needs no copy, if `before_bytes` more of
- * the results come before its length word. Lowers `*length_bytes` to what fits, leaving
- * `after_bytes` of room behind it. */
+/* Returns where to read file data, or a symbolic link's target, so that rpc_put_payload need not
+ * copy it. `before_bytes` of results are still to come before its length word, and `after_bytes` of
+ * room must stay behind it. Lowers `*length_bytes` to what fits. */
 uint8_t *rpc_payload_room(struct rpc_call *call, size_t before_bytes, size_t after_bytes,
                           uint32_t *length_bytes);
 
-/* Puts an opaque that RDMA may move apart: the first of a call goes into the peer's Write chunk, if
- * it offered one, and then only the length is in `results`. The bytes may be anywhere, and are
- * copied unless they are in place. Rewinding `results` to before it takes the payload back. */
+/* Encodes an opaque that RDMA may place directly, which RFC 8166 calls DDP-eligible (section 6.1).
+ * A call's first payload goes into the peer's Write chunk, if it offered one, and then only its
+ * length is in `results`. The bytes are copied unless they are in place already. Rewinding
+ * `results` to before the payload takes it back. */
 void rpc_put_payload(struct rpc_call *call, const uint8_t *bytes, uint32_t length_bytes);
 
 /* Whether a payload is outside `results`, so that a copy of them would not be the whole reply. */
@@ -67,8 +70,8 @@ bool rpc_payload_is_in_chunk(const struct rpc_call *call);
 void rpc_reply(struct rpc_call *call);
 void rpc_fail(struct rpc_call *call, enum rpc_status status);
 
-/* Ends the call's connection, and with it the calls that are still unread. The call itself must
- * still be answered. */
+/* Closes the call's connection, which drops the calls that are still unread. This call still needs
+ * its rpc_reply or rpc_fail. */
 void rpc_disconnect(struct rpc_call *call, const char *reason);
 
 /* The serial of the latest connection, on any shard. */

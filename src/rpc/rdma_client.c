@@ -1,5 +1,6 @@
-/* RPC over RDMA, the client's end. A call takes a credit, then exposes what does not fit inline,
- * and is sent. It is done once it has been answered, its send is over and its key is dead. */
+/* RPC over RDMA, the client's end (RFC 8166). A call waits for a credit, registers whatever does
+ * not fit inline, and is sent. It is done once its reply has arrived, its Send has completed and
+ * its key is invalid. */
 #include "rpc/chunks.h"
 #include "rpc/client_transport.h"
 
@@ -211,7 +212,7 @@ static void established(void *owner) {
     (void)snprintf(rdma->base.transport, sizeof rdma->base.transport, "RDMA on %s",
                    pair->device_name);
     rdma->base.source_port = address_port(&pair->local);
-    rdma->credits = 1; /* until the first reply grants more */
+    rdma->credits = 1; /* until a reply grants more (RFC 8166, section 3.3.3) */
     spend_credits(rdma);
 }
 

@@ -1,5 +1,6 @@
-/* RPC over RDMA, the server's end. A call's chunk lists say how much it can move, so it takes one
- * buffer for all its chunks before it starts, and never waits for the channel's pool again. */
+/* RPC over RDMA, the server's end (RFC 8166). A call's chunk lists say how much it can move. So it
+ * takes one buffer for all its chunks before it starts, and never waits for the channel's pool
+ * again. */
 #include "base/log.h"
 #include "rpc/chunks.h"
 #include "rpc/connection.h"
@@ -12,7 +13,8 @@ enum { LONGEST_ERROR_REPLY_BYTES = RPC_REPLY_HEADER_BYTES + 2 * XDR_UNIT_BYTES }
 struct rdma_call {
     struct rpc_call_state state;
     struct channel_work work;
-    /* The three parts of `state.bulk`, in order. Each may be smaller than its chunk. */
+    /* The sizes of the three parts of `state.bulk`, in order. Each may be smaller than its chunk.
+     */
     uint32_t read_bytes, write_bytes, reply_bytes;
     const uint8_t *message; /* the RPC reply */
     uint32_t message_bytes;
@@ -84,8 +86,8 @@ static void refuse(struct rpc_call_state *state) {
     send_error(call_of(state), RDMA_ERR_CHUNK);
 }
 
-/* Only a call's sole key is invalidated. With several, the peer must invalidate the rest anyway,
- * and Linux shares one of them, for padding, among all its calls. */
+/* The reply invalidates a key only if the call has no other. With several, the peer must invalidate
+ * the rest anyway, and Linux uses one of them, for padding, in all its calls. */
 static void choose_invalidation(struct rdma_call *call) {
     const struct rpc_chunk *chunks[] = {&call->header.read, &call->header.write,
                                         &call->header.reply};
@@ -157,9 +159,9 @@ static void send_reply(struct rpc_call_state *state, uint8_t *message, size_t le
 }
 
 static size_t long_reply_bytes(const struct rdma_call *call) {
-    return call->reply_bytes
-               ? min_size(call->reply_bytes - XDR_UNIT_BYTES, call->header.reply.length_bytes)
-               : 0;
+    if (!call->reply_bytes)
+        return 0;
+    return min_size(call->reply_bytes - XDR_UNIT_BYTES, call->header.reply.length_bytes);
 }
 
 static void reserve(struct rpc_call_state *state, size_t results_bytes UNUSED) {
@@ -192,7 +194,7 @@ static void chunk_read(struct channel_work *work, bool complete) {
     const struct rpc_rdma_header *header = &call->header;
     uint32_t long_bytes = header->long_call_bytes;
     uint8_t *message = state->long_call.bytes ? state->long_call.bytes : state->short_call;
-    if (long_bytes) /* the peer may be able to write to the pool, so nothing is parsed there */
+    if (long_bytes) /* parse a copy: the peer may be able to write to the pool */
         state->call.arguments =
             xdr_reader(memcpy(message, state->bulk.bytes, long_bytes), long_bytes);
     if (header->read_position)
@@ -277,10 +279,11 @@ static bool chunks_are_usable(const struct rdma_call *call, size_t inline_bytes)
         return false;
     if (header->kind == RDMA_MSG)
         return !header->long_call_segments && header->read_position <= inline_bytes;
-    /* Only a payload may be cut short, and not to nothing. */
-    return header->long_call_bytes && header->read_position <= header->long_call_bytes &&
-           (header->read.length_bytes <= call->read_bytes ||
-            header->long_call_bytes <= call->read_bytes / 2);
+    if (!header->long_call_bytes || header->read_position > header->long_call_bytes)
+        return false;
+    /* If the chunks do not fit, only the payload may be cut short, and not to nothing. */
+    return header->read.length_bytes <= call->read_bytes ||
+           header->long_call_bytes <= call->read_bytes / 2;
 }
 
 static void start_call(struct rdma_connection *rdma, struct rdma_call *call,
@@ -308,7 +311,7 @@ static bool received(void *owner, const struct channel_message *message) {
     struct rdma_connection *rdma = owner;
     if (message->length_bytes < RPC_RDMA_HEADER_BYTES_MIN) {
         rdma->base.counts.refused_calls++;
-        return true; /* its XID cannot be trusted, so RFC 8166 has it discarded */
+        return true; /* its XID cannot be trusted (RFC 8166, section 4.5) */
     }
     struct rpc_call_state *state = rpc_call_allocate(&rdma->base);
     rdma->is_at_call_limit = !state;
@@ -320,7 +323,7 @@ static bool received(void *owner, const struct channel_message *message) {
     if (error)
         send_error(call, error);
     else if (call->header.kind == RDMA_ERROR || call->header.kind == RDMA_DONE)
-        rpc_call_free(state); /* the protocol has a responder discard these */
+        rpc_call_free(state); /* a responder discards these */
     else
         start_call(rdma, call, &reader);
     return true;

@@ -1,3 +1,5 @@
+/* Each group of hosts has a list of its calls in progress, and two histories: the replies that are
+ * kept, and the first calls of each connection. */
 #include "rpc/reply_cache.h"
 
 #include "base/crc32c.h"
@@ -24,8 +26,8 @@ struct call_history {
 
 struct host_group {
     pthread_mutex_t lock;
-    struct list serving[SERVING_BUCKETS]; /* of tickets */
-    struct list in_progress;              /* the same, and those that wait, oldest first */
+    struct list serving[SERVING_BUCKETS]; /* the entries that are being executed */
+    struct list in_progress;              /* those and the entries that wait, oldest first */
     struct call_history replies, first_calls;
 };
 
@@ -101,7 +103,7 @@ static struct reply_cache_entry *find_serving(struct list *bucket, const struct 
     return NULL;
 }
 
-/* The latest, or NULL. */
+/* Returns the latest call with this key, or NULL. */
 static const struct completed_call *history_find(struct call_history *history,
                                                  const struct reply_key *key) {
     list_each (node, &history->buckets[hash_xid(key) % HISTORY_BUCKETS]) {
@@ -112,7 +114,8 @@ static const struct completed_call *history_find(struct call_history *history,
     return NULL;
 }
 
-/* In a new entry, or else in the oldest. NULL if there is neither. */
+/* Records the call, in place of the oldest if the history is full. Returns NULL if there is no
+ * memory and nothing to replace. */
 static struct completed_call *history_add(struct call_history *history,
                                           const struct reply_cache_entry *entry) {
     struct completed_call *completed = history->count < history->count_max
@@ -133,8 +136,9 @@ static struct completed_call *history_add(struct call_history *history,
     return completed;
 }
 
-/* The last call on this object that the host made before it opened this connection, perhaps before
- * a reboot. Usually the oldest call in progress is younger than that, which ends the search. */
+/* Finds the last call on this object that the host made before it opened this connection, perhaps
+ * before a reboot. Usually even the oldest call in progress is younger than the connection, which
+ * ends the search at once. */
 static struct reply_cache_entry *find_predecessor(struct host_group *group,
                                                   const struct reply_cache_entry *entry) {
     struct reply_cache_entry *predecessor = NULL;
@@ -161,7 +165,9 @@ static enum verdict classify(struct host_group *group, struct reply_cache_entry 
         list_append(&group->in_progress, &entry->in_progress_node);
     }
     struct reply_cache_entry *awaited = find_predecessor(group, entry);
-    if (awaited || (awaited = find_serving(bucket, &entry->key))) {
+    if (!awaited)
+        awaited = find_serving(bucket, &entry->key);
+    if (awaited) {
         list_append(&awaited->waiters, &entry->node);
         return VERDICT_WAIT;
     }
@@ -179,7 +185,9 @@ static enum verdict classify(struct host_group *group, struct reply_cache_entry 
     return VERDICT_PROCEED;
 }
 
-/* A client that is still there connects again, and resends what it has not had answered. */
+/* A call is superseded if its host has already sent it again on a newer connection. Closing the old
+ * connection is safe: a client that still uses it connects again, and resends the calls that have
+ * had no reply. */
 static void look_up(struct message *wake) {
     struct reply_cache_entry *entry = container_of(wake, struct reply_cache_entry, wake);
     struct host_group *group = group_of(entry);
@@ -238,7 +246,8 @@ void reply_cache_reply(struct reply_cache_entry *entry, bool keeps_results) {
         struct reply_cache_entry *waiter = container_of(node, struct reply_cache_entry, node);
         loop_post(waiter->call->origin->shard->loop, &waiter->wake);
     }
-    /* Otherwise the calls that the stall kept unread would run now, after newer ones. */
+    /* The calls that the stall left unread on this connection must not run now, after newer ones.
+     */
     if (entry->is_abandoned)
         rpc_disconnect(entry->call, "its host connected again while its calls were stalled");
     rpc_reply(entry->call);

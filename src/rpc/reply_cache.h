@@ -1,8 +1,9 @@
-/* Keeps a call that a client resends, usually on a new connection, from being carried out twice,
- * and keeps what the client left on an old connection from overtaking what it does on a new one.
+/* The duplicate request cache. It keeps a call that a client resends, usually on a new connection,
+ * from being executed twice. It also keeps a call that was left on an old connection from
+ * overtaking the calls on a new one.
  *
- * All shards share it, because the new connection may belong to any of them. Its locks go by the
- * client's host, so that different hosts rarely meet.
+ * All shards use the one cache, because the new connection may belong to any of them. Hosts are
+ * spread over groups, each with its own lock, so that different hosts rarely contend.
  */
 #pragma once
 
@@ -12,8 +13,8 @@ enum {
     REPLY_CACHE_GROUPS = 32,          /* of hosts */
     REPLY_CACHE_GROUP_REPLIES = 2048, /* the oldest makes way */
     REPLY_CACHE_RESULTS_BYTES = 320,
-    /* A client resends before it makes new calls, so this many of a connection's first calls are
-     * remembered apart, where later ones cannot push them out. */
+    /* A client resends its old calls before it makes new ones. So this many of each connection's
+     * first calls are kept in a history of their own, where later calls cannot push them out. */
     REPLY_CACHE_FIRST_CALLS = 4096,
     REPLY_CACHE_GROUP_FIRST_CALLS = 16384, /* the oldest makes way */
 };
@@ -26,7 +27,8 @@ struct reply_key {
     uint32_t xid, procedure, uid, checksum;
 };
 
-/* One for each call, which keeps it until it replies. */
+/* A call's entry while it is in progress. The caller fills in the first part, and keeps it until
+ * the reply. */
 struct reply_cache_entry {
     struct rpc_call *call;
     void (*proceed)(struct rpc_call *call);
@@ -35,7 +37,7 @@ struct reply_cache_entry {
     struct reply_cache *cache;
     struct reply_key key;
     struct list_node node, in_progress_node;
-    uint64_t serial, latest_serial; /* of its connection, and of any when it arrived */
+    uint64_t serial, latest_serial; /* its connection's, and the newest one's when it arrived */
     uint64_t received_ns;
     bool is_abandoned; /* it stalled, and its host has connected again since */
     struct list waiters;
@@ -45,12 +47,12 @@ struct reply_cache_entry {
 struct reply_cache *reply_cache_create(void); /* NULL without memory */
 void reply_cache_destroy(struct reply_cache *cache);
 
-/* Either replies to the ticket's call with the results that it had before, or calls `proceed`,
- * after which reply_cache_reply must answer it. While the same call is still being served, or
- * one on the same object that is older than this call's connection, both wait for its end.
- * `arguments` are whichever bytes tell two calls with one XID apart. */
+/* Either sends the reply that the same call had before, or calls `proceed`, after which the caller
+ * must call reply_cache_reply. First it waits for any original of this call that is still in
+ * progress, and for any call of this host on the same object that arrived before this connection
+ * was opened. `arguments` are whichever bytes tell two calls with one XID apart. */
 void reply_cache_enter(struct reply_cache *cache, struct reply_cache_entry *entry,
                        struct xdr_bytes arguments);
 
-/* In place of rpc_reply. Unless the results are kept, a duplicate is carried out again. */
+/* Call it in place of rpc_reply. Unless the results are kept, a duplicate is executed again. */
 void reply_cache_reply(struct reply_cache_entry *entry, bool keeps_results);

@@ -1,3 +1,5 @@
+/* Encodes a client's queries to rpcbind, and registers a server's programs through its local
+ * socket. */
 #include "rpc/rpcbind.h"
 
 #include "base/text.h"

@@ -12,8 +12,8 @@ static inline uint32_t rpcbind_version_for(const struct address *server) {
     return server->any.sa_family == AF_INET ? PORTMAP_VERSION : RPCBIND_VERSION;
 }
 
-/* The arguments and the results of RPCBIND_GETADDR in that version. The port is 0 if the
- * program has none on TCP. */
+/* The arguments and the results of GETADDR, or in version 2 of GETPORT, which has the same number.
+ * The port is 0 if the program has none on TCP. */
 void rpcbind_put_getaddr(struct xdr_writer *call, const struct address *server, uint32_t program,
                          uint32_t version);
 uint16_t rpcbind_get_port(struct xdr_reader *results, const struct address *server);

@@ -9,9 +9,9 @@ enum {
     RPC_RDMA_CREDITS = 64,
 };
 
-#define RPC_FIRST_CALL_NS (30 * SECOND_NS) /* a peer that says nothing is dropped */
+#define RPC_FIRST_CALL_NS (30 * SECOND_NS) /* a peer that sends no call is dropped */
 #define RPC_RECORD_NS (60 * SECOND_NS)     /* and so is one that stops inside a call */
-#define RPC_IDLE_NS (360 * SECOND_NS)      /* Linux hangs up by itself after 300 */
+#define RPC_IDLE_NS (360 * SECOND_NS)      /* Linux disconnects by itself after 300 */
 
 /* Constant while any connection uses it. */
 struct rpc_service {

@@ -14,7 +14,7 @@ struct tcp_client {
     size_t fragment_bytes; /* still to come */
     bool last_fragment;
     bool is_parsed;
-    struct rpc_request *request; /* by this reply, or NULL */
+    struct rpc_request *request; /* the one that this reply is for, or NULL */
     struct vector_cursor place;
     size_t unplaced_bytes;
     size_t head_bytes;

@@ -1,5 +1,5 @@
-/* RPC over TCP, the server's end. TCP has no credits, so when slots or memory run out the stream is
- * paused, and the peer's further calls wait in its own socket. */
+/* RPC over TCP, the server's end. TCP has no credits. So at the limit of calls, or when memory runs
+ * out, the stream is paused, and the peer's further calls wait in the socket. */
 #include "base/log.h"
 #include "base/net/stream.h"
 #include "base/text.h"
@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define COPIED_REPLY_BYTES_MAX KIB /* a larger reply is lent, and holds its slot until written */
+/* A larger reply is a zero-copy send, and keeps its call's memory until it has been written. */
+#define COPIED_REPLY_BYTES_MAX KIB
 
 struct tcp_call {
     struct rpc_call_state state;
@@ -65,7 +66,8 @@ static void long_call_granted(struct pool_waiter *waiter, uint8_t *bytes) {
     }
 }
 
-/* False if the record must wait. One of several fragments gets room for the largest message. */
+/* Returns false if the record must wait. The length of a record in several fragments is unknown, so
+ * it gets room for the largest message. */
 static bool start_record(struct tcp_connection *tcp, size_t size_bytes) {
     tcp->receiving = rpc_call_allocate(&tcp->base);
     if (!tcp->receiving) {

@@ -17,7 +17,7 @@ struct xdr_bytes {
     uint32_t length_bytes;
 };
 
-/* Bulk data that RDMA moved apart from the message. Only its length word is in the stream. */
+/* A payload that arrived in an RDMA Read chunk. Only its length word is in the XDR stream. */
 struct xdr_chunk {
     const uint8_t *bytes;    /* NULL for none */
     const uint8_t *position; /* just after that word, or NULL for the first payload */
@@ -34,7 +34,7 @@ struct xdr_reader {
 struct xdr_writer {
     uint8_t *start, *next, *end;
     bool failed;
-    size_t chunk_position; /* just after the length word of data that goes apart, or 0 */
+    size_t chunk_position; /* just after the length word of a Write chunk's payload, or 0 */
 };
 
 static inline struct xdr_reader xdr_reader(const uint8_t *bytes, size_t length_bytes) {
@@ -102,9 +102,9 @@ static inline struct xdr_bytes xdr_get_opaque(struct xdr_reader *reader, uint32_
     return field ? (struct xdr_bytes){field, length_bytes} : (struct xdr_bytes){reader->end, 0};
 }
 
-/* An opaque that RDMA may have moved: file data, or a symbolic link's target. The peer may still
- * be able to change these bytes, so copy them before checking them. Data beyond what the connection
- * can hold is cut short (to no less than 128 KiB), which makes a short write. */
+/* An opaque that may have come in a Read chunk: file data, or a symbolic link's target. The peer
+ * may still be able to change these bytes, so copy them before checking them. Data beyond what the
+ * connection can hold is cut short (to no less than 128 KiB), which makes a short write. */
 static inline struct xdr_bytes xdr_get_payload(struct xdr_reader *reader) {
     struct xdr_chunk chunk = reader->chunk;
     if (!chunk.bytes || (chunk.position && chunk.position - reader->next != XDR_UNIT_BYTES))

@@ -1,3 +1,4 @@
+/* Opens a disk's file or device, finds its geometry, and zeroes, discards and maps its ranges. */
 #include "store/backing.h"
 
 #include "base/crc32c.h"
@@ -112,7 +113,8 @@ static int open_at(const char *path, const char *location, int flags, mode_t mod
 
 bool backing_open(struct backing *backing, const char *path, const char *location, bool read_only,
                   enum direct_io direct, struct error *error) {
-    /* Looked at first, because opening a pipe waits and opening a tape rewinds it. */
+    /* The type is checked before the open, because opening a pipe waits and opening a tape rewinds
+     * it. */
     struct stat found;
     if (stat(path, &found) != 0)
         return explain_open_failure(path, error);
@@ -131,10 +133,12 @@ bool backing_open(struct backing *backing, const char *path, const char *locatio
     };
     if (backing->fd < 0)
         return explain_open_failure(path, error);
-    bool is_claimed =
-        fstat(backing->fd, &backing->file) == 0 && is_same_file(&backing->file, &found)
-            ? claim_take(backing->fd, path, &backing->file, read_only, error)
-            : fail(error, EAGAIN, "%s was replaced while it was being opened; try again", path);
+    bool is_claimed;
+    if (fstat(backing->fd, &backing->file) == 0 && is_same_file(&backing->file, &found))
+        is_claimed = claim_take(backing->fd, path, &backing->file, read_only, error);
+    else
+        is_claimed =
+            fail(error, EAGAIN, "%s was replaced while it was being opened; try again", path);
     if (!is_claimed) {
         close(backing->fd);
         return false;
@@ -159,10 +163,12 @@ void backing_use_page_cache(struct backing *backing) {
 }
 
 bool backing_has_name(const struct backing *backing, const char *path) {
+    if (backing->is_device) /* its data does not go with its name */
+        return true;
     struct stat named;
-    /* A device's data does not go with its name. Any other failure says nothing of the name. */
-    return backing->is_device || (stat(path, &named) == 0 ? is_same_file(&named, &backing->file)
-                                                          : errno != ENOENT && errno != ENOTDIR);
+    if (stat(path, &named) == 0)
+        return is_same_file(&named, &backing->file);
+    return errno != ENOENT && errno != ENOTDIR; /* any other failure says nothing of the name */
 }
 
 uint32_t backing_digest(const struct backing *backing) {

@@ -15,8 +15,10 @@ struct backing {
     bool is_device, is_direct, is_read_only, is_thin, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
     uint32_t
-        usual_block_bytes; /* for a new disk; unlike `block_bytes`, a copy does not change it */
-    bool has_reflinks;     /* and so has a larger `block_bytes` than it would otherwise */
+        /* The block size that a new disk gets. Unlike `block_bytes`, it does not change when the
+         * file gets reflinks. */
+        usual_block_bytes;
+    bool has_reflinks; /* on XFS, which then needs larger blocks for direct I/O */
     struct store_layout layout;
 };
 
@@ -32,7 +34,7 @@ void backing_use_page_cache(struct backing *backing);
 /* False once opening `path` again would not find this file's data. */
 bool backing_has_name(const struct backing *backing, const char *path);
 
-/* Of a file's inode number and birth time, which outlast a reboot and its writes. */
+/* A hash of the file's inode number and birth time, which neither a reboot nor a write changes. */
 uint32_t backing_digest(const struct backing *backing);
 
 /* Makes an empty file for its owner alone, unless something is there already. */
@@ -44,6 +46,7 @@ int backing_extend(const struct backing *backing, uint64_t size_bytes); /* a fil
 int backing_zero(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes);
 int backing_discard(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes);
 
-/* How much of the range, from its start, is all data or all hole. If in doubt it is data. */
+/* How much of the range, from its start, is all data or all hole. What cannot be told counts as
+ * data. */
 uint64_t backing_map_extent(const struct backing *backing, uint64_t offset_bytes,
                             uint64_t length_bytes, bool *is_mapped);

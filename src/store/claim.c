@@ -1,3 +1,5 @@
+/* Claims a disk with the locks that other programs respect, and lists it for this process's own NFS
+ * exports. */
 #include "store/claim.h"
 
 #include "base/log.h"
@@ -149,8 +151,10 @@ static bool lock_bytes(int fd, const char *path, struct error *error) {
 
 bool claim_take(int fd, const char *path, const struct stat *file, bool read_only,
                 struct error *error) {
-    /* A device was opened with O_EXCL. */
-    return (S_ISBLK(file->st_mode) ||
-            (lock_file(fd, path, error) && refuse_loop_device(path, file, error))) &&
-           (read_only || lock_bytes(fd, path, error)) && remember(path, file, error);
+    bool is_device = S_ISBLK(file->st_mode); /* and so was opened with O_EXCL */
+    if (!is_device && !(lock_file(fd, path, error) && refuse_loop_device(path, file, error)))
+        return false;
+    if (!read_only && !lock_bytes(fd, path, error))
+        return false;
+    return remember(path, file, error);
 }

@@ -1,11 +1,13 @@
-/* What the gateways that serve one store share: a record, and announcements.
+/* The cluster of gateways that serve one store. They have a record in common, and send each other
+ * announcements.
  *
- * A gateway that does not answer an announcement in time is fenced: none of its requests can reach
- * the store any more, and they fail with ESHUTDOWN. Safety rests on that alone. The lease only
- * keeps a gateway that may have been fenced from answering out of its own memory.
+ * A gateway that does not acknowledge an announcement in time is fenced: none of its requests can
+ * reach the store any more, and they fail with ESHUTDOWN. Safety rests on that alone. The lease
+ * only keeps a gateway that may have been fenced from replying out of its own memory.
  *
- * To change shared state: load, swap (starting again on ESTALE), and then announce, holding nothing
- * that a listener needs. To follow it: listen, then load, and load again on each announcement.
+ * To change the record, load it, swap it (starting again on ESTALE), and then announce, holding
+ * nothing that a listener needs. To follow it, listen, then load it, and load it again on each
+ * announcement.
  */
 #pragma once
 
@@ -17,8 +19,8 @@
 enum { CLUSTER_GATEWAYS_MAX = 128, CLUSTER_ID_BYTES = 16, CLUSTER_NAME_BYTES_MAX = 80 };
 #define CLUSTER_RECORD_BYTES_MAX (2 * MIB) /* and of an announcement */
 
-/* The store orders writes between gateways only if it gets each within this time of its
- * `received_ns`, or if `writing_since_ns` has covered it. */
+/* The store orders a write against those of other gateways only if it is submitted within this time
+ * of its `received_ns`, or if `writing_since_ns` has reported its command. */
 #define CLUSTER_WRITE_DELAY_NS_MAX (2 * SECOND_NS)
 
 /* A store whose record was never written has an empty one, of generation 0. */
@@ -57,7 +59,7 @@ struct cluster_operations {
     int (*load)(struct cluster *cluster, struct cluster_record *record); /* free its bytes */
     /* Stores the bytes as the next generation. ESTALE if `generation` is no longer the latest. */
     int (*swap)(struct cluster *cluster, const struct cluster_record *record);
-    /* Returns once every other gateway has heard it, or is fenced and known by all to be. */
+    /* Returns once every other gateway has acknowledged it, or is fenced and known by all to be. */
     int (*announce)(struct cluster *cluster, const uint8_t *bytes, size_t length_bytes);
     /* Replaces the listener, which may be NULL, once any call of the old one has returned. */
     void (*listen)(struct cluster *cluster, const struct cluster_listener *listener, void *context);

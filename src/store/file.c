@@ -1,3 +1,9 @@
+/* The store on a file or a block device. Reads and writes go through file_io.h, flushes through
+ * group_sync.h, and the other requests to workers.
+ *
+ * Another program can truncate, delete or replace a file while it is served. The store watches for
+ * that, and then fails every request, so that hosts never get zeros in place of their data.
+ */
 #include "store/file.h"
 
 #include "base/crc32c.h"
@@ -33,7 +39,7 @@ struct file_store {
     struct work_queue work_queue;
     struct group_sync sync;
     atomic_int sync_errno;         /* for the message of FILE_SYNC_FAILED */
-    _Atomic enum file_fault fault; /* the first */
+    _Atomic enum file_fault fault; /* only the first is kept */
     _Atomic uint64_t served_bytes;
     bool needs_workers;
     char device_id[STORE_DEVICE_ID_BYTES];
@@ -144,7 +150,7 @@ static void finish(struct file_store_work *work, int code, bool needs_sync) {
 
 static void finish_transfer(struct file_request *transfer, int code) {
     struct file_store_work *work = container_of(transfer, struct file_store_work, transfer);
-    /* The file was cut short behind our back. Zeros would pass for the data that was there. */
+    /* Another program has truncated the file. Zeros would pass for the data that was there. */
     if (!code && transfer->transferred_bytes < transfer->length_bytes)
         code = note_fault(work->queue->store, FILE_TRUNCATED);
     finish(work, code, transfer->is_write && request_of(work)->durable && !transfer->durable);
@@ -165,7 +171,8 @@ static void start_transfer(struct file_store_work *work, const struct store_requ
     file_submit(&work->queue->transfers, transfer);
 }
 
-/* The medium is checked after an extent is mapped, because what was cut off looks like a hole. */
+/* The file is checked after an extent is mapped, because a part that was truncated looks like a
+ * hole. */
 static int do_range(struct file_store *store, struct store_request *request) {
     const struct backing *backing = &store->backing;
     if (request->action == STORE_MAP_EXTENT)
@@ -193,8 +200,9 @@ static void finish_range_job(struct job *job) {
         finish(work, work->code, request->durable && request->action != STORE_MAP_EXTENT);
 }
 
-/* A write beyond a cut would turn what was lost into a hole, which reads as zeros. So the length is
- * looked at once in each turn of the loop, on the file systems where that cannot block. */
+/* A write beyond a truncation would turn the lost part into a hole, which reads as zeros. So the
+ * file's length is checked once in each turn of the loop, on the file systems where that cannot
+ * block. */
 static bool looks_truncated(struct file_store_queue *queue) {
     struct file_store *store = queue->store;
     uint64_t now_ns = loop_now_ns(queue->transfers.shard->loop), served_bytes = store->served_bytes,
@@ -202,17 +210,23 @@ static bool looks_truncated(struct file_store_queue *queue) {
     if (store->needs_workers || queue->measured_ns == now_ns)
         return false;
     queue->measured_ns = now_ns;
-    return backing_measure(&store->backing, &size_bytes) == 0 && size_bytes < served_bytes &&
-           note_fault(store, FILE_TRUNCATED);
+    if (backing_measure(&store->backing, &size_bytes) != 0 || size_bytes >= served_bytes)
+        return false;
+    note_fault(store, FILE_TRUNCATED);
+    return true;
 }
 
-/* A write of the last block would give a cut file its length back, and so hide the cut for good. */
+/* Whether a read or a write must first have the file checked on a worker. */
 static bool needs_check(struct file_store_queue *queue, const struct store_request *request) {
     const struct file_store *store = queue->store;
-    return store->fault != FILE_HEALTHY ||
-           (request->action == STORE_WRITE && !store->backing.is_device &&
-            (request->offset_bytes + request->length_bytes >= store->served_bytes ||
-             looks_truncated(queue)));
+    if (store->fault != FILE_HEALTHY)
+        return true;
+    if (request->action != STORE_WRITE || store->backing.is_device)
+        return false;
+    /* A write of the last block would give a truncated file its length back, and so hide the loss
+     * for good. */
+    return request->offset_bytes + request->length_bytes >= store->served_bytes ||
+           looks_truncated(queue);
 }
 
 static void submit(struct store_queue *base, struct store_request *request) {
@@ -340,7 +354,8 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
     return &store->base;
 }
 
-/* A host may have written those bytes itself, so only a file that no host has had is refused. */
+/* Refuses a file that starts like a hypervisor's image, but only if it has never been served.
+ * Otherwise a host may have written those bytes itself. */
 static bool check_image_format(const struct backing *backing,
                                const struct file_store_options *options, struct error *error) {
     _Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES] = {0};
@@ -381,11 +396,11 @@ struct store *file_store_open(const struct file_store_options *options, struct e
                       options->direct, error))
         return NULL;
     uint64_t size_bytes = 0;
-    struct store *store = check_image_format(&backing, options, error) &&
-                                  choose_block_size(&backing, options, error) &&
-                                  find_size(&backing, options, &size_bytes, error)
-                              ? make_store(&backing, size_bytes, options, error)
-                              : NULL;
+    struct store *store = NULL;
+    if (check_image_format(&backing, options, error) &&
+        choose_block_size(&backing, options, error) &&
+        find_size(&backing, options, &size_bytes, error))
+        store = make_store(&backing, size_bytes, options, error);
     if (!store)
         backing_close(&backing);
     return store;

@@ -7,7 +7,8 @@
 
 enum { FILE_STORE_THREADS_MAX = 32 };
 
-/* Whether hosts have had a file. Without a record, that may not be known. */
+/* Whether the file has been served to hosts before. Without a record in the state directory, that
+ * may not be known. */
 enum file_history { FILE_SERVED, FILE_PERHAPS_SERVED, FILE_NEVER_SERVED };
 
 struct file_store_options {
@@ -21,7 +22,8 @@ struct file_store_options {
     /* Makes a missing file. Without it an empty file is refused too, for its content is gone. */
     bool may_create;
     uint32_t block_bytes; /* to serve, through the page cache if need be; 0 takes its own */
-    /* What hosts have seen. A shorter one is refused with EMEDIUMTYPE, and never extended. */
+    /* The size that hosts have seen. A shorter file is refused with EMEDIUMTYPE, and never
+     * extended. */
     uint64_t known_bytes;
     unsigned shard_count;
     struct file_io *io;
@@ -36,8 +38,10 @@ struct store *file_store_open(const struct file_store_options *options, struct e
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error);
 bool file_store_was_replaced(struct store *base); /* and has not been put back */
 int file_store_sync(struct store *base);
-/* Looks for trouble too. The size that it gives, at most `limit_bytes`, must then stay. */
+/* Measures the file, and checks it for faults. The size that it gives, at most `limit_bytes`, is
+ * served from then on, so a later truncation below it is a fault. */
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);
 
-/* From any thread, without blocking. Unless the store is sound, it describes the trouble. */
+/* From any thread, without blocking. Unless the store is healthy, it describes the fault in
+ * `cause`. */
 enum file_fault file_store_fault(struct store *base, struct error *cause);

@@ -1,3 +1,5 @@
+/* Chooses between io_uring, a read that cannot block, and a worker for each request, and finishes
+ * short transfers. */
 #include "store/file_io.h"
 
 #include "base/log.h"
@@ -14,7 +16,8 @@ enum {
     RING_SUBMISSIONS = 128,
     RING_COMPLETIONS = 1024,
     JOB_WRITES_MAX = 64,
-    /* A device answers a batch as one, and would idle while a whole queue's worth went round. */
+    /* A device completes a batch all at once, and would be idle while a whole queue's worth was
+     * reaped and submitted again. */
     DIRECT_BATCH_MAX = 8,
 };
 #define JOB_BYTES_MAX MIB
@@ -50,7 +53,8 @@ static int flags_of(const struct file_request *request) {
     return request->is_write && request->durable ? RWF_DSYNC : 0;
 }
 
-/* Takes the result of one call: a count, or a negated errno value. True if the request is over. */
+/* Takes the result of one system call: a count, or a negated errno value. Returns true if the
+ * request has finished. */
 static bool account(struct file_request *request, ssize_t result) {
     if (result == -EINTR)
         return false;
@@ -249,7 +253,8 @@ static struct work_queue *write_queue_of(struct file_queue *queue) {
 
 /* Most file systems cannot write to the page cache without a thread. io_uring would run such writes
  * one at a time for each of 64 hash values of the inode, so that one stalled file could stop
- * another. Instead one job carries a run of them, and they share its two thread switches. */
+ * another. Instead one job carries a run of them, which pay for its two thread switches together.
+ */
 static void start_cached_writes(struct list *writes) {
     struct file_request *first = container_of(list_pop(writes), struct file_request, node);
     struct file_request *last = first;

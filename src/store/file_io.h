@@ -1,15 +1,17 @@
-/* Asynchronous reads and writes on any descriptor, through one io_uring per shard, and through
- * worker threads where io_uring is forbidden or would only start a thread of its own.
+/* Asynchronous reads and writes on any descriptor. They go through one io_uring for each shard, or
+ * through worker threads where io_uring is forbidden or would only start a thread of its own.
+ * Writes to the page cache always go to workers.
  *
- * Other calls that block (syncs, fallocate, open) are jobs on the same lane: see base/workers.h.
+ * Other calls that block (syncs, fallocate, open) are jobs on the same work queue: see
+ * base/workers.h.
  */
 #pragma once
 
 #include "base/shard.h"
 #include "base/workers.h"
 
-/* What one queue may have inside io_uring, and so the most of io_uring's threads that it can hold.
- */
+/* The most requests that one queue may have inside io_uring. That also limits how many of
+ * io_uring's threads it can hold. */
 enum { FILE_QUEUE_DEPTH = 64 };
 
 /* One for the process. A shard gets its ring when it first needs one. */
@@ -20,14 +22,14 @@ struct file_io *file_io_create(bool may_use_io_uring, struct error *error);
 /* With no request in flight, once the shards' loops have stopped and before they are destroyed. */
 void file_io_destroy(struct file_io *io);
 
-/* One shard's way to one disk or export. It needs no clean-up once its requests are done. */
+/* One shard's queue for one disk or exported file. It needs no clean-up once its requests are done.
+ */
 struct file_queue {
     struct file_io *io;
     struct shard *shard;
     struct work_queue *work_queue;
     struct list waiting, cached_writes;
-    struct work_queue
-        write_queue; /* on threads of this shard's own, so that shards share no lock */
+    struct work_queue write_queue; /* on this shard's own threads, so shards need no common lock */
     struct deferred dispatch;
     unsigned requests_in_ring;
     bool needs_workers;
@@ -37,7 +39,7 @@ struct file_queue {
  * for the file's size. Only workers touch such a file. This call may block too. */
 bool file_needs_workers(int fd);
 
-/* All of a disk's queues share one `work_queue`, which caps its worker threads. */
+/* All of a disk's queues use one `work_queue`, which limits its worker threads. */
 void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard *shard,
                      struct work_queue *work_queue, bool needs_workers);
 
@@ -46,8 +48,8 @@ struct file_request {
     int fd;
     bool is_write;
     bool is_direct; /* the descriptor has O_DIRECT */
-    /* A write with RWF_DSYNC. Linux reports a failed write-back once for each open file, to
-     * whichever caller syncs first, so buffered writers that share a descriptor must share it. */
+    /* A write with RWF_DSYNC. Linux reports a failed write-back only to the first caller that syncs
+     * a descriptor, so this write could take a failure that a later flush must see. */
     bool durable;
     uint8_t *buffer;
     uint64_t offset_bytes;
@@ -58,7 +60,7 @@ struct file_request {
     /* On the queue's shard, never from inside file_submit. `code` is 0 or an errno value. */
     void (*done)(struct file_request *request, int code);
 
-    /* The engine's. */
+    /* Private to file_io.c. */
     int code;
     struct file_queue *queue;
     struct list_node node;

@@ -1,3 +1,4 @@
+/* The signatures of the image formats. */
 #include "store/image_format.h"
 
 #include <string.h>

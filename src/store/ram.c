@@ -1,3 +1,4 @@
+/* The store in RAM. It carries out each request on the shard, after the current batch of events. */
 #include "store/ram.h"
 
 #include "base/text.h"

@@ -18,6 +18,6 @@ struct rbd_store_options {
 enum { RBD_CONNECT_SECONDS = 10 };
 struct store *rbd_store_open(const struct rbd_store_options *options, struct error *error);
 
-/* An image that Ceph has not let go of yet. The libraries' exit handlers would free what it uses.
- */
+/* Whether an image is still being closed in the background. If so, the process must not run the
+ * libraries' exit handlers, which would free what that uses. */
 bool rbd_stores_are_closing(void);

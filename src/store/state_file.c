@@ -1,3 +1,4 @@
+/* Replaces a state file by writing a draft, syncing it, and renaming it over the old one. */
 #include "store/state_file.h"
 
 #include "base/text.h"
@@ -82,7 +83,8 @@ void state_file_reserve(const char *path) {
     close(fd);
 }
 
-/* The sync makes a file system that journals give the space back now. */
+/* On a full disk, removes the reserve file. The sync makes a journalling file system free its space
+ * at once. */
 static bool give_up_reserve(const char *path, const struct error *failure) {
     char reserve[PATH_MAX];
     return (failure->code == ENOSPC || failure->code == EDQUOT) &&
@@ -95,11 +97,13 @@ bool state_file_replace(const char *path, const void *bytes, size_t length_bytes
     char draft[PATH_MAX];
     if (!name_beside(draft, path, "new"))
         return too_long(path, error);
-    bool is_written =
-        write_durably(draft, bytes, length_bytes, error) ||
-        (give_up_reserve(path, error) && write_durably(draft, bytes, length_bytes, error));
-    if (is_written && (rename(draft, path) == 0 || fail_errno(error, "cannot replace %s", path)))
+    bool is_written = write_durably(draft, bytes, length_bytes, error);
+    if (!is_written && give_up_reserve(path, error))
+        is_written = write_durably(draft, bytes, length_bytes, error);
+    if (is_written && rename(draft, path) == 0)
         return sync_parent_directory(path, error);
+    if (is_written)
+        fail_errno(error, "cannot replace %s", path);
     unlink(draft);
     return false;
 }

@@ -1,5 +1,5 @@
-/* A store holds one disk's bytes. The device server sees only this interface, so that tests and
- * the simulator can supply their own. */
+/* A store holds one disk's bytes. The block layer sees only this interface, so that tests and the
+ * simulator can supply their own. */
 #pragma once
 
 #include "base/shard.h"
@@ -29,7 +29,8 @@ struct store_request {
     uint64_t offset_bytes, length_bytes;
     uint8_t *buffer;
     uint64_t
-        received_ns; /* when its host last sent any of its command; gateways order writes by it */
+        /* When its host last sent any part of its command. Gateways order writes by this time. */
+        received_ns;
     /* On the queue's shard, never from inside `submit`. `code` is 0 or an errno value. A short
      * transfer is finished or failed by the store; a failed sync fails every later flush too.
      * EMEDIUMTYPE means that the store no longer holds what it did, and serves nothing more. */
@@ -42,12 +43,13 @@ struct store_request {
     _Alignas(16) uint8_t workspace[192]; /* the store's, until `done` */
 };
 
-/* One shard's way into a store. It takes any number of requests, and caps its share of threads. */
+/* One shard's queue into a store. It takes any number of requests, and limits the worker threads
+ * that they use. */
 struct store_queue {
     void (*submit)(struct store_queue *queue, struct store_request *request);
 };
 
-/* What a device says of its own arrangement. A size that it does not give is 0. */
+/* What a device reports of its own geometry. A size that it does not give is 0. */
 struct store_layout {
     uint32_t alignment_bytes;           /* where its first whole physical block starts */
     uint32_t chunk_bytes, stripe_bytes; /* the least and the best size of a transfer */
@@ -67,9 +69,9 @@ struct store {
     uint32_t file_digest;        /* differs for another file or device at the same path */
     bool read_only, is_thin, is_rotational;
     bool has_write_cache; /* a completed write can be lost until it is flushed */
-    /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and lend them to a send. An
-     * adapter may have pinned the pages, so they are never unmapped or replaced while it is open.
-     */
+    /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and use them for a zero-copy
+     * send. An adapter may have pinned the pages, so they are never unmapped or replaced while the
+     * store is open. */
     uint8_t *memory;
     struct cluster *cluster; /* see store/cluster.h; NULL unless other gateways may serve it too */
 };

@@ -1,3 +1,4 @@
+/* Reads the attributes of devices from /sys. */
 #include "store/sysfs.h"
 
 #include "base/text.h"
@@ -42,7 +43,7 @@ static bool has_kernel_name(dev_t device, const char *path) {
     return realpath(link, folder) && strcmp(basename(folder), basename(path)) == 0;
 }
 
-/* Takes `text`. True if it held an identity. */
+/* Frees `text`. Returns true if it held an id. */
 static bool keep_id(char *text, char id[STORE_DEVICE_ID_BYTES]) {
     text_escape(id, STORE_DEVICE_ID_BYTES, text ? text : "");
     free(text);

@@ -11,7 +11,8 @@ char *sysfs_read_line(const char *path);
 /* An attribute of a block device, or else of its queue. 0 if it has none. */
 uint64_t sysfs_block_number(dev_t device, const char *name);
 
-/* These write what tells the device at `path` from another that gets its name after a reboot. They
- * write "" where nothing does, and for a block device whose name is not the kernel's own. */
+/* These write an id, such as a WWID, that tells the device from another that gets its name after a
+ * reboot. They write "" if it has none, and for a block device whose `path` is not the kernel's own
+ * name for it. */
 void sysfs_identify_block(dev_t device, const char *path, char id[STORE_DEVICE_ID_BYTES]);
 void sysfs_identify_generic(dev_t device, char id[STORE_DEVICE_ID_BYTES]);

@@ -1,3 +1,4 @@
+/* Creates the client, and chooses the version and the port of each attempt to connect. */
 
 #include "base/random.h"
 #include "base/text.h"
@@ -10,12 +11,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* ---- Connections ---- */
+/* ---- Attempts to connect ---- */
 
 static void connect_again(struct nfs_client *client);
 
+/* Whether the NFS port refused the very first connection, so that rpcbind may know another. */
+static bool should_ask_rpcbind(const struct nfs_client *client) {
+    bool is_first_attempt =
+        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->has_had_reply;
+    return is_first_attempt && client->why.code == ECONNREFUSED && client->options.may_seek_port &&
+           !client->provider;
+}
+
 /* A first opening that fails may still succeed on a port that rpcbind knows, or in another version.
- */
+ * Returns true if it has prepared such an attempt. */
 static bool plan_another_attempt(struct nfs_client *client) {
     if (client->was_opened || client->is_closed_by_owner)
         return false;
@@ -25,8 +34,7 @@ static bool plan_another_attempt(struct nfs_client *client) {
         client->first_why.code = 0;
         return client->file_info.port != address_port(&client->address);
     }
-    if (client->why.code == ECONNREFUSED && client->options.may_seek_port && !client->provider &&
-        client->port_search == PORT_AS_GIVEN && !client->first_why.code && !client->has_had_reply) {
+    if (should_ask_rpcbind(client)) {
         client->port_search = PORT_IS_SOUGHT;
     } else if (client->may_fall_back && client->fallback_ops) {
         client->ops = client->fallback_ops;
@@ -38,7 +46,7 @@ static bool plan_another_attempt(struct nfs_client *client) {
     return true;
 }
 
-/* If the other version got no further, the first failure is the one to report. */
+/* If the fallback to version 3 could not even mount, version 4's failure says more. */
 static struct error choose_reason(const struct nfs_client *client) {
     bool got_no_further = !client->was_opened && client->first_why.code && !client->is_mounted &&
                           client->ops->major_version == 3;
@@ -65,6 +73,7 @@ static void encode_port(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_getaddr(client, call, NFS3_PROGRAM, NFS3_VERSION);
 }
 
+/* The disconnection leads to plan_another_attempt, which tries the port if it is a new one. */
 static uint32_t decode_port(struct nfs_client *client, struct xdr_reader *results) {
     uint16_t port = rpcbind_get_port(results, &client->address);
     if (port)
@@ -95,10 +104,12 @@ static void connect_again(struct nfs_client *client) {
 /* Only MOUNT knows the exports, so a listing of them starts in version 3. */
 static void choose_versions(struct nfs_client *client) {
     unsigned version = client->options.version;
-    bool prefers_3 =
-        version ? version == 3 : client->operation->intent == NFS_LIST && !client->options.path[1];
+    bool lists_exports = client->operation->intent == NFS_LIST && !client->options.path[1];
+    bool prefers_3 = version ? version == 3 : lists_exports;
     client->ops = prefers_3 ? &nfs3_client_ops : &nfs4_client_ops;
-    client->fallback_ops = version ? NULL : prefers_3 ? &nfs4_client_ops : &nfs3_client_ops;
+    client->fallback_ops = NULL;
+    if (!version)
+        client->fallback_ops = prefers_3 ? &nfs4_client_ops : &nfs3_client_ops;
     client->session.minor_version = version == 41 ? 1 : 2;
     client->first_why.code = 0;
     client->port_search = PORT_AS_GIVEN;

@@ -10,6 +10,24 @@ static uint32_t parse_io(struct rpc_request *request, struct xdr_reader *results
     return io->action == NFS_READ && !io->status ? io->moved_bytes : 0;
 }
 
+/* Checks a reply that the server calls a success, and notes what it says of the file. Returns 0 or
+ * one of the client's own statuses. */
+static uint32_t accept_results(struct nfs_io *io) {
+    struct nfs_client *client = io->client;
+    bool has_attributes = io->action == NFS_REFRESH || io->action == NFS_SEEK;
+    if (has_attributes && client->attributes.size_bytes < io->least_size_bytes)
+        return NFS_STATUS_SHRUNK;
+    if (io->moved_bytes > io->length_bytes)
+        return NFS_STATUS_MALFORMED;
+    if (io->action == NFS_REFRESH)
+        nfs_update_file_info(client);
+    if (io->action == NFS_WRITE)
+        client->file_info.size_bytes =
+            max64(client->file_info.size_bytes, io->offset_bytes + io->moved_bytes);
+    bool moves_data = io->action == NFS_READ || io->action == NFS_WRITE;
+    return moves_data && !io->moved_bytes && !io->at_end ? NFS_STATUS_MALFORMED : 0;
+}
+
 static enum nfs_outcome classify_io(struct nfs_io *io, struct error *why) {
     if (io->request.status != RPC_SUCCESS) {
         /* Whether the server has counted this call in its session is unknown, so start afresh. */
@@ -17,18 +35,8 @@ static enum nfs_outcome classify_io(struct nfs_io *io, struct error *why) {
         nfs_disconnect(io->client, why, false);
         return NFS_FAILED;
     }
-    if (!io->status && (io->action == NFS_REFRESH || io->action == NFS_SEEK) &&
-        io->client->attributes.size_bytes < io->least_size_bytes)
-        io->status = NFS_STATUS_SHRUNK;
-    if (!io->status && io->action == NFS_REFRESH)
-        nfs_update_file_info(io->client);
-    if (!io->status && io->action == NFS_WRITE && io->moved_bytes <= io->length_bytes)
-        io->client->file_info.size_bytes =
-            max64(io->client->file_info.size_bytes, io->offset_bytes + io->moved_bytes);
-    bool is_stuck =
-        (io->action == NFS_READ || io->action == NFS_WRITE) && !io->moved_bytes && !io->at_end;
-    if (!io->status && (is_stuck || io->moved_bytes > io->length_bytes))
-        io->status = NFS_STATUS_MALFORMED;
+    if (!io->status)
+        io->status = accept_results(io);
     enum nfs_outcome outcome = io->status ? nfs_classify_status(io->status, why) : NFS_DONE;
     if (outcome == NFS_LOST)
         nfs_disconnect(io->client, why, false);
@@ -42,6 +50,12 @@ static void io_done(struct rpc_request *request, bool is_lost) {
     if (!is_lost)
         io->xid = 0;
     io->done(io, is_lost ? NFS_LOST : classify_io(io, &why), &why);
+}
+
+static enum rpc_payload_direction payload_direction(enum nfs_action action) {
+    if (action == NFS_READ)
+        return RPC_RECEIVES_PAYLOAD;
+    return action == NFS_WRITE ? RPC_SENDS_PAYLOAD : RPC_NO_PAYLOAD;
 }
 
 void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
@@ -58,9 +72,7 @@ void nfs_client_submit(struct nfs_client *client, struct nfs_io *io) {
         put_be32(io->message, io->xid);
     io->xid = get_be32(io->message);
     request->message = (struct iovec){io->message, xdr_written_bytes(&call)};
-    request->direction = io->action == NFS_READ    ? RPC_RECEIVES_PAYLOAD
-                         : io->action == NFS_WRITE ? RPC_SENDS_PAYLOAD
-                                                   : RPC_NO_PAYLOAD;
+    request->direction = payload_direction(io->action);
     request->payload = io->data;
     request->payload_bytes = io->length_bytes;
     request->parse = parse_io;

@@ -11,7 +11,7 @@ static void encode_acl(struct nfs_client *client, struct xdr_writer *call) {
     xdr_put32(call, NFSACL_ACCESS | NFSACL_ACCESS_COUNT);
 }
 
-/* What follows the attributes is just what a call to set it takes. */
+/* The rest of GETACL's results has the form of SETACL's arguments, so it is kept as it is. */
 static uint32_t decode_acl(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     if (status)

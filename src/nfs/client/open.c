@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The only call that reads the umask also sets it, for every thread. */
+/* It reads /proc, because umask() can only read the mask by setting it, for every thread. */
 uint32_t nfs_new_file_mode(void) {
     static const char label[] = "Umask:";
     uint32_t mask = 077;

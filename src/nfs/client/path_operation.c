@@ -1,4 +1,5 @@
-/* The chains of steps that carry out an errand, once the walk has reached the end of the path. */
+/* The chains of steps that carry out a path operation, once the walk has reached the end of the
+ * path. Each function is the continuation of one step, so a chain reads from the bottom up. */
 #include "base/crc32c.h"
 #include "base/text.h"
 #include "nfs/client/private.h"
@@ -42,9 +43,14 @@ static uint32_t test_locks(struct nfs_client *client, uint32_t status) {
                         : nfs_finish_open(client, status);
 }
 
-/* ---- Replacing, from the last step back to the first ---- */
+/* ---- Replacing ---- */
 
-/* The owner of the errand tells this code from a failure that writing in place would meet too. */
+/* To replace a file, the client reads its ACL, creates the partial file and opens it, and gives it
+ * the old owners, mode and ACL. It then checks those, and sets the size.
+ *
+ * This fails that chain with ENOTSUP, by which the caller knows that writing in place might still
+ * work.
+ */
 static uint32_t cannot_keep(struct nfs_client *client, const char *what, uint32_t status) {
     struct error why;
     nfs_classify_status(status, &why);
@@ -66,8 +72,10 @@ static uint32_t check_owner_and_mode(struct nfs_client *client, uint32_t status)
 }
 
 static uint32_t acl_set(struct nfs_client *client, uint32_t status) {
-    return status ? cannot_keep(client, "have the old one's ACL", status)
-                  : nfs_send_step_if_ok(client, 0, &client->ops->getattr, check_owner_and_mode);
+    if (status)
+        return cannot_keep(client, "have the old one's ACL", status);
+    nfs_send_step_then(client, &client->ops->getattr, check_owner_and_mode);
+    return 0;
 }
 
 /* The new file may have inherited an ACL that the old one lacks. */
@@ -93,9 +101,11 @@ static uint32_t mode_set(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t owners_set(struct nfs_client *client, uint32_t status) {
+    if (status)
+        return cannot_keep(client, "have the old one's owner and group", status);
     client->changes = (struct remote_changes){CHANGE_MODE, .mode = client->old_attributes.mode};
-    return status ? cannot_keep(client, "have the old one's owner and group", status)
-                  : nfs_send_step_if_ok(client, 0, &client->ops->setattr, mode_set);
+    nfs_send_step_then(client, &client->ops->setattr, mode_set);
+    return 0;
 }
 
 static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
@@ -105,9 +115,9 @@ static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
 static uint32_t partial_opened(struct nfs_client *client, uint32_t status) {
     if (status || !client->old_attributes.type) {
         client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
-        return (client->changes.mode & OWNER_READ_WRITE) == OWNER_READ_WRITE
-                   ? new_mode_set(client, status)
-                   : nfs_send_step_if_ok(client, status, &client->ops->setattr, new_mode_set);
+        if ((client->changes.mode & OWNER_READ_WRITE) == OWNER_READ_WRITE)
+            return new_mode_set(client, status); /* it was created with this mode */
+        return nfs_send_step_if_ok(client, status, &client->ops->setattr, new_mode_set);
     }
     if (has_old_owners(client))
         return owners_set(client, 0);
@@ -141,7 +151,7 @@ static void create_partial(struct nfs_client *client, uint32_t mode) {
     nfs_send_step_then(client, &client->ops->create, partial_created);
 }
 
-/* NFSACL belongs to version 3, so it need not know a handle from version 4. */
+/* NFSACL belongs to version 3, and may refuse a handle from version 4. That is no failure. */
 static uint32_t posix_acl_read(struct nfs_client *client, uint32_t status) {
     if (status && status != NFS4ERR_NOTSUPP && client->ops->major_version == 3)
         return cannot_keep(client, "have an ACL that cannot be read", status);
@@ -153,9 +163,10 @@ static uint32_t posix_acl_read(struct nfs_client *client, uint32_t status) {
 static uint32_t own_acl_read(struct nfs_client *client, uint32_t status) {
     if (status && status != NFS4ERR_NOTSUPP && status != NFS4ERR_ATTRNOTSUPP)
         return cannot_keep(client, "have an ACL that cannot be read", status);
-    return client->acl.kind == ACL_UNKNOWN
-               ? nfs_send_step_if_ok(client, 0, &nfs_get_posix_acl, posix_acl_read)
-               : posix_acl_read(client, 0);
+    if (client->acl.kind != ACL_UNKNOWN)
+        return posix_acl_read(client, 0);
+    nfs_send_step_then(client, &nfs_get_posix_acl, posix_acl_read);
+    return 0;
 }
 
 static void replace(struct nfs_client *client) {
@@ -170,13 +181,19 @@ static void replace(struct nfs_client *client) {
 
 /* ---- Listing and sweeping ---- */
 
+/* A server's entry goes into a path, so it must be a single name that leads downwards. */
+static bool is_plain_name(struct xdr_bytes name) {
+    if (name.length_bytes == 0 || name.length_bytes > NAME_MAX)
+        return false;
+    if (memchr(name.bytes, 0, name.length_bytes) || memchr(name.bytes, '/', name.length_bytes))
+        return false;
+    return !nfs_name_is(name, ".") && !nfs_name_is(name, "..");
+}
+
 void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t type) {
     char name[NAME_MAX + 1] = "", path[sizeof client->path];
     client->entry_count++;
-    if (!entry.length_bytes || entry.length_bytes > NAME_MAX ||
-        memchr(entry.bytes, 0, entry.length_bytes) ||
-        memchr(entry.bytes, '/', entry.length_bytes) || nfs_name_is(entry, ".") ||
-        nfs_name_is(entry, "..") || (type != NFS4_REGULAR && type != NFS4_DIRECTORY))
+    if (!is_plain_name(entry) || (type != NFS4_REGULAR && type != NFS4_DIRECTORY))
         return;
     memcpy(name, entry.bytes, entry.length_bytes);
     const char *directory = client->options.path;
@@ -192,6 +209,8 @@ void nfs_note_entry(struct nfs_client *client, struct xdr_bytes entry, uint32_t 
 
 static uint32_t page_listed(struct nfs_client *client, uint32_t status);
 
+/* A sweep starts again after each removal, because a cookie need not outlast a change to the
+ * directory. */
 static uint32_t list_from_start(struct nfs_client *client, uint32_t status) {
     client->cookie = client->cookie_verifier = 0;
     client->has_leftover = false;

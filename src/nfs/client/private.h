@@ -1,5 +1,9 @@
-/* Inside the NFS client. A file is opened by a chain of steps, each one call. Each version gets as
- * far as a directory in its own way, and lends its steps to the common chain from there on. */
+/* The inside of the NFS client.
+ *
+ * A file is opened by a chain of steps, each of which is one RPC call. Each version reaches a first
+ * directory in its own way: version 3 mounts it, and version 4 makes a session. From there the
+ * chain is common to both, and takes its steps from nfs_version_ops.
+ */
 #pragma once
 
 #include "nfs/client/client.h"
@@ -11,16 +15,18 @@ enum { NFS_ACL_BYTES_MAX = 13 * 1024, NFS_STEP_MESSAGE_BYTES = NFS_ACL_BYTES_MAX
 struct nfs_step {
     const char *purpose; /* for messages: "cannot PURPOSE PATH" */
     void (*encode)(struct nfs_client *client,
-                   struct xdr_writer *call); /* starts with nfs_put_call */
-    /* Decodes the reply, and returns its status. If the step has no sequel, it also goes on after
-     * success. A status gets the usual treatment: a pause if the server is busy, or else failure.
-     */
+                   /* Encodes the whole call, starting with nfs_put_call. */
+                   struct xdr_writer *call);
+    /* Decodes the reply, and returns its status. A step that is sent with no continuation also
+     * sends the next step after success. If a status is left over, the step is retried while the
+     * server is busy, and otherwise fails. */
     uint32_t (*decode)(struct nfs_client *client, struct xdr_reader *results);
-    /* May be NULL. True if it has gone on in spite of an RPC error. */
+    /* May be NULL. It gets an RPC-level error, and returns true if it has found a way to go on. */
     bool (*recover)(struct nfs_client *client, enum rpc_status status);
 };
 
-/* Gets a step's status. It goes on or refuses, and returns 0, or returns the status untreated. */
+/* What follows a step. It gets the step's status, and returns 0 once it has sent the next step or
+ * failed this one. If it returns a status instead, the step fails with that. */
 typedef uint32_t nfs_continuation(struct nfs_client *client, uint32_t status);
 
 struct nfs_version_ops {
@@ -36,7 +42,7 @@ struct nfs_version_ops {
     struct nfs_step lookup; /* sets `handle` */
     struct nfs_step create; /* with the mode of `changes` */
     struct nfs_step remove;
-    struct nfs_step rename;  /* to `name`, from the errand's partial name */
+    struct nfs_step rename;  /* from the partial file's name to `name` */
     struct nfs_step readdir; /* from `cookie` on, through nfs_note_entry; sets `is_listed` */
 
     /* These act on `handle`. */
@@ -44,7 +50,7 @@ struct nfs_version_ops {
     struct nfs_step readlink;                /* sets `link_target` */
     struct nfs_step access;                  /* sets `rights` */
     struct nfs_step open;                    /* after it, the limits of transfers are known */
-    struct nfs_step setattr;                 /* makes `changes` */
+    struct nfs_step setattr;                 /* applies `changes` */
     struct nfs_step lockt, get_acl, set_acl; /* version 4 alone; `encode` is otherwise NULL */
 };
 
@@ -71,7 +77,7 @@ struct remote_changes {
     const struct remote_owner *owners;
 };
 
-/* As it is on the wire. */
+/* An ACL as it is on the wire. The client only copies it from one file to another. */
 struct remote_acl {
     enum { ACL_UNKNOWN, ACL_POSIX, ACL_VERSION_4 } kind;
     uint32_t length_bytes;
@@ -101,17 +107,19 @@ struct nfs_client {
     unsigned connection_count; /* with those that are closing */
     bool is_refusal, was_opened, has_created, denies_writers;
 
-    /* The first opening may take several connections: see plan_another_attempt. */
+    /* The first opening may take several connections: see plan_another_attempt in client.c. */
     const struct nfs_version_ops *fallback_ops;
     struct provider *provider;
     enum { PORT_AS_GIVEN, PORT_IS_SOUGHT, PORT_WAS_SOUGHT } port_search;
     bool is_closed_by_owner, has_had_reply, may_fall_back, is_mounted, is_past_walk;
     struct error first_why;
 
+    /* The step that is in flight, or that waits to be retried. */
     const struct nfs_step *step;
     nfs_continuation *next;
     const struct nfs_step
-        *teardown_step; /* starts to undo what this connection set up, or is NULL */
+        /* The first step of releasing what the server holds for this client, or NULL. */
+        *teardown_step;
     struct timer retry_timer;
     unsigned retry_count;
     bool is_step_in_flight;
@@ -119,9 +127,9 @@ struct nfs_client {
     size_t results_bytes;
     uint8_t message[NFS_STEP_MESSAGE_BYTES];
 
-    /* The walk along the path, which once it is over leaves the file's handle. */
-    struct nfs_path_operation *operation; /* until the first `up`; never NULL */
-    char path[PATH_MAX];                  /* with the links so far replaced */
+    /* The walk along the path. When it ends, `handle` is the file's. */
+    struct nfs_path_operation *operation; /* `plain_open` after the first `up` */
+    char path[PATH_MAX];                  /* with the symbolic links so far replaced */
     const char *rest;
     struct xdr_bytes name, link_target;
     struct remote_handle directory, handle;
@@ -131,7 +139,7 @@ struct nfs_client {
     nfs_continuation *after_open;
     struct nfs_file_info file_info;
 
-    /* Errands. */
+    /* For path operations. */
     struct nfs_path_operation plain_open;
     struct remote_attributes old_attributes;
     struct remote_acl acl, old_acl;
@@ -244,11 +252,12 @@ void nfs_walk(struct nfs_client *client);
 
 /* ---- status.c ---- */
 
-/* Our own: for a reply that breaks the protocol, and for a file that has lost its end. */
+/* The statuses of both versions and of MOUNT have the same numbers. The client adds two: for a
+ * reply that breaks the protocol, and for a file that has shrunk. */
 enum { NFS_STATUS_MALFORMED = 1 << 30, NFS_STATUS_SHRUNK };
 
-/* Fills in `why`, whatever it returns. NFS_LOST means that the server has forgotten this client.
- * Success counts as NFS_FAILED: it is final too. */
+/* Fills in `why`, whatever it returns. NFS_LOST means that the server has lost this client's state.
+ * NFS_FAILED means that the status is final, so it is returned for success too. */
 enum nfs_outcome nfs_classify_status(uint32_t status, struct error *why);
 
 /* ---- XDR that several files use ---- */

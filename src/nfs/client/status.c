@@ -1,3 +1,4 @@
+/* Turns a server's status into an outcome, an errno value and a message for the user. */
 #include "nfs/client/private.h"
 
 #include <errno.h>

@@ -10,7 +10,8 @@
 #define FIRST_RETRY_NS (10 * MILLISECOND_NS)
 enum { RETRY_DOUBLINGS_MAX = 6 };
 
-/* A server that remembers a client waits for it after a restart, and keeps the others waiting. */
+/* After a restart, a server waits out its grace period for every client that left state behind, and
+ * meanwhile other clients wait too. So the state is released if that is possible. */
 void nfs_tear_down(struct nfs_client *client, const struct error *why, bool is_refusal) {
     bool can_send = client->state == NFS_OPENING || client->state == NFS_UP;
     if (!can_send || !client->teardown_step || client->is_step_in_flight ||
@@ -50,9 +51,11 @@ void nfs_fail_step(struct nfs_client *client, int code, const char *format, ...)
 }
 
 void nfs_consider_fallback(struct nfs_client *client, uint32_t status) {
-    client->may_fall_back |=
-        !client->is_past_walk && (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS ||
-                                  status == NFS4ERR_PERM || status == NFS4ERR_WRONGSEC);
+    if (client->is_past_walk)
+        return;
+    if (status == NFS4ERR_NOENT || status == NFS4ERR_ACCESS || status == NFS4ERR_PERM ||
+        status == NFS4ERR_WRONGSEC)
+        client->may_fall_back = true;
 }
 
 void nfs_put_call(struct nfs_client *client, struct xdr_writer *call, uint32_t program,
@@ -70,6 +73,7 @@ void nfs_put_getaddr(struct nfs_client *client, struct xdr_writer *call, uint32_
     rpcbind_put_getaddr(call, &client->address, program, version);
 }
 
+/* The results are decoded later, in step_done, because decoding a step may send the next one. */
 static uint32_t keep_results(struct rpc_request *request, struct xdr_reader *results) {
     struct nfs_client *client = container_of(request, struct nfs_client, request);
     client->results_bytes = min_size(xdr_unread_bytes(results), sizeof client->results);

@@ -1,5 +1,5 @@
-/* The client in version 3. It mounts the deepest directory of the path that the server will give
- * it, and looks up the rest. A later connection only asks for the sizes again. */
+/* The client's steps and I/O in version 3 (RFC 1813). It mounts the deepest directory of the path
+ * that the server will give it, and looks up the rest. A later connection only repeats FSINFO. */
 #include "nfs/wire/v3.h"
 #include "nfs/client/private.h"
 #include "rpc/rpcbind.h"
@@ -24,7 +24,7 @@ static void put_on_name(struct nfs_client *client, struct xdr_writer *call,
 
 /* ---- Mounting ---- */
 
-/* Moves the start of the walk up by one name. False at the root. */
+/* Moves the directory to mount up by one name. Returns false if it is the root already. */
 static bool mount_higher(struct nfs_client *client) {
     const char *path = client->path;
     if (client->rest == path)
@@ -57,7 +57,7 @@ static uint32_t decode_mount(struct nfs_client *client, struct xdr_reader *resul
         client->first_mount_status = status;
     if (!*client->rest)
         return client->first_mount_status;
-    if (!mount_higher(client)) /* last, the whole path: a user may have named the export itself */
+    if (!mount_higher(client)) /* last, try the whole path: it may be an export */
         client->rest = strchr(client->rest, '\0');
     nfs_send_step(client, &mount);
     return 0;
@@ -198,7 +198,7 @@ static void encode_readdir(struct nfs_client *client, struct xdr_writer *call) {
     nfs_put_handle(&client->directory, call);
     xdr_put64(call, client->cookie);
     xdr_put64(call, client->cookie_verifier);
-    xdr_put32(call, nfs_listing_bytes(client)); /* of names */
+    xdr_put32(call, nfs_listing_bytes(client)); /* dircount */
     xdr_put32(call, nfs_listing_bytes(client));
 }
 
@@ -209,7 +209,7 @@ static uint32_t decode_readdir(struct nfs_client *client, struct xdr_reader *res
     nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     client->cookie_verifier = xdr_get64(results);
     while (xdr_get_bool(results)) {
-        xdr_get64(results); /* its number */
+        xdr_get64(results); /* the fileid */
         struct xdr_bytes name = xdr_get_opaque(results, UINT32_MAX);
         client->cookie = xdr_get64(results);
         /* Linux gives no attributes for a mount point. */
@@ -296,7 +296,7 @@ static uint32_t decode_fsinfo(struct nfs_client *client, struct xdr_reader *resu
         return status;
     nfs3_skip_optional(results, NFS3_FATTR_BYTES);
     uint32_t read_bytes = xdr_get32(results);
-    xdr_take(results, 8); /* what it prefers */
+    xdr_take(results, 8); /* rtpref and rtmult */
     client->file_info.transfer_bytes = min32(read_bytes, xdr_get32(results));
     client->file_info.calls_max = RPC_CLIENT_CALLS_MAX;
     return 0;

@@ -1,4 +1,4 @@
-/* What the client does to names and files in versions 4.1 and 4.2. */
+/* The client's steps and I/O in versions 4.1 and 4.2 (RFC 8881, RFC 7862). */
 #include "nfs/client/v4.h"
 
 #include <sys/stat.h>
@@ -88,10 +88,19 @@ static uint32_t decode_getattr(struct nfs_client *client, struct xdr_reader *res
     return status;
 }
 
+static uint64_t attributes_changed_by(const struct remote_changes *changes) {
+    switch (changes->kind) {
+    case CHANGE_SIZE:
+        return ATTRIBUTE(SIZE);
+    case CHANGE_MODE:
+        return ATTRIBUTE(MODE);
+    default:
+        return ATTRIBUTE(OWNER) | ATTRIBUTE(OWNER_GROUP);
+    }
+}
+
 static void put_changes(const struct remote_changes *changes, struct xdr_writer *call) {
-    put_bitmap(call, changes->kind == CHANGE_SIZE   ? ATTRIBUTE(SIZE)
-                     : changes->kind == CHANGE_MODE ? ATTRIBUTE(MODE)
-                                                    : ATTRIBUTE(OWNER) | ATTRIBUTE(OWNER_GROUP));
+    put_bitmap(call, attributes_changed_by(changes));
     size_t length_at_bytes = xdr_written_bytes(call);
     xdr_put32(call, 0);
     if (changes->kind == CHANGE_SIZE)
@@ -212,7 +221,7 @@ static void encode_readdir(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_operation_on(client, call, 0, &client->directory, 1, NFS4_OP_READDIR);
     xdr_put64(call, client->cookie);
     xdr_put64(call, client->cookie_verifier);
-    xdr_put32(call, nfs_listing_bytes(client)); /* of names */
+    xdr_put32(call, nfs_listing_bytes(client)); /* dircount */
     xdr_put32(call, nfs_listing_bytes(client));
     put_bitmap(call, ENTRY_ATTRIBUTES);
 }
@@ -244,12 +253,13 @@ static uint32_t decode_access(struct nfs_client *client, struct xdr_reader *resu
     uint32_t status = decode_status(client, results);
     if (status)
         return status;
-    xdr_get32(results); /* what the server could check */
+    xdr_get32(results); /* the rights that the server could check */
     client->rights = xdr_get32(results);
     return 0;
 }
 
-/* The later OPEN by handle has the same owner, so the two are one to the server. */
+/* This OPEN and the later one by handle have the same open-owner, so the server keeps one open for
+ * both. */
 static void encode_create(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_open(client, call, true);
     xdr_put32(call, NFS4_GUARDED);
@@ -307,9 +317,13 @@ static void put_io(struct nfs_io *io, struct xdr_writer *call) {
     xdr_put32(call, io->length_bytes);
 }
 
-/* Where no data follows, Linux answers NXIO and Ganesha "end of file". They say the same past the
- * end of a file that has shrunk, which is why its size is asked too. Bytes count as a hole only if
- * both searches agree, since a server may also say "end of file" of data that runs to the end. */
+/* Decodes GETATTR, a SEEK for data and a SEEK for a hole.
+ *
+ * Where no data follows the offset, Linux returns NFS4ERR_NXIO and Ganesha sets sr_eof. They do the
+ * same past the end of a file that has shrunk, which is why the size is read too. Bytes count as a
+ * hole only if both searches agree, since a server may also set sr_eof for data that runs to the
+ * end.
+ */
 static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
     io->is_hole = io->status == NFS4ERR_NXIO;
     io->extent_end_bytes = UINT64_MAX;
@@ -338,22 +352,32 @@ static void get_extent(struct nfs_io *io, struct xdr_reader *results) {
 
 static void get_io(struct nfs_io *io, struct xdr_reader *results) {
     io->status = nfs4_get_operation_on(io->client, results, io->session_slot);
-    if (io->action == NFS_SEEK)
-        get_extent(io, results);
-    if (io->status || io->action == NFS_SEEK)
+    if (io->status && io->action != NFS_SEEK)
         return;
-    if (io->action == NFS_REFRESH)
-        get_file_attributes(io->client, results);
-    if (io->action == NFS_DEALLOCATE)
-        io->moved_bytes = io->length_bytes;
-    if (io->action == NFS_READ)
+    switch (io->action) {
+    case NFS_READ:
         io->at_end = xdr_get_bool(results);
-    if (io->action == NFS_READ || io->action == NFS_WRITE)
         io->moved_bytes = xdr_get32(results);
-    if (io->action == NFS_WRITE && xdr_get32(results) == NFS4_UNSTABLE && io->is_durable)
-        xdr_reject(results);
-    if (io->action == NFS_WRITE || io->action == NFS_COMMIT)
+        break;
+    case NFS_WRITE:
+        io->moved_bytes = xdr_get32(results);
+        if (xdr_get32(results) == NFS4_UNSTABLE && io->is_durable)
+            xdr_reject(results);
         io->verifier = xdr_get64(results);
+        break;
+    case NFS_COMMIT:
+        io->verifier = xdr_get64(results);
+        break;
+    case NFS_REFRESH:
+        get_file_attributes(io->client, results);
+        break;
+    case NFS_SEEK:
+        get_extent(io, results);
+        break;
+    case NFS_DEALLOCATE:
+        io->moved_bytes = io->length_bytes;
+        break;
+    }
 }
 
 const struct nfs_version_ops nfs4_client_ops = {

@@ -18,7 +18,7 @@ void nfs4_put_sequence(struct nfs_client *client, struct xdr_writer *call, uint3
     xdr_put32(call, session->sequences[session_slot] + 1);
     xdr_put32(call, session_slot);
     xdr_put32(call, client->file_info.calls_max - 1);
-    xdr_put_bool(call, false); /* no call is ever resent in the same session, so cache nothing */
+    xdr_put_bool(call, false); /* sa_cachethis: no call is resent in the same session */
 }
 
 void nfs4_put_operation_on(struct nfs_client *client, struct xdr_writer *call,
@@ -35,7 +35,6 @@ void nfs4_next_result(struct xdr_reader *results) {
     xdr_get_at_most(results, NFS4_OK);
 }
 
-/* Returns the status of the whole. After success, the reader is at the first result. */
 uint32_t nfs4_get_compound(struct xdr_reader *results) {
     uint32_t status = xdr_get32(results);
     xdr_get_opaque(results, NFS4_OPAQUE_BYTES_MAX);
@@ -45,7 +44,8 @@ uint32_t nfs4_get_compound(struct xdr_reader *results) {
     return status;
 }
 
-/* A slot moves on whenever SEQUENCE succeeded. */
+/* A session slot's sequence id advances whenever SEQUENCE succeeds, even if a later operation fails
+ * (RFC 8881, section 2.10.6.1). */
 uint32_t nfs4_get_sequence(struct nfs_client *client, struct xdr_reader *results,
                            uint32_t session_slot) {
     uint32_t status = nfs4_get_compound(results);

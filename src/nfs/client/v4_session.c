@@ -1,6 +1,9 @@
-/* The client's session in version 4. Each connection gets one of its own, and opens the file again:
- * as a reclaim if the server has restarted. The client holds no locks and takes no delegations, so
- * if its lease runs out, the next call just finds out and starts afresh. */
+/* The state that a version 4 server keeps for this client: its client id, its session and its open.
+ *
+ * Each connection gets a session of its own, and opens the file again: as a reclaim, if the server
+ * has restarted. The client holds no locks and takes no delegations. So it does not renew its
+ * lease, and if that runs out, the next call fails and the client starts afresh.
+ */
 #include "nfs/client/v4.h"
 
 #include <inttypes.h>
@@ -21,7 +24,7 @@ void nfs4_put_open(struct nfs_client *client, struct xdr_writer *call, bool crea
     bool only_reads = !creates && (client->file_info.read_only || client->options.read_only);
     nfs4_put_operation_on(client, call, 0, creates ? &client->directory : &client->handle, 1,
                           NFS4_OP_OPEN);
-    xdr_put32(call, 0); /* a sequence number that sessions have replaced */
+    xdr_put32(call, 0); /* seqid, which version 4.1 ignores */
     xdr_put32(call, (only_reads ? NFS4_SHARE_READ : NFS4_SHARE_BOTH) | NFS4_SHARE_WANT_NO_DELEG);
     xdr_put32(call, client->denies_writers && !only_reads ? NFS4_SHARE_WRITE : 0);
     xdr_put64(call, client->session.client_id);
@@ -37,7 +40,7 @@ static void set_transfer_limit(struct nfs_client *client) {
                         client->attributes.transfer_bytes_max);
 }
 
-/* A sequence number of 0 stands for the latest. */
+/* A stateid's seqid of 0 stands for the latest. */
 uint32_t nfs4_decode_open(struct nfs_client *client, struct xdr_reader *results) {
     uint32_t status = nfs4_get_operation_on(client, results, 0);
     if (status)
@@ -81,7 +84,7 @@ static void encode_exchange_id(struct nfs_client *client, struct xdr_writer *cal
     xdr_put32(call, 0); /* no name of this implementation */
 }
 
-/* True if it has gone on, on the same connection. */
+/* Returns true if it has started version 3 on the same connection. */
 static bool try_version_3(struct nfs_client *client, enum rpc_status status) {
     if (status != RPC_PROGRAM_MISMATCH || !client->fallback_ops || client->was_opened)
         return false;
@@ -122,8 +125,8 @@ static void encode_destroy_session(struct nfs_client *client, struct xdr_writer 
     xdr_put_fixed(call, client->session.id, sizeof client->session.id);
 }
 
-/* A server delays this while the session has calls in progress, so that a write from the lost
- * connection cannot land on top of a later one. */
+/* A server returns NFS4ERR_DELAY while the old session has calls in progress. Waiting for them
+ * keeps a write from the lost connection from landing on top of a later one. */
 static uint32_t decode_destroy_old_session(struct nfs_client *client, struct xdr_reader *results) {
     if (nfs4_get_compound(results) == NFS4ERR_DELAY)
         return NFS4ERR_DELAY;
@@ -145,7 +148,7 @@ static void encode_create_session(struct nfs_client *client, struct xdr_writer *
     nfs4_put_channel_attrs(
         call, &(struct nfs4_channel_attrs){SMALL_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, 0, 2, 1});
     xdr_put32(call, CALLBACK_PROGRAM);
-    xdr_put32(call, 1); /* flavour for callbacks */
+    xdr_put32(call, 1); /* one security flavour for callbacks */
     xdr_put32(call, RPC_AUTH_NONE);
 }
 
@@ -153,9 +156,9 @@ static uint32_t decode_create_session(struct nfs_client *client, struct xdr_read
     struct nfs_session *session = &client->session;
     uint32_t status = nfs4_get_compound(results);
     if (status == NFS4ERR_SEQ_MISORDERED)
-        session->client_id = 0; /* so that the server's count is taken next time */
+        session->client_id = 0; /* so that the next EXCHANGE_ID's sequence id is used */
     if (status == NFS4ERR_NOSPC)
-        session->creation_sequence++; /* or the server would repeat its refusal for ever */
+        session->creation_sequence++; /* or the server would replay its refusal for ever */
     if (status)
         return status;
     xdr_get_fixed(results, session->id, sizeof session->id);
@@ -198,7 +201,7 @@ static uint32_t decode_reclaim(struct nfs_client *client, struct xdr_reader *res
                                &reclaim_complete, NULL);
 }
 
-/* ---- Leaving, whatever the server answers ---- */
+/* ---- The teardown, which goes on whatever the server replies ---- */
 
 static void encode_close(struct nfs_client *client, struct xdr_writer *call) {
     nfs4_put_operation_on(client, call, 0, &client->handle, 1, NFS4_OP_CLOSE);

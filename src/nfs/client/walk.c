@@ -1,4 +1,5 @@
-/* The walk along a path, through any symbolic links, and the opening of the file at its end. */
+/* Looks a path up one name at a time, following symbolic links, and starts the opening or the path
+ * operation at its end. */
 #include "base/text.h"
 #include "nfs/client/private.h"
 
@@ -22,9 +23,10 @@ static void reach_end_of_path(struct nfs_client *client, bool exists) {
 /* A target that starts at the root is taken to be a path on the server, as the URL's is. */
 static uint32_t follow_link(struct nfs_client *client, uint32_t status) {
     struct xdr_bytes link_target = client->link_target;
-    if (status || !link_target.length_bytes ||
-        memchr(link_target.bytes, 0, link_target.length_bytes))
-        return status ? status : NFS_STATUS_MALFORMED;
+    if (status)
+        return status;
+    if (!link_target.length_bytes || memchr(link_target.bytes, 0, link_target.length_bytes))
+        return NFS_STATUS_MALFORMED;
     bool is_absolute = link_target.bytes[0] == '/';
     int kept_bytes = is_absolute ? 0 : (int)((const char *)client->name.bytes - client->path);
     char path[sizeof client->path];
@@ -62,7 +64,7 @@ static uint32_t attributes_read(struct nfs_client *client, uint32_t status) {
 
 static uint32_t looked_up(struct nfs_client *client, uint32_t status);
 
-/* Another client may have made it meanwhile. */
+/* NFS4ERR_EXIST is no failure: another client may have created the file meanwhile. */
 static uint32_t created(struct nfs_client *client, uint32_t status) {
     client->has_created = true;
     return nfs_send_step_if_ok(client, status == NFS4ERR_EXIST ? 0 : status, &client->ops->lookup,
@@ -77,7 +79,8 @@ static uint32_t not_found(struct nfs_client *client) {
     } else if (!*client->rest && intent >= NFS_REPLACE && intent <= NFS_SWEEP) {
         reach_end_of_path(client, false);
     } else {
-        /* A missing file is no reason to doubt the version in which its directory was found. */
+        /* If only the last name is missing, this version did find the directory, and the other
+         * would do no better. */
         if (!is_at_end(client) || intent == NFS_LIST)
             nfs_consider_fallback(client, NFS4ERR_NOENT);
         if (!client->links_followed)
@@ -92,7 +95,7 @@ static uint32_t looked_up(struct nfs_client *client, uint32_t status) {
     if (status == NFS4ERR_NOENT)
         return not_found(client);
     nfs_consider_fallback(client, status);
-    /* In version 3, the parent of an export is the export. */
+    /* In version 3, ".." of an export's root is that root itself. */
     if (!status && nfs_name_is(client->name, "..") &&
         client->handle.length_bytes == client->directory.length_bytes &&
         memcmp(client->handle.bytes, client->directory.bytes, client->handle.length_bytes) == 0) {

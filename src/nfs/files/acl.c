@@ -53,8 +53,10 @@ static int store_acl(struct file *file, bool is_default, const struct file_acl *
 
 int file_set_acl(struct file *file, bool is_default, const struct file_acl *acl) {
     int code = file_open(file);
-    if (code || file->read_only)
-        return code ? code : EROFS;
+    if (code)
+        return code;
+    if (file->read_only)
+        return EROFS;
     if (is_served_as_disk(&file->attributes))
         return EBUSY;
     if ((code = file_prepare_change(file)))

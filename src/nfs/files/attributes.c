@@ -1,6 +1,10 @@
-/* Attributes, and the change attribute. Before Linux 6.13 a file's ctime moves only once a clock
- * tick, so a count of the layer's own changes is added to it. When another file takes the slot the
- * value falls back to the bare ctime, which differs from every value that followed a change. */
+/* A file's attributes, and NFSv4's change attribute, which must differ after every change.
+ *
+ * Before Linux 6.13 a file's ctime moves only once a clock tick. So the change attribute is the
+ * ctime plus a count of the layer's own changes, kept in a table of counters by hash. When another
+ * file takes over the counter, the value falls back to the bare ctime, which differs from every
+ * value that followed a change.
+ */
 #include "nfs/files/private.h"
 
 #include <sys/sysmacros.h>
@@ -77,6 +81,7 @@ bool change_end(struct file_layer *layer, int fd, struct file_attributes *attrib
         continue;
     int code = attributes_refresh(layer, fd, attributes);
     uint64_t activity = atomic_fetch_sub(&counter->activity, 1);
+    /* No other change was under way at the start, and none has begun since. */
     return !code && (uint32_t)activity_at_start == 0 &&
            activity == activity_at_start + ONE_BEGUN + 1;
 }

@@ -1,3 +1,4 @@
+/* Finds a transfer's open file in its shard's cache, and closes the files that have been idle. */
 #include "nfs/files/cache.h"
 
 #include <stdlib.h>
@@ -50,7 +51,8 @@ static struct open_file *oldest_idle(struct file_cache *cache) {
     return node ? container_of(node, struct open_file, in_idle) : NULL;
 }
 
-/* A lane starts its jobs in order, so closes keep up with opens. */
+/* The close joins the work queue of the opens. That starts its jobs in order, so closes keep up
+ * with opens. */
 static void evict(struct open_file *file) {
     list_remove(&file->in_idle);
     list_remove(&file->in_bucket);
@@ -109,7 +111,8 @@ static struct open_file *add_file(struct file_cache *cache, struct list *bucket,
     return file;
 }
 
-/* The handle is verified when a descriptor is opened for it. New options start afresh. */
+/* The handle's signature is not checked here, but when a worker opens a descriptor for it. After an
+ * export's options change, its files have another entry, and so are opened and checked again. */
 static struct open_file *find_file(const struct file *admitted) {
     struct file_cache *cache = cache_of(admitted->caller.layer, admitted->caller.origin->shard);
     if (!cache)
@@ -137,9 +140,8 @@ static void mark_idle(struct open_file *file) {
     struct file_cache *cache = file->cache;
     file->used_ns = loop_now_ns(file->shard->loop);
     list_append(&cache->idle, &file->in_idle);
-    if (atomic_load_explicit(&file->layer->open_file_count, memory_order_relaxed) >
-            file->layer->open_files_max &&
-        oldest_idle(cache) != file)
+    size_t open_count = atomic_load_explicit(&file->layer->open_file_count, memory_order_relaxed);
+    if (open_count > file->layer->open_files_max && oldest_idle(cache) != file)
         evict(oldest_idle(cache));
     if (!cache->is_sweeping)
         timer_start(file->shard->loop, &cache->sweep, IDLE_NS);

@@ -1,5 +1,5 @@
-/* Each shard's descriptors of the files that are being read and written. A file is closed soon
- * after its last use, or sooner when the layer has too many open. */
+/* The open file cache: each shard's descriptors of the files that are being read and written. A
+ * file is closed soon after its last use, or sooner when the layer has too many open. */
 #pragma once
 
 #include "nfs/files/data.h"
@@ -7,10 +7,11 @@
 
 enum { OPEN_FILE_READERS = 4 };
 
-/* How long a file that has left the export, or a change of an access control list that leaves the
- * mode alone, may go unnoticed. */
+/* How long a check of an open file is trusted. For that long it may go unnoticed that the file has
+ * left the export, or that its ACL has changed while its mode has not. */
 #define OPEN_FILE_TRUST_NS SECOND_NS
 
+/* The descriptor for writing one file, which every shard's open_file for it refers to. */
 struct file_writer {
     struct list_node node;
     unsigned references; /* under the layer's writers_lock */
@@ -31,7 +32,7 @@ struct open_file {
     struct work_queue *work_queue;
     struct nfs_handle handle;
 
-    /* The cache's. */
+    /* Private to cache.c. */
     struct list_node in_bucket, in_idle;
     unsigned transfer_count;
     uint64_t used_ns;
@@ -51,8 +52,8 @@ struct open_file {
     unsigned next_reader;
 
     /* For writes and commits. */
-    struct file_writer *writer;      /* set once, by a batch of `writes` */
-    uint64_t write_trusted_until_ns; /* a batch's too */
+    struct file_writer *writer;      /* set once, by the worker that runs a batch */
+    uint64_t write_trusted_until_ns; /* used only by that worker */
     /* Writes go to a worker in batches, one at a time. Those that arrive during a batch form the
      * next, and so pay for one pair of thread switches together. */
     struct list waiting_writes, running_writes;
@@ -68,14 +69,17 @@ bool file_cache_attach(struct file_transfer *transfer);
 /* Ends the transfer's use of its open file, and calls its `done`. */
 void file_transfer_finish(struct file_transfer *transfer, int code);
 
-/* file_read.c */
+/* read.c */
 void file_start_read(struct file_transfer *transfer);
 
-/* file_write.c */
+/* write.c */
 void file_start_write_or_commit(struct file_transfer *transfer);
 
-/* writer.c */
+/* writer.c. Both block.
+ *
+ * The first checks that the transfer's file may still be written, and gives its open file a writer.
+ */
 int open_writer(struct file_transfer *transfer);
 
-/* Blocks. The last holder syncs what was written, and returns whether that worked. */
+/* Drops a reference. The last one syncs what was written, and returns whether that worked. */
 bool writer_release(struct file_layer *layer, struct file_writer *writer);

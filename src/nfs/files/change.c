@@ -28,7 +28,8 @@ static int change_times(struct file *file, const struct file_changes *changes) {
     struct timespec times[] = {changes->sets_accessed ? changes->accessed : kept,
                                changes->sets_modified ? changes->modified : kept};
     int code = file_result(utimensat(file->fd, "", times, AT_EMPTY_PATH));
-    /* Clients send this with a truncation, which needs no ownership and has set the time. */
+    /* Clients set mtime to the present along with a truncation. A caller who is not the owner may
+     * truncate but not set times, and the truncation has set mtime already. */
     if (code == EPERM && changes->sets_size && !changes->sets_accessed &&
         changes->modified.tv_nsec == UTIME_NOW)
         return 0;
@@ -77,12 +78,16 @@ int file_apply_changes(struct file *file, const struct file_changes *changes) {
 
 int file_change(struct file *file, const struct file_changes *changes) {
     int code = file_open(file);
-    if (code || file->read_only)
-        return code ? code : EROFS;
+    if (code)
+        return code;
+    if (file->read_only)
+        return EROFS;
     if (changes_anything(changes) && is_served_as_disk(&file->attributes))
         return EBUSY;
     code = file_apply_changes(file, changes);
-    return code || !changes_anything(changes) ? code : file_sync(file);
+    if (code || !changes_anything(changes))
+        return code;
+    return file_sync(file);
 }
 
 int file_seek(struct file *file, bool to_hole, uint64_t *offset_bytes) {
@@ -110,7 +115,7 @@ static bool is_beyond_limit(uint64_t offset_bytes, uint64_t length_bytes) {
     return offset_bytes > FILE_SIZE_BYTES_MAX || length_bytes > FILE_SIZE_BYTES_MAX - offset_bytes;
 }
 
-/* Ends a change that was made through `fd`, and closes that. */
+/* Ends a change that was made through `fd`, syncs it, and closes `fd`. */
 static int finish_change(struct file *file, int fd, int code) {
     file_end_change(file);
     if (!code)

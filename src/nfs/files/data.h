@@ -1,6 +1,10 @@
-/* The contents of regular files. Codes are those of file.h; a directory gives EISDIR, and any other
- * type EINVAL. As NFS requires, a file's owner may read and write it whatever its mode, and whoever
- * may execute it may read it. */
+/* Reads, writes and commits of regular files. The codes are those of file.h; a directory gives
+ * EISDIR, and any other type EINVAL.
+ *
+ * A file's owner may read and write it whatever its mode, and whoever may execute it may read it. A
+ * client checks rights when a program opens a file, which may be before the mode changed (RFC 1813,
+ * section 4.4).
+ */
 #pragma once
 
 #include "nfs/files/file.h"
@@ -9,7 +13,7 @@
 
 enum file_action { FILE_READ, FILE_WRITE, FILE_COMMIT };
 
-/* As on the wire. */
+/* stable_how, numbered as on the wire in both versions. */
 enum file_stability { FILE_UNSTABLE, FILE_DATA_SYNC, FILE_SYNC };
 
 struct file_transfer {
@@ -20,7 +24,8 @@ struct file_transfer {
     uint64_t offset_bytes;
     uint32_t length_bytes;
     void (*done)(
-        struct file_transfer *transfer); /* on the shard, maybe before file_start returns */
+        /* Called on the shard, perhaps before file_start returns. */
+        struct file_transfer *transfer);
 
     /* Results. */
     int code;
@@ -29,10 +34,10 @@ struct file_transfer {
     uint32_t wrong_type;
     uint32_t transferred_bytes;           /* a write is short if the disk filled up part way */
     bool at_end;                          /* of a read */
-    uint64_t verifier;                    /* of a write or a commit: send this one */
+    uint64_t verifier;                    /* the write verifier for the reply */
     struct file_attributes before, after; /* of a write or a commit, unless their mode is 0 */
 
-    /* The layer's. */
+    /* Private to the file layer. */
     struct open_file *open_file;
     struct group_sync_request sync;
     struct file_attributes seen;
@@ -46,7 +51,7 @@ void file_start(struct file_transfer *transfer);
 
 /* The rest blocks, like the calls of file.h. */
 
-/* Whether the caller may open an existing file, which gives its owner no special right. */
+/* Whether the caller may open an existing file. Here its owner has no special right. */
 int file_may_open(struct file *file, bool to_read, bool to_write);
 
 /* ENXIO if `*offset_bytes` is beyond the end, or no data follows it. */

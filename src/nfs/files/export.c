@@ -1,4 +1,4 @@
-/* The table of exports. */
+/* Replaces the table of exports at a reconfiguration, while calls go on reading the old one. */
 #include "nfs/files/export_path.h"
 #include "nfs/files/volume.h"
 
@@ -59,7 +59,7 @@ static bool same_client(const struct export_client *a, const struct export_clien
            a->anongid == b->anongid;
 }
 
-/* Of one share, so the path and the fsid are the same. */
+/* Both are of one tree, so their path and fsid are the same. */
 static bool same_options(const struct export_description *a, const struct export_description *b) {
     bool is_same = a->crossmnt == b->crossmnt &&
                    a->trusts_inode_numbers == b->trusts_inode_numbers &&
@@ -71,16 +71,18 @@ static bool same_options(const struct export_description *a, const struct export
     return is_same;
 }
 
-/* NULL without memory. */
+/* Finds or makes the tree's entry with these options. Returns NULL if memory ran out. */
 static const struct export_entry *obtain_entry(struct export_tree *tree,
                                                const struct export_description *export,
                                                bool has_inner_exports) {
-    struct export_entry *entry = tree->entries;
-    while (entry && !(entry->has_inner_exports == has_inner_exports &&
-                      same_options(&entry->description, export)))
-        entry = entry->earlier;
-    if (entry || !(entry = malloc(sizeof *entry)))
-        return entry;
+    struct export_entry *entry;
+    for (entry = tree->entries; entry; entry = entry->earlier)
+        if (entry->has_inner_exports == has_inner_exports &&
+            same_options(&entry->description, export))
+            return entry;
+    entry = malloc(sizeof *entry);
+    if (!entry)
+        return NULL;
     *entry = (struct export_entry){*export, tree, has_inner_exports, tree->entries};
     struct export_description *copy = &entry->description;
     copy->path = tree->path;
@@ -123,7 +125,8 @@ static int compare_entries(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* A symbolic link can put one export inside another. */
+/* The exports' real paths are compared too, because a symbolic link can put one export inside
+ * another. */
 static bool find_entries(struct file_layer *layer, const struct export_description *exports,
                          size_t count, const struct export_entry **entries, struct error *error) {
     char *locations[EXPORTS_MAX], location[PATH_MAX];

@@ -21,7 +21,8 @@ struct export_client {
 };
 
 struct export_description {
-    /* Its name too: absolute, with no ".", "..", doubled or trailing slash. */
+    /* Also the name that clients mount. It is absolute, with no ".", "..", doubled or trailing
+     * slash. */
     const char *path;
     /* Any text, or NULL. It replaces the path in handles, so that they survive a change of path. */
     const char *fsid;
@@ -35,6 +36,7 @@ struct export_description {
 
 bool export_has_writer(const struct export_description *export);
 
-/* False, with the reason, for a symbolic link below `top`, which is the export's real path. */
+/* Whether the server may follow the symbolic link at `link`. It fails for one below `top`, the
+ * export's real path, since a client could have made it. */
 bool export_check_link(const struct export_description *export, const char *top, const char *link,
                        struct error *error);

@@ -1,4 +1,4 @@
-/* Who may use an export. */
+/* Decides which clients an export admits, and logs why it refuses one. */
 #include "base/log.h"
 #include "nfs/files/layer.h"
 
@@ -31,9 +31,12 @@ static const struct export_client *entry_for(const struct export_description *ex
 
 const struct export_client *export_admits(const struct export_description *export,
                                           const struct rpc_origin *origin) {
-    const struct export_client *client =
-        is_served_on(export, origin->local) ? entry_for(export, &origin->remote) : NULL;
-    return client && (!client->secure || origin->is_privileged) ? client : NULL;
+    if (!is_served_on(export, origin->local))
+        return NULL;
+    const struct export_client *client = entry_for(export, &origin->remote);
+    if (client && client->secure && !origin->is_privileged)
+        return NULL;
+    return client;
 }
 
 void export_log_refusal(const struct export_description *export, const struct rpc_origin *origin) {
@@ -53,14 +56,18 @@ void export_log_refusal(const struct export_description *export, const struct rp
                     origin->is_rdma ? " with proto=tcp" : "");
 }
 
-/* One line, for an export that lists the client if there is one, since it probably meant that. */
+/* It logs one line. It prefers an export that lists the client's address, since the client probably
+ * meant that one. */
 void exports_log_refusal(struct file_layer *layer, const struct rpc_origin *origin,
                          const char *path) {
     const struct export_description *export, *meant = NULL;
-    for (size_t index = 0; (export = file_layer_export(layer, index)); index++)
-        if ((path_below(export->path, path) || path_below(path, export->path)) &&
-            !export_admits(export, origin) && (!meant || entry_for(export, &origin->remote)))
+    for (size_t index = 0; (export = file_layer_export(layer, index)); index++) {
+        bool is_related = path_below(export->path, path) || path_below(path, export->path);
+        if (!is_related || export_admits(export, origin))
+            continue;
+        if (!meant || entry_for(export, &origin->remote))
             meant = export;
+    }
     if (meant)
         export_log_refusal(meant, origin);
 }
@@ -75,8 +82,9 @@ bool export_has_writer(const struct export_description *export) {
 bool export_check_link(const struct export_description *export, const char *top, const char *link,
                        struct error *error) {
     const char *rest = path_below(top, link);
-    return !rest || !*rest ||
-           fail(error, ELOOP,
+    if (!rest || !*rest)
+        return true;
+    return fail(error, ELOOP,
                 "%.150s is a symbolic link inside the export %.150s, whose clients may have made "
                 "it; put the real thing there, or give the real path",
                 link, export->path);

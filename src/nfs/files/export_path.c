@@ -12,8 +12,9 @@ bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]) {
     return is_known || realpath(tree->path, location);
 }
 
-/* By the names that exports were found at, so that another export's hung file system is not
- * touched. One that has not been found yet is looked for. */
+/* Refuses a symbolic link inside any export that clients can write. It compares the paths at which
+ * the exports were last opened, so that it does not touch another export's file system, which may
+ * be hung. */
 static bool may_follow(const void *layer, const char *link, struct error *error) {
     const struct export_entry *entry;
     char top[PATH_MAX];
@@ -45,9 +46,9 @@ const char *export_below(const struct export_entry *outer, const struct export_e
 
 bool export_lies_within(const struct export_entry *outer, const char *location) {
     char top[PATH_MAX], room[PATH_MAX];
-    const char *moved = outer->has_inner_exports && export_tree_locate(outer->tree, top)
-                            ? path_below(top, location)
-                            : NULL;
+    if (!outer->has_inner_exports || !export_tree_locate(outer->tree, top))
+        return false;
+    const char *moved = path_below(top, location);
     const struct export_entry *entry;
     for (size_t index = 0; moved && (entry = export_at(outer->tree->layer, index)); index++) {
         const char *inner = export_below(outer, entry, room);

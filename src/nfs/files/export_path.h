@@ -1,5 +1,5 @@
-/* The way to an export's directory, which may lead through another export, whose clients must not
- * be able to turn it elsewhere. These calls block. */
+/* Resolves the path of an export. It may pass through another export, whose clients must not be
+ * able to redirect it with a symbolic link or a rename. These calls block. */
 #pragma once
 
 #include "nfs/files/private.h"
@@ -11,7 +11,8 @@ bool export_tree_locate(struct export_tree *tree, char location[PATH_MAX]);
  * made. */
 int export_path_open(struct file_layer *layer, const char *path, struct error *error);
 
-/* The way from one export down to another inside it, however their paths are spelt, or NULL. */
+/* Returns the relative path from one export down to another inside it, however their paths are
+ * spelt, or NULL. It may use `room`. */
 const char *export_below(const struct export_entry *outer, const struct export_entry *inner,
                          char room[PATH_MAX]);
 

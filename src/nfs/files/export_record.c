@@ -1,5 +1,5 @@
-/* Each record is a file of its own: a line with the format's version, and then a path or a
- * number. */
+/* The records of an export's mounts and volumes. Each is a file of its own: a line with the
+ * format's version, and then a path or a number. */
 #include "nfs/files/export_record.h"
 
 #include "base/log.h"

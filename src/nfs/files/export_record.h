@@ -9,7 +9,7 @@
  * /etc/fstab, or because it was mounted when the export was last served. */
 bool export_record_check_mounted(const struct export_tree *tree, struct error *error);
 
-/* Replaces `*name` with the one that was first recorded under `key`, or else records it. A failure
+/* If a name is recorded under `key`, it replaces `*name`. Otherwise `*name` is recorded. A failure
  * is logged. */
 void export_record_keep_name(const struct export_tree *tree, uint64_t key, uint64_t *name);
 

@@ -1,4 +1,5 @@
-/* An exported directory's volumes: finding them, and whether they are still where they were. */
+/* Brings an exported tree online, finds the volumes that it spans, and checks that they are still
+ * where they were. */
 #include "base/log.h"
 #include "base/text.h"
 #include "nfs/files/export_path.h"
@@ -90,7 +91,8 @@ int export_tree_top_volume(struct export_tree *tree, struct volume **volume) {
     return code;
 }
 
-/* Snapshots come and go, and one that is still there is found again by its next handle. */
+/* At the limit of volumes, drops an unused subvolume. Snapshots come and go, and one that still
+ * exists is found again when a handle next needs it. */
 static bool make_room(struct export_tree *tree) {
     list_each (node, &tree->volumes) {
         if (volume_at(node)->is_subvolume && volume_at(node)->references == 1) {
@@ -118,7 +120,8 @@ static int add_volume(struct export_tree *tree, int fd, struct volume **volume) 
     return 0;
 }
 
-/* This and the next three give a held volume. */
+/* This and the next three give a reference to the volume. This one finds or adds the volume whose
+ * top is `fd`. */
 static int enter_volume(struct export_tree *tree, int fd, const struct statx *status,
                         struct volume **volume) {
     size_t count = 0;
@@ -128,7 +131,9 @@ static int enter_volume(struct export_tree *tree, int fd, const struct statx *st
             return volume_resume(*volume, fd);
         count++;
     }
-    return count < EXPORT_VOLUMES_MAX || make_room(tree) ? add_volume(tree, fd, volume) : EACCES;
+    if (count >= EXPORT_VOLUMES_MAX && !make_room(tree))
+        return EACCES;
+    return add_volume(tree, fd, volume);
 }
 
 /* EAGAIN for a directory where nothing is mounted yet. */
@@ -151,7 +156,7 @@ static int enter_volume_at(struct export_tree *tree, const char *path, uint32_t 
     return ESTALE;
 }
 
-/* For a subvolume that is not where it was. */
+/* Searches the export's Btrfs file systems for a subvolume that has been moved. */
 static int follow_subvolume(struct export_tree *tree, const struct handle_fields *fields,
                             struct volume **volume) {
     char top[PATH_MAX], below[PATH_MAX], *path = NULL;
@@ -173,10 +178,22 @@ static int follow_subvolume(struct export_tree *tree, const struct handle_fields
     return 0;
 }
 
+/* Looks for a volume where it was last seen: by the list if it is `listed`, or else by the state
+ * directory. */
+static int enter_known_path(struct export_tree *tree, const struct volume *listed, uint32_t id,
+                            struct volume **volume) {
+    char path[PATH_MAX];
+    struct error error;
+    if (listed && !text_copy(path, sizeof path, listed->path))
+        return ESTALE;
+    if (!listed && !export_record_find_volume(tree, id, path, &error))
+        return error.code == ENOENT ? ESTALE : EAGAIN;
+    return enter_volume_at(tree, path, id, volume);
+}
+
 static int find_volume(struct export_tree *tree, const struct handle_fields *fields,
                        struct volume **volume) {
     char path[PATH_MAX];
-    struct error error;
     struct volume *listed = NULL;
     list_each (node, &tree->volumes)
         if (!listed && volume_at(node)->id == fields->volume_id)
@@ -188,12 +205,7 @@ static int find_volume(struct export_tree *tree, const struct handle_fields *fie
             drop_volume(listed);
         return code;
     }
-    int code;
-    if (listed ? text_copy(path, sizeof path, listed->path)
-               : export_record_find_volume(tree, fields->volume_id, path, &error))
-        code = enter_volume_at(tree, path, fields->volume_id, volume);
-    else
-        code = listed || error.code == ENOENT ? ESTALE : EAGAIN;
+    int code = enter_known_path(tree, listed, fields->volume_id, volume);
     if (!code || !subvolume_of(fields))
         return code;
     /* Unless it is known as a subvolume, it may be a file system that is not mounted yet. */

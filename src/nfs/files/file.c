@@ -1,4 +1,5 @@
-/* From a handle to an open file, and the questions that can be asked of one. */
+/* Turns a handle into an open file, and does what needs only that file: syncs, checks of rights,
+ * and reading a symbolic link or the file system's figures. */
 #include "base/log.h"
 #include "nfs/files/data.h"
 #include "nfs/files/paths.h"
@@ -47,7 +48,8 @@ int file_admit_path(struct file *file, const struct file_caller *caller, const c
             *rest = below;
         }
     }
-    /* The same answer whether or not the path is exported to somebody else. */
+    /* The error is the same whether or not the path is exported to somebody else, so that it
+     * reveals nothing. */
     return best ? file_admit_root(file, caller, best) : EACCES;
 }
 
@@ -111,8 +113,9 @@ static int open_root(struct file *file) {
     return code;
 }
 
-/* The kernel opens any handle of the file system, also that of a directory which has since been
- * moved out of the export. Its ".." would lead to everything else. */
+/* The kernel opens any handle of the file system, even that of a directory which has since been
+ * moved out of the export. From there ".." would lead to everything else. So this climbs from the
+ * directory until it meets the volume's top, opening a descriptor only every 16 levels. */
 static int check_is_beneath(const struct volume *volume, int fd, const struct statx *status) {
     static const char steps[] = "../../../../../../../../../../../../../../../..";
     const char *path = steps + sizeof steps;
@@ -174,16 +177,17 @@ int file_open(struct file *file) {
     struct volume *volume;
     struct statx status;
     int fd = -1;
-    int code = handle_parse(&file->handle, &fields)
-                   ? handle_verify(&file->handle, file->caller.layer->key)
-                   : EBADF;
+    if (!handle_parse(&file->handle, &fields))
+        return EBADF;
+    int code = handle_verify(&file->handle, file->caller.layer->key);
     if (code || (code = export_tree_find_volume(file->entry->tree, &fields, &volume)))
         return code;
     if (volume->needs_crossmnt && !file->entry->description.crossmnt)
         code = ESTALE;
+    else if (volume->opens_by_handle)
+        code = open_by_handle(volume, &fields, &fd, &status);
     else
-        code = (volume->opens_by_handle ? open_by_handle : open_by_path)(volume, &fields, &fd,
-                                                                         &status);
+        code = open_by_path(volume, &fields, &fd, &status);
     if (code)
         volume_release(volume);
     else
@@ -193,8 +197,9 @@ int file_open(struct file *file) {
 
 int file_open_regular(struct file *file) {
     int code = file_open(file);
-    uint32_t mode = file->attributes.mode;
-    return code || S_ISREG(mode) ? code : S_ISDIR(mode) ? EISDIR : EINVAL;
+    if (code || S_ISREG(file->attributes.mode))
+        return code;
+    return S_ISDIR(file->attributes.mode) ? EISDIR : EINVAL;
 }
 
 int file_transfer_open(struct file_transfer *transfer, struct file *file) {
@@ -207,11 +212,13 @@ int file_transfer_open(struct file_transfer *transfer, struct file *file) {
 
 int file_open_directory(struct file *file) {
     int code = file_open(file);
-    return code || S_ISDIR(file->attributes.mode) ? code : ENOTDIR;
+    if (code)
+        return code;
+    return S_ISDIR(file->attributes.mode) ? 0 : ENOTDIR;
 }
 
-/* A client writes to files that it created read-only. An ordinary user can open those only by
- * raising their mode for a moment. */
+/* A client may write to a file that it created read-only. A server that is not root can open such a
+ * file only by raising its mode for a moment. */
 static int reopen_despite_mode(struct file *file, int flags, int *fd) {
     struct descriptor_path path = descriptor_path(file->fd);
     struct stat status;
@@ -235,9 +242,10 @@ int file_reopen(struct file *file, int flags, int *fd) {
     return code;
 }
 
-/* The hard links of a lower file share a handle, and without its option "index" overlayfs copies
- * only one of them up, as a new file. That may not be the name that the client meant. So the copy
- * is made first, and if it has another identity the client must look its name up again. */
+/* On overlayfs, the hard links of a file in the lower layer have one handle. Without the option
+ * "index", a change copies only one of them up, as a new file, and that may not be the name that
+ * the client meant. So the copy is made before the change. If it has another identity, the handle
+ * is stale, and the client must look its name up again. */
 int file_prepare_change(struct file *file) {
     if (!file->volume->is_overlay || !S_ISREG(file->attributes.mode) ||
         file->attributes.link_count < 2)
@@ -278,10 +286,12 @@ int sync_descriptor(struct file_layer *layer, int fd, bool only_data) {
 int file_sync(struct file *file) {
     uint32_t mode = file->attributes.mode;
     int fd, code = S_ISREG(mode) || S_ISDIR(mode) ? file_reopen(file, O_RDONLY, &fd) : EACCES;
-    /* For what can never be opened, the sync of a directory commits a journal. */
+    /* A special file or an unreadable one cannot be opened to sync it. The sync of the top
+     * directory commits the file system's journal instead. */
     if (code == EACCES)
         return sync_descriptor(file->caller.layer, file->volume->fd, false);
-    /* The change has been made, so it is too late to ask the client to try again. */
+    /* Descriptors have run out, or the like. The change has been made, so it is too late to ask the
+     * client to try again. */
     if (code)
         return check_sync_result(file->caller.layer, syncfs(file->volume->fd));
     code = sync_descriptor(file->caller.layer, fd, false);
@@ -335,8 +345,10 @@ int file_may_open(struct file *file, bool to_read, bool to_write) {
 
 int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes) {
     int code = file_open(file);
-    if (code || !S_ISLNK(file->attributes.mode))
-        return code ? code : EINVAL;
+    if (code)
+        return code;
+    if (!S_ISLNK(file->attributes.mode))
+        return EINVAL;
     ssize_t result = readlinkat(file->fd, "", (char *)target, FILE_LINK_BYTES_MAX);
     *length_bytes = result < 0 ? 0 : (uint32_t)result;
     return file_result(result);

@@ -1,9 +1,11 @@
-/* Files, as both versions of NFS see them.
+/* The file layer: files as both versions of NFS see them.
  *
- * A call admits a handle on its shard, submits a job to file_work_queue, and on that worker uses
- * the blocking functions and file_close. Reads, writes and commits go through file_data.h instead.
+ * A call first admits a handle on its shard, which finds the export and checks that it serves this
+ * client. It then submits a job to file_work_queue, and on that worker uses the blocking functions
+ * and file_close. Reads, writes and commits go through data.h instead.
  *
  * Every int is 0 or an errno value. Some have a meaning of their own:
+ *
  *   EBADF   not one of our handles            ESTALE  its file or export is gone
  *   EAGAIN  offline or busy: try again later  EILSEQ  an empty name, or one with '/' or a zero
  *   EACCES  also a client that the export does not admit
@@ -42,7 +44,7 @@ struct file_attributes {
     struct timespec accessed, modified, changed;
 };
 
-/* After squashing. */
+/* The user that a call acts as, after root_squash and all_squash. */
 struct file_user {
     uint32_t uid, gid, group_count;
     uint32_t groups[RPC_GROUPS_MAX];
@@ -51,12 +53,12 @@ struct file_user {
 struct file {
     struct nfs_handle handle;          /* empty for an export's root until file_open */
     struct file_attributes attributes; /* kept current by each blocking call, even if it fails */
-    /* From just before the last change through this structure. Its mode is 0 if another change
-     * overlapped, so that `attributes` may show more than that one. */
+    /* The attributes from just before the last change made through this structure. Their mode is 0
+     * if another change overlapped, because `attributes` may then show both. */
     struct file_attributes before;
     bool read_only;
 
-    /* The layer's. */
+    /* Private to the file layer. */
     struct file_caller caller;
     struct file_user user;
     const struct export_entry *entry;
@@ -77,7 +79,7 @@ int file_admit_path(struct file *file, const struct file_caller *caller, const c
 struct work_queue *file_work_queue(const struct file *file);
 const char *file_export_path(const struct file *file);
 bool file_is_export_root(const struct file *file); /* of an open file */
-struct file file_copy(const struct file *file);    /* admitted, and not open */
+struct file file_copy(const struct file *file);    /* the copy is admitted, but not open */
 
 static inline bool file_handles_equal(const struct nfs_handle *a, const struct nfs_handle *b) {
     return a->length_bytes == b->length_bytes && memcmp(a->bytes, b->bytes, a->length_bytes) == 0;
@@ -92,7 +94,7 @@ void file_close(struct file *file);
 /* `wanted` and `allowed` are NFS_ACCESS_* bits. */
 int file_access(struct file *file, uint32_t wanted, uint32_t *allowed);
 
-/* Zeroed, it changes nothing. A time's tv_nsec may be UTIME_NOW. */
+/* What SETATTR changes. A zeroed one changes nothing. A time's tv_nsec may be UTIME_NOW. */
 struct file_changes {
     bool sets_mode, sets_uid, sets_gid, sets_size, sets_accessed, sets_modified;
     uint32_t mode, uid, gid;
@@ -102,7 +104,8 @@ struct file_changes {
 
 int file_change(struct file *file, const struct file_changes *changes);
 
-/* With no entries, the mode says it all. Tags and their order are those of linux/posix_acl.h. */
+/* A POSIX ACL. It has no entries if the mode alone gives the rights. Tags and their order are those
+ * of linux/posix_acl.h. */
 struct file_acl {
     uint32_t count;
     struct file_acl_entry {
@@ -114,7 +117,7 @@ struct file_acl {
 int file_get_acl(struct file *file, bool is_default, struct file_acl *acl);
 int file_set_acl(struct file *file, bool is_default, const struct file_acl *acl);
 
-/* Finds a lock of a program on this machine that stands in the way of `lock`, as F_GETLK does. */
+/* Finds a lock of a program on this machine that conflicts with `lock`, as F_GETLK does. */
 struct flock;
 int file_test_local_lock(struct file *file, struct flock *lock);
 
@@ -136,7 +139,7 @@ int file_lookup(struct file *directory, struct xdr_bytes name, struct file *chil
 int file_walk(struct file *file, const char *path);
 
 enum file_creation_rule {
-    FILE_GUARDED,   /* EEXIST if the name is taken; the only rule for types other than S_IFREG */
+    FILE_GUARDED,   /*  EEXIST if the name is taken; the only rule for types other than S_IFREG */
     FILE_UNCHECKED, /* an existing regular file will do, and only its size is changed */
     FILE_EXCLUSIVE, /* one made with the same verifier will do; the times hold the verifier */
 };
@@ -165,9 +168,10 @@ int file_link(struct file *file, struct file *directory, struct xdr_bytes name);
 struct file_entry {
     const char *name;
     uint64_t fileid;
-    uint64_t cookie;   /* resumes after this entry, however the directory changes */
-    struct file *file; /* open during the visit; NULL if not asked for, or after a failure */
-    int code;          /* of that failure */
+    uint64_t cookie; /* resumes after this entry, however the directory changes */
+    /* open during the callback; NULL without `with_files`, or after a failure */
+    struct file *file;
+    int code; /* of that failure */
 };
 
 struct file_listing {
@@ -175,8 +179,10 @@ struct file_listing {
     bool with_dots;  /* list "." and ".." */
     bool with_files;
     bool (*add_entry)(struct file_listing *listing,
-                      const struct file_entry *entry); /* false: full */
-    bool reached_end;                                  /* a result */
+                      /* The callback for each entry. It returns false if the reply has no room for
+                       * it. */
+                      const struct file_entry *entry);
+    bool reached_end; /* a result */
 };
 
 int file_list(struct file *directory, struct file_listing *listing);

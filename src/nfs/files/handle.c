@@ -1,3 +1,5 @@
+/* Builds, signs and parses filehandles. The signature is SipHash under a key in the state
+ * directory, so a client cannot make up a handle for a file outside its export. */
 #include "nfs/files/handle.h"
 
 #include "base/log.h"
@@ -12,7 +14,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Version 0xff is the NFSv4 pseudo-root's. */
+/* The layout of a handle. The version 0xff is taken: it marks the handles of NFSv4's pseudo file
+ * system. */
 enum {
     HANDLE_VERSION = 1,
     VERSION_AT = 0,
@@ -29,7 +32,7 @@ enum {
 enum { KEY_VERSION = 1, SECRET_AT = 4, SECRET_BYTES = 16, KEY_FILE_BYTES = 20 };
 
 struct handle_key {
-    EVP_MAC_CTX *keyed; /* only ever copied, so that threads can share it */
+    EVP_MAC_CTX *keyed; /* each hash works on a copy, so threads need no lock */
 };
 
 union kernel_handle {
@@ -110,7 +113,8 @@ int handle_identify(struct handle_fields *fields, int fd, const struct statx *st
     return 0;
 }
 
-/* Since Linux 6.6. The kernel's id cannot be opened, and may be too long, so its hash is kept. */
+/* AT_HANDLE_FID came with Linux 6.6. Such an id cannot be opened, and may be too long for a handle,
+ * so its hash is kept. */
 int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struct statx *status,
                                const struct handle_key *key) {
     enum { HANDLE_ONLY_IDENTIFIES = 0x200 }; /* AT_HANDLE_FID */

@@ -1,4 +1,5 @@
-/* The bytes of a handle, which clients store, and the key that signs them. */
+/* The format of a filehandle, which clients store and so must never change, and the key that signs
+ * it. */
 #pragma once
 
 #include "nfs/files/file.h"
@@ -13,7 +14,8 @@ struct handle_fields {
     uint64_t export_id;
     uint32_t volume_id;
     uint64_t inode;
-    /* What tells the file from a later one with its inode number: the kernel's own handle. */
+    /* The identity tells the file from a later one with the same inode number. It is the kernel's
+     * own handle, where the file system has those. */
     uint16_t identity_type;
     uint8_t identity_bytes;
     uint8_t identity[HANDLE_IDENTITY_BYTES_MAX];
@@ -44,6 +46,6 @@ int handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
                 const struct handle_key *key);
 bool handle_parse(const struct nfs_handle *handle, struct handle_fields *fields);
 
-/* These take a handle that parses. Its signature serves as its hash. */
+/* These need a handle that handle_parse accepts. The signature also serves as the handle's hash. */
 int handle_verify(const struct nfs_handle *handle, const struct handle_key *key);
 uint64_t handle_signature(const struct nfs_handle *handle);

@@ -1,3 +1,4 @@
+/* Creates and destroys the file layer. */
 #include "base/random.h"
 #include "nfs/files/paths.h"
 #include "store/state_file.h"
@@ -7,14 +8,16 @@
 
 enum { OPEN_FILES_MIN = 8, OPEN_FILES_MAX = 1024 };
 
-/* Each has up to two descriptors, and together they leave three quarters for connections. */
+/* An open file has up to two descriptors. The limit leaves three quarters of the process's
+ * descriptors for connections. */
 static size_t open_files_max(void) {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     return max_size(OPEN_FILES_MIN, min64(OPEN_FILES_MAX, limit.rlim_cur / 8));
 }
 
-/* The root of such a user namespace is an ordinary user under another name. */
+/* Whether the user namespace maps a single user. Its root is then an ordinary user under another
+ * name, and cannot act as callers. */
 static bool is_only_user(void) {
     struct error error;
     size_t length_bytes;

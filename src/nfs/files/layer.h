@@ -15,7 +15,8 @@ struct file_layer_options {
     bool never_open_by_handle; /* find files as an ordinary user must, even as root */
 };
 
-/* Who is asking. Both parts outlive every file that is admitted for it. */
+/* Who makes a call. The origin and the credential must outlive every file that is admitted for it.
+ */
 struct file_caller {
     struct file_layer *layer;
     const struct rpc_origin *origin;
@@ -41,14 +42,14 @@ void file_layer_destroy(struct file_layer *layer);
 
 /* The rest never blocks, and is safe on any thread. */
 
-/* The exports in order, then NULL. A description lasts as long as the layer. */
+/* Returns the export at this position, or NULL past the last. A description lasts as long as the
+ * layer. */
 const struct export_description *file_layer_export(struct file_layer *layer, size_t index);
 
 #define EXPORT_READ_ONLY_REASON                                                                    \
     "its file system cannot tell a new file from a removed one, so a client could write into the " \
     "wrong file; export the file system beneath it, or set 'trust_inode_numbers: true' if it "     \
-    "never "                                                                                       \
-    "reuses an inode number"
+    "never reuses an inode number"
 enum export_state { EXPORT_OFFLINE, EXPORT_ONLINE, EXPORT_READ_ONLY };
 enum export_state file_layer_export_state(struct file_layer *layer, size_t index);
 /* Why it was last found offline. False if it never was. */
@@ -58,13 +59,14 @@ bool file_layer_export_failure(struct file_layer *layer, size_t index, struct er
 const struct export_client *export_admits(const struct export_description *export,
                                           const struct rpc_origin *origin);
 
-/* These log the cause and cure of a refusal: by one export, or by those on the way to a path or
- * below it. */
+/* These log why a client was refused, and the cure. The second picks an export that holds `path` or
+ * lies below it. */
 void export_log_refusal(const struct export_description *export, const struct rpc_origin *origin);
 void exports_log_refusal(struct file_layer *layer, const struct rpc_origin *origin,
                          const char *path);
 
-/* New at each start and after each failed sync, which makes clients resend unstable writes. */
+/* The write verifier. It is new at each start and after each failed sync, which makes clients send
+ * their unstable writes again (RFC 1813, section 3.3.7). */
 uint64_t file_layer_verifier(struct file_layer *layer);
 
 /* Not secret, and the same for as long as the state directory lasts. */

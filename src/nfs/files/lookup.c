@@ -1,4 +1,4 @@
-/* Reading directories: one name, a path, or all of them. */
+/* Reads directories: looks up one name or a path, or lists every entry. */
 #include "nfs/files/export_path.h"
 #include "nfs/files/paths.h"
 
@@ -15,7 +15,8 @@ int file_name_from(struct file_name *name, struct xdr_bytes bytes) {
     return bytes.length_bytes && strcspn(name->text, "/") == bytes.length_bytes ? 0 : EILSEQ;
 }
 
-/* An export inside another has its own options, for a client that it admits. */
+/* If the child is the root of an inner export that admits this client, admits it to that export,
+ * whose options then apply. */
 static bool admit_inner_export(const struct file *directory, const char *name,
                                const struct statx *status, struct file *child) {
     const struct export_entry *entry;
@@ -64,7 +65,8 @@ int file_adopt_child(struct file *directory, const char *name, int fd, struct fi
     return file_adopt(child, volume, fd, &status);
 }
 
-/* The directory that a volume is mounted in is somewhere in the middle of another. */
+/* The parent of a mounted volume's top lies in another volume, so it is found by a walk from the
+ * export's root. */
 static int open_above_volume(struct file *directory, struct file *parent) {
     char path[PATH_MAX];
     int code = file_admit_root(parent, &directory->caller, directory->entry);
@@ -76,7 +78,8 @@ static int open_above_volume(struct file *directory, struct file *parent) {
     return file_walk(parent, path);
 }
 
-/* The server's own rights apply: the caller's have been checked, or do not matter. */
+/* Opens the child with the server's own rights. The caller's have been checked already, where they
+ * matter. */
 static int open_child(struct file *directory, const char *name, struct file *child) {
     if (strcmp(name, "..") == 0 && directory->attributes.fileid == directory->volume->top.stx_ino) {
         if (!file_is_export_root(directory))

@@ -77,11 +77,14 @@ static int undo_umask(const struct file *directory, struct file *child,
     return code;
 }
 
-/* 31 bits each, which every file system can store. */
+/* An exclusive create keeps its verifier in the file's mtime and atime, 31 bits in each, which
+ * every file system can store. */
 static time_t verifier_seconds(const struct file_creation *creation, unsigned shift_bits) {
     return (time_t)(creation->verifier >> shift_bits & INT32_MAX);
 }
 
+/* What is left to apply once the file exists. The mode is set again only if root changes the owner,
+ * which clears the set-user-id and set-group-id bits. */
 static struct file_changes changes_after_making(const struct file *child,
                                                 const struct file_creation *creation) {
     struct file_changes changes = creation->changes;
@@ -89,7 +92,7 @@ static struct file_changes changes_after_making(const struct file *child,
                         (changes.sets_uid || changes.sets_gid) &&
                         (changes.mode & (S_ISUID | S_ISGID));
     changes.sets_size = changes.sets_size && changes.size_bytes && S_ISREG(creation->type);
-    /* Clients name the owner that they expect. Only root gets a say. */
+    /* Clients send the owner that they expect the file to get. Only root may choose it. */
     if (child->user.uid != 0)
         changes.sets_uid = changes.sets_gid = false;
     if (creation->rule == FILE_EXCLUSIVE) {
@@ -106,7 +109,9 @@ static int sync_creation(struct file *directory, struct file *child, bool has_io
         return file_sync(directory);
     int code = has_io_descriptor ? sync_descriptor(child->caller.layer, child->fd, false)
                                  : file_sync(child);
-    return code || directory->volume->syncs_name_with_file ? code : file_sync(directory);
+    if (code || directory->volume->syncs_name_with_file)
+        return code;
+    return file_sync(directory);
 }
 
 static int create_new(struct file *directory, const char *name, struct file_creation *creation,
@@ -149,9 +154,11 @@ int file_create(struct file *directory, struct xdr_bytes name, struct file_creat
     *child = (struct file){0};
     creation->created = false;
     int code = prepare(directory, name, &text);
-    if (code || name_is_dots(text.text))
-        return code ? code : EEXIST;
-    /* The name may come and go between the two steps. */
+    if (code)
+        return code;
+    if (name_is_dots(text.text))
+        return EEXIST;
+    /* Another program may remove the name between the failed create and the lookup. */
     for (unsigned attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
         code = create_new(directory, text.text, creation, child);
         if (code != EEXIST || creation->rule == FILE_GUARDED)
@@ -167,7 +174,8 @@ int file_create(struct file *directory, struct xdr_bytes name, struct file_creat
     return code;
 }
 
-/* The file that a name leads to, for the table of paths and for its change attribute. */
+/* Opens the file that is about to lose this name, so that its change attribute and the table of
+ * paths can follow. On failure `named` is left closed. */
 static void find_named(struct file *directory, const char *name, struct file *named) {
     struct statx status;
     *named = file_copy(directory);
@@ -192,7 +200,8 @@ static void release_named(struct file *named) {
     file_close(named);
 }
 
-/* A client that could move a directory could put one of its own in its place. */
+/* A client may not remove or rename a file that is served as a disk, or a directory on the path of
+ * such a file or of an inner export. It could put one of its own in that place. */
 static bool is_protected(struct file *directory, const char *name) {
     struct statx status;
     char parent[PATH_MAX], location[PATH_MAX + sizeof(struct file_name)];
@@ -210,14 +219,16 @@ int file_remove(struct file *directory, struct xdr_bytes name, enum file_removal
     struct file_name text;
     struct file named;
     int code = prepare(directory, name, &text);
-    if (code || name_is_dots(text.text))
-        return code ? code : EINVAL;
+    if (code)
+        return code;
+    if (name_is_dots(text.text))
+        return EINVAL;
     if (is_protected(directory, text.text))
         return EBUSY;
     find_named(directory, text.text, &named);
-    bool is_directory = removal == FILE_REMOVE_EITHER
-                            ? named.volume && S_ISDIR(named.attributes.mode)
-                            : removal == FILE_REMOVE_DIRECTORY;
+    bool is_directory = removal == FILE_REMOVE_DIRECTORY;
+    if (removal == FILE_REMOVE_EITHER)
+        is_directory = named.volume && S_ISDIR(named.attributes.mode);
     if (!(code = begin_as_caller(directory))) {
         code = file_result(unlinkat(directory->fd, text.text, is_directory ? AT_REMOVEDIR : 0));
         end_as_caller(directory);

@@ -1,3 +1,4 @@
+/* The table of last known names, by inode number, and the search that refills it. */
 #include "nfs/files/paths.h"
 
 #include <dirent.h>
@@ -10,7 +11,7 @@ struct path_entry {
     struct path_entry *next;
     struct list_node use;
     uint64_t fsid, inode, parent_inode;
-    uint64_t search; /* the latest that had begun when this was written */
+    uint64_t search; /* the number of the latest search when this was stored */
     char name[];     /* empty for a file that is gone */
 };
 
@@ -103,7 +104,8 @@ void paths_note_gone(struct volume *volume, uint64_t inode) {
     paths_remember(volume, inode, 0, "");
 }
 
-/* Fills `room` from its end. NULL if a link is missing, or if stale ones form a loop. */
+/* Builds the path backwards from the end of `room`. Returns NULL if an ancestor is unknown, or if
+ * stale entries form a cycle. */
 static const char *build_path(struct volume *volume, uint64_t inode, char room[PATH_MAX]) {
     struct path_table *table = volume->layer->paths;
     char *start = room + PATH_MAX;
@@ -141,19 +143,23 @@ static int open_remembered(struct volume *volume, uint64_t inode, int *fd, struc
     return code;
 }
 
-/* Spares a search for each handle of a tree that was removed behind the server's back. */
+/* Whether an earlier search shows that the file is gone. That spares a search for each handle of a
+ * tree that a local program has removed. */
 static bool is_known_gone(struct volume *volume, uint64_t inode) {
     struct path_table *table = volume->layer->paths;
+    bool is_gone;
     pthread_mutex_lock(&table->lock);
     const struct path_entry *entry = *place_of(table, volume->fsid, inode);
-    bool is_gone = entry
-                       ? !entry->name[0] || entry->search < volume->complete_search
-                       : volume->complete_search && volume->evictions_at_search == table->evictions;
+    if (entry) /* it is marked as gone, or a complete search did not see it again */
+        is_gone = !entry->name[0] || entry->search < volume->complete_search;
+    else /* a complete search did not see it, and no entry has been evicted since */
+        is_gone = volume->complete_search && volume->evictions_at_search == table->evictions;
     pthread_mutex_unlock(&table->lock);
     return is_gone;
 }
 
-/* It remembers every name that it passes, so that one search serves all of a client's handles. */
+/* A search stores every name that it passes, so that one search serves all of a client's handles.
+ */
 struct inode_search {
     struct volume *volume;
     uint64_t inode;
@@ -168,9 +174,9 @@ static bool search_directory(struct inode_search *search, int parent_fd, const c
 static uint64_t inode_of_entry(const struct volume *volume, DIR *stream,
                                const struct dirent *entry) {
     struct statx status;
-    return volume->is_overlay && file_status(dirfd(stream), entry->d_name, &status) == 0
-               ? status.stx_ino
-               : entry->d_ino;
+    if (volume->is_overlay && file_status(dirfd(stream), entry->d_name, &status) == 0)
+        return status.stx_ino;
+    return entry->d_ino;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by PATHS_SEARCH_DEPTH_MAX */
@@ -249,8 +255,11 @@ int paths_open(struct volume *volume, uint64_t inode, int *fd, struct statx *sta
         return code;
     pthread_mutex_lock(&volume->search_lock);
     code = open_remembered(volume, inode, fd, status);
-    if (code == ENOENT && !is_known_gone(volume, inode) && !(code = search_volume(volume, inode)))
-        code = open_remembered(volume, inode, fd, status);
+    if (code == ENOENT && !is_known_gone(volume, inode)) {
+        code = search_volume(volume, inode);
+        if (!code)
+            code = open_remembered(volume, inode, fd, status);
+    }
     pthread_mutex_unlock(&volume->search_lock);
     return code == ENOENT ? ESTALE : code;
 }

@@ -1,6 +1,6 @@
-/* Finds a handle's file where the kernel will not: by its last known name, and failing that by a
- * search of the export. Nothing is stored, so the first use after a restart searches. For a volume
- * that opens by handle, nothing is remembered. */
+/* Finds a handle's file where open_by_handle_at cannot be used: by its last known name, and failing
+ * that by a search of the export. The names are kept only in memory, so the first use after a
+ * restart searches. For a volume that opens by handle, no name is kept. */
 #pragma once
 
 #include "nfs/files/volume.h"

@@ -1,4 +1,4 @@
-/* What the parts of the file layer share. Nothing outside it includes this. */
+/* What the files of the file layer use from each other. Nothing outside it includes this. */
 #pragma once
 
 #include "nfs/files/file.h"
@@ -14,14 +14,14 @@
 
 enum { CHANGE_COUNTERS = 16384, WRITER_BUCKETS = 1024 };
 
-/* Shared by the files that hash to it: see file_attributes.c. */
+/* Counts the changes of the files that hash to it: see attributes.c. */
 struct change_counter {
-    atomic_uint_least64_t last;     /* the file that changed last, and a count of changes */
-    atomic_uint_least64_t activity; /* changes begun, and changes under way */
+    atomic_uint_least64_t last;     /* high half: the last file's hash; low half: changes ended */
+    atomic_uint_least64_t activity; /* high half: changes begun; low half: those under way */
 };
 
-/* Calls read a table without a lock, so the layer has two that it fills in turn. A reader that is
- * two changes late finds another set of entries, but each of them whole. */
+/* Calls read the table without a lock, so the layer has two and fills them in turn. A reader that
+ * is slower than two reconfigurations may see entries of the newer one, but each entry is whole. */
 struct export_table {
     atomic_size_t count;
     _Atomic(const struct export_entry *) entries[EXPORTS_MAX], by_id[EXPORTS_MAX];
@@ -39,7 +39,7 @@ struct file_layer {
     bool acts_as_callers, never_open_by_handle;
     _Atomic uint64_t table_version; /* its lowest bit picks the table */
     struct export_table tables[2];
-    struct list trees; /* every one that there has been */
+    struct list trees; /* every export_tree that has ever been served */
     struct path_table *paths;
     atomic_uint_least64_t verifier;
     size_t open_files_max;
@@ -50,8 +50,8 @@ struct file_layer {
     struct change_counter changes[CHANGE_COUNTERS];
 };
 
-/* An export with one set of options. It is constant, and lasts as long as its share, which uses it
- * again whenever it has those options. */
+/* An export with one set of options. It is constant, and lasts as long as its tree, which reuses it
+ * if the export gets those options again. */
 struct export_entry {
     struct export_description description;
     struct export_tree *tree;
@@ -59,15 +59,18 @@ struct export_entry {
     struct export_entry *earlier;
 };
 
-/* The exports in order, then NULL. */
+/* export_at returns NULL past the last export. */
 const struct export_entry *export_at(struct file_layer *layer, size_t index);
 const struct export_entry *export_find(struct file_layer *layer, uint64_t id);
 void exports_free(struct file_layer *layer);
 
-/* A shortage that passes is no reason to fail a client's program. */
+/* errno as a code of the layer. A shortage of descriptors or memory becomes EAGAIN: it will pass,
+ * and is no reason to fail a client's program. */
 static inline int file_errno(void) {
     int code = errno;
-    return code == EMFILE || code == ENFILE || code == ENOMEM ? EAGAIN : code ? code : EIO;
+    if (code == EMFILE || code == ENFILE || code == ENOMEM)
+        return EAGAIN;
+    return code ? code : EIO;
 }
 
 static inline int file_result(long result) {
@@ -92,7 +95,8 @@ static inline bool is_served_as_disk(const struct file_attributes *attributes) {
     return S_ISREG(attributes->mode) && claim_covers(attributes->local_device, attributes->fileid);
 }
 
-/* Names an O_PATH descriptor to the calls that take none. It never follows a symbolic link. */
+/* A path in /proc that names an O_PATH descriptor, for the system calls that cannot take one. It
+ * leads to the file itself, even if that is a symbolic link. */
 struct descriptor_path {
     char text[32];
 };
@@ -105,12 +109,13 @@ int descriptor_location(int fd, char location[PATH_MAX]);
 /* Opens a relative path with O_PATH, following no symbolic link. */
 int open_beneath(int directory_fd, const char *path, int *fd);
 
-/* file_user.c: who the calling thread is to the kernel. */
+/* user.c */
 
 struct file_user file_user_of(const struct file_caller *caller, const struct export_client *client);
 bool file_users_equal(const struct file_user *a, const struct file_user *b);
 
-/* After success, act_as_server must follow before any other call of the layer. It keeps errno. */
+/* Makes the calling thread act as the file's user. After success, act_as_server must follow before
+ * any other call of the layer. act_as_server leaves errno as it was. */
 int act_as_caller(const struct file *file);
 void act_as_server(const struct file *file);
 
@@ -119,20 +124,22 @@ bool caller_owns(const struct file *file, const struct file_attributes *attribut
 /* While acting as the caller: `wanted` is R_OK, W_OK and X_OK. */
 int kernel_permits(int fd, int wanted);
 
-/* With NFS's exceptions for owners and for programs: see file_data.h. */
+/* Checks the right to read or write, with NFS's exceptions for owners and for programs: see data.h.
+ */
 int caller_may_transfer(const struct file *file, int fd, const struct file_attributes *attributes,
                         bool is_write);
 
-/* file_attributes.c */
+/* attributes.c */
 
 void attributes_from_status(struct file_layer *layer, uint64_t fsid, const struct statx *status,
                             struct file_attributes *attributes);
 
-/* `attributes` has its fsid. ESTALE for a file that has lost its last name. */
+/* The caller has set the fsid in `attributes`. Returns ESTALE for a file that has lost its last
+ * name. */
 int attributes_refresh(struct file_layer *layer, int fd, struct file_attributes *attributes);
 
-/* Every change stands between these two, which refresh `attributes`. The second returns whether no
- * other change overlapped. */
+/* Every change to a file is made between these two, which both refresh `attributes`. The second
+ * takes what the first returned, and returns true if no other change overlapped. */
 uint64_t change_begin(struct file_layer *layer, int fd, struct file_attributes *attributes);
 bool change_end(struct file_layer *layer, int fd, struct file_attributes *attributes,
                 uint64_t activity_at_start);
@@ -149,7 +156,8 @@ bool attributes_are_current(struct file_layer *layer, const struct file_attribut
 int file_admit_root(struct file *file, const struct file_caller *caller,
                     const struct export_entry *entry);
 
-/* Makes an admitted `file` the open one at `fd`. It takes `fd` and a hold on `volume`. */
+/* Opens an admitted `file` as the one at `fd`, and makes its handle. It takes over `fd` and a
+ * reference to `volume`. */
 int file_adopt(struct file *file, struct volume *volume, int fd, const struct statx *status);
 
 int file_open_regular(struct file *file);
@@ -168,7 +176,7 @@ int file_prepare_change(struct file *file); /* before an open file is written, c
 int sync_descriptor(struct file_layer *layer, int fd, bool only_data);
 int file_sync(struct file *file);
 
-/* file_lookup.c */
+/* lookup.c */
 
 struct file_name {
     char text[FILE_NAME_BYTES_MAX + 1];
@@ -179,5 +187,5 @@ int file_name_from(struct file_name *name, struct xdr_bytes bytes);
 /* Makes `child` the file at `fd`, which it takes, and which has `name` in `directory`. */
 int file_adopt_child(struct file *directory, const char *name, int fd, struct file *child);
 
-/* file_change.c: file_change without the sync. */
+/* change.c: like file_change, but without the sync. */
 int file_apply_changes(struct file *file, const struct file_changes *changes);

@@ -1,5 +1,6 @@
-/* A read of cached data never leaves the shard. A worker opens the file for the first read, and
- * asks the kernel about each reader who is not the owner. */
+/* Reads. A read of cached data never leaves the shard. A worker opens the file for the first read,
+ * and has the kernel check each user who is neither the owner nor root. That check is then trusted
+ * for a short time. */
 #include "nfs/files/cache.h"
 #include "nfs/files/volume.h"
 
@@ -12,10 +13,14 @@ static int refresh(struct open_file *file) {
 static void finish_read(struct file_transfer *transfer, int code) {
     struct open_file *file = transfer->open_file;
     uint64_t end_bytes = transfer->offset_bytes + transfer->transferred_bytes;
-    /* The file may have grown, and a false end would make the client invent zeros. */
-    if (!code && end_bytes >= file->attributes.size_bytes && !(code = refresh(file)))
-        transfer->at_end = end_bytes >= file->attributes.size_bytes;
-    /* An empty read did meet the end, wherever that is by now. Clients fail one that denies it. */
+    /* Look at the size again before reporting eof. The file may have grown, and a false eof would
+     * make the client fill the rest with zeros. */
+    if (!code && end_bytes >= file->attributes.size_bytes) {
+        code = refresh(file);
+        transfer->at_end = !code && end_bytes >= file->attributes.size_bytes;
+    }
+    /* A read that got nothing did meet the end, even if the file has grown since. Clients fail an
+     * empty reply that lacks eof. */
     if (!code && transfer->length_bytes && !transfer->transferred_bytes)
         transfer->at_end = true;
     file_transfer_finish(transfer, code);
@@ -27,7 +32,8 @@ static void data_read(struct file_request *request, int code) {
     finish_read(transfer, code);
 }
 
-/* It stops at the end of the file, because the rest of a short read would go to a worker. */
+/* The read is trimmed to the end of the file. Otherwise it would be short, and the attempt to
+ * finish it would go to a worker. */
 static void read_data(struct file_transfer *transfer) {
     struct open_file *file = transfer->open_file;
     uint64_t offset_bytes = min64(transfer->offset_bytes, FILE_SIZE_BYTES_MAX);
@@ -43,7 +49,8 @@ static void read_data(struct file_transfer *transfer) {
     file_submit(&file->queue, &transfer->request);
 }
 
-/* Several first reads may get here at once. Even a close can block, so the losers close here. */
+/* Several first reads may open the file at once. Those that lose the race close their descriptors
+ * here on the worker, because even a close can block. */
 static int open_once(struct open_file *open_file, struct file *file) {
     int fd = -1, code = open_file->read_fd < 0 ? file_reopen(file, O_RDONLY, &fd) : 0;
     if (fd >= 0 && !atomic_compare_exchange_strong(&open_file->read_fd, &(int){-1}, fd))
@@ -99,7 +106,8 @@ static bool is_known_reader(const struct open_file *file, const struct file *cal
     return false;
 }
 
-/* The reads of one turn of the loop share a look at the attributes. */
+/* The attributes are read once in each turn of the loop, unless the layer has changed the file
+ * since. */
 static int refresh_if_old(struct open_file *file) {
     bool is_fresh = file->attributes_ns && file->attributes_ns == loop_now_ns(file->shard->loop) &&
                     attributes_are_current(file->layer, &file->attributes);

@@ -1,3 +1,4 @@
+/* Searches a Btrfs file system for a subvolume by its number. */
 #include "nfs/files/subvolume.h"
 
 #include <linux/btrfs.h>

@@ -1,5 +1,6 @@
-/* As root, a worker takes on the caller's ids, so that the kernel applies modes, access control
- * lists and quotas. The system calls are raw because the C library's change every thread. */
+/* Makes a worker act as the user of a call. If the server is root, the thread takes on that user's
+ * ids, so that the kernel applies modes, ACLs and quotas. The system calls are made directly,
+ * because the C library's versions change every thread. */
 #include "nfs/files/private.h"
 
 #include "base/log.h"

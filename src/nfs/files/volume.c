@@ -1,3 +1,5 @@
+/* Opens a volume, finds out what its file system can do, and gives it an id that survives a
+ * restart. */
 #include "nfs/files/volume.h"
 
 #include "base/log.h"
@@ -29,7 +31,7 @@ int volume_resume(struct volume *volume, int top_fd) {
     return code;
 }
 
-/* Returns the holds that are left. */
+/* Returns how many references are left. */
 static unsigned release_subvolume(struct volume *volume) {
     pthread_mutex_lock(&volume->fd_lock);
     unsigned references = atomic_fetch_sub(&volume->references, 1) - 1;
@@ -42,8 +44,9 @@ static unsigned release_subvolume(struct volume *volume) {
 }
 
 void volume_release(struct volume *volume) {
-    if (volume->is_subvolume ? release_subvolume(volume) > 0
-                             : atomic_fetch_sub(&volume->references, 1) > 1)
+    unsigned references = volume->is_subvolume ? release_subvolume(volume)
+                                               : atomic_fetch_sub(&volume->references, 1) - 1;
+    if (references > 0)
         return;
     if (volume->fd >= 0)
         close(volume->fd);
@@ -59,12 +62,15 @@ void volume_unlist(struct volume *volume) {
     volume_release(volume);
 }
 
-/* A new subvolume can get a deleted one's device number. */
 bool volume_has_top(const struct volume *volume, int fd, const struct statx *status) {
+    if (!same_file(&volume->top, status) || volume->top.stx_mnt_id != status->stx_mnt_id)
+        return false;
+    if (!volume->is_subvolume)
+        return true;
+    /* A new subvolume can get a deleted one's device number, so compare the identity too. */
     struct handle_fields found;
-    return same_file(&volume->top, status) && volume->top.stx_mnt_id == status->stx_mnt_id &&
-           (!volume->is_subvolume || (handle_identify(&found, fd, status) == 0 &&
-                                      handle_same_identity(&found, &volume->top_identity)));
+    return handle_identify(&found, fd, status) == 0 &&
+           handle_same_identity(&found, &volume->top_identity);
 }
 
 int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]) {
@@ -105,7 +111,9 @@ int volume_verify(const struct volume *volume, int fd, const struct statx *statu
     struct handle_fields found;
     int code =
         identify_as(volume, fields->identity_type == HANDLE_TYPE_BIRTH_TIME, fd, status, &found);
-    return code || handle_same_identity(fields, &found) ? code : ESTALE;
+    if (code)
+        return code;
+    return handle_same_identity(fields, &found) ? 0 : ESTALE;
 }
 
 static void probe_file_system(struct volume *volume, const struct statfs *system) {
@@ -145,8 +153,9 @@ static bool hash_top(const struct volume *volume, bool with_identity, const char
     return handle_key_hash(volume->layer->key, text, xdr_written_bytes(&writer), hash);
 }
 
-/* A subvolume's path can change, and on overlayfs so can a directory's birth time. There the name
- * is recorded, under a key that is made without them. */
+/* Sets the id and the fsid from a hash of the top's path and identity. A subvolume's path can
+ * change, and on overlayfs so can a directory's birth time. For those, the first hash is recorded
+ * in the state directory, under a key that leaves out what can change. */
 static int name_volume(struct volume *volume, const struct export_tree *tree,
                        const struct statfs *system) {
     uint64_t name, key;
@@ -179,8 +188,11 @@ int volume_open(struct export_tree *tree, int top_fd, const char *path, struct v
     struct statfs system;
     volume->fd = open_top(top_fd);
     int code = volume->path ? file_result(volume->fd) : EAGAIN;
-    if (!code && !(code = file_status(volume->fd, "", &volume->top)) &&
-        !(code = file_result(fstatfs(volume->fd, &system)))) {
+    if (!code)
+        code = file_status(volume->fd, "", &volume->top);
+    if (!code)
+        code = file_result(fstatfs(volume->fd, &system));
+    if (!code) {
         probe_file_system(volume, &system);
         code = name_volume(volume, tree, &system);
     }

@@ -1,5 +1,5 @@
-/* The file systems behind an export, and whether they are there. Every call but the holds blocks.
- */
+/* The file systems behind an export, and whether they are still mounted. Every function may block,
+ * except volume_hold and those that only compare. */
 #pragma once
 
 #include "nfs/files/private.h"
@@ -14,18 +14,20 @@ struct volume {
     int fd; /* its top directory */
     struct statx top;
     struct handle_fields top_identity;
-    /* From the top's first path in the export and its identity, and never from a device number. So
-     * handles go stale if another directory takes its place. */
+    /* The id is a hash of the top directory's identity and of its first path in the export. It
+     * never depends on a device number, which can change at a reboot. Handles go stale if another
+     * directory takes the top's place. */
     uint32_t id;
     uint64_t fsid;
-    char *path; /* in the export, as last seen; under the share's lock */
+    char *path; /* in the export, as last seen; under the tree's lock */
     bool is_own, needs_crossmnt, is_overlay;
     bool has_kernel_handles, has_file_ids, opens_by_handle;
-    bool detects_inode_reuse; /* a new file from a removed one that had its inode number */
-    bool needs_workers;       /* see file_needs_workers */
+    /* it can tell a new file from a removed one with that inode number */
+    bool detects_inode_reuse;
+    bool needs_workers; /* see file_needs_workers */
 
-    /* Btrfs keeps a deleted subvolume's space while it is open, so `fd` is closed while only the
-     * share holds it. */
+    /* Btrfs does not free a deleted subvolume's space while it is open. So a subvolume's `fd` is
+     * closed whenever the tree's reference is the only one. */
     bool is_subvolume;
     atomic_bool is_listed;
     pthread_mutex_t fd_lock;
@@ -33,12 +35,13 @@ struct volume {
     bool syncs_name_with_file;  /* the sync of a new file makes its name durable too */
     pthread_mutex_t modes_lock; /* see file_reopen */
 
-    /* For file_paths.c. The lock keeps renames out of a search. */
+    /* For paths.c. The lock keeps renames from hiding a file from a search. */
     pthread_mutex_t search_lock;
     uint64_t complete_search, evictions_at_search;
 };
 
-/* An exported directory, through every change of its options. It lasts as long as the layer. */
+/* An exported directory tree. It stays the same through every change of the export's options, and
+ * lasts as long as the layer. */
 struct export_tree {
     struct list_node node;
     struct file_layer *layer;
@@ -51,21 +54,22 @@ struct export_tree {
 
     pthread_mutex_t location_lock; /* never held while blocking */
     char *location;                /* its real path when last opened, or NULL */
-    struct error failure;          /* the latest, to open it */
+    struct error failure;          /* why it last failed to open */
 
     pthread_mutex_t lock;
     struct list volumes; /* the export's own comes first */
     bool reported_offline;
 };
 
-/* file_share.c */
+/* export_tree.c */
 
 struct export_tree *export_tree_create(struct file_layer *layer, uint64_t id, const char *path);
 void export_tree_free(struct export_tree *tree);
-void export_tree_open(struct export_tree *tree);   /* if it can be */
+void export_tree_open(struct export_tree *tree);   /* a failure leaves it offline */
 void export_tree_retire(struct export_tree *tree); /* lets go of its file systems */
 
-/* These give a held volume. export_tree_top_volume looks at the export's path anew. */
+/* These give a reference to the volume. The first checks that the export's path still leads to it.
+ */
 int export_tree_top_volume(struct export_tree *tree, struct volume **volume);
 int export_tree_find_volume(struct export_tree *tree, const struct handle_fields *fields,
                             struct volume **volume);
@@ -74,12 +78,13 @@ int export_tree_find_volume(struct export_tree *tree, const struct handle_fields
 int export_tree_enter_volume(struct export_tree *tree, int fd, const struct statx *status,
                              struct volume **volume);
 
-/* file_volume.c */
+/* volume.c */
 
 /* `top_fd` stays the caller's. `path` is empty for the export's own volume. */
 int volume_open(struct export_tree *tree, int top_fd, const char *path, struct volume **opened);
 
-/* Holds a listed volume whose top has just been found at `top_fd`. */
+/* Takes a reference to a listed volume whose top has just been found at `top_fd`, and reopens it if
+ * it was closed. */
 int volume_resume(struct volume *volume, int top_fd);
 bool volume_has_top(const struct volume *volume, int fd, const struct statx *status);
 
@@ -88,7 +93,7 @@ int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]);
 
 struct volume *volume_hold(struct volume *volume);
 void volume_release(struct volume *volume);
-void volume_unlist(struct volume *volume); /* releases the share's hold */
+void volume_unlist(struct volume *volume); /* drops the tree's reference */
 
 /* False across a mount point, and for a Btrfs subvolume, which has inode numbers of its own. */
 bool volume_contains(const struct volume *volume, const struct statx *status);

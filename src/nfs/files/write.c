@@ -20,15 +20,18 @@ static int write_data(struct file_transfer *transfer, int fd) {
         ssize_t result =
             pwrite(fd, transfer->buffer + done_bytes, transfer->length_bytes - done_bytes,
                    (off_t)(transfer->offset_bytes + done_bytes));
+        if (result <= 0 && done_bytes > 0)
+            return 0; /* a short write */
         if (result <= 0)
-            return done_bytes ? 0 : result ? file_errno() : EIO;
+            return result < 0 ? file_errno() : EIO;
         transfer->transferred_bytes += (uint32_t)result;
     }
     return 0;
 }
 
-/* Writes in a row from one user on one connection count as one change of the file. They share the
- * check of rights and the attributes, which cost as much as a small write does. */
+/* Consecutive writes from one user on one connection count as one change of the file. Their rights
+ * are checked and the attributes are read once for all, because that costs as much as a small
+ * write. */
 static bool joins(const struct file_transfer *first, const struct file_transfer *next) {
     return next->action == FILE_WRITE && next->file->caller.origin == first->file->caller.origin &&
            file_users_equal(&next->file->user, &first->file->user);
@@ -62,7 +65,7 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
     }
 }
 
-/* A commit passes through only to have its file opened. */
+/* Runs one batch on a worker. A commit is in it only to have its file opened. */
 static void run_writes(struct job *job) {
     struct open_file *file = container_of(job, struct open_file, write_job);
     struct list_node *ends = &file->running_writes.ends;

@@ -9,6 +9,7 @@ static int sync_writer(struct group_sync *group, bool only_data) {
     return sync_descriptor(writer->layer, writer->fd, only_data);
 }
 
+/* Under `writers_lock`. Only a new writer takes `fd`. */
 static struct file_writer *hold_writer(struct file_layer *layer, const struct file *file, int fd) {
     struct list *bucket = &layer->writers[handle_signature(&file->handle) % WRITER_BUCKETS];
     list_each (node, bucket) {
@@ -65,7 +66,8 @@ bool writer_release(struct file_layer *layer, struct file_writer *writer) {
     bool synced = true;
     struct stat status;
     pthread_mutex_lock(&layer->writers_lock);
-    /* It stays listed during the sync, so that a commit meanwhile waits for the outcome. */
+    /* The writer stays in the table during the sync. A commit that arrives meanwhile then finds it,
+     * and so waits for the outcome. */
     while (writer->references == 1 && atomic_exchange(&writer->is_dirty, false)) {
         pthread_mutex_unlock(&layer->writers_lock);
         if (fstat(writer->fd, &status) != 0 || status.st_nlink > 0)

@@ -13,7 +13,24 @@ static void decode_get(struct v3_call *call, struct xdr_reader *arguments) {
         call->status = NFS3ERR_INVAL;
 }
 
-/* On the wire every ACL has a mask, and names the owner and the group. */
+/* The entries of the owner and the owning group carry their ids, which the kernel's do not. */
+static uint32_t id_on_wire(const struct file_acl_entry *entry,
+                           const struct file_attributes *attributes) {
+    switch (entry->tag) {
+    case ACL_USER_OBJ:
+        return attributes->uid;
+    case ACL_GROUP_OBJ:
+        return attributes->gid;
+    case ACL_USER:
+    case ACL_GROUP:
+        return entry->id;
+    default:
+        return 0;
+    }
+}
+
+/* On the wire every ACL has a mask entry, so one is added to a minimal ACL, as a copy of the
+ * group's. */
 static void put_acl(struct xdr_writer *results, const struct file_attributes *attributes,
                     struct file_acl *acl, bool is_default, bool with_entries) {
     if (acl->count == MINIMAL_ENTRIES) {
@@ -25,10 +42,7 @@ static void put_acl(struct xdr_writer *results, const struct file_attributes *at
     for (uint32_t index = 0; with_entries && index < acl->count; index++) {
         const struct file_acl_entry *entry = &acl->entries[index];
         xdr_put32(results, entry->tag | (is_default ? NFSACL_DEFAULT_TAG : 0U));
-        xdr_put32(results, entry->tag == ACL_USER_OBJ                          ? attributes->uid
-                           : entry->tag == ACL_GROUP_OBJ                       ? attributes->gid
-                           : entry->tag == ACL_USER || entry->tag == ACL_GROUP ? entry->id
-                                                                               : 0);
+        xdr_put32(results, id_on_wire(entry, attributes));
         xdr_put32(results, entry->permissions);
     }
 }
@@ -62,7 +76,8 @@ static int compare_entries(const void *left, const void *right) {
     return a->tag != b->tag ? a->tag - b->tag : (a->id > b->id) - (a->id < b->id);
 }
 
-/* The kernel checks the rest. A mask that only repeats the group was added for the wire. */
+/* Sorts the entries, and drops a mask that only repeats the group, since that was added for the
+ * wire. The kernel checks that the ACL is valid. */
 static int set_acl(struct file *file, bool is_default, struct xdr_bytes list) {
     struct file_acl acl = {.count = list.length_bytes / NFSACL_ENTRY_BYTES};
     struct xdr_reader reader = xdr_reader(list.bytes, list.length_bytes);

@@ -1,7 +1,8 @@
-/* The version 3 procedures about a file's attributes and its file system's. */
+/* GETATTR, SETATTR, ACCESS, FSSTAT, FSINFO and PATHCONF: the attributes of a file and of its file
+ * system (RFC 1813, section 3.3). */
 #include "nfs/v3/call.h"
 
-#define LISTING_BYTES (64 * KIB) /* the size of READDIR that clients are told to prefer */
+#define LISTING_BYTES (64 * KIB) /* dtpref: the preferred size of a READDIR */
 
 static enum nfs3_status run_getattr(struct v3_call *call, struct xdr_writer *results) {
     int code = file_open(&call->file);
@@ -53,7 +54,7 @@ static enum nfs3_status run_fsstat(struct v3_call *call, struct xdr_writer *resu
     xdr_put64(results, system.total_files);
     xdr_put64(results, system.free_files);
     xdr_put64(results, system.available_files);
-    xdr_put32(results, 0); /* the seconds for which these figures will hold */
+    xdr_put32(results, 0); /* invarsec: these figures may change at once */
     return v3_status(code);
 }
 
@@ -70,7 +71,7 @@ static enum nfs3_status run_fsinfo(struct v3_call *call, struct xdr_writer *resu
     put_transfer_sizes(results, call->rpc->origin->transfer_bytes); /* of WRITE */
     xdr_put32(results, LISTING_BYTES);
     xdr_put64(results, FILE_SIZE_BYTES_MAX);
-    xdr_put32(results, 0); /* times are kept to 0 seconds */
+    xdr_put32(results, 0); /* time_delta: 0 seconds */
     xdr_put32(results, 1); /* and 1 nanosecond */
     xdr_put32(results, NFS3_HAS_LINKS | NFS3_HAS_SYMLINKS | NFS3_HOMOGENEOUS | NFS3_CAN_SET_TIME);
     return v3_status(code);
@@ -82,10 +83,10 @@ static enum nfs3_status run_pathconf(struct v3_call *call, struct xdr_writer *re
     v3_put_post_op_attr(results, &call->file.attributes);
     xdr_put32(results, system.links_max);
     xdr_put32(results, system.name_bytes_max);
-    xdr_put_bool(results, true);  /* a long name is refused, not cut */
-    xdr_put_bool(results, true);  /* only root gives files away */
-    xdr_put_bool(results, false); /* letter case is not ignored */
-    xdr_put_bool(results, true);  /* and is kept */
+    xdr_put_bool(results, true);  /* no_trunc */
+    xdr_put_bool(results, true);  /* chown_restricted */
+    xdr_put_bool(results, false); /* case_insensitive */
+    xdr_put_bool(results, true);  /* case_preserving */
     return v3_status(code);
 }
 

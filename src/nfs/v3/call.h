@@ -1,4 +1,4 @@
-/* One version 3 call on its way through the server, and what its procedures share. */
+/* The state of one version 3 call in the server, and the helpers that its procedures use. */
 #pragma once
 
 #include "nfs/files/data.h"
@@ -9,11 +9,12 @@ struct v3_call {
     struct rpc_call *rpc;
     const struct v3_procedure *procedure;
     enum nfs3_status status; /* a decoder may set it, to refuse arguments that are well formed */
-    struct xdr_bytes other_handle; /* of RENAME and LINK, whose `bytes` is otherwise NULL */
+    struct xdr_bytes other_handle; /* for RENAME and LINK; otherwise `bytes` is NULL */
     struct xdr_bytes name, other_name;
     size_t results_bytes; /* set by a decoder whose results can be large */
 
-    /* The first handle's file, and the second handle's or the one that is found or made. */
+    /* `file` is the first handle's. `other` is the second handle's, or the file that the call finds
+     * or creates. */
     struct file file, other;
 
     union {
@@ -38,7 +39,8 @@ struct v3_call {
     struct reply_cache_entry cache_entry;
 };
 
-/* What follows the status of a call that failed. */
+/* What follows the status of a call that failed. RENAME has two wcc_data, and LINK a post_op_attr
+ * and a wcc_data. */
 enum v3_failure_shape {
     V3_STATUS_ONLY,
     V3_POST_OP_ATTR,
@@ -47,37 +49,38 @@ enum v3_failure_shape {
     V3_LINK_WCC_DATA
 };
 
+/* What happens when a client sends a call again. */
 enum v3_duplicate_rule {
-    V3_IDEMPOTENT,
-    V3_SERIALIZED, /* a duplicate waits, lest the original land on top of later writes */
-    V3_NON_IDEMPOTENT,
+    V3_IDEMPOTENT, /* it is simply executed again */
+    V3_SERIALIZED, /* the same, but after the original, which could otherwise undo later writes */
+    V3_NON_IDEMPOTENT, /* it gets the original's reply from the reply cache */
 };
 
 struct v3_procedure {
-    /* On the shard: the arguments after the first handle. May be NULL. */
+    /* Runs on the shard, and decodes the arguments after the first handle. May be NULL. */
     void (*decode)(struct v3_call *call, struct xdr_reader *arguments);
-    /* On a worker, with the results after the status. NULL for a transfer: see v3_start_transfer.
-     */
+    /* Runs on a worker, and encodes the results after the status. It is NULL for READ, WRITE and
+     * COMMIT, which go to v3_start_transfer. */
     enum nfs3_status (*run)(struct v3_call *call, struct xdr_writer *results);
     enum v3_failure_shape failure;
     enum v3_duplicate_rule duplicate_rule;
 };
 
-/* v3_attributes.c */
+/* attributes.c */
 extern const struct v3_procedure v3_getattr, v3_setattr, v3_access, v3_fsstat, v3_fsinfo,
     v3_pathconf;
 
-/* v3_acl.c */
+/* acl.c */
 extern const struct v3_procedure v3_getacl, v3_setacl;
 
-/* v3_names.c */
+/* names.c */
 extern const struct v3_procedure v3_lookup, v3_readlink, v3_create, v3_mkdir, v3_symlink, v3_mknod,
     v3_remove, v3_rmdir, v3_rename, v3_link;
 
-/* v3_directory.c */
+/* directory.c */
 extern const struct v3_procedure v3_readdir, v3_readdirplus;
 
-/* v3_data.c */
+/* data.c */
 extern const struct v3_procedure v3_read, v3_write, v3_commit;
 void v3_start_transfer(struct v3_call *call); /* on the shard; ends with v3_finish */
 
@@ -89,7 +92,7 @@ void v3_put_failure(const struct v3_call *call);
 /* On the shard: sends the results, or a failure unless `status` is NFS3_OK. */
 void v3_finish(struct v3_call *call);
 
-/* v3_xdr.c */
+/* xdr.c */
 enum nfs3_status v3_status(int code);
 struct timespec v3_get_time(struct xdr_reader *arguments);
 void v3_get_sattr(struct v3_call *call, struct xdr_reader *arguments, struct file_changes *changes);

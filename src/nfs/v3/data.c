@@ -1,7 +1,7 @@
 /* READ, WRITE and COMMIT, which stay on the shard unless the file layer must wait. */
 #include "nfs/v3/call.h"
 
-/* After READ's status: no attributes, the count and the end-of-file flag. */
+/* What follows READ's status: an empty post_op_attr, the count and eof. */
 enum { READ_FIELDS_BYTES = 12 };
 
 static void decode_read(struct v3_call *call, struct xdr_reader *arguments) {

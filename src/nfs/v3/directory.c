@@ -1,5 +1,5 @@
-/* READDIR and READDIRPLUS. A cookie stays good however its directory changes, so the verifier of
- * cookies is always zero. */
+/* READDIR and READDIRPLUS (RFC 1813, sections 3.3.16 and 3.3.17). A cookie stays valid however its
+ * directory changes, so cookieverf is always zero. */
 #include "nfs/v3/call.h"
 
 enum { LIST_END_BYTES = 8 };
@@ -9,9 +9,9 @@ static void decode_listing(struct v3_call *call, struct xdr_reader *arguments) {
     listing->with_dots = true;
     listing->with_files = call->rpc->header.procedure == NFS3_READDIRPLUS;
     listing->cookie = xdr_get64(arguments);
-    xdr_get64(arguments); /* the verifier */
+    xdr_get64(arguments); /* cookieverf */
     if (listing->with_files)
-        xdr_get32(arguments); /* a hint at the size of the names alone */
+        xdr_get32(arguments); /* dircount, which is only a hint */
     call->results_bytes = XDR_UNIT_BYTES + min32(xdr_get32(arguments), RPC_PAYLOAD_BYTES_MAX);
 }
 

@@ -5,7 +5,6 @@
 #include "nfs/v3/call.h"
 
 #include <errno.h>
-
 #include <stdio.h>
 
 struct mount_call {
@@ -46,7 +45,7 @@ static void send_mount_reply(struct job *job) {
     } else {
         log_info("NFS: %s mounted %s", client.text, call->path);
         v3_put_handle(results, &call->file.handle);
-        xdr_put32(results, 1); /* flavour of authentication */
+        xdr_put32(results, 1); /* one flavour of authentication */
         xdr_put32(results, RPC_AUTH_SYS);
     }
     rpc_reply(call->rpc);
@@ -60,7 +59,7 @@ static void find_directory(struct job *job) {
     file_close(&call->file);
 }
 
-/* Without doubled or trailing slashes, as an export's name is. */
+/* Removes doubled and trailing slashes, which an export's path never has. */
 static void normalise_path(char *normal, struct xdr_bytes path) {
     size_t length_bytes = 0;
     for (uint32_t index = 0; index < path.length_bytes; index++)

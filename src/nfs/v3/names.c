@@ -1,7 +1,7 @@
 /* The version 3 procedures that find, make, move and remove names. */
 #include "nfs/v3/call.h"
 
-/* The file layer judges its length and its bytes. */
+/* Any length is decoded, because the file layer checks a name and has the right error for it. */
 static struct xdr_bytes get_name(struct xdr_reader *arguments) {
     return xdr_get_opaque(arguments, UINT32_MAX);
 }

@@ -1,4 +1,5 @@
-/* A version 3 call is decoded and admitted on its shard, and carried out on a worker. */
+/* The version 3 and NFSACL programs. A call is decoded and its handles are admitted on its shard.
+ * It then passes through the reply cache if it needs to, and is executed on a worker. */
 #include "nfs/files/handle.h"
 #include "nfs/v3/call.h"
 
@@ -66,7 +67,8 @@ static int admit(struct v3_call *call, struct xdr_bytes handle) {
     return code;
 }
 
-/* The arguments, as far as they are the same on every transport. */
+/* The bytes by which the reply cache recognises a duplicate. They stop before any payload, which
+ * RDMA may carry in a chunk, so that they are the same on every transport. */
 static struct xdr_bytes identifying_arguments(const struct v3_call *call, struct xdr_bytes handle) {
     const struct rpc_call *rpc = call->rpc;
     size_t length_bytes = (size_t)(rpc->arguments.next - handle.bytes);
@@ -81,8 +83,9 @@ static void serve(struct rpc_call *rpc) {
     const struct nfs3_server *server = rpc->context;
     struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, job));
     call->rpc = rpc;
-    call->procedure = (rpc->header.program == NFSACL_PROGRAM ? acl_procedures
-                                                             : procedures)[rpc->header.procedure];
+    bool is_acl = rpc->header.program == NFSACL_PROGRAM;
+    call->procedure =
+        is_acl ? acl_procedures[rpc->header.procedure] : procedures[rpc->header.procedure];
     struct xdr_bytes handle = xdr_get_opaque(&rpc->arguments, NFS3_HANDLE_BYTES_MAX);
     if (call->procedure->decode)
         call->procedure->decode(call, &rpc->arguments);

@@ -1,4 +1,4 @@
-/* The structures that several version 3 procedures share. */
+/* Encodes and decodes the XDR structures that several version 3 procedures use. */
 #include "nfs/v3/call.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* The operations on one object's attributes, and the listing that gives many. */
+/* ACCESS, GETATTR, SETATTR, VERIFY, NVERIFY and READDIR: the operations that read or set
+ * attributes. */
 #include "nfs/v4/fattr.h"
 
 #include <errno.h>
@@ -12,30 +13,45 @@ enum {
 static const struct file_system pseudo_system = {.links_max = 1,
                                                  .name_bytes_max = FILE_NAME_BYTES_MAX};
 
-nfs4_result nfs4_op_access(struct nfs4_compound *compound) {
-    enum { OF_ALL = NFS_ACCESS_READ | NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND };
-    uint32_t wanted = xdr_get32(compound->arguments), allowed = NFS_ACCESS_READ | NFS_ACCESS_LOOKUP;
-    struct file *file = &compound->current.file;
-    bool is_file = compound->current.kind == NFS4_FILE;
-    nfs4_result status = is_file ? nfs4_need_open(compound, NFS4_OK) : nfs4_need_object(compound);
-    if (status || (is_file && (status = nfs4_status_of(file_access(file, wanted, &allowed)))))
+static nfs4_result access_file(struct nfs4_compound *compound, uint32_t wanted, uint32_t *allowed) {
+    nfs4_result status = nfs4_need_open(compound, NFS4_OK);
+    if (status)
         return status;
-    wanted &= is_file && !S_ISDIR(file->attributes.mode)
-                  ? OF_ALL | NFS_ACCESS_EXECUTE
-                  : OF_ALL | NFS_ACCESS_LOOKUP | NFS_ACCESS_DELETE;
-    xdr_put32(compound->results, wanted);
-    xdr_put32(compound->results, wanted & allowed);
+    return nfs4_status_of(file_access(&compound->current.file, wanted, allowed));
+}
+
+/* The results are the wanted rights that apply to this type of file, and those of them that the
+ * caller has (RFC 8881, section 18.1). */
+nfs4_result nfs4_op_access(struct nfs4_compound *compound) {
+    enum {
+        OF_ANY_TYPE = NFS_ACCESS_READ | NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND,
+        OF_DIRECTORY = OF_ANY_TYPE | NFS_ACCESS_LOOKUP | NFS_ACCESS_DELETE,
+        OF_OTHER_TYPES = OF_ANY_TYPE | NFS_ACCESS_EXECUTE,
+    };
+    uint32_t wanted = xdr_get32(compound->arguments);
+    uint32_t allowed = NFS_ACCESS_READ | NFS_ACCESS_LOOKUP; /* in the pseudo file system */
+    bool is_file = compound->current.kind == NFS4_FILE;
+    nfs4_result status =
+        is_file ? access_file(compound, wanted, &allowed) : nfs4_need_object(compound);
+    if (status)
+        return status;
+    bool is_directory = !is_file || S_ISDIR(compound->current.file.attributes.mode);
+    uint32_t supported = wanted & (is_directory ? OF_DIRECTORY : OF_OTHER_TYPES);
+    xdr_put32(compound->results, supported);
+    xdr_put32(compound->results, supported & allowed);
     return NFS4_OK;
 }
 
-/* Attributes that an earlier operation left, as WRITE does, need no worker. */
+/* If an earlier operation has left the file's attributes, as WRITE does, this needs no worker. */
 static nfs4_result put_current(struct nfs4_compound *compound, struct xdr_writer *writer,
                                const struct nfs4_bitmap *requested) {
     struct file pseudo, *file = &compound->current.file;
     struct nfs4_values values = {.file = file, .system = pseudo_system};
     nfs4_result status = nfs4_need_object(compound);
-    if (status || nfs4_has_write_only_attribute(requested))
-        return status ? status : NFS4ERR_INVAL;
+    if (status)
+        return status;
+    if (nfs4_has_write_only_attribute(requested))
+        return NFS4ERR_INVAL;
     if (compound->current.kind == NFS4_PSEUDO) {
         nfs4_describe_pseudo(compound, compound->current.pseudo, &pseudo);
         values.file = &pseudo;
@@ -61,15 +77,16 @@ static nfs4_result compare(struct nfs4_compound *compound, nfs4_result if_same,
     uint8_t bytes[ATTRIBUTES_BYTES_MAX];
     struct xdr_writer writer = xdr_writer(bytes, sizeof bytes);
     nfs4_result status = put_current(compound, &writer, &requested);
-    if (status || !nfs4_supports_all(&requested))
-        return status ? status : NFS4ERR_ATTRNOTSUPP;
+    if (status)
+        return status;
+    if (!nfs4_supports_all(&requested))
+        return NFS4ERR_ATTRNOTSUPP;
     if (nfs4_bitmap_has(&requested, NFS4_ATTR_RDATTR_ERROR))
         return NFS4ERR_INVAL;
     struct xdr_reader actual = xdr_reader(bytes, xdr_written_bytes(&writer));
     nfs4_get_bitmap(&actual);
-    return nfs4_same_bytes(given.bytes, given.length_bytes, xdr_get_opaque(&actual, UINT32_MAX))
-               ? if_same
-               : if_different;
+    struct xdr_bytes values = xdr_get_opaque(&actual, UINT32_MAX);
+    return nfs4_same_bytes(given.bytes, given.length_bytes, values) ? if_same : if_different;
 }
 
 nfs4_result nfs4_op_verify(struct nfs4_compound *compound) {
@@ -102,8 +119,9 @@ struct readdir_state {
     size_t entry_count;
 };
 
-/* An entry that cannot be opened has an error and a number, or is left out for a client that has
- * not asked for errors. Failing the call would hide the whole directory. */
+/* An entry that cannot be opened gets only rdattr_error and its fileid. If the client has not asked
+ * for rdattr_error, the entry is left out, because failing the call would hide the whole directory.
+ */
 static bool put_entry(struct file_listing *listing, const struct file_entry *entry) {
     struct readdir_state *state = container_of(listing, struct readdir_state, listing);
     struct xdr_writer *results = state->compound->results;
@@ -146,25 +164,35 @@ static nfs4_result list_current(struct nfs4_compound *compound, struct file_list
     return NFS4_OK;
 }
 
+/* A listing of the pseudo file system needs a worker too, since it opens the exports' roots. */
+static nfs4_result prepare_readdir(struct nfs4_compound *compound,
+                                   const struct nfs4_bitmap *requested, size_t results_bytes) {
+    nfs4_result status = nfs4_need_object(compound);
+    if (status)
+        return status;
+    if (nfs4_has_write_only_attribute(requested))
+        return NFS4ERR_INVAL;
+    if ((status = nfs4_need_room(compound, results_bytes)))
+        return status;
+    if (compound->current.kind == NFS4_FILE)
+        return nfs4_need_open(compound, NFS4_OK);
+    return nfs4_need_worker(compound, &compound->server->work_queue);
+}
+
 nfs4_result nfs4_op_readdir(struct nfs4_compound *compound) {
     struct xdr_reader *arguments = compound->arguments;
     struct xdr_writer *results = compound->results;
     struct readdir_state state = {
         .listing = {.cookie = xdr_get64(arguments), .with_files = true, .add_entry = put_entry},
         .compound = compound};
-    xdr_get64(arguments); /* the verifier: our cookies never expire */
-    xdr_get32(arguments); /* a hint at the size of the names alone */
+    xdr_get64(arguments); /* cookieverf: our cookies never expire */
+    xdr_get32(arguments); /* dircount, which is only a hint */
     size_t limit_bytes = min32(xdr_get32(arguments), compound->caller.origin->transfer_bytes);
     state.requested = nfs4_get_bitmap(arguments);
     bool is_last = compound->finished_count + 1 == compound->operation_count;
     size_t after_bytes = is_last ? 0 : FOLLOWING_RESULTS_BYTES;
-    nfs4_result status = nfs4_need_object(compound);
-    if (status || nfs4_has_write_only_attribute(&state.requested))
-        return status ? status : NFS4ERR_INVAL;
-    if ((status = nfs4_need_room(compound, limit_bytes + after_bytes)) ||
-        (status = compound->current.kind == NFS4_FILE
-                      ? nfs4_need_open(compound, NFS4_OK)
-                      : nfs4_need_worker(compound, &compound->server->work_queue)))
+    nfs4_result status = prepare_readdir(compound, &state.requested, limit_bytes + after_bytes);
+    if (status)
         return status;
     size_t room_bytes = min_size(xdr_room_bytes(results), nfs4_allowed_bytes(compound));
     state.end_bytes = xdr_written_bytes(results) +
@@ -175,5 +203,6 @@ nfs4_result nfs4_op_readdir(struct nfs4_compound *compound) {
     xdr_put_bool(results, false);
     xdr_put_bool(results, state.listing.reached_end);
     bool is_useful = state.entry_count || state.listing.reached_end;
-    return is_useful && xdr_written_bytes(results) <= state.end_bytes ? NFS4_OK : NFS4ERR_TOOSMALL;
+    bool fits = xdr_written_bytes(results) <= state.end_bytes;
+    return is_useful && fits ? NFS4_OK : NFS4ERR_TOOSMALL;
 }

@@ -16,7 +16,7 @@ struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id) {
     return client && client->id == id ? client : NULL;
 }
 
-/* Places fill from the start, so the first NULL ends them. */
+/* The table fills from the start and never shrinks, so the first NULL is its end. */
 static struct nfs4_client *client_at(struct nfs4_server *server, size_t index) {
     return index < NFS4_CLIENTS_MAX ? atomic_load(&server->clients[index]) : NULL;
 }
@@ -84,7 +84,7 @@ static bool expire_after(struct nfs4_server *server, struct nfs4_client *client,
     pthread_mutex_lock(&client->lock);
     bool has_expired =
         client->call_count == 0 && server->now_ns() - client->renewed_ns > silence_ns;
-    if (has_expired) /* under the same lock, so that no write starts after the verdict */
+    if (has_expired) /* under the same lock, so that no write can start first */
         destroy_sessions(server, client);
     pthread_mutex_unlock(&client->lock);
     if (!has_expired)
@@ -116,7 +116,7 @@ struct nfs4_state *nfs4_client_add_state(struct nfs4_server *server, struct nfs4
     return nfs4_state_create(server, client, handle, open, owner);
 }
 
-/* Also the housekeeping: new clients clear out those that went away. */
+/* At most once a second it also destroys the clients that have gone away, since no timer does. */
 static size_t find_free_entry(struct nfs4_server *server) {
     struct nfs4_client *client;
     size_t index, found = NFS4_CLIENTS_MAX;
@@ -124,10 +124,10 @@ static size_t find_free_entry(struct nfs4_server *server) {
     if (sweeps)
         server->swept_ns = server->now_ns();
     for (index = 0; (client = client_at(server, index)); index++) {
+        uint64_t limit_ns =
+            client->state_count ? NFS4_COURTESY_NS : server->lease_seconds * SECOND_NS;
         if (client->id && sweeps)
-            expire_after(server, client,
-                         client->state_count ? NFS4_COURTESY_NS
-                                             : server->lease_seconds * SECOND_NS);
+            expire_after(server, client, limit_ns);
         if (!client->id)
             found = min_size(found, index);
     }

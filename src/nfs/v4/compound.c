@@ -1,3 +1,5 @@
+/* The engine that runs a COMPOUND's operations in order, and moves the call between its shard and
+ * the workers. */
 #include "nfs/v4/compound.h"
 
 static nfs4_result check_size(const struct nfs4_compound *compound) {
@@ -12,22 +14,33 @@ static nfs4_result check_size(const struct nfs4_compound *compound) {
     return NFS4_OK;
 }
 
-static void end_operation(struct nfs4_compound *compound, nfs4_result status) {
+/* Replaces what the operation has encoded with its status alone. */
+static void put_failure(struct nfs4_compound *compound, nfs4_result status) {
     struct xdr_writer *results = compound->results;
-    nfs4_result size_status = status && !compound->keeps_results ? NFS4_OK : check_size(compound);
-    if (size_status || (status && !compound->keeps_results)) {
-        status = size_status ? size_status : status;
-        xdr_rewind(results, compound->operation_at);
-        xdr_put32(results, compound->operation);
-        xdr_put32(results, status);
-        if (compound->operation == NFS4_OP_SETATTR)
-            xdr_put32(results, 0); /* the attributes that were set */
+    xdr_rewind(results, compound->operation_at);
+    xdr_put32(results, compound->operation);
+    xdr_put32(results, status);
+    if (compound->operation == NFS4_OP_SETATTR)
+        xdr_put32(results, 0); /* attrsset, which follows a failure too */
+}
+
+static void end_operation(struct nfs4_compound *compound, nfs4_result status) {
+    if (status && !compound->keeps_results) {
+        put_failure(compound, status);
+    } else {
+        nfs4_result size_status = check_size(compound);
+        if (size_status) {
+            status = size_status;
+            put_failure(compound, status);
+        }
     }
-    xdr_patch32(results, compound->operation_at + XDR_UNIT_BYTES, status);
+    xdr_patch32(compound->results, compound->operation_at + XDR_UNIT_BYTES, status);
     compound->status = status;
     compound->finished_count++;
 }
 
+/* SEQUENCE comes first, and only there. An operation that needs no session may come without it, but
+ * must then be alone (RFC 8881, section 18.46). */
 static nfs4_result check_position(const struct nfs4_compound *compound) {
     uint32_t operation = compound->operation;
     if (compound->finished_count > 0) {
@@ -62,7 +75,7 @@ static nfs4_result start_operation(struct nfs4_compound *compound) {
     return run ? run(compound) : NFS4ERR_NOTSUPP;
 }
 
-/* Returns a detour, or NFS4_OK when only the reply is left. */
+/* Returns a transition, or NFS4_OK when only the reply is left to send. */
 static nfs4_result run_operations(struct nfs4_compound *compound) {
     while (!compound->status && compound->finished_count < compound->operation_count) {
         struct xdr_reader arguments = *compound->arguments;

@@ -1,26 +1,28 @@
-/* A COMPOUND call and its operations.
+/* A COMPOUND call (RFC 8881, section 16.2) and its operations.
  *
- * An operation reads its arguments, acts, writes its results and returns its status. It starts on
- * whichever thread ran the one before. If that will not do, it returns a detour before it has
- * acted, and is started again from its arguments in the right place.
+ * An operation decodes its arguments, acts, encodes its results and returns its status. It starts
+ * on whichever thread ran the one before. If it needs another thread, or more room for its results,
+ * it returns a transition before it has changed anything. The engine in compound.c provides what it
+ * needs, and starts it again from its arguments.
  */
 #pragma once
 
 #include "nfs/files/data.h"
 #include "nfs/v4/state.h"
 
-/* An enum nfs4_status, or a detour. */
+/* An enum nfs4_status, or an enum nfs4_transition. */
 typedef uint32_t nfs4_result;
 
 enum nfs4_transition {
-    NFS4_TO_WORKER = 0x40000000, /* of `wanted_work_queue` */
-    NFS4_TO_SHARD,
-    NFS4_TO_MORE_ROOM, /* of `wanted_room_bytes` */
-    NFS4_WAITS,        /* it has passed the call on, and nfs4_resume follows */
-    NFS4_REPLAYED,     /* the results are a cached reply, whole */
+    NFS4_TO_WORKER = 0x40000000, /* restart it on a worker of `wanted_work_queue` */
+    NFS4_TO_SHARD,               /* restart it on the shard */
+    NFS4_TO_MORE_ROOM,           /* restart it with `wanted_room_bytes` for the results */
+    NFS4_WAITS,                  /* it has started I/O, and will call nfs4_resume */
+    NFS4_REPLAYED,               /* the results are a cached reply, whole */
 };
 
-/* A directory above the exports: the start of an export's path. The root has no bytes. */
+/* A directory of the pseudo file system, which leads from the root to the exports. It is a prefix
+ * of an export's path, and for the root an empty one. */
 struct nfs4_pseudo {
     const char *path;
     size_t length_bytes;
@@ -42,19 +44,20 @@ struct nfs4_compound {
     struct xdr_reader *arguments;
     struct xdr_writer *results;
 
-    /* From SEQUENCE. The client may be destroyed meanwhile: see nfs4_lock_server. */
+    /* Set by SEQUENCE. The client may be destroyed while the call runs, and its structure reused,
+     * so compare its id with `client_id` under a lock. nfs4_lock_server does that. */
     struct nfs4_client *client;
     uint64_t client_id;
     struct nfs4_session *session;
     struct nfs4_session_slot *session_slot;
     bool must_cache, is_uncached_retry;
 
-    bool keeps_results;  /* the operation's failure has a body */
-    bool awaits_records; /* the reply must wait for the state file */
+    bool keeps_results;  /* the operation's failure has results, as LOCK's has */
+    bool awaits_records; /* the reply must wait until grace.c has saved its records */
     struct work_queue *wanted_work_queue;
     size_t wanted_room_bytes;
 
-    /* The engine's. */
+    /* Private to the engine. */
     uint32_t minor_version, operation_count, finished_count, operation;
     nfs4_result status, transition;
     size_t count_at, operation_at;
@@ -74,49 +77,57 @@ struct nfs4_operation_entry {
     bool needs_no_session;
 };
 
+/* compound.c */
 void nfs4_serve(struct rpc_call *call);
 
-/* On the shard, with the status of the operation that returned NFS4_WAITS. */
+/* On the shard: goes on with the COMPOUND, given the status of the operation that returned
+ * NFS4_WAITS. */
 void nfs4_resume(struct nfs4_compound *compound, nfs4_result status);
 
+/* operation.c */
 nfs4_result nfs4_status_of(int code); /* of the file layer's errno value */
 
 /* NFS4_OK for the mode of a regular file, or else the error for its type. */
 nfs4_result nfs4_check_regular(uint32_t mode);
 
-/* These return NFS4_OK, a failure or a detour, which the operation passes on. The first three also
- * fail if the arguments were malformed. */
+/* These return NFS4_OK, or else a failure or a transition for the operation to return. The first
+ * three need a current filehandle, and fail if the arguments were malformed. `if_pseudo` is their
+ * result for a directory of the pseudo file system. */
 nfs4_result nfs4_need_object(struct nfs4_compound *compound);
 nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo); /* admitted */
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo); /* on a worker */
 nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue);
 nfs4_result nfs4_need_room(struct nfs4_compound *compound, size_t results_bytes);
 
-/* Follows rpc_put_payload. A slot cannot keep what went into a Write chunk. */
+/* Call it after rpc_put_payload. It fails a reply that must be cached if its payload went into a
+ * Write chunk, which the session slot cannot keep. */
 nfs4_result nfs4_check_cacheable(const struct nfs4_compound *compound);
 
-/* What the session allows the results to grow by. */
+/* How many more bytes of results the session's ca_maxresponsesize allows. */
 size_t nfs4_allowed_bytes(const struct nfs4_compound *compound);
 
-/* Both close what was current. The file is moved. */
+/* Both close the file that the object had. nfs4_set_file takes over the descriptor of `file`. */
 void nfs4_set_file(struct nfs4_compound *compound, const struct file *file);
 void nfs4_clear_object(struct nfs4_object *object);
 
-/* Takes the server's lock, unless the arguments were malformed or the session's client is gone. */
+/* Takes the server's lock and returns NFS4_OK. It fails, without the lock, if the arguments were
+ * malformed or the session's client has been destroyed. */
 nfs4_result nfs4_lock_server(struct nfs4_compound *compound);
+/* Returns `status`. If the records for a restart have changed, it makes the reply wait for them. */
 nfs4_result nfs4_unlock_server(struct nfs4_compound *compound, nfs4_result status);
 
-/* Reads a stateid, and replaces the one that stands for the current stateid. */
+/* The first decodes a stateid, and substitutes the current stateid for the special value that
+ * stands for it. The second encodes one, and makes it current (RFC 8881, section 16.2.3.1.2). */
 struct nfs4_stateid nfs4_get_stateid_or_current(struct nfs4_compound *compound);
 void nfs4_put_current_stateid(struct nfs4_compound *compound, struct nfs4_stateid stateid);
 
-/* v4_session.c */
+/* session.c */
 nfs4_handler nfs4_op_exchange_id, nfs4_op_create_session, nfs4_op_destroy_session,
     nfs4_op_destroy_clientid, nfs4_op_bind_conn_to_session, nfs4_op_sequence,
     nfs4_op_reclaim_complete;
 void nfs4_release_session_slot(struct nfs4_compound *compound);
 
-/* v4_pseudo.c */
+/* pseudo.c */
 nfs4_handler nfs4_op_putrootfh;
 bool nfs4_is_pseudo_handle(struct xdr_bytes handle);
 nfs4_result nfs4_put_pseudo(struct nfs4_compound *compound, struct xdr_bytes handle);
@@ -126,7 +137,7 @@ void nfs4_describe_pseudo(const struct nfs4_compound *compound, struct nfs4_pseu
                           struct file *file); /* its handle and attributes alone */
 void nfs4_list_pseudo(struct nfs4_compound *compound, struct file_listing *listing);
 
-/* v4_names.c */
+/* names.c */
 nfs4_handler nfs4_op_putfh, nfs4_op_getfh, nfs4_op_savefh, nfs4_op_restorefh, nfs4_op_lookup,
     nfs4_op_lookupp, nfs4_op_secinfo, nfs4_op_secinfo_no_name, nfs4_op_create, nfs4_op_remove,
     nfs4_op_rename, nfs4_op_link, nfs4_op_readlink;
@@ -136,11 +147,11 @@ nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes
 void nfs4_put_change_info(struct xdr_writer *results, const struct file *directory,
                           uint64_t earlier_change);
 
-/* v4_attributes.c */
+/* attributes.c */
 nfs4_handler nfs4_op_access, nfs4_op_getattr, nfs4_op_setattr, nfs4_op_verify, nfs4_op_nverify,
     nfs4_op_readdir;
 
-/* v4_opens.c */
+/* opens.c */
 nfs4_handler nfs4_op_open, nfs4_op_open_downgrade, nfs4_op_close, nfs4_op_test_stateid,
     nfs4_op_free_stateid;
 
@@ -148,9 +159,9 @@ nfs4_handler nfs4_op_open, nfs4_op_open_downgrade, nfs4_op_close, nfs4_op_test_s
 nfs4_result nfs4_check_io(struct nfs4_compound *compound, const struct file *file,
                           const struct nfs4_stateid *stateid, uint32_t access);
 
-/* v4_locks.c */
+/* locks.c */
 nfs4_handler nfs4_op_lock, nfs4_op_lockt, nfs4_op_locku;
 
-/* v4_data.c */
+/* data.c */
 nfs4_handler nfs4_op_read, nfs4_op_write, nfs4_op_commit, nfs4_op_seek, nfs4_op_allocate,
     nfs4_op_deallocate, nfs4_op_copy;

@@ -1,9 +1,10 @@
-/* The operations on the contents of files. */
+/* READ, WRITE and COMMIT, and version 4.2's SEEK, ALLOCATE, DEALLOCATE and COPY (RFC 7862). */
 #include "nfs/v4/compound.h"
 
 enum { READ_HEAD_BYTES = 8, FOLLOWING_RESULTS_BYTES = 512 };
 
-/* A copy holds a worker and the client's slot until it is durable. The client asks for the rest. */
+/* A COPY holds a worker and a session slot until it is durable, so a long one is cut short. The
+ * client then asks for the rest. */
 #define COPY_BYTES_MAX (64 * MIB)
 
 static struct nfs4_compound *compound_of(struct file_transfer *transfer) {
@@ -19,7 +20,9 @@ static void end_transfer(struct nfs4_compound *compound) {
 
 static nfs4_result need_shard(struct nfs4_compound *compound) {
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    return status || !compound->work_queue ? status : NFS4_TO_SHARD;
+    if (status)
+        return status;
+    return compound->work_queue ? NFS4_TO_SHARD : NFS4_OK;
 }
 
 static nfs4_result start(struct nfs4_compound *compound, enum file_action action,
@@ -118,8 +121,10 @@ nfs4_result nfs4_op_seek(struct nfs4_compound *compound) {
     uint64_t offset_bytes = xdr_get64(compound->arguments);
     uint32_t content = xdr_get32(compound->arguments);
     nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_READ);
-    if (status || content > NFS4_CONTENT_HOLE)
-        return status ? status : NFS4ERR_UNION_NOTSUPP;
+    if (status)
+        return status;
+    if (content > NFS4_CONTENT_HOLE)
+        return NFS4ERR_UNION_NOTSUPP;
     status = nfs4_status_of(file_seek(file, content == NFS4_CONTENT_HOLE, &offset_bytes));
     xdr_put_bool(compound->results, offset_bytes >= file->attributes.size_bytes);
     xdr_put64(compound->results, offset_bytes);
@@ -132,8 +137,9 @@ static nfs4_result change_space(struct nfs4_compound *compound,
     uint64_t offset_bytes = xdr_get64(compound->arguments);
     uint64_t length_bytes = xdr_get64(compound->arguments);
     nfs4_result status = need_contents(compound, &stateid, NFS4_SHARE_WRITE);
-    return status ? status
-                  : nfs4_status_of(change(&compound->current.file, offset_bytes, length_bytes));
+    if (status)
+        return status;
+    return nfs4_status_of(change(&compound->current.file, offset_bytes, length_bytes));
 }
 
 nfs4_result nfs4_op_allocate(struct nfs4_compound *compound) {
@@ -151,13 +157,15 @@ nfs4_result nfs4_op_copy(struct nfs4_compound *compound) {
     struct nfs4_stateid to_stateid = nfs4_get_stateid_or_current(compound);
     uint64_t from_bytes = xdr_get64(arguments), to_bytes = xdr_get64(arguments);
     uint64_t length_bytes = xdr_get64(arguments);
-    xdr_get_bool(arguments);      /* every copy is consecutive, */
-    xdr_get_bool(arguments);      /* and synchronous */
-    if (xdr_get32(arguments) > 0) /* other servers to copy from */
+    xdr_get_bool(arguments);      /* ca_consecutive: every copy is */
+    xdr_get_bool(arguments);      /* ca_synchronous: every copy is */
+    if (xdr_get32(arguments) > 0) /* ca_source_server: a copy between servers */
         return NFS4ERR_NOTSUPP;
     nfs4_result status = need_contents(compound, &to_stateid, NFS4_SHARE_WRITE);
-    if (status || compound->saved.kind != NFS4_FILE)
-        return status ? status : compound->saved.kind ? NFS4ERR_ISDIR : NFS4ERR_NOFILEHANDLE;
+    if (status)
+        return status;
+    if (compound->saved.kind != NFS4_FILE)
+        return compound->saved.kind == NFS4_PSEUDO ? NFS4ERR_ISDIR : NFS4ERR_NOFILEHANDLE;
     if ((status = nfs4_status_of(file_open(from))) ||
         (status = check_contents(compound, from, &from_stateid, NFS4_SHARE_READ)))
         return status;

@@ -1,3 +1,4 @@
+/* Encodes and decodes each attribute that the server supports (RFC 8881, section 5). */
 #include "nfs/v4/fattr.h"
 
 #include "base/text.h"
@@ -27,7 +28,8 @@ static const struct nfs4_bitmap write_only = {
 static const struct nfs4_bitmap of_file_system = {
     .words = {BIT(FILES_AVAIL) | BIT(FILES_FREE) | BIT(FILES_TOTAL) | BIT(MAXLINK) | BIT(MAXNAME),
               BIT(SPACE_AVAIL) | BIT(SPACE_FREE) | BIT(SPACE_TOTAL)}};
-/* The times hold the verifier. */
+/* suppattr_exclcreat leaves out the times, because an exclusive create keeps its verifier in them.
+ */
 static const struct nfs4_bitmap set_by_exclusive_creation = {
     .words = {BIT(SIZE), BIT(MODE) | BIT(OWNER) | BIT(OWNER_GROUP)}};
 
@@ -82,7 +84,8 @@ static uint32_t type_of(uint32_t mode) {
     return types[(mode & S_IFMT) >> 12];
 }
 
-/* Most attributes are one number. Returns its size, or 0 for any other kind. */
+/* Most attributes are one number. For those it sets `number` and returns its size on the wire. For
+ * the others it returns 0. */
 static size_t number_of(const struct nfs4_compound *compound, const struct nfs4_values *values,
                         unsigned attribute, uint64_t *number) {
     const struct file_attributes *file = &values->file->attributes;
@@ -93,7 +96,7 @@ static size_t number_of(const struct nfs4_compound *compound, const struct nfs4_
         return size_bytes
     switch (attribute) { /* NOLINTBEGIN(bugprone-branch-clone) */
         NUMBER(TYPE, 4, type_of(file->mode));
-        NUMBER(FH_EXPIRE_TYPE, 4, 0); /* persistent */
+        NUMBER(FH_EXPIRE_TYPE, 4, 0); /* FH4_PERSISTENT */
         NUMBER(CHANGE, 8, file->change);
         NUMBER(SIZE, 8, file->size_bytes);
         NUMBER(LINK_SUPPORT, 4, true);

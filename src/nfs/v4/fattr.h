@@ -1,4 +1,5 @@
-/* File attributes on the wire: a bitmap, and then the values in the order of their numbers. */
+/* fattr4, the form of file attributes on the wire: a bitmap, and then the values in the order of
+ * their numbers. */
 #pragma once
 
 #include "nfs/v4/compound.h"
@@ -31,10 +32,10 @@ struct nfs4_values {
     nfs4_result read_error;
 };
 
-/* Leaves out what is not supported. */
+/* Encodes a fattr4 with those of the requested attributes that are supported. */
 void nfs4_put_attributes(const struct nfs4_compound *compound, struct xdr_writer *writer,
                          const struct nfs4_bitmap *requested, const struct nfs4_values *values);
 
-/* Always steps over the attributes, whatever it returns. */
+/* Decodes the fattr4 of a SETATTR, CREATE or OPEN. It steps over all of it, whatever it returns. */
 nfs4_result nfs4_get_settable_attributes(struct xdr_reader *reader, struct nfs4_bitmap *given,
                                          struct file_changes *changes);

@@ -46,7 +46,8 @@ static struct xdr_bytes owner_of(const struct nfs4_client *client) {
     return (struct xdr_bytes){client->owner, client->owner_bytes};
 }
 
-/* A client that was part way through its reclaims is listed twice. */
+/* A client that had not finished its reclaims when the file was saved is listed twice, so its
+ * records are merged. */
 static bool add_reclaimer(struct nfs4_server *server, uint32_t held, struct xdr_bytes owner) {
     struct reclaimer *reclaimer = find_reclaimer(server, owner);
     if (!reclaimer && (reclaimer = calloc(1, sizeof *reclaimer + owner.length_bytes))) {
@@ -149,7 +150,8 @@ static void write_records(struct nfs4_server *server) {
         state_file_reserve(server->records_path);
     else
         log_error("NFS clients may lose their locks if the server restarts: %s", error.message);
-    /* The old list could let a client reclaim what has since gone to another. */
+    /* The file on disk still lists a client that has lost its state. After a restart, it could
+     * reclaim a lock that has since gone to another. */
     if (!is_saved && has_forgotten)
         state_file_remove(server->records_path, &error);
     atomic_store(&server->save_failed_ns, is_saved ? 0 : max64(server->now_ns(), 1));
@@ -205,9 +207,12 @@ bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held) {
 
 enum nfs4_status nfs4_check_grace(struct nfs4_server *server, const struct nfs4_client *client,
                                   bool is_reclaim, uint32_t conflicting) {
+    /* This comes first because it also ends a grace period whose time is up. */
     bool must_wait = nfs4_awaits_reclaim(server, conflicting);
-    if (!is_reclaim)
-        return must_wait || !client->has_reclaimed ? NFS4ERR_GRACE : NFS4_OK;
-    return !client->has_reclaimed && find_reclaimer(server, owner_of(client)) ? NFS4_OK
-                                                                              : NFS4ERR_NO_GRACE;
+    if (is_reclaim) {
+        bool may_reclaim = !client->has_reclaimed && find_reclaimer(server, owner_of(client));
+        return may_reclaim ? NFS4_OK : NFS4ERR_NO_GRACE;
+    }
+    /* A client takes no new state before its RECLAIM_COMPLETE (RFC 8881, section 18.51). */
+    return must_wait || !client->has_reclaimed ? NFS4ERR_GRACE : NFS4_OK;
 }

@@ -1,5 +1,6 @@
-/* Advisory byte-range locks, with POSIX's rules for splitting and merging. Nobody is queued: a
- * client that wants to wait asks again. */
+/* LOCK, LOCKT and LOCKU (RFC 8881, sections 18.10 to 18.12): advisory byte-range locks, which split
+ * and merge as POSIX's do. The server queues no request, so a client that wants to wait must poll.
+ */
 #include "nfs/v4/compound.h"
 
 #include "base/log.h"
@@ -14,7 +15,8 @@ static bool get_is_write(struct xdr_reader *arguments) {
     return type == NFS4_LOCK_WRITE || type == NFS4_LOCK_WRITE_BLOCKING;
 }
 
-/* False if it is empty, or runs past the largest offset. */
+/* Returns false if the range is empty, or runs past the largest offset. A length of all ones means
+ * "to the end of the file". */
 static bool get_range(struct xdr_reader *arguments, struct nfs4_range *range) {
     range->first = xdr_get64(arguments);
     uint64_t length_bytes = xdr_get64(arguments);
@@ -24,7 +26,7 @@ static bool get_range(struct xdr_reader *arguments, struct nfs4_range *range) {
 }
 
 static struct xdr_bytes get_lock_owner(struct xdr_reader *arguments) {
-    xdr_get64(arguments); /* the session names the client */
+    xdr_get64(arguments); /* the client id, which the session gives already */
     return xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
 }
 
@@ -68,7 +70,8 @@ static nfs4_result deny(struct nfs4_compound *compound, const struct nfs4_range 
     return NFS4ERR_DENIED;
 }
 
-/* A client that asks before it overwrites an image must hear of a QEMU on this machine too. */
+/* LOCKT also reports the locks of programs on the server. A client that tests before it overwrites
+ * an image must learn of a QEMU on this machine. */
 static nfs4_result check_local_locks(struct nfs4_compound *compound,
                                      const struct nfs4_range *wanted) {
     struct flock lock = {
@@ -90,9 +93,10 @@ static nfs4_result check_no_conflict(struct nfs4_compound *compound, struct xdr_
     while ((held = find_conflict(compound, owner, wanted, &holder)) &&
            nfs4_client_expire(compound->server, holder->client))
         continue;
-    return held ? deny(compound, held, holder->client->id,
-                       (struct xdr_bytes){holder->owner, holder->owner_bytes})
-                : NFS4_OK;
+    if (!held)
+        return NFS4_OK;
+    return deny(compound, held, holder->client->id,
+                (struct xdr_bytes){holder->owner, holder->owner_bytes});
 }
 
 static bool touch(const struct nfs4_range *a, const struct nfs4_range *b) {
@@ -100,7 +104,8 @@ static bool touch(const struct nfs4_range *a, const struct nfs4_range *b) {
            (b->last != UINT64_MAX && b->last + 1 == a->first);
 }
 
-/* Writes to `ranges` what the owner holds afterwards: at most two more than before. */
+/* Fills `ranges` with what the owner holds after locking or unlocking `change`, and returns their
+ * number. That is at most two more than before. */
 static size_t combine(const struct nfs4_state *state, struct nfs4_range change, bool locks,
                       struct nfs4_range *ranges) {
     struct nfs4_range merged = change;
@@ -168,8 +173,11 @@ static nfs4_result lock(struct nfs4_compound *compound, const struct lock_reques
     const struct nfs_handle *handle = &compound->current.file.handle;
     struct nfs4_state *state;
     nfs4_result status = nfs4_state_find(compound->client, &request->stateid, handle, &state);
-    if (status || (state->open == state) != request->has_new_owner)
-        return status ? status : NFS4ERR_BAD_STATEID;
+    if (status)
+        return status;
+    bool is_open_stateid = state->open == state;
+    if (is_open_stateid != request->has_new_owner)
+        return NFS4ERR_BAD_STATEID;
     struct nfs4_state *open = state->open;
     struct xdr_bytes owner = request->has_new_owner
                                  ? request->owner
@@ -182,12 +190,14 @@ static nfs4_result lock(struct nfs4_compound *compound, const struct lock_reques
         compound->keeps_results = !request->is_reclaim;
         return request->is_reclaim ? NFS4ERR_RECLAIM_CONFLICT : status;
     }
-    if (!(state = find_owner(open, owner)) &&
-        !(state = nfs4_client_add_state(server, compound->client, handle, open, owner)))
+    state = find_owner(open, owner);
+    if (!state)
+        state = nfs4_client_add_state(server, compound->client, handle, open, owner);
+    if (!state)
         return NFS4ERR_NOSPC;
     nfs4_note_held(server, compound->client, NFS4_HELD_LOCK);
     status = change_ranges(compound, state, request->range, true);
-    if (state->sequence == 0) /* the client never learnt of it */
+    if (state->sequence == 0) /* it is new, and its first lock failed */
         nfs4_state_destroy(server, state);
     return status;
 }
@@ -199,13 +209,17 @@ nfs4_result nfs4_op_lock(struct nfs4_compound *compound) {
     bool is_valid = get_range(arguments, &request.range);
     request.has_new_owner = xdr_get_bool(arguments);
     if (request.has_new_owner)
-        xdr_get32(arguments); /* this and the next are version 4.0's sequence numbers */
+        xdr_get32(arguments); /* open_seqid, and below lock_seqid: version 4.1 ignores both */
     request.stateid = nfs4_get_stateid_or_current(compound);
     xdr_get32(arguments);
     if (request.has_new_owner)
         request.owner = get_lock_owner(arguments);
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    if (status || (status = is_valid ? nfs4_lock_server(compound) : NFS4ERR_INVAL))
+    if (status)
+        return status;
+    if (!is_valid)
+        return NFS4ERR_INVAL;
+    if ((status = nfs4_lock_server(compound)))
         return status;
     return nfs4_unlock_server(compound, lock(compound, &request));
 }
@@ -219,12 +233,17 @@ nfs4_result nfs4_op_lockt(struct nfs4_compound *compound) {
         return status;
     if ((status = nfs4_check_regular(compound->current.file.attributes.mode)))
         return status;
-    if ((status = is_valid ? check_local_locks(compound, &range) : NFS4ERR_INVAL) ||
-        (status = nfs4_lock_server(compound)))
+    if (!is_valid)
+        return NFS4ERR_INVAL;
+    if ((status = check_local_locks(compound, &range)))
         return status;
-    return nfs4_unlock_server(compound, nfs4_awaits_reclaim(compound->server, NFS4_HELD_LOCK)
-                                            ? NFS4ERR_GRACE
-                                            : check_no_conflict(compound, owner, &range));
+    if ((status = nfs4_lock_server(compound)))
+        return status;
+    if (nfs4_awaits_reclaim(compound->server, NFS4_HELD_LOCK))
+        status = NFS4ERR_GRACE;
+    else
+        status = check_no_conflict(compound, owner, &range);
+    return nfs4_unlock_server(compound, status);
 }
 
 nfs4_result nfs4_op_locku(struct nfs4_compound *compound) {
@@ -234,11 +253,16 @@ nfs4_result nfs4_op_locku(struct nfs4_compound *compound) {
     bool is_valid = get_range(compound->arguments, &range);
     struct nfs4_state *state;
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_ISDIR);
-    if (status || (status = is_valid ? nfs4_lock_server(compound) : NFS4ERR_INVAL))
+    if (status)
+        return status;
+    if (!is_valid)
+        return NFS4ERR_INVAL;
+    if ((status = nfs4_lock_server(compound)))
         return status;
     status = nfs4_state_find(compound->client, &stateid, &compound->current.file.handle, &state);
+    if (!status && state->open == state)
+        status = NFS4ERR_BAD_STATEID;
     if (!status)
-        status = state->open == state ? NFS4ERR_BAD_STATEID
-                                      : change_ranges(compound, state, range, false);
+        status = change_ranges(compound, state, range, false);
     return nfs4_unlock_server(compound, status);
 }

@@ -27,7 +27,8 @@ nfs4_result nfs4_op_getfh(struct nfs4_compound *compound) {
     return NFS4_OK;
 }
 
-/* The copy forgets its attributes, since it would miss changes made through the original. */
+/* The copy's attributes are marked unknown, since it would miss changes made through the original.
+ */
 static void copy_object(struct nfs4_object *to, const struct nfs4_object *from) {
     nfs4_clear_object(to);
     *to = *from;
@@ -56,15 +57,19 @@ struct xdr_bytes nfs4_get_component(struct nfs4_compound *compound) {
 }
 
 static nfs4_result check_name(struct xdr_bytes name) {
-    if (name.length_bytes == 0 || name.length_bytes > FILE_NAME_BYTES_MAX)
-        return name.length_bytes ? NFS4ERR_NAMETOOLONG : NFS4ERR_INVAL;
+    if (name.length_bytes == 0)
+        return NFS4ERR_INVAL;
+    if (name.length_bytes > FILE_NAME_BYTES_MAX)
+        return NFS4ERR_NAMETOOLONG;
     bool is_dots = name.length_bytes <= 2 && memcmp(name.bytes, "..", name.length_bytes) == 0;
     return is_dots ? NFS4ERR_BADNAME : NFS4_OK;
 }
 
 static nfs4_result check_directory(const struct file *file) {
     uint32_t mode = file->attributes.mode;
-    return S_ISDIR(mode) ? NFS4_OK : S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_NOTDIR;
+    if (S_ISDIR(mode))
+        return NFS4_OK;
+    return S_ISLNK(mode) ? NFS4ERR_SYMLINK : NFS4ERR_NOTDIR;
 }
 
 nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes name,
@@ -79,8 +84,10 @@ nfs4_result nfs4_op_lookup(struct nfs4_compound *compound) {
     struct xdr_bytes name = nfs4_get_component(compound);
     struct file child;
     nfs4_result status = nfs4_need_object(compound);
-    if (!status && compound->current.kind == NFS4_PSEUDO)
-        return (status = check_name(name)) ? status : nfs4_lookup_pseudo(compound, name);
+    if (!status && compound->current.kind == NFS4_PSEUDO) {
+        status = check_name(name);
+        return status ? status : nfs4_lookup_pseudo(compound, name);
+    }
     if ((status = nfs4_need_directory(compound, name, NFS4ERR_NOENT)) ||
         (status = nfs4_status_of(file_lookup(&compound->current.file, name, &child))))
         return status;
@@ -96,7 +103,9 @@ nfs4_result nfs4_op_lookupp(struct nfs4_compound *compound) {
     if ((status = nfs4_need_open(compound, NFS4_OK)) || (status = check_directory(file)))
         return status;
     if (file_is_export_root(file)) {
-        /* As a pseudo directory, a detour to another export's lane does not come back here. */
+        /* The parent may lie in another export, and then this operation restarts on that export's
+         * worker. With a pseudo directory as the current filehandle, the restart does not move back
+         * to this one's. */
         struct nfs4_pseudo root = {file_export_path(file), strlen(file_export_path(file))};
         nfs4_clear_object(&compound->current);
         compound->current.kind = NFS4_PSEUDO;
@@ -109,6 +118,8 @@ nfs4_result nfs4_op_lookupp(struct nfs4_compound *compound) {
     return nfs4_status_of(code);
 }
 
+/* SECINFO and SECINFO_NO_NAME list AUTH_SYS alone. On success they consume the current filehandle
+ * (RFC 8881, sections 18.29 and 18.45). */
 static nfs4_result put_secinfo(struct nfs4_compound *compound, nfs4_result status) {
     if (status)
         return status;
@@ -128,6 +139,8 @@ nfs4_result nfs4_op_secinfo_no_name(struct nfs4_compound *compound) {
                        of_parent ? nfs4_op_lookupp(compound) : nfs4_need_object(compound));
 }
 
+/* Encodes a change_info4. It is atomic unless another change to the directory overlapped this one.
+ */
 void nfs4_put_change_info(struct xdr_writer *results, const struct file *directory,
                           uint64_t earlier_change) {
     bool is_atomic = directory->before.mode != 0;
@@ -150,7 +163,9 @@ static nfs4_result get_createtype(struct xdr_reader *arguments, struct file_crea
         creation->device_major = xdr_get32(arguments);
         creation->device_minor = xdr_get32(arguments);
     }
-    return arguments->failed ? NFS4ERR_BADXDR : creation->type ? NFS4_OK : NFS4ERR_BADTYPE;
+    if (arguments->failed)
+        return NFS4ERR_BADXDR;
+    return creation->type ? NFS4_OK : NFS4ERR_BADTYPE;
 }
 
 nfs4_result nfs4_op_create(struct nfs4_compound *compound) {
@@ -159,9 +174,11 @@ nfs4_result nfs4_op_create(struct nfs4_compound *compound) {
     struct nfs4_bitmap given;
     nfs4_result status = get_createtype(compound->arguments, &creation);
     struct xdr_bytes name = nfs4_get_component(compound);
-    if (status ||
-        (status = nfs4_get_settable_attributes(compound->arguments, &given, &creation.changes)) ||
-        (status = nfs4_need_directory(compound, name, NFS4ERR_ROFS)))
+    if (!status)
+        status = nfs4_get_settable_attributes(compound->arguments, &given, &creation.changes);
+    if (!status)
+        status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
+    if (status)
         return status;
     uint64_t earlier_change = directory->attributes.change;
     if ((status = nfs4_status_of(file_create(directory, name, &creation, &child))))
@@ -195,7 +212,11 @@ nfs4_result nfs4_op_rename(struct nfs4_compound *compound) {
                      to_name = nfs4_get_component(compound);
     struct file *from = &compound->saved.file, *to = &compound->current.file;
     nfs4_result status = nfs4_need_directory(compound, to_name, NFS4ERR_ROFS);
-    if (status || (status = open_saved(compound)) || (status = check_name(from_name)))
+    if (!status)
+        status = open_saved(compound);
+    if (!status)
+        status = check_name(from_name);
+    if (status)
         return status;
     uint64_t from_change = from->attributes.change, to_change = to->attributes.change;
     status = nfs4_status_of(file_rename(from, from_name, to, to_name));

@@ -1,4 +1,5 @@
-/* Opens and share reservations. An open holds no descriptor: it is only a promise to the client. */
+/* OPEN (RFC 8881, section 18.16) and the other operations on opens and their stateids. An open is a
+ * share reservation and nothing more: it holds no descriptor. */
 #include "nfs/v4/fattr.h"
 
 #include <errno.h>
@@ -43,12 +44,12 @@ static bool are_valid_share_modes(uint32_t access, uint32_t deny) {
 static nfs4_result get_open_arguments(struct nfs4_compound *compound,
                                       struct open_request *request) {
     struct xdr_reader *arguments = compound->arguments;
-    xdr_get32(arguments); /* version 4.0's sequence number */
+    xdr_get32(arguments); /* seqid, which version 4.1 ignores */
     uint32_t access = xdr_get32(arguments);
     *request = (struct open_request){.access = access & ~(uint32_t)NFS4_SHARE_WANT_MASK,
                                      .wants = access & NFS4_SHARE_WANT_MASK,
                                      .deny = xdr_get32(arguments)};
-    xdr_get64(arguments); /* the session names the client */
+    xdr_get64(arguments); /* the client id, which the session gives already */
     request->owner = xdr_get_opaque(arguments, NFS4_OPAQUE_BYTES_MAX);
     request->creates = xdr_get_bool(arguments);
     nfs4_result status = request->creates ? get_createhow(arguments, request) : NFS4_OK;
@@ -59,14 +60,17 @@ static nfs4_result get_open_arguments(struct nfs4_compound *compound,
         xdr_get32(arguments); /* the delegation that it had */
     else if (request->claim != NFS4_CLAIM_FH)
         return NFS4ERR_NOTSUPP;
-    if (arguments->failed || status)
-        return arguments->failed ? NFS4ERR_BADXDR : status;
-    return are_valid_share_modes(request->access, request->deny) &&
-                   (!request->creates || request->claim == NFS4_CLAIM_NULL)
-               ? NFS4_OK
-               : NFS4ERR_INVAL;
+    if (arguments->failed)
+        return NFS4ERR_BADXDR;
+    if (status)
+        return status;
+    if (request->creates && request->claim != NFS4_CLAIM_NULL)
+        return NFS4ERR_INVAL;
+    return are_valid_share_modes(request->access, request->deny) ? NFS4_OK : NFS4ERR_INVAL;
 }
 
+/* An open with a deny mode could conflict with any open that is yet to be reclaimed. One without
+ * could conflict only with a denial. */
 static nfs4_result check_grace(struct nfs4_compound *compound, const struct open_request *request) {
     return nfs4_check_grace(compound->server, compound->client,
                             request->claim == NFS4_CLAIM_PREVIOUS,
@@ -76,7 +80,9 @@ static nfs4_result check_grace(struct nfs4_compound *compound, const struct open
 /* Linux takes NFS4ERR_SYMLINK to mean "look it up instead", which suits any special file. */
 static nfs4_result check_regular(const struct file *file) {
     uint32_t mode = file->attributes.mode;
-    return S_ISREG(mode) ? NFS4_OK : S_ISDIR(mode) ? NFS4ERR_ISDIR : NFS4ERR_SYMLINK;
+    if (S_ISREG(mode))
+        return NFS4_OK;
+    return S_ISDIR(mode) ? NFS4ERR_ISDIR : NFS4ERR_SYMLINK;
 }
 
 /* Makes the named file current, and leaves its directory in `parent`, closed. */
@@ -119,7 +125,8 @@ static struct nfs4_state *find_open(struct nfs4_compound *compound, struct xdr_b
     return NULL;
 }
 
-/* With no `stateid`, it only checks. */
+/* Creates the owner's open, or adds these modes to it. If `stateid` is NULL, it only checks that it
+ * could. */
 static nfs4_result take_share_reservation(struct nfs4_compound *compound,
                                           const struct open_request *request,
                                           struct nfs4_stateid *stateid) {
@@ -129,14 +136,15 @@ static nfs4_result take_share_reservation(struct nfs4_compound *compound,
     if (status)
         return status;
     struct nfs4_state *state = find_open(compound, request->owner);
-    if (!(status = check_grace(compound, request)) &&
-        nfs4_share_conflicts(server, handle, state, request->access, request->deny))
-        status =
-            request->claim == NFS4_CLAIM_PREVIOUS ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
+    bool is_reclaim = request->claim == NFS4_CLAIM_PREVIOUS;
+    status = check_grace(compound, request);
+    if (!status && nfs4_share_conflicts(server, handle, state, request->access, request->deny))
+        status = is_reclaim ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED;
     if (status || !stateid)
         return nfs4_unlock_server(compound, status);
-    if (!state &&
-        !(state = nfs4_client_add_state(server, compound->client, handle, NULL, request->owner)))
+    if (!state)
+        state = nfs4_client_add_state(server, compound->client, handle, NULL, request->owner);
+    if (!state)
         return nfs4_unlock_server(compound, NFS4ERR_NOSPC);
     *stateid = nfs4_state_advance(server, state, state->access | request->access,
                                   state->deny | request->deny);
@@ -155,9 +163,10 @@ static nfs4_result truncate_existing(struct nfs4_compound *compound, struct open
         return NFS4ERR_INVAL;
     nfs4_bitmap_add(&request->given, NFS4_ATTR_SIZE);
     nfs4_result status = take_share_reservation(compound, request, NULL);
-    return status ? status
-                  : nfs4_status_of(file_change(&compound->current.file,
-                                               &(struct file_changes){.sets_size = true}));
+    if (status)
+        return status;
+    struct file_changes truncation = {.sets_size = true};
+    return nfs4_status_of(file_change(&compound->current.file, &truncation));
 }
 
 static enum nfs4_why_no_delegation why_no_delegation(uint32_t want) {
@@ -179,27 +188,59 @@ static void put_no_delegation(struct xdr_writer *results, uint32_t wants) {
         xdr_put32(results, why_no_delegation(want));
 }
 
-nfs4_result nfs4_op_open(struct nfs4_compound *compound) {
-    struct open_request request;
-    struct file parent = {0}, *file = &compound->current.file;
-    struct nfs4_stateid stateid = {0};
-    nfs4_result status = get_open_arguments(compound, &request);
+/* Moves to a worker with the current filehandle open. The grace period is checked here as well as
+ * later, so that an OPEN which must wait creates no file. */
+static nfs4_result prepare_open(struct nfs4_compound *compound,
+                                const struct open_request *request) {
+    nfs4_result status;
+    if (request->claim != NFS4_CLAIM_NULL) {
+        status = nfs4_need_open(compound, NFS4ERR_ISDIR);
+    } else if (compound->current.kind == NFS4_PSEUDO) {
+        /* The pseudo file system holds only directories. */
+        status = nfs4_lookup_pseudo(compound, request->name);
+        return status ? status : NFS4ERR_ISDIR;
+    } else {
+        status = nfs4_need_directory(compound, request->name, NFS4_OK);
+    }
+    if (!status)
+        status = nfs4_lock_server(compound);
     if (status)
         return status;
-    bool has_name = request.claim == NFS4_CLAIM_NULL;
-    if (has_name && compound->current.kind == NFS4_PSEUDO)
-        return (status = nfs4_lookup_pseudo(compound, request.name)) ? status : NFS4ERR_ISDIR;
-    status = has_name ? nfs4_need_directory(compound, request.name, NFS4_OK)
-                      : nfs4_need_open(compound, NFS4ERR_ISDIR);
-    if (status || (status = nfs4_lock_server(compound)) ||
-        (status = nfs4_unlock_server(compound, check_grace(compound, &request))))
+    return nfs4_unlock_server(compound, check_grace(compound, request));
+}
+
+static nfs4_result open_current(struct nfs4_compound *compound, struct open_request *request,
+                                struct nfs4_stateid *stateid) {
+    nfs4_result status = check_regular(&compound->current.file);
+    if (!status)
+        status = check_rights(&compound->current.file, request);
+    if (!status && !request->creation.created)
+        status = truncate_existing(compound, request);
+    if (!status)
+        status = take_share_reservation(compound, request, stateid);
+    return status;
+}
+
+nfs4_result nfs4_op_open(struct nfs4_compound *compound) {
+    struct open_request request;
+    nfs4_result status = get_open_arguments(compound, &request);
+    if (!status)
+        status = prepare_open(compound, &request);
+    if (status)
         return status;
-    uint64_t earlier_change = has_name ? file->attributes.change : 0;
-    if ((has_name && (status = open_by_name(compound, &request, &parent))) ||
-        (status = check_regular(file)) || (status = check_rights(file, &request)) ||
-        (!request.creation.created && (status = truncate_existing(compound, &request))) ||
-        (status = take_share_reservation(compound, &request, &stateid)))
+
+    struct file parent = {0};
+    struct nfs4_stateid stateid = {0};
+    uint64_t earlier_change = 0;
+    if (request.claim == NFS4_CLAIM_NULL) {
+        earlier_change = compound->current.file.attributes.change;
+        status = open_by_name(compound, &request, &parent);
+    }
+    if (!status)
+        status = open_current(compound, &request, &stateid);
+    if (status)
         return status;
+
     nfs4_put_current_stateid(compound, stateid);
     nfs4_put_change_info(compound->results, &parent, earlier_change);
     xdr_put32(compound->results, NFS4_OPEN_LOCKTYPE_POSIX);
@@ -208,7 +249,7 @@ nfs4_result nfs4_op_open(struct nfs4_compound *compound) {
     return NFS4_OK;
 }
 
-/* On success the server is locked. */
+/* Finds the open that a stateid names. On success, the caller holds the server's lock. */
 static nfs4_result lock_open(struct nfs4_compound *compound, const struct nfs4_stateid *stateid,
                              struct nfs4_state **state) {
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_BAD_STATEID);
@@ -244,7 +285,9 @@ nfs4_result nfs4_op_close(struct nfs4_compound *compound) {
         return status;
     nfs4_state_destroy(compound->server, state);
     nfs4_put_current_stateid(compound,
-                             (struct nfs4_stateid){.sequence = UINT32_MAX}); /* "invalid" */
+                             /* CLOSE returns the special stateid that is never valid (RFC 8881,
+                              * section 8.2.3). */
+                             (struct nfs4_stateid){.sequence = UINT32_MAX});
     return nfs4_unlock_server(compound, NFS4_OK);
 }
 
@@ -282,6 +325,8 @@ static bool is_filled_with(const struct nfs4_stateid *stateid, uint8_t byte) {
     return memcmp(stateid, &filled, sizeof filled) == 0;
 }
 
+/* The stateids of all zeros and all ones need no open (RFC 8881, section 8.2.3), but must respect
+ * the deny modes of others. Usually there are none, and then this takes no lock. */
 static nfs4_result check_io_without_open(struct nfs4_compound *compound, const struct file *file,
                                          uint32_t access) {
     struct nfs4_server *server = compound->server;

@@ -50,7 +50,9 @@ nfs4_result nfs4_need_object(struct nfs4_compound *compound) {
 
 nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo) {
     nfs4_result status = nfs4_need_object(compound);
-    return status || compound->current.kind == NFS4_FILE ? status : if_pseudo;
+    if (status)
+        return status;
+    return compound->current.kind == NFS4_FILE ? NFS4_OK : if_pseudo;
 }
 
 nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue) {

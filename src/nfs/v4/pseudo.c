@@ -1,5 +1,6 @@
-/* The read-only directories between the root and the exports. They are the exports' paths, so each
- * client sees only those that lead to an export which admits it. */
+/* The pseudo file system: the read-only directories between the root and the exports. They are made
+ * from the exports' paths, and each client sees only those that lead to an export which admits it.
+ */
 #include "nfs/v4/compound.h"
 
 #include <stdio.h>
@@ -23,7 +24,7 @@ static const char *next_path(const struct nfs4_compound *compound, size_t *index
     return NULL;
 }
 
-/* One level further along `path`, if that passes through `parent`. */
+/* If `path` passes through `parent`, gives the next directory along it. */
 static bool step_down(struct nfs4_pseudo parent, const char *path, struct nfs4_pseudo *child) {
     size_t at = parent.length_bytes;
     if (strncmp(parent.path, path, at) != 0 || path[at] != '/' || path[at + 1] == '\0')
@@ -43,7 +44,7 @@ static void set_pseudo(struct nfs4_compound *compound, struct nfs4_pseudo pseudo
     compound->current.pseudo = pseudo;
 }
 
-/* Makes a place current: a real directory if an export holds it. */
+/* Makes a directory current. If an export holds that path, it is the real directory. */
 static nfs4_result enter(struct nfs4_compound *compound, struct nfs4_pseudo directory) {
     char path[EXPORT_PATH_BYTES_MAX + 1];
     const char *rest;
@@ -89,7 +90,8 @@ static struct xdr_bytes name_of(struct nfs4_pseudo parent, struct nfs4_pseudo ch
                               (uint32_t)(child.length_bytes - parent.length_bytes - 1)};
 }
 
-/* The number, from 1, of the first export that leads through `name`, or 0. */
+/* Returns the position, counted from 1, of the first export whose path goes on through `name`, or 0
+ * if there is none. */
 static size_t find_child(const struct nfs4_compound *compound, struct xdr_bytes name,
                          struct nfs4_pseudo *child) {
     struct nfs4_pseudo parent = compound->current.pseudo;
@@ -156,6 +158,8 @@ static bool list_child(struct nfs4_compound *compound, struct file_listing *list
     return has_room;
 }
 
+/* Several exports may lead through one child. It is listed for the first, whose position is its
+ * cookie. */
 void nfs4_list_pseudo(struct nfs4_compound *compound, struct file_listing *listing) {
     struct nfs4_pseudo parent = compound->current.pseudo, child, first;
     size_t index = listing->cookie > FIRST_COOKIE ? listing->cookie - FIRST_COOKIE : 0;

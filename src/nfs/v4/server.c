@@ -1,3 +1,4 @@
+/* Creates and destroys the version 4 server, and holds its table of operations. */
 #include "nfs/v4/compound.h"
 
 #include "base/random.h"
@@ -66,7 +67,8 @@ struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error
     server->lease_seconds = options->lease_seconds ? options->lease_seconds : NFS4_LEASE_SECONDS;
     server->now_ns = options->now_ns ? options->now_ns : monotonic_ns;
     clock_gettime(CLOCK_REALTIME, &server->started);
-    while (server->boot_id == 0 || server->boot_id == UINT32_MAX) /* special stateids have these */
+    /* a special stateid starts with these */
+    while (server->boot_id == 0 || server->boot_id == UINT32_MAX)
         random_secret(&server->boot_id, sizeof server->boot_id);
     work_queue_init(&server->work_queue, options->workers, WORK_QUEUE_THREADS_MAX);
     pthread_mutex_init(&server->lock, NULL);

@@ -10,12 +10,13 @@ struct nfs4_server;
 struct nfs4_options {
     struct file_layer *layer;
     struct workers *workers;
-    const char *state_directory; /* the layer's will do */
-    uint32_t lease_seconds;      /* and the longest grace period; 0 for NFS4_LEASE_SECONDS */
+    const char *state_directory; /* may be the file layer's */
+    uint32_t lease_seconds;      /* also the longest grace period; 0 for NFS4_LEASE_SECONDS */
     uint64_t (*now_ns)(void);    /* monotonic, for any thread; NULL for the system's clock */
 };
 
-/* Blocks, to read which clients may reclaim. It has no timers: calls do the housekeeping. */
+/* It blocks, to read which clients may reclaim. The server has no timers: leases and the grace
+ * period are checked when a call depends on them. */
 struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error *error);
 
 /* With no call in flight. */

@@ -31,19 +31,24 @@ struct exchange_id_request {
     uint32_t flags, uid;
 };
 
+/* Finds or creates the client record, by the cases of RFC 8881, section 18.35.4. */
 static nfs4_result exchange(struct nfs4_server *server, const struct exchange_id_request *requested,
                             struct nfs4_client **client) {
     struct nfs4_client *known = *client = nfs4_client_named(server, requested->owner, true);
     if (requested->flags & NFS4_EXCHANGE_UPDATE) {
-        if (!known || known->uid != requested->uid)
-            return known ? NFS4ERR_PERM : NFS4ERR_NOENT;
+        if (!known)
+            return NFS4ERR_NOENT;
+        if (known->uid != requested->uid)
+            return NFS4ERR_PERM;
         return known->verifier == requested->verifier ? NFS4_OK : NFS4ERR_NOT_SAME;
     }
     if (known && known->uid == requested->uid && known->verifier == requested->verifier)
         return NFS4_OK;
-    if (known && known->uid != requested->uid && (known->state_count || known->session_count) &&
-        !nfs4_client_expire(server, known))
-        return NFS4ERR_CLID_INUSE;
+    if (known && known->uid != requested->uid) {
+        bool is_in_use = known->state_count || known->session_count;
+        if (is_in_use && !nfs4_client_expire(server, known))
+            return NFS4ERR_CLID_INUSE;
+    }
     /* A client that has restarted keeps its old state until CREATE_SESSION confirms that. */
     struct nfs4_client *unconfirmed = nfs4_client_named(server, requested->owner, false);
     if (unconfirmed)
@@ -64,9 +69,9 @@ static void put_exchange(struct nfs4_compound *compound, const struct nfs4_clien
     xdr_put32(results,
               NFS4_EXCHANGE_USE_NON_PNFS | (client->is_confirmed ? NFS4_EXCHANGE_CONFIRMED : 0));
     xdr_put32(results, NFS4_PROTECT_NONE);
-    xdr_put64(results, 0);                      /* the owner's minor id, */
-    xdr_put_opaque(results, name, sizeof name); /* its major id */
-    xdr_put_opaque(results, name, sizeof name); /* and the scope */
+    xdr_put64(results, 0);                      /* so_minor_id */
+    xdr_put_opaque(results, name, sizeof name); /* so_major_id */
+    xdr_put_opaque(results, name, sizeof name); /* eir_server_scope */
     xdr_put32(results, 0);                      /* no implementation id */
 }
 
@@ -116,6 +121,8 @@ static void skip_callback_security(struct xdr_reader *arguments) {
     }
 }
 
+/* A session's quota is a 64th of the session slots that are still free, so that later clients get
+ * some too. */
 static struct nfs4_channel_attrs negotiate_fore_channel(const struct nfs4_compound *compound,
                                                         struct nfs4_channel_attrs requested) {
     const struct rpc_origin *origin = compound->caller.origin;
@@ -133,8 +140,8 @@ static struct nfs4_channel_attrs negotiate_fore_channel(const struct nfs4_compou
     };
 }
 
-/* False while the client's earlier incarnation has a call in progress: if that is a write, it could
- * land on top of the new one's. */
+/* Confirms the client, and destroys its record from before it restarted. It returns false while
+ * that one has a call in progress: a write of it could land on top of the new client's. */
 static bool confirm(struct nfs4_server *server, struct nfs4_client *client) {
     struct nfs4_client *earlier =
         nfs4_client_named(server, (struct xdr_bytes){client->owner, client->owner_bytes}, true);
@@ -190,20 +197,25 @@ nfs4_result nfs4_op_create_session(struct nfs4_compound *compound) {
                               back = nfs4_get_channel_attrs(arguments);
     xdr_get32(arguments); /* the callback program */
     skip_callback_security(arguments);
-    if (arguments->failed || flags > CREATE_FLAGS_KNOWN)
-        return arguments->failed ? NFS4ERR_BADXDR : NFS4ERR_INVAL;
+    if (arguments->failed)
+        return NFS4ERR_BADXDR;
+    if (flags > CREATE_FLAGS_KNOWN)
+        return NFS4ERR_INVAL;
     if (!is_admitted_anywhere(&compound->caller))
         return NFS4ERR_ACCESS;
     pthread_mutex_lock(&compound->server->lock);
     struct nfs4_client *client = nfs4_client_find(compound->server, id);
-    if (!client || (!client->is_confirmed && client->uid != caller_uid(compound)))
-        return nfs4_unlock_server(compound, client ? NFS4ERR_CLID_INUSE : NFS4ERR_STALE_CLIENTID);
+    if (!client)
+        return nfs4_unlock_server(compound, NFS4ERR_STALE_CLIENTID);
+    if (!client->is_confirmed && client->uid != caller_uid(compound))
+        return nfs4_unlock_server(compound, NFS4ERR_CLID_INUSE);
     nfs4_result status = NFS4ERR_SEQ_MISORDERED;
     if (sequence == client->create_sequence)
         status = client->create_status;
     else if (sequence == client->create_sequence + 1)
         status = add_session(compound, client, fore, &back);
-    /* A refusal uses up its number too, but Linux repeats the number after a delay. */
+    /* A failure uses up its sequence id too. NFS4ERR_DELAY does not, because Linux retries with the
+     * same one. */
     if (status != NFS4ERR_SEQ_MISORDERED && status != NFS4ERR_DELAY) {
         client->create_sequence = sequence;
         client->create_status = (enum nfs4_status)status;
@@ -215,7 +227,7 @@ nfs4_result nfs4_op_create_session(struct nfs4_compound *compound) {
     return nfs4_unlock_server(compound, status);
 }
 
-/* On success the client is locked. */
+/* If it finds the session, the caller holds its client's lock. */
 static struct nfs4_session *lock_session(struct nfs4_server *server, const uint8_t *id,
                                          struct nfs4_client **client) {
     if (!(*client = nfs4_client_entry(server, get_be64(id))))
@@ -257,10 +269,11 @@ nfs4_result nfs4_op_destroy_clientid(struct nfs4_compound *compound) {
         return NFS4ERR_BADXDR;
     pthread_mutex_lock(&compound->server->lock);
     struct nfs4_client *client = nfs4_client_find(compound->server, id);
-    if (!client || client->session_count || client->state_count ||
+    if (!client)
+        return nfs4_unlock_server(compound, NFS4ERR_STALE_CLIENTID);
+    if (client->session_count || client->state_count ||
         !nfs4_client_quiesce(compound->server, client))
-        return nfs4_unlock_server(compound,
-                                  client ? NFS4ERR_CLIENTID_BUSY : NFS4ERR_STALE_CLIENTID);
+        return nfs4_unlock_server(compound, NFS4ERR_CLIENTID_BUSY);
     nfs4_client_destroy(compound->server, client);
     return nfs4_unlock_server(compound, NFS4_OK);
 }
@@ -297,6 +310,7 @@ static nfs4_result replay(struct nfs4_compound *compound,
     return NFS4_REPLAYED;
 }
 
+/* The session slot's sequence id tells a new call from a retry (RFC 8881, section 2.10.6.1). */
 static nfs4_result claim_session_slot(struct nfs4_compound *compound, struct nfs4_client *client,
                                       struct nfs4_session *session, uint32_t index,
                                       uint32_t sequence) {
@@ -329,7 +343,7 @@ nfs4_result nfs4_op_sequence(struct nfs4_compound *compound) {
     struct xdr_reader *arguments = compound->arguments;
     const uint8_t *id = xdr_take(arguments, NFS4_SESSION_ID_BYTES);
     uint32_t sequence = xdr_get32(arguments), index = xdr_get32(arguments);
-    xdr_get32(arguments); /* the highest slot in use */
+    xdr_get32(arguments); /* sa_highest_slotid */
     compound->must_cache = xdr_get_bool(arguments);
     if (arguments->failed)
         return NFS4ERR_BADXDR;
@@ -347,11 +361,11 @@ nfs4_result nfs4_op_sequence(struct nfs4_compound *compound) {
     xdr_put32(compound->results, index);
     xdr_put32(compound->results, highest_session_slot);
     xdr_put32(compound->results, highest_session_slot);
-    xdr_put32(compound->results, 0); /* nothing to tell of callbacks or revoked state */
+    xdr_put32(compound->results, 0); /* sr_status_flags */
     return NFS4_OK;
 }
 
-/* Nobody else looks at the reply of a busy slot. */
+/* This needs no lock, because no other call reads the reply of a busy session slot. */
 static void keep_reply(struct nfs4_compound *compound) {
     struct nfs4_session_slot *session_slot = compound->session_slot;
     size_t length_bytes = xdr_written_bytes(compound->results);

@@ -1,5 +1,6 @@
-/* Stateids. Each is its client's id and a number: a place in that client's table, and a count of
- * the place's uses. */
+/* Opens and lock states, and the stateids that name them (RFC 8881, section 8.2). A stateid's
+ * `other` is the client id and a number. That number holds an index into the client's table, and a
+ * generation that keeps an old stateid from matching the entry's next use. */
 #include "nfs/v4/state.h"
 
 #include "base/log.h"
@@ -32,7 +33,7 @@ static struct nfs4_file *file_for(struct nfs4_server *server, const struct nfs_h
     return file;
 }
 
-/* The list of free places ends at `entry_count`. */
+/* The free entries form a list, whose end is marked by the index `entry_count`. */
 static bool ensure_free_entry(struct nfs4_client *client) {
     if (client->first_free_entry < client->entry_count)
         return true;

@@ -16,7 +16,7 @@
 enum {
     NFS4_CLIENTS_MAX = 4096,
     NFS4_CLIENT_SESSIONS_MAX = 16,
-    NFS4_ALL_SESSION_SLOTS_MAX = 65536, /* beyond it, sessions get NFS4_SESSION_SLOTS_MIN */
+    NFS4_ALL_SESSION_SLOTS_MAX = 65536, /* beyond it, a session gets the minimum */
     NFS4_SESSION_SLOTS_MIN = 4,
     NFS4_OPERATIONS_MAX = 64,
     NFS4_CACHED_REPLY_BYTES_MAX = 2048,
@@ -27,20 +27,21 @@ enum {
     NFS4_FILE_BUCKETS = 16384,
 };
 
-/* How long a silent client keeps state that nobody else wants. */
+/* How long a client whose lease has run out keeps state that conflicts with nobody. */
 #define NFS4_COURTESY_NS (24 * 3600 * SECOND_NS)
 
-/* What a client has held, and so what it may come back for. */
+/* The kinds of state that a client has held, and so may reclaim after a restart. A denial is an
+ * open with a deny mode. */
 enum { NFS4_HELD_OPEN = 1, NFS4_HELD_DENIAL = 2, NFS4_HELD_LOCK = 4 };
 
 struct nfs4_session_slot {
     uint32_t sequence, uid;
     bool was_used, is_busy;
-    uint32_t reply_bytes, capacity_bytes; /* no bytes: the reply was not kept */
+    uint32_t reply_bytes, capacity_bytes; /* `reply_bytes` is 0 if the reply was not cached */
     uint8_t *reply;
 };
 
-/* Under its client's lock. */
+/* A session is protected by its client's lock. */
 struct nfs4_session {
     struct list_node node; /* unlinked once it is destroyed; its last call then frees it */
     uint8_t id[NFS4_SESSION_ID_BYTES];
@@ -60,7 +61,8 @@ struct nfs4_file {
     struct list states;
 };
 
-/* One owner's open of a file, or one owner's locks under such an open. */
+/* What a stateid stands for: one open-owner's open of a file, or one lock-owner's locks under such
+ * an open. */
 struct nfs4_state {
     struct list_node in_file;
     struct nfs4_client *client;
@@ -74,7 +76,8 @@ struct nfs4_state {
     uint8_t owner[];
 };
 
-/* Never freed while the server lasts, so an id leads to its client without the server's lock. */
+/* The structure is reused but never freed while the server lasts. So a call can find it from a
+ * client id, and take its lock, without the server's lock. */
 struct nfs4_client {
     pthread_mutex_t lock;
     uint64_t id;          /* both; 0 while the structure is unused */
@@ -91,7 +94,7 @@ struct nfs4_client {
     uint64_t verifier;
     uint32_t uid, session_count, held;
     bool is_confirmed, has_reclaimed;
-    uint32_t create_sequence; /* of the last CREATE_SESSION, whose reply follows */
+    uint32_t create_sequence; /* of the last CREATE_SESSION; its reply is below */
     enum nfs4_status create_status;
     uint8_t create_reply[96];
     size_t create_reply_bytes;
@@ -118,7 +121,7 @@ struct nfs4_server {
     atomic_size_t denial_count; /* opens that deny something */
 
     struct list reclaimers;  /* clients from before the restart, until the grace period ends */
-    atomic_uint reclaimable; /* what they held, together */
+    atomic_uint reclaimable; /* the NFS4_HELD_* bits of them all */
     uint64_t grace_end_ns;
     atomic_uint_least64_t records_version, saved_version;
     atomic_uint_least64_t save_failed_ns; /* 0 unless the last save failed */
@@ -134,9 +137,10 @@ static inline bool nfs4_same_bytes(const uint8_t *bytes, uint32_t length_bytes,
            (length_bytes == 0 || memcmp(bytes, other.bytes, length_bytes) == 0);
 }
 
-/* v4_clients.c. All but the first need the server's lock. */
+/* clients.c. All but the first need the server's lock. */
 
-/* The structure that an id would have. Compare its id under either lock. */
+/* The entry of the table in which a client with this id would be, or NULL. The caller must compare
+ * the entry's id, under either lock. */
 struct nfs4_client *nfs4_client_entry(struct nfs4_server *server, uint64_t id);
 
 struct nfs4_client *nfs4_client_find(struct nfs4_server *server, uint64_t id);
@@ -146,10 +150,12 @@ struct nfs4_client *nfs4_client_create(struct nfs4_server *server, struct xdr_by
 void nfs4_client_destroy(struct nfs4_server *server, struct nfs4_client *client);
 void nfs4_client_renew(struct nfs4_server *server, struct nfs4_client *client);
 
-/* Destroys its sessions, so that no call can start. True once none is in progress either. */
+/* Destroys the client's sessions, so that no call can start. Returns true if none is in progress
+ * either. */
 bool nfs4_client_quiesce(struct nfs4_server *server, struct nfs4_client *client);
 
-/* Destroys a client that stands in another's way, if its lease has run out. */
+/* For a client whose state conflicts with another's request: destroys it and returns true, if its
+ * lease has run out. */
 bool nfs4_client_expire(struct nfs4_server *server, struct nfs4_client *client);
 /* Like nfs4_state_create, but at the server's limit it first destroys the clients whose leases have
  * run out. */
@@ -166,26 +172,28 @@ void nfs4_session_destroy(struct nfs4_server *server, struct nfs4_client *client
                           struct nfs4_session *session); /* with both locks */
 void nfs4_session_free(struct nfs4_session *session);
 
-/* v4_state.c */
+/* state.c. These need the server's lock. */
 
 struct nfs4_file *nfs4_file_find(struct nfs4_server *server, const struct nfs_handle *handle);
 
-/* `open` is NULL for an open. Returns NULL at a limit. */
+/* `open` is the open that new locks belong to, or NULL to create an open. Returns NULL at a limit.
+ */
 struct nfs4_state *nfs4_state_create(struct nfs4_server *server, struct nfs4_client *client,
                                      const struct nfs_handle *handle, struct nfs4_state *open,
                                      struct xdr_bytes owner);
 void nfs4_state_destroy(struct nfs4_server *server, struct nfs4_state *state); /* and its locks */
 
-/* Sets an open's modes, or leaves a lock's at 0, and moves the stateid on. */
+/* Sets an open's share modes, which are 0 for locks, and returns the stateid with its next seqid.
+ */
 struct nfs4_stateid nfs4_state_advance(struct nfs4_server *server, struct nfs4_state *state,
                                        uint32_t access, uint32_t deny);
 
-/* Under either lock. `handle` may be NULL. */
+/* Either lock will do. Unless `handle` is NULL, the state must be that file's. */
 enum nfs4_status nfs4_state_find(const struct nfs4_client *client,
                                  const struct nfs4_stateid *stateid,
                                  const struct nfs_handle *handle, struct nfs4_state **state);
 
-/* v4_grace.c. Loading and saving block, and take the server's lock themselves. */
+/* grace.c. Loading and saving block, and are called without the server's lock. */
 
 bool nfs4_records_load(struct nfs4_server *server, struct error *error);
 bool nfs4_records_need_retry(struct nfs4_server *server);
@@ -197,9 +205,10 @@ void nfs4_note_held(struct nfs4_server *server, struct nfs4_client *client, uint
 void nfs4_forget_held(struct nfs4_server *server, struct nfs4_client *client);
 void nfs4_end_reclaims(struct nfs4_server *server, struct nfs4_client *client);
 
-/* Whether somebody may yet reclaim any of `held`. */
+/* Whether a client from before the restart may still reclaim one of these kinds of state. */
 bool nfs4_awaits_reclaim(struct nfs4_server *server, uint32_t held);
 
-/* Whether the client may take state now, where new state could conflict with `conflicting`. */
+/* Whether the client may take state now. `conflicting` has the NFS4_HELD_* kinds that the new state
+ * could conflict with. */
 enum nfs4_status nfs4_check_grace(struct nfs4_server *server, const struct nfs4_client *client,
                                   bool is_reclaim, uint32_t conflicting);

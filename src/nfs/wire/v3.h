@@ -35,7 +35,7 @@ enum nfs3_procedure {
     NFS3_PROCEDURE_COUNT,
 };
 
-/* MOUNT's statuses are a subset. */
+/* MOUNT's statuses are a subset of these. */
 enum nfs3_status {
     NFS3_OK = 0,
     NFS3ERR_PERM = 1,
@@ -99,7 +99,7 @@ enum mount_procedure {
 enum { NFSACL_PROGRAM = 100227, NFSACL_VERSION = 3, NFSACL_ENTRIES_MAX = 1024 };
 enum nfsacl_procedure { NFSACL_NULL, NFSACL_GETACL, NFSACL_SETACL, NFSACL_PROCEDURE_COUNT };
 
-/* What a call is about. */
+/* The mask of a call: which ACLs it concerns, and whether their entries or only their counts. */
 enum {
     NFSACL_ACCESS = 1,
     NFSACL_ACCESS_COUNT = 2,

@@ -278,7 +278,8 @@ static inline void nfs4_put_stateid(struct xdr_writer *writer, const struct nfs4
     xdr_put_fixed(writer, stateid->other, sizeof stateid->other);
 }
 
-/* One direction of a session. Sizes include the RPC header. */
+/* channel_attrs4: the limits of a session's fore channel or back channel (RFC 8881, section 18.36).
+ * Sizes include the RPC header. */
 struct nfs4_channel_attrs {
     uint32_t request_bytes, response_bytes, cached_response_bytes;
     uint32_t operation_count, session_slot_count;
@@ -286,14 +287,14 @@ struct nfs4_channel_attrs {
 
 static inline struct nfs4_channel_attrs nfs4_get_channel_attrs(struct xdr_reader *reader) {
     struct nfs4_channel_attrs channel;
-    xdr_get32(reader); /* header padding */
+    xdr_get32(reader); /* ca_headerpadsize */
     channel.request_bytes = xdr_get32(reader);
     channel.response_bytes = xdr_get32(reader);
     channel.cached_response_bytes = xdr_get32(reader);
     channel.operation_count = xdr_get32(reader);
     channel.session_slot_count = xdr_get32(reader);
     if (xdr_get_bool(reader))
-        xdr_get32(reader); /* RDMA READs in flight */
+        xdr_get32(reader); /* ca_rdma_ird */
     return channel;
 }
 

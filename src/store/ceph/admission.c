@@ -1,3 +1,4 @@
+/* Keeps the lists of an image's held, queued and unfinished requests. */
 #include "store/ceph/admission.h"
 
 #include "base/loop.h"

@@ -1,8 +1,13 @@
-/* Which of an image's requests may go to Ceph now. Any thread may call these, and none blocks.
+/* Decides which of an image's requests may go to Ceph now. Any thread may call these, and none
+ * blocks.
  *
- * A host that gives up on one gateway resends its writes through another, by default after 5 s. So
- * a write waits until every write that the other gateways took WRITE_ORDER_NS before it is known to
- * be over. Requests also wait for room, so that no backlog delays a roll call. */
+ * A host that gives up on one gateway resends its writes through another, by default after 5 s. The
+ * old write must not land on top of the new one. So a write is held until every write that the
+ * other gateways accepted more than WRITE_ORDER_NS before it is known to have ended. Heartbeats
+ * supply that knowledge, as a time called the horizon.
+ *
+ * The requests in Ceph are also limited in number and size, so that no backlog delays a heartbeat.
+ */
 #pragma once
 
 #include "base/list.h"
@@ -19,25 +24,28 @@ struct admission_request {
     bool is_write;
     uint64_t offset_bytes, length_bytes;
     uint64_t
-        received_ns; /* which orders it, so that the oldest command anywhere can always go on */
-    /* For one that had to wait, with a lock held. Unless `code` is 0, it has left already. */
+        /* Writes are ordered by this time, so that the oldest command on any gateway can always go
+         * on. */
+        received_ns;
+    /* Called with the lock held, when a request that had to wait may be sent. If `code` is not 0,
+     * it was refused instead, and must not call admission_leave. */
     void (*resume)(struct admission_request *request, int code);
 
     uint64_t taken_ns, sent_ns;
     struct list_node wait_node, write_node;
 };
 
-/* What a gateway says of its writes at a roll call. */
+/* What a gateway reports of its writes when it acknowledges a heartbeat. */
 struct write_report {
-    uint64_t oldest_ns; /* the age of the oldest that is not over, or 0 */
-    uint64_t stuck_ns;  /* the longest that Ceph has had one, which is the one at: */
-    uint64_t offset_bytes, length_bytes;
+    uint64_t oldest_ns;                  /* the age of the oldest that has not ended, or 0 */
+    uint64_t stuck_ns;                   /* the longest that any has been in Ceph */
+    uint64_t offset_bytes, length_bytes; /* of that one */
 };
 
 struct admission {
     pthread_mutex_t lock;
-    struct list writes;       /* all that are not over, oldest first */
-    struct list held, queued; /* for the other gateways, and for room */
+    struct list writes;       /* all that have not ended, oldest first */
+    struct list held, queued; /* waiting for the horizon, and for room */
     size_t sent_count, sent_bytes;
     uint64_t horizon_ns, last_write_ns;
     bool is_alone, is_lost;
@@ -49,7 +57,7 @@ void admission_destroy(struct admission *admission);
 enum admission_verdict {
     ADMISSION_SEND,
     ADMISSION_QUEUED,
-    ADMISSION_HELD, /* until a roll call has moved the horizon */
+    ADMISSION_HELD, /* until a heartbeat has moved the horizon */
     ADMISSION_REFUSED,
 };
 
@@ -57,7 +65,7 @@ enum admission_verdict admission_enter(struct admission *admission,
                                        struct admission_request *request);
 void admission_leave(struct admission *admission, struct admission_request *request);
 
-/* Every write that another gateway took before this time is over, or can never land. */
+/* Every write that another gateway accepted before this time has ended, or can never land. */
 void admission_set_horizon(struct admission *admission, uint64_t horizon_ns);
 void admission_set_alone(struct admission *admission, bool is_alone);
 void admission_mark_lost(struct admission *admission); /* refuses all but what Ceph has already */

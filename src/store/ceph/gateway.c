@@ -1,4 +1,6 @@
-/* Joining an image's gateways, answering their roll calls, and keeping this one's place. */
+/* Joins and leaves an image's cluster, and runs a gateway's two threads. One handles the
+ * notifications that may block. The other sends heartbeats, and follows the membership and the
+ * image's size. */
 #include "store/ceph/heartbeat.h"
 
 #include "base/list.h"
@@ -17,7 +19,7 @@ enum { WATCH_SECONDS = 30 };
 #define PING_INTERVAL_NS SECOND_NS
 #define HELD_INTERVAL_NS (50 * MILLISECOND_NS) /* between pings, while writes stay held */
 
-/* One that the hearer has yet to answer. */
+/* A notification that waits for the notification thread. */
 struct queued_notification {
     struct list_node node;
     uint64_t id, cookie;
@@ -29,9 +31,9 @@ static struct ceph_gateway *gateway_of(struct cluster *cluster) {
     return container_of(cluster, struct ceph_gateway, cluster);
 }
 
-/* ---- Answering ---- */
+/* ---- Receiving notifications ---- */
 
-/* Before the answer, which lets a new gateway write. */
+/* This must come before the acknowledgement, which lets a new gateway start to write. */
 static void note_membership_change(struct ceph_gateway *gateway) {
     pthread_mutex_lock(&gateway->lock);
     gateway->membership_changed = true;
@@ -39,7 +41,8 @@ static void note_membership_change(struct ceph_gateway *gateway) {
     pthread_mutex_unlock(&gateway->lock);
 }
 
-/* On Ceph's thread, which must not block. What we cannot handle goes unanswered, and fences us. */
+/* Runs on Ceph's thread, which must not block. A notification that cannot be handled is not
+ * acknowledged, so the others fence this gateway. */
 static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t caller, void *data,
                      size_t length_bytes) {
     struct ceph_gateway *gateway = context;
@@ -100,7 +103,7 @@ static void *run_notification_thread(void *context) {
     return NULL;
 }
 
-/* ---- Upkeep ---- */
+/* ---- Sending heartbeats ---- */
 
 void gateway_request_heartbeat(struct cluster *cluster) {
     struct ceph_gateway *gateway = gateway_of(cluster);
@@ -110,7 +113,7 @@ void gateway_request_heartbeat(struct cluster *cluster) {
     pthread_mutex_unlock(&gateway->lock);
 }
 
-/* False when it is time to leave. */
+/* Returns false once the gateway is leaving or lost. */
 static bool await_heartbeat_time(struct ceph_gateway *gateway, bool *has_peers) {
     pthread_mutex_lock(&gateway->lock);
     bool still_holds = admission_holds_writes(gateway->options.admission);
@@ -230,6 +233,7 @@ static size_t list_gateways(struct cluster *cluster, struct cluster_gateway *gat
 
 /* ---- Joining and leaving ---- */
 
+/* A gateway's number is its index in the membership. It gets the same one each time, by its id. */
 static int claim_number(struct ceph_gateway *gateway, const struct member *own) {
     struct membership members;
     int code = gateway_load_members(gateway, &members);
@@ -268,7 +272,7 @@ static int add_own_member(struct ceph_gateway *gateway) {
     return code;
 }
 
-/* A watch needs an object. */
+/* Only an object that exists can be watched, so the first gateway creates an empty membership. */
 static int start_watching(struct ceph_gateway *gateway) {
     rados_ioctx_t pool = gateway->options.pool;
     int code = membership_swap(pool, gateway->membership_object, &(struct membership){0});
@@ -288,14 +292,22 @@ static int start_thread(struct ceph_gateway *gateway, void *(*run)(void *)) {
 static int join(struct ceph_gateway *gateway) {
     struct membership members;
     int code = start_thread(gateway, run_notification_thread);
-    code = code ? code : start_watching(gateway);
+    if (!code)
+        code = start_watching(gateway);
     /* This fences what is left of this server's last run, if that crashed. */
-    code = code ? code : heartbeat_send(gateway, &(uint8_t){NOTIFY_PING}, 1);
-    code = code ? code : add_own_member(gateway);
-    code = code ? code : -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
-    code = code ? code : heartbeat_send(gateway, &(uint8_t){NOTIFY_MEMBERSHIP}, 1);
-    code = code ? code : gateway_load_members(gateway, &members);
-    return code ? code : start_thread(gateway, run_heartbeat_thread);
+    if (!code)
+        code = heartbeat_send(gateway, &(uint8_t){NOTIFY_PING}, 1);
+    if (!code)
+        code = add_own_member(gateway);
+    if (!code)
+        code = -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
+    if (!code)
+        code = heartbeat_send(gateway, &(uint8_t){NOTIFY_MEMBERSHIP}, 1);
+    if (!code)
+        code = gateway_load_members(gateway, &members);
+    if (!code)
+        code = start_thread(gateway, run_heartbeat_thread);
+    return code;
 }
 
 static void explain(const struct ceph_gateway *gateway, int code, struct error *error) {
@@ -354,7 +366,8 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
 void gateway_leave(struct cluster *cluster) {
     struct ceph_gateway *gateway = gateway_of(cluster);
     rados_ioctx_t pool = gateway->options.pool;
-    /* Off the roster first: from then on, silence is no fault. */
+    /* Leave the membership first, so that the others do not fence this gateway when it stops
+     * acknowledging. */
     if (gateway->is_watching &&
         membership_remove(pool, gateway->membership_object, gateway->instance) == 0)
         heartbeat_announce_membership(gateway);

@@ -12,12 +12,12 @@ struct gateway_options {
     struct osd_probe *probe;
     const char *image_name, *image_id, *gateway_id;
     uint64_t size_bytes;
-    bool must_be_alone; /* otherwise joining fails with EBUSY */
+    bool must_be_alone; /* joining fails with EBUSY if another gateway is serving */
 };
 
 /* Both block. What the options point to, but for the ids, must last until gateway_leave returns. */
 struct cluster *gateway_join(const struct gateway_options *options, struct error *error);
 void gateway_leave(struct cluster *cluster);
 
-/* For a write that is held until the next roll call. It does not block. */
+/* Asks for a heartbeat soon, for a write that is held until the next one. It does not block. */
 void gateway_request_heartbeat(struct cluster *cluster);

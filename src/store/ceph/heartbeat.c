@@ -1,3 +1,4 @@
+/* Sends and acknowledges heartbeats, and fences the gateways that miss one. */
 #include "store/ceph/heartbeat.h"
 
 #include "base/bytes.h"
@@ -10,7 +11,8 @@
 /* A paused process may wake at any time with writes still in its queues. */
 enum { BLOCKLIST_SECONDS = 365 * 24 * 3600 };
 
-/* An answer is a write_report, as four numbers. Later versions may add to it. */
+/* An acknowledgement is a write_report, as four big-endian numbers. Later versions may add to it.
+ */
 enum { OLDEST_AT = 0, STUCK_AT = 8, OFFSET_AT = 16, LENGTH_AT = 24, ACK_BYTES = 32 };
 
 struct heartbeat_round {
@@ -45,7 +47,8 @@ void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t c
                           (const char *)ack, sizeof ack);
 }
 
-/* False for a gateway that answers, but whose writes will never end. */
+/* Notes the age of a gateway's writes. Returns false if it is cut off from an OSD, so that its
+ * writes will never end and it must be fenced. */
 static bool accept_ack(struct ceph_gateway *gateway, const struct notify_ack_t *ack,
                        struct heartbeat_round *round) {
     const uint8_t *bytes = (const uint8_t *)ack->payload;
@@ -77,7 +80,8 @@ int gateway_load_members(struct ceph_gateway *gateway, struct membership *member
     return 0;
 }
 
-/* Notifies every watcher, and clears the instance of each entry that answers. */
+/* Notifies every watcher, and clears the instance of each member whose acknowledgement is accepted.
+ * Those that are left are to be fenced. */
 static int notify(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes,
                   struct membership *members, struct heartbeat_round *round) {
     char *reply = NULL;
@@ -106,7 +110,8 @@ void heartbeat_announce_membership(struct ceph_gateway *gateway) {
     notify(gateway, &(uint8_t){NOTIFY_MEMBERSHIP}, 1, &(struct membership){0}, NULL);
 }
 
-/* Makes one call, blocklists those who are silent, and adds them to the round's `fenced`. */
+/* Sends one notification, blocklists the members that miss it, and adds them to the round's
+ * `fenced`. */
 static int notify_and_fence(struct ceph_gateway *gateway, const uint8_t *notification,
                             size_t length_bytes, struct heartbeat_round *round) {
     struct membership silent, current, *fenced = &round->fenced;
@@ -136,8 +141,9 @@ static int notify_and_fence(struct ceph_gateway *gateway, const uint8_t *notific
     return code;
 }
 
-/* An OSD refuses a blocklisted client once it has the new map, and gets that before it serves
- * anyone who has it. So a silent gateway stays on the roster until all the others have the map. */
+/* An OSD refuses a blocklisted client once it has the new OSD map, and it fetches that map before
+ * it serves any client that has it. So a fenced gateway stays in the membership until all the
+ * others have the map. */
 int heartbeat_send(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes) {
     /* Only one thread pings while writes can be held, so only one probes. */
     struct heartbeat_round round = {.start_ns = monotonic_ns(),

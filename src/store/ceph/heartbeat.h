@@ -1,20 +1,26 @@
-/* Every gateway watches the roster's object. A notification there is a roll call: whoever is on the
- * roster and does not answer is fenced, and each answer says how old that gateway's writes are.
- * Announcements are roll calls, and so are the pings: one gateway or another sends one every
- * second, and so does each that is writing. This is the inside of a gateway, for its own two files.
+/* Heartbeats between the gateways of an image, and the state that gateway.c and heartbeat.c both
+ * use.
+ *
+ * Every gateway watches the membership's RADOS object, and each notification on it is a heartbeat.
+ * A member that does not acknowledge one in time is fenced. Each acknowledgement says how old that
+ * gateway's unfinished writes are.
+ *
+ * Announcements are heartbeats, and so are pings. Some gateway sends a ping about every second, and
+ * so does each one that is writing.
  */
 #pragma once
 
 #include "store/ceph/gateway.h"
 #include "store/ceph/membership.h"
 
-enum { ACK_TIMEOUT_MS = 4000 }; /* and the lease, so that it ends before a gateway can be fenced */
+/* The time to acknowledge. It is also the lease, which so ends before a gateway can be fenced. */
+enum { ACK_TIMEOUT_MS = 4000 };
 
 /* The first byte of a notification. */
 enum {
     NOTIFY_PING = 'P',
-    NOTIFY_MEMBERSHIP = 'R', /* it has changed */
-    NOTIFY_OSD_MAP = 'M',    /* answer once you have the latest OSD map */
+    NOTIFY_MEMBERSHIP = 'R', /* the membership has changed */
+    NOTIFY_OSD_MAP = 'M',    /* acknowledge once you have the latest OSD map */
     NOTIFY_ANNOUNCEMENT = 'A',
 };
 
@@ -36,7 +42,9 @@ struct ceph_gateway {
     struct cluster_gateway known[CLUSTER_GATEWAYS_MAX];
     size_t known_count, serving_count;
 
-    pthread_mutex_t listener_lock; /* held across its calls that block; both locks to change it */
+    /* The listener's blocking calls are made under this lock. Changing the listener needs both
+     * locks. */
+    pthread_mutex_t listener_lock;
     const struct cluster_listener *listener;
     void *context;
 };

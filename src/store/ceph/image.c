@@ -25,7 +25,7 @@ static bool configure(struct ceph_image *image, const struct rbd_store_options *
         {"rados_mon_op_timeout", connect_seconds},
         {"rados_osd_op_timeout", "0"},   /* a write that timed out could still land */
         {"objecter_tick_interval", "1"}, /* how often the lease is renewed */
-        /* Admission bounds the requests. At these limits a roll call would wait too. */
+        /* admission.c limits the requests. At librados's own limits, a heartbeat would wait too. */
         {"objecter_inflight_ops", "0"},
         {"objecter_inflight_op_bytes", "0"},
     };
@@ -99,8 +99,9 @@ static bool refuse_caches(struct ceph_image *image, struct error *error) {
     return is_uncached;
 }
 
-/* librbd looks a miscompare's place up as if a whole block followed it, and aborts the process if
- * that crosses into another stripe. */
+/* Reads the striping for probes, and limits COMPARE AND WRITE by it. librbd maps the offset of a
+ * miscompare as if a whole block followed it, and aborts the process if that crosses into another
+ * stripe. */
 static void read_striping(struct ceph_image *image) {
     uint64_t unit_bytes = 0, count = 1;
     if (ceph.rbd_get_stripe_count(image->rbd, &count) != 0 ||
@@ -114,7 +115,7 @@ static void read_striping(struct ceph_image *image) {
         (uint32_t)min64(limit_bytes, count > 1 ? unit_bytes / 2 : UINT64_MAX) + 1;
 }
 
-/* Hosts know a disk by this, so it must never change. */
+/* Sets the store's id. Hosts know a disk by it, so it must never change. */
 static void identify(struct ceph_image *image, const char *fsid, const char *image_id) {
     char text[256];
     uint8_t digest[SHA256_DIGEST_LENGTH];
@@ -183,7 +184,8 @@ bool rbd_stores_are_closing(void) {
     return closing_count > 0;
 }
 
-/* While Ceph cannot be reached, its calls wait for as long as that lasts. The caller need not. */
+/* While Ceph cannot be reached, closing an image blocks. So a gateway without a lease closes it on
+ * a thread of its own. */
 static void close_store(struct store *store) {
     struct ceph_image *image = container_of(store, struct ceph_image, base);
     pthread_t thread;

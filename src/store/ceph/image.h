@@ -1,4 +1,4 @@
-/* The inside of an RBD store, for its own two files. */
+/* The state of an RBD store, for image.c and image_io.c. */
 #pragma once
 
 #include "store/ceph/probe.h"

@@ -82,7 +82,8 @@ static ssize_t start(struct image_work *work, rbd_completion_t completion) {
     }
 }
 
-/* From the request's start: where data first occurs, and how far it is known to run unbroken. */
+/* Where data first occurs, and how far it runs unbroken from the start. Both count from
+ * `start_bytes`. */
 struct extent_scan {
     uint64_t start_bytes, first_data_bytes, run_bytes;
 };

@@ -1,3 +1,4 @@
+/* Loads librbd, and finds the functions that the store uses. */
 #include "store/ceph/library.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,4 @@
+/* Converts the membership to and from its stored JSON. */
 #include "store/ceph/membership.h"
 
 #include "base/text.h"

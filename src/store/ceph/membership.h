@@ -1,4 +1,5 @@
-/* The gateways of one image, kept as JSON in a record. A gateway's place in it is its slot. */
+/* The gateways of one image, kept as JSON in a record. A gateway's index in the list is its number,
+ * so an entry is never removed. */
 #pragma once
 
 #include "store/ceph/record.h"
@@ -15,9 +16,10 @@ struct membership {
     struct member entries[CLUSTER_GATEWAYS_MAX];
 };
 
-/* As for a record. EBADMSG if it is damaged, or of a later version. */
+/* These work as record_load and record_swap do. EBADMSG means that it is damaged, or of a later
+ * version. */
 int membership_load(rados_ioctx_t pool, const char *object, struct membership *members);
 int membership_swap(rados_ioctx_t pool, const char *object, const struct membership *members);
 
-/* Marks that client as gone, if it is still listed. */
+/* Marks the member with this instance as no longer serving, if it is still listed. */
 int membership_remove(rados_ioctx_t pool, const char *object, uint64_t instance);

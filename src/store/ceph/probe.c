@@ -1,3 +1,4 @@
+/* Reads one byte from each object that a stuck write touches, and compares the times. */
 #include "store/ceph/probe.h"
 
 #include "base/loop.h"

@@ -1,5 +1,5 @@
-/* Tells a gateway that cannot reach an OSD from an OSD that answers nobody, by reading where that
- * gateway's write is stuck. Only the first kind is worth fencing. */
+/* Tells a gateway that cannot reach an OSD from an OSD that serves nobody, by reading from the
+ * objects where that gateway's write is stuck. Fencing the gateway helps only in the first case. */
 #pragma once
 
 #include "store/ceph/admission.h"
@@ -10,7 +10,8 @@
 #define PROBE_AFTER_NS (5 * SECOND_NS)
 enum { PROBE_READS_MAX = 256 }; /* a write that needs more gets nobody fenced */
 
-/* Units go round a set of `count` objects until those are full, and then start on the next set. */
+/* An image's stripe units go to a set of `count` objects in turn until those are full, and then to
+ * the next set. */
 struct striping {
     uint64_t unit_bytes, count, object_bytes;
 };
@@ -26,7 +27,8 @@ struct osd_probe {
     char bytes[PROBE_READS_MAX];
 };
 
-/* True once Ceph has answered us, and long enough before this report for its gateway to have had an
- * answer too. `requested_ns` is when the report was asked for. It does not wait for Ceph. */
+/* Starts or follows a probe, and never waits for Ceph. Returns true once our reads have succeeded,
+ * so long before this report that the other gateway's write should have ended too. `requested_ns`
+ * is when the heartbeat that brought the report was sent. */
 bool probe_finds_cut_off(struct osd_probe *probe, rbd_image_t image, uint64_t instance,
                          const struct write_report *report, uint64_t requested_ns);

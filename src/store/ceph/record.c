@@ -1,3 +1,4 @@
+/* Loads a record, and replaces it with a compare-and-write of its generation. */
 #include "store/ceph/record.h"
 
 #include "base/bytes.h"
