@@ -7,10 +7,10 @@
 
 struct faults {
     struct world *world;
-    struct timer strike;
-    struct timer calm;     /* runs until the last fault with a duration has passed */
-    struct timer steadied; /* ends FAULT_FLAKY */
-    unsigned struck;       /* a bit for each kind */
+    struct timer next_fault;
+    struct timer last_fault_end; /* runs until the last fault with a duration has passed */
+    struct timer flaky_end;      /* ends FAULT_FLAKY */
+    unsigned injected;           /* a bit for each kind */
     bool has_stopped;
 };
 
@@ -20,13 +20,14 @@ static uint64_t choose_duration_ns(struct faults *faults) {
     uint64_t timeout_ns = world->plan->hosts[0].timeout_seconds * SECOND_NS;
     uint64_t duration_ns = world_one_in(world, 2) ? seeded_next(&world->random) % (2 * timeout_ns)
                                                   : 8 * world_moment_ns(world);
-    uint64_t calm_ns = duration_ns + SECOND_NS; /* a store has a backlog to clear */
-    if (!faults->calm.running || faults->calm.deadline_ns < world_now_ns(world) + calm_ns)
-        timer_start(world->loop, &faults->calm, calm_ns);
+    uint64_t end_ns = duration_ns + SECOND_NS; /* a store has a backlog to clear */
+    if (!faults->last_fault_end.running ||
+        faults->last_fault_end.deadline_ns < world_now_ns(world) + end_ns)
+        timer_start(world->loop, &faults->last_fault_end, end_ns);
     return duration_ns;
 }
 
-static void inflict(struct faults *faults, enum fault fault) {
+static void inject(struct faults *faults, enum fault fault) {
     struct world *world = faults->world;
     struct seeded *random = &world->random;
     struct medium *medium = world->media[seeded_below(random, world->plan->disk_count)];
@@ -38,7 +39,7 @@ static void inflict(struct faults *faults, enum fault fault) {
         break;
     case FAULT_FLAKY:
         loopback_provider_set_cut_rate(world->network, 10 + seeded_below(random, 100));
-        timer_start(world->loop, &faults->steadied, 1 + 8 * world_moment_ns(world));
+        timer_start(world->loop, &faults->flaky_end, 1 + 8 * world_moment_ns(world));
         break;
     case FAULT_SILENCE:
         loopback_provider_silence(world->network, connection);
@@ -58,35 +59,36 @@ static void inflict(struct faults *faults, enum fault fault) {
     }
 }
 
-static void strike(struct timer *timer) {
+static void inject_next_fault(struct timer *timer) {
     static const char *const names[FAULT_KINDS] = {
         "a cut",           "a flaky network", "silence",      "an eviction",
         "a closed portal", "a stalled store", "a store error"};
-    struct faults *faults = container_of(timer, struct faults, strike);
+    struct faults *faults = container_of(timer, struct faults, next_fault);
     struct world *world = faults->world;
     enum fault fault;
     do
         fault = seeded_below(&world->random, FAULT_KINDS);
     while (!(world->plan->faults & 1U << fault));
     trace("fault: %s", names[fault]);
-    faults->struck |= 1U << fault;
+    faults->injected |= 1U << fault;
     world->tally->faults[fault]++;
-    inflict(faults, fault);
+    inject(faults, fault);
 }
 
-static void steadied(struct timer *timer) {
-    loopback_provider_set_cut_rate(container_of(timer, struct faults, steadied)->world->network, 0);
+static void end_flakiness(struct timer *timer) {
+    loopback_provider_set_cut_rate(container_of(timer, struct faults, flaky_end)->world->network,
+                                   0);
 }
 
-static void calmed(struct timer *timer) {
+static void last_fault_ended(struct timer *timer) {
 }
 
 struct faults *faults_create(struct world *world) {
     struct faults *faults = allocate(1, sizeof *faults);
     *faults = (struct faults){.world = world,
-                              .strike.expired = strike,
-                              .calm.expired = calmed,
-                              .steadied.expired = steadied};
+                              .next_fault.expired = inject_next_fault,
+                              .last_fault_end.expired = last_fault_ended,
+                              .flaky_end.expired = end_flakiness};
     return faults;
 }
 
@@ -96,25 +98,25 @@ void faults_destroy(struct faults *faults) {
 
 void faults_note_request(struct faults *faults) {
     struct world *world = faults->world;
-    if (world->plan->faults && !faults->has_stopped && !faults->strike.running &&
+    if (world->plan->faults && !faults->has_stopped && !faults->next_fault.running &&
         world_one_in(world, world->plan->fault_one_in))
-        timer_start(world->loop, &faults->strike, world_moment_ns(world));
+        timer_start(world->loop, &faults->next_fault, world_moment_ns(world));
 }
 
 void faults_stop(struct faults *faults) {
     struct world *world = faults->world;
     faults->has_stopped = true;
-    timer_cancel(world->loop, &faults->strike);
+    timer_cancel(world->loop, &faults->next_fault);
     for (unsigned i = 0; i < world->plan->disk_count; i++)
         medium_set_failing(world->media[i], false);
 }
 
 bool faults_have_passed(const struct faults *faults) {
-    return !faults->calm.running && !faults->steadied.running;
+    return !faults->last_fault_end.running && !faults->flaky_end.running;
 }
 
-bool faults_have_struck(const struct faults *faults) {
-    return faults->struck;
+bool faults_were_injected(const struct faults *faults) {
+    return faults->injected;
 }
 
 /* A host that recovers may reset the LUN, which drops the other hosts' commands without a word. */
@@ -122,5 +124,5 @@ bool faults_excuse_timeouts(const struct faults *faults) {
     unsigned slow = 1U << FAULT_SILENCE | 1U << FAULT_PORTAL | 1U << FAULT_STALL;
     if (faults->world->plan->host_count > 1)
         slow = ~(1U << FAULT_STORE_FAIL);
-    return faults->struck & slow;
+    return faults->injected & slow;
 }

@@ -10,7 +10,7 @@ void faults_note_request(struct faults *faults); /* one may follow soon */
 void faults_stop(struct faults *faults);
 bool faults_have_passed(const struct faults *faults);
 
-bool faults_have_struck(const struct faults *faults);
+bool faults_were_injected(const struct faults *faults);
 
 /* Whether what has struck so far could keep a request waiting for a whole timeout. */
 bool faults_excuse_timeouts(const struct faults *faults);

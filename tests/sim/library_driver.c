@@ -19,14 +19,14 @@ struct library_driver {
     bool is_open, is_leaving;
 };
 
-struct call {
+struct library_call {
     struct list_node node;
     struct library_driver *library;
     struct request *request;
 };
 
 static void call_done(void *context, int result) {
-    struct call *call = context;
+    struct library_call *call = context;
     struct request *request = call->request;
     const char *reason = result ? penstock_error(call->library->disk) : "";
     free(call);
@@ -38,7 +38,7 @@ static void call_done(void *context, int result) {
                      reason);
 }
 
-static int queue_call(struct penstock *disk, struct call *call) {
+static int queue_call(struct penstock *disk, struct library_call *call) {
     const struct request *request = call->request;
     const struct buffer *buffer = &request->buffer;
     uint64_t offset_bytes = request->offset_bytes;
@@ -63,14 +63,14 @@ static int queue_call(struct penstock *disk, struct call *call) {
 
 static void queue_waiting_calls(struct library_driver *library) {
     for (struct list_node *node; library->is_open && (node = list_pop(&library->waiting));)
-        check(queue_call(library->disk, container_of(node, struct call, node)) == 0,
+        check(queue_call(library->disk, container_of(node, struct library_call, node)) == 0,
               "the library refused a request: %s", penstock_error(library->disk));
 }
 
 static void submit(struct driver *driver, struct request *request) {
     struct library_driver *library = container_of(driver, struct library_driver, driver);
-    struct call *call = allocate(1, sizeof *call);
-    *call = (struct call){.library = library, .request = request};
+    struct library_call *call = allocate(1, sizeof *call);
+    *call = (struct library_call){.library = library, .request = request};
     list_append(&library->waiting, &call->node);
     queue_waiting_calls(library);
 }
@@ -84,7 +84,7 @@ static void opened(void *context, int result) {
     if (library->is_open)
         return;
     trace("cannot open: %s", penstock_error(library->disk));
-    check(faults_have_struck(library->world->faults), "cannot open the disk: %s",
+    check(faults_were_injected(library->world->faults), "cannot open the disk: %s",
           penstock_error(library->disk));
     timer_start(library->world->loop, &library->opening, SECOND_NS);
 }
@@ -105,7 +105,7 @@ static void open_disk(struct timer *timer) {
 static void destroyed(void *context, int result) {
     struct library_driver *library = context;
     for (struct list_node *node; (node = list_pop(&library->waiting));) {
-        struct call *call = container_of(node, struct call, node);
+        struct library_call *call = container_of(node, struct library_call, node);
         host_end_request(call->request, ECANCELED, ENDING_ABORTED, "the disk was never open");
         free(call);
     }

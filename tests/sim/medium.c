@@ -17,13 +17,14 @@ struct medium {
 };
 
 /* Lives in a request's workspace. */
-struct job {
+struct medium_job {
     struct timer timer;
     struct medium *medium;
     int code;
     bool has_landed;
 };
-_Static_assert(sizeof(struct job) <= sizeof((struct store_request *)0)->workspace, "it must fit");
+_Static_assert(sizeof(struct medium_job) <= sizeof((struct store_request *)0)->workspace,
+               "it must fit");
 
 static uint32_t content_at(const struct medium *medium, uint32_t index) {
     if (!medium->store.memory)
@@ -79,13 +80,13 @@ static int land(struct medium *medium, struct store_request *request) {
     return request->action == STORE_WRITE && seeded_below(random, 2) ? ENOSPC : EIO;
 }
 
-static void continue_later(struct job *job) {
+static void continue_later(struct medium_job *job) {
     struct world *world = job->medium->world;
     timer_start(world->loop, &job->timer, world_spread(world, job->medium->plan->delay_ns_max));
 }
 
 static void continue_job(struct timer *timer) {
-    struct job *job = container_of(timer, struct job, timer);
+    struct medium_job *job = container_of(timer, struct medium_job, timer);
     struct store_request *request = container_of(job, struct store_request, workspace);
     struct medium *medium = job->medium;
     struct world *world = medium->world;
@@ -119,8 +120,8 @@ static void check_request(const struct medium *medium, const struct store_reques
 static void submit(struct store_queue *queue, struct store_request *request) {
     struct medium *medium = container_of(queue, struct medium, queue);
     check_request(medium, request);
-    struct job *job = (struct job *)request->workspace;
-    *job = (struct job){.timer.expired = continue_job, .medium = medium};
+    struct medium_job *job = (struct medium_job *)request->workspace;
+    *job = (struct medium_job){.timer.expired = continue_job, .medium = medium};
     medium->requests_out++;
     continue_later(job);
 }

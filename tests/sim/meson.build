@@ -1,6 +1,6 @@
 simulator_sources = files(
   'buffer.c',
-  'census.c',
+  'channels.c',
   'check.c',
   'estimate.c',
   'faults.c',
@@ -17,7 +17,7 @@ simulator_sources = files(
   'world.c',
 )
 
-# census.c and estimate.c stand in for these.
+# channels.c and estimate.c stand in for these.
 wrap_arguments = []
 foreach function : [
   'channel_adopt', 'channel_cancel', 'channel_destroy', 'channel_dial', 'channel_register',

@@ -162,15 +162,15 @@ static bool was_changing(const struct model *model, const struct view *view, uin
 }
 
 void model_check_content(const struct model *model, struct view *view, uint32_t sector,
-                         uint32_t content, bool may_tear, const char *finder) {
+                         uint32_t content, bool may_tear, const char *observer) {
     if (content == CONTENT_ZEROS && may_be_zeros(model, view, sector))
         return;
-    check(content != CONTENT_ZEROS, "%s found zeros in sector %u, which was written", finder,
+    check(content != CONTENT_ZEROS, "%s found zeros in sector %u, which was written", observer,
           sector);
     const struct change *change = writer_of(model, sector, content);
     if (change && change->ended > view->outdated[sector - view->first_sector])
         return;
-    check(!change, "%s found the outdated change %u in sector %u", finder, content, sector);
+    check(!change, "%s found the outdated change %u in sector %u", observer, content, sector);
     check(may_tear && was_changing(model, view, sector),
-          "%s found bytes in sector %u that nobody wrote there", finder, sector);
+          "%s found bytes in sector %u that nobody wrote there", observer, sector);
 }

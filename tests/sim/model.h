@@ -41,7 +41,7 @@ struct view *model_take_view(struct model *model, uint32_t first_sector, uint32_
 /* The same, as if this change alone had succeeded. */
 struct view *model_take_view_of(struct model *model, uint32_t number);
 
-/* Checks content that `finder` came upon at some time since the view was taken. With `may_tear`, a
- * sector that was being changed meanwhile may be garbled. */
+/* Checks content that `observer` came upon at some time since the view was taken. With `may_tear`,
+ * a sector that was being changed meanwhile may be garbled. */
 void model_check_content(const struct model *model, struct view *view, uint32_t sector,
-                         uint32_t content, bool may_tear, const char *finder);
+                         uint32_t content, bool may_tear, const char *observer);

@@ -17,13 +17,13 @@ static bool one_in(struct seeded *random, uint32_t count) {
 
 /* No adapter's profile has fewer windows than a connection has commands, so this one does. */
 static const struct strict_profile *find_profile(const char *name) {
-    static struct strict_profile windows;
+    static struct strict_profile with_memory_windows;
     if (strcmp(name, "tiny-windows") != 0)
         return strict_find_profile(name);
-    windows = *strict_find_profile("tiny");
-    windows.name = "tiny-windows";
-    windows.has_memory_windows = true;
-    return &windows;
+    with_memory_windows = *strict_find_profile("tiny");
+    with_memory_windows.name = "tiny-windows";
+    with_memory_windows.has_memory_windows = true;
+    return &with_memory_windows;
 }
 
 static const struct strict_profile *pick_profile(struct seeded *random) {

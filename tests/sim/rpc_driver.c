@@ -24,7 +24,7 @@ struct rpc_driver {
     struct timer silence, connecting;
 };
 
-struct call {
+struct driver_call {
     struct list_node node;
     struct rpc_driver *owner;
     struct request *request;
@@ -33,14 +33,14 @@ struct call {
     struct rpc_request rpc;
 };
 
-static void end_call(struct call *call, int code, const char *reason) {
+static void end_call(struct driver_call *call, int code, const char *reason) {
     struct request *request = call->request;
     enum ending ending = call->may_still_land ? ENDING_LOST : code ? ENDING_ABORTED : ENDING_DONE;
     free(call);
     host_end_request(request, code, ending, reason);
 }
 
-static void put_write(struct call *call, struct xdr_writer *writer, bool is_in_message) {
+static void put_write(struct driver_call *call, struct xdr_writer *writer, bool is_in_message) {
     struct rpc_request *rpc = &call->rpc;
     xdr_put32(writer, call->request->durable);
     xdr_put32(writer, rpc->payload_bytes);
@@ -50,7 +50,7 @@ static void put_write(struct call *call, struct xdr_writer *writer, bool is_in_m
         rpc->direction = RPC_SENDS_PAYLOAD;
 }
 
-static void send_call(struct rpc_driver *owner, struct call *call) {
+static void send_call(struct rpc_driver *owner, struct driver_call *call) {
     static const uint32_t procedures[] = {
         [READ] = PROCEDURE_READ, [WRITE] = PROCEDURE_WRITE, [FLUSH] = PROCEDURE_FLUSH};
     const struct request *request = call->request;
@@ -82,18 +82,18 @@ static void send_call(struct rpc_driver *owner, struct call *call) {
 
 static void send_calls(struct rpc_driver *owner) {
     for (struct list_node *node; owner->is_up && (node = list_pop(&owner->waiting));)
-        send_call(owner, container_of(node, struct call, node));
+        send_call(owner, container_of(node, struct driver_call, node));
 }
 
 static uint32_t parse(struct rpc_request *rpc, struct xdr_reader *results) {
-    struct call *call = container_of(rpc, struct call, rpc);
+    struct driver_call *call = container_of(rpc, struct driver_call, rpc);
     call->code = xdr_get32(results);
     call->moved_bytes = xdr_get32(results);
     return rpc->direction == RPC_RECEIVES_PAYLOAD ? call->moved_bytes : 0;
 }
 
 static void call_done(struct rpc_request *rpc, bool is_lost) {
-    struct call *call = container_of(rpc, struct call, rpc);
+    struct driver_call *call = container_of(rpc, struct driver_call, rpc);
     struct rpc_driver *owner = call->owner;
     free(rpc->message.iov_base);
     if (--owner->calls_out)
@@ -119,8 +119,8 @@ static void call_done(struct rpc_request *rpc, bool is_lost) {
 
 static void submit(struct driver *driver, struct request *request) {
     struct rpc_driver *owner = container_of(driver, struct rpc_driver, driver);
-    struct call *call = allocate(1, sizeof *call);
-    *call = (struct call){
+    struct driver_call *call = allocate(1, sizeof *call);
+    *call = (struct driver_call){
         .owner = owner, .request = request, .rpc = {.parse = parse, .done = call_done}};
     list_append(&owner->waiting, &call->node);
     send_calls(owner);
@@ -145,7 +145,7 @@ static void connect_or_finish(struct timer *timer) {
     struct world *world = owner->world;
     if (owner->is_leaving) {
         for (struct list_node *node; (node = list_pop(&owner->waiting));)
-            end_call(container_of(node, struct call, node), ECANCELED, "the host left");
+            end_call(container_of(node, struct driver_call, node), ECANCELED, "the host left");
         host_has_left(owner->host);
         free(owner);
         return;

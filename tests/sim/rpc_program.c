@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* A call's workspace. */
-struct job {
+struct program_job {
     struct store_request request;
     struct rpc_call *call;
     struct store *store;
@@ -15,7 +15,7 @@ struct job {
 };
 
 static void stored(struct store_request *request, int code) {
-    struct job *job = container_of(request, struct job, request);
+    struct program_job *job = container_of(request, struct program_job, request);
     struct rpc_call *call = job->call;
     uint32_t length_bytes = code ? 0 : request->length_bytes;
     xdr_put32(&call->results, code);
@@ -28,7 +28,7 @@ static void stored(struct store_request *request, int code) {
 }
 
 static void submit(struct timer *timer) {
-    struct job *job = container_of(timer, struct job, delay);
+    struct program_job *job = container_of(timer, struct program_job, delay);
     struct store_request *request = &job->request;
     request->length_bytes -= request->length_bytes % job->store->block_bytes;
     check(request->length_bytes || request->action == STORE_FLUSH, "a call has room for no block");
@@ -41,12 +41,12 @@ static void submit(struct timer *timer) {
 
 static void submit_later(struct rpc_call *call) {
     struct world *world = call->context;
-    timer_start(world->loop, &((struct job *)call->workspace)->delay,
+    timer_start(world->loop, &((struct program_job *)call->workspace)->delay,
                 world_spread(world, world->plan->network.delay_ns_max));
 }
 
 static void room_granted(struct rpc_call *call) {
-    struct job *job = call->workspace;
+    struct program_job *job = call->workspace;
     uint32_t length_bytes = job->request.length_bytes;
     job->room = rpc_payload_room(call, XDR_UNIT_BYTES, 0, &length_bytes);
     job->request.length_bytes = length_bytes;
@@ -56,9 +56,9 @@ static void room_granted(struct rpc_call *call) {
 static void serve(struct rpc_call *call) {
     struct world *world = call->context;
     struct xdr_reader *arguments = &call->arguments;
-    struct job *job = call->workspace;
+    struct program_job *job = call->workspace;
     uint32_t disk = xdr_get_at_most(arguments, world->plan->disk_count - 1);
-    *job = (struct job){
+    *job = (struct program_job){
         .request = {.action = STORE_FLUSH, .offset_bytes = xdr_get64(arguments), .done = stored},
         .call = call,
         .store = medium_store(world->media[disk]),
@@ -83,6 +83,6 @@ static void serve(struct rpc_call *call) {
 }
 
 struct rpc_program simulated_program(struct world *world) {
-    return (struct rpc_program){PROGRAM_NUMBER,     PROGRAM_VERSION, PROCEDURE_COUNT,
-                                sizeof(struct job), serve,           world};
+    return (struct rpc_program){
+        PROGRAM_NUMBER, PROGRAM_VERSION, PROCEDURE_COUNT, sizeof(struct program_job), serve, world};
 }

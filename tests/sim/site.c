@@ -14,7 +14,7 @@
 #define TARGET_GUID UINT64_C(0x0002c90300a1b2c3)
 enum { FIRST_PORT = 3260, PORTALS = PATHS_MAX * TRANSPORT_COUNT };
 
-struct entrance {
+struct site_acceptor {
     struct site *site;
     enum transport transport;
     unsigned path;
@@ -36,7 +36,7 @@ struct site {
     struct catalog_target target;
     struct catalog catalog;
 
-    struct entrance entrances[PORTALS];
+    struct site_acceptor acceptors[PORTALS];
     uint64_t closed_until_ns[PATHS_MAX];
     struct timer stopping;
     unsigned attached_disks;
@@ -61,15 +61,15 @@ struct site_url site_url(enum transport transport, unsigned path, unsigned disk)
 }
 
 static void incoming(void *context, struct queue_pair *pair) {
-    struct entrance *entrance = context;
-    struct site *site = entrance->site;
+    struct site_acceptor *acceptor = context;
+    struct site *site = acceptor->site;
     struct world *world = site->world;
     struct shard *shard = &site->shards[seeded_below(&world->random, world->plan->shard_count)];
-    if (world_now_ns(world) < site->closed_until_ns[entrance->path])
+    if (world_now_ns(world) < site->closed_until_ns[acceptor->path])
         pair->operations->destroy(pair);
-    else if (entrance->transport == TRANSPORT_RPC)
+    else if (acceptor->transport == TRANSPORT_RPC)
         rpc_serve_queue_pair(&site->rpc, shard, pair);
-    else if (entrance->transport == TRANSPORT_SRP)
+    else if (acceptor->transport == TRANSPORT_SRP)
         srp_serve_queue_pair(site->srp, shard, pair);
     else
         iscsi_serve_queue_pair(site->iscsi, shard, pair);
@@ -94,19 +94,19 @@ static void add_disk(struct site *site, unsigned number) {
 
 static void add_portal(struct site *site, unsigned index) {
     static const unsigned protocols[TRANSPORT_COUNT] = {PROTOCOL_ISER, PROTOCOL_SRP};
-    struct entrance *entrance = &site->entrances[index];
-    *entrance = (struct entrance){site, index % TRANSPORT_COUNT, index / TRANSPORT_COUNT};
+    struct site_acceptor *acceptor = &site->acceptors[index];
+    *acceptor = (struct site_acceptor){site, index % TRANSPORT_COUNT, index / TRANSPORT_COUNT};
     site->portals[index] = (struct catalog_portal){
-        .address = site_address(entrance->transport, entrance->path),
-        .protocols = protocols[entrance->transport],
+        .address = site_address(acceptor->transport, acceptor->path),
+        .protocols = protocols[acceptor->transport],
         .tag = index + 1,
         .relative_port = index + 1,
     };
     struct provider *provider = site->world->server_provider;
     struct error error;
-    entrance->listener = provider->listen(
-        provider, site->world->loop, &site->portals[index].address, incoming, entrance, &error);
-    check(entrance->listener, "%s", error.message);
+    acceptor->listener = provider->listen(
+        provider, site->world->loop, &site->portals[index].address, incoming, acceptor, &error);
+    check(acceptor->listener, "%s", error.message);
 }
 
 struct site *site_create(struct world *world) {
@@ -163,7 +163,7 @@ static void detach_once_empty(struct timer *timer) {
 
 void site_stop(struct site *site) {
     for (unsigned i = 0; i < PORTALS; i++)
-        site->entrances[i].listener->close(site->entrances[i].listener);
+        site->acceptors[i].listener->close(site->acceptors[i].listener);
     for (unsigned i = 0; i < site->world->plan->shard_count; i++)
         site_evict(site, i);
     site->stopping.expired = detach_once_empty;

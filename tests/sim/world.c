@@ -1,7 +1,7 @@
 #include "sim/world.h"
 
 #include "base/log.h"
-#include "sim/census.h"
+#include "sim/channels.h"
 #include "sim/estimate.h"
 #include "sim/faults.h"
 #include "sim/host.h"
@@ -11,46 +11,47 @@
 #include <stdlib.h>
 
 /* Longer than every timeout of the product and every fault, one after the other. */
-#define PATIENCE_NS (900 * SECOND_NS)
+#define PROGRESS_TIMEOUT_NS (900 * SECOND_NS)
 enum { TURNS_WITHOUT_PROGRESS_MAX = 5000000 };
 
 /* ---- Two kinds of adapter on one network ---- */
 
 /* A strict provider owns what it wraps, so each end wraps one of these. */
-struct network_share {
+struct network_handle {
     struct provider provider;
     struct provider *network;
 };
 
 static struct provider *network_behind(struct provider *provider) {
-    return container_of(provider, struct network_share, provider)->network;
+    return container_of(provider, struct network_handle, provider)->network;
 }
 
-static struct provider_listener *share_listen(struct provider *provider, struct loop *loop,
-                                              const struct address *address,
-                                              incoming_function *incoming, void *context,
-                                              struct error *error) {
+static struct provider_listener *handle_listen(struct provider *provider, struct loop *loop,
+                                               const struct address *address,
+                                               incoming_function *incoming, void *context,
+                                               struct error *error) {
     struct provider *network = network_behind(provider);
     return network->listen(network, loop, address, incoming, context, error);
 }
 
-static struct queue_pair *share_dial(struct provider *provider, struct loop *loop,
-                                     const struct address *address,
-                                     const struct queue_pair_handler *handler, void *owner,
-                                     struct error *error) {
+static struct queue_pair *handle_dial(struct provider *provider, struct loop *loop,
+                                      const struct address *address,
+                                      const struct queue_pair_handler *handler, void *owner,
+                                      struct error *error) {
     struct provider *network = network_behind(provider);
     return network->dial(network, loop, address, handler, owner, error);
 }
 
-static void share_destroy(struct provider *provider) {
-    free(container_of(provider, struct network_share, provider));
+static void handle_destroy(struct provider *provider) {
+    free(container_of(provider, struct network_handle, provider));
 }
 
 static struct provider *attach_adapter(struct provider *network,
                                        const struct strict_profile *profile) {
-    struct network_share *share = allocate(1, sizeof *share);
-    *share = (struct network_share){{"loop", share_listen, share_dial, share_destroy}, network};
-    return profile ? strict_provider_create(&share->provider, profile) : &share->provider;
+    struct network_handle *handle = allocate(1, sizeof *handle);
+    *handle =
+        (struct network_handle){{"loop", handle_listen, handle_dial, handle_destroy}, network};
+    return profile ? strict_provider_create(&handle->provider, profile) : &handle->provider;
 }
 
 static void check_adapter(struct world *world, struct provider *provider,
@@ -97,8 +98,8 @@ static void run_until(struct world *world, bool (*is_reached)(const void *), con
             turns = 0;
         last_progress_ns = world->progress_ns;
         if (!worked || turns > TURNS_WITHOUT_PROGRESS_MAX ||
-            world_now_ns(world) - last_progress_ns > PATIENCE_NS) {
-            census_trace();
+            world_now_ns(world) - last_progress_ns > PROGRESS_TIMEOUT_NS) {
+            channels_trace();
             check_failed("%s while waiting for %s", worked ? "no progress" : "nothing left to run",
                          goal);
         }
@@ -113,11 +114,11 @@ static bool hosts_are_quiet(const void *subject) {
 }
 
 static bool channels_are_idle(const void *subject) {
-    return census_is_idle();
+    return channels_all_idle();
 }
 
 static bool channels_are_gone(const void *subject) {
-    return census_is_empty();
+    return channels_all_gone();
 }
 
 static bool faults_are_over(const void *subject) {
@@ -136,13 +137,13 @@ static void for_each_host(struct world *world, struct host **hosts, void (*act)(
     run_until(world, hosts_are_quiet, hosts, goal);
 }
 
-static void live(struct world *world, struct host **hosts) {
+static void run_stages(struct world *world, struct host **hosts) {
     for_each_host(world, hosts, host_start, "every request to end");
     faults_stop(world->faults);
     run_until(world, faults_are_over, world->faults, "the faults to pass");
     for_each_host(world, hosts, host_prove_recovery, "the requests after the faults to end");
     run_until(world, channels_are_idle, NULL, "every slot, region and buffer to come home");
-    check(world->plan->faults || !census_count_failures(),
+    check(world->plan->faults || !channels_count_failures(),
           "a connection failed, though no fault was planned");
     for_each_host(world, hosts, host_leave, "the hosts to log out");
     /* Half the time, the server has to notice by itself that its peers are gone. A provider that
@@ -168,10 +169,10 @@ static void build(struct world *world) {
     world->faults = faults_create(world);
 }
 
-static void dismantle(struct world *world) {
+static void tear_down(struct world *world) {
     faults_destroy(world->faults);
     site_destroy(world->site);
-    check(census_is_empty(), "a channel outlived the server");
+    check(channels_all_gone(), "a channel outlived the server");
     check(!loopback_provider_pair_count(world->network), "a queue pair outlived its channel");
     check(!loop_turn(world->loop, LOOP_FOREVER), "a timer or some work outlived its owner");
     for (unsigned i = 0; i < world->plan->disk_count; i++)
@@ -188,7 +189,7 @@ void world_run(const struct plan *plan, struct tally *tally, bool verbose) {
     check(world.loop, "cannot create a loop");
     trace_start(world.loop, verbose);
     plan_trace(plan);
-    census_start(tally, check_adapters, &world);
+    channels_start_tracking(tally, check_adapters, &world);
     estimate_regions(plan->estimates_regions);
     build(&world);
     logging_world = &world;
@@ -196,11 +197,11 @@ void world_run(const struct plan *plan, struct tally *tally, bool verbose) {
     struct host *hosts[HOSTS_MAX + 1] = {0};
     for (unsigned i = 0; i < plan->host_count; i++)
         hosts[i] = host_create(&world, i);
-    live(&world, hosts);
+    run_stages(&world, hosts);
     for (unsigned i = 0; i < plan->host_count; i++)
         host_destroy(hosts[i]);
     log_set_sink(NULL);
-    dismantle(&world);
+    tear_down(&world);
     trace_start(NULL, false);
     loop_destroy(world.loop);
 }

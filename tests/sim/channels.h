@@ -5,9 +5,10 @@
 #include "sim/world.h"
 
 /* `check_first` may know a better name for a broken rule than the channel that it ended. */
-void census_start(struct tally *tally, void (*check_first)(void *context), void *context);
+void channels_start_tracking(struct tally *tally, void (*check_first)(void *context),
+                             void *context);
 
-bool census_is_empty(void);
-bool census_is_idle(void);
-unsigned census_count_failures(void); /* of connections that neither end meant to close */
-void census_trace(void);
+bool channels_all_gone(void);
+bool channels_all_idle(void);
+unsigned channels_count_failures(void); /* of connections that neither end meant to close */
+void channels_trace(void);

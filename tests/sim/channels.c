@@ -1,4 +1,4 @@
-#include "sim/census.h"
+#include "sim/channels.h"
 
 #include "rdma/channel_state.h"
 #include "rdma/provider/queued_pair.h"
@@ -15,24 +15,24 @@ static struct {
     struct tally *tally;
     void (*check_first)(void *context);
     void *context;
-} census;
+} tracker;
 
 __typeof__(channel_adopt) __real_channel_adopt, __wrap_channel_adopt;
 __typeof__(channel_dial) __real_channel_dial, __wrap_channel_dial;
 __typeof__(channel_destroy) __real_channel_destroy, __wrap_channel_destroy;
 __typeof__(channel_cancel) __real_channel_cancel, __wrap_channel_cancel;
 
-static struct channel *enrol(struct channel *channel) {
+static struct channel *track(struct channel *channel) {
     check(channel, "a channel could not be set up");
-    check(census.count < CHANNELS_MAX, "connections are piling up");
-    return census.channels[census.count++] = channel;
+    check(tracker.count < CHANNELS_MAX, "connections are piling up");
+    return tracker.channels[tracker.count++] = channel;
 }
 
 struct channel *__wrap_channel_adopt(struct loop *loop, struct queue_pair *pair,
                                      const struct channel_demand *demand,
                                      const struct channel_handler *handler, void *owner,
                                      struct error *error) {
-    return enrol(__real_channel_adopt(loop, pair, demand, handler, owner, error));
+    return track(__real_channel_adopt(loop, pair, demand, handler, owner, error));
 }
 
 struct channel *__wrap_channel_dial(struct loop *loop, struct provider *provider,
@@ -40,14 +40,14 @@ struct channel *__wrap_channel_dial(struct loop *loop, struct provider *provider
                                     const struct channel_demand *demand,
                                     const struct channel_handler *handler, void *owner,
                                     struct error *error) {
-    census.tally->connections++;
-    return enrol(__real_channel_dial(loop, provider, address, demand, handler, owner, error));
+    tracker.tally->connections++;
+    return track(__real_channel_dial(loop, provider, address, demand, handler, owner, error));
 }
 
 bool __wrap_channel_cancel(struct channel *channel, struct channel_work *work) {
-    census.tally->aborted_transfers += channel->state == CHANNEL_OPEN && work->progress.active &&
-                                       work->transfer != TRANSFER_NONE &&
-                                       work->progress.posted_bytes;
+    tracker.tally->aborted_transfers += channel->state == CHANNEL_OPEN && work->progress.active &&
+                                        work->transfer != TRANSFER_NONE &&
+                                        work->progress.posted_bytes;
     return __real_channel_cancel(channel, work);
 }
 
@@ -66,30 +66,31 @@ void __wrap_channel_destroy(struct channel *channel) {
     if (!channel)
         return;
     int code = channel->close_code;
-    census.check_first(census.context);
+    tracker.check_first(tracker.context);
     trace("a %s's channel is gone: %s", end_name(channel), channel->close_reason);
     check(!ended_over_a_rule(channel), "a %s's connection ended over a broken rule: %s",
           end_name(channel), channel->close_reason);
     if (!channel_is_idle(channel)) {
-        census_trace();
+        channels_trace();
         check_failed("a %s's channel was destroyed with something still out", end_name(channel));
     }
-    census.failures += channel->demand.is_client && code && code != ECANCELED;
-    for (size_t i = 0; i < census.count; i++)
-        if (census.channels[i] == channel)
-            census.channels[i] = census.channels[--census.count];
+    tracker.failures += channel->demand.is_client && code && code != ECANCELED;
+    for (size_t i = 0; i < tracker.count; i++)
+        if (tracker.channels[i] == channel)
+            tracker.channels[i] = tracker.channels[--tracker.count];
     __real_channel_destroy(channel);
 }
 
-void census_start(struct tally *tally, void (*check_first)(void *context), void *context) {
-    census.check_first = check_first;
-    census.context = context;
-    census.count = census.failures = 0;
-    census.tally = tally;
+void channels_start_tracking(struct tally *tally, void (*check_first)(void *context),
+                             void *context) {
+    tracker.check_first = check_first;
+    tracker.context = context;
+    tracker.count = tracker.failures = 0;
+    tracker.tally = tally;
 }
 
-bool census_is_empty(void) {
-    return !census.count;
+bool channels_all_gone(void) {
+    return !tracker.count;
 }
 
 /* An SRP target keeps one buffer, for descriptor tables, as long as the connection. */
@@ -98,30 +99,30 @@ static bool is_idle(struct channel *channel) {
                          channel->demand.send_bytes == SRP_TARGET_IU_BYTES;
     struct channel without_pool = *channel;
     without_pool.pool = NULL;
-    return channel_is_idle(&without_pool) && !channel->arrival_count &&
+    return channel_is_idle(&without_pool) && !channel->undelivered_count &&
            (channel->pool ? pool_used_bytes(channel->pool) : 0) ==
                (is_srp_target ? SRP_TABLE_BUFFER_BYTES : 0);
 }
 
-bool census_is_idle(void) {
-    for (size_t i = 0; i < census.count; i++)
-        if (!is_idle(census.channels[i]))
+bool channels_all_idle(void) {
+    for (size_t i = 0; i < tracker.count; i++)
+        if (!is_idle(tracker.channels[i]))
             return false;
     return true;
 }
 
-unsigned census_count_failures(void) {
-    return census.failures;
+unsigned channels_count_failures(void) {
+    return tracker.failures;
 }
 
-void census_trace(void) {
-    for (size_t i = 0; i < census.count; i++) {
-        const struct channel *channel = census.channels[i];
+void channels_trace(void) {
+    for (size_t i = 0; i < tracker.count; i++) {
+        const struct channel *channel = tracker.channels[i];
         trace("a %s's channel in state %d holds %u works, %u registrations, %u slots, %u READs, %u "
               "regions, %u messages and %zu bytes of its pool",
               end_name(channel), channel->state, channel->work_count, channel->registration_count,
               ledger_slots_out(&channel->ledger), channel->ledger.reads_out,
-              channel->ledger.regions_out, channel->arrival_count,
+              channel->ledger.regions_out, channel->undelivered_count,
               channel->pool ? pool_used_bytes(channel->pool) : 0);
     }
 }
