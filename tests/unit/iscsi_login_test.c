@@ -1,3 +1,5 @@
+/* The iSCSI target's login, CHAP, session reinstatement, logout and discovery, against a raw host.
+ */
 #include "iscsi/target/connection.h"
 #include "support/iscsi_rig.h"
 #include "support/test.h"
@@ -227,6 +229,25 @@ static void a_login_gives_up_on_an_old_session_that_is_stalled(void **state) {
     host_close(&fresh);
 }
 
+static void a_login_after_one_that_gave_up_still_waits_for_the_writes(void **state) {
+    uint8_t header[ISCSI_HEADER_BYTES], block[512] = {1};
+    struct iscsi_host old = host_log_in(""), second = host_connect();
+    rig.store_is_held = true;
+    transfer_header(&old, header, ISCSI_FINAL | ISCSI_WRITES, 0, sizeof block);
+    host_send(&old, header, block, sizeof block);
+    second.isid = old.isid;
+    assert_null(host_login_step(&second, LOGIN_FINISH, RIG_NAMES));
+    host_close(&second);
+    assert_int_equal(rig.shard.peer_count, 1); /* retries do not pile up behind a stalled disk */
+    struct iscsi_host third = host_connect();
+    third.isid = old.isid;
+    assert_null(host_login_step(&third, LOGIN_FINISH, RIG_NAMES));
+    rig_release_store();
+    assert_int_equal(status_of(host_expect(&third, ISCSI_LOGIN_RESPONSE)), 0);
+    host_close(&old);
+    host_close(&third);
+}
+
 static void a_logout_of_something_else_leaves_the_session(void **state) {
     static const uint8_t cases[][3] = {
         {ISCSI_REMOVE_FOR_RECOVERY + 1, ISCSI_REJECT, ISCSI_REJECT_INVALID_FIELD},
@@ -306,6 +327,7 @@ int main(void) {
         on_rig(chap_cannot_be_skipped),
         on_rig(reinstatement_waits_for_the_old_sessions_writes),
         on_rig(a_login_gives_up_on_an_old_session_that_is_stalled),
+        on_rig(a_login_after_one_that_gave_up_still_waits_for_the_writes),
         on_rig(a_logout_of_something_else_leaves_the_session),
         on_rig(discovery_shows_only_what_the_host_may_use),
         on_rig(text_requests_must_take_turns),
