@@ -1,4 +1,4 @@
-/* libFuzzer's way in. FUZZ_TARGET names the target. FUZZ_SECONDS is the processor time that it
+/* libFuzzer's entry point. FUZZ_TARGET names the target. FUZZ_SECONDS is the processor time that it
  * gets, because libFuzzer's own limit would count the time that a busy machine gives to others. */
 #include "fuzz/targets.h"
 

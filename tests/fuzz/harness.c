@@ -1,3 +1,4 @@
+/* Builds the harness's server, and stands in for its sockets, workers and pools at link time. */
 #include "fuzz/harness.h"
 
 #include "base/pool.h"
@@ -163,7 +164,9 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *message, int flags) {
     require(!has_run_of(bytes, length_bytes, STACK_FILL));
     size_t sent_bytes = harness.tamper ? harness.tamper(bytes, length_bytes) : length_bytes;
     ssize_t result = send(fd, bytes, sent_bytes, MSG_NOSIGNAL);
-    return result == sent_bytes ? (ssize_t)length_bytes : result < length_bytes ? result : -1;
+    if (result == sent_bytes)
+        return (ssize_t)length_bytes;
+    return result < length_bytes ? result : -1;
 }
 
 void harness_write(int fd, const void *bytes, size_t length_bytes) {

@@ -25,7 +25,8 @@ struct input {
     size_t length_bytes;
 };
 
-/* Never yields a byte of the patterns that fill uninitialised memory, lest a peer echo them. */
+/* Never yields a byte of the patterns that fill uninitialised memory, because a peer could echo
+ * them. */
 void input_take(struct input *input, void *to, size_t length_bytes);
 uint8_t input_byte(struct input *input);
 

@@ -1,5 +1,5 @@
 /* The real client talks to the real server while each allocation of either fails in turn. Every
- * request must end, tell the truth and leak nothing, and the next connection must work. */
+ * request must end, report its true result and leak nothing, and the next connection must work. */
 #include "client/embedded.h"
 #include "fuzz/harness.h"
 #include "rdma/iwarp/iwarp.h"

@@ -16,7 +16,7 @@ installed_tree_works() { # PREFIX LIBRARY_DIRECTORY
     url=iser://127.0.0.1:$port/$NAME/0
     sed "s/127.0.0.1:3260/127.0.0.1:$port/" "$1/share/doc/penstock/examples/penstock.yaml" >example.yaml
     start_process main "${HIDE[@]}" "$1/bin/penstock" serve --config example.yaml --state state
-    wait_until 60 server_settled main
+    wait_until 60 server_is_ready_or_gone main
     expect_equal "$(ss -Hltnp | awk "/pid=$(process_id main),/ { print \$4 }")" "127.0.0.1:$port"
 
     # shellcheck disable=SC2046 # The flags are words.

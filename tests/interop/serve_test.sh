@@ -191,7 +191,7 @@ serve_into_a_pipe() {
 unread_log_holds_up_nobody() {
     mkfifo unread.fifo
     start_process main serve_into_a_pipe
-    wait_until 60 server_settled main
+    wait_until 60 server_is_ready_or_gone main
     expect_failure dd if=/dev/zero of=unread.fifo oflag=nonblock bs=1 status=none
     timeout 20 iscsi-inq "$LUN/0" >/dev/null
     timeout 20 "$PENSTOCK" status --state main.state >/dev/null

@@ -1,3 +1,4 @@
+/* Builds a request's scattered buffer, fills it, and checks it and its guard bytes. */
 #include "sim/buffer.h"
 
 #include "base/vector.h"
@@ -20,7 +21,7 @@ static size_t count_elements(struct seeded *random, size_t length_bytes, enum sc
     }
 }
 
-/* The pieces lie in memory from last to first, so that no two are adjacent. Some are empty. */
+/* The elements lie in memory from last to first, so that no two are adjacent. Some are empty. */
 void buffer_create(struct buffer *buffer, struct world *world, size_t length_bytes,
                    enum scatter scatter) {
     struct seeded *random = &world->random;

@@ -1,4 +1,4 @@
-/* A caller's memory for one request: pieces at any alignment, with guard bytes between them. */
+/* A caller's memory for one request: elements at any alignment, with guard bytes between them. */
 #pragma once
 
 #include "sim/world.h"

@@ -1,3 +1,4 @@
+/* Wraps the channel's functions at link time, to track every channel and check how each ends. */
 #include "sim/channels.h"
 
 #include "rdma/channel_state.h"
@@ -55,7 +56,8 @@ static const char *end_name(const struct channel *channel) {
     return channel->demand.is_client ? "client" : "server";
 }
 
-/* The targets have no code for a host's fault, but they describe each in the same way. */
+/* The targets have no error code for a host's fault, but each such reason begins with "it sent ".
+ */
 static bool ended_over_a_rule(const struct channel *channel) {
     int code = channel->close_code;
     return code == EPROTO || code == ENDED_BAD_KEY || code == ENDED_NO_RECEIVE || code == ENOSPC ||

@@ -1,10 +1,12 @@
-/* Knows every channel of both ends, because the linker sends their births and deaths through here.
- * A channel must not be destroyed with anything still out, nor end because a peer broke a rule. */
+/* Tracks every channel of both ends: the linker sends their creation and destruction through here.
+ * A channel must not be destroyed with any work or resource outstanding, nor end because a peer
+ * broke a rule. */
 #pragma once
 
 #include "sim/world.h"
 
-/* `check_first` may know a better name for a broken rule than the channel that it ended. */
+/* `check_first` runs before a channel's own checks, because a strict device can name a broken rule
+ * more exactly than the channel that was ended by it. */
 void channels_start_tracking(struct tally *tally, void (*check_first)(void *context),
                              void *context);
 

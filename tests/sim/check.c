@@ -1,3 +1,4 @@
+/* Prints the simulator's trace and its failed checks. */
 #include "sim/check.h"
 
 #include <stdarg.h>

@@ -23,9 +23,9 @@ struct request {
  * ends none from inside one of these calls. */
 struct driver {
     void (*submit)(struct driver *driver, struct request *request);
-    void (*leave)(
-        struct driver *driver); /* ends every request, frees itself, calls host_has_left */
-    unsigned types;             /* a bit for each type of request that it can carry */
+    /* Ends every request, frees the driver and calls host_has_left. */
+    void (*leave)(struct driver *driver);
+    unsigned types; /* a bit for each type of request that it can carry */
 };
 
 struct driver *library_driver_create(struct world *world, struct host *host, unsigned number);

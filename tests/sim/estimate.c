@@ -1,3 +1,4 @@
+/* Stands in for memory registration, with the estimate that estimate.h describes. */
 #include "sim/estimate.h"
 
 #include "base/vector.h"
@@ -18,7 +19,7 @@ struct mapping {
 };
 
 static bool is_enabled;
-static struct list waiting; /* exposures of all channels, for their one region */
+static struct list waiting; /* registrations of all channels, for their one region */
 
 __typeof__(channel_register) __real_channel_register, __wrap_channel_register;
 __typeof__(channel_deregister) __real_channel_deregister, __wrap_channel_deregister;
@@ -29,7 +30,7 @@ void estimate_regions(bool enabled) {
     list_init(&waiting);
 }
 
-/* No bounce buffer is used, so its place holds the mapping. */
+/* This mapping needs no bounce buffer, so the registration's pointer to one holds the mapping. */
 static struct mapping *mapping_of(const struct memory_registration *registration) {
     return (struct mapping *)registration->resources.bounce;
 }

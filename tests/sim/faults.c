@@ -1,3 +1,4 @@
+/* Chooses faults by the seed, injects them, and knows when their effects have passed. */
 #include "sim/faults.h"
 
 #include "sim/medium.h"
@@ -14,7 +15,7 @@ struct faults {
     bool has_stopped;
 };
 
-/* From a blink to longer than a host will wait. */
+/* From a fraction of one request to longer than a host will wait. */
 static uint64_t choose_duration_ns(struct faults *faults) {
     struct world *world = faults->world;
     uint64_t timeout_ns = world->plan->hosts[0].timeout_seconds * SECOND_NS;
@@ -119,7 +120,7 @@ bool faults_were_injected(const struct faults *faults) {
     return faults->injected;
 }
 
-/* A host that recovers may reset the LUN, which drops the other hosts' commands without a word. */
+/* A host that recovers may reset the LUN, which drops the other hosts' commands with no status. */
 bool faults_excuse_timeouts(const struct faults *faults) {
     unsigned slow = 1U << FAULT_SILENCE | 1U << FAULT_PORTAL | 1U << FAULT_STALL;
     if (faults->world->plan->host_count > 1)

@@ -1,3 +1,4 @@
+/* Chooses a host's requests, and checks each result against the model. */
 #include "sim/host.h"
 
 #include "base/error.h"
@@ -86,7 +87,7 @@ static void start_request(struct host *host) {
         buffer_fill(&request->buffer, request->first_sector, request->sector_count,
                     type == WRITE ? request->change : CONTENT_GARBLED);
     }
-    trace("host %u begins %u: %s%s of %u sectors from %u in %zu pieces, change %u", host->number,
+    trace("host %u begins %u: %s%s of %u sectors from %u in %zu elements, change %u", host->number,
           request->number, request->durable ? "durable " : "", type_names[type],
           request->sector_count, request->first_sector, request->buffer.count, request->change);
     host->started++;
@@ -113,12 +114,12 @@ static void start_requests(struct host *host) {
 static void take_next_step(struct timer *timer) {
     struct host *host = container_of(timer, struct host, next_step);
     if (host->started == host->limit)
-        host_leave(host);
+        host_start_leaving(host);
     else
         start_requests(host);
 }
 
-/* ---- Judging ---- */
+/* ---- Checking ---- */
 
 static bool is_excused(const struct host *host, const struct request *request, int code) {
     if (code == ECANCELED)
@@ -141,7 +142,7 @@ static bool expects_durable_writes(const struct host *host) {
 static void check_success(struct host *host, struct request *request) {
     struct world *world = host->world;
     if (request->type == READ) {
-        /* A RAM disk lends its memory to a send, so a write that overlaps may show at any byte. */
+        /* A RAM disk's reads are zero-copy sends, so a write that overlaps may show at any byte. */
         buffer_check(&request->buffer, world->model, request->view, request->first_sector,
                      request->sector_count, host->disk->is_ram);
         world->tally->sectors_checked += request->sector_count;
@@ -217,7 +218,7 @@ void host_prove_recovery(struct host *host) {
     start_requests(host);
 }
 
-void host_leave(struct host *host) {
+void host_start_leaving(struct host *host) {
     if (host->is_leaving)
         return;
     trace("host %u leaves", host->number);

@@ -30,12 +30,11 @@ static void call_done(void *context, int result) {
     struct request *request = call->request;
     const char *reason = result ? penstock_error(call->library->disk) : "";
     free(call);
+    enum ending ending = result ? ENDING_FAILED : ENDING_DONE;
     /* Nobody is left to fence off the writes of a handle that was destroyed. */
-    host_end_request(request, -result,
-                     result == -ECANCELED ? ENDING_LOST
-                     : result             ? ENDING_FAILED
-                                          : ENDING_DONE,
-                     reason);
+    if (result == -ECANCELED)
+        ending = ENDING_LOST;
+    host_end_request(request, -result, ending, reason);
 }
 
 static int queue_call(struct penstock *disk, struct library_call *call) {

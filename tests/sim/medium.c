@@ -1,3 +1,4 @@
+/* The simulated store, with its delays, stalls, failures and write cache. */
 #include "sim/medium.h"
 
 #include <errno.h>
@@ -6,7 +7,7 @@
 
 struct medium {
     struct store store;
-    struct store_queue queue; /* the shards share a loop, so they can share this */
+    struct store_queue queue; /* one for all shards, because they run on one loop */
     struct world *world;
     const struct disk_plan *plan;
     uint32_t first_sector, sector_count;
@@ -130,8 +131,8 @@ static struct store_queue *queue_for(struct store *store, struct shard *shard) {
     return &container_of(store, struct medium, store)->queue;
 }
 
-/* A channel lends RAM by aligned extents of the address space, so where a disk lies would change
- * the run. */
+/* A channel registers RAM for zero-copy sends by aligned extents of the address space. Without this
+ * alignment, a seed's run would depend on where the disk happened to lie. */
 static uint8_t *allocate_ram(uint32_t sector_count) {
     size_t size_bytes = (size_t)sector_count * SECTOR_BYTES;
     void *memory;

@@ -1,3 +1,4 @@
+/* Records every change to the disks, and decides which contents a sector may have. */
 #include "sim/model.h"
 
 #include "base/random.h"
@@ -9,7 +10,7 @@
 enum { NOISE_OFFSETS = 4093, BODY_BYTES = SECTOR_BYTES - sizeof(uint64_t) };
 #define NEVER UINT32_MAX
 
-/* Moments count the beginnings and ends of changes. */
+/* The model's clock is `moment`, which advances whenever a change begins or ends. */
 struct change {
     uint32_t first_sector, sector_count;
     uint32_t began, ended;

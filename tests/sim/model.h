@@ -35,13 +35,14 @@ void model_end_change(struct model *model, uint32_t number, enum ending ending);
 /* Checks that a store may be given this content now. */
 void model_check_landing(const struct model *model, uint32_t sector, uint32_t content);
 
-/* What was already outdated, in a range of sectors, at one moment. Release it with free. */
+/* A view records which changes had already been overwritten, in a range of sectors, at one moment.
+ * A read that begins then may return none of them. Release it with free. */
 struct view *model_take_view(struct model *model, uint32_t first_sector, uint32_t sector_count);
 
 /* The same, as if this change alone had succeeded. */
 struct view *model_take_view_of(struct model *model, uint32_t number);
 
-/* Checks content that `observer` came upon at some time since the view was taken. With `may_tear`,
+/* Checks content that `observer` saw at some time since the view was taken. With `may_tear`,
  * a sector that was being changed meanwhile may be garbled. */
 void model_check_content(const struct model *model, struct view *view, uint32_t sector,
                          uint32_t content, bool may_tear, const char *observer);

@@ -1,3 +1,4 @@
+/* Turns a seed, and any scenario that was asked for, into a plan. */
 #include "sim/plan.h"
 
 #include "base/random.h"
@@ -15,7 +16,8 @@ static bool one_in(struct seeded *random, uint32_t count) {
     return seeded_below(random, count) == 0;
 }
 
-/* No adapter's profile has fewer windows than a connection has commands, so this one does. */
+/* No adapter's profile has fewer memory windows than a connection has commands, so this one does.
+ */
 static const struct strict_profile *find_profile(const char *name) {
     static struct strict_profile with_memory_windows;
     if (strcmp(name, "tiny-windows") != 0)
@@ -47,6 +49,12 @@ static void pick_network(struct plan *plan, struct seeded *random) {
 }
 
 /* Copying is what a seed costs, so large requests are rare and come in smaller numbers. */
+static uint32_t requests_max(uint32_t request_bytes_max) {
+    if (request_bytes_max <= 16 * KIB)
+        return 300;
+    return request_bytes_max < MIB ? 60 : 20;
+}
+
 static void pick_host(struct host_plan *host, struct seeded *random, uint32_t request_bytes_max) {
     host->driver = PICK(random, DRIVER_LIBRARY, DRIVER_LIBRARY, DRIVER_INITIATOR, DRIVER_RPC);
     host->path_count = host->driver == DRIVER_LIBRARY && one_in(random, 3) ? PATHS_MAX : 1;
@@ -54,8 +62,7 @@ static void pick_host(struct host_plan *host, struct seeded *random, uint32_t re
         host->transports[i] = PICK(random, TRANSPORT_ISER, TRANSPORT_SRP);
     host->depth = PICK(random, 1, 2, 8, 32, 64, 200);
     host->request_bytes_max = request_bytes_max;
-    uint32_t requests_max = request_bytes_max <= 16 * KIB ? 300 : request_bytes_max < MIB ? 60 : 20;
-    host->request_count = 4 + seeded_below(random, requests_max);
+    host->request_count = 4 + seeded_below(random, requests_max(request_bytes_max));
     host->abort_one_in = PICK(random, 0, 2, 5, 20);
     host->timeout_seconds = PICK(random, 10, 30, 120);
     host->leaves_early = one_in(random, 10);
@@ -73,9 +80,12 @@ static void pick_everything(struct plan *plan, struct seeded *random) {
         disk->delay_ns_max = PICK(random, 0, 20, 200, 5000) * MICROSECOND_NS;
         disk->is_ram = one_in(random, 4);
         uint32_t eighth = seeded_below(random, 8);
-        disk->write_cache = eighth == 0   ? WRITE_CACHE_OFF
-                            : eighth == 1 ? WRITE_CACHE_ON
-                                          : WRITE_CACHE_AFTER_FLUSH;
+        if (eighth == 0)
+            disk->write_cache = WRITE_CACHE_OFF;
+        else if (eighth == 1)
+            disk->write_cache = WRITE_CACHE_ON;
+        else
+            disk->write_cache = WRITE_CACHE_AFTER_FLUSH;
     }
     plan->host_count = PICK(random, 1, 1, 1, 1, 2, HOSTS_MAX);
     for (unsigned i = 0; i < plan->host_count; i++) {
@@ -130,7 +140,7 @@ static void make_aborts(struct plan *plan) {
     }
 }
 
-/* A large client fills every credit of a small server, which is slow to look. */
+/* A large client fills every credit of a small server, which is slow to poll its completions. */
 static void make_crowded(struct plan *plan) {
     plan->server_profile = find_profile("tiny");
     plan->client_profile = find_profile("mlx5");
@@ -143,7 +153,7 @@ static void make_crowded(struct plan *plan) {
     }
 }
 
-/* A path dies with writes that have arrived but that the server has yet to look at. */
+/* A path dies with writes that have arrived but that the server has yet to read. */
 static void make_failover(struct plan *plan) {
     plan->server_profile = plan->client_profile = find_profile("mlx5");
     plan->network.delay_ns_max = 2 * MICROSECOND_NS;
@@ -254,7 +264,8 @@ void plan_trace(const struct plan *plan) {
           profile_name(plan->client_profile), plan->faults, plan->fault_one_in);
     trace("network: delays to %lu ns, %s, %s, %lu bytes may be locked", network->delay_ns_max,
           network->pins_memory ? "pins memory" : "cheap regions",
-          network->without_memory_windows ? "no windows" : "windows", network->locked_bytes);
+          network->without_memory_windows ? "no memory windows" : "memory windows",
+          network->locked_bytes);
     trace("lag: %lu ns at the client, %lu ns at the server", network->dialler_lag_ns,
           network->listener_lag_ns);
     if (plan->estimates_regions)

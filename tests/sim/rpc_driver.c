@@ -35,7 +35,9 @@ struct driver_call {
 
 static void end_call(struct driver_call *call, int code, const char *reason) {
     struct request *request = call->request;
-    enum ending ending = call->may_still_land ? ENDING_LOST : code ? ENDING_ABORTED : ENDING_DONE;
+    enum ending ending = code ? ENDING_ABORTED : ENDING_DONE;
+    if (call->may_still_land)
+        ending = ENDING_LOST;
     free(call);
     host_end_request(request, code, ending, reason);
 }

@@ -1,3 +1,4 @@
+/* The server's procedures of the program that rpc_program.h describes. */
 #include "sim/rpc_program.h"
 
 #include "sim/medium.h"

@@ -1,3 +1,4 @@
+/* Runs a range of seeds in a child process, and starts another after each failure. */
 #include "sim/runner.h"
 
 #include <malloc.h>

@@ -1,3 +1,4 @@
+/* Runs a fixed range of seeds for each scenario, and checks that they reach the hard cases. */
 #include "sim/runner.h"
 #include "support/test.h"
 

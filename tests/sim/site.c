@@ -1,3 +1,4 @@
+/* Builds and stops the simulated server: its shards, disks, catalog and listeners. */
 #include "sim/site.h"
 
 #include "block/disk.h"

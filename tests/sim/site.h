@@ -1,4 +1,4 @@
-/* The server's side: the real targets and device server, over the simulated stores. */
+/* The simulated server: the real targets and device server, over the simulated stores. */
 #pragma once
 
 #include "sim/world.h"

@@ -1,3 +1,4 @@
+/* Builds one run, takes it through its stages, and checks that nothing is left over. */
 #include "sim/world.h"
 
 #include "base/log.h"
@@ -16,7 +17,8 @@ enum { TURNS_WITHOUT_PROGRESS_MAX = 5000000 };
 
 /* ---- Two kinds of adapter on one network ---- */
 
-/* A strict provider owns what it wraps, so each end wraps one of these. */
+/* A strict provider destroys the provider that it wraps, and both ends use one network. So each
+ * wraps one of these, which only passes calls on. */
 struct network_handle {
     struct provider provider;
     struct provider *network;
@@ -50,7 +52,7 @@ static struct provider *attach_adapter(struct provider *network,
                                        const struct strict_profile *profile) {
     struct network_handle *handle = allocate(1, sizeof *handle);
     *handle =
-        (struct network_handle){{"loop", handle_listen, handle_dial, handle_destroy}, network};
+        (struct network_handle){{"loopback", handle_listen, handle_dial, handle_destroy}, network};
     return profile ? strict_provider_create(&handle->provider, profile) : &handle->provider;
 }
 
@@ -142,10 +144,10 @@ static void run_stages(struct world *world, struct host **hosts) {
     faults_stop(world->faults);
     run_until(world, faults_are_over, world->faults, "the faults to pass");
     for_each_host(world, hosts, host_prove_recovery, "the requests after the faults to end");
-    run_until(world, channels_are_idle, NULL, "every slot, region and buffer to come home");
+    run_until(world, channels_are_idle, NULL, "every slot, region and buffer to be returned");
     check(world->plan->faults || !channels_count_failures(),
           "a connection failed, though no fault was planned");
-    for_each_host(world, hosts, host_leave, "the hosts to log out");
+    for_each_host(world, hosts, host_start_leaving, "the hosts to log out");
     /* Half the time, the server has to notice by itself that its peers are gone. A provider that
      * pins no memory leaves that to TCP, which is not simulated. */
     if ((world->plan->server_profile || world->plan->network.pins_memory) && world_one_in(world, 2))

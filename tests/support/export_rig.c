@@ -1,3 +1,4 @@
+/* Sets up, restarts and removes the file layer that export_rig.h describes. */
 #include "support/export_rig.h"
 
 #include "support/scratch.h"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# File systems and devices for a test to stand on. They need root, and a mount namespace of the
+# File systems and devices for a test to use. They need root, and a mount namespace of the
 # test's own (see enter_private_network), with which they vanish. Needs cases.sh.
 
 # Whether this kernel and user can have a KIND of make_file_system.

@@ -17,7 +17,7 @@ static inline void gate_pass(struct gate *gate) {
         usleep(2000);
 }
 
-/* Awaits this many arrivals, opens, and returns how many it held. */
+/* Waits until `count` threads are held, opens the gate, and returns how many it held. */
 static inline unsigned gate_release(struct gate *gate, struct loop *loop, unsigned count) {
     uint64_t deadline_ns = monotonic_ns() + 60 * SECOND_NS;
     while (gate->arrived_count < count && monotonic_ns() < deadline_ns)

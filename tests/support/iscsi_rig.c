@@ -1,3 +1,4 @@
+/* The store, the target and the raw host that iscsi_rig.h describes. */
 #include "support/iscsi_rig.h"
 
 #include "block/disk.h"

@@ -29,7 +29,7 @@ extern struct iscsi_rig {
 } rig;
 
 int rig_start(void **state);
-int rig_start_with_ram(void **state); /* the medium is a RAM disk's, and is lent to sends */
+int rig_start_with_ram(void **state); /* a RAM disk, with zero-copy sends */
 int rig_stop(void **state);
 void rig_run_until_idle(void); /* runs everything that is due, without moving the clock */
 void rig_wait(uint64_t duration_ns);
@@ -46,7 +46,7 @@ struct iscsi_host {
     bool header_digest, data_digest;
     uint8_t isid;
     uint32_t cmd_sn, tag;
-    size_t fragment_bytes; /* sends in pieces of this size; 0 for whole PDUs */
+    size_t fragment_bytes; /* sends in fragments of this size; 0 for whole PDUs */
     size_t damaged_byte;   /* flips this byte of the next PDU; 0 for none */
     uint32_t next_stat_sn;
 };

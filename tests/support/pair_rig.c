@@ -1,3 +1,4 @@
+/* Drives the bare queue pairs that pair_rig.h describes. */
 #include "support/pair_rig.h"
 
 #include "base/random.h"

@@ -46,7 +46,7 @@ struct work_request end_request(const struct pair_end *end, enum request_kind ki
                                 size_t offset_bytes, uint32_t length_bytes); /* signalled */
 struct work_request end_transfer(const struct pair_end *end, enum request_kind kind,
                                  const struct pair_end *peer, size_t offset_bytes,
-                                 uint32_t length_bytes); /* at the same offset on both sides */
+                                 uint32_t length_bytes); /* at the same offset at both ends */
 void end_post(struct pair_end *end, struct work_request request);
 
 void fill_seeded(uint8_t *bytes, size_t length_bytes, uint64_t seed);

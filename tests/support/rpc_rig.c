@@ -1,3 +1,4 @@
+/* Sends raw RPC records to a service, and reads its replies. */
 #include "support/rpc_rig.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Empties and removes a test's temporary directory. */
 #pragma once
 
 #include <ftw.h>

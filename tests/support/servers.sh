@@ -79,7 +79,7 @@ has_logged() { # NAME EXTENDED_REGEX
     grep -qE -- "$2" <<<"$(server_log "$1")"
 }
 
-server_settled() { # NAME
+server_is_ready_or_gone() { # NAME
     grep -qx ready "$SCRATCH/$1.out" || process_ended "$1"
 }
 
@@ -91,7 +91,7 @@ start_server() {
     read -rd "" -a wrapper <<<"${SERVER_WRAPPER:-}" || true
     [[ " ${*:2}" != *" --state"* ]] || state=()
     start_process "$1" "${wrapper[@]}" "$PENSTOCK" serve "${state[@]}" "${@:2}"
-    wait_until 60 server_settled "$1" || true
+    wait_until 60 server_is_ready_or_gone "$1" || true
     grep -qx ready "$SCRATCH/$1.out" || fail "server $1 did not start: $(server_log "$1")"
 }
 

@@ -1,3 +1,4 @@
+/* The SRP target and the raw hosts that srp_host.h describes. */
 #include "support/srp_host.h"
 
 #include "rdma/loopback/loopback.h"
@@ -121,7 +122,7 @@ struct srp_host *srp_host_log_in(uint8_t number, enum srp_multichannel_result ot
     return host;
 }
 
-/* ---- Units ---- */
+/* ---- Information units ---- */
 
 uint8_t *srp_host_start(struct srp_host *host, enum srp_opcode opcode) {
     host->iu = host->end.memory + IUS_OFFSET_BYTES + host->tag % IUS * IU_STRIDE_BYTES;

@@ -18,7 +18,7 @@ struct srp_host {
     uint32_t key, data_key; /* the first is for `table` */
     uint32_t credits;
     uint64_t tag;
-    size_t taken_count; /* of received units */
+    size_t taken_count; /* of received IUs */
 };
 
 int srp_rig_start(void **state);
@@ -36,7 +36,7 @@ uint8_t *srp_host_start_io(struct srp_host *host, bool writes, enum srp_format f
                            uint32_t length_bytes);
 
 /* Each fills `iu` with I/O between the starts of `data` and the disk, and returns its length.
- * Descriptors take the pieces of `data` in reverse order. */
+ * Descriptors take the parts of `data` in reverse order. */
 uint32_t srp_host_direct(struct srp_host *host, bool writes, uint32_t length_bytes);
 uint32_t srp_host_indirect(struct srp_host *host, bool writes, uint32_t count,
                            uint32_t present_count, uint32_t descriptor_bytes);

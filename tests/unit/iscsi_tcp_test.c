@@ -1,3 +1,4 @@
+/* The iSCSI target's full feature phase over TCP, against a raw host. */
 #include "iscsi/target/connection.h"
 #include "support/iscsi_rig.h"
 #include "support/test.h"
@@ -205,7 +206,7 @@ static void an_aborted_write_drops_its_late_data_and_gets_no_reply(void **state)
     host_close(&host);
 }
 
-/* RFC 7143 section 11.5.1 tells a host to. */
+/* RFC 7143 section 11.5.1 tells a host to end its bursts quickly after such a request. */
 static void a_host_may_cut_a_burst_short_behind_a_reset(void **state) {
     static const enum iscsi_function functions[] = {ISCSI_ABORT_TASK_SET, ISCSI_CLEAR_TASK_SET,
                                                     ISCSI_LUN_RESET};

@@ -1,3 +1,5 @@
+/* The SRP target's logins, descriptors, task management and checks of bad input, against raw hosts.
+ */
 #include "srp/target/connection.h"
 #include "support/srp_host.h"
 
@@ -257,10 +259,10 @@ static void bad_descriptors_end_their_channel_alone(void **state) {
         {FIELD + SRP_DESCRIPTOR_LENGTH, 33},
         {FIELD + SRP_DESCRIPTOR_LENGTH, (SRP_DESCRIPTORS_MAX + 1) * 16},
         {FIRST_ENTRY + SRP_DESCRIPTOR_LENGTH, UINT32_MAX},
-        {4, 0x00200300}, /* three descriptors in a unit with two */
+        {4, 0x00200300}, /* three descriptors in an IU with two */
         {4, 0x00400200}, /* an unknown format */
         {4, 0x00030000}, /* immediate data for a read */
-        {28, 0xfc},      /* an extra CDB that passes the end */
+        {28, 0xfc},      /* an additional CDB that passes the end */
     };
     struct srp_host *bystander = log_in();
     for (size_t i = 0; i < array_length(cases); i++) {
