@@ -22,7 +22,7 @@ static size_t count_elements(struct seeded *random, size_t length_bytes, enum sc
 }
 
 /* The elements lie in memory from last to first, so that no two are adjacent. Some are empty. */
-void buffer_create(struct buffer *buffer, struct world *world, size_t length_bytes,
+void buffer_create(struct buffer *buffer, struct sim_world *world, size_t length_bytes,
                    enum scatter scatter) {
     struct seeded *random = &world->random;
     size_t count = buffer->count = count_elements(random, length_bytes, scatter);

@@ -11,7 +11,7 @@ struct buffer {
     uint8_t *memory;
 };
 
-void buffer_create(struct buffer *buffer, struct world *world, size_t length_bytes,
+void buffer_create(struct buffer *buffer, struct sim_world *world, size_t length_bytes,
                    enum scatter scatter);
 void buffer_destroy(struct buffer *buffer); /* checks the guards */
 

@@ -13,7 +13,7 @@ static struct {
     struct channel *channels[CHANNELS_MAX];
     size_t count;
     unsigned failures;
-    struct tally *tally;
+    struct sim_statistics *statistics;
     void (*check_first)(void *context);
     void *context;
 } tracker;
@@ -41,14 +41,14 @@ struct channel *__wrap_channel_dial(struct loop *loop, struct provider *provider
                                     const struct channel_demand *demand,
                                     const struct channel_handler *handler, void *owner,
                                     struct error *error) {
-    tracker.tally->connections++;
+    tracker.statistics->connections++;
     return track(__real_channel_dial(loop, provider, address, demand, handler, owner, error));
 }
 
 bool __wrap_channel_cancel(struct channel *channel, struct channel_work *work) {
-    tracker.tally->aborted_transfers += channel->state == CHANNEL_OPEN && work->progress.active &&
-                                        work->transfer != TRANSFER_NONE &&
-                                        work->progress.posted_bytes;
+    tracker.statistics->aborted_transfers +=
+        channel->state == CHANNEL_OPEN && work->progress.active &&
+        work->transfer != TRANSFER_NONE && work->progress.posted_bytes;
     return __real_channel_cancel(channel, work);
 }
 
@@ -83,12 +83,12 @@ void __wrap_channel_destroy(struct channel *channel) {
     __real_channel_destroy(channel);
 }
 
-void channels_start_tracking(struct tally *tally, void (*check_first)(void *context),
+void channels_start_tracking(struct sim_statistics *statistics, void (*check_first)(void *context),
                              void *context) {
     tracker.check_first = check_first;
     tracker.context = context;
     tracker.count = tracker.failures = 0;
-    tracker.tally = tally;
+    tracker.statistics = statistics;
 }
 
 bool channels_all_gone(void) {

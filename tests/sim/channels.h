@@ -7,7 +7,7 @@
 
 /* `check_first` runs before a channel's own checks, because a strict device can name a broken rule
  * more exactly than the channel that was ended by it. */
-void channels_start_tracking(struct tally *tally, void (*check_first)(void *context),
+void channels_start_tracking(struct sim_statistics *statistics, void (*check_first)(void *context),
                              void *context);
 
 bool channels_all_gone(void);

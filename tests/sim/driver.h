@@ -5,8 +5,8 @@
 
 enum request_type { READ, WRITE, ZERO, DISCARD, FLUSH, REQUEST_TYPES };
 
-struct request {
-    struct host *host;
+struct sim_request {
+    struct sim_host *host;
     unsigned number;
     enum request_type type;
     bool durable;
@@ -22,16 +22,19 @@ struct request {
 /* A driver connects when it is made, and again whenever it must. It takes requests at any time, and
  * ends none from inside one of these calls. */
 struct driver {
-    void (*submit)(struct driver *driver, struct request *request);
+    void (*submit)(struct driver *driver, struct sim_request *request);
     /* Ends every request, frees the driver and calls host_has_left. */
     void (*leave)(struct driver *driver);
     unsigned types; /* a bit for each type of request that it can carry */
 };
 
-struct driver *library_driver_create(struct world *world, struct host *host, unsigned number);
-struct driver *initiator_driver_create(struct world *world, struct host *host, unsigned number);
-struct driver *rpc_driver_create(struct world *world, struct host *host, unsigned number);
+struct driver *library_driver_create(struct sim_world *world, struct sim_host *host,
+                                     unsigned number);
+struct driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
+                                       unsigned number);
+struct driver *rpc_driver_create(struct sim_world *world, struct sim_host *host, unsigned number);
 
 /* `code` is 0 or an errno value. ECANCELED is for what the host gave up or aborted itself. */
-void host_end_request(struct request *request, int code, enum ending ending, const char *reason);
-void host_has_left(struct host *host);
+void host_end_request(struct sim_request *request, int code, enum ending ending,
+                      const char *reason);
+void host_has_left(struct sim_host *host);

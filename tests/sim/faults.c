@@ -2,12 +2,12 @@
 #include "sim/faults.h"
 
 #include "sim/medium.h"
-#include "sim/site.h"
+#include "sim/server.h"
 
 #include <stdlib.h>
 
 struct faults {
-    struct world *world;
+    struct sim_world *world;
     struct timer next_fault;
     struct timer last_fault_end; /* runs until the last fault with a duration has passed */
     struct timer flaky_end;      /* ends FAULT_FLAKY */
@@ -17,7 +17,7 @@ struct faults {
 
 /* From a fraction of one request to longer than a host will wait. */
 static uint64_t choose_duration_ns(struct faults *faults) {
-    struct world *world = faults->world;
+    struct sim_world *world = faults->world;
     uint64_t timeout_ns = world->plan->hosts[0].timeout_seconds * SECOND_NS;
     uint64_t duration_ns = world_one_in(world, 2) ? seeded_next(&world->random) % (2 * timeout_ns)
                                                   : 8 * world_moment_ns(world);
@@ -29,9 +29,9 @@ static uint64_t choose_duration_ns(struct faults *faults) {
 }
 
 static void inject(struct faults *faults, enum fault fault) {
-    struct world *world = faults->world;
+    struct sim_world *world = faults->world;
     struct seeded *random = &world->random;
-    struct medium *medium = world->media[seeded_below(random, world->plan->disk_count)];
+    struct sim_medium *medium = world->media[seeded_below(random, world->plan->disk_count)];
     size_t connection =
         seeded_below(random, max32(loopback_provider_connection_count(world->network), 1));
     switch (fault) {
@@ -46,10 +46,11 @@ static void inject(struct faults *faults, enum fault fault) {
         loopback_provider_silence(world->network, connection);
         break;
     case FAULT_EVICTION:
-        site_evict(world->site, seeded_below(random, world->plan->shard_count));
+        sim_server_evict(world->server, seeded_below(random, world->plan->shard_count));
         break;
     case FAULT_PORTAL:
-        site_close_portal(world->site, seeded_below(random, PATHS_MAX), choose_duration_ns(faults));
+        sim_server_close_portal(world->server, seeded_below(random, PATHS_MAX),
+                                choose_duration_ns(faults));
         loopback_provider_cut(world->network, connection);
         break;
     case FAULT_STALL:
@@ -65,14 +66,14 @@ static void inject_next_fault(struct timer *timer) {
         "a cut",           "a flaky network", "silence",      "an eviction",
         "a closed portal", "a stalled store", "a store error"};
     struct faults *faults = container_of(timer, struct faults, next_fault);
-    struct world *world = faults->world;
+    struct sim_world *world = faults->world;
     enum fault fault;
     do
         fault = seeded_below(&world->random, FAULT_KINDS);
     while (!(world->plan->faults & 1U << fault));
     trace("fault: %s", names[fault]);
     faults->injected |= 1U << fault;
-    world->tally->faults[fault]++;
+    world->statistics->faults[fault]++;
     inject(faults, fault);
 }
 
@@ -84,7 +85,7 @@ static void end_flakiness(struct timer *timer) {
 static void last_fault_ended(struct timer *timer) {
 }
 
-struct faults *faults_create(struct world *world) {
+struct faults *faults_create(struct sim_world *world) {
     struct faults *faults = allocate(1, sizeof *faults);
     *faults = (struct faults){.world = world,
                               .next_fault.expired = inject_next_fault,
@@ -98,14 +99,14 @@ void faults_destroy(struct faults *faults) {
 }
 
 void faults_note_request(struct faults *faults) {
-    struct world *world = faults->world;
+    struct sim_world *world = faults->world;
     if (world->plan->faults && !faults->has_stopped && !faults->next_fault.running &&
         world_one_in(world, world->plan->fault_one_in))
         timer_start(world->loop, &faults->next_fault, world_moment_ns(world));
 }
 
 void faults_stop(struct faults *faults) {
-    struct world *world = faults->world;
+    struct sim_world *world = faults->world;
     faults->has_stopped = true;
     timer_cancel(world->loop, &faults->next_fault);
     for (unsigned i = 0; i < world->plan->disk_count; i++)

@@ -3,7 +3,7 @@
 
 #include "sim/world.h"
 
-struct faults *faults_create(struct world *world);
+struct faults *faults_create(struct sim_world *world);
 void faults_destroy(struct faults *faults);
 
 void faults_note_request(struct faults *faults); /* a fault may follow soon */

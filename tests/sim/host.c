@@ -9,11 +9,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct host {
-    struct world *world;
+struct sim_host {
+    struct sim_world *world;
     const struct host_plan *plan;
     const struct disk_plan *disk;
-    struct medium *medium;
+    struct sim_medium *medium;
     struct driver *driver; /* NULL before the start, and once it has left */
     unsigned number;
     uint32_t first_sector, sector_count; /* of its extent */
@@ -26,7 +26,7 @@ static const char *const type_names[REQUEST_TYPES] = {"read", "write", "zero", "
 
 /* ---- Choosing ---- */
 
-static enum request_type choose_type(struct host *host) {
+static enum request_type choose_type(struct sim_host *host) {
     static const enum request_type mix[] = {READ,  READ,  READ,  READ,  READ, READ,    WRITE, WRITE,
                                             WRITE, WRITE, WRITE, WRITE, ZERO, DISCARD, FLUSH};
     enum request_type type;
@@ -36,8 +36,8 @@ static enum request_type choose_type(struct host *host) {
     return type;
 }
 
-static void choose_request(struct host *host, struct request *request) {
-    struct world *world = host->world;
+static void choose_request(struct sim_host *host, struct sim_request *request) {
+    struct sim_world *world = host->world;
     uint32_t block_bytes = host->disk->block_bytes;
     uint32_t extent_blocks = world->plan->extent_bytes / block_bytes;
     uint32_t blocks_max = host->plan->request_bytes_max / block_bytes, blocks, first_block;
@@ -67,12 +67,12 @@ static void choose_request(struct host *host, struct request *request) {
     request->sector_count = request->length_bytes / SECTOR_BYTES;
 }
 
-static void start_request(struct host *host) {
-    struct world *world = host->world;
-    struct request *request = allocate(1, sizeof *request);
-    *request = (struct request){.host = host,
-                                .number = host->started,
-                                .store_failures = medium_count_failures(host->medium)};
+static void start_request(struct sim_host *host) {
+    struct sim_world *world = host->world;
+    struct sim_request *request = allocate(1, sizeof *request);
+    *request = (struct sim_request){.host = host,
+                                    .number = host->started,
+                                    .store_failures = medium_count_failures(host->medium)};
     choose_request(host, request);
     enum request_type type = request->type;
     if (type == READ || type == FLUSH)
@@ -96,14 +96,14 @@ static void start_request(struct host *host) {
     host->driver->submit(host->driver, request);
 }
 
-static unsigned depth_now(const struct host *host) {
+static unsigned depth_now(const struct sim_host *host) {
     if (host->is_recovering)
         return 1;
     bool awaits_writes = host->world->plan->streams && host->started == host->plan->depth;
     return awaits_writes ? 1 : host->plan->depth;
 }
 
-static void start_requests(struct host *host) {
+static void start_requests(struct sim_host *host) {
     while (host->started < host->limit && host->requests_out < depth_now(host))
         start_request(host);
     if (host->started == host->limit && host->plan->leaves_early && !host->is_leaving &&
@@ -112,7 +112,7 @@ static void start_requests(struct host *host) {
 }
 
 static void take_next_step(struct timer *timer) {
-    struct host *host = container_of(timer, struct host, next_step);
+    struct sim_host *host = container_of(timer, struct sim_host, next_step);
     if (host->started == host->limit)
         host_start_leaving(host);
     else
@@ -121,7 +121,7 @@ static void take_next_step(struct timer *timer) {
 
 /* ---- Checking ---- */
 
-static bool is_excused(const struct host *host, const struct request *request, int code) {
+static bool is_excused(const struct sim_host *host, const struct sim_request *request, int code) {
     if (code == ECANCELED)
         return host->is_leaving || (host->plan->driver == DRIVER_INITIATOR && !host->is_recovering);
     if (code == EIO || code == ENOSPC)
@@ -133,19 +133,19 @@ static bool is_excused(const struct host *host, const struct request *request, i
 }
 
 /* A bare initiator never flushes. */
-static bool expects_durable_writes(const struct host *host) {
+static bool expects_durable_writes(const struct sim_host *host) {
     enum write_cache_mode cache = host->disk->write_cache;
     return cache == WRITE_CACHE_OFF ||
            (cache == WRITE_CACHE_AFTER_FLUSH && host->plan->driver == DRIVER_INITIATOR);
 }
 
-static void check_success(struct host *host, struct request *request) {
-    struct world *world = host->world;
+static void check_success(struct sim_host *host, struct sim_request *request) {
+    struct sim_world *world = host->world;
     if (request->type == READ) {
         /* A RAM disk's reads are zero-copy sends, so a write that overlaps may show at any byte. */
         buffer_check(&request->buffer, world->model, request->view, request->first_sector,
                      request->sector_count, host->disk->is_ram);
-        world->tally->sectors_checked += request->sector_count;
+        world->statistics->sectors_checked += request->sector_count;
         return;
     }
     if (request->durable || (request->type == WRITE && expects_durable_writes(host)))
@@ -155,9 +155,10 @@ static void check_success(struct host *host, struct request *request) {
                      true);
 }
 
-void host_end_request(struct request *request, int code, enum ending ending, const char *reason) {
-    struct host *host = request->host;
-    struct world *world = host->world;
+void host_end_request(struct sim_request *request, int code, enum ending ending,
+                      const char *reason) {
+    struct sim_host *host = request->host;
+    struct sim_world *world = host->world;
     trace("host %u ends %u: %s", host->number, request->number, code ? reason : "good");
     check(!code || is_excused(host, request, code), "host %u's %s %u failed for no cause: %s (%s)",
           host->number, type_names[request->type], request->number, reason, errno_text(code));
@@ -167,12 +168,12 @@ void host_end_request(struct request *request, int code, enum ending ending, con
                          request->type == DISCARD && !code ? ENDING_ABORTED : ending);
     if (!code)
         check_success(host, request);
-    struct tally *tally = world->tally;
-    tally->requests++;
-    tally->failed_requests += code != 0;
+    struct sim_statistics *statistics = world->statistics;
+    statistics->requests++;
+    statistics->failed_requests += code != 0;
     world->progress_ns = world_now_ns(world);
-    tally->fingerprint = seeded_next(
-        &(struct seeded){tally->fingerprint ^ world->progress_ns ^ request->number ^ code});
+    statistics->fingerprint = seeded_next(
+        &(struct seeded){statistics->fingerprint ^ world->progress_ns ^ request->number ^ code});
     buffer_destroy(&request->buffer);
     free(request->view);
     free(request);
@@ -185,11 +186,11 @@ void host_end_request(struct request *request, int code, enum ending ending, con
 
 /* ---- Stages ---- */
 
-struct host *host_create(struct world *world, unsigned number) {
+struct sim_host *host_create(struct sim_world *world, unsigned number) {
     const struct host_plan *plan = &world->plan->hosts[number];
     uint32_t sector_count = world->plan->extent_bytes / SECTOR_BYTES;
-    struct host *host = allocate(1, sizeof *host);
-    *host = (struct host){
+    struct sim_host *host = allocate(1, sizeof *host);
+    *host = (struct sim_host){
         .world = world,
         .plan = plan,
         .disk = &world->plan->disks[plan->disk],
@@ -202,15 +203,15 @@ struct host *host_create(struct world *world, unsigned number) {
     return host;
 }
 
-void host_start(struct host *host) {
-    static struct driver *(*const creators[])(struct world *, struct host *, unsigned) = {
+void host_start(struct sim_host *host) {
+    static struct driver *(*const creators[])(struct sim_world *, struct sim_host *, unsigned) = {
         library_driver_create, initiator_driver_create, rpc_driver_create};
     host->driver = creators[host->plan->driver](host->world, host, host->number);
     host->limit = host->plan->request_count;
     start_requests(host);
 }
 
-void host_prove_recovery(struct host *host) {
+void host_prove_recovery(struct sim_host *host) {
     if (host->is_leaving)
         return;
     host->is_recovering = true;
@@ -218,7 +219,7 @@ void host_prove_recovery(struct host *host) {
     start_requests(host);
 }
 
-void host_start_leaving(struct host *host) {
+void host_start_leaving(struct sim_host *host) {
     if (host->is_leaving)
         return;
     trace("host %u leaves", host->number);
@@ -226,18 +227,18 @@ void host_start_leaving(struct host *host) {
     host->driver->leave(host->driver);
 }
 
-void host_has_left(struct host *host) {
+void host_has_left(struct sim_host *host) {
     check(!host->requests_out, "host %u's client is gone, and a request never ended", host->number);
     host->driver = NULL;
 }
 
-bool host_is_quiet(const struct host *host) {
+bool host_is_quiet(const struct sim_host *host) {
     if (host->is_leaving)
         return !host->driver;
     return host->started == host->limit && !host->requests_out && !host->next_step.running;
 }
 
-void host_destroy(struct host *host) {
+void host_destroy(struct sim_host *host) {
     struct view *view = model_take_view(host->world->model, host->first_sector, host->sector_count);
     medium_check(host->medium, view, host->first_sector, host->sector_count, false);
     free(view);

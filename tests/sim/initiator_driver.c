@@ -6,7 +6,7 @@
 #include "scsi/wire.h"
 #include "sim/driver.h"
 #include "sim/faults.h"
-#include "sim/site.h"
+#include "sim/server.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -16,8 +16,8 @@ enum { OVERDUE_TICKS = 4, SILENT_TICKS_MAX = 12 };
 
 struct initiator_driver {
     struct driver driver;
-    struct world *world;
-    struct host *host;
+    struct sim_world *world;
+    struct sim_host *host;
     const struct host_plan *plan;
     struct backend_path path;
     struct login_history history;
@@ -28,26 +28,26 @@ struct initiator_driver {
     struct list waiting, sent;
     uint32_t sent_count;
     bool is_aborting;
-    struct timer tick, whim, connecting;
-    uint64_t ticks, heard_count, heard_tick;
+    struct timer tick, random_abort, connecting;
+    uint64_t ticks, received_count, received_tick;
 };
 
-struct command {
+struct sim_command {
     struct list_node node;
     struct initiator_driver *owner;
-    struct request *request;
+    struct sim_request *request;
     uint32_t done_bytes; /* a large request takes several commands, one after another */
     uint64_t sent_tick;
     bool is_unwanted, may_still_land;
     struct initiator_command scsi;
 };
 
-static struct command *command_at(struct list_node *node) {
-    return container_of(node, struct command, node);
+static struct sim_command *command_at(struct list_node *node) {
+    return container_of(node, struct sim_command, node);
 }
 
-static void end_command(struct command *command, int code, const char *reason) {
-    struct request *request = command->request;
+static void end_command(struct sim_command *command, int code, const char *reason) {
+    struct sim_request *request = command->request;
     enum ending ending = command->may_still_land ? ENDING_LOST
                          : code                  ? ENDING_ABORTED
                                                  : ENDING_DONE;
@@ -55,8 +55,8 @@ static void end_command(struct command *command, int code, const char *reason) {
     host_end_request(request, code, ending, reason);
 }
 
-static void send_command(struct initiator_driver *owner, struct command *command) {
-    const struct request *request = command->request;
+static void send_command(struct initiator_driver *owner, struct sim_command *command) {
+    const struct sim_request *request = command->request;
     struct initiator_command *scsi = &command->scsi;
     uint32_t block_bytes = owner->world->plan->disks[owner->plan->disk].block_bytes;
     scsi->skip_bytes = command->done_bytes;
@@ -68,9 +68,9 @@ static void send_command(struct initiator_driver *owner, struct command *command
     list_append(&owner->sent, &command->node);
     owner->sent_count++;
     owner->initiator->operations->submit(owner->initiator, scsi);
-    if (!owner->whim.running && request->number < owner->plan->request_count &&
+    if (!owner->random_abort.running && request->number < owner->plan->request_count &&
         world_one_in(owner->world, owner->plan->abort_one_in))
-        timer_start(owner->world->loop, &owner->whim, world_moment_ns(owner->world));
+        timer_start(owner->world->loop, &owner->random_abort, world_moment_ns(owner->world));
 }
 
 static void send_commands(struct initiator_driver *owner) {
@@ -79,7 +79,7 @@ static void send_commands(struct initiator_driver *owner) {
         send_command(owner, command_at(list_pop(&owner->waiting)));
 }
 
-static void take_answer(struct initiator_driver *owner, struct command *command) {
+static void take_status(struct initiator_driver *owner, struct sim_command *command) {
     struct error error;
     enum driver_status verdict = status_classify(&command->scsi, &error);
     if (verdict == DRIVER_GOOD) {
@@ -97,15 +97,15 @@ static void take_answer(struct initiator_driver *owner, struct command *command)
 }
 
 static void command_done(struct initiator_command *scsi, enum initiator_outcome outcome) {
-    struct command *command = container_of(scsi, struct command, scsi);
+    struct sim_command *command = container_of(scsi, struct sim_command, scsi);
     struct initiator_driver *owner = command->owner;
     list_remove(&command->node);
     owner->sent_count--;
     owner->is_ready &= outcome == OUTCOME_ANSWERED || outcome == OUTCOME_ABORTED;
-    owner->world->tally->aborted_commands += outcome == OUTCOME_ABORTED;
+    owner->world->statistics->aborted_commands += outcome == OUTCOME_ABORTED;
     command->may_still_land |= outcome == OUTCOME_LOST;
     if (outcome == OUTCOME_ANSWERED)
-        take_answer(owner, command);
+        take_status(owner, command);
     else if (outcome == OUTCOME_ABORTED && command->is_unwanted)
         end_command(command, ECANCELED, "aborted");
     else
@@ -113,9 +113,9 @@ static void command_done(struct initiator_command *scsi, enum initiator_outcome 
     send_commands(owner);
 }
 
-static void submit(struct driver *driver, struct request *request) {
+static void submit(struct driver *driver, struct sim_request *request) {
     struct initiator_driver *owner = container_of(driver, struct initiator_driver, driver);
-    struct command *command = allocate(1, sizeof *command);
+    struct sim_command *command = allocate(1, sizeof *command);
     bool writes = request->type == WRITE;
     command->owner = owner;
     command->request = request;
@@ -132,7 +132,7 @@ static void submit(struct driver *driver, struct request *request) {
 
 /* ---- Aborts ---- */
 
-static void abort_command(struct initiator_driver *owner, struct command *command) {
+static void abort_command(struct initiator_driver *owner, struct sim_command *command) {
     trace("aborting %u", command->request->number);
     owner->is_aborting = true;
     owner->initiator->operations->manage(owner->initiator, SCSI_ABORT_TASK, command->scsi.lun,
@@ -140,8 +140,8 @@ static void abort_command(struct initiator_driver *owner, struct command *comman
 }
 
 /* The oldest commands are the likeliest to be moving data. */
-static void abort_on_a_whim(struct timer *timer) {
-    struct initiator_driver *owner = container_of(timer, struct initiator_driver, whim);
+static void abort_at_random(struct timer *timer) {
+    struct initiator_driver *owner = container_of(timer, struct initiator_driver, random_abort);
     if (!owner->is_ready || owner->is_aborting || !owner->sent_count)
         return;
     struct list_node *node = list_first(&owner->sent);
@@ -165,13 +165,13 @@ static void tick(struct timer *timer) {
     struct initiator *initiator = owner->initiator;
     owner->ticks++;
     timer_start(owner->world->loop, timer, TICK_NS);
-    if (initiator->messages_received != owner->heard_count ||
+    if (initiator->messages_received != owner->received_count ||
         (owner->is_ready && !owner->sent_count && !owner->is_aborting)) {
-        owner->heard_count = initiator->messages_received;
-        owner->heard_tick = owner->ticks;
+        owner->received_count = initiator->messages_received;
+        owner->received_tick = owner->ticks;
     }
     struct list_node *oldest = list_first(&owner->sent);
-    if (owner->ticks - owner->heard_tick > SILENT_TICKS_MAX) {
+    if (owner->ticks - owner->received_tick > SILENT_TICKS_MAX) {
         owner->is_ready = false;
         login_time_out(initiator, SILENT_TICKS_MAX * TICK_NS);
     } else if (owner->is_ready && oldest) {
@@ -196,20 +196,20 @@ static void closed(void *context, const struct error *error) {
     struct initiator_driver *owner = context;
     trace("the initiator closed: %s", error->message);
     check(!owner->sent_count, "an initiator closed before it had ended its commands");
-    bool hurries = owner->plan->path_count == 1 && owner->initiator->commands_max &&
-                   !world_one_in(owner->world, 4);
+    bool reconnects_at_once = owner->plan->path_count == 1 && owner->initiator->commands_max &&
+                              !world_one_in(owner->world, 4);
     owner->initiator->operations->destroy(owner->initiator);
     owner->initiator = NULL;
     owner->is_ready = owner->is_aborting = false;
     timer_cancel(owner->world->loop, &owner->tick);
     timer_start(owner->world->loop, &owner->connecting,
-                hurries ? world_moment_ns(owner->world) : TICK_NS);
+                reconnects_at_once ? world_moment_ns(owner->world) : TICK_NS);
 }
 
 static void finish_leaving(struct initiator_driver *owner) {
     for (struct list_node *node; (node = list_pop(&owner->waiting));)
         end_command(command_at(node), ECANCELED, "the host left");
-    timer_cancel(owner->world->loop, &owner->whim);
+    timer_cancel(owner->world->loop, &owner->random_abort);
     host_has_left(owner->host);
     free(owner);
 }
@@ -223,7 +223,8 @@ static void choose_path(struct initiator_driver *owner) {
     memset(options.port_id, (int)(owner->number + 1 + 16 * path), sizeof options.port_id);
     struct url *url = &owner->path.url;
     struct error error;
-    check(url_parse(url, site_url(owner->plan->transports[path], path, owner->plan->disk).text,
+    check(url_parse(url,
+                    sim_server_url(owner->plan->transports[path], path, owner->plan->disk).text,
                     &options, &error),
           "%s", error.message);
     address_parse(&owner->path.address, url->host, url->port);
@@ -242,24 +243,25 @@ static void connect_or_finish(struct timer *timer) {
     owner->initiator =
         login_connect(owner->world->loop, &owner->history, &handler, NULL, owner, &error);
     check(owner->initiator, "%s", error.message);
-    owner->heard_count = 0;
-    owner->heard_tick = owner->ticks;
+    owner->received_count = 0;
+    owner->received_tick = owner->ticks;
     timer_start(owner->world->loop, &owner->tick, TICK_NS);
 }
 
 static void leave(struct driver *driver) {
     struct initiator_driver *owner = container_of(driver, struct initiator_driver, driver);
     struct initiator *initiator = owner->initiator;
-    bool is_polite = owner->is_ready && !owner->sent_count;
+    bool logs_out = owner->is_ready && !owner->sent_count;
     owner->is_leaving = true;
     owner->is_ready = false;
-    if (is_polite)
+    if (logs_out)
         initiator->operations->logout(initiator);
     else if (initiator)
         initiator->operations->close(initiator, ECANCELED, "the host left");
 }
 
-struct driver *initiator_driver_create(struct world *world, struct host *host, unsigned number) {
+struct driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
+                                       unsigned number) {
     const struct host_plan *plan = &world->plan->hosts[number];
     struct initiator_driver *owner = allocate(1, sizeof *owner);
     *owner = (struct initiator_driver){
@@ -270,7 +272,7 @@ struct driver *initiator_driver_create(struct world *world, struct host *host, u
         .number = number,
         .path.provider = world->client_provider,
         .tick.expired = tick,
-        .whim.expired = abort_on_a_whim,
+        .random_abort.expired = abort_at_random,
         .connecting.expired = connect_or_finish,
     };
     list_init(&owner->waiting);

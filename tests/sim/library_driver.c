@@ -2,7 +2,7 @@
 #include "client/embedded.h"
 #include "sim/driver.h"
 #include "sim/faults.h"
-#include "sim/site.h"
+#include "sim/server.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,8 +10,8 @@
 
 struct library_driver {
     struct driver driver;
-    struct world *world;
-    struct host *host;
+    struct sim_world *world;
+    struct sim_host *host;
     const struct host_plan *plan;
     struct penstock *disk;
     struct timer opening;
@@ -22,12 +22,12 @@ struct library_driver {
 struct library_call {
     struct list_node node;
     struct library_driver *library;
-    struct request *request;
+    struct sim_request *request;
 };
 
 static void call_done(void *context, int result) {
     struct library_call *call = context;
-    struct request *request = call->request;
+    struct sim_request *request = call->request;
     const char *reason = result ? penstock_error(call->library->disk) : "";
     free(call);
     enum ending ending = result ? ENDING_FAILED : ENDING_DONE;
@@ -38,7 +38,7 @@ static void call_done(void *context, int result) {
 }
 
 static int queue_call(struct penstock *disk, struct library_call *call) {
-    const struct request *request = call->request;
+    const struct sim_request *request = call->request;
     const struct buffer *buffer = &request->buffer;
     uint64_t offset_bytes = request->offset_bytes;
     unsigned flags = request->durable ? PENSTOCK_DURABLE : 0;
@@ -66,7 +66,7 @@ static void queue_waiting_calls(struct library_driver *library) {
               "the library refused a request: %s", penstock_error(library->disk));
 }
 
-static void submit(struct driver *driver, struct request *request) {
+static void submit(struct driver *driver, struct sim_request *request) {
     struct library_driver *library = container_of(driver, struct library_driver, driver);
     struct library_call *call = allocate(1, sizeof *call);
     *call = (struct library_call){.library = library, .request = request};
@@ -91,10 +91,10 @@ static void opened(void *context, int result) {
 static void open_disk(struct timer *timer) {
     struct library_driver *library = container_of(timer, struct library_driver, opening);
     const struct host_plan *plan = library->plan;
-    struct site_url urls[PATHS_MAX];
+    struct sim_server_url urls[PATHS_MAX];
     const char *texts[PATHS_MAX];
     for (unsigned path = 0; path < plan->path_count; path++) {
-        urls[path] = site_url(plan->transports[path], path, plan->disk);
+        urls[path] = sim_server_url(plan->transports[path], path, plan->disk);
         texts[path] = urls[path].text;
     }
     check(penstock_queue_open(library->disk, texts, plan->path_count, opened, library) == 0, "%s",
@@ -129,7 +129,8 @@ static void set_number(struct penstock *disk, const char *name, int digits, unsi
     check(penstock_set_option(disk, name, text) == 0, "%s", penstock_error(disk));
 }
 
-struct driver *library_driver_create(struct world *world, struct host *host, unsigned number) {
+struct driver *library_driver_create(struct sim_world *world, struct sim_host *host,
+                                     unsigned number) {
     struct library_driver *library = allocate(1, sizeof *library);
     *library = (struct library_driver){
         .driver = {submit, leave, (1U << REQUEST_TYPES) - 1},

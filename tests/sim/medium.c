@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct medium {
+struct sim_medium {
     struct store store;
     struct store_queue queue; /* one for all shards, because they run on one loop */
-    struct world *world;
+    struct sim_world *world;
     const struct disk_plan *plan;
     uint32_t first_sector, sector_count;
     uint32_t *contents, *stable_contents;
@@ -20,21 +20,22 @@ struct medium {
 /* Lives in a request's workspace. */
 struct medium_job {
     struct timer timer;
-    struct medium *medium;
+    struct sim_medium *medium;
     int code;
     bool has_landed;
 };
 _Static_assert(sizeof(struct medium_job) <= sizeof((struct store_request *)0)->workspace,
                "it must fit");
 
-static uint32_t content_at(const struct medium *medium, uint32_t index) {
+static uint32_t content_at(const struct sim_medium *medium, uint32_t index) {
     if (!medium->store.memory)
         return medium->contents[index];
     return sector_content(medium->store.memory + (size_t)index * SECTOR_BYTES,
                           medium->first_sector + index);
 }
 
-static void change_sector(struct medium *medium, uint32_t index, uint32_t content, bool durable) {
+static void change_sector(struct sim_medium *medium, uint32_t index, uint32_t content,
+                          bool durable) {
     model_check_landing(medium->world->model, medium->first_sector + index, content);
     if (medium->store.memory)
         sector_fill(medium->store.memory + (size_t)index * SECTOR_BYTES,
@@ -44,7 +45,7 @@ static void change_sector(struct medium *medium, uint32_t index, uint32_t conten
         medium->stable_contents[index] = content;
 }
 
-static void move_sectors(struct medium *medium, struct store_request *request, uint32_t count) {
+static void move_sectors(struct sim_medium *medium, struct store_request *request, uint32_t count) {
     uint32_t index = request->offset_bytes / SECTOR_BYTES;
     for (size_t i = 0; i < count; i++, index++) {
         uint32_t sector = medium->first_sector + index;
@@ -58,7 +59,7 @@ static void move_sectors(struct medium *medium, struct store_request *request, u
     }
 }
 
-static int land(struct medium *medium, struct store_request *request) {
+static int land(struct sim_medium *medium, struct store_request *request) {
     struct seeded *random = &medium->world->random;
     bool fails = medium->fails_next_request;
     medium->fails_next_request = false;
@@ -82,15 +83,15 @@ static int land(struct medium *medium, struct store_request *request) {
 }
 
 static void continue_later(struct medium_job *job) {
-    struct world *world = job->medium->world;
+    struct sim_world *world = job->medium->world;
     timer_start(world->loop, &job->timer, world_spread(world, job->medium->plan->delay_ns_max));
 }
 
 static void continue_job(struct timer *timer) {
     struct medium_job *job = container_of(timer, struct medium_job, timer);
     struct store_request *request = container_of(job, struct store_request, workspace);
-    struct medium *medium = job->medium;
-    struct world *world = medium->world;
+    struct sim_medium *medium = job->medium;
+    struct sim_world *world = medium->world;
     if (world_now_ns(world) < medium->stalled_until_ns) {
         timer_start(world->loop, timer,
                     medium->stalled_until_ns - world_now_ns(world) + world_moment_ns(world));
@@ -104,7 +105,7 @@ static void continue_job(struct timer *timer) {
     }
 }
 
-static void check_request(const struct medium *medium, const struct store_request *request) {
+static void check_request(const struct sim_medium *medium, const struct store_request *request) {
     if (request->action == STORE_FLUSH)
         return;
     check((request->offset_bytes | request->length_bytes) % medium->plan->block_bytes == 0 &&
@@ -119,7 +120,7 @@ static void check_request(const struct medium *medium, const struct store_reques
 }
 
 static void submit(struct store_queue *queue, struct store_request *request) {
-    struct medium *medium = container_of(queue, struct medium, queue);
+    struct sim_medium *medium = container_of(queue, struct sim_medium, queue);
     check_request(medium, request);
     struct medium_job *job = (struct medium_job *)request->workspace;
     *job = (struct medium_job){.timer.expired = continue_job, .medium = medium};
@@ -128,7 +129,7 @@ static void submit(struct store_queue *queue, struct store_request *request) {
 }
 
 static struct store_queue *queue_for(struct store *store, struct shard *shard) {
-    return &container_of(store, struct medium, store)->queue;
+    return &container_of(store, struct sim_medium, store)->queue;
 }
 
 /* A channel registers RAM for zero-copy sends by aligned extents of the address space. Without this
@@ -140,12 +141,12 @@ static uint8_t *allocate_ram(uint32_t sector_count) {
     return memset(memory, 0, size_bytes);
 }
 
-struct medium *medium_create(struct world *world, unsigned disk) {
+struct sim_medium *medium_create(struct sim_world *world, unsigned disk) {
     static const struct store_operations operations = {.queue = queue_for};
     const struct disk_plan *plan = &world->plan->disks[disk];
     uint32_t sector_count = world_disk_sectors(world);
-    struct medium *medium = allocate(1, sizeof *medium);
-    *medium = (struct medium){
+    struct sim_medium *medium = allocate(1, sizeof *medium);
+    *medium = (struct sim_medium){
         .store = {.operations = &operations,
                   .size_bytes = (uint64_t)sector_count * SECTOR_BYTES,
                   .block_bytes = plan->block_bytes,
@@ -164,7 +165,7 @@ struct medium *medium_create(struct world *world, unsigned disk) {
     return medium;
 }
 
-void medium_destroy(struct medium *medium) {
+void medium_destroy(struct sim_medium *medium) {
     check(!medium->requests_out, "the server stopped while its store was still at work");
     free(medium->store.memory);
     free(medium->contents);
@@ -172,28 +173,28 @@ void medium_destroy(struct medium *medium) {
     free(medium);
 }
 
-struct store *medium_store(struct medium *medium) {
+struct store *medium_store(struct sim_medium *medium) {
     return &medium->store;
 }
 
-void medium_stall(struct medium *medium, uint64_t duration_ns) {
+void medium_stall(struct sim_medium *medium, uint64_t duration_ns) {
     medium->stalled_until_ns =
         max64(medium->stalled_until_ns, world_now_ns(medium->world) + duration_ns);
 }
 
-void medium_set_failing(struct medium *medium, bool fails_next_request) {
+void medium_set_failing(struct sim_medium *medium, bool fails_next_request) {
     medium->fails_next_request = fails_next_request;
 }
 
-uint32_t medium_count_failures(const struct medium *medium) {
+uint32_t medium_count_failures(const struct sim_medium *medium) {
     return medium->failures;
 }
 
-bool medium_has_lost_a_flush(const struct medium *medium) {
+bool medium_has_lost_a_flush(const struct sim_medium *medium) {
     return medium->has_lost_a_flush;
 }
 
-void medium_check(struct medium *medium, struct view *view, uint32_t first_sector,
+void medium_check(struct sim_medium *medium, struct view *view, uint32_t first_sector,
                   uint32_t sector_count, bool after_power_loss) {
     if (after_power_loss && !medium->store.has_write_cache)
         return;

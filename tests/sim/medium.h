@@ -5,15 +5,15 @@
 #include "sim/world.h"
 #include "store/store.h"
 
-struct medium *medium_create(struct world *world, unsigned disk);
-void medium_destroy(struct medium *medium);
-struct store *medium_store(struct medium *medium);
+struct sim_medium *medium_create(struct sim_world *world, unsigned disk);
+void medium_destroy(struct sim_medium *medium);
+struct store *medium_store(struct sim_medium *medium);
 
-void medium_stall(struct medium *medium, uint64_t duration_ns);
-void medium_set_failing(struct medium *medium, bool fails_next_request);
-uint32_t medium_count_failures(const struct medium *medium);
-bool medium_has_lost_a_flush(const struct medium *medium);
+void medium_stall(struct sim_medium *medium, uint64_t duration_ns);
+void medium_set_failing(struct sim_medium *medium, bool fails_next_request);
+uint32_t medium_count_failures(const struct sim_medium *medium);
+bool medium_has_lost_a_flush(const struct sim_medium *medium);
 
 /* Checks the sectors as they are now or, if `after_power_loss`, as they would then be. */
-void medium_check(struct medium *medium, struct view *view, uint32_t first_sector,
+void medium_check(struct sim_medium *medium, struct view *view, uint32_t first_sector,
                   uint32_t sector_count, bool after_power_loss);

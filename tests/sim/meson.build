@@ -13,7 +13,7 @@ simulator_sources = files(
   'rpc_driver.c',
   'rpc_program.c',
   'runner.c',
-  'site.c',
+  'server.c',
   'world.c',
 )
 

@@ -3,7 +3,7 @@
 #include "rpc/client.h"
 #include "sim/driver.h"
 #include "sim/rpc_program.h"
-#include "sim/site.h"
+#include "sim/server.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,8 +14,8 @@ enum { ARGUMENT_BYTES_MAX = 128 };
 
 struct rpc_driver {
     struct driver driver;
-    struct world *world;
-    struct host *host;
+    struct sim_world *world;
+    struct sim_host *host;
     const struct host_plan *plan;
     struct rpc_client *client;
     bool is_up, was_answered, is_leaving;
@@ -27,14 +27,14 @@ struct rpc_driver {
 struct driver_call {
     struct list_node node;
     struct rpc_driver *owner;
-    struct request *request;
+    struct sim_request *request;
     uint32_t done_bytes, code, moved_bytes;
     bool may_still_land;
     struct rpc_request rpc;
 };
 
 static void end_call(struct driver_call *call, int code, const char *reason) {
-    struct request *request = call->request;
+    struct sim_request *request = call->request;
     enum ending ending = code ? ENDING_ABORTED : ENDING_DONE;
     if (call->may_still_land)
         ending = ENDING_LOST;
@@ -55,7 +55,7 @@ static void put_write(struct driver_call *call, struct xdr_writer *writer, bool 
 static void send_call(struct rpc_driver *owner, struct driver_call *call) {
     static const uint32_t procedures[] = {
         [READ] = PROCEDURE_READ, [WRITE] = PROCEDURE_WRITE, [FLUSH] = PROCEDURE_FLUSH};
-    const struct request *request = call->request;
+    const struct sim_request *request = call->request;
     struct rpc_request *rpc = &call->rpc;
     uint32_t limit_bytes = owner->was_answered ? owner->client->payload_bytes_max : POOL_ROW_BYTES;
     rpc->direction = RPC_NO_PAYLOAD;
@@ -119,7 +119,7 @@ static void call_done(struct rpc_request *rpc, bool is_lost) {
     send_calls(owner);
 }
 
-static void submit(struct driver *driver, struct request *request) {
+static void submit(struct driver *driver, struct sim_request *request) {
     struct rpc_driver *owner = container_of(driver, struct rpc_driver, driver);
     struct driver_call *call = allocate(1, sizeof *call);
     *call = (struct driver_call){
@@ -144,7 +144,7 @@ static void closed(void *context, struct rpc_client *client, const struct error 
 
 static void connect_or_finish(struct timer *timer) {
     struct rpc_driver *owner = container_of(timer, struct rpc_driver, connecting);
-    struct world *world = owner->world;
+    struct sim_world *world = owner->world;
     if (owner->is_leaving) {
         for (struct list_node *node; (node = list_pop(&owner->waiting));)
             end_call(container_of(node, struct driver_call, node), ECANCELED, "the host left");
@@ -152,7 +152,7 @@ static void connect_or_finish(struct timer *timer) {
         free(owner);
         return;
     }
-    struct address address = site_address(TRANSPORT_RPC, 0);
+    struct address address = sim_server_address(TRANSPORT_RPC, 0);
     struct error error;
     owner->client =
         rpc_client_dial(world->loop, &address, world->client_provider, closed, owner, &error);
@@ -169,7 +169,7 @@ static void leave(struct driver *driver) {
         rpc_client_close(owner->client, ECANCELED, "the host left");
 }
 
-struct driver *rpc_driver_create(struct world *world, struct host *host, unsigned number) {
+struct driver *rpc_driver_create(struct sim_world *world, struct sim_host *host, unsigned number) {
     struct rpc_driver *owner = allocate(1, sizeof *owner);
     *owner = (struct rpc_driver){
         .driver = {submit, leave, 1U << READ | 1U << WRITE | 1U << FLUSH},

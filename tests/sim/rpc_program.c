@@ -41,7 +41,7 @@ static void submit(struct timer *timer) {
 }
 
 static void submit_later(struct rpc_call *call) {
-    struct world *world = call->context;
+    struct sim_world *world = call->context;
     timer_start(world->loop, &((struct program_job *)call->workspace)->delay,
                 world_spread(world, world->plan->network.delay_ns_max));
 }
@@ -55,7 +55,7 @@ static void room_granted(struct rpc_call *call) {
 }
 
 static void serve(struct rpc_call *call) {
-    struct world *world = call->context;
+    struct sim_world *world = call->context;
     struct xdr_reader *arguments = &call->arguments;
     struct program_job *job = call->workspace;
     uint32_t disk = xdr_get_at_most(arguments, world->plan->disk_count - 1);
@@ -83,7 +83,7 @@ static void serve(struct rpc_call *call) {
         submit_later(call);
 }
 
-struct rpc_program simulated_program(struct world *world) {
+struct rpc_program simulated_program(struct sim_world *world) {
     return (struct rpc_program){
         PROGRAM_NUMBER, PROGRAM_VERSION, PROCEDURE_COUNT, sizeof(struct program_job), serve, world};
 }

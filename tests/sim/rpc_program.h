@@ -13,4 +13,4 @@
 enum { PROGRAM_NUMBER = 0x20000000, PROGRAM_VERSION = 1 };
 enum { PROCEDURE_READ = 1, PROCEDURE_WRITE, PROCEDURE_FLUSH, PROCEDURE_COUNT };
 
-struct rpc_program simulated_program(struct world *world);
+struct rpc_program simulated_program(struct sim_world *world);

@@ -14,7 +14,7 @@ enum { SEED_CPU_SECONDS_MAX = 60 };
 
 struct progress {
     uint64_t seed;
-    struct tally tally;
+    struct sim_statistics statistics;
 };
 
 #ifdef __SANITIZE_ADDRESS__
@@ -49,7 +49,7 @@ static _Noreturn void run_in_child(struct progress *progress, uint64_t end_seed,
         struct plan plan;
         check(plan_make(&plan, progress->seed, choices), "no such scenario, transport or profile");
         setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = SEED_CPU_SECONDS_MAX}, NULL);
-        world_run(&plan, &progress->tally, verbose);
+        world_run(&plan, &progress->statistics, verbose);
         check_heap();
     }
     _exit(0);
@@ -71,11 +71,11 @@ static void print_replay(uint64_t seed, const struct choices *choices, int statu
 }
 
 unsigned run_seeds(uint64_t first_seed, uint64_t count, const struct choices *choices, bool verbose,
-                   struct tally *tally) {
+                   struct sim_statistics *statistics) {
     struct progress *progress =
         mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     check(progress != MAP_FAILED, "the simulator is out of memory");
-    *progress = (struct progress){first_seed, *tally};
+    *progress = (struct progress){first_seed, *statistics};
     unsigned failures = 0;
     while (progress->seed < first_seed + count && failures < FAILURES_MAX) {
         (void)fflush(NULL);
@@ -91,7 +91,7 @@ unsigned run_seeds(uint64_t first_seed, uint64_t count, const struct choices *ch
         if (WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF)
             break; /* it spun, and so might all the rest */
     }
-    *tally = progress->tally;
+    *statistics = progress->statistics;
     munmap(progress, sizeof *progress);
     return failures;
 }

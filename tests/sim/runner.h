@@ -3,8 +3,8 @@
 
 #include "sim/world.h"
 
-/* Adds to `tally`, prints a replay command for each failure, and returns how many seeds failed. It
- * stops early after FAILURES_MAX. */
+/* Adds to `statistics`, prints a replay command for each failure, and returns how many seeds
+ * failed. It stops early after FAILURES_MAX. */
 unsigned run_seeds(uint64_t first_seed, uint64_t count, const struct choices *choices, bool verbose,
-                   struct tally *tally);
+                   struct sim_statistics *statistics);
 enum { FAILURES_MAX = 20 };

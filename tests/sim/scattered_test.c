@@ -5,17 +5,17 @@
 enum { DEPTH = 64, REQUEST_SECTORS = 4 * MIB / SECTOR_BYTES };
 
 static void every_write_is_read_back(void **state) {
-    struct tally tally = {0};
-    assert_int_equal(run_seeds(0, 1, *state, false, &tally), 0);
-    assert_int_equal(tally.failed_requests, 0);
-    assert_int_equal(tally.connections, 1);
-    assert_true(tally.sectors_checked >= DEPTH * REQUEST_SECTORS);
+    struct sim_statistics statistics = {0};
+    assert_int_equal(run_seeds(0, 1, *state, false, &statistics), 0);
+    assert_int_equal(statistics.failed_requests, 0);
+    assert_int_equal(statistics.connections, 1);
+    assert_true(statistics.sectors_checked >= DEPTH * REQUEST_SECTORS);
 }
 
 static void the_regions_run_dry(void **state) {
-    struct tally tally = {0};
-    assert_int_equal(run_seeds(0, 1, *state, false, &tally), 1);
-    assert_int_equal(tally.violation, VIOLATION_TOO_MANY_REGIONS);
+    struct sim_statistics statistics = {0};
+    assert_int_equal(run_seeds(0, 1, *state, false, &statistics), 1);
+    assert_int_equal(statistics.violation, VIOLATION_TOO_MANY_REGIONS);
 }
 
 #define CASE(function, scenario, transport, profile)                                \

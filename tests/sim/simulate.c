@@ -11,15 +11,16 @@ static bool parse_count(const char *text, uint64_t *count) {
     return *text >= '0' && *text <= '9' && !*end;
 }
 
-static void print_tally(const struct tally *tally) {
+static void print_statistics(const struct sim_statistics *statistics) {
     uint64_t faults = 0;
     for (unsigned i = 0; i < FAULT_KINDS; i++)
-        faults += tally->faults[i];
+        faults += statistics->faults[i];
     printf(
         "%lu requests (%lu failed with cause), %lu sectors checked, %lu connections, %lu faults, "
         "%lu commands aborted, %lu transfers cut short\n",
-        tally->requests, tally->failed_requests, tally->sectors_checked, tally->connections, faults,
-        tally->aborted_commands, tally->aborted_transfers);
+        statistics->requests, statistics->failed_requests, statistics->sectors_checked,
+        statistics->connections, faults, statistics->aborted_commands,
+        statistics->aborted_transfers);
 }
 
 int main(int argc, char **argv) {
@@ -45,9 +46,9 @@ int main(int argc, char **argv) {
                     stderr);
         return 2;
     }
-    struct tally tally = {0};
-    unsigned failures = run_seeds(first_seed, count, &choices, verbose, &tally);
-    print_tally(&tally);
+    struct sim_statistics statistics = {0};
+    unsigned failures = run_seeds(first_seed, count, &choices, verbose, &statistics);
+    print_statistics(&statistics);
     printf("%s%u of %lu seeds failed\n", failures == FAILURES_MAX ? "at least " : "", failures,
            count);
     return failures != 0;

@@ -7,7 +7,7 @@
 #include "sim/faults.h"
 #include "sim/host.h"
 #include "sim/medium.h"
-#include "sim/site.h"
+#include "sim/server.h"
 
 #include <stdlib.h>
 
@@ -56,23 +56,23 @@ static struct provider *attach_adapter(struct provider *network,
     return profile ? strict_provider_create(&handle->provider, profile) : &handle->provider;
 }
 
-static void check_adapter(struct world *world, struct provider *provider,
+static void check_adapter(struct sim_world *world, struct provider *provider,
                           const struct strict_profile *profile) {
     if (!profile || !strict_counters(provider)->first_violation)
         return;
-    world->tally->violation = strict_counters(provider)->first_violation;
+    world->statistics->violation = strict_counters(provider)->first_violation;
     check_failed("violation on the %s's adapter: %s",
                  provider == world->server_provider ? "server" : "client",
-                 strict_violation_name(world->tally->violation));
+                 strict_violation_name(world->statistics->violation));
 }
 
 static void check_adapters(void *context) {
-    struct world *world = context;
+    struct sim_world *world = context;
     check_adapter(world, world->server_provider, world->plan->server_profile);
     check_adapter(world, world->client_provider, world->plan->client_profile);
 }
 
-static struct world *logging_world;
+static struct sim_world *logging_world;
 
 /* A violation is logged as it happens, which is before it can send the code into a spin. */
 static void take_log_line(enum log_level level, const char *line) {
@@ -83,15 +83,15 @@ static void take_log_line(enum log_level level, const char *line) {
 
 /* ---- Running ---- */
 
-uint64_t world_moment_ns(struct world *world) {
+uint64_t world_moment_ns(struct sim_world *world) {
     const struct plan *plan = world->plan;
     uint64_t store_ns = plan->disks[seeded_below(&world->random, plan->disk_count)].delay_ns_max;
     uint64_t lag_ns = plan->network.dialler_lag_ns + plan->network.listener_lag_ns;
     return world_spread(world, 16 * plan->network.delay_ns_max + 2 * (lag_ns + store_ns));
 }
 
-static void run_until(struct world *world, bool (*is_reached)(const void *), const void *subject,
-                      const char *goal) {
+static void run_until(struct sim_world *world, bool (*is_reached)(const void *),
+                      const void *subject, const char *goal) {
     uint64_t last_progress_ns = world->progress_ns = world_now_ns(world);
     for (unsigned turns = 0; !is_reached(subject); turns++) {
         bool worked = loop_turn(world->loop, LOOP_FOREVER);
@@ -109,7 +109,7 @@ static void run_until(struct world *world, bool (*is_reached)(const void *), con
 }
 
 static bool hosts_are_quiet(const void *subject) {
-    for (struct host *const *host = subject; *host; host++)
+    for (struct sim_host *const *host = subject; *host; host++)
         if (!host_is_quiet(*host))
             return false;
     return true;
@@ -127,19 +127,19 @@ static bool faults_are_over(const void *subject) {
     return faults_have_passed(subject);
 }
 
-static bool site_is_gone(const void *subject) {
-    return site_has_stopped(subject);
+static bool sim_server_is_gone(const void *subject) {
+    return sim_server_has_stopped(subject);
 }
 
-static void for_each_host(struct world *world, struct host **hosts, void (*act)(struct host *),
-                          const char *goal) {
+static void for_each_host(struct sim_world *world, struct sim_host **hosts,
+                          void (*act)(struct sim_host *), const char *goal) {
     trace("awaiting %s", goal);
-    for (struct host **host = hosts; *host; host++)
+    for (struct sim_host **host = hosts; *host; host++)
         act(*host);
     run_until(world, hosts_are_quiet, hosts, goal);
 }
 
-static void run_stages(struct world *world, struct host **hosts) {
+static void run_stages(struct sim_world *world, struct sim_host **hosts) {
     for_each_host(world, hosts, host_start, "every request to end");
     faults_stop(world->faults);
     run_until(world, faults_are_over, world->faults, "the faults to pass");
@@ -152,11 +152,11 @@ static void run_stages(struct world *world, struct host **hosts) {
      * pins no memory leaves that to TCP, which is not simulated. */
     if ((world->plan->server_profile || world->plan->network.pins_memory) && world_one_in(world, 2))
         run_until(world, channels_are_gone, NULL, "the server to drop its connections");
-    site_stop(world->site);
-    run_until(world, site_is_gone, world->site, "the server to stop");
+    sim_server_stop(world->server);
+    run_until(world, sim_server_is_gone, world->server, "the server to stop");
 }
 
-static void build(struct world *world) {
+static void build(struct sim_world *world) {
     const struct plan *plan = world->plan;
     uint32_t changes_max = 0;
     for (unsigned i = 0; i < plan->host_count; i++)
@@ -167,13 +167,13 @@ static void build(struct world *world) {
     world->client_provider = attach_adapter(world->network, plan->client_profile);
     for (unsigned i = 0; i < plan->disk_count; i++)
         world->media[i] = medium_create(world, i);
-    world->site = site_create(world);
+    world->server = sim_server_create(world);
     world->faults = faults_create(world);
 }
 
-static void tear_down(struct world *world) {
+static void tear_down(struct sim_world *world) {
     faults_destroy(world->faults);
-    site_destroy(world->site);
+    sim_server_destroy(world->server);
     check(channels_all_gone(), "a channel outlived the server");
     check(!loopback_provider_pair_count(world->network), "a queue pair outlived its channel");
     check(!loop_turn(world->loop, LOOP_FOREVER), "a timer or some work outlived its owner");
@@ -185,18 +185,19 @@ static void tear_down(struct world *world) {
     model_destroy(world->model);
 }
 
-void world_run(const struct plan *plan, struct tally *tally, bool verbose) {
-    struct world world = {.plan = plan, .tally = tally, .random = {~plan->network.seed}};
+void world_run(const struct plan *plan, struct sim_statistics *statistics, bool verbose) {
+    struct sim_world world = {
+        .plan = plan, .statistics = statistics, .random = {~plan->network.seed}};
     world.loop = loop_create_simulated();
     check(world.loop, "cannot create a loop");
     trace_start(world.loop, verbose);
     plan_trace(plan);
-    channels_start_tracking(tally, check_adapters, &world);
+    channels_start_tracking(statistics, check_adapters, &world);
     estimate_regions(plan->estimates_regions);
     build(&world);
     logging_world = &world;
     log_set_sink(take_log_line);
-    struct host *hosts[HOSTS_MAX + 1] = {0};
+    struct sim_host *hosts[HOSTS_MAX + 1] = {0};
     for (unsigned i = 0; i < plan->host_count; i++)
         hosts[i] = host_create(&world, i);
     run_stages(&world, hosts);
