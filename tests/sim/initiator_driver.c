@@ -48,9 +48,9 @@ static struct sim_command *command_at(struct list_node *node) {
 
 static void end_command(struct sim_command *command, int code, const char *reason) {
     struct sim_request *request = command->request;
-    enum ending ending = command->may_still_land ? ENDING_LOST
-                         : code                  ? ENDING_ABORTED
-                                                 : ENDING_DONE;
+    enum ending ending = code ? ENDING_ABORTED : ENDING_DONE;
+    if (command->may_still_land)
+        ending = ENDING_LOST;
     free(command);
     host_end_request(request, code, ending, reason);
 }
