@@ -12,8 +12,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define STALL_NS (5 * SECOND_NS) /* a store that completes no request for this long is "stalled" \
-                                  */
+#define STALL_NS                                                                    \
+    (5 * SECOND_NS) /* a store that completes no request for this long is "stalled" \
+                     */
 
 struct disk_statistics {
     struct block_counts counts;
