@@ -21,18 +21,19 @@ struct sim_request {
 
 /* A driver connects when it is made, and again whenever it must. It takes requests at any time, and
  * ends none from inside one of these calls. */
-struct driver {
-    void (*submit)(struct driver *driver, struct sim_request *request);
+struct sim_driver {
+    void (*submit)(struct sim_driver *driver, struct sim_request *request);
     /* Ends every request, frees the driver and calls host_has_left. */
-    void (*leave)(struct driver *driver);
+    void (*leave)(struct sim_driver *driver);
     unsigned types; /* a bit for each type of request that it can carry */
 };
 
-struct driver *library_driver_create(struct sim_world *world, struct sim_host *host,
+struct sim_driver *library_driver_create(struct sim_world *world, struct sim_host *host,
+                                         unsigned number);
+struct sim_driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
+                                           unsigned number);
+struct sim_driver *rpc_driver_create(struct sim_world *world, struct sim_host *host,
                                      unsigned number);
-struct driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
-                                       unsigned number);
-struct driver *rpc_driver_create(struct sim_world *world, struct sim_host *host, unsigned number);
 
 /* `code` is 0 or an errno value. ECANCELED is for what the host gave up or aborted itself. */
 void host_end_request(struct sim_request *request, int code, enum ending ending,

@@ -14,7 +14,7 @@ struct sim_host {
     const struct host_plan *plan;
     const struct disk_plan *disk;
     struct sim_medium *medium;
-    struct driver *driver; /* NULL before the start, and once it has left */
+    struct sim_driver *driver; /* NULL before the start, and once it has left */
     unsigned number;
     uint32_t first_sector, sector_count; /* of its extent */
     unsigned started, requests_out, limit;
@@ -204,7 +204,8 @@ struct sim_host *host_create(struct sim_world *world, unsigned number) {
 }
 
 void host_start(struct sim_host *host) {
-    static struct driver *(*const creators[])(struct sim_world *, struct sim_host *, unsigned) = {
+    static struct sim_driver *(*const creators[])(struct sim_world *, struct sim_host *,
+                                                  unsigned) = {
         library_driver_create, initiator_driver_create, rpc_driver_create};
     host->driver = creators[host->plan->driver](host->world, host, host->number);
     host->limit = host->plan->request_count;

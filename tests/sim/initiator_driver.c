@@ -15,7 +15,7 @@ enum { OVERDUE_TICKS = 4, SILENT_TICKS_MAX = 12 };
 #define TICK_NS SECOND_NS
 
 struct initiator_driver {
-    struct driver driver;
+    struct sim_driver driver;
     struct sim_world *world;
     struct sim_host *host;
     const struct host_plan *plan;
@@ -113,7 +113,7 @@ static void command_done(struct initiator_command *scsi, enum initiator_outcome 
     send_commands(owner);
 }
 
-static void submit(struct driver *driver, struct sim_request *request) {
+static void submit(struct sim_driver *driver, struct sim_request *request) {
     struct initiator_driver *owner = container_of(driver, struct initiator_driver, driver);
     struct sim_command *command = allocate(1, sizeof *command);
     bool writes = request->type == WRITE;
@@ -248,7 +248,7 @@ static void connect_or_finish(struct timer *timer) {
     timer_start(owner->world->loop, &owner->tick, TICK_NS);
 }
 
-static void leave(struct driver *driver) {
+static void leave(struct sim_driver *driver) {
     struct initiator_driver *owner = container_of(driver, struct initiator_driver, driver);
     struct initiator *initiator = owner->initiator;
     bool logs_out = owner->is_ready && !owner->sent_count;
@@ -260,8 +260,8 @@ static void leave(struct driver *driver) {
         initiator->operations->close(initiator, ECANCELED, "the host left");
 }
 
-struct driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
-                                       unsigned number) {
+struct sim_driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
+                                           unsigned number) {
     const struct host_plan *plan = &world->plan->hosts[number];
     struct initiator_driver *owner = allocate(1, sizeof *owner);
     *owner = (struct initiator_driver){

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 struct library_driver {
-    struct driver driver;
+    struct sim_driver driver;
     struct sim_world *world;
     struct sim_host *host;
     const struct host_plan *plan;
@@ -66,7 +66,7 @@ static void queue_waiting_calls(struct library_driver *library) {
               "the library refused a request: %s", penstock_error(library->disk));
 }
 
-static void submit(struct driver *driver, struct sim_request *request) {
+static void submit(struct sim_driver *driver, struct sim_request *request) {
     struct library_driver *library = container_of(driver, struct library_driver, driver);
     struct library_call *call = allocate(1, sizeof *call);
     *call = (struct library_call){.library = library, .request = request};
@@ -112,7 +112,7 @@ static void destroyed(void *context, int result) {
     free(library);
 }
 
-static void leave(struct driver *driver) {
+static void leave(struct sim_driver *driver) {
     struct library_driver *library = container_of(driver, struct library_driver, driver);
     library->is_leaving = true;
     timer_cancel(library->world->loop, &library->opening);
@@ -129,8 +129,8 @@ static void set_number(struct penstock *disk, const char *name, int digits, unsi
     check(penstock_set_option(disk, name, text) == 0, "%s", penstock_error(disk));
 }
 
-struct driver *library_driver_create(struct sim_world *world, struct sim_host *host,
-                                     unsigned number) {
+struct sim_driver *library_driver_create(struct sim_world *world, struct sim_host *host,
+                                         unsigned number) {
     struct library_driver *library = allocate(1, sizeof *library);
     *library = (struct library_driver){
         .driver = {submit, leave, (1U << REQUEST_TYPES) - 1},

@@ -13,7 +13,7 @@ enum { ARGUMENT_BYTES_MAX = 128 };
 #define SILENCE_NS (12 * SECOND_NS)
 
 struct rpc_driver {
-    struct driver driver;
+    struct sim_driver driver;
     struct sim_world *world;
     struct sim_host *host;
     const struct host_plan *plan;
@@ -119,7 +119,7 @@ static void call_done(struct rpc_request *rpc, bool is_lost) {
     send_calls(owner);
 }
 
-static void submit(struct driver *driver, struct sim_request *request) {
+static void submit(struct sim_driver *driver, struct sim_request *request) {
     struct rpc_driver *owner = container_of(driver, struct rpc_driver, driver);
     struct driver_call *call = allocate(1, sizeof *call);
     *call = (struct driver_call){
@@ -161,7 +161,7 @@ static void connect_or_finish(struct timer *timer) {
     send_calls(owner);
 }
 
-static void leave(struct driver *driver) {
+static void leave(struct sim_driver *driver) {
     struct rpc_driver *owner = container_of(driver, struct rpc_driver, driver);
     owner->is_leaving = true;
     owner->is_up = false;
@@ -169,7 +169,8 @@ static void leave(struct driver *driver) {
         rpc_client_close(owner->client, ECANCELED, "the host left");
 }
 
-struct driver *rpc_driver_create(struct sim_world *world, struct sim_host *host, unsigned number) {
+struct sim_driver *rpc_driver_create(struct sim_world *world, struct sim_host *host,
+                                     unsigned number) {
     struct rpc_driver *owner = allocate(1, sizeof *owner);
     *owner = (struct rpc_driver){
         .driver = {submit, leave, 1U << READ | 1U << WRITE | 1U << FLUSH},
