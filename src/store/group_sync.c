@@ -1,3 +1,5 @@
+/* Runs a file's syncs one at a time, each for the batch of requests that was waiting when it began.
+ */
 #include "store/group_sync.h"
 
 #include <errno.h>

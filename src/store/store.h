@@ -14,7 +14,7 @@ enum store_action {
     STORE_FLUSH,      /* every write that has completed, on any shard */
     STORE_DISCARD,    /* frees what it can, and leaves zeros unless `discard_is_a_hint` */
     STORE_ZERO,       /* zeroes the range and keeps it allocated */
-    STORE_MAP_EXTENT, /* answers in `extent_bytes` and `extent_is_mapped` */
+    STORE_MAP_EXTENT, /* sets `extent_bytes` and `extent_is_mapped` */
     /* These two only go to a store with a `cluster`. */
     STORE_WRITE_SAME, /* repeats the `pattern_bytes` of `buffer` over the range */
     /* One block, atomically across gateways. `buffer` holds what is expected and then the new data.

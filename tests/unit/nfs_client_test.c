@@ -21,7 +21,7 @@ static struct world {
     struct penstock *file;
 
     uint64_t verifier, size_bytes;
-    uint32_t write_status, commit_status, mischief_one_in;
+    uint32_t write_status, commit_status, fault_one_in;
     unsigned commit_count, held_count;
     struct rpc_call **held; /* if set, gets the calls in place of a reply */
     uint8_t cache[FILE_BYTES], disk[FILE_BYTES];
@@ -37,8 +37,8 @@ static bool one_in(uint32_t count) {
 /* ---- The server ---- */
 
 static uint32_t shorten(uint32_t length_bytes) {
-    return one_in(world.mischief_one_in) ? 1 + seeded_below(&world.random, length_bytes)
-                                         : length_bytes;
+    return one_in(world.fault_one_in) ? 1 + seeded_below(&world.random, length_bytes)
+                                      : length_bytes;
 }
 
 static void serve_read(struct rpc_call *call) {
@@ -78,7 +78,7 @@ static void serve_commit(struct rpc_call *call) {
 static void serve_nfs(struct rpc_call *call) {
     xdr_get_opaque(&call->arguments, NFS3_HANDLE_BYTES_MAX);
     uint32_t procedure = call->header.procedure;
-    if (one_in(10 * world.mischief_one_in))
+    if (one_in(10 * world.fault_one_in))
         put_words(&call->results, NFS3ERR_JUKEBOX);
     else if (procedure == NFS3_LOOKUP)
         put_words(&call->results, NFS3_OK, 4, 2);
@@ -277,7 +277,7 @@ static void no_write_is_lost_to_crashes_and_short_transfers(void **state) {
     static const char *const profiles[] = {"tiny", "mlx4", "x722"};
     for (uint64_t seed = 0; seed < 6; seed++) {
         start(seed, profiles[seed % array_length(profiles)], FILE_BYTES);
-        world.mischief_one_in = 8;
+        world.fault_one_in = 8;
         for (writers_running = 0; writers_running < WRITERS; writers_running++) {
             writers[writers_running].start_bytes = (size_t)writers_running * WRITER_BYTES;
             writers[writers_running].requests_left = 80;

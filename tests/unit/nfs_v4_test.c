@@ -791,7 +791,10 @@ static void seeded_nonsense_gets_an_answer(void **state) {
         add(NFS4_OP_FIRST + seeded_below(&seed, NFS4_OP_SEEK));
         for (uint32_t count = seeded_below(&seed, 20); count > 0; count--) {
             uint32_t kind = seeded_below(&seed, 10);
-            xdr_put32(&call, kind < 6 ? 0 : kind < 9 ? seeded_below(&seed, 5) : seeded_next(&seed));
+            if (kind < 6)
+                xdr_put32(&call, 0);
+            else
+                xdr_put32(&call, kind < 9 ? seeded_below(&seed, 5) : seeded_next(&seed));
         }
         uint32_t status = finish();
         successes += status == NFS4_OK;

@@ -47,8 +47,8 @@ static void connect_client(const void *offer, size_t offer_bytes) {
     fill_seeded(client.memory + SOURCE_AT, RPC_MESSAGE_BYTES_MAX, 1);
 }
 
-/* The client makes no offer, so both inline thresholds are 1024 bytes. The state is the limit on
- * locked memory, if there is one. */
+/* The client sends no private data, so both inline thresholds are 1024 bytes. `state` is the limit
+ * on locked memory, if there is one. */
 static int start(void **state) {
     static const struct rpc_program program = {PROGRAM, VERSION, 2, 0, serve};
     static const struct rpc_service service = {"test", &program, 1};

@@ -148,7 +148,7 @@ static void what_is_not_a_call_ends_the_connection(void **state) {
     assert_true(loop_now_ns(rpc_rig.loop) - start_ns < SECOND_NS);
 }
 
-static void expect_hang_up_after(int fd, uint64_t limit_ns) {
+static void expect_disconnect_after(int fd, uint64_t limit_ns) {
     uint64_t start_ns = loop_now_ns(rpc_rig.loop);
     rpc_rig_expect_hang_up(fd);
     assert_in_range(loop_now_ns(rpc_rig.loop) - start_ns, limit_ns - SECOND_NS,
@@ -156,13 +156,13 @@ static void expect_hang_up_after(int fd, uint64_t limit_ns) {
 }
 
 static void silent_peers_are_dropped_in_time(void **state) {
-    expect_hang_up_after(rpc_rig_connect("192.0.2.1"), RPC_FIRST_CALL_NS);
+    expect_disconnect_after(rpc_rig_connect("192.0.2.1"), RPC_FIRST_CALL_NS);
     int fd = rpc_rig_connect("192.0.2.1");
     write_mark(fd, RPC_LAST_FRAGMENT | 100);
-    expect_hang_up_after(fd, RPC_RECORD_NS);
+    expect_disconnect_after(fd, RPC_RECORD_NS);
     fd = rpc_rig_connect("192.0.2.1");
     expect_refusal(fd, 5, 0, RPC_SUCCESS);
-    expect_hang_up_after(fd, RPC_IDLE_NS);
+    expect_disconnect_after(fd, RPC_IDLE_NS);
 }
 
 static void run_until_idle(void) {
@@ -331,8 +331,8 @@ static void note_closed(void *owner, struct rpc_client *client, const struct err
 }
 
 /* The reply says that it has `claimed_bytes`. RPC_SYSTEM_ERROR stands for a lost connection. */
-static enum rpc_status answer_client(uint32_t xid, uint32_t claimed_bytes, size_t sent_bytes,
-                                     size_t fragment_bytes) {
+static enum rpc_status reply_to_client(uint32_t xid, uint32_t claimed_bytes, size_t sent_bytes,
+                                       size_t fragment_bytes) {
     struct tcp_listener tcp_listener = {0};
     struct address address;
     struct error error;
@@ -376,10 +376,11 @@ static enum rpc_status answer_client(uint32_t xid, uint32_t claimed_bytes, size_
 static void the_client_places_fragments_and_distrusts_lengths(void **state) {
     const size_t fragments[] = {0, 3, 28, 511, 512, 1000};
     for (size_t index = 0; index < array_length(fragments); index++)
-        assert_int_equal(answer_client(1, ASKED_BYTES, ASKED_BYTES, fragments[index]), RPC_SUCCESS);
-    assert_int_equal(answer_client(1, ASKED_BYTES + 1, ASKED_BYTES + 1, 0), RPC_MALFORMED);
-    assert_int_equal(answer_client(1, ASKED_BYTES, 2000, 0), RPC_MALFORMED);
-    assert_int_equal(answer_client(2, ASKED_BYTES, ASKED_BYTES, 0), RPC_SYSTEM_ERROR);
+        assert_int_equal(reply_to_client(1, ASKED_BYTES, ASKED_BYTES, fragments[index]),
+                         RPC_SUCCESS);
+    assert_int_equal(reply_to_client(1, ASKED_BYTES + 1, ASKED_BYTES + 1, 0), RPC_MALFORMED);
+    assert_int_equal(reply_to_client(1, ASKED_BYTES, 2000, 0), RPC_MALFORMED);
+    assert_int_equal(reply_to_client(2, ASKED_BYTES, ASKED_BYTES, 0), RPC_SYSTEM_ERROR);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)

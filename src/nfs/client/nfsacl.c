@@ -1,5 +1,5 @@
-/* The steps that read and set a POSIX ACL through NFSACL, a side protocol of version 3. The client
- * tries them in version 4 too, where a server has no ACL attribute. */
+/* The steps that read and set a POSIX ACL through NFSACL, the protocol that accompanies version 3.
+ * The client tries them in version 4 too, where a server has no ACL attribute. */
 #include "nfs/client/private.h"
 #include "nfs/wire/v3.h"
 

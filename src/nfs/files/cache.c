@@ -77,8 +77,11 @@ static void sweep(struct timer *timer) {
 
 static struct file_cache *cache_of(struct file_layer *layer, struct shard *shard) {
     struct file_cache *cache = layer->caches[shard->index];
-    if (cache || !(cache = calloc(1, sizeof *cache)))
+    if (cache)
         return cache;
+    cache = calloc(1, sizeof *cache);
+    if (!cache)
+        return NULL;
     cache->layer = layer;
     cache->shard = shard;
     cache->sweep.expired = sweep;

@@ -7,7 +7,9 @@ static int open_for_transfer(struct file *file, bool is_write, int *fd) {
     int code = file_open_regular(file);
     if (!code && is_write && file->read_only)
         code = EROFS;
-    if (code || (code = act_as_caller(file)))
+    if (!code)
+        code = act_as_caller(file);
+    if (code)
         return code;
     code = caller_may_transfer(file, file->fd, &file->attributes, is_write);
     act_as_server(file);

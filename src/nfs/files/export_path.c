@@ -1,3 +1,4 @@
+/* Resolves exports' paths, and compares their real locations. */
 #include "nfs/files/export_path.h"
 
 #include "base/text.h"

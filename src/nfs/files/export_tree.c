@@ -108,7 +108,9 @@ static bool make_room(struct export_tree *tree) {
 static int add_volume(struct export_tree *tree, int fd, struct volume **volume) {
     char path[PATH_MAX];
     int code = volume_path_of(own_volume(tree), fd, path);
-    if (code || (code = volume_open(tree, fd, path, volume)))
+    if (!code)
+        code = volume_open(tree, fd, path, volume);
+    if (code)
         return code;
     (*volume)->needs_crossmnt = (*volume)->top.stx_mnt_id != own_volume(tree)->top.stx_mnt_id;
     struct error error;
@@ -144,7 +146,9 @@ static int enter_volume_at(struct export_tree *tree, const char *path, uint32_t 
         return code == EAGAIN ? EAGAIN : ESTALE;
     struct statx status, above;
     code = file_status(fd, "", &status);
-    if (!code && !(code = file_status(fd, "..", &above))) {
+    if (!code)
+        code = file_status(fd, "..", &above);
+    if (!code) {
         bool is_mounted = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
                           status.stx_dev_minor != above.stx_dev_minor;
         code = is_mounted ? enter_volume(tree, fd, &status, volume) : EAGAIN;

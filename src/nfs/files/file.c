@@ -93,7 +93,9 @@ int file_adopt(struct file *file, struct volume *volume, int fd, const struct st
     attach_descriptor(file, volume, fd, status);
     file->before.mode = 0;
     int code = volume_identify(volume, fd, status, &fields);
-    if (code || (code = handle_sign(&file->handle, &fields, file->caller.layer->key)))
+    if (!code)
+        code = handle_sign(&file->handle, &fields, file->caller.layer->key);
+    if (code)
         file_close(file);
     return code;
 }
@@ -180,7 +182,9 @@ int file_open(struct file *file) {
     if (!handle_parse(&file->handle, &fields))
         return EBADF;
     int code = handle_verify(&file->handle, file->caller.layer->key);
-    if (code || (code = export_tree_find_volume(file->entry->tree, &fields, &volume)))
+    if (!code)
+        code = export_tree_find_volume(file->entry->tree, &fields, &volume);
+    if (code)
         return code;
     if (volume->needs_crossmnt && !file->entry->description.crossmnt)
         code = ESTALE;
@@ -257,10 +261,13 @@ int file_prepare_change(struct file *file) {
         return code;
     code = caller_may_transfer(file, file->fd, &file->attributes, true);
     act_as_server(file);
-    if (code || (code = file_reopen(file, O_WRONLY, &fd)))
+    if (!code)
+        code = file_reopen(file, O_WRONLY, &fd);
+    if (code)
         return code;
     close(fd);
-    if ((code = file_status(file->fd, "", &status)) || !handle_parse(&file->handle, &fields))
+    code = file_status(file->fd, "", &status);
+    if (code || !handle_parse(&file->handle, &fields))
         return code;
     if ((code = volume_verify(file->volume, file->fd, &status, &fields)) == ESTALE)
         log_warning("a change to a hard link in the lower layer of %s made its handle stale; mount "
@@ -303,7 +310,9 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
     enum { CHANGES = NFS_ACCESS_MODIFY | NFS_ACCESS_EXTEND | NFS_ACCESS_DELETE };
     *allowed = 0;
     int code = file_open(file);
-    if (code || (code = act_as_caller(file)))
+    if (!code)
+        code = act_as_caller(file);
+    if (code)
         return code;
     bool is_directory = S_ISDIR(file->attributes.mode);
     const struct {
@@ -333,7 +342,9 @@ int file_may_open(struct file *file, bool to_read, bool to_write) {
         code = EROFS;
     if (!code && to_write && is_served_as_disk(&file->attributes))
         code = EBUSY;
-    if (code || (code = act_as_caller(file)))
+    if (!code)
+        code = act_as_caller(file);
+    if (code)
         return code;
     if (to_read && kernel_permits(file->fd, R_OK))
         code = kernel_permits(file->fd, X_OK);
@@ -357,7 +368,9 @@ int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes) {
 int file_statfs(struct file *file, struct file_system *system) {
     struct statvfs status;
     int code = file_open(file);
-    if (code || (code = file_result(fstatvfs(file->fd, &status))))
+    if (!code)
+        code = file_result(fstatvfs(file->fd, &status));
+    if (code)
         return code;
     long links_max = fpathconf(file->volume->fd, _PC_LINK_MAX);
     *system = (struct file_system){

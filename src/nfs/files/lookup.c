@@ -56,7 +56,9 @@ int file_adopt_child(struct file *directory, const char *name, int fd, struct fi
         close(fd);
         return file_open(child);
     }
-    if (code || (code = volume_of_child(directory, fd, &status, &volume))) {
+    if (!code)
+        code = volume_of_child(directory, fd, &status, &volume);
+    if (code) {
         close(fd);
         return code;
     }
@@ -70,8 +72,11 @@ int file_adopt_child(struct file *directory, const char *name, int fd, struct fi
 static int open_above_volume(struct file *directory, struct file *parent) {
     char path[PATH_MAX];
     int code = file_admit_root(parent, &directory->caller, directory->entry);
-    if (code || (code = file_open(parent)) ||
-        (code = volume_path_of(parent->volume, directory->fd, path)))
+    if (!code)
+        code = file_open(parent);
+    if (!code)
+        code = volume_path_of(parent->volume, directory->fd, path);
+    if (code)
         return code;
     char *slash = strrchr(path, '/');
     *(slash ? slash : path) = '\0';
@@ -103,7 +108,11 @@ int file_lookup(struct file *directory, struct xdr_bytes name, struct file *chil
     struct file_name text;
     *child = (struct file){0};
     int code = file_open_directory(directory);
-    if (code || (code = file_name_from(&text, name)) || (code = check_rights(directory, X_OK)))
+    if (!code)
+        code = file_name_from(&text, name);
+    if (!code)
+        code = check_rights(directory, X_OK);
+    if (code)
         return code;
     return open_child(directory, text.text, child);
 }
@@ -164,7 +173,9 @@ static int list_entries(struct file *directory, struct file_listing *listing, in
 int file_list(struct file *directory, struct file_listing *listing) {
     listing->reached_end = false;
     int fd, code = file_open_directory(directory);
-    if (code || (code = act_as_caller(directory)))
+    if (!code)
+        code = act_as_caller(directory);
+    if (code)
         return code;
     code = file_result(
         fd = open(descriptor_path(directory->fd).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC));

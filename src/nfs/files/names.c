@@ -10,7 +10,9 @@ enum { DEFAULT_FILE_MODE = 0600, DEFAULT_DIRECTORY_MODE = 0700, CREATE_ATTEMPTS 
 
 static int prepare(struct file *directory, struct xdr_bytes bytes, struct file_name *name) {
     int code = file_open_directory(directory);
-    if (code || (code = file_name_from(name, bytes)))
+    if (!code)
+        code = file_name_from(name, bytes);
+    if (code)
         return code;
     return directory->read_only ? EROFS : 0;
 }
@@ -121,12 +123,16 @@ static int create_new(struct file *directory, const char *name, struct file_crea
         return code;
     code = make(directory->fd, name, creation, &fd);
     end_as_caller(directory);
-    if (code || (code = file_adopt_child(directory, name, fd, child)))
+    if (!code)
+        code = file_adopt_child(directory, name, fd, child);
+    if (code)
         return code;
     creation->created = true;
     struct file_changes changes = changes_after_making(child, creation);
-    if ((code = undo_umask(directory, child, creation)) ||
-        (code = file_apply_changes(child, &changes)))
+    code = undo_umask(directory, child, creation);
+    if (!code)
+        code = file_apply_changes(child, &changes);
+    if (code)
         return code;
     return sync_creation(directory, child, S_ISREG(creation->type));
 }
@@ -261,7 +267,9 @@ int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
     struct file_name old_name, new_name;
     struct file moved, replaced;
     int code = prepare(from, from_name, &old_name);
-    if (code || (code = prepare(to, to_name, &new_name)))
+    if (!code)
+        code = prepare(to, to_name, &new_name);
+    if (code)
         return code;
     if (name_is_dots(old_name.text) || name_is_dots(new_name.text))
         return EINVAL;
@@ -281,7 +289,9 @@ int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
         pthread_mutex_unlock(&volume->search_lock);
     release_named(&moved);
     release_named(&replaced);
-    if (code || (code = file_sync(to)))
+    if (!code)
+        code = file_sync(to);
+    if (code)
         return code;
     return from->attributes.fileid == to->attributes.fileid ? 0 : file_sync(from);
 }
@@ -289,7 +299,9 @@ int file_rename(struct file *from, struct xdr_bytes from_name, struct file *to,
 int file_link(struct file *file, struct file *directory, struct xdr_bytes name) {
     struct file_name text;
     int code = file_open(file);
-    if (code || (code = prepare(directory, name, &text)))
+    if (!code)
+        code = prepare(directory, name, &text);
+    if (code)
         return code;
     if (name_is_dots(text.text))
         return EEXIST;
@@ -297,7 +309,10 @@ int file_link(struct file *file, struct file *directory, struct xdr_bytes name) 
         return EXDEV;
     if (S_ISDIR(file->attributes.mode))
         return EISDIR;
-    if ((code = file_prepare_change(file)) || (code = begin_as_caller(directory)))
+    code = file_prepare_change(file);
+    if (!code)
+        code = begin_as_caller(directory);
+    if (code)
         return code;
     file_begin_change(file);
     code = file_result(linkat(AT_FDCWD, descriptor_path(file->fd).text, directory->fd, text.text,

@@ -62,7 +62,9 @@ static void open_and_check(struct job *job) {
     struct file_transfer *transfer = container_of(job, struct file_transfer, request.job);
     struct file file;
     int code = file_transfer_open(transfer, &file);
-    if (!code && !(code = act_as_caller(&file))) {
+    if (!code)
+        code = act_as_caller(&file);
+    if (!code) {
         code = caller_may_transfer(&file, file.fd, &file.attributes, false);
         act_as_server(&file);
     }

@@ -76,7 +76,9 @@ bool volume_has_top(const struct volume *volume, int fd, const struct statx *sta
 int volume_path_of(const struct volume *volume, int fd, char path[PATH_MAX]) {
     char top[PATH_MAX], location[PATH_MAX];
     int code = descriptor_location(volume->fd, top);
-    if (code || (code = descriptor_location(fd, location)))
+    if (!code)
+        code = descriptor_location(fd, location);
+    if (code)
         return code;
     const char *below = path_below(top, location);
     return below && text_copy(path, PATH_MAX, below) ? 0 : ESTALE;

@@ -1,7 +1,7 @@
 /* Writes and commits. Workers write as the caller, so that quotas hold and set-user-id bits clear.
  *
  * Linux reports a failed write-back once to each descriptor that was open at the time, and then
- * calls the pages clean. So all shards share one descriptor for a file, which stays open until it
+ * calls the pages clean. So all shards use one descriptor for a file, which stays open until it
  * has been synced, and a failure renews the verifier before any other sync of it can return. A
  * write takes the verifier before it starts, and a commit after its sync.
  */

@@ -103,9 +103,13 @@ nfs4_result nfs4_op_setattr(struct nfs4_compound *compound) {
     struct file_changes changes;
     struct file *file = &compound->current.file;
     nfs4_result status = nfs4_get_settable_attributes(compound->arguments, &given, &changes);
-    if (status || (status = nfs4_need_open(compound, NFS4ERR_ROFS)))
+    if (!status)
+        status = nfs4_need_open(compound, NFS4ERR_ROFS);
+    if (status)
         return status;
-    if (changes.sets_size && (status = nfs4_check_io(compound, file, &stateid, NFS4_SHARE_WRITE)))
+    if (changes.sets_size)
+        status = nfs4_check_io(compound, file, &stateid, NFS4_SHARE_WRITE);
+    if (status)
         return status;
     nfs4_put_bitmap(compound->results, &given);
     return nfs4_status_of(file_change(file, &changes));

@@ -57,9 +57,11 @@ nfs4_result nfs4_op_read(struct nfs4_compound *compound) {
     transfer->length_bytes = min32(min32(requested_bytes, compound->caller.origin->transfer_bytes),
                                    (uint32_t)room_bytes);
     nfs4_result status = need_shard(compound);
-    if (status ||
-        (status = nfs4_need_room(compound, around_bytes + xdr_padded(transfer->length_bytes))) ||
-        (status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_READ)))
+    if (!status)
+        status = nfs4_need_room(compound, around_bytes + xdr_padded(transfer->length_bytes));
+    if (!status)
+        status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_READ);
+    if (status)
         return status;
     transfer->buffer =
         rpc_payload_room(compound->call, XDR_UNIT_BYTES, after_bytes, &transfer->length_bytes);
@@ -88,8 +90,9 @@ nfs4_result nfs4_op_write(struct nfs4_compound *compound) {
     transfer->buffer = (uint8_t *)data.bytes;
     transfer->length_bytes = data.length_bytes;
     nfs4_result status = need_shard(compound);
-    if (status ||
-        (status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_WRITE)))
+    if (!status)
+        status = nfs4_check_io(compound, &compound->current.file, &stateid, NFS4_SHARE_WRITE);
+    if (status)
         return status;
     return start(compound, FILE_WRITE, write_or_commit_done);
 }
@@ -166,8 +169,10 @@ nfs4_result nfs4_op_copy(struct nfs4_compound *compound) {
         return status;
     if (compound->saved.kind != NFS4_FILE)
         return compound->saved.kind == NFS4_PSEUDO ? NFS4ERR_ISDIR : NFS4ERR_NOFILEHANDLE;
-    if ((status = nfs4_status_of(file_open(from))) ||
-        (status = check_contents(compound, from, &from_stateid, NFS4_SHARE_READ)))
+    status = nfs4_status_of(file_open(from));
+    if (!status)
+        status = check_contents(compound, from, &from_stateid, NFS4_SHARE_READ);
+    if (status)
         return status;
     length_bytes = length_bytes ? min64(length_bytes, COPY_BYTES_MAX) : COPY_BYTES_MAX;
     uint64_t verifier = file_layer_verifier(compound->server->layer);

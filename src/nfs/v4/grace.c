@@ -50,14 +50,16 @@ static struct xdr_bytes owner_of(const struct nfs4_client *client) {
  * records are merged. */
 static bool add_reclaimer(struct nfs4_server *server, uint32_t held, struct xdr_bytes owner) {
     struct reclaimer *reclaimer = find_reclaimer(server, owner);
-    if (!reclaimer && (reclaimer = calloc(1, sizeof *reclaimer + owner.length_bytes))) {
+    if (!reclaimer) {
+        reclaimer = calloc(1, sizeof *reclaimer + owner.length_bytes);
+        if (!reclaimer)
+            return false;
         reclaimer->owner_bytes = owner.length_bytes;
         memcpy(reclaimer->owner, owner.bytes, owner.length_bytes);
         list_append(&server->reclaimers, &reclaimer->node);
     }
-    if (reclaimer)
-        reclaimer->held |= held | NFS4_HELD_OPEN;
-    return reclaimer != NULL;
+    reclaimer->held |= held | NFS4_HELD_OPEN;
+    return true;
 }
 
 bool nfs4_records_load(struct nfs4_server *server, struct error *error) {

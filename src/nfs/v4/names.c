@@ -75,7 +75,9 @@ static nfs4_result check_directory(const struct file *file) {
 nfs4_result nfs4_need_directory(struct nfs4_compound *compound, struct xdr_bytes name,
                                 nfs4_result if_pseudo) {
     nfs4_result status = nfs4_need_open(compound, if_pseudo);
-    if (status || (status = check_directory(&compound->current.file)))
+    if (!status)
+        status = check_directory(&compound->current.file);
+    if (status)
         return status;
     return check_name(name);
 }
@@ -88,8 +90,10 @@ nfs4_result nfs4_op_lookup(struct nfs4_compound *compound) {
         status = check_name(name);
         return status ? status : nfs4_lookup_pseudo(compound, name);
     }
-    if ((status = nfs4_need_directory(compound, name, NFS4ERR_NOENT)) ||
-        (status = nfs4_status_of(file_lookup(&compound->current.file, name, &child))))
+    status = nfs4_need_directory(compound, name, NFS4ERR_NOENT);
+    if (!status)
+        status = nfs4_status_of(file_lookup(&compound->current.file, name, &child));
+    if (status)
         return status;
     nfs4_set_file(compound, &child);
     return NFS4_OK;
@@ -100,7 +104,10 @@ nfs4_result nfs4_op_lookupp(struct nfs4_compound *compound) {
     nfs4_result status = nfs4_need_object(compound);
     if (!status && compound->current.kind == NFS4_PSEUDO)
         return nfs4_pseudo_parent(compound, compound->current.pseudo);
-    if ((status = nfs4_need_open(compound, NFS4_OK)) || (status = check_directory(file)))
+    status = nfs4_need_open(compound, NFS4_OK);
+    if (!status)
+        status = check_directory(file);
+    if (status)
         return status;
     if (file_is_export_root(file)) {
         /* The parent may lie in another export, and then this operation restarts on that export's
@@ -229,7 +236,9 @@ nfs4_result nfs4_op_link(struct nfs4_compound *compound) {
     struct xdr_bytes name = nfs4_get_component(compound);
     struct file *directory = &compound->current.file;
     nfs4_result status = nfs4_need_directory(compound, name, NFS4ERR_ROFS);
-    if (status || (status = open_saved(compound)))
+    if (!status)
+        status = open_saved(compound);
+    if (status)
         return status;
     uint64_t earlier_change = directory->attributes.change;
     status = nfs4_status_of(file_link(&compound->saved.file, directory, name));
@@ -241,7 +250,9 @@ nfs4_result nfs4_op_readlink(struct nfs4_compound *compound) {
     uint8_t target[FILE_LINK_BYTES_MAX];
     uint32_t length_bytes;
     nfs4_result status = nfs4_need_room(compound, XDR_UNIT_BYTES + xdr_padded(sizeof target));
-    if (status || (status = nfs4_need_open(compound, NFS4ERR_WRONG_TYPE)))
+    if (!status)
+        status = nfs4_need_open(compound, NFS4ERR_WRONG_TYPE);
+    if (status)
         return status;
     int code = file_read_link(&compound->current.file, target, &length_bytes);
     if (code)

@@ -253,7 +253,9 @@ nfs4_result nfs4_op_open(struct nfs4_compound *compound) {
 static nfs4_result lock_open(struct nfs4_compound *compound, const struct nfs4_stateid *stateid,
                              struct nfs4_state **state) {
     nfs4_result status = nfs4_need_file(compound, NFS4ERR_BAD_STATEID);
-    if (status || (status = nfs4_lock_server(compound)))
+    if (!status)
+        status = nfs4_lock_server(compound);
+    if (status)
         return status;
     status = nfs4_state_find(compound->client, stateid, &compound->current.file.handle, state);
     if (!status && (*state)->open != *state)

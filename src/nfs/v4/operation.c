@@ -63,7 +63,9 @@ nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo) {
     struct file *file = &compound->current.file;
     nfs4_result status = nfs4_need_file(compound, if_pseudo);
-    if (status || (status = nfs4_need_worker(compound, file_work_queue(file))))
+    if (!status)
+        status = nfs4_need_worker(compound, file_work_queue(file));
+    if (status)
         return status;
     return nfs4_status_of(file_open(file));
 }

@@ -55,7 +55,9 @@ static nfs4_result enter(struct nfs4_compound *compound, struct nfs4_pseudo dire
         return NFS4_OK;
     }
     nfs4_result status = nfs4_need_worker(compound, file_work_queue(&file));
-    if (status || (status = nfs4_status_of(file_walk(&file, rest))))
+    if (!status)
+        status = nfs4_status_of(file_walk(&file, rest));
+    if (status)
         file_close(&file);
     else
         nfs4_set_file(compound, &file);

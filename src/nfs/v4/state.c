@@ -25,8 +25,11 @@ struct nfs4_file *nfs4_file_find(struct nfs4_server *server, const struct nfs_ha
 
 static struct nfs4_file *file_for(struct nfs4_server *server, const struct nfs_handle *handle) {
     struct nfs4_file *file = nfs4_file_find(server, handle);
-    if (file || !(file = malloc(sizeof *file)))
+    if (file)
         return file;
+    file = malloc(sizeof *file);
+    if (!file)
+        return NULL;
     file->handle = *handle;
     list_init(&file->states);
     list_append(bucket_of(server, handle), &file->node);
