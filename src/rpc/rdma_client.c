@@ -137,7 +137,7 @@ static void send_request(struct rpc_client *client, struct rpc_request *request)
 
 /* ---- Replies ---- */
 
-/* Returns how much of the exposed memory holds the payload. */
+/* Returns how much of the registered memory holds the payload. */
 static uint32_t receive_results(struct rpc_request *request, const struct rpc_rdma_header *header,
                                 struct xdr_reader *reply) {
     if (header->kind == RDMA_ERROR) {
