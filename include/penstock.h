@@ -42,7 +42,7 @@ const char *penstock_error(const struct penstock *disk);
 /* Before opening: "read_only", "timeout", "initiator_name" and the others in the manual. */
 int penstock_set_option(struct penstock *disk, const char *name, const char *value);
 
-/* Hears of lost connections, failovers and the like. Without it, the library prints nothing. */
+/* The listener is told of lost connections, failovers and so on. The library prints nothing. */
 typedef void penstock_listener(void *context, const char *text);
 void penstock_on_notice(struct penstock *disk, penstock_listener *notice, void *context);
 

@@ -1,5 +1,7 @@
 core_sources += files(
+  'blocking.c',
   'handle.c',
+  'lifetime.c',
   'queue.c',
   'waiting.c',
   'block/child.c',
@@ -21,4 +23,4 @@ core_sources += files(
 )
 
 # Those that define the functions of penstock.h.
-public_sources = files('handle.c', 'queue.c', 'waiting.c')
+public_sources = files('blocking.c', 'handle.c', 'lifetime.c', 'queue.c', 'waiting.c')

@@ -1,4 +1,4 @@
-/* Queued requests: checked here, carried out by the back end, and ended here. */
+/* Queued requests. Each is checked, passed to the back end, and reported to its caller. */
 #include "client/handle.h"
 
 #include <errno.h>
@@ -7,10 +7,11 @@
 
 static void describe_failure(struct client_request *request) {
     static const char *const names[] = {
-        [OPERATION_READ] = "read",       [OPERATION_WRITE] = "write",
-        [OPERATION_FLUSH] = "flush",     [OPERATION_DISCARD] = "discard",
-        [OPERATION_ZERO] = "zeroing",    [OPERATION_EXTENT] = "extent query",
-        [OPERATION_COMMAND] = "command", [OPERATION_REFRESH] = "refresh",
+        [OPERATION_READ] = "read",          [OPERATION_WRITE] = "write",
+        [OPERATION_FLUSH] = "flush",        [OPERATION_DISCARD] = "discard",
+        [OPERATION_ZERO] = "zeroing",       [OPERATION_EXTENT] = "extent query",
+        [OPERATION_COMMAND] = "command",    [OPERATION_REFRESH] = "refresh",
+        [OPERATION_READ_PAST_END] = "read",
     };
     int code = request->failure_code;
     const char *name = names[request->operation];
@@ -23,7 +24,7 @@ static void describe_failure(struct client_request *request) {
     free(request->failure_text);
 }
 
-static void client_request_end(struct client_request *request) {
+static void end_request(struct client_request *request) {
     struct penstock *disk = request->handle;
     int result = -request->failure_code;
     if (result) {
@@ -39,11 +40,12 @@ static void client_request_end(struct client_request *request) {
 }
 
 void handle_end_empty_requests(struct penstock *disk) {
+    /* Those that a callback adds wait for the next turn. */
     struct list round;
     list_init(&round);
     list_splice(&round, &disk->empty_requests);
     for (struct list_node *node; (node = list_pop(&round));)
-        client_request_end(container_of(node, struct client_request, node));
+        end_request(container_of(node, struct client_request, node));
 }
 
 static int check_range(struct penstock *disk, const struct client_request *request) {
@@ -84,16 +86,18 @@ static int check(struct penstock *disk, const struct client_request *request) {
         return handle_fail(disk, ENOTCONN, "the handle is not open");
     if (!request->done)
         return handle_fail(disk, EINVAL, "a queued request needs a function to call");
-    if (request->flags &
-        ~(PENSTOCK_DURABLE | (operation == OPERATION_ZERO ? PENSTOCK_NO_HOLE : 0U)))
+    unsigned allowed_flags =
+        PENSTOCK_DURABLE | (operation == OPERATION_ZERO ? PENSTOCK_NO_HOLE : 0U);
+    if (request->flags & ~allowed_flags)
         return handle_fail(disk, EINVAL, "this request does not take the flags %#x",
                            request->flags);
-    if ((operation == OPERATION_READ || operation == OPERATION_WRITE) && request->length_bytes &&
-        !request->vector && !request->single.iov_base)
+    if (operation_moves_data(operation) && request->length_bytes && !request->vector &&
+        !request->single.iov_base)
         return handle_fail(disk, EINVAL, "the buffer is NULL");
     if (operation == OPERATION_COMMAND)
         return check_command(disk, request->raw_command);
-    if (operation == OPERATION_FLUSH || operation == OPERATION_REFRESH)
+    if (operation == OPERATION_FLUSH || operation == OPERATION_REFRESH ||
+        operation == OPERATION_READ_PAST_END)
         return 0;
     const struct backend_facts *facts = &disk->backend->facts;
     if (disk->is_read_only && operation_changes_data(operation))
@@ -125,11 +129,11 @@ static int queue(struct penstock *disk, const struct client_request *wanted) {
         return handle_fail(disk, ENOMEM, "no memory for another request");
     *request = *wanted;
     request->handle = disk;
-    request->end = client_request_end;
+    request->end = end_request;
     if (!request->vector)
         request->vector = &request->single;
     disk->unfinished_count++;
-    if (!disk->turning)
+    if (!disk->is_turning)
         loop_update_clock(disk->loop);
     disk->latest_request = NULL;
     if (needs_backend(disk, request)) {
@@ -137,9 +141,9 @@ static int queue(struct penstock *disk, const struct client_request *wanted) {
         disk->backend->operations->submit(disk->backend, request);
     } else {
         list_append(&disk->empty_requests, &request->node);
-        loop_defer(disk->loop, &disk->settle);
+        loop_defer(disk->loop, &disk->deferred_work);
     }
-    handle_ask_for_turn(disk);
+    handle_request_turn(disk);
     return 0;
 }
 
@@ -209,7 +213,14 @@ int penstock_queue_refresh(struct penstock *disk, penstock_done *done, void *con
 int penstock_queue_extent(struct penstock *disk, uint64_t offset, uint64_t *length,
                           penstock_done *done, void *context) {
     uint64_t size_bytes = penstock_size(disk);
+    /* An offset at or past the end gets a length that the check of the range refuses. */
     uint64_t rest_bytes = offset < size_bytes ? size_bytes - offset : 1;
     return queue(disk, REQUEST(OPERATION_EXTENT, rest_bytes, .offset_bytes = offset,
                                .extent_bytes = rest_bytes, .extent_length = length));
+}
+
+int handle_queue_read_past_end(struct penstock *disk, uint8_t *byte, penstock_done *done,
+                               void *context) {
+    return queue(disk, REQUEST(OPERATION_READ_PAST_END, 1, .offset_bytes = penstock_size(disk),
+                               .single = {byte, 1}));
 }

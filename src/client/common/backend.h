@@ -21,11 +21,12 @@ enum client_operation {
     OPERATION_READ,
     OPERATION_WRITE,
     OPERATION_FLUSH,
-    OPERATION_DISCARD, /* only with `can_discard` */
-    OPERATION_ZERO,    /* always: a back end with no better way writes zeros */
-    OPERATION_EXTENT,  /* only with `knows_extents`; the length runs to the end of the disk */
-    OPERATION_COMMAND, /* a raw command of the disk's own protocol */
-    OPERATION_REFRESH, /* brings the facts up to date */
+    OPERATION_DISCARD,       /* only with `can_discard` */
+    OPERATION_ZERO,          /* always: a back end with no better way writes zeros */
+    OPERATION_EXTENT,        /* only with `knows_extents`; the length runs to the end of the disk */
+    OPERATION_COMMAND,       /* a raw command of the disk's own protocol */
+    OPERATION_REFRESH,       /* brings the facts up to date */
+    OPERATION_READ_PAST_END, /* only of a file: one byte, which fails unless the file has grown */
 };
 
 static inline bool operation_changes_data(enum client_operation operation) {
