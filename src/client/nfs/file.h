@@ -3,4 +3,4 @@
 
 #include "client/common/backend.h"
 
-struct backend *nfs_file_open(const struct backend_setup *request, struct error *error);
+struct backend *nfs_file_open(const struct backend_setup *setup, struct error *error);

@@ -7,24 +7,26 @@
 static void connect_path(struct nfs_route *route) {
     const struct backend_path *path = &route->setup.paths[route->index];
     route->is_connected = true;
+    route->has_listed = false;
     timer_start(route->setup.loop, &route->timer,
-                route->is_open ? nfs_route_patience_ns(route)
+                route->is_open ? nfs_route_silence_limit_ns(route)
                                : backend_timeout_ns(&route->setup) / route->setup.path_count);
     nfs_client_connect(route->client, &path->address, path->provider);
 }
 
-static void give_up(struct nfs_route *route) {
+static void time_out(struct nfs_route *route) {
     struct error why;
     fail(&why, ETIMEDOUT, "timed out at %s: %.300s",
          address_text(&route->setup.paths[route->index].address).text,
-         route->trouble.code == EAGAIN ? route->trouble.message : "the server gave no answer");
+         route->last_error.code == EAGAIN ? route->last_error.message
+                                          : "the server gave no answer");
     nfs_client_drop(route->client, &why);
 }
 
-static void expired(struct timer *timer) {
+static void timer_expired(struct timer *timer) {
     struct nfs_route *route = container_of(timer, struct nfs_route, timer);
     if (route->is_connected) {
-        give_up(route);
+        time_out(route);
     } else if (route->is_closing) {
         nfs_client_destroy(route->client);
         route->handler->closed(route->owner);
@@ -33,7 +35,7 @@ static void expired(struct timer *timer) {
     }
 }
 
-static void note_path(struct nfs_route *route) {
+static void set_url(struct nfs_route *route) {
     route->url = route->setup.paths[route->index].url;
     url_set_port(&route->url, nfs_client_file_info(route->client)->port);
 }
@@ -42,7 +44,9 @@ static void note_path(struct nfs_route *route) {
 static void listed(void *owner, const char *path) {
     struct nfs_route *route = owner;
     timer_start(route->setup.loop, &route->timer, backend_timeout_ns(&route->setup));
-    note_path(route);
+    if (!route->has_listed || route->url.port != nfs_client_file_info(route->client)->port)
+        set_url(route);
+    route->has_listed = true;
     text_copy(route->url.path, sizeof route->url.path, path);
     route->setup.handler->found(route->setup.owner, url_whole(&route->url).text);
 }
@@ -53,8 +57,8 @@ static void up(void *owner) {
     timer_cancel(route->setup.loop, &route->timer);
     route->is_open = route->was_up = true;
     route->refusals = 0;
-    route->trouble.code = 0;
-    note_path(route);
+    route->last_error.code = 0;
+    set_url(route);
     route->handler->up(route->owner);
     if (is_first)
         route->setup.handler->opened(route->setup.owner, NULL);
@@ -64,16 +68,16 @@ static void up(void *owner) {
 
 static void waiting(void *owner, const struct error *why) {
     struct nfs_route *route = owner;
-    if (route->trouble.code != why->code)
+    if (route->last_error.code != why->code)
         backend_notify(&route->setup, "waiting:", why->message);
-    route->trouble = *why;
+    route->last_error = *why;
 }
 
-static void recover(struct nfs_route *route, bool is_refusal) {
+static void fail_over(struct nfs_route *route, bool is_refusal) {
     size_t count = route->setup.path_count;
     if (route->was_up && route->is_wanted)
-        backend_notify(&route->setup, "must reconnect:", route->trouble.message);
-    if (!route->was_up || route->trouble.code == ETIMEDOUT)
+        backend_notify(&route->setup, "must reconnect:", route->last_error.message);
+    if (!route->was_up || route->last_error.code == ETIMEDOUT)
         route->index = (route->index + 1) % count;
     route->was_up = false;
     route->refusals = is_refusal ? route->refusals + 1 : 0;
@@ -81,19 +85,19 @@ static void recover(struct nfs_route *route, bool is_refusal) {
     if (route->refusals >= count) {
         route->refusals = 0;
         route->is_wanted = false;
-        route->handler->hopeless(route->owner);
+        route->handler->failed(route->owner);
     }
 }
 
 static void down(void *owner, const struct error *why, bool is_refusal) {
     struct nfs_route *route = owner;
     route->is_connected = false;
-    route->trouble = *why;
+    route->last_error = *why;
     timer_cancel(route->setup.loop, &route->timer);
     if (route->is_closing) {
-        expired(&route->timer);
+        timer_expired(&route->timer);
     } else if (route->is_open) {
-        recover(route, is_refusal);
+        fail_over(route, is_refusal);
     } else if (is_refusal || route->index + 1 == route->setup.path_count) {
         route->setup.handler->opened(route->setup.owner, why);
     } else {
@@ -105,7 +109,7 @@ static void down(void *owner, const struct error *why, bool is_refusal) {
 
 static const struct nfs_client_handler client_handler = {up, listed, down, waiting};
 
-/* One handle serves every path, so they must be addresses of one server. */
+/* One file handle is used on every path, so they must be addresses of one server. */
 static bool check_paths(const struct backend_setup *setup, struct error *error) {
     const struct url *first = &setup->paths[0].url;
     for (size_t index = 1; index < setup->path_count; index++) {
@@ -122,7 +126,7 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_setup *setup,
     if (!check_paths(setup, error))
         return false;
     const struct url *url = &setup->paths[0].url;
-    struct nfs_open_options opening = {
+    struct nfs_open_options options = {
         .path = url->path,
         .version = url->options.nfs_version,
         .first_address = setup->paths[0].address,
@@ -137,8 +141,8 @@ bool nfs_route_start(struct nfs_route *route, const struct backend_setup *setup,
         .setup = *setup,
         .handler = handler,
         .owner = owner,
-        .client = nfs_client_create(setup->loop, &opening, &client_handler, route),
-        .timer.expired = expired};
+        .client = nfs_client_create(setup->loop, &options, &client_handler, route),
+        .timer.expired = timer_expired};
     if (!route->client)
         return fail(error, ENOMEM, "out of memory");
     connect_path(route);

@@ -6,7 +6,7 @@
 
 struct nfs_route_handler {
     void (*up)(void *owner);
-    void (*hopeless)(void *owner); /* every path refused the file; `trouble` says why */
+    void (*failed)(void *owner); /* every path refused the file; `last_error` says why */
     void (*closed)(void *owner);
 };
 
@@ -18,9 +18,12 @@ struct nfs_route {
     struct url url;              /* of the path in use, with the port that answered */
     size_t index;                /* of the path in use */
     unsigned failures, refusals; /* in a row */
-    struct error trouble;        /* the last, with code 0 while all is well */
-    struct timer timer;          /* limits an opening or a goodbye, or else ends a pause */
-    bool is_connected, is_open, was_up, is_wanted, is_closing;
+    struct error last_error;     /* its code is 0 once a call or an open has succeeded */
+    struct timer timer;          /* limits an open or a close, or else ends a pause */
+    bool is_connected;           /* from the client's `connect` to its `down` */
+    bool was_up, has_listed;     /* on this connection */
+    bool is_open, is_closing;
+    bool is_wanted; /* the owner has requests */
 };
 
 /* `setup.handler->opened` follows, after the first `up` if there is one. */
@@ -31,6 +34,6 @@ void nfs_route_set_wanted(struct nfs_route *route, bool is_wanted);
 void nfs_route_close(struct nfs_route *route);
 
 /* How long one connection may be silent, so that there is time left to try every path. */
-static inline uint64_t nfs_route_patience_ns(const struct nfs_route *route) {
+static inline uint64_t nfs_route_silence_limit_ns(const struct nfs_route *route) {
     return backend_timeout_ns(&route->setup) / (route->setup.path_count + 1);
 }
