@@ -12,8 +12,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { LINKS_MAX = 40 }; /* as the kernel has it */
-
 const char *path_below(const char *directory, const char *path) {
     size_t length_bytes = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
     if (strncmp(directory, path, length_bytes) != 0)
@@ -54,7 +52,7 @@ bool path_resolve(const char *path, link_check *may_follow, const void *context,
         if (!may_follow(context, location, error))
             return false;
         text_copy(target + target_bytes, PATH_MAX, next);
-        if (++link_count > LINKS_MAX || !text_copy(left, sizeof left, target))
+        if (++link_count > PATH_LINKS_MAX || !text_copy(left, sizeof left, target))
             return fail(error, ELOOP, "its path has too many symbolic links");
         /* An absolute target starts again at the root, and a relative one in the link's folder. */
         if (*left == '/')
@@ -71,6 +69,12 @@ bool path_resolve(const char *path, link_check *may_follow, const void *context,
 int path_open_resolved(const char *location, int flags, mode_t mode) {
     struct open_how how = {.flags = (unsigned)flags, .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
     return (int)syscall(SYS_openat2, AT_FDCWD, location, &how, sizeof how);
+}
+
+struct descriptor_path descriptor_path(int fd) {
+    struct descriptor_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
 }
 
 struct partial_name partial_name(const char *name, size_t name_bytes, uint64_t token) {

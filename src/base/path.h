@@ -7,6 +7,8 @@
 #include <limits.h>
 #include <sys/types.h>
 
+enum { PATH_LINKS_MAX = 40 }; /* symbolic links followed in one path, as the kernel has it */
+
 /* What is left of `path` below `directory`, "" for the same, or NULL. Only the text counts. */
 const char *path_below(const char *directory, const char *path);
 
@@ -21,6 +23,14 @@ bool path_resolve(const char *path, link_check *may_follow, const void *context,
 /* Like open, for a resolved path: a symbolic link that has appeared in it since fails with ELOOP.
  */
 int path_open_resolved(const char *location, int flags, mode_t mode);
+
+/* A path in /proc that names a descriptor, for the system calls that cannot take one. With O_PATH
+ * it leads to the file itself, even if that is a symbolic link. */
+struct descriptor_path {
+    char text[32];
+};
+
+struct descriptor_path descriptor_path(int fd);
 
 /* The name of a file that will replace `name` in its directory once it is whole. Those for one name
  * differ only in the token. */

@@ -39,6 +39,19 @@ void text_escape(char *escaped, size_t capacity_bytes, const char *text) {
     escaped[used] = '\0';
 }
 
+void text_percent_encode(char *to, size_t capacity_bytes, const char *text,
+                         const char *plain_marks) {
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    size_t used_bytes = 0;
+    for (; *text && used_bytes + sizeof "%00" <= capacity_bytes; text++) {
+        if (strchr(plain, *text) || strchr(plain_marks, *text))
+            to[used_bytes++] = *text;
+        else
+            used_bytes += (size_t)snprintf(to + used_bytes, sizeof "%00", "%%%02X", (uint8_t)*text);
+    }
+    to[used_bytes] = '\0';
+}
+
 bool text_copy(char *to, size_t capacity_bytes, const char *from) {
     return (size_t)snprintf(to, capacity_bytes, "%s", from) < capacity_bytes;
 }

@@ -6,6 +6,11 @@
 /* Copies `text`, writing control characters and malformed UTF-8 as \xNN. Always terminates. */
 void text_escape(char *escaped, size_t capacity_bytes, const char *text);
 
+/* Copies `text` for a URL. All but letters, digits, "._-" and `plain_marks` is written as %NN. What
+ * does not fit is left out. Always terminates. */
+void text_percent_encode(char *to, size_t capacity_bytes, const char *text,
+                         const char *plain_marks);
+
 /* Copies with a terminator. False if the text had to be cut. */
 bool text_copy(char *to, size_t capacity_bytes, const char *from);
 

@@ -1,6 +1,9 @@
 #include "server/announce.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 /* The LUNs that at least one host of a target can see. */
@@ -59,11 +62,10 @@ void announce_targets(FILE *out, const struct catalog *catalog) {
 
 static void print_export_url(FILE *out, struct address address, uint16_t port, const char *path,
                              const char *transport) {
+    char encoded[3 * PATH_MAX + 1];
+    text_percent_encode(encoded, sizeof encoded, path, "/");
     address_set_port(&address, port);
-    (void)fprintf(out, "nfs://%s", address_text(&address).text);
-    for (; *path; path++)
-        (void)fprintf(out, strchr(PLAIN_CHARACTERS, *path) ? "%c" : "%%%02X", (uint8_t)*path);
-    (void)fprintf(out, "?proto=%s\n", transport);
+    (void)fprintf(out, "nfs://%s%s?proto=%s\n", address_text(&address).text, encoded, transport);
 }
 
 /* Ends a mount command. A path that needs it is quoted for the shell, as $'...'. */

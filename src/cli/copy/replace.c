@@ -167,12 +167,11 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes) {
 /* ---- Ending ---- */
 
 static bool give_partial_name(struct copy_end *end) {
-    char path[sizeof "/proc/self/fd/2147483647"];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", end->fd);
     end->path_operation.partial = partial_name_of(end);
-    return linkat(AT_FDCWD, path, end->directory_fd, end->path_operation.partial.text,
-                  AT_SYMLINK_FOLLOW) == 0 ||
-           copy_fail_errno(end, "name the new");
+    if (linkat(AT_FDCWD, descriptor_path(end->fd).text, end->directory_fd,
+               end->path_operation.partial.text, AT_SYMLINK_FOLLOW) != 0)
+        return copy_fail_errno(end, "name the new");
+    return true;
 }
 
 /* A directory that may not be read cannot be flushed, but its file system can. */

@@ -79,16 +79,12 @@ static void append_escaped(char *to, size_t capacity_bytes, const char *prefix, 
     size_t used_bytes = strlen(to);
     text_copy(to + used_bytes, capacity_bytes - used_bytes, prefix);
     used_bytes += strlen(to + used_bytes);
-    for (; *text && used_bytes + sizeof "%00" <= capacity_bytes; text++) {
-        bool is_plain = strchr(LETTERS_AND_DIGITS "._-:", *text) || strchr(plain_marks, *text);
-        used_bytes += (size_t)snprintf(to + used_bytes, sizeof "%00", is_plain ? "%c" : "%%%02X",
-                                       (uint8_t)*text);
-    }
+    text_percent_encode(to + used_bytes, capacity_bytes - used_bytes, text, plain_marks);
 }
 
 static void repeat_option(char query[URL_BYTES_MAX], const char *name, const char *value) {
-    append_escaped(query, URL_BYTES_MAX, "&", name, "");
-    append_escaped(query, URL_BYTES_MAX, "=", value, "/");
+    append_escaped(query, URL_BYTES_MAX, "&", name, ":");
+    append_escaped(query, URL_BYTES_MAX, "=", value, ":/");
 }
 
 /* After a secret, an unknown name may be the rest of that secret, and is not repeated. */
@@ -229,8 +225,8 @@ static struct whole_url without_options(const struct url *url, bool escapes) {
                    bracketed ? "[" : "", url->host, bracketed ? "]" : "", url->port,
                    *url->target ? "/" : "", escapes ? "" : url->target, escapes ? "" : url->path);
     if (escapes) {
-        append_escaped(whole.text, sizeof whole.text, "", url->target, "");
-        append_escaped(whole.text, sizeof whole.text, "", url->path, "/");
+        append_escaped(whole.text, sizeof whole.text, "", url->target, ":");
+        append_escaped(whole.text, sizeof whole.text, "", url->path, ":/");
     }
     size_t used_bytes = strlen(whole.text);
     if (url->has_lun)

@@ -1,12 +1,11 @@
 /* Looks a path up one name at a time, following symbolic links, and starts the opening or the path
  * operation at its end. */
+#include "base/path.h"
 #include "base/text.h"
 #include "nfs/client/private.h"
 
 #include <errno.h>
 #include <stdio.h>
-
-enum { LINKS_MAX = 40 };
 
 static bool is_at_end(const struct nfs_client *client) {
     return client->rest[strspn(client->rest, "/")] == '\0';
@@ -37,7 +36,7 @@ static uint32_t follow_link(struct nfs_client *client, uint32_t status) {
     text_copy(client->path, sizeof client->path, path);
     client->rest = client->path + kept_bytes;
     client->handle = client->directory;
-    if (++client->links_followed > LINKS_MAX)
+    if (++client->links_followed > PATH_LINKS_MAX)
         nfs_fail_step(client, ELOOP, "its path has too many symbolic links");
     else if (is_absolute)
         nfs_send_step(client, client->ops->find_start(client));

@@ -5,12 +5,6 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
-struct descriptor_path descriptor_path(int fd) {
-    struct descriptor_path path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
-}
-
 int descriptor_location(int fd, char location[PATH_MAX]) {
     ssize_t length_bytes = readlink(descriptor_path(fd).text, location, PATH_MAX - 1);
     location[length_bytes < 0 ? 0 : length_bytes] = '\0';

@@ -1,6 +1,7 @@
 /* What the files of the file layer use from each other. Nothing outside it includes this. */
 #pragma once
 
+#include "base/path.h"
 #include "nfs/files/file.h"
 #include "nfs/files/handle.h"
 #include "store/claim.h"
@@ -94,14 +95,6 @@ static inline bool name_is_dots(const char *name) {
 static inline bool is_served_as_disk(const struct file_attributes *attributes) {
     return S_ISREG(attributes->mode) && claim_covers(attributes->local_device, attributes->fileid);
 }
-
-/* A path in /proc that names an O_PATH descriptor, for the system calls that cannot take one. It
- * leads to the file itself, even if that is a symbolic link. */
-struct descriptor_path {
-    char text[32];
-};
-
-struct descriptor_path descriptor_path(int fd);
 
 /* Where a descriptor's file is now, without symbolic links. */
 int descriptor_location(int fd, char location[PATH_MAX]);
