@@ -11,6 +11,7 @@ core_sources += files(
   'iwarp/listen.c',
   'iwarp/pair.c',
   'iwarp/receive.c',
+  'iwarp/terminate.c',
   'iwarp/transmit.c',
   'iwarp/wire.c',
   'ledger.c',

@@ -1,6 +1,6 @@
 /* A queue pair of the built-in iWARP. listen.c waits for MPA requests, connection.c sets a pair up,
- * receive.c and transmit.c are its two directions, and pair.c ends it. Each calls only those after
- * it.
+ * receive.c checks what comes, terminate.c refuses what is wrong, transmit.c sends, and pair.c ends
+ * it. Each calls only those after it.
  *
  * The stream sends payloads from their owners' memory and receives them straight into it. Closing
  * the stream lets go of both at once, so every way of ending closes it before anything completes as
@@ -101,10 +101,12 @@ void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause);
 void iwarp_send_read_response(struct iwarp_pair *pair, const uint8_t *request,
                               const uint8_t *source);
 
+/* terminate.c: returns false, so that a failed check can return its result. */
+bool iwarp_terminate(struct iwarp_pair *pair, enum terminate_cause cause);
+
 /* receive.c */
 size_t iwarp_receive(struct iwarp_pair *pair, const uint8_t *bytes, size_t length_bytes);
 void iwarp_placed(void *owner);
-bool iwarp_terminate(struct iwarp_pair *pair, enum terminate_cause cause); /* returns false */
 
 /* connection.c. The first takes `fd`, and closes it on failure. */
 struct queue_pair *iwarp_create_incoming(const struct provider *provider, int fd,
