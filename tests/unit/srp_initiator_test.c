@@ -9,7 +9,7 @@
 
 enum { IUS_MAX = 16, COMMANDS = 4, DATA_BYTES = 512, NOT_YET = -1 };
 
-static struct rig {
+static struct scripted_rig {
     struct loop *loop;
     struct provider *network;
     struct provider_listener *listener;
