@@ -1,5 +1,5 @@
-/* A logical unit. It starts offline, where it is listed and answers NOT READY, and serves a store
- * from block_disk_attach until block_disk_detach. It never closes the store. */
+/* A disk, as the server manages it. It starts offline: hosts can list it, but not use it. It serves
+ * a store from block_disk_attach until block_disk_detach, and never closes that store. */
 #pragma once
 
 #include "block/server.h"
@@ -17,6 +17,7 @@ enum {
 /* NAA 6 under 02-50-53, a locally administered company id, with four bits left to fill. */
 #define OWN_NAA_PREFIX UINT32_C(0x60250530)
 
+/* Gateways exchange these numbers, so they are fixed. */
 enum port_state {
     PORT_ACTIVE_OPTIMIZED = 0x0,
     PORT_ACTIVE_NON_OPTIMIZED = 0x1,
@@ -25,7 +26,8 @@ enum port_state {
     PORT_TRANSITIONING = 0xf,
 };
 
-/* ALUA. A group has the ports that it lists, and any other whose portal names it. */
+/* A port group is a set of target ports through which a disk is equally accessible. It has the
+ * ports that it lists, and any other whose portal names it. */
 struct port_group_options {
     uint16_t id;
     enum port_state state;
@@ -41,7 +43,8 @@ enum write_cache_mode {
     WRITE_CACHE_OFF,
 };
 
-/* See SCSI_ORIGIN_MARK. */
+/* A disk keeps its identity when it is pointed at another file, as hosts need after a move. These
+ * digests let our own client tell such disks apart. */
 struct disk_origin {
     uint32_t server_digest, path_digest;
 };
@@ -51,10 +54,10 @@ struct block_disk_options {
     const char *name;                        /* for the log */
     const char *vendor, *product, *revision; /* printable ASCII; NULL for Penstock's own */
     const char *serial;
-    bool serial_ends_in_nul;         /* in VPD page 0x80, as LIO has it */
+    bool serial_ends_in_nul;         /* as hosts see it, because LIO's does */
     uint8_t naa[DISK_NAA_BYTES_MAX]; /* 16 bytes if its first digit is 6, and otherwise 8 */
-    /* Whole descriptors of VPD page 0x83, for a disk that keeps another target's identity. They
-     * replace the NAA and T10 designators that are otherwise made from the fields above. */
+    /* The identifiers of a disk that was imported from another target, already encoded. A front end
+     * reports these in place of the ones that it would make from the fields above. */
     const uint8_t *designators;
     size_t designator_bytes;
     struct disk_origin origin;
@@ -66,7 +69,8 @@ struct block_disk_options {
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */
     bool shared;
-    bool passthrough; /* its store comes from sg_device_open */
+    bool passthrough; /* its store is a device that takes the hosts' commands as they are */
+    /* The target changes a port group's state implicitly, and a host changes it explicitly. */
     bool without_implicit_transitions, without_explicit_transitions;
     const struct port_group_options
         *port_groups; /* one that is not listed is active and optimized */
@@ -90,10 +94,10 @@ const char *block_disk_name(const struct block_disk *disk);
  * store cannot serve the block size or is smaller than a block. */
 bool block_disk_attach(struct block_disk *disk, struct store *store, struct error *error);
 
-/* From any thread; hosts get a unit attention. A size that is no larger is ignored. */
+/* From any thread; hosts get an event. A size that is no larger is ignored. */
 void block_disk_grow(struct block_disk *disk, uint64_t size_bytes);
 
-/* An implicit ALUA change, from any thread. False without memory. */
+/* An implicit transition, from any thread. False without memory. */
 bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_options *group);
 
 /* These three are called on `shard`'s thread, and `done` follows there, never from inside the call,

@@ -1,9 +1,10 @@
-/* What an administrator can see of the device server. Names belong to the device server, and last
- * only until the caller returns to its loop, or from its callback. */
+/* What an administrator can see of the block layer. Names belong to the block layer, and last only
+ * until the caller returns to its loop, or from its callback. */
 #pragma once
 
 #include "block/disk.h"
-#include "scsi/transport.h"
+#include "block/registrant.h"
+#include "block/session.h"
 
 /* ---- Counters: on the shard's thread ---- */
 
@@ -12,7 +13,7 @@ enum { LATENCY_BUCKETS = 106 }; /* four for each octave from 1 microsecond to 69
 struct block_traffic {
     uint64_t reads, writes, other_commands;
     uint64_t read_bytes, written_bytes;
-    uint64_t errors; /* CHECK CONDITION, unit attentions aside */
+    uint64_t errors; /* see enum block_result */
     uint64_t aborts;
 };
 
@@ -30,12 +31,13 @@ void block_disk_count(const struct block_disk *disk, const struct shard *shard,
 /* A bucket holds the latencies below this, down to the previous one's. UINT64_MAX for the last. */
 uint64_t block_latency_limit_ns(unsigned bucket);
 
+/* What an unfinished command is waiting for. */
 enum wait_reason {
     AWAITS_STORE,
-    AWAITS_HOST,    /* its data or status is with the transport */
+    AWAITS_HOST,    /* its data or status is on the wire */
     AWAITS_MEMORY,  /* of its connection's pool */
-    AWAITS_BARRIER, /* held by one, or waiting for its own */
-    AWAITS_ORDER,   /* a task attribute, or its disk's share of the connection */
+    AWAITS_BARRIER, /* a barrier or a range lock, its own or another's */
+    AWAITS_ORDER,   /* an ordered command, or its disk's quota of the connection */
     AWAITS_NOTHING,
     WAIT_REASONS,
 };
@@ -50,11 +52,11 @@ struct block_session_report {
 void block_session_describe(const struct block_session *session,
                             struct block_session_report *report);
 
-/* Visits each disk that the session has written or flushed, and says whether its next write there
- * may be acknowledged before it is durable. */
+/* Calls back for each disk that the session has written or flushed, and says whether its next write
+ * there may be acknowledged before it is durable. */
 typedef void block_caching_callback(void *context, const char *disk_name, bool is_cached);
-void block_session_list_caching(const struct block_session *session, block_caching_callback *visit,
-                                void *context);
+void block_session_list_caching(const struct block_session *session,
+                                block_caching_callback *callback, void *context);
 
 /* How long the store has owed this shard an answer without giving any; 0 if it owes none. */
 uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard);
@@ -62,21 +64,23 @@ uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard
 /* ---- Tracing: on the shard's thread ---- */
 
 struct block_trace_record {
-    const char *host, *disk; /* `disk` is NULL where the LUN is absent */
-    const char *operation;   /* such as "READ_10"; "UNKNOWN" if the disk lacks it */
-    uint8_t opcode;
-    uint16_t lun;
-    uint64_t tag, lba; /* `lba` is 0 for a command that has none */
-    uint32_t bytes;    /* that the host expects to move */
+    const char *host, *disk; /* `disk` is NULL where the host named a disk that it lacks */
+    uint64_t tag, lba;       /* `lba` is 0 for a command that has none */
     bool is_finished, was_aborted;
     enum wait_reason state; /* if unfinished */
-    uint8_t status;         /* if finished, with the key, code and qualifier */
-    uint32_t sense;
+
+    /* From the front end. */
+    const char *operation; /* such as "READ_10" */
+    uint16_t disk_number;
+    uint32_t bytes;         /* that the host expects to move */
+    uint8_t status;         /* the protocol's, and 0 for success */
+    uint32_t status_detail; /* the protocol's code for the cause */
+
     /* Without a trace, all of a command's time counts for its present state. */
     uint64_t total_ns, state_ns[WAIT_REASONS];
 };
 
-/* It must not call the device server. */
+/* It must not call the block layer. */
 typedef void block_tracer(void *context, const struct block_trace_record *record);
 
 /* Until it is called with NULL, reports the end of each command that the shard receives. */
@@ -91,7 +95,8 @@ void block_list_commands(struct block_server *server, const struct shard *shard,
 
 struct registration_report {
     char host[NAME_BYTES_MAX], target[NAME_BYTES_MAX];
-    uint64_t key, isid; /* `isid` is 0 over SRP, and where any will do */
+    uint64_t key;
+    uint8_t host_port[REGISTRANT_ID_BYTES]; /* zeros unless it tells a named host's ports apart */
     uint16_t relative_port;
     bool holds;
 };
@@ -104,8 +109,8 @@ struct block_disk_report {
     struct port_group_options *port_groups; /* with no lists of ports */
     size_t port_group_count;
 
-    char reserver[NAME_BYTES_MAX]; /* by RESERVE (6) or (10); empty for none */
-    unsigned reservation_type;     /* as SPC-4 numbers them; 0 for none */
+    char reserver[NAME_BYTES_MAX]; /* of the transient reservation; empty for none */
+    unsigned reservation_type;     /* an enum reservation_type; 0 for none */
     const char *reservation_name;  /* such as "write exclusive", or "none" */
     bool reservations_persist;
     size_t registration_count;

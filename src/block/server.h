@@ -1,4 +1,4 @@
-/* The device server: what all disks and sessions share. One serves any number of targets. */
+/* What all disks and sessions share. One block server serves any number of targets. */
 #pragma once
 
 #include "base/shard.h"
@@ -6,8 +6,8 @@
 struct block_server;
 struct workers;
 
-/* `shards[i]->index` is i. The array is copied, and the shards may share a loop. `workers` saves
- * reservations; it may be NULL if no disk is shared or has a `reservation_path`. */
+/* `shards[i]->index` is i. The array is copied, and the shards may run on one loop. `workers` saves
+ * reservations. It may be NULL if no disk is shared or has a `reservation_path`. */
 struct block_server *block_server_create(struct shard *const *shards, unsigned shard_count,
                                          struct workers *workers, struct error *error);
 

@@ -1,15 +1,13 @@
-/* Between the device server and a transport. The transport submits commands; the device server asks
- * it to move data, one window at a time and in order of offset, and to send a status.
+/* Between the SCSI device server and a transport. The transport submits commands. The device server
+ * asks it to move data, one window at a time and in order of offset, and to send a status.
  *
- * A session is one connection on one shard, and all calls are made there. Several sessions may
- * form one nexus. The device server may call the transport from inside any function here. The
- * transport may call scsi_step_done from inside the step, but must not from inside `cancel`.
- */
+ * A session is one connection on one shard, and all calls are made there. block/session.h has the
+ * calls that are the same for every protocol, such as closing it. The device server may call the
+ * transport from inside any of these functions. The transport may call scsi_step_done from inside
+ * the step, but must not from inside `cancel`. */
 #pragma once
 
-#include "base/pool.h"
-#include "base/shard.h"
-#include "block/catalog.h"
+#include "block/front_end.h"
 #include "scsi/protocol.h"
 
 enum {
@@ -18,12 +16,6 @@ enum {
     SCSI_ISID_BYTES = 6,
     SCSI_PORT_ID_BYTES = 16,
 };
-
-#define SCSI_FIRST_DATA_BYTES_MAX POOL_ROW_BYTES
-#define SCSI_WINDOW_BYTES_MAX MIB
-
-struct block_server; /* the disks' and nexuses' shared state: see scsi/server.h */
-struct block_session;
 
 enum scsi_direction { SCSI_NO_DATA, SCSI_DATA_IN, SCSI_DATA_OUT };
 enum scsi_attribute { SCSI_SIMPLE, SCSI_ORDERED, SCSI_HEAD_OF_QUEUE, SCSI_ACA };
@@ -42,20 +34,21 @@ struct scsi_command {
     /* From the device server, before a step that carries the status. */
     uint8_t status, sense_bytes;
     uint32_t residual_bytes;
-    bool
-        overflow; /* the CDB wanted more than `expected_bytes`; otherwise a residual is underflow */
+    bool overflow; /* the CDB wanted more than `expected_bytes`; otherwise it is an underflow */
     uint8_t sense[SCSI_SENSE_BYTES_MAX];
 
-    struct block_task *task; /* the device server's, from submission to release */
+    /* The device server's own. */
+    struct block_task *task; /* from submission to release */
+    uint64_t wanted_bytes;   /* by the CDB */
 };
 
 /* A command has one step at a time, and the transport ends each with scsi_step_done. Data never
- * passes `expected_bytes`, and a window is 1 to SCSI_WINDOW_BYTES_MAX long. */
+ * passes `expected_bytes`, and a window is 1 to WINDOW_BYTES_MAX long. */
 struct scsi_transport {
     /* Fills a buffer of the session's pool. The first window starts where the first data ended. */
     void (*receive)(struct scsi_command *command, uint8_t *buffer, uint32_t offset_bytes,
                     uint32_t length_bytes);
-    /* Sends from the pool or from borrowed memory; `with_status` (always GOOD) ends the command. */
+    /* Sends from the pool or from a RAM disk; `with_status` (always GOOD) ends the command. */
     void (*send)(struct scsi_command *command, const uint8_t *data, uint32_t offset_bytes,
                  uint32_t length_bytes, bool with_status);
     void (*respond)(struct scsi_command *command);
@@ -73,7 +66,7 @@ struct scsi_transport {
 struct scsi_session_options {
     struct shard *shard;
     const struct scsi_transport *transport;
-    struct peer *peer;     /* closed if its host sits on borrowed memory; NULL to wait for it */
+    struct peer *peer;     /* closed when the device server must end the connection; may be NULL */
     struct pool *pool;     /* the transport's; it must last until the session has closed */
     uint32_t commands_max; /* the transport never has more submitted and not released */
     uint32_t first_data_bytes_max;
@@ -89,40 +82,11 @@ struct block_session *scsi_session_open(struct block_server *server,
                                         const struct scsi_session_options *options,
                                         struct error *error);
 
-/* Aborts every command with no status. `closed` follows, never from inside this call, once all are
- * released, every management function is done and no store uses the pool. The session is gone by
- * then, and none of its writes can still reach a disk. */
-void block_session_close(struct block_session *session, void (*closed)(void *context),
-                         void *context);
-
-/* Whether a number that the session has, or once had, would lead to another disk or file. */
-bool block_session_would_be_repointed(const struct block_session *session,
-                                      const struct disk_map *luns);
-
-/* Comes before block_session_remap. Returns NULL, or why the connection must end instead: a unit
- * attention would stop one command, and let those behind it reach the wrong disk. */
-const char *block_session_check_map(struct block_session *session, const struct disk_map *luns);
-
-/* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
- * aborts the commands of LUNs that have left, and raises the unit attentions that are due. True
- * once it holds no pointer to an older catalog or to a disk that has left; until then, call it
- * again. Without memory it maps nothing meanwhile. Not from inside a call by the device server. */
-bool block_session_remap(struct block_session *session, const struct catalog_target *target,
-                         const struct catalog_portal *portal, const struct disk_map *luns);
-
-/* Gives memory that an idle session does not need back to the system. */
-void block_session_trim(struct block_session *session);
-
 /* `first_data` is what came with a SCSI_DATA_OUT command: up to `first_data_bytes_max` and
- * `expected_bytes`, of any length and alignment, and needed only during the call. */
+ * `expected_bytes`, of any length and alignment, and needed only during the call. It may
+ * also be a buffer from block_take_first_buffer, which the command then takes over. */
 void scsi_submit(struct block_session *session, struct scsi_command *command,
                  const uint8_t *first_data, uint32_t first_data_bytes);
-
-/* For first data that arrives in pieces: an aligned buffer, always there for each of `commands_max`
- * commands. Pass it to scsi_submit with the same or a smaller length, which takes it over with no
- * copy, or hand it back before the session closes. */
-uint8_t *block_take_first_buffer(struct block_session *session, uint32_t length_bytes);
-void block_give_first_buffer(struct block_session *session, uint8_t *buffer);
 
 enum scsi_step_result {
     SCSI_STEP_OK,

@@ -103,7 +103,7 @@ enum {
 /* In byte 1 of a CDB. */
 enum { SCSI_CDB_FUA = 0x08, SCSI_CDB_UNMAP = 0x08, SCSI_CDB_ACTION_MASK = 0x1f };
 
-enum { SCSI_INQUIRY_COPIES = 0x08 }; /* in byte 5 of the standard data */
+enum { SCSI_INQUIRY_3PC = 0x08 }; /* in byte 5 of the standard data */
 
 /* A disk keeps its identity when it is pointed at another file, as hosts need after a move. So the
  * vendor's bytes of the standard data say where it comes from: this mark, then hex digits that

@@ -68,7 +68,7 @@ static void finish_call(struct sg_call *call, int code) {
 }
 
 static void start_calls(struct sg_device *device) {
-    while (device->started_count < SG_DEVICE_COMMANDS_MAX) {
+    while (device->started_count < STORE_PASSTHROUGH_COMMANDS_MAX) {
         pthread_mutex_lock(&device->lock);
         struct list_node *node = list_pop(&device->waiting);
         pthread_mutex_unlock(&device->lock);

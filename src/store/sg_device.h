@@ -6,8 +6,6 @@
 
 #include <scsi/sg.h>
 
-enum { SG_DEVICE_COMMANDS_MAX = 8 }; /* at once; each holds its whole transfer on the heap */
-
 /* A request's `buffer` points at one of these. Its range is ignored. */
 struct sg_call {
     struct sg_io_hdr header; /* the device sets the timeout */

@@ -8,6 +8,10 @@
 
 enum { STORE_DEVICE_ID_BYTES = 256 };
 
+/* The commands that a pass-through device gets at once. Each holds its whole transfer on the heap.
+ */
+enum { STORE_PASSTHROUGH_COMMANDS_MAX = 8 };
+
 enum store_action {
     STORE_READ,
     STORE_WRITE,

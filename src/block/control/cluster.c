@@ -1,23 +1,14 @@
-/* A disk that several gateways serve: joining them, and acting on what they announce. */
+#include "block/control/cluster.h"
+
 #include "base/log.h"
-#include "block/session/session.h"
-#include "block/state/draft.h"
+#include "block/control/state_change.h"
+#include "block/state/cluster_record.h"
+#include "block/task/late_writes.h"
 
 #include <errno.h>
 #include <semaphore.h>
 #include <stdlib.h>
-
-bool cluster_adopt_record(struct block_disk *disk, const struct draft *draft, uint64_t generation) {
-    if (generation <= disk->record_generation && disk->has_record)
-        return true;
-    struct reservations *reservations = reservations_copy(draft->reservations);
-    if (!reservations)
-        return false;
-    disk->record_generation = generation;
-    disk->has_record = true;
-    state_publish(disk, draft, reservations);
-    return true;
-}
+#include <string.h>
 
 /* NULL on failure. */
 static struct draft *load(struct cluster *cluster, uint64_t *generation, struct error *error) {
@@ -37,6 +28,8 @@ static struct draft *load(struct cluster *cluster, uint64_t *generation, struct 
 
 /* ---- Announcements ---- */
 
+/* Another gateway's change, while this one applies it. The cluster's thread waits meanwhile, and so
+ * does the gateway that made the change. */
 struct notification {
     struct barrier barrier;
     struct cluster *cluster;
@@ -48,9 +41,10 @@ struct notification {
 static enum abort_manner choose_victims(const struct barrier *barrier, const struct path *path) {
     const struct draft *announcement =
         container_of(barrier, struct notification, barrier)->announcement;
-    return !announcement || announcement->notice.aborts_all || draft_aborts_path(announcement, path)
-               ? ABORT_WITH_STATUS
-               : ABORT_NONE;
+    if (!announcement || announcement->notice.aborts_all ||
+        draft_aborts_nexus(announcement, path->itl))
+        return ABORT_WITH_STATUS;
+    return ABORT_NONE;
 }
 
 /* A gateway that cannot follow a change must not go on by the old rules. */
@@ -59,15 +53,17 @@ static void apply_notification(struct barrier *barrier) {
     struct block_disk *disk = barrier->disk;
     server_lock(disk->server);
     if (notification->state && notification->announcement &&
-        cluster_adopt_record(disk, notification->state, notification->generation)) {
-        state_notify(disk, notification->announcement, NULL);
+        draft_adopt(disk, notification->state, notification->generation)) {
+        draft_raise_events(disk, notification->announcement, NULL);
     } else {
         disk->is_out_of_step = true;
         atomic_store(&notification->cluster->is_lost, true);
         disk_changed(disk);
     }
     server_unlock(disk->server);
-    barrier->aborts = choose_victims; /* only now, so that none slips in before the news applies */
+    /* Tasks are aborted only now. Any earlier, a new one could still be admitted by the old rules.
+     */
+    barrier->aborts = choose_victims;
     barrier->entered = barrier_leave;
     barrier_sweep(barrier);
 }
@@ -112,7 +108,8 @@ bool cluster_join(struct block_disk *disk, struct cluster *cluster, struct error
     static const struct cluster_listener listener = {notified, resized, writing_since_ns};
     server_lock(disk->server);
     disk->cluster = cluster;
-    if (disk->gateway != cluster->gateway_number) /* others read it without the lock */
+    if (disk->gateway !=
+        cluster->gateway_number) /* written only on a change: shards read it unlocked */
         disk->gateway = (uint8_t)cluster->gateway_number;
     disk->has_record = disk->is_out_of_step = false;
     server_unlock(disk->server);
@@ -121,7 +118,7 @@ bool cluster_join(struct block_disk *disk, struct cluster *cluster, struct error
     uint64_t generation;
     struct draft *draft = load(cluster, &generation, error);
     server_lock(disk->server);
-    bool has_joined = draft && (cluster_adopt_record(disk, draft, generation) ||
+    bool has_joined = draft && (draft_adopt(disk, draft, generation) ||
                                 fail(error, ENOMEM, "no memory for its reservations"));
     disk->owes_release = has_joined && draft->is_reserved && !disk->is_reserved;
     server_unlock(disk->server);
@@ -140,9 +137,9 @@ struct cluster_update {
 };
 
 static void finish_update(struct state_change *change) {
-    struct cluster_update *cluster_update = container_of(change, struct cluster_update, change);
-    struct update_waiter *waiter = cluster_update->waiter;
-    free(cluster_update);
+    struct cluster_update *update = container_of(change, struct cluster_update, change);
+    struct update_waiter *waiter = update->waiter;
+    free(update);
     if (waiter && --waiter->update_count == 0)
         waiter->done(waiter);
 }
@@ -152,12 +149,12 @@ static void start_update(struct block_disk *disk,
                          const struct group_state *group, struct update_waiter *waiter) {
     if (!disk->is_shared || !disk->store || disk->is_detaching)
         return;
-    struct cluster_update *cluster_update = malloc(sizeof *cluster_update);
-    if (!cluster_update) {
+    struct cluster_update *update = malloc(sizeof *update);
+    if (!update) {
         log_error("disk %s: no memory to tell the other gateways of a change", disk->name);
         return;
     }
-    *cluster_update = (struct cluster_update){
+    *update = (struct cluster_update){
         .change = {.barrier = {.disk = disk,
                                .shard = waiter ? waiter->shard : disk->io_channels[0].shard,
                                .hold = HOLD_NOTHING},
@@ -168,11 +165,11 @@ static void start_update(struct block_disk *disk,
     };
     if (waiter)
         waiter->update_count++;
-    state_change_init(&cluster_update->change);
-    barrier_enter_with_lock(&cluster_update->change.barrier);
+    state_change_start_with_lock(&update->change);
 }
 
-/* Loading has already dropped a RESERVE whose nexus is gone, so storing the draft is enough. */
+/* Loading has already dropped a transient reservation whose nexus is gone, so storing the draft is
+ * enough. */
 static bool store_as_it_is(UNUSED struct state_change *change, UNUSED struct draft *draft) {
     return true;
 }
@@ -203,8 +200,8 @@ static bool has_stopped(struct cluster *cluster, unsigned gateway) {
     return false;
 }
 
-/* A RESERVE ends with its nexus, and a nexus with its gateway. */
-static void lapse_reserve(struct path *path) {
+/* A transient reservation ends with its nexus, and a nexus ends with its gateway. */
+static void drop_reservation_of_stopped_gateway(struct path *path) {
     struct block_disk *disk = path->disk;
     server_lock(disk->server);
     if (disk->is_reserved && disk->reserver.gateway != disk->gateway &&
@@ -218,22 +215,25 @@ static void lapse_reserve(struct path *path) {
     path_update(path);
 }
 
-bool cluster_confirms_path(struct path *path) {
+/* One hung OSD ends every gateway's lease for a while. So unless this gateway is known to be
+ * fenced, the host is told to try again, and not that its path has failed. */
+bool cluster_confirm_task(struct block_task *task) {
+    struct path *path = task->path;
     if (!path->cluster->operations->holds_lease(path->cluster))
-        return false;
+        return task_end(task, path->cluster->is_lost ? BLOCK_OFFLINE : BLOCK_NOT_READY);
     if (path->conditions & STOP_RESERVED)
-        lapse_reserve(path);
+        drop_reservation_of_stopped_gateway(path);
     return true;
 }
 
 size_t cluster_gateway_numbers(const struct block_disk *disk,
-                               uint8_t gateways[CLUSTER_GATEWAYS_MAX]) {
+                               uint8_t numbers[CLUSTER_GATEWAYS_MAX]) {
     struct cluster_gateway members[CLUSTER_GATEWAYS_MAX];
     struct cluster *cluster = disk->store ? disk->cluster : NULL;
     size_t count = cluster ? cluster->operations->gateways(cluster, members) : 0;
     for (size_t i = 0; i < count; i++)
-        gateways[i] = (uint8_t)members[i].number;
-    if (!memchr(gateways, disk->gateway, count) && count < CLUSTER_GATEWAYS_MAX)
-        gateways[count++] = disk->gateway;
+        numbers[i] = (uint8_t)members[i].number;
+    if (!memchr(numbers, disk->gateway, count) && count < CLUSTER_GATEWAYS_MAX)
+        numbers[count++] = disk->gateway;
     return count;
 }

@@ -1,7 +1,9 @@
 /* The steps of a change, from last to first. Those on a worker block; the rest run on the shard. */
+#include "block/control/state_change.h"
+
 #include "base/log.h"
-#include "block/session/session.h"
-#include "block/state/draft.h"
+#include "block/state/cluster_record.h"
+#include "block/state/reservation_file.h"
 #include "store/state_file.h"
 
 #include <errno.h>
@@ -45,28 +47,33 @@ static void announced(struct job *job) {
     finish_part(change_of_job(job));
 }
 
-static void announce(struct job *job) {
-    struct state_change *change = change_of_job(job);
+static int send_announcement(const struct state_change *change) {
     struct cluster *cluster = change->cluster;
+    if (change->is_refused) /* an empty one only makes the others load the record */
+        return cluster->operations->announce(cluster, NULL, 0);
     size_t length_bytes = 0;
-    uint8_t *bytes = change->is_refused ? NULL : announcement_encode(change->draft, &length_bytes);
-    bool is_encoded = bytes || change->is_refused;
-    note_failure(change,
-                 is_encoded ? cluster->operations->announce(cluster, bytes, length_bytes) : ENOMEM,
-                 "reach the other gateways");
-    atomic_store(&change->barrier.disk->owes_announcement, change->code != 0);
+    uint8_t *bytes = announcement_encode(change->draft, &length_bytes);
+    int code = bytes ? cluster->operations->announce(cluster, bytes, length_bytes) : ENOMEM;
     free(bytes);
+    return code;
 }
 
-/* Queued from inside the barrier, so that it comes before a detachment's leaving of the cluster. */
+static void announce(struct job *job) {
+    struct state_change *change = change_of_job(job);
+    note_failure(change, send_announcement(change), "reach the other gateways");
+    atomic_store(&change->barrier.disk->owes_announcement, change->code != 0);
+}
+
+/* A detachment leaves the cluster through the same work queue. This is queued from inside the
+ * barrier, so that it always comes first. */
 static void start_announcing(struct state_change *change) {
     change->pending_count++;
     run_job(change, &change->barrier.disk->announce_queue, announce, announced);
 }
 
 static enum abort_manner abort_preempted(const struct barrier *barrier, const struct path *path) {
-    return draft_aborts_path(change_of_barrier(barrier)->draft, path) ? ABORT_WITH_STATUS
-                                                                      : ABORT_NONE;
+    bool is_preempted = draft_aborts_nexus(change_of_barrier(barrier)->draft, path->itl);
+    return is_preempted ? ABORT_WITH_STATUS : ABORT_NONE;
 }
 
 static void publish(struct state_change *change) {
@@ -75,15 +82,16 @@ static void publish(struct state_change *change) {
     server_lock(disk->server);
     if (change->cluster)
         disk->record_generation = change->record.generation + 1;
-    state_publish(disk, change->draft, change->next);
-    state_notify(disk, change->draft, change->nexus);
+    draft_publish(disk, change->draft, change->next);
+    draft_raise_events(disk, change->draft, change->nexus);
     server_unlock(disk->server);
     change->next = NULL;
     if (change->cluster)
         start_announcing(change);
     if (change->draft->notice.aborts_preempted)
         barrier->aborts = abort_preempted;
-    /* For a reset too: a command that arrived since the first sweep has missed its attention. */
+    /* A reset also aborts again here. A command that arrived after its first round of aborts was
+     * admitted before the reset's event was raised. */
     if (barrier->aborts) {
         barrier->entered = barrier_leave;
         barrier_sweep(barrier);
@@ -108,8 +116,10 @@ static void update_file(struct job *job) {
     struct state_change *change = change_of_job(job);
     const struct block_disk *disk = change->barrier.disk;
     struct error error;
-    if (change->next->persistent ? reservations_save(disk->reservation_path, change->next, &error)
-                                 : state_file_remove(disk->reservation_path, &error))
+    bool is_stored = change->next->persistent
+                         ? reservations_save(disk->reservation_path, change->next, &error)
+                         : state_file_remove(disk->reservation_path, &error);
+    if (is_stored)
         return;
     change->code = error.code ? error.code : EIO;
     log_error("disk %s: its reservations are unchanged: %s", disk->name, error.message);
@@ -127,7 +137,8 @@ static void swap_record(struct job *job) {
 }
 
 static void refuse(struct state_change *change) {
-    /* The gateway that made this record, which may be this one, may not have told anyone. */
+    /* The host may be repeating a change that was stored but never announced, by this gateway or by
+     * one that has since died. It must not get its answer before every gateway knows of that. */
     if (change->cluster && (change->record.generation != change->known_generation ||
                             atomic_load(&change->barrier.disk->owes_announcement)))
         start_announcing(change);
@@ -163,9 +174,9 @@ static void loaded(struct job *job) {
     struct block_disk *disk = change->barrier.disk;
     if (!change->code) {
         server_lock(disk->server);
-        if (!cluster_adopt_record(disk, change->draft, change->record.generation))
+        if (!draft_adopt(disk, change->draft, change->record.generation))
             change->code = ENOMEM;
-        change->draft->is_reserved = disk->is_reserved; /* it may have lapsed */
+        change->draft->is_reserved = disk->is_reserved; /* its nexus may have ended */
         server_unlock(disk->server);
     }
     if (change->code)
@@ -206,7 +217,7 @@ static void entered_barrier(struct barrier *barrier) {
     change->cluster = disk->store ? disk->cluster : NULL;
     change->known_generation = disk->record_generation;
     change->has_unread_file = !disk->reservations;
-    state_snapshot(disk, change->draft);
+    draft_copy_from_disk(disk, change->draft);
     server_unlock(disk->server);
     if (change->cluster)
         start_loading(change);
@@ -214,81 +225,16 @@ static void entered_barrier(struct barrier *barrier) {
         edit(change);
 }
 
-void state_change_init(struct state_change *change) {
+void state_change_start_with_lock(struct state_change *change) {
     change->barrier.entered = entered_barrier;
     change->barrier.left = left_barrier;
     change->pending_count = 1;
+    barrier_enter_with_lock(&change->barrier);
 }
 
 void state_change_start(struct state_change *change) {
-    state_change_init(change);
-    barrier_enter(&change->barrier);
-}
-
-/* ---- A change that a command asks for ---- */
-
-struct task_change {
-    struct state_change change;
-    struct block_task *task;
-    bool (*edit)(struct block_task *task, struct draft *draft);
-    void (*next)(struct block_task *task, const struct draft *draft);
-};
-
-static bool edit_for_task(struct state_change *change, struct draft *draft) {
-    const struct task_change *own = container_of(change, struct task_change, change);
-    struct block_task *task = own->task;
-    /* The changes before this one may have altered what the task is allowed. */
-    path_update(task->path);
-    unsigned conditions = task->path->conditions & task->stopped_by;
-    if (conditions)
-        task_refuse(task, conditions);
-    if (task->ending)
-        return false;
-    task->change = CHANGE_INDIVISIBLE;
-    return own->edit(task, draft);
-}
-
-static void done_for_task(struct state_change *change) {
-    struct task_change *own = container_of(change, struct task_change, change);
-    struct block_task *task = own->task;
-    task->change = CHANGE_NONE;
-    if (change->code == ENOMEM)
-        task_end(task, SCSI_STATUS_BUSY);
-    else if (change->code)
-        task_fail(task, task->path->disk->is_shared ? SENSE_OFFLINE : SENSE_INTERNAL_FAILURE);
-    else if (change->is_refused)
-        task_finish(task);
-    else if (own->next)
-        own->next(task, change->draft);
-    if (!own->next || task->silent)
-        task_finish(task);
-    free(own);
-    task_wake(task);
-}
-
-static void await_change(UNUSED struct block_task *task) {
-}
-
-void task_change_state(struct block_task *task, struct hold hold,
-                       bool (*edit_draft)(struct block_task *task, struct draft *draft),
-                       void (*next)(struct block_task *task, const struct draft *draft)) {
-    struct task_change *own = malloc(sizeof *own);
-    if (!own) {
-        task_end(task, SCSI_STATUS_BUSY);
-        return;
-    }
-    *own = (struct task_change){
-        .change = {.barrier = {.disk = task->path->disk,
-                               .shard = task->session->shard,
-                               .hold = hold},
-                   .nexus = task->session->nexus,
-                   .edit = edit_for_task,
-                   .done = done_for_task},
-        .task = task,
-        .edit = edit_draft,
-        .next = next,
-    };
-    task->change = CHANGE_QUEUED;
-    task->advance = await_change;
-    state_change_start(&own->change);
+    struct block_server *server = change->barrier.disk->server;
+    server_lock(server);
+    state_change_start_with_lock(change);
+    server_unlock(server);
 }

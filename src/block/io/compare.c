@@ -1,75 +1,81 @@
-/* Commands that read blocks for the device server's own use: to check, compare or combine them.
- *
- * They work in chunks. The task's buffer holds a chunk from the host, and then one from the disk.
- */
-#include "block/task/barrier.h"
-#include "scsi/target/dispatch.h"
+/* These operations work in chunks. The first half of the task's buffer holds a chunk from the host,
+ * and the second half one from the disk. */
+#include "block/io/compare.h"
 
-#define PREFETCH_BYTES_MAX (4 * MIB)
+#include "block/io/parameters.h"
+#include "block/task/access.h"
+#include "block/task/buffers.h"
+#include "block/task/task_barrier.h"
 
-enum byte_check { CHECK_MEDIUM, CHECK_EACH_BLOCK, CHECK_RESERVED, CHECK_ONE_BLOCK };
+#include <string.h>
 
-struct walk {
+/* A task's `work`. */
+struct chunks {
     uint64_t done_bytes, length_bytes;
-    uint32_t chunk_bytes;
+    uint32_t chunk_bytes; /* of the present one */
     uint8_t *disk_bytes;
-    bool receives;
-    task_step *visit; /* does one chunk, and goes on to finish_chunk */
+    bool receives;        /* the host sends each chunk */
+    task_step *do_chunk;  /* does one chunk, and goes on to finish_chunk */
+    task_step *when_read; /* for a chunk that is locked and read, and then written */
+    unsigned stopped_by;  /* the task's, when that chunk was locked */
 };
 
-static enum byte_check byte_check_of(const struct block_task *task) {
-    return task->command->cdb[1] >> 1 & 3;
-}
+/* ---- Going through the chunks ---- */
 
 static void start_chunk(struct block_task *task) {
-    struct walk *walk = task->work;
-    walk->chunk_bytes = (uint32_t)min64(walk->length_bytes - walk->done_bytes, CHUNK_BYTES);
-    if (!walk->chunk_bytes)
+    struct chunks *chunks = task->work;
+    chunks->chunk_bytes = (uint32_t)min64(chunks->length_bytes - chunks->done_bytes, CHUNK_BYTES);
+    if (!chunks->chunk_bytes)
         task_finish(task);
-    else if (walk->receives)
-        task_receive(task, walk->chunk_bytes, walk->visit);
+    else if (chunks->receives)
+        task_receive(task, chunks->chunk_bytes, chunks->do_chunk);
     else
-        task_then(task, walk->visit);
+        task_then(task, chunks->do_chunk);
 }
 
 static void finish_chunk(struct block_task *task) {
-    struct walk *walk = task->work;
-    walk->done_bytes += walk->chunk_bytes;
+    struct chunks *chunks = task->work;
+    chunks->done_bytes += chunks->chunk_bytes;
     start_chunk(task);
 }
 
 /* NULL, with the task ended, without memory. */
-static struct walk *plan_walk(struct block_task *task, uint64_t length_bytes, task_step *visit) {
+static struct chunks *plan_chunks(struct block_task *task, uint64_t length_bytes,
+                                  task_step *do_chunk) {
     size_t half_bytes = round_up(max64(min64(length_bytes, CHUNK_BYTES), 1), PAGE_BYTES);
-    struct walk *walk = task_work(task, sizeof *walk);
-    if (!walk || !task_buffer(task, 2 * half_bytes))
+    struct chunks *chunks = task_work(task, sizeof *chunks);
+    if (!chunks || !task_buffer(task, 2 * half_bytes))
         return NULL;
-    *walk = (struct walk){
-        .length_bytes = length_bytes, .disk_bytes = task->buffer + half_bytes, .visit = visit};
-    return walk;
+    *chunks = (struct chunks){.length_bytes = length_bytes,
+                              .disk_bytes = task->buffer + half_bytes,
+                              .do_chunk = do_chunk};
+    return chunks;
 }
 
-static void walk_medium(struct block_task *task, uint64_t length_bytes, task_step *visit) {
-    if (plan_walk(task, length_bytes, visit))
-        start_chunk(task);
-}
-
-static void walk_transfer(struct block_task *task, task_step *visit) {
-    struct walk *walk =
-        task_block_transfer(task, SCSI_DATA_OUT) ? plan_walk(task, task->total_bytes, visit) : NULL;
-    if (!walk)
+static void receive_chunks(struct block_task *task, task_step *do_chunk) {
+    struct chunks *chunks = plan_chunks(task, task->total_bytes, do_chunk);
+    if (!chunks)
         return;
-    walk->receives = true;
+    chunks->receives = true;
     start_chunk(task);
 }
 
-static void chunk_io(struct block_task *task, enum store_action action, task_step *next) {
-    const struct walk *walk = task->work;
-    task_io(task, task->path, action, task->start_bytes + walk->done_bytes, walk->chunk_bytes,
-            action == STORE_READ ? walk->disk_bytes : task->buffer, next);
+static struct byte_range chunk_range(const struct block_task *task) {
+    const struct chunks *chunks = task->work;
+    return (struct byte_range){task->start_bytes + chunks->done_bytes, chunks->chunk_bytes};
 }
 
-/* `offset_bytes` is where the host's bytes start in its transfer. */
+static void read_chunk(struct block_task *task, task_step *next) {
+    const struct chunks *chunks = task->work;
+    task_io(task, task->path, STORE_READ, chunk_range(task), chunks->disk_bytes, next);
+}
+
+static void write_chunk(struct block_task *task, task_step *next) {
+    task_io(task, task->path, STORE_WRITE, chunk_range(task), task->buffer, next);
+}
+
+/* Ends the task unless the host's bytes equal these. `offset_bytes` is where the host's bytes start
+ * in its transfer. */
 static bool expect_equal(struct block_task *task, const uint8_t *disk_bytes, uint32_t length_bytes,
                          uint32_t offset_bytes) {
     if (memcmp(task->buffer, disk_bytes, length_bytes) == 0)
@@ -77,159 +83,143 @@ static bool expect_equal(struct block_task *task, const uint8_t *disk_bytes, uin
     uint32_t first = 0;
     while (task->buffer[first] == disk_bytes[first])
         first++;
-    return task_miscompare(task, offset_bytes + first);
+    return task_end_with_detail(task, BLOCK_MISCOMPARE, offset_bytes + first);
 }
 
-static void read_chunk(struct block_task *task) {
-    chunk_io(task, STORE_READ, finish_chunk);
+/* ---- Checking and comparing ---- */
+
+static void check_chunk(struct block_task *task) {
+    read_chunk(task, finish_chunk);
 }
 
-static void compare_chunk(struct block_task *task) {
-    const struct walk *walk = task->work;
-    if (byte_check_of(task) == CHECK_ONE_BLOCK) {
-        uint32_t block_bytes = path_block_bytes(task->path);
-        for (uint32_t offset = 0; offset < walk->chunk_bytes; offset += block_bytes)
-            if (!expect_equal(task, walk->disk_bytes + offset, block_bytes, 0))
-                return;
-    } else if (!expect_equal(task, walk->disk_bytes, walk->chunk_bytes,
-                             (uint32_t)walk->done_bytes)) {
-        return;
-    }
+void task_check_medium(struct block_task *task, uint64_t length_bytes) {
+    if (plan_chunks(task, length_bytes, check_chunk))
+        start_chunk(task);
+}
+
+static void compare_each_block(struct block_task *task) {
+    const struct chunks *chunks = task->work;
+    uint32_t block_bytes = path_block_bytes(task->path);
+    for (uint32_t offset = 0; offset < chunks->chunk_bytes; offset += block_bytes)
+        if (!expect_equal(task, chunks->disk_bytes + offset, block_bytes, 0))
+            return;
     finish_chunk(task);
 }
 
-static void verify_chunk(struct block_task *task) {
-    chunk_io(task, STORE_READ, byte_check_of(task) ? compare_chunk : finish_chunk);
+static void read_and_compare_each_block(struct block_task *task) {
+    read_chunk(task, compare_each_block);
 }
 
-static void verify_against_one_block(struct block_task *task, uint64_t length_bytes) {
-    uint32_t block_bytes = length_bytes ? path_block_bytes(task->path) : 0;
-    if (!task_want(task, SCSI_DATA_OUT, block_bytes))
+void task_compare_with_block(struct block_task *task, uint64_t length_bytes) {
+    if (plan_chunks(task, length_bytes, read_and_compare_each_block))
+        task_receive(task, length_bytes ? path_block_bytes(task->path) : 0, start_chunk);
+}
+
+static void compare_chunk(struct block_task *task) {
+    const struct chunks *chunks = task->work;
+    if (expect_equal(task, chunks->disk_bytes, chunks->chunk_bytes, (uint32_t)chunks->done_bytes))
+        finish_chunk(task);
+}
+
+static void read_and_compare(struct block_task *task) {
+    read_chunk(task, compare_chunk);
+}
+
+void task_compare(struct block_task *task) {
+    receive_chunks(task, read_and_compare);
+}
+
+static void write_and_check(struct block_task *task) {
+    write_chunk(task, check_chunk);
+}
+
+static void write_and_compare(struct block_task *task) {
+    write_chunk(task, read_and_compare);
+}
+
+void task_write_and_read_back(struct block_task *task, bool compares) {
+    task->is_durable = true;
+    receive_chunks(task, compares ? write_and_compare : write_and_check);
+}
+
+/* ---- Reading and writing a chunk atomically ---- */
+
+static void await_lock(struct block_task *task) {
+    struct chunks *chunks = task->work;
+    if (!range_lock(task, chunk_range(task)))
         return;
-    if (task->total_bytes < block_bytes)
-        task_fail(task, SENSE_INVALID_INFORMATION_UNIT);
-    else if (plan_walk(task, length_bytes, verify_chunk))
-        task_receive(task, block_bytes, start_chunk);
+    chunks->stopped_by = task->stopped_by;
+    read_chunk(task, chunks->when_read);
 }
 
-void serve_verify(struct block_task *task) {
-    struct block_range range;
-    if (!task_block_range(task, &range))
+static void tracking_started(struct block_task *task) {
+    atomic_store(&task->path->disk->range_locks.are_ready, true);
+    task_leave_barrier(task, await_lock);
+}
+
+static void lock_and_read_chunk(struct block_task *task, task_step *when_read) {
+    struct range_locks *locks = &task->path->disk->range_locks;
+    struct chunks *chunks = task->work;
+    chunks->when_read = when_read;
+    if (atomic_load(&locks->are_ready)) {
+        task_then(task, await_lock);
         return;
-    uint64_t length_bytes = range.block_count << task->path->medium.block_shift;
-    if (length_bytes > TRANSFER_BYTES_MAX)
-        task_fail_cdb(task, range.count_byte);
-    else if (byte_check_of(task) == CHECK_MEDIUM)
-        walk_medium(task, length_bytes, read_chunk);
-    else if (byte_check_of(task) == CHECK_EACH_BLOCK)
-        walk_transfer(task, verify_chunk);
-    else if (byte_check_of(task) == CHECK_ONE_BLOCK)
-        verify_against_one_block(task, length_bytes);
-    else
-        task_fail_cdb_bit(task, 1, 2);
+    }
+    atomic_store(&locks->are_wanted, true);
+    task_enter_barrier(task, HOLD_NOTHING, tracking_started);
 }
 
-static void write_and_verify_chunk(struct block_task *task) {
-    chunk_io(task, STORE_WRITE, verify_chunk);
+/* A barrier does not wait for a lock, so the host may have been fenced since the read. The read
+ * changed nothing, and the write is checked as if it were the task's first access. */
+static void write_locked_chunk(struct block_task *task, task_step *next) {
+    const struct chunks *chunks = task->work;
+    task->stopped_by = chunks->stopped_by;
+    write_chunk(task, next);
 }
 
-void serve_write_and_verify(struct block_task *task) {
-    task->durable = true;
-    walk_transfer(task, write_and_verify_chunk);
-}
-
-/* Reading brings the blocks into whatever cache the store has. GOOD promises no more than that. */
-void serve_prefetch(struct block_task *task) {
-    enum { IMMEDIATE = 0x02 };
-    const struct medium *medium = &task->path->medium;
-    struct block_range range;
-    if (!task_block_range(task, &range))
-        return;
-    uint64_t block_count = range.block_count ? range.block_count : medium->block_count - range.lba;
-    if (medium->memory || task->command->cdb[1] & IMMEDIATE)
-        task_finish(task);
-    else
-        walk_medium(task, min64(block_count << medium->block_shift, PREFETCH_BYTES_MAX),
-                    read_chunk);
-}
-
-/* The default self-test reads the first block. */
-void serve_send_diagnostic(struct block_task *task) {
-    enum { SELF_TEST = 0x04 };
-    walk_medium(task, task->command->cdb[1] & SELF_TEST ? path_block_bytes(task->path) : 0,
-                read_chunk);
-}
-
-static void hold_chunk(struct block_task *task, task_step *next) {
-    const struct walk *walk = task->work;
-    uint64_t start_bytes = task->start_bytes + walk->done_bytes;
-    task_enter_barrier(task, (struct hold){start_bytes, start_bytes + walk->chunk_bytes, true},
-                       next);
-}
-
-static void release_chunk(struct block_task *task) {
-    task_leave_barrier(task, finish_chunk);
+static void unlock_chunk(struct block_task *task) {
+    range_unlock(task);
+    finish_chunk(task);
 }
 
 static void write_combined(struct block_task *task) {
-    const struct walk *walk = task->work;
-    for (uint32_t i = 0; i < walk->chunk_bytes; i++)
-        task->buffer[i] |= walk->disk_bytes[i];
-    chunk_io(task, STORE_WRITE, release_chunk);
-}
-
-static void read_to_combine(struct block_task *task) {
-    chunk_io(task, STORE_READ, write_combined);
+    const struct chunks *chunks = task->work;
+    for (uint32_t i = 0; i < chunks->chunk_bytes; i++)
+        task->buffer[i] |= chunks->disk_bytes[i];
+    write_locked_chunk(task, unlock_chunk);
 }
 
 static void combine_chunk(struct block_task *task) {
-    hold_chunk(task, read_to_combine);
+    lock_and_read_chunk(task, write_combined);
 }
 
-void serve_orwrite(struct block_task *task) {
-    task->durable = task->command->cdb[1] & SCSI_CDB_FUA;
-    walk_transfer(task, combine_chunk);
+void task_or_write(struct block_task *task) {
+    receive_chunks(task, combine_chunk);
 }
 
-/* COMPARE AND WRITE is one chunk, and the host sends two. */
+/* A compare and write is one chunk, and the host sends two: what it expects, and what to write. */
 
 static void write_if_equal(struct block_task *task) {
-    const struct walk *walk = task->work;
-    if (!expect_equal(task, walk->disk_bytes, walk->chunk_bytes, 0))
+    const struct chunks *chunks = task->work;
+    if (!expect_equal(task, chunks->disk_bytes, chunks->chunk_bytes, 0))
         return;
-    memcpy(task->buffer, task->buffer + walk->chunk_bytes, walk->chunk_bytes);
-    chunk_io(task, STORE_WRITE, task_finish);
-}
-
-static void read_to_compare(struct block_task *task) {
-    chunk_io(task, STORE_READ, write_if_equal);
+    memcpy(task->buffer, task->buffer + chunks->chunk_bytes, chunks->chunk_bytes);
+    task->store_state = STORE_STATE_COMMITTING;
+    write_locked_chunk(task, task_finish);
 }
 
 static void compare_atomically(struct block_task *task) {
-    if (task->path->disk->is_shared)
-        chunk_io(task, STORE_COMPARE_AND_WRITE, task_finish);
+    if (task->path->disk->is_shared) /* a lock here would not keep other gateways out */
+        task_io(task, task->path, STORE_COMPARE_AND_WRITE, chunk_range(task), task->buffer,
+                task_finish);
     else
-        hold_chunk(task, read_to_compare);
+        lock_and_read_chunk(task, write_if_equal);
 }
 
-void serve_compare_and_write(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
-    struct block_range range;
-    if (!task_block_range(task, &range))
+void task_compare_and_write(struct block_task *task, uint32_t length_bytes) {
+    struct chunks *chunks = plan_chunks(task, 2 * (uint64_t)length_bytes, NULL);
+    if (!chunks)
         return;
-    uint32_t length_bytes = (uint32_t)range.block_count << task->path->medium.block_shift;
-    /* With any other length there is no telling where the host meant the second half to start. */
-    if (range.block_count > compare_blocks_max(task->path) ||
-        task->command->expected_bytes != 2 * length_bytes)
-        task_fail_cdb(task, 13);
-    else if (!length_bytes)
-        task_finish(task);
-    if (task->ending || !task_want(task, SCSI_DATA_OUT, 2 * length_bytes))
-        return;
-    struct walk *walk = plan_walk(task, 2 * length_bytes, NULL);
-    if (!walk)
-        return;
-    walk->chunk_bytes = length_bytes;
-    task->durable = cdb[1] & SCSI_CDB_FUA;
+    chunks->chunk_bytes = length_bytes;
     task_receive(task, 2 * length_bytes, compare_atomically);
 }

@@ -1,109 +1,50 @@
 #include "block/io/copy.h"
 
-#include "block/session/session.h"
-#include "block/state/token.h"
+#include "block/task/access.h"
+#include "block/task/buffers.h"
+#include "block/task/gate.h"
+#include "block/task/late_writes.h"
 
-#include <stdlib.h>
-
-struct copy_result *copy_find_result(const struct itl_nexus *itl, uint32_t list_id) {
-    list_each (node, &itl->copy_results) {
-        struct copy_result *result = container_of(node, struct copy_result, node);
-        if (result->list_id == list_id)
-            return result;
-    }
-    return NULL;
+struct copy *copy_create(struct block_task *task) {
+    task->uses_other_paths = true;
+    return task_work(task, sizeof(struct copy));
 }
 
-/* A new result, or else the oldest finished one. */
-static struct copy_result *spare_result(const struct itl_nexus *itl) {
-    struct copy_result *oldest = NULL;
-    size_t count = 0;
-    list_each (node, &itl->copy_results) {
-        struct copy_result *result = container_of(node, struct copy_result, node);
-        if (!oldest && !result->is_running)
-            oldest = result;
-        count++;
-    }
-    return count < COPY_RESULTS_MAX ? calloc(1, sizeof *oldest) : oldest;
-}
-
-static struct copy_result *start_result(struct block_task *task, uint32_t list_id) {
-    struct itl_nexus *itl = task->path->itl;
-    struct copy_result *result = copy_find_result(itl, list_id);
-    if (result && result->is_running) {
-        task_fail(task, SENSE_OPERATION_IN_PROGRESS);
-        return NULL;
-    }
-    if (!result)
-        result = spare_result(itl);
-    if (!result) {
-        task_end(task, SCSI_STATUS_BUSY);
-        return NULL;
-    }
-    list_remove(&result->node);
-    *result = (struct copy_result){.list_id = list_id,
-                                   .action = task->command->cdb[1],
-                                   .block_shift = task->path->medium.block_shift,
-                                   .is_running = true};
-    list_append(&itl->copy_results, &result->node);
-    return result;
-}
-
-static void record_status(struct block_task *task) {
-    const struct scsi_command *command = task->command;
-    struct copy_result *result = ((struct copy *)task->work)->result;
-    server_lock(task->session->server);
-    result->is_running = false;
-    result->was_aborted |= command->status == SCSI_STATUS_TASK_ABORTED || task->silent;
-    result->status = command->status;
-    result->sense_bytes = command->sense_bytes;
-    memcpy(result->sense, command->sense, command->sense_bytes);
-    server_unlock(task->session->server);
-}
-
-struct copy *copy_begin(struct block_task *task, const uint32_t *list_id) {
-    struct copy *copy = task_work(task, sizeof *copy);
-    task->reaches_other_paths = true;
-    if (!copy || !list_id)
-        return copy;
-    server_lock(task->session->server);
-    copy->result = start_result(task, *list_id);
-    server_unlock(task->session->server);
-    if (!copy->result)
-        return NULL;
-    task->conclude = record_status;
-    return copy;
-}
-
+/* An event is left for a command that the host sends to that disk itself. */
 static unsigned end_stops(bool writes) {
     return (writes ? STOPS_WRITE : STOPS_READ) & ~(unsigned)STOP_EVENT;
 }
 
-bool copy_open_end(struct block_task *task, struct path *path, bool writes, struct copy_end *end) {
+bool copy_open_end(struct block_task *task, struct path *path, bool writes,
+                   struct extent_end *end) {
     if (!path)
-        return task_end(task, SCSI_STATUS_BUSY);
+        return task_end(task, BLOCK_BUSY);
     path_update(path);
-    *end = (struct copy_end){.path = path, .medium_serial = path->medium.serial};
+    *end = (struct extent_end){.path = path, .medium_serial = path->medium.serial};
     unsigned conditions = path->conditions & end_stops(writes);
-    return !conditions || task_refuse_path(task, path, conditions);
+    return !conditions || task_refuse(task, path, conditions);
 }
 
-/* An extent that overlaps its own source is copied from its end. */
-static uint64_t chunk_offset(const struct copy *copy) {
+/* An extent whose destination starts inside its own source is copied from its end. Otherwise each
+ * chunk would overwrite source blocks that have yet to be read. */
+static bool goes_backwards(const struct copy_extent *extent) {
+    return extent->from.path && extent->from.path->disk == extent->to.path->disk &&
+           extent->to.offset_bytes - extent->from.offset_bytes < extent->length_bytes;
+}
+
+static struct byte_range chunk_at(const struct copy *copy, const struct extent_end *end) {
     const struct copy_extent *extent = &copy->extents[copy->extent_index];
-    bool is_backwards = extent->from.path && extent->from.path->disk == extent->to.path->disk &&
-                        extent->to.offset_bytes - extent->from.offset_bytes < extent->length_bytes;
-    return is_backwards ? extent->length_bytes - copy->extent_done_bytes - copy->chunk_bytes
-                        : copy->extent_done_bytes;
+    uint64_t offset_bytes = copy->extent_done_bytes;
+    if (goes_backwards(extent))
+        offset_bytes = extent->length_bytes - copy->extent_done_bytes - copy->chunk_bytes;
+    return (struct byte_range){end->offset_bytes + offset_bytes, copy->chunk_bytes};
 }
 
-static void end_io(struct block_task *task, const struct copy_end *end, enum store_action action,
+static void end_io(struct block_task *task, const struct extent_end *end, enum store_action action,
                    task_step *next) {
-    const struct copy *copy = task->work;
     task->stopped_by = end_stops(action_writes(action));
     task->medium_serial = end->medium_serial;
-    task_io(task, end->path, action, end->offset_bytes + chunk_offset(copy), copy->chunk_bytes,
-            task->buffer, next);
+    task_io(task, end->path, action, chunk_at(task->work, end), task->buffer, next);
 }
 
 static task_step start_chunk;
@@ -116,30 +57,30 @@ static void finish_chunk(struct block_task *task) {
         copy->extent_done_bytes = 0;
     }
     bool must_stop = false;
-    if (copy->result) {
+    if (copy->progress) {
         server_lock(task->session->server);
-        copy->result->copied_bytes += copy->chunk_bytes;
-        copy->result->segment_count = (uint16_t)copy->extent_index;
-        must_stop = copy->result->was_aborted = copy->result->must_stop;
+        copy->progress->copied_bytes += copy->chunk_bytes;
+        copy->progress->copied_extents = copy->extent_index;
+        must_stop = copy->progress->was_stopped = copy->progress->must_stop;
         server_unlock(task->session->server);
     }
     if (must_stop)
-        task_fail(task, SENSE_COPY_ABORTED);
+        task_end(task, BLOCK_COPY_STOPPED);
     else
         task_then(task, start_chunk);
 }
 
-/* A write revokes a token before it changes anything. So if the token is alive after the read, the
- * chunk is what the token stands for. */
+/* A write revokes a token before it changes anything. So if the token is still valid after the
+ * read, the chunk is what the token stands for. */
 static void write_chunk(struct block_task *task) {
     const struct copy *copy = task->work;
     const struct copy_extent *extent = &copy->extents[copy->extent_index];
-    enum scsi_sense_code fate = copy->token
-                                    ? token_use(extent->from.path->disk, copy->token,
-                                                loop_now_ns(task->session->shard->loop), NULL)
-                                    : SENSE_NONE;
-    if (fate)
-        task_fail(task, fate);
+    enum block_result refusal = BLOCK_OK;
+    if (copy->has_token)
+        refusal =
+            token_use(extent->from.path->disk, &copy->token, session_now_ns(task->session), NULL);
+    if (refusal)
+        task_end(task, refusal);
     else
         end_io(task, &extent->to, STORE_WRITE, finish_chunk);
 }
@@ -156,9 +97,7 @@ static void start_chunk(struct block_task *task) {
     if (!copy->chunk_bytes) {
         finish_chunk(task);
     } else if (extent->from.path) {
-        late_write_expect(
-            task, extent->to.path->disk,
-            (struct byte_range){extent->to.offset_bytes + chunk_offset(copy), copy->chunk_bytes});
+        late_write_expect(task, extent->to.path->disk, chunk_at(copy, &extent->to));
         end_io(task, &extent->from, STORE_READ, write_chunk);
     } else {
         end_io(task, &extent->to, STORE_ZERO, finish_chunk);

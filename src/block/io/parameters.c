@@ -1,60 +1,45 @@
-/* Moving a rare command's parameters and reply between the heap and the transport. */
-#include "block/task/task.h"
+#include "block/io/parameters.h"
 
-#include <stdlib.h>
+#include "block/task/lifecycle.h"
 
-uint8_t *task_buffer(struct block_task *task, size_t size_bytes) {
-    size_bytes = round_up(max_size(size_bytes, 1), PAGE_BYTES);
-    free(task->buffer);
-    task->buffer = aligned_alloc(PAGE_BYTES, size_bytes);
-    if (task->buffer)
-        memset(task->buffer, 0, size_bytes);
-    else
-        task_end(task, SCSI_STATUS_BUSY);
-    return task->buffer;
+/* For when the front end has finished with the last window. False if the task must wait for the
+ * next, or has ended. */
+static bool take_next_window(struct block_task *task) {
+    struct window *window = &task->wire_window;
+    if (window->is_filled)
+        window_give(task, window);
+    if (!window_take(task, window, task->total_bytes - task->moved_bytes) || task_is_ending(task))
+        return false;
+    window->is_filled = true;
+    return true;
 }
 
-void *task_work(struct block_task *task, size_t size_bytes) {
-    task->work = calloc(1, size_bytes);
-    if (!task->work)
-        task_end(task, SCSI_STATUS_BUSY);
-    return task->work;
-}
-
-static void send_reply(struct block_task *task) {
-    struct window *wire = &task->wire;
-    if (task->stepping)
+static void send_more(struct block_task *task) {
+    const struct window *window = &task->wire_window;
+    if (task->wire_state != WIRE_IDLE || !take_next_window(task))
         return;
-    if (wire->in_use)
-        window_give(task, wire);
-    if (!window_take(task, wire, task->total_bytes - task->moved_bytes) || task->ending)
-        return;
-    wire->in_use = true;
-    memcpy(wire->bytes, task->buffer + task->moved_bytes, wire->length_bytes);
-    task_send_step(task, wire->bytes, wire->length_bytes);
+    memcpy(window->bytes, task->buffer + task->moved_bytes, window->length_bytes);
+    task_send_step(task, window->bytes, window->length_bytes);
 }
 
-void task_reply(struct block_task *task, size_t length_bytes, uint32_t allocation_bytes) {
-    if (task_want(task, SCSI_DATA_IN, min_size(length_bytes, allocation_bytes)))
-        task_then(task, task->total_bytes ? send_reply : task_finish);
+void task_send_buffer(struct block_task *task) {
+    task_then(task, task->total_bytes ? send_more : task_finish);
 }
 
 /* `stored_bytes` is where in the transfer the buffer starts. */
 static void receive_more(struct block_task *task) {
-    struct window *wire = &task->wire;
-    if (task->stepping)
+    struct window *window = &task->wire_window;
+    if (task->wire_state != WIRE_IDLE)
         return;
-    if (wire->in_use) {
-        memcpy(task->buffer + (task->moved_bytes - wire->length_bytes - task->stored_bytes),
-               wire->bytes, wire->length_bytes);
-        window_give(task, wire);
+    if (window->is_filled) {
+        uint32_t offset_bytes = task->moved_bytes - window->length_bytes - task->stored_bytes;
+        memcpy(task->buffer + offset_bytes, window->bytes, window->length_bytes);
+        window_give(task, window);
     }
-    if (task->moved_bytes == task->total_bytes) {
+    if (task->moved_bytes == task->total_bytes)
         task_then(task, task->next);
-    } else if (window_take(task, wire, task->total_bytes - task->moved_bytes) && !task->ending) {
-        wire->in_use = true;
-        task_receive_step(task, wire->bytes, wire->length_bytes);
-    }
+    else if (take_next_window(task))
+        task_receive_step(task, window->bytes, window->length_bytes);
 }
 
 void task_receive(struct block_task *task, uint32_t length_bytes, task_step *next) {
@@ -69,14 +54,4 @@ void task_receive(struct block_task *task, uint32_t length_bytes, task_step *nex
         task->first_data = NULL;
     task->next = next;
     task_then(task, receive_more);
-}
-
-void task_receive_list(struct block_task *task, uint32_t length_bytes, size_t size_bytes,
-                       task_step *next) {
-    if (!task_want(task, SCSI_DATA_OUT, length_bytes))
-        return;
-    if (task->total_bytes < length_bytes)
-        task_fail(task, SENSE_INVALID_INFORMATION_UNIT);
-    else if (task_buffer(task, max_size(length_bytes, size_bytes)))
-        task_receive(task, length_bytes, next);
 }

@@ -1,6 +1,6 @@
-/* Giving a live session a new LUN map. A path that has left the map is retired: it refuses every
- * access, and is freed once no task points at it. */
-#include "block/session/session.h"
+/* Giving a live session a new map of disks. A path that has left the map is retired: it refuses
+ * every access, and is freed once no task points at it. */
+#include "block/session/paths.h"
 
 #include <stdlib.h>
 
@@ -13,10 +13,10 @@ static bool lists_same_numbers(const struct disk_map *old, const struct disk_map
     return true;
 }
 
-static void keep_path(struct path *path, const struct disk_mapping *lun) {
+static void keep_path(struct path *path, const struct disk_mapping *mapping) {
     bool was_read_only = path->read_only;
     uint16_t old_group = path->port_group;
-    path->read_only = lun->read_only || lun->disk->read_only;
+    path->read_only = mapping->read_only || mapping->disk->read_only;
     path_refresh(path);
     server_lock(path->disk->server);
     if (path->read_only != was_read_only)
@@ -26,19 +26,20 @@ static void keep_path(struct path *path, const struct disk_mapping *lun) {
     server_unlock(path->disk->server);
 }
 
-/* Into `paths`, which stands beside `luns`. True if any path was retired. */
-static bool move_paths(struct block_session *session, const struct disk_map *luns,
+/* Moves each path that the new map keeps to its place in `paths`, which has one place for each of
+ * that map's entries, and retires the rest. True if it retired any. */
+static bool move_paths(struct block_session *session, const struct disk_map *map,
                        struct path **paths) {
     bool has_retired = false;
-    for (size_t i = 0; i < session->luns.count; i++) {
+    for (size_t i = 0; i < session->map.count; i++) {
         struct path *path = session->paths[i];
         if (!path)
             continue;
         session->paths[i] = NULL;
-        const struct disk_mapping *lun = disk_map_find(luns, session->luns.entries[i].number);
-        if (paths && lun && lun->disk == path->disk) {
-            paths[lun - luns->entries] = path;
-            keep_path(path, lun);
+        const struct disk_mapping *mapping = disk_map_find(map, session->map.entries[i].number);
+        if (paths && mapping && mapping->disk == path->disk) {
+            paths[mapping - map->entries] = path;
+            keep_path(path, mapping);
         } else {
             path_retire(path);
             has_retired = true;
@@ -47,17 +48,18 @@ static bool move_paths(struct block_session *session, const struct disk_map *lun
     return has_retired;
 }
 
-/* A copy may have an end on any path. Hosts retry what ends with TASK ABORTED. */
+/* A copy may use any of the session's paths, so every copy is aborted. Its host will retry it. */
 static bool may_use_retired_path(const struct block_task *task, UNUSED const void *context) {
-    return task->reaches_other_paths || list_is_linked(&task->path->retired_node);
+    return task->uses_other_paths || list_is_linked(&task->path->retired_node);
 }
 
 static bool needs_retired_paths(const struct block_session *session) {
     for (uint32_t i = 0; i < session->used_tasks; i++) {
         const struct block_task *task = &session->tasks[i];
-        bool is_alive = task->command || task->access.state == ACCESS_IN_STORE;
+        bool is_alive =
+            task->command || task->in_store_count || atomic_load(&task->claim.is_wake_posted);
         if (is_alive && (list_is_linked(&task->path->retired_node) ||
-                         (task->reaches_other_paths && task->ending)))
+                         (task->uses_other_paths && task_is_ending(task))))
             return true;
     }
     return !list_is_empty(&session->functions);
@@ -70,41 +72,43 @@ struct former_mapping {
     uint32_t checksum; /* of its disk's identity */
 };
 
-static bool gives_away(const struct disk_map *luns, uint16_t number, uint32_t checksum) {
-    const struct disk_mapping *lun = disk_map_find(luns, number);
-    return lun && lun->disk->identity.checksum != checksum;
+static bool leads_elsewhere(const struct disk_map *map, uint16_t number, uint32_t checksum) {
+    const struct disk_mapping *mapping = disk_map_find(map, number);
+    return mapping && mapping->disk->identity.checksum != checksum;
 }
 
 bool block_session_would_be_repointed(const struct block_session *session,
-                                      const struct disk_map *luns) {
-    for (size_t i = 0; i < session->luns.count; i++) {
-        const struct disk_mapping *lun = &session->luns.entries[i];
-        if (gives_away(luns, lun->number, lun->disk->identity.checksum))
+                                      const struct disk_map *map) {
+    for (size_t i = 0; i < session->map.count; i++) {
+        const struct disk_mapping *mapping = &session->map.entries[i];
+        if (leads_elsewhere(map, mapping->number, mapping->disk->identity.checksum))
             return true;
     }
     for (size_t i = 0; i < session->former_mapping_count; i++)
-        if (gives_away(luns, session->former_mappings[i].number,
-                       session->former_mappings[i].checksum))
+        if (leads_elsewhere(map, session->former_mappings[i].number,
+                            session->former_mappings[i].checksum))
             return true;
     return false;
 }
 
-/* A host keeps its device for a number that has gone. False without memory. */
-static bool remember_former_luns(struct block_session *session, const struct disk_map *luns) {
-    if (lists_same_numbers(&session->luns, luns))
+/* A host keeps its device for a number that has left the map, so that number must not come back
+ * with another disk either. False without memory. */
+static bool remember_former_mappings(struct block_session *session, const struct disk_map *map) {
+    if (lists_same_numbers(&session->map, map))
         return true;
     struct former_mapping *former =
-        calloc(session->former_mapping_count + session->luns.count + 1, sizeof *former);
+        calloc(session->former_mapping_count + session->map.count + 1, sizeof *former);
     if (!former)
         return false;
     size_t count = 0;
     for (size_t i = 0; i < session->former_mapping_count; i++)
-        if (!disk_map_find(luns, session->former_mappings[i].number))
+        if (!disk_map_find(map, session->former_mappings[i].number))
             former[count++] = session->former_mappings[i];
-    for (size_t i = 0; i < session->luns.count; i++) {
-        const struct disk_mapping *lun = &session->luns.entries[i];
-        if (!disk_map_find(luns, lun->number))
-            former[count++] = (struct former_mapping){lun->number, lun->disk->identity.checksum};
+    for (size_t i = 0; i < session->map.count; i++) {
+        const struct disk_mapping *mapping = &session->map.entries[i];
+        if (!disk_map_find(map, mapping->number))
+            former[count++] =
+                (struct former_mapping){mapping->number, mapping->disk->identity.checksum};
     }
     free(session->former_mappings);
     session->former_mappings = former;
@@ -112,36 +116,26 @@ static bool remember_former_luns(struct block_session *session, const struct dis
     return true;
 }
 
-const char *block_session_check_map(struct block_session *session, const struct disk_map *luns) {
-    if (block_session_would_be_repointed(session, luns))
-        return "one of its LUNs now leads to another disk";
-    return remember_former_luns(session, luns) ? NULL : "there is no memory for its new LUNs";
-}
-
-static void end_connection(struct timer *timer) {
-    struct peer *peer = container_of(timer, struct block_session, ending_timer)->peer;
-    peer->close(peer, "one of its LUNs now leads to another file");
-}
-
-void session_end_for_new_file(struct block_session *session) {
-    session->ending_timer.expired = end_connection;
-    if (session->peer && !session->closed && !session->ending_timer.running)
-        timer_start(session->shard->loop, &session->ending_timer, 0);
+const char *block_session_check_map(struct block_session *session, const struct disk_map *map) {
+    const struct disconnect_reasons *reasons = &session->front_end->reasons;
+    if (block_session_would_be_repointed(session, map))
+        return reasons->other_disk;
+    return remember_former_mappings(session, map) ? NULL : reasons->no_memory_for_map;
 }
 
 /* ---- The new map ---- */
 
 bool block_session_remap(struct block_session *session, const struct catalog_target *target,
-                         const struct catalog_portal *portal, const struct disk_map *luns) {
-    static const struct disk_map no_luns;
-    struct path **paths = (struct path **)calloc(luns->count + 1, sizeof(struct path *));
+                         const struct catalog_portal *portal, const struct disk_map *map) {
+    static const struct disk_map no_disks;
+    struct path **paths = (struct path **)calloc(map->count + 1, sizeof(struct path *));
     if (!paths)
-        luns = &no_luns;
+        map = &no_disks;
     session->target = target;
     session->portal = portal;
-    session->map_changed |= !lists_same_numbers(&session->luns, luns);
-    bool has_retired = move_paths(session, luns, paths);
-    session->luns = *luns;
+    session->map_changed |= !lists_same_numbers(&session->map, map);
+    bool has_retired = move_paths(session, map, paths);
+    session->map = *map;
     if (paths) {
         free((void *)session->paths);
         session->paths = paths;
@@ -150,6 +144,6 @@ bool block_session_remap(struct block_session *session, const struct catalog_tar
         session_abort_chosen(session, may_use_retired_path, NULL, false);
     if (!list_is_empty(&session->retired_paths) && needs_retired_paths(session))
         return false;
-    session_free_retired_paths(session);
+    paths_destroy_retired(session);
     return paths != NULL;
 }

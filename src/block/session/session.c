@@ -1,14 +1,37 @@
-/* Opening and closing a session, and its supply of tasks and first buffers. */
-#include "block/session/session.h"
+/* Opening and closing a session. */
+#include "block/control/nexus_end.h"
+#include "block/session/management.h"
+#include "block/session/paths.h"
+#include "block/task/late_writes.h"
+#include "block/task/lifecycle.h"
+#include "block/task/quota.h"
 
-#include <assert.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/* A nexus that ends gives up its transient reservations. Its host may then expect another host to
+ * get in through any gateway. So a close completes only once the other gateways know of that, or
+ * have had this long to learn of it. */
 #define LOGOUT_WAIT_NS (2 * SECOND_NS)
 
-static void session_empty(struct block_session *session) {
+/* ---- Closing ---- */
+
+static void give_up_logout_wait(struct timer *timer) {
+    struct block_session *session = container_of(timer, struct block_session, logout_timer);
+    session->closed(session->closed_context);
+    session->closed = NULL;
+}
+
+static void free_session(struct update_waiter *logout_wait) {
+    struct block_session *session = container_of(logout_wait, struct block_session, logout_wait);
+    timer_cancel(session->shard->loop, &session->logout_timer);
+    if (session->closed)
+        session->closed(session->closed_context);
+    free(session);
+}
+
+/* For a session that has no paths left, or that failed to open. */
+static void destroy(struct block_session *session) {
     if (session->mapping)
         munmap(session->mapping, session->mapping_bytes);
     if (session->nexus)
@@ -17,53 +40,49 @@ static void session_empty(struct block_session *session) {
     free(session->free_first_buffers);
     free((void *)session->paths);
     free(session->former_mappings);
-}
-
-void session_free_retired_paths(struct block_session *session) {
-    for (struct list_node *node; (node = list_pop(&session->retired_paths));)
-        path_destroy(container_of(node, struct path, retired_node), true);
-}
-
-/* A nexus that ends gives up its RESERVE. Its logout is answered once the other gateways know, or
- * have had LOGOUT_WAIT_NS to learn of it. */
-static void give_up_logout_wait(struct timer *timer) {
-    struct block_session *session = container_of(timer, struct block_session, logout_timer);
-    session->closed(session->closed_context);
-    session->closed = NULL;
-}
-
-static void finish_logout(struct update_waiter *logout_wait) {
-    struct block_session *session = container_of(logout_wait, struct block_session, logout_wait);
-    timer_cancel(session->shard->loop, &session->logout_timer);
-    if (session->closed)
-        session->closed(session->closed_context);
-    free(session);
+    if (!session->logout_wait.update_count)
+        free_session(&session->logout_wait);
+    else if (session->closed)
+        timer_start(session->shard->loop, &session->logout_timer, LOGOUT_WAIT_NS);
 }
 
 static void finish_closing(struct block_session *session) {
     struct loop *loop = session->shard->loop;
     timer_cancel(loop, &session->stall_timer);
-    timer_cancel(loop, &session->recall_timer);
-    timer_cancel(loop, &session->ending_timer);
+    timer_cancel(loop, &session->zero_copy_timer);
+    timer_cancel(loop, &session->disconnect_timer);
     timer_cancel(loop, &session->late_timer);
-    deferred_cancel(&session->settle);
+    deferred_cancel(&session->completion_check);
     deferred_cancel(&session->absent.retry);
-    for (size_t i = 0; i < session->luns.count; i++)
+    for (size_t i = 0; i < session->map.count; i++)
         if (session->paths[i])
             path_destroy(session->paths[i], false);
-    session_free_retired_paths(session);
-    session_empty(session);
-    if (session->logout_wait.update_count)
-        timer_start(loop, &session->logout_timer, LOGOUT_WAIT_NS);
-    else
-        finish_logout(&session->logout_wait);
+    paths_destroy_retired(session);
+    destroy(session);
 }
 
-static void settle(struct deferred *deferred) {
-    struct block_session *session = container_of(deferred, struct block_session, settle);
-    management_settle(session);
+static void check_completions(struct deferred *deferred) {
+    struct block_session *session = container_of(deferred, struct block_session, completion_check);
+    functions_complete(session);
     if (session->closed && !session->task_count && list_is_empty(&session->functions))
         finish_closing(session);
+}
+
+void block_session_close(struct block_session *session, void (*closed)(void *context),
+                         void *context) {
+    session->closed = closed;
+    session->closed_context = context;
+    session_abort_tasks(session, NULL, true);
+    session_check_completions(session);
+}
+
+/* ---- Opening ---- */
+
+static void check_for_stalls(struct timer *timer) {
+    struct block_session *session = container_of(timer, struct block_session, stall_timer);
+    quota_find_stalls(session);
+    if (session->has_stalled_disk)
+        windows_shrink_requests(session);
 }
 
 static bool map_memory(struct block_session *session) {
@@ -81,120 +100,54 @@ static bool map_memory(struct block_session *session) {
 }
 
 static bool session_init(struct block_session *session, struct block_server *server,
-                         const struct scsi_session_options *options) {
+                         const struct block_session_options *options) {
     *session = (struct block_session){
-        .transport = options->transport,
-        .shard = options->shard,
-        .peer = options->peer,
-        .pool = options->pool,
-        .luns = *options->luns,
-        .paths = (struct path **)calloc(options->luns->count + 1, sizeof(struct path *)),
-        .first_buffer_bytes = round_up(max32(options->first_data_bytes_max, 1), PAGE_BYTES),
-        .commands_max = options->commands_max,
-        .free_first_buffers = calloc(options->commands_max, sizeof(uint32_t)),
-        .home = &server->shards[options->shard->index],
+        .front_end = options->front_end,
+        .context = options->context,
+        .run_task = task_run,
         .server = server,
+        .shard = options->shard,
+        .server_shard = &server->shards[options->shard->index],
+        .peer = options->peer,
         .nexus = nexus_join(server, options),
         .target = options->target,
         .portal = options->portal,
-        .settle.run = settle,
-        .logout_wait = {.shard = options->shard, .done = finish_logout},
+        .map = *options->map,
+        .paths = (struct path **)calloc(options->map->count + 1, sizeof(struct path *)),
+        .commands_max = options->commands_max,
+        .pool = options->pool,
+        .first_buffer_bytes = round_up(max32(options->first_data_bytes_max, 1), PAGE_BYTES),
+        .free_first_buffers = calloc(options->commands_max, sizeof(uint32_t)),
+        .stall_timer.expired = check_for_stalls,
+        .completion_check.run = check_completions,
+        .logout_wait = {.shard = options->shard, .done = free_session},
         .logout_timer.expired = give_up_logout_wait,
     };
     list_init(&session->functions);
     list_init(&session->written_paths);
     list_init(&session->retired_paths);
-    list_append(&session->home->sessions, &session->node);
+    list_append(&session->server_shard->sessions, &session->node);
     path_init_absent(&session->absent, session);
-    share_init(session);
+    buffers_init(session);
     late_writes_init(session);
     return session->paths && session->free_first_buffers && session->nexus && map_memory(session);
 }
 
-struct block_session *scsi_session_open(struct block_server *server,
-                                        const struct scsi_session_options *options,
-                                        struct error *error) {
+struct block_session *block_session_open(struct block_server *server,
+                                         const struct block_session_options *options) {
     struct block_session *session = malloc(sizeof *session);
-    if (session && session_init(session, server, options))
+    if (!session || session_init(session, server, options))
         return session;
-    if (session)
-        session_empty(session);
-    if (!session || !session->logout_wait.update_count) /* else finish_logout frees it */
-        free(session);
-    fail(error, ENOMEM, "no memory for another SCSI session");
+    destroy(session);
     return NULL;
 }
 
-/* Marks them all before it wakes any, because a release may submit a new command. */
-void session_abort_chosen(struct block_session *session,
-                          bool (*is_chosen)(const struct block_task *, const void *context),
-                          const void *context, bool silently) {
-    struct list aborted;
-    list_init(&aborted);
-    for (uint32_t i = 0; i < session->used_tasks; i++) {
-        struct block_task *task = &session->tasks[i];
-        if (!task->command || !is_chosen(task, context))
-            continue;
-        task_abort(task, silently);
-        task_wait_in(task, &aborted);
-    }
-    task_wake_all(&aborted);
-}
-
-static bool is_on_path(const struct block_task *task, const void *path) {
-    return !path || task->path == path;
-}
-
-void session_abort_tasks(struct block_session *session, const struct path *path, bool silently) {
-    session_abort_chosen(session, is_on_path, path, silently);
-}
-
-void block_session_close(struct block_session *session, void (*closed)(void *context),
-                         void *context) {
-    session->closed = closed;
-    session->closed_context = context;
-    session_abort_tasks(session, NULL, true);
-    loop_defer(session->shard->loop, &session->settle);
-}
-
 void block_session_trim(struct block_session *session) {
-    if (session->task_count || !(session->used_tasks || session->used_first_buffers) ||
-        session->free_first_count != session->used_first_buffers)
+    bool is_idle = !session->task_count && session->free_first_count == session->used_first_buffers;
+    bool has_resident_memory = session->used_tasks || session->used_first_buffers;
+    if (!is_idle || !has_resident_memory)
         return;
     madvise(session->mapping, session->mapping_bytes, MADV_DONTNEED);
     session->free_tasks = NULL;
     session->used_tasks = session->used_first_buffers = session->free_first_count = 0;
-}
-
-struct block_task *session_take_task(struct block_session *session) {
-    struct block_task *task = session->free_tasks;
-    if (task) {
-        session->free_tasks = task->next_free;
-    } else {
-        assert(session->used_tasks < 2 * session->commands_max);
-        task = &session->tasks[session->used_tasks++];
-        task->session = session;
-    }
-    session->task_count++;
-    return task;
-}
-
-void session_give_task(struct block_session *session, struct block_task *task) {
-    task->next_free = session->free_tasks;
-    session->free_tasks = task;
-    session->task_count--;
-}
-
-uint8_t *block_take_first_buffer(struct block_session *session, uint32_t length_bytes) {
-    assert(length_bytes <= session->first_buffer_bytes);
-    uint32_t index = session->free_first_count
-                         ? session->free_first_buffers[--session->free_first_count]
-                         : session->used_first_buffers++;
-    assert(index < session->commands_max);
-    return session->mapping + index * session->first_buffer_bytes;
-}
-
-void block_give_first_buffer(struct block_session *session, uint8_t *buffer) {
-    session->free_first_buffers[session->free_first_count++] =
-        (uint32_t)((size_t)(buffer - session->mapping) / session->first_buffer_bytes);
 }

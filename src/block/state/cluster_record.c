@@ -1,6 +1,8 @@
 /* docs/internals/formats.md gives both formats. */
+#include "block/state/cluster_record.h"
+
 #include "base/crc32c.h"
-#include "block/state/draft.h"
+#include "block/state/reservation_file.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -20,13 +22,13 @@ enum {
 
     FLAG_PERSISTENT = 0x01,
     FLAG_RESERVED = 0x02,
-    FLAG_DESCRIPTOR_SENSE = 0x04,
+    FLAG_EXTENDED_ERRORS = 0x04,
     FLAG_WRITE_PROTECTED = 0x08,
     FLAG_CACHE_DISABLED = 0x10,
     GROUP_PREFERRED = 0x80,
 
     NOTICE_FLAGS = 1,
-    NOTICE_ATTENTIONS = 2,
+    NOTICE_EVENTS = 2,
     NOTICE_BYTES = 4,
     NOTICE_ABORTS_ALL = 0x01,
     NOTICE_ABORTS_PREEMPTED = 0x02,
@@ -35,7 +37,7 @@ enum {
 static uint8_t flags_of(const struct draft *draft) {
     return (uint8_t)(draft->reservations->persistent * FLAG_PERSISTENT |
                      draft->is_reserved * FLAG_RESERVED |
-                     draft->settings.extended_errors * FLAG_DESCRIPTOR_SENSE |
+                     draft->settings.extended_errors * FLAG_EXTENDED_ERRORS |
                      draft->settings.write_protected * FLAG_WRITE_PROTECTED |
                      draft->settings.cache_disabled * FLAG_CACHE_DISABLED);
 }
@@ -108,7 +110,7 @@ static void decode_header(const uint8_t *bytes, struct draft *draft) {
     draft->reservations->persistent = flags & FLAG_PERSISTENT;
     draft->is_reserved = flags & FLAG_RESERVED;
     draft->reserver = reserver.id;
-    draft->settings = (struct host_settings){.extended_errors = flags & FLAG_DESCRIPTOR_SENSE,
+    draft->settings = (struct host_settings){.extended_errors = flags & FLAG_EXTENDED_ERRORS,
                                              .write_protected = flags & FLAG_WRITE_PROTECTED,
                                              .cache_disabled = flags & FLAG_CACHE_DISABLED};
     draft->group_count = get_be16(bytes + HEADER_GROUP_COUNT);
@@ -132,7 +134,8 @@ bool record_decode(const struct cluster_record *record, struct draft *draft, str
     return true;
 }
 
-/* A notice for all, and then one before each registration that is concerned. */
+/* It has one notice for all hosts, and then a notice and a record for each registration that the
+ * change has marked. */
 uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
     const struct reservations *reservations = draft->reservations;
     uint8_t *bytes =
@@ -142,14 +145,14 @@ uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
     bytes[0] = FORMAT_VERSION;
     bytes[NOTICE_FLAGS] = (uint8_t)(draft->notice.aborts_all * NOTICE_ABORTS_ALL |
                                     draft->notice.aborts_preempted * NOTICE_ABORTS_PREEMPTED);
-    put_be16(bytes + NOTICE_ATTENTIONS, (uint16_t)draft->notice.events);
+    put_be16(bytes + NOTICE_EVENTS, (uint16_t)draft->notice.events);
     uint8_t *next = bytes + NOTICE_BYTES;
     for (size_t i = 0; i < reservations->count; i++) {
         const struct registration *registration = &reservations->registrations[i];
         if (!registration->events && !registration->preempted)
             continue;
         next[NOTICE_FLAGS] = registration->preempted;
-        put_be16(next + NOTICE_ATTENTIONS, (uint16_t)registration->events);
+        put_be16(next + NOTICE_EVENTS, (uint16_t)registration->events);
         registration_encode(next + NOTICE_BYTES, registration);
         next += NOTICE_BYTES + REGISTRATION_BYTES;
     }
@@ -157,7 +160,8 @@ uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
     return bytes;
 }
 
-/* One that cannot be read is taken for a reset, which aborts no less than it could have asked. */
+/* An announcement that cannot be read is treated as a reset. A reset aborts every task, so it is
+ * at least as strict as whatever the sender meant. */
 void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft *draft) {
     enum { ENTRY_BYTES = NOTICE_BYTES + REGISTRATION_BYTES };
     struct reservations *reservations = draft->reservations;
@@ -168,13 +172,13 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
         draft->notice = (struct notice){1U << EVENT_DISK_RESET, .aborts_all = true};
         return;
     }
-    draft->notice = (struct notice){get_be16(bytes + NOTICE_ATTENTIONS),
-                                    bytes[NOTICE_FLAGS] & NOTICE_ABORTS_ALL,
-                                    bytes[NOTICE_FLAGS] & NOTICE_ABORTS_PREEMPTED};
+    draft->notice =
+        (struct notice){get_be16(bytes + NOTICE_EVENTS), bytes[NOTICE_FLAGS] & NOTICE_ABORTS_ALL,
+                        bytes[NOTICE_FLAGS] & NOTICE_ABORTS_PREEMPTED};
     for (size_t offset = NOTICE_BYTES; offset < length_bytes; offset += ENTRY_BYTES) {
         struct registration *registration = &reservations->registrations[reservations->count++];
         registration_decode(bytes + offset + NOTICE_BYTES, registration);
         registration->preempted = bytes[offset + NOTICE_FLAGS];
-        registration->events = get_be16(bytes + offset + NOTICE_ATTENTIONS);
+        registration->events = get_be16(bytes + offset + NOTICE_EVENTS);
     }
 }

@@ -1,19 +1,22 @@
-/* The state that shards share: nexuses, disks, and what each nexus has at each disk.
+/* The state that all shards can reach: the server, and its disks.
  *
- * One lock, the server's, guards all of it, and is never held across I/O or a callback. Reads and
- * writes do not take it: they work from a copy in their path (see path.h), which is good for as
- * long as the disk's `generation` stays the same. */
+ * One lock, the server's, guards it unless a comment says otherwise, and is never held across I/O
+ * or a callback. Reads and writes do not take that lock. They work from a copy in their path (see
+ * task/path.h), which is good for as long as the disk's `generation` stays the same. */
 #pragma once
 
 #include "base/workers.h"
 #include "block/observe.h"
+#include "block/range.h"
+#include "block/result.h"
+#include "block/state/conditions.h"
 #include "block/state/identity.h"
-#include "scsi/wire.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { TRANSITIONS_IMPLICIT = 1, TRANSITIONS_EXPLICIT = 2 }; /* as INQUIRY reports them */
+/* Who may change the states of a disk's port groups: the target, hosts, both or neither. */
+enum { TRANSITIONS_IMPLICIT = 1, TRANSITIONS_EXPLICIT = 2 };
 
 /* Only that shard touches it. */
 struct server_shard {
@@ -31,54 +34,11 @@ struct block_server {
     struct server_shard shards[];
 };
 
-/* A host port and a target port. Names are in lower case. */
-struct registrant {
-    uint8_t host_port_id[SCSI_PORT_ID_BYTES];
-    uint16_t relative_port;
-    uint8_t gateway;  /* of the gateway that has the port; 0 unless the disk is shared */
-    bool is_srp;      /* then `host_name` is only for people */
-    bool any_port_id; /* only in a registration made for a host by its name alone */
-    char host_name[NAME_BYTES_MAX], target_name[NAME_BYTES_MAX];
-};
-
-struct nexus {
-    struct registrant id;
-    unsigned session_count;
-    struct list itl_nexuses;
-    struct list_node node;
-};
-
-/* In the order in which they are reported. Gateways exchange these numbers. */
-enum block_event {
-    EVENT_POWER_ON,
-    EVENT_DISK_RESET,
-    EVENT_NEXUS_LOSS,
-    EVENT_BECAME_READY,
-    EVENT_CAPACITY_CHANGED,
-    EVENT_PORT_STATE_CHANGED,
-    EVENT_REGISTRATIONS_PREEMPTED,
-    EVENT_RESERVATIONS_PREEMPTED,
-    EVENT_RESERVATIONS_RELEASED,
-    EVENT_SETTINGS_CHANGED,
-    DISK_EVENT_COUNT,
-};
-
-/* An I_T_L nexus, made at its first command. Until then it is owed EVENT_POWER_ON, which tells
- * a host all that any other attention would. */
-struct itl_nexus {
-    struct nexus *nexus;
-    struct block_disk *disk;
-    unsigned path_count, reset_count;
-    unsigned events;          /* a bit for each */
-    struct list copy_results; /* oldest first */
-    struct list_node nexus_node, disk_node;
-};
-
 /* What commands need to know of a disk's store. */
 struct medium {
-    uint8_t *memory;
+    uint8_t *memory; /* a RAM disk's bytes, or NULL */
     uint64_t block_count;
-    uint32_t serial; /* differs after each attachment */
+    uint32_t serial; /* 0 until the first attachment, and different after each */
     uint32_t file_digest;
     uint32_t physical_block_bytes; /* as hosts are told */
     struct store_layout layout;    /* its chunk and its discard unit are at least a block */
@@ -86,75 +46,99 @@ struct medium {
     bool read_only, is_thin, is_rotational, has_write_cache, cannot_compare;
 };
 
-/* What MODE SELECT can change. The defaults are all false. */
+/* The settings that hosts can change, and that a reset clears. They bind every host. */
 struct host_settings {
-    bool extended_errors, write_protected, cache_disabled;
+    bool extended_errors; /* errors are reported in the protocol's longer format */
+    bool write_protected, cache_disabled;
 };
 
-/* The store accesses that a barrier awaits and holds back: writes within a range of bytes, and
- * perhaps reads. */
-struct hold {
-    uint64_t start_bytes, end_bytes;
-    bool reads_too;
-};
+/* Which store accesses a barrier waits for, and holds back while it is active. */
+enum hold { HOLD_NOTHING, HOLD_WRITES, HOLD_EVERYTHING };
 
-/* One shard's side of a disk. Only that shard touches it, apart from posting `message`. */
+/* A disk has one I/O channel for each shard, which lists that shard's I/O to it. Only that shard
+ * touches it, apart from `message` and what `tracked_lock` guards. */
 struct io_channel {
-    _Alignas(CACHE_LINE_BYTES) struct list accesses;
-    uint64_t progress_ns; /* when the store last answered, or was first asked */
-    uint32_t store_count, awaited_count;
-    bool holding;
-    struct hold hold;
-    struct list held_tasks, paths;
-    struct block_counts *counts; /* from its first path */
+    _Alignas(CACHE_LINE_BYTES) struct list accesses; /* in the store, or in a zero-copy send */
+    uint32_t store_count;                            /* those in the store */
+    uint64_t progress_ns; /* when the store last answered, or when the wait for it began */
+    struct list paths;
+    struct block_counts *counts; /* NULL until its first path is made */
     struct block_disk *disk;
     struct shard *shard;
+
+    /* See task/barrier.c. */
+    bool is_holding;
+    enum hold hold;
+    uint32_t awaited_count;
+    struct list held_tasks;
     struct message message;
+
+    /* See task/range_lock.c. */
+    bool is_tracked;
+    uint32_t range_waiter_count;
+    pthread_mutex_t tracked_lock;
+    struct list tracked_accesses;
+};
+
+/* See task/range_lock.c. */
+struct range_locks {
+    _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t count; /* held or waiting */
+    atomic_bool are_wanted, are_ready;
+    pthread_mutex_t lock; /* guards the queue */
+    struct list queue;
 };
 
 struct block_disk {
-    /* Read for every command, and rarely written. */
+    /* Every command reads these without the lock, and they are rarely written. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t generation;
-    _Atomic uint32_t late_count;                           /* of `late_writes` */
-    _Atomic uint64_t tokens_start_bytes, tokens_end_bytes; /* around all that are alive */
+    _Atomic uint32_t late_count;                           /* the length of `late_writes` */
+    _Atomic uint64_t tokens_start_bytes, tokens_end_bytes; /* around all tokens that are valid */
 
-    /* Fixed. */
+    /* These never change. */
     struct block_server *server;
     char *name, *reservation_path;
-    struct identity identity;
+    struct disk_identity identity;
     uint8_t transitions;
     uint32_t block_bytes, physical_block_bytes; /* as configured, so perhaps 0 */
     enum write_cache_mode write_cache;
     bool read_only, passthrough, is_shared;
 
-    /* Under the lock. */
-    struct store *store; /* NULL while offline */
+    struct store *store; /* NULL while the disk is offline */
     struct medium medium;
     struct host_settings settings;
-    uint32_t cache_epoch; /* from 1; it grows when a host turns the cache off, and when that ends */
+    uint32_t cache_epoch; /* from 1; it grows whenever `settings.cache_disabled` changes */
     struct list itl_nexuses, tokens;
-    bool is_reserved; /* by RESERVE (6) or (10) */
-    struct registrant reserver;
-    uint64_t reserved_ns;
-    struct reservations *reservations; /* NULL until read; replaced whole, inside the barrier */
     struct port_group *port_groups;
     size_t port_group_count;
     struct list barriers; /* the first is the active one */
 
-    /* Under the lock, for a shared disk: see sharing.c. */
-    struct cluster *cluster; /* good while there is a store */
+    /* A transient reservation gives one nexus the whole disk, until that nexus ends or the disk is
+     * reset. Persistent ones are in `reservations`. */
+    bool is_reserved;
+    struct registrant reserver;
+    uint64_t reserved_ns;
+    struct reservations *reservations; /* NULL until read; replaced whole, inside the barrier */
+
+    /* For a shared disk: see control/cluster.c. */
+    struct cluster *cluster; /* valid while there is a store */
     uint64_t record_generation;
-    uint8_t gateway;
-    bool has_record, is_out_of_step, is_detaching, owes_release;
+    uint8_t gateway;     /* this gateway's number; 0 for a disk that is not shared */
+    bool has_record;     /* `record_generation` is valid */
+    bool is_out_of_step; /* it could not follow another gateway's change, so it serves nothing */
+    bool is_detaching;
+    bool owes_release; /* the record has a transient reservation of one of our ended nexuses */
+    atomic_bool owes_announcement; /* its last one failed; read without the lock */
 
-    pthread_mutex_t late_lock;
-    struct list late_writes; /* see late_writes.c */
+    pthread_mutex_t late_lock; /* guards the list: see task/late_writes.c */
+    struct list late_writes;
 
-    struct barrier *barrier; /* the active one, for the shards that it has messaged */
+    /* The active barrier, for the shards that it has messaged, and how many have yet to answer. */
+    struct barrier *barrier;
     atomic_uint shards_pending;
-    atomic_bool owes_announcement; /* its last one failed */
+
     _Atomic uint64_t read_errors, write_errors;
     struct work_queue save_queue, announce_queue;
+    struct range_locks range_locks;
     struct io_channel io_channels[];
 };
 
@@ -166,35 +150,9 @@ static inline void server_unlock(struct block_server *server) {
     pthread_mutex_unlock(&server->lock);
 }
 
-/* Awaits changes on their way to other gateways. It is passed only on its own shard, where `done`
- * follows the last of them, never from inside a call. Wherever one is taken, it may be NULL. */
-struct update_waiter {
-    struct shard *shard;
-    unsigned update_count;
-    void (*done)(struct update_waiter *waiter);
-};
+/* These two need the lock. */
 
-/* These two take the lock. Joining returns NULL without memory. */
-struct nexus *nexus_join(struct block_server *server, const struct scsi_session_options *options);
-void nexus_leave(struct block_server *server, struct nexus *nexus, struct update_waiter *waiter);
-
-/* Whether `id`, which may have `any_port_id`, stands for `other`. */
-bool registrant_covers(const struct registrant *id, const struct registrant *other);
-
-/* A nexus as one disk knows it. */
-static inline struct registrant itl_registrant(const struct itl_nexus *itl) {
-    struct registrant id = itl->nexus->id;
-    id.gateway = itl->disk->gateway;
-    return id;
-}
-
-/* The number that hosts see for a port or portal group. Each gateway has its own 256. */
-static inline uint16_t gateway_port(uint16_t number, uint8_t gateway) {
-    return (uint16_t)(number + (gateway << 8));
-}
-
-/* The rest need the lock. */
-
+/* Makes every path read the disk's state again before its next command or access. */
 static inline void disk_changed(struct block_disk *disk) {
     atomic_fetch_add(&disk->generation, 1);
 }
@@ -203,18 +161,3 @@ static inline enum write_cache_mode disk_write_cache(const struct block_disk *di
     bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;
     return lacks_cache || disk->settings.cache_disabled ? WRITE_CACHE_OFF : disk->write_cache;
 }
-
-struct itl_nexus *itl_obtain(struct nexus *nexus,
-                             struct block_disk *disk); /* NULL without memory */
-void itl_destroy(struct itl_nexus *itl, struct update_waiter *waiter);
-bool itl_is_reserver(const struct itl_nexus *itl);
-void itl_release(struct itl_nexus *itl,
-                 struct update_waiter *waiter); /* ends its RESERVE, if any */
-void itl_raise(struct itl_nexus *itl, enum block_event event);
-enum scsi_sense_code link_first_attention(const struct itl_nexus *itl); /* or SENSE_NONE */
-
-/* Raises an attention for every nexus but `except`, which may be NULL. */
-void disk_raise(struct block_disk *disk, enum block_event event, const struct nexus *except);
-
-/* late_writes.c. From any thread. UINT64_MAX if none is under way. */
-uint64_t late_writes_running_since_ns(struct block_disk *disk);

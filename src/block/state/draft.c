@@ -1,8 +1,7 @@
 #include "block/state/draft.h"
 
-#include "block/session/session.h"
-
 #include <stdlib.h>
+#include <string.h>
 
 struct draft *draft_create(void) {
     struct draft *draft = calloc(1, sizeof *draft);
@@ -35,10 +34,10 @@ bool draft_set_group(struct draft *draft, const struct group_state *group) {
     return true;
 }
 
-bool draft_aborts_path(const struct draft *draft, const struct path *path) {
+bool draft_aborts_nexus(const struct draft *draft, const struct itl_nexus *itl) {
     if (!draft->notice.aborts_preempted)
         return false;
-    struct registrant id = itl_registrant(path->itl);
+    struct registrant id = itl_registrant(itl);
     for (size_t i = 0; i < draft->reservations->count; i++) {
         const struct registration *registration = &draft->reservations->registrations[i];
         if (registration->preempted && registrant_covers(&registration->id, &id))
@@ -47,7 +46,7 @@ bool draft_aborts_path(const struct draft *draft, const struct path *path) {
     return false;
 }
 
-void state_snapshot(const struct block_disk *disk, struct draft *draft) {
+void draft_copy_from_disk(const struct block_disk *disk, struct draft *draft) {
     const struct reservations *current = disk->reservations;
     if (current)
         memcpy(draft->reservations, current,
@@ -59,14 +58,14 @@ void state_snapshot(const struct block_disk *disk, struct draft *draft) {
 
 static bool has_itl_nexus(const struct block_disk *disk, const struct registrant *id) {
     list_each (node, &disk->itl_nexuses) {
-        struct registrant linked = itl_registrant(container_of(node, struct itl_nexus, disk_node));
-        if (registrant_covers(id, &linked))
+        struct registrant present = itl_registrant(container_of(node, struct itl_nexus, disk_node));
+        if (registrant_covers(id, &present))
             return true;
     }
     return false;
 }
 
-void state_publish(struct block_disk *disk, const struct draft *draft,
+void draft_publish(struct block_disk *disk, const struct draft *draft,
                    struct reservations *reservations) {
     if (reservations) {
         free(disk->reservations);
@@ -74,7 +73,7 @@ void state_publish(struct block_disk *disk, const struct draft *draft,
     }
     if (!disk->is_reserved || !registrant_covers(&disk->reserver, &draft->reserver))
         disk->reserved_ns = monotonic_ns();
-    /* Its nexus may have ended since the draft was made. */
+    /* The reserver may have logged out of this gateway since the draft was made. */
     disk->is_reserved = draft->is_reserved && (draft->reserver.gateway != disk->gateway ||
                                                has_itl_nexus(disk, &draft->reserver));
     disk->reserver = draft->reserver;
@@ -85,7 +84,20 @@ void state_publish(struct block_disk *disk, const struct draft *draft,
     disk_changed(disk);
 }
 
-void state_notify(struct block_disk *disk, const struct draft *draft, const struct nexus *except) {
+bool draft_adopt(struct block_disk *disk, const struct draft *draft, uint64_t generation) {
+    if (generation <= disk->record_generation && disk->has_record)
+        return true;
+    struct reservations *reservations = reservations_copy(draft->reservations);
+    if (!reservations)
+        return false;
+    disk->record_generation = generation;
+    disk->has_record = true;
+    draft_publish(disk, draft, reservations);
+    return true;
+}
+
+void draft_raise_events(struct block_disk *disk, const struct draft *draft,
+                        const struct nexus *except) {
     const struct reservations *reservations = draft->reservations;
     list_each (node, &disk->itl_nexuses) {
         struct itl_nexus *itl = container_of(node, struct itl_nexus, disk_node);

@@ -1,6 +1,7 @@
-/* Reservations that outlive the process. docs/internals/formats.md gives the format. */
+/* docs/internals/formats.md gives the format. */
+#include "block/state/reservation_file.h"
+
 #include "base/crc32c.h"
-#include "block/state/reservations.h"
 #include "store/state_file.h"
 
 #include <errno.h>
@@ -17,13 +18,14 @@ enum {
     RECORD_PORT = 8,
     RECORD_FLAGS = 10,
     RECORD_GATEWAY = 11,
-    RECORD_HOST_PORT = 16,
+    RECORD_ID = 16,
     RECORD_HOST_NAME = 32,
     RECORD_TARGET_NAME = 256,
 
     FLAG_HOLDS = 1,
-    FLAG_SRP = 2,
-    FLAG_ANY_ISID = 4,
+    FLAG_UNIQUE_ID = 2, /* the kind; without it, REGISTRANT_NAMED_HOST */
+    FLAG_ANY_ID = 4,
+    FLAG_SPANS_PORTS = 8,
 
     FILE_BYTES_MAX = HEADER_BYTES + REGISTRATIONS_MAX * REGISTRATION_BYTES + CRC32C_BYTES,
 };
@@ -33,10 +35,11 @@ void registration_encode(uint8_t *record, const struct registration *registratio
     const struct registrant *id = &registration->id;
     put_be64(record, registration->key);
     put_be16(record + RECORD_PORT, id->relative_port);
-    record[RECORD_FLAGS] = (uint8_t)(registration->holds * FLAG_HOLDS | id->is_srp * FLAG_SRP |
-                                     id->any_port_id * FLAG_ANY_ISID);
+    record[RECORD_FLAGS] = (uint8_t)(registration->holds * FLAG_HOLDS |
+                                     (id->kind == REGISTRANT_UNIQUE_ID) * FLAG_UNIQUE_ID |
+                                     id->any_id * FLAG_ANY_ID | id->spans_ports * FLAG_SPANS_PORTS);
     record[RECORD_GATEWAY] = id->gateway;
-    memcpy(record + RECORD_HOST_PORT, id->host_port_id, SCSI_PORT_ID_BYTES);
+    memcpy(record + RECORD_ID, id->id, REGISTRANT_ID_BYTES);
     memcpy(record + RECORD_HOST_NAME, id->host_name, NAME_BYTES_MAX);
     memcpy(record + RECORD_TARGET_NAME, id->target_name, NAME_BYTES_MAX);
 }
@@ -48,9 +51,10 @@ void registration_decode(const uint8_t *record, struct registration *registratio
     registration->holds = record[RECORD_FLAGS] & FLAG_HOLDS;
     id->relative_port = get_be16(record + RECORD_PORT);
     id->gateway = record[RECORD_GATEWAY];
-    id->is_srp = record[RECORD_FLAGS] & FLAG_SRP;
-    id->any_port_id = record[RECORD_FLAGS] & FLAG_ANY_ISID;
-    memcpy(id->host_port_id, record + RECORD_HOST_PORT, SCSI_PORT_ID_BYTES);
+    id->kind = record[RECORD_FLAGS] & FLAG_UNIQUE_ID ? REGISTRANT_UNIQUE_ID : REGISTRANT_NAMED_HOST;
+    id->any_id = record[RECORD_FLAGS] & FLAG_ANY_ID;
+    id->spans_ports = record[RECORD_FLAGS] & FLAG_SPANS_PORTS;
+    memcpy(id->id, record + RECORD_ID, REGISTRANT_ID_BYTES);
     memcpy(id->host_name, record + RECORD_HOST_NAME, NAME_BYTES_MAX - 1);
     memcpy(id->target_name, record + RECORD_TARGET_NAME, NAME_BYTES_MAX - 1);
 }

@@ -1,6 +1,7 @@
 #include "block/state/reservations.h"
 
-#include "block/task/path.h"
+#include "block/result.h"
+#include "block/state/conditions.h"
 
 #include <stdlib.h>
 
@@ -13,13 +14,13 @@ bool reservation_type_is_valid(unsigned type) {
            (type >= WRITE_EXCLUSIVE_REGISTRANTS_ONLY && type <= EXCLUSIVE_ACCESS_ALL_REGISTRANTS);
 }
 
-/* A registration of the very nexus beats one that was made for its host's name. */
+/* A registration of the very nexus beats one that was made for every port of its host. */
 struct registration *reservations_find(struct reservations *reservations,
                                        const struct registrant *id) {
     struct registration *found = NULL;
     each_registration (registration, reservations) {
         if (!registration->removed && registrant_covers(&registration->id, id) &&
-            (!found || found->id.any_port_id))
+            (!found || found->id.any_id))
             found = registration;
     }
     return found;
@@ -60,8 +61,8 @@ struct reservations *reservations_copy(const struct reservations *draft) {
     return copy;
 }
 
-static void tell_others(struct reservations *draft, const struct registration *own,
-                        enum block_event event) {
+static void raise_for_others(struct reservations *draft, const struct registration *own,
+                             enum block_event event) {
     each_registration (registration, draft) {
         if (registration != own && !registration->removed)
             registration->events |= 1U << event;
@@ -79,7 +80,7 @@ static void set_holder(struct reservations *draft, const struct registration *ho
 
 static void release(struct reservations *draft, const struct registration *own) {
     if (type_admits_registrants(draft->type))
-        tell_others(draft, own, EVENT_RESERVATIONS_RELEASED);
+        raise_for_others(draft, own, EVENT_RESERVATIONS_RELEASED);
     set_holder(draft, NULL, UNRESERVED);
 }
 
@@ -129,8 +130,11 @@ enum reservation_result draft_release(struct reservations *draft, struct registr
 enum reservation_result draft_preempt(struct reservations *draft, struct registration *own,
                                       enum reservation_type type, uint64_t victim_key) {
     const struct registration *holder = reservations_holder(draft);
-    bool takes_over =
-        type_has_many_holders(draft->type) ? !victim_key : holder && holder->key == victim_key;
+    /* Preempting the holder takes its reservation. Where all registrants hold it, a key of zero
+     * stands for them all. Any other key only removes registrations. */
+    bool takes_over = holder && holder->key == victim_key;
+    if (type_has_many_holders(draft->type))
+        takes_over = !victim_key;
     if (!takes_over && !victim_key)
         return RESERVATION_ZERO_KEY;
     if (takes_over && !reservation_type_is_valid(type))
@@ -147,7 +151,7 @@ enum reservation_result draft_preempt(struct reservations *draft, struct registr
         return found ? RESERVATION_DONE : RESERVATION_CONFLICT;
     }
     if (type != draft->type)
-        tell_others(draft, own, EVENT_RESERVATIONS_RELEASED);
+        raise_for_others(draft, own, EVENT_RESERVATIONS_RELEASED);
     set_holder(draft, own, type);
     return RESERVATION_DONE;
 }
@@ -165,7 +169,7 @@ enum reservation_result draft_move(struct reservations *draft, struct registrati
 }
 
 void draft_clear(struct reservations *draft, const struct registration *own) {
-    tell_others(draft, own, EVENT_RESERVATIONS_PREEMPTED);
+    raise_for_others(draft, own, EVENT_RESERVATIONS_PREEMPTED);
     each_registration (registration, draft) {
         registration->removed = true;
     }

@@ -1,10 +1,12 @@
-/* Persistent reservations (SPC-4 5.13): their state, the rules that change it, and its file. */
+/* Persistent reservations: their state, and the rules that change it. The rules are those of SPC-4
+ * 5.13, which NVMe also follows. */
 #pragma once
 
-#include "block/state/disk_state.h"
+#include "block/registrant.h"
 
 enum { REGISTRATIONS_MAX = 1024 };
 
+/* These numbers are stored, so they are fixed. */
 enum reservation_type {
     UNRESERVED = 0,
     WRITE_EXCLUSIVE = 1,
@@ -20,21 +22,19 @@ struct registration {
     uint64_t key;
     bool holds; /* under the types that have a single holder */
 
-    /* Only in a draft. */
+    /* These mark what a change has done to it, and are set only in a draft. */
     bool removed, preempted;
-    unsigned events; /* a bit for each that its nexus is owed */
+    unsigned events; /* a bit for each event that its nexus must get */
 };
 
 /* One allocation. A change is made on a draft, which has room for REGISTRATIONS_MAX. */
 struct reservations {
     uint32_t generation;
     enum reservation_type type;
-    bool persistent; /* APTPL */
+    bool persistent; /* through a loss of power, as a host asks with APTPL */
     size_t count;
     struct registration registrations[];
 };
-
-/* reservations.c */
 
 bool reservation_type_is_valid(unsigned type);
 
@@ -56,6 +56,7 @@ struct registration *reservations_find(struct reservations *reservations,
                                        const struct registrant *id);
 struct registration *reservations_holder(struct reservations *reservations);
 
+/* The conditions with which the reservation stops this registrant. */
 unsigned reservations_conditions(struct reservations *reservations, const struct registrant *id);
 
 /* A draft without its marks and removed registrations. NULL without memory. */
@@ -83,25 +84,3 @@ enum reservation_result draft_preempt(struct reservations *draft, struct registr
 enum reservation_result draft_move(struct reservations *draft, struct registration *own,
                                    const struct registrant *to, uint64_t key);
 void draft_clear(struct reservations *draft, const struct registration *own); /* or NULL */
-
-/* reservation_file.c */
-
-/* A missing file, or a NULL path, gives an empty state. Blocks. */
-struct reservations *reservations_load(const char *path, struct error *error);
-
-bool reservations_save(const char *path, const struct reservations *reservations,
-                       struct error *error);
-
-enum { REGISTRATION_BYTES = 480 };
-void registration_encode(uint8_t *record, const struct registration *registration); /* zeroed */
-void registration_decode(const uint8_t *record, struct registration *registration);
-
-/* transport_id.c: how SPC-4 names a host port. */
-
-enum { TRANSPORT_ID_BYTES_MAX = 4 + NAME_BYTES_MAX + 20 };
-
-/* Into zeroed memory. Returns the length. */
-size_t transport_id_write(uint8_t *bytes, const struct registrant *id);
-
-/* Replaces the host's half of `id`. Returns the length, or 0 if it is malformed. */
-size_t transport_id_read(const uint8_t *bytes, size_t available_bytes, struct registrant *id);

@@ -1,4 +1,5 @@
-#include "scsi/target/dispatch.h"
+/* Creating and destroying the block server. */
+#include "block/state/disk_state.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -8,10 +9,9 @@ struct block_server *block_server_create(struct shard *const *shards, unsigned s
     struct block_server *server =
         calloc(1, sizeof *server + shard_count * sizeof server->shards[0]);
     if (!server) {
-        fail(error, ENOMEM, "no memory for the SCSI device server");
+        fail(error, ENOMEM, "no memory for the block layer");
         return NULL;
     }
-    operations_init();
     pthread_mutex_init(&server->lock, NULL);
     list_init(&server->nexuses);
     server->workers = workers;

@@ -1,8 +1,21 @@
-/* Tokens stand for ranges of a disk as they were at one moment. No data is kept: the first write to
- * any of those ranges revokes the token. Each function takes the lock, unless it says otherwise. */
+/* A token stands for ranges of a disk as they were at one moment, so that a host can have them
+ * copied later. No data is kept: the first write to any of those ranges revokes the token. Each
+ * function takes the lock, unless it says otherwise. */
 #pragma once
 
-#include "block/io/copy.h"
+#include "block/state/disk_state.h"
+
+enum {
+    TOKEN_BYTES = 512,
+    TOKEN_RANGES_MAX = 64,
+    TOKENS_MAX = 128, /* of one disk */
+};
+
+/* The front end makes a token's bytes, which must hold a secret, and says which id they carry. */
+struct token_value {
+    uint64_t id;
+    uint8_t bytes[TOKEN_BYTES];
+};
 
 struct token_ranges {
     size_t count;
@@ -10,23 +23,22 @@ struct token_ranges {
     struct byte_range ranges[TOKEN_RANGES_MAX];
 };
 
-/* From inside a barrier that holds writes. Fills in `bytes`; false without memory. */
-bool token_create(const struct path *path, const struct token_ranges *ranges, uint64_t now_ns,
-                  uint32_t idle_seconds, uint8_t *bytes);
+/* Only from inside a barrier that holds writes: a write that began earlier could otherwise change
+ * the ranges without revoking the token. False without memory. */
+bool token_create(struct block_disk *disk, const struct token_value *value,
+                  const struct token_ranges *ranges, uint64_t now_ns, uint32_t idle_seconds);
 
-/* SENSE_NONE, and a new lease of life, if the token is this disk's and alive. Otherwise why not.
- * `ranges` may be NULL. */
-enum scsi_sense_code token_use(struct block_disk *disk, const uint8_t *bytes, uint64_t now_ns,
-                               struct token_ranges *ranges);
-void token_delete(struct block_disk *disk, const uint8_t *bytes);
+/* If the token is this disk's and is valid, restarts its idle time, fills in `ranges` unless that
+ * is NULL, and returns BLOCK_OK. Otherwise it returns the reason. */
+enum block_result token_use(struct block_disk *disk, const struct token_value *value,
+                            uint64_t now_ns, struct token_ranges *ranges);
+void token_delete(struct block_disk *disk, const struct token_value *value);
 
-/* Without the lock: false unless a write there may have a token to revoke. */
-static inline bool tokens_may_cover(struct block_disk *disk, uint64_t offset_bytes,
-                                    uint64_t length_bytes) {
-    return offset_bytes < atomic_load(&disk->tokens_end_bytes) &&
-           offset_bytes + length_bytes > atomic_load(&disk->tokens_start_bytes);
+/* Takes no lock. False unless a write to this range may have a token to revoke. */
+static inline bool tokens_may_cover(struct block_disk *disk, struct byte_range range) {
+    return range.offset_bytes < atomic_load(&disk->tokens_end_bytes) &&
+           range_end_bytes(range) > atomic_load(&disk->tokens_start_bytes);
 }
 
-void tokens_revoke(struct block_disk *disk, uint64_t offset_bytes, uint64_t length_bytes,
-                   uint64_t now_ns);
-void tokens_forget(struct block_disk *disk); /* needs the lock */
+void tokens_revoke(struct block_disk *disk, struct byte_range range, uint64_t now_ns);
+void tokens_forget(struct block_disk *disk); /* the caller holds the lock */

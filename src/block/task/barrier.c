@@ -1,10 +1,9 @@
 /* The active barrier sends a message to every shard, and the last to answer tells its owner. There
- * is one such round to enter, and one to leave. */
+ * is one such round to enter, one for each sweep, and one to leave. */
 #include "block/task/barrier.h"
 
-#include "block/session/session.h"
-
-#include <stdlib.h>
+#include "block/task/range_lock.h"
+#include "block/task/zero_copy.h"
 
 static void post_to_shards(struct barrier *barrier, void (*deliver)(struct message *)) {
     struct block_disk *disk = barrier->disk;
@@ -17,9 +16,9 @@ static void post_to_shards(struct barrier *barrier, void (*deliver)(struct messa
     }
 }
 
-static void answer(struct io_channel *io_channel, void (*all_answered)(struct message *)) {
-    struct barrier *barrier = io_channel->disk->barrier;
-    if (atomic_fetch_sub(&io_channel->disk->shards_pending, 1) == 1) {
+static void answer(struct io_channel *channel, void (*all_answered)(struct message *)) {
+    struct barrier *barrier = channel->disk->barrier;
+    if (atomic_fetch_sub(&channel->disk->shards_pending, 1) == 1) {
         barrier->message.deliver = all_answered;
         loop_post(barrier->shard->loop, &barrier->message);
     }
@@ -30,37 +29,43 @@ static void all_drained(struct message *message) {
     barrier->entered(barrier);
 }
 
-void barrier_access_ended(struct io_channel *io_channel) {
-    if (--io_channel->awaited_count == 0)
-        answer(io_channel, all_drained);
+void barrier_access_ended(struct io_channel *channel) {
+    if (--channel->awaited_count == 0)
+        answer(channel, all_drained);
+}
+
+static void abort_chosen_paths(struct io_channel *channel, const struct barrier *barrier) {
+    list_each (node, &channel->paths) {
+        struct path *path = container_of(node, struct path, io_channel_node);
+        enum abort_manner manner = barrier->aborts(barrier, path);
+        if (manner != ABORT_NONE)
+            session_abort_tasks(path->session, path, manner == ABORT_SILENTLY);
+    }
+}
+
+static void drain(struct io_channel *channel) {
+    channel->awaited_count = 1; /* for this function itself, so that it answers if there is none */
+    list_each (node, &channel->accesses) {
+        struct access *access = container_of(node, struct access, node);
+        access->blocks_barrier = hold_covers(channel->hold, access->request.action);
+        channel->awaited_count += access->blocks_barrier;
+        if (access->blocks_barrier && access->state == ACCESS_ZERO_COPY)
+            zero_copy_set_deadline(access->task->session);
+    }
+    barrier_access_ended(channel);
 }
 
 static void hold_shard(struct message *message) {
-    struct io_channel *io_channel = container_of(message, struct io_channel, message);
-    const struct barrier *barrier = io_channel->disk->barrier;
-    io_channel->holding = true;
-    io_channel->hold = barrier->hold;
-    if (!io_channel->store_count)
-        io_channel->progress_ns = loop_now_ns(io_channel->shard->loop);
-    if (barrier->aborts) {
-        list_each (node, &io_channel->paths) {
-            struct path *path = container_of(node, struct path, io_channel_node);
-            enum abort_manner manner = barrier->aborts(barrier, path);
-            if (manner != ABORT_NONE)
-                session_abort_tasks(path->session, path, manner == ABORT_SILENTLY);
-        }
-    }
-    io_channel->awaited_count = 1; /* for this function itself */
-    list_each (node, &io_channel->accesses) {
-        struct access *access = container_of(node, struct access, node);
-        const struct store_request *request = &access->request;
-        access->awaited = hold_covers(&io_channel->hold, request->action, request->offset_bytes,
-                                      request->length_bytes);
-        io_channel->awaited_count += access->awaited;
-        if (access->awaited && access->state == ACCESS_LENT)
-            recall_loans(container_of(access, struct block_task, access)->session);
-    }
-    barrier_access_ended(io_channel);
+    struct io_channel *channel = container_of(message, struct io_channel, message);
+    const struct barrier *barrier = channel->disk->barrier;
+    channel->is_holding = true;
+    channel->hold = barrier->hold;
+    if (!channel->store_count)
+        channel->progress_ns = loop_now_ns(channel->shard->loop);
+    range_tracking_update(channel);
+    if (barrier->aborts)
+        abort_chosen_paths(channel, barrier);
+    drain(channel);
 }
 
 void barrier_enter_with_lock(struct barrier *barrier) {
@@ -81,8 +86,7 @@ void barrier_sweep(struct barrier *barrier) {
     post_to_shards(barrier, hold_shard);
 }
 
-/* False if it is the active one. */
-static bool barrier_withdraw(struct barrier *barrier) {
+bool barrier_withdraw(struct barrier *barrier) {
     server_lock(barrier->disk->server);
     bool is_active = list_first(&barrier->disk->barriers) == &barrier->node;
     if (!is_active)
@@ -104,81 +108,13 @@ static void all_resumed(struct message *message) {
 }
 
 static void resume_shard(struct message *message) {
-    struct io_channel *io_channel = container_of(message, struct io_channel, message);
-    io_channel->holding = false;
-    task_wake_all(&io_channel->held_tasks);
-    answer(io_channel, all_resumed);
+    struct io_channel *channel = container_of(message, struct io_channel, message);
+    channel->is_holding = false;
+    channel->hold = HOLD_NOTHING;
+    task_wake_all(&channel->held_tasks);
+    answer(channel, all_resumed);
 }
 
 void barrier_leave(struct barrier *barrier) {
     post_to_shards(barrier, resume_shard);
-}
-
-static void task_entered(struct barrier *barrier) {
-    struct task_barrier *own = container_of(barrier, struct task_barrier, barrier);
-    own->state = BARRIER_INSIDE;
-    task_wake(own->task);
-}
-
-static void task_left(struct barrier *barrier) {
-    struct block_task *task = container_of(barrier, struct task_barrier, barrier)->task;
-    free(task->barrier);
-    task->barrier = NULL;
-    task_wake(task);
-}
-
-static void await_inside(struct block_task *task) {
-    if (task->barrier->state != BARRIER_INSIDE)
-        return;
-    /* The barriers before this one may have changed what the task is allowed. */
-    path_update(task->path);
-    unsigned conditions = task->path->conditions & task->stopped_by;
-    if (conditions)
-        task_refuse(task, conditions);
-    else
-        task_then(task, task->next);
-}
-
-void task_enter_barrier(struct block_task *task, struct hold hold, task_step *next) {
-    task->barrier = malloc(sizeof *task->barrier);
-    if (!task->barrier) {
-        task_end(task, SCSI_STATUS_BUSY);
-        return;
-    }
-    *task->barrier = (struct task_barrier){
-        .barrier = {.disk = task->path->disk,
-                    .shard = task->session->shard,
-                    .hold = hold,
-                    .entered = task_entered,
-                    .left = task_left},
-        .task = task,
-    };
-    task->next = next;
-    task->advance = await_inside;
-    barrier_enter(&task->barrier->barrier);
-}
-
-static void await_outside(struct block_task *task) {
-    if (!task->barrier)
-        task_then(task, task->silent ? task_finish : task->next);
-}
-
-void task_leave_barrier(struct block_task *task, task_step *next) {
-    task->next = next;
-    task->advance = await_outside;
-    task_quit_barrier(task);
-}
-
-bool task_quit_barrier(struct block_task *task) {
-    struct task_barrier *own = task->barrier;
-    if (own->state == BARRIER_ENTERING && barrier_withdraw(&own->barrier)) {
-        free(own);
-        task->barrier = NULL;
-        return true;
-    }
-    if (own->state == BARRIER_INSIDE) {
-        own->state = BARRIER_LEAVING;
-        barrier_leave(&own->barrier);
-    }
-    return false;
 }

@@ -1,5 +1,6 @@
 #include "block/task/counters.h"
 
+/* The first bucket ends at 2 to the power of FIRST_OCTAVE nanoseconds. */
 enum { FIRST_OCTAVE = 10, COMMANDS_PER_CLOCK_READING = 16 };
 
 static unsigned latency_bucket(uint64_t latency_ns) {
@@ -26,7 +27,6 @@ static uint64_t recent_ns(struct block_session *session) {
 }
 
 static inline void count_traffic(struct block_traffic *traffic, const struct block_task *task) {
-    const struct scsi_command *command = task->command;
     if (task->kind == TASK_READ) {
         traffic->reads++;
         traffic->read_bytes += task->moved_bytes;
@@ -36,11 +36,10 @@ static inline void count_traffic(struct block_traffic *traffic, const struct blo
     } else {
         traffic->other_commands++;
     }
-    if (task->silent || command->status == SCSI_STATUS_TASK_ABORTED)
+    if (task_is_aborted(task))
         traffic->aborts++;
-    else if (command->sense_bytes)
-        traffic->errors += scsi_sense_key(scsi_sense_parse(command->sense, command->sense_bytes)) !=
-                           SCSI_KEY_UNIT_ATTENTION;
+    else if (task->result >= BLOCK_FIRST_ERROR)
+        traffic->errors++;
 }
 
 void count_release(struct block_task *task) {
@@ -76,16 +75,14 @@ uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard
     return io_channel->store_count ? loop_now_ns(shard->loop) - io_channel->progress_ns : 0;
 }
 
-enum wait_reason task_state(const struct block_task *task) {
-    if (task->access.state == ACCESS_IN_STORE ||
-        (list_is_linked(&task->wait_node) && task->waits_in == &task->session->following_tasks))
+enum wait_reason task_wait_reason(const struct block_task *task) {
+    if (task->in_store_count || task_waits_in(task, &task->session->following_tasks))
         return AWAITS_STORE;
-    if (task->stepping)
+    if (task->wire_state != WIRE_IDLE)
         return AWAITS_HOST;
-    if (!task->enabled)
+    if (task->turn == TURN_DORMANT)
         return AWAITS_ORDER;
-    if (list_is_linked(&task->waiter.node) ||
-        (list_is_linked(&task->wait_node) && task->waits_in == &task->path->buffer_waiters))
+    if (list_is_linked(&task->pool_waiter.node) || task_waits_in(task, &task->path->buffer_waiters))
         return AWAITS_MEMORY;
     return AWAITS_BARRIER;
 }
@@ -103,15 +100,15 @@ void block_session_describe(const struct block_session *session,
     *report = (struct block_session_report){.traffic = session->traffic};
     for (uint32_t i = 0; i < session->used_tasks; i++)
         if (session->tasks[i].command)
-            report->tasks[task_state(&session->tasks[i])]++;
+            report->tasks[task_wait_reason(&session->tasks[i])]++;
 }
 
-void block_session_list_caching(const struct block_session *session, block_caching_callback *visit,
-                                void *context) {
+void block_session_list_caching(const struct block_session *session,
+                                block_caching_callback *callback, void *context) {
     list_each (node, &session->written_paths) {
         struct path *path = container_of(node, struct path, written_node);
         path_update(path);
         if (!path->passthrough)
-            visit(context, path->disk->name, path->write_cache);
+            callback(context, path->disk->name, path->write_cache);
     }
 }

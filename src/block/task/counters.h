@@ -1,13 +1,9 @@
-/* The hooks through which tasks are counted and traced. See observe.h. */
+/* Counting tasks, for each session and each disk. block/observe.h is how the counts are read. */
 #pragma once
 
-#include "block/session/session.h"
+#include "block/task/session_state.h"
 
 void count_release(struct block_task *task);
 
-enum wait_reason task_state(const struct block_task *task);
-
-/* For a task that began while its shard was being traced. */
-void trace_begin(struct block_task *task);
-void trace_state(struct block_task *task, enum wait_reason state);
-void trace_release(struct block_task *task);
+/* For a task that is asleep and has not been released. */
+enum wait_reason task_wait_reason(const struct block_task *task);

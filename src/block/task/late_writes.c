@@ -1,35 +1,25 @@
-/* Keeps an old write from landing on a newer one.
- *
- * A host that gives up on a path sends its writes again on another, and the first copies may still
- * be here. So a write becomes late when it is aborted in the store, or has waited for most of a
- * second, since a pulled cable ends no session. Late writes are listed at their disk, for all
- * shards to see. A write that overlaps one waits until the store has finished with it. If it is a
- * younger write of another session, it may be the second copy, so the late one writes no more.
- *
- * Other gateways learn the age of the late writes that are under way, so that a command is known to
- * them between its pieces too. One that waits for its host or for a barrier must not hold them up.
- *
- * While a disk has no late write, all that a write pays is one load. */
-#include "block/session/session.h"
-#include "scsi/target/dispatch.h"
+#include "block/task/late_writes.h"
 
-/* Together these stay under a second. */
+/* A write must be listed within a second, before any host fails over. So the age at which it is
+ * late and the interval between checks add up to less than that. */
 #define LATE_NS (600 * MILLISECOND_NS)
 #define CHECK_NS (200 * MILLISECOND_NS)
-/* Those who wait look again this often, so that no message can outlive a disk or a session. */
+/* A write that waits for a late one polls, which is rare, and needs no message between shards. */
 #define RETRY_NS (5 * MILLISECOND_NS)
-#define BETWEEN_PIECES_NS SECOND_NS /* a command that pauses for longer is no longer under way */
+/* A command that pauses for longer than this between store requests is no longer under way. */
+#define PAUSE_NS_MAX SECOND_NS
 
 static void publish(struct block_task *task, struct block_disk *disk, struct byte_range range,
                     bool is_in_store) {
     struct late_write *late = &task->late;
     if (late->disk != disk) {
-        late_write_end(task);
+        if (late->disk)
+            late_write_end(task);
         task->progress_ns = 0;
     }
-    bool is_running =
-        is_in_store || (task->progress_ns && loop_now_ns(task->session->shard->loop) <
-                                                 task->progress_ns + BETWEEN_PIECES_NS);
+    bool is_between_requests =
+        task->progress_ns && session_now_ns(task->session) < task->progress_ns + PAUSE_NS_MAX;
+    bool is_running = is_in_store || is_between_requests;
     pthread_mutex_lock(&disk->late_lock);
     if (!late->disk) {
         late->disk = disk;
@@ -43,21 +33,32 @@ static void publish(struct block_task *task, struct block_disk *disk, struct byt
     pthread_mutex_unlock(&disk->late_lock);
 }
 
-static struct byte_range range_in_store(const struct block_task *task) {
-    const struct store_request *request = &task->access.request;
-    return (struct byte_range){request->offset_bytes, request->length_bytes};
+/* It lists one range that spans them all. They are nearly always adjacent. */
+void late_write_note_in_store(struct block_task *task) {
+    uint64_t start_bytes = UINT64_MAX, end_bytes = 0;
+    for (size_t i = 0; i < TASK_ACCESSES_MAX; i++) {
+        const struct store_request *request = &task->accesses[i].request;
+        if (task->accesses[i].state != ACCESS_IN_STORE)
+            continue;
+        start_bytes = min64(start_bytes, request->offset_bytes);
+        end_bytes = max64(end_bytes, request->offset_bytes + request->length_bytes);
+    }
+    publish(task, task->accesses[task->oldest_access].path->disk,
+            (struct byte_range){start_bytes, end_bytes - start_bytes}, true);
 }
 
-void late_write_note(struct block_task *task) {
-    if (action_writes(task->access.request.action))
-        publish(task, task->access.path->disk, range_in_store(task),
-                task->access.state == ACCESS_IN_STORE);
+void late_write_note_completed(struct block_task *task, const struct access *access) {
+    const struct store_request *request = &access->request;
+    task->progress_ns = session_now_ns(task->session);
+    if (task_has_write_in_store(task))
+        late_write_note_in_store(task);
+    else if (action_writes(request->action))
+        publish(task, access->path->disk,
+                (struct byte_range){request->offset_bytes, request->length_bytes}, false);
 }
 
 void late_write_end(struct block_task *task) {
     struct block_disk *disk = task->late.disk;
-    if (!disk)
-        return;
     pthread_mutex_lock(&disk->late_lock);
     list_remove(&task->late.node);
     atomic_fetch_sub(&disk->late_count, 1);
@@ -83,18 +84,13 @@ uint64_t late_writes_running_since_ns(struct block_disk *disk) {
     return since_ns;
 }
 
-static bool overlaps(struct byte_range a, struct byte_range b) {
-    return a.length_bytes && b.length_bytes && a.offset_bytes < b.offset_bytes + b.length_bytes &&
-           b.offset_bytes < a.offset_bytes + a.length_bytes;
-}
-
-/* With the disk's lock. True if the store still has a write that this one must follow. */
+/* Needs the disk's `late_lock`. True if the store still has a write that this one must follow. */
 static bool supersede_overlapping(const struct block_task *task, struct block_disk *disk,
                                   struct byte_range range) {
     bool must_wait = false;
     list_each (node, &disk->late_writes) {
         struct block_task *other = container_of(node, struct block_task, late.node);
-        if (other == task || !overlaps(other->late.range, range))
+        if (other == task || !ranges_overlap(other->late.range, range))
             continue;
         must_wait |= other->late.is_in_store;
         if (other->session != task->session && other->arrival_ns <= task->arrival_ns)
@@ -109,7 +105,8 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
     pthread_mutex_lock(&disk->late_lock);
     bool is_superseded = own && own->is_superseded;
     bool must_wait = supersede_overlapping(task, disk, range);
-    /* Within the same lock, or another shard could supersede it just too late. */
+    /* This must happen in the same hold of the lock as the check. Otherwise another shard could
+     * supersede the write, and not wait for it, just as it went to the store. */
     if (own && !is_superseded) {
         own->range = range;
         own->is_in_store = !must_wait && !path->medium.memory;
@@ -118,9 +115,12 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
     pthread_mutex_unlock(&disk->late_lock);
 
     struct block_session *session = task->session;
-    /* Not while the stall lasts, or two hosts would use up their retries on each other. */
-    if (is_superseded && !must_wait)
-        return !task_end(task, SCSI_STATUS_TASK_ABORTED);
+    /* A superseded write is not aborted while the store is still stalled. Its host would send it
+     * again and supersede the other, and the two hosts would use up their retries. */
+    if (is_superseded && !must_wait) {
+        task_end(task, BLOCK_ABORTED);
+        return true;
+    }
     if (!must_wait)
         return false;
     if (list_is_empty(&session->following_tasks))
@@ -129,15 +129,16 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
     return true;
 }
 
-static void check_task(struct block_task *task) {
-    bool is_waiting = list_is_linked(&task->wait_node);
-    if (task->access.state == ACCESS_IN_STORE && action_writes(task->access.request.action))
-        late_write_note(task);
+static void list_as_late(struct block_task *task) {
+    struct path *path = task->path;
+    struct byte_range range;
+    if (task_has_write_in_store(task))
+        late_write_note_in_store(task);
     else if (task->held_disk)
         publish(task, task->held_disk, task->held_range, false);
-    else if (is_waiting && task->waits_in == &task->path->dormant_tasks && task->path->disk &&
-             task->command->direction == SCSI_DATA_OUT)
-        publish(task, task->path->disk, task_written_range(task), false);
+    else if (task_waits_in(task, &path->dormant_tasks) && path->disk &&
+             task->session->front_end->written_range(task, &range))
+        publish(task, path->disk, range, false);
     else if (task->late.disk)
         publish(task, task->late.disk, task->late.range, false);
 }
@@ -153,7 +154,7 @@ static void check_session(struct timer *timer) {
             continue;
         has_writes = true;
         if (now_ns - task->arrival_ns >= LATE_NS)
-            check_task(task);
+            list_as_late(task);
     }
     if (has_writes)
         late_writes_watch(session);

@@ -1,42 +1,141 @@
 /* A task is one command in progress.
  *
- * It is driven by `advance`, which is called after anything that the task may have waited for,
- * looks at where things stand, starts what it can and returns. Calls never nest: an event that
- * arrives during one only causes another. Once the task is `ending`, task.c takes over: it awaits
- * whatever is in flight, sends the status, and frees all that the task holds. So a command that
- * fails, or is aborted, cleans up nothing itself. */
+ * It is driven by `advance`, which is called after anything that the task may have waited for. That
+ * function looks at where things stand, starts what it can and returns, so an extra call is
+ * harmless. Calls never nest: an event that arrives during one only causes another.
+ *
+ * Once the task is ending, lifecycle.c takes over. It awaits whatever is in flight, sends the
+ * status, and frees all that the task holds. So a command that fails, or is aborted, cleans up
+ * nothing itself.
+ *
+ * A task works in two directions at once: its wire side moves data to or from the host, and its
+ * store side moves data to or from the store. The enums below list every state of each. */
 #pragma once
 
 #include "block/task/path.h"
 
-#define TRANSFER_BYTES_MAX GIB  /* of one command */
-#define CHUNK_BYTES (256 * KIB) /* the pieces in which rare commands work */
+#define TRANSFER_BYTES_MAX GIB /* of one command */
+/* Commands other than plain reads and writes work in chunks of this size. */
+#define CHUNK_BYTES (256 * KIB)
 /* The most that one request discards or zeroes, so that aborts and barriers need not wait long. */
 #define SLICE_BYTES (64 * MIB)
 
-struct block_task;
+enum { TASK_ACCESSES_MAX = 4 }; /* the store requests that one task may have at once */
+
 typedef void task_step(struct block_task *task);
+
+/* ---- The task as a whole ---- */
+
+enum task_phase {
+    TASK_ACTIVE,   /* `advance` drives it */
+    TASK_ENDING,   /* it has its result, and starts nothing more */
+    TASK_RELEASED, /* its command is gone; it is free, or an orphan whose reads are in the store */
+};
+
+enum task_run { RUN_ASLEEP, RUN_RUNNING, RUN_AGAIN /* it was woken while it ran */ };
+
+/* How the host wants the task ordered among the other tasks of its path. */
+enum task_order { ORDER_SIMPLE, ORDER_ORDERED, ORDER_HEAD_OF_QUEUE };
+
+/* Its place among those tasks: see quota.c. */
+enum task_turn {
+    TURN_DORMANT,  /* it has not been dispatched */
+    TURN_ENABLED,  /* it runs beside the others */
+    TURN_BLOCKING, /* later tasks stay dormant until it has ended */
+};
+
+enum task_kind { TASK_OTHER, TASK_READ, TASK_WRITE }; /* for the counters */
+
+/* ---- The wire side ---- */
+
+/* The step that the front end is working on. Each returns to WIRE_IDLE in task_step_done. */
+enum wire_state {
+    WIRE_IDLE,
+    WIRE_RECEIVING,
+    WIRE_SENDING_DATA, /* the last data may carry the status too */
+    WIRE_SENDING_STATUS,
+};
+
+/* DUE leads to GIVEN. An abort or a lost step leads from either to SUPPRESSED, and an abort that
+ * comes too late leads from GIVEN to ESCAPED. */
+enum status_state {
+    STATUS_DUE,        /* it has yet to be sent */
+    STATUS_GIVEN,      /* the front end has been asked to send it */
+    STATUS_SUPPRESSED, /* the host will get none */
+    STATUS_ESCAPED,    /* the task was aborted, but the host may get its status all the same */
+};
 
 /* A buffer of the session's pool, and the part of the transfer that it holds. */
 struct window {
-    uint8_t *bytes;
+    uint8_t *bytes;        /* NULL until the pool grants it */
     uint32_t length_bytes; /* not zero from the moment that it is asked for */
-    bool in_use;           /* the store or the transport has been given it */
+    bool is_filled;        /* it holds data, or a step is filling it */
 };
 
-enum access_state { ACCESS_IDLE, ACCESS_IN_STORE, ACCESS_LENT };
+/* ---- The store side ---- */
 
-/* A request to a store, or a loan of a RAM disk's memory. */
+enum store_state {
+    STORE_STATE_IO, /* it makes ordinary accesses, or none; a task starts here */
+
+    /* In this order, and then back to IO: see task_barrier.c. An abort is put off while inside. */
+    STORE_STATE_ENTERING_BARRIER,
+    STORE_STATE_IN_BARRIER,
+    STORE_STATE_LEAVING_BARRIER,
+
+    /* In this order, and then back to IO: see control/task_change.c. An abort is put off while
+     * changing. */
+    STORE_STATE_CHANGE_QUEUED,
+    STORE_STATE_CHANGING,
+
+    /* The last state of a compare and write. An abort is put off once the store has the write. */
+    STORE_STATE_COMMITTING,
+};
+
+/* IDLE leads to IN_STORE, COMPLETED and back, or to ZERO_COPY and back. */
+enum access_state {
+    ACCESS_IDLE,
+    ACCESS_IN_STORE,
+    ACCESS_COMPLETED, /* the store has answered, and the task has yet to retire it */
+    ACCESS_ZERO_COPY, /* the front end is sending straight from a RAM disk's memory */
+};
+
+/* One use of a range of a disk: a request to its store, or a zero-copy send. */
 struct access {
     enum access_state state;
-    bool awaited; /* by the barrier */
+    bool blocks_barrier; /* the active barrier is waiting for it */
+    bool blocks_lock;    /* its shard has learned that a range lock is waiting for it */
+    struct block_task *task;
     struct path *path;
-    struct list_node node;
+    struct window window;  /* its data, if that is in the pool */
+    struct list_node node; /* in its I/O channel */
+
+    /* See range_lock.c. Other shards read this part, under the I/O channel's `tracked_lock`. */
+    struct {
+        struct list_node node;
+        struct byte_range range;
+        bool is_memory_read, is_awaited;
+    } tracked;
+
     struct store_request request;
 };
 
-struct byte_range {
-    uint64_t offset_bytes, length_bytes;
+/* A task's place in its disk's queue of range locks: see range_lock.c. */
+struct range_claim {
+    enum {
+        CLAIM_NONE,
+        CLAIM_ACCESS_WAITING,  /* an ordinary access waits for a lock ahead of it */
+        CLAIM_ACCESS_RETRYING, /* the task has been woken to try that access again */
+        CLAIM_LOCK_WAITING,
+        CLAIM_LOCK_HELD,
+    } state;
+    atomic_bool is_wake_posted; /* `wake` is on its way, so the task must not be freed */
+    struct message wake;
+    struct io_channel *io_channel;
+
+    /* Under the queue's lock. */
+    struct list_node node;
+    struct byte_range range;
+    bool is_exclusive;
 };
 
 /* See late_writes.c. All but `disk` is under that disk's `late_lock`. */
@@ -48,62 +147,104 @@ struct late_write {
     uint64_t running_since_ns; /* its `received_ns` while it is under way here, and otherwise 0 */
 };
 
-enum task_kind { TASK_OTHER, TASK_READ, TASK_WRITE };
-
 struct task_trace {
     enum wait_reason state;
     uint64_t since_ns, state_ns[WAIT_REASONS];
 };
 
 struct block_task {
-    /* Cleared for each command. */
-    struct scsi_command *command; /* NULL once released */
+    /* ---- This part is zeroed for each command. ---- */
+    void *command; /* the front end's; NULL once it is released */
     struct path *path;
     task_step *advance;
-    task_step *conclude; /* may be NULL; runs once it has ended, before its status is sent */
-    const uint8_t *first_data;
-    uint8_t *first_buffer;
-    uint64_t wanted_bytes; /* by the CDB */
-    uint64_t start_bytes;  /* on the disk */
-    uint32_t first_bytes;
-    uint32_t total_bytes, moved_bytes; /* for the transport to move, and given to it so far */
-    uint32_t stored_bytes;             /* given to the store so far */
-    unsigned stopped_by;               /* the conditions that refuse its next access */
-    uint32_t medium_serial;            /* the store that its ranges were checked against */
-    enum task_kind kind;
-    enum { CHANGE_NONE, CHANGE_QUEUED, CHANGE_INDIVISIBLE } change; /* see state_change.c */
-    bool running, again, is_traced;
-    bool enabled, barring;                 /* see share.c */
-    unsigned reported_resets, reset_count; /* see attention.c */
-    bool durable, reaches_other_paths;
-    bool stepping, answered; /* the transport has a step; it has been given the status */
-    bool ending, silent;     /* a silent task ends with no status */
-    bool cancelled, status_escaped;
-    struct block_disk *held_disk; /* while a write of `held_range` has yet to go to the store */
+    task_step *conclude; /* may be NULL; runs once the task has ended, before its status is sent */
 
-    /* Clear between commands. */
-    struct window wire, disk; /* at the transport's end, and at the store's */
+    enum task_phase phase;
+    enum task_run run;
+    enum task_order order;
+    enum task_turn turn;
+    enum task_kind kind;
+    enum wire_state wire_state;
+    enum status_state status_state;
+    enum store_state store_state;
+    enum block_result result;
+    uint32_t detail; /* for the results that say so */
+
+    const uint8_t *first_data; /* came with the command; NULL once it has been used */
+    uint8_t *first_buffer;     /* the session's, once the task has one for its first data */
+    uint32_t first_bytes;
+    uint32_t total_bytes;  /* of the transfer */
+    uint32_t moved_bytes;  /* given to the front end to move, or received as first data */
+    uint32_t stored_bytes; /* given to the store */
+    uint64_t start_bytes;  /* where the transfer starts on the disk */
+
+    unsigned stopped_by;                   /* the conditions that refuse its next access */
+    uint32_t medium_serial;                /* of the store that its ranges were checked against */
+    unsigned reported_resets, reset_count; /* see gate.c */
+    struct block_disk *held_disk; /* not NULL while a write of `held_range` is kept waiting */
+
+    /* `accesses` is a ring. Those in the store or completed start at `oldest_access`. */
+    uint8_t oldest_access, access_count, in_store_count;
+    uint8_t window_count; /* held or asked for */
+
+    bool is_durable;       /* its writes must reach stable storage before it ends */
+    bool uses_other_paths; /* it is a copy */
+    bool is_traced;
+
+    /* ---- Ending a command leaves this part clear for the next. ---- */
+    struct window wire_window;  /* the one that the front end is filling or sending */
+    struct window store_window; /* the one that a read has asked for, for its next access */
     struct list_node wait_node;
-    struct pool_waiter waiter;
-    struct window *awaited_window;
-    uint8_t *buffer; /* a rare command's parameters or reply */
-    void *work;      /* and its own state, freed with it */
+    struct pool_waiter pool_waiter;
+    uint8_t *buffer; /* for parameters, a reply or a chunk: see buffers.h */
+    void *work;      /* an operation's own state, freed with the task */
     struct task_barrier *barrier;
+    struct range_claim claim;
     struct late_write late;
 
+    /* ---- This part is set before it is read. ---- */
     struct block_session *session;
     struct block_task *next_free;
-    task_step *next; /* follows task_receive, task_io and the barrier's steps */
-    uint64_t arrival_ns;
+    uint64_t tag;    /* by which the host names the command */
+    task_step *next; /* follows the wait that `advance` is in, such as task_receive or task_io */
     const struct list *waits_in;
+    struct window *awaited_window;
     struct byte_range held_range;
+    uint64_t arrival_ns;
     uint64_t received_ns; /* when its host last sent any of it */
     uint64_t progress_ns; /* when the store last answered it; only while it is late */
-    struct access access;
     struct task_trace trace;
+    struct access accesses[TASK_ACCESSES_MAX];
 };
 
-/* task.c: driving and ending. */
+static inline bool task_is_ending(const struct block_task *task) {
+    return task->phase != TASK_ACTIVE;
+}
+
+/* Whether it was aborted with no status, or its connection was lost. */
+static inline bool task_is_silent(const struct block_task *task) {
+    return task->status_state >= STATUS_SUPPRESSED;
+}
+
+static inline bool task_is_aborted(const struct block_task *task) {
+    return task_is_silent(task) || task->result == BLOCK_ABORTED;
+}
+
+static inline bool action_writes(enum store_action action) {
+    return action != STORE_READ && action != STORE_FLUSH && action != STORE_MAP_EXTENT;
+}
+
+/* The accesses that a task has at one time all have the same action. */
+static inline bool task_has_write_in_store(const struct block_task *task) {
+    return task->in_store_count &&
+           action_writes(task->accesses[task->oldest_access].request.action);
+}
+
+static inline bool task_waits_in(const struct block_task *task, const struct list *list) {
+    return list_is_linked(&task->wait_node) && task->waits_in == list;
+}
+
+/* ---- Waiting and waking ---- */
 
 void task_wake(struct block_task *task);
 
@@ -111,99 +252,28 @@ void task_wake(struct block_task *task);
 void task_wait_in(struct block_task *task, struct list *list);
 void task_wake_all(struct list *list); /* not those that join meanwhile */
 
+/* Makes `step` the task's `advance`. If the task is running, that step runs next. */
 static inline void task_then(struct block_task *task, task_step *step) {
     task->advance = step;
-    task->again = true;
+    if (task->run == RUN_RUNNING)
+        task->run = RUN_AGAIN;
 }
 
-/* Wake it afterwards. */
+/* ---- Ending ---- */
+
+/* Ends the task with the result that it has, which is BLOCK_OK unless someone has set another. */
+void task_finish(struct block_task *task);
+
+/* The first result stands: a task that is ending already keeps its own. Both return false. */
+bool task_end(struct block_task *task, enum block_result result);
+bool task_end_with_detail(struct block_task *task, enum block_result result, uint32_t detail);
+
+/* Ends the task with BLOCK_ABORTED, or if `silently` with no status. Wake it afterwards. */
 void task_abort(struct block_task *task, bool silently);
 
-/* Copies the first data, which is otherwise the transport's, into an aligned buffer. */
-void task_keep_first_data(struct block_task *task);
-
-/* The transport's steps. Sending the last byte ends the task with GOOD status. */
-void task_send_step(struct block_task *task, const uint8_t *data, uint32_t length_bytes);
-void task_receive_step(struct block_task *task, uint8_t *buffer, uint32_t length_bytes);
-
-/* Declares how much the CDB wants moved, and sets `total_bytes` to as much of it as the host
- * expects. False, with the task ended, if the host expects to receive what it must send. */
-bool task_want(struct block_task *task, enum scsi_direction direction, uint64_t wanted_bytes);
-
-/* sense.c: each ends the task, unless it is ending already, and returns false. */
-
-void task_finish(struct block_task *task); /* with GOOD status */
-bool task_end(struct block_task *task, enum scsi_status status);
-bool task_fail(struct block_task *task, enum scsi_sense_code code);
-bool task_fail_cdb(struct block_task *task, unsigned byte);
-bool task_fail_cdb_bit(struct block_task *task, unsigned byte, unsigned bit);
-bool task_fail_parameter(struct block_task *task, size_t byte);
-bool task_fail_field(struct block_task *task, enum scsi_sense_code code, bool in_cdb, size_t byte);
-bool task_miscompare(struct block_task *task, uint32_t offset_bytes);
-bool task_refuse(struct block_task *task, unsigned conditions);
-bool task_refuse_path(struct block_task *task, const struct path *path, unsigned conditions);
-
-/* Writes sense data with no further fields, and returns its length. */
-uint8_t sense_encode(uint8_t *sense, bool descriptor_format, enum scsi_sense_code code);
-
-/* attention.c */
-
-/* The first unit attention, or SENSE_NONE. The task must report it to the host. */
-enum scsi_sense_code task_take_event(struct block_task *task);
-void task_reset_delivered(struct block_task *task);
-
-/* share.c: the pool. */
-
-/* Gives `window` a buffer for up to `remaining_bytes`. If there is none yet, it returns false, and
- * the task is woken when it should ask again. */
-bool window_take(struct block_task *task, struct window *window, uint32_t remaining_bytes);
-void window_give(struct block_task *task, struct window *window);
-
-/* access.c: the way to a store, past the barrier. */
-
-/* If the barrier holds this access back, the task is woken when it no longer does. */
-bool access_is_held(struct block_task *task, struct path *path, enum store_action action,
-                    uint64_t offset_bytes, uint64_t length_bytes);
-
-/* True if the access must now be made, by one of the next two or by a plain copy. Otherwise the
- * task is held, or has ended because of a condition in `stopped_by`. */
-bool access_admit(struct block_task *task, struct path *path, enum store_action action,
-                  uint64_t offset_bytes, uint64_t length_bytes);
-void access_submit(struct block_task *task, uint8_t *buffer); /* a failure ends the task */
-void access_lend(struct block_task *task);
-void access_end(struct access *access);
-
-static inline bool action_writes(enum store_action action) {
-    return action != STORE_READ && action != STORE_FLUSH && action != STORE_MAP_EXTENT;
-}
-
-/* All of that in one: makes a request of the store, and goes on to `next` if it succeeds. */
-void task_io(struct block_task *task, struct path *path, enum store_action action,
-             uint64_t offset_bytes, uint64_t length_bytes, uint8_t *buffer, task_step *next);
-void task_flush(struct block_task *task, task_step *next);
-
-/* late_writes.c */
-
-/* True if a write must not go to the store now: its task then waits, or has been ended. */
-bool late_writes_stop(struct block_task *task, const struct path *path, struct byte_range range);
-void late_write_note(struct block_task *task); /* lists its access, if that is a write */
-void late_write_end(struct block_task *task);
-/* For a write that must first wait for something else. It may become late meanwhile. */
-void late_write_expect(struct block_task *task, struct block_disk *disk, struct byte_range range);
-
-/* buffer.c: parameters and replies. They live on the heap, because a peer may be able to write the
- * pool, and because a task that waits for the barrier must hold none of it. */
-
-/* Both are zeroed, and NULL, with the task ended, without memory. The buffer is page-aligned. */
-uint8_t *task_buffer(struct block_task *task, size_t size_bytes);
-void *task_work(struct block_task *task, size_t size_bytes);
-
-/* Sends the start of the buffer and ends the task. */
-void task_reply(struct block_task *task, size_t length_bytes, uint32_t allocation_bytes);
-
-/* Receives the transfer's next bytes into the start of the buffer. */
-void task_receive(struct block_task *task, uint32_t length_bytes, task_step *next);
-
-/* Receives a whole parameter list into a new buffer of at least `size_bytes`. */
-void task_receive_list(struct block_task *task, uint32_t length_bytes, size_t size_bytes,
-                       task_step *next);
+/* These abort and wake the tasks of a session: those of one path, or with NULL of all paths; and
+ * those that `is_chosen` picks. */
+void session_abort_tasks(struct block_session *session, const struct path *path, bool silently);
+void session_abort_chosen(struct block_session *session,
+                          bool (*is_chosen)(const struct block_task *, const void *context),
+                          const void *context, bool silently);

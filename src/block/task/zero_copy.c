@@ -1,32 +1,32 @@
-/* A barrier awaits the loans of a RAM disk's memory that it covers, or a reader could get half of a
- * COMPARE AND WRITE. Bytes that are queued for sending cannot be taken back, so a host that
- * finishes no step of any read in RECALL_NS loses its connection. */
-#include "block/session/session.h"
+#include "block/task/zero_copy.h"
 
-#define RECALL_NS (2 * SECOND_NS)
+#define DEADLINE_NS (2 * SECOND_NS)
 
-static bool has_awaited_loan(const struct block_session *session) {
-    for (uint32_t i = 0; i < session->used_tasks; i++)
-        if (session->tasks[i].access.state == ACCESS_LENT && session->tasks[i].access.awaited)
+static bool blocks_others(const struct block_session *session) {
+    for (uint32_t i = 0; i < session->used_tasks; i++) {
+        const struct access *access = &session->tasks[i].accesses[0];
+        if (access->state == ACCESS_ZERO_COPY && (access->blocks_barrier || access->blocks_lock))
             return true;
+    }
     return false;
 }
 
-static void check_loans(struct timer *timer) {
-    struct block_session *session = container_of(timer, struct block_session, recall_timer);
-    if (!has_awaited_loan(session))
+/* A host that has finished a step of any read is only slow, and gets more time. */
+static void check_deadline(struct timer *timer) {
+    struct block_session *session = container_of(timer, struct block_session, zero_copy_timer);
+    if (!blocks_others(session))
         return;
     if (session->host_has_read)
-        recall_loans(session);
+        zero_copy_set_deadline(session);
     else
         session->peer->close(session->peer,
                              "it stopped reading blocks that another command must change");
 }
 
-void recall_loans(struct block_session *session) {
-    if (session->recall_timer.running || !session->peer)
+void zero_copy_set_deadline(struct block_session *session) {
+    if (session->zero_copy_timer.running || !session->peer)
         return;
     session->host_has_read = false;
-    session->recall_timer.expired = check_loans;
-    timer_start(session->shard->loop, &session->recall_timer, RECALL_NS);
+    session->zero_copy_timer.expired = check_deadline;
+    timer_start(session->shard->loop, &session->zero_copy_timer, DEADLINE_NS);
 }

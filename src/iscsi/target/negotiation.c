@@ -4,7 +4,7 @@
 #include "iscsi/target/connection.h"
 
 enum { SEGMENT_BYTES_MIN = 512, SEGMENT_BYTES_MAX = (1 << 24) - 1, SECONDS_MAX = 3600 };
-#define MAX_BURST_BYTES SCSI_WINDOW_BYTES_MAX
+#define MAX_BURST_BYTES WINDOW_BYTES_MAX
 
 /* Each returns false if the value is not a valid one. */
 typedef bool answer_function(struct iscsi_connection *connection, const struct iscsi_key *key);
@@ -98,7 +98,7 @@ static bool answer_first_burst(struct iscsi_connection *connection, const struct
     if (!parse_segment_size(iscsi_connection_find_key(connection, "MaxBurstLength"),
                             &max_burst_bytes))
         max_burst_bytes = connection->parameters.max_burst_bytes;
-    return negotiate_size(connection, key, min32(max_burst_bytes, SCSI_FIRST_DATA_BYTES_MAX),
+    return negotiate_size(connection, key, min32(max_burst_bytes, FIRST_DATA_BYTES_MAX),
                           &connection->parameters.first_burst_bytes);
 }
 

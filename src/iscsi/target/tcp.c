@@ -78,7 +78,7 @@ static void destroy(struct iscsi_connection *connection) {
 static const struct iscsi_mover tcp_mover = {
     .protocol = PROTOCOL_ISCSI,
     .task_bytes = sizeof(struct iscsi_tcp_task),
-    .receive_segment_bytes = SCSI_FIRST_DATA_BYTES_MAX,
+    .receive_segment_bytes = FIRST_DATA_BYTES_MAX,
     .transport = {.receive = iscsi_tcp_receive_data,
                   .send = iscsi_tcp_send_data,
                   .respond = iscsi_tcp_respond,

@@ -1,7 +1,10 @@
-/* INQUIRY and its pages of vital product data. */
-#include "block/io/copy.h"
-#include "block/session/session.h"
-#include "scsi/target/dispatch.h"
+/* INQUIRY (SPC-4 6.6), and its pages of vital product data. */
+#include "block/io/compare.h"
+#include "scsi/command/transfer.h"
+#include "scsi/sbc/sbc.h"
+#include "scsi/spc/copy_reports.h"
+#include "scsi/spc/designators.h"
+#include "scsi/spc/spc.h"
 
 #include <stdio.h>
 
@@ -10,9 +13,9 @@ enum {
     LONG_PAGE_BYTES = 64,
     DEVICE_NOT_CONNECTED = 0x3f,
     NO_DEVICE = 0x7f,
-    /* Byte 1 of a designator, apart from its type. */
-    OF_PORT = 0x90,
-    OF_TARGET = 0xa0,
+    /* The PIV and ASSOCIATION bits of a designator. */
+    OF_TARGET_PORT = 0x90,
+    OF_TARGET_DEVICE = 0xa0,
 };
 
 static void put_padded(uint8_t *field, size_t width, const char *text) {
@@ -20,15 +23,17 @@ static void put_padded(uint8_t *field, size_t width, const char *text) {
     memcpy(field, text, strnlen(text, width));
 }
 
-/* A pass-through device is described here only while it is missing. */
+/* PERIPHERAL QUALIFIER and DEVICE TYPE. A pass-through device answers for itself, so it is
+ * described here only while it is missing. */
 static uint8_t peripheral(const struct path *path) {
     if (!path->disk)
         return NO_DEVICE;
     return path->passthrough ? DEVICE_NOT_CONNECTED : 0;
 }
 
-/* A host that may not write may not set states either, and only sees others change them. */
-static uint8_t alua_offered(const struct path *path) {
+/* The block layer's transitions have the bits of TPGS. A host that may not write may not set states
+ * either, so to it every change is implicit. */
+static uint8_t tpgs_of(const struct path *path) {
     return path->read_only && path->disk->transitions ? TRANSITIONS_IMPLICIT
                                                       : path->disk->transitions;
 }
@@ -38,11 +43,11 @@ static size_t standard_data(const struct block_task *task, uint8_t *reply) {
     const struct block_disk *disk = task->path->disk;
     reply[0] = peripheral(task->path);
     reply[2] = 0x06; /* SPC-4 */
-    reply[3] = 0x12; /* hierarchical LUNs, and the only response format */
+    reply[3] = 0x12; /* HISUP, and RESPONSE DATA FORMAT 2 */
     reply[4] = STANDARD_BYTES - 5;
-    reply[5] = disk ? (uint8_t)(alua_offered(task->path) << 4 | SCSI_INQUIRY_COPIES) : 0;
-    reply[6] = 0x10; /* several ports */
-    reply[7] = 0x02; /* command queuing */
+    reply[5] = disk ? (uint8_t)(tpgs_of(task->path) << 4 | SCSI_INQUIRY_3PC) : 0;
+    reply[6] = 0x10; /* MULTIP */
+    reply[7] = 0x02; /* CMDQUE */
     put_padded(reply + 8, DISK_VENDOR_CHARACTERS, disk ? disk->identity.vendor : DEFAULT_VENDOR);
     put_padded(reply + 16, DISK_PRODUCT_CHARACTERS, disk ? disk->identity.product : "");
     put_padded(reply + 32, DISK_REVISION_CHARACTERS, disk ? disk->identity.revision : "");
@@ -51,7 +56,7 @@ static size_t standard_data(const struct block_task *task, uint8_t *reply) {
                        SCSI_ORIGIN_MARK "%08x%08x", disk->identity.origin.server_digest,
                        disk->identity.origin.path_digest ^ task->path->medium.file_digest);
     put_be16(reply + 58, SAM_5);
-    put_be16(reply + 60, task->session->nexus->id.is_srp ? SRP : ISCSI);
+    put_be16(reply + 60, registrant_is_srp(&task->session->nexus->id) ? SRP : ISCSI);
     put_be16(reply + 62, SPC_4);
     put_be16(reply + 64, SBC_3);
     return STANDARD_BYTES;
@@ -66,13 +71,14 @@ static size_t serial_page(const struct path *path, uint8_t *page) {
 }
 
 static uint8_t port_protocol(const struct block_session *session) {
-    return (session->nexus->id.is_srp ? SCSI_PROTOCOL_ID_SRP : SCSI_PROTOCOL_ID_ISCSI) << 4;
+    return (registrant_is_srp(&session->nexus->id) ? SCSI_PROTOCOL_ID_SRP : SCSI_PROTOCOL_ID_ISCSI)
+           << 4;
 }
 
 static size_t put_port_number(const struct block_session *session, uint8_t *designator,
                               enum scsi_designator_type type, uint16_t number) {
     designator[0] = port_protocol(session) | SCSI_CODE_SET_BINARY;
-    designator[1] = (uint8_t)(OF_PORT | type);
+    designator[1] = (uint8_t)(OF_TARGET_PORT | type);
     designator[3] = 4;
     put_be16(designator + 6, number);
     return 8;
@@ -82,7 +88,7 @@ static size_t put_name(const struct path *path, uint8_t *designator, uint8_t own
     const struct block_session *session = path->session;
     char *text = (char *)designator + 4;
     int length = snprintf(text, NAME_BYTES_MAX, "%s", session->nexus->id.target_name);
-    if (owner == OF_PORT)
+    if (owner == OF_TARGET_PORT)
         length += snprintf(text + length, sizeof ",t,0x0000", ",t,0x%04x",
                            gateway_port(session->portal->tag, path->disk->gateway));
     designator[0] = port_protocol(session) | SCSI_CODE_SET_UTF8;
@@ -94,21 +100,22 @@ static size_t put_name(const struct path *path, uint8_t *designator, uint8_t own
 static size_t identification_page(const struct path *path, uint8_t *page) {
     const struct block_session *session = path->session;
     const struct catalog_portal *portal = session->portal;
-    uint8_t *next =
-        mempcpy(page + 4, path->disk->identity.designators, path->disk->identity.designator_bytes);
+    struct designators own;
+    designators_of(&path->disk->identity, &own);
+    uint8_t *next = mempcpy(page + 4, own.bytes, own.length_bytes);
     next += put_port_number(session, next, SCSI_DESIGNATOR_RELATIVE_PORT,
                             gateway_port(portal->relative_port, path->disk->gateway));
     if (path->disk->transitions)
         next += put_port_number(session, next, SCSI_DESIGNATOR_PORT_GROUP, path->port_group);
-    if (!session->nexus->id.is_srp)
-        next += put_name(path, next, OF_PORT);
-    next += put_name(path, next, OF_TARGET);
+    if (!registrant_is_srp(&session->nexus->id))
+        next += put_name(path, next, OF_TARGET_PORT);
+    next += put_name(path, next, OF_TARGET_DEVICE);
     return (size_t)(next - page);
 }
 
 static size_t extended_page(const struct path *path, uint8_t *page) {
-    page[5] = 0x07; /* head of queue, ordered and simple tasks */
-    page[6] = path->medium.has_write_cache;
+    page[5] = 0x07;                         /* HEADSUP, ORDSUP and SIMPSUP */
+    page[6] = path->medium.has_write_cache; /* V_SUP */
     return LONG_PAGE_BYTES;
 }
 
@@ -123,7 +130,7 @@ static size_t limits_page(const struct path *path, uint8_t *page) {
     const struct medium *medium = &path->medium;
     const struct store_layout *layout = &medium->layout;
     uint32_t chunk_blocks = preferred_blocks(path, layout->chunk_bytes);
-    page[4] = 0x01; /* WRITE SAME needs a count */
+    page[4] = 0x01; /* WSNZ */
     page[5] = (uint8_t)compare_blocks_max(path);
     put_be16(page + 6, chunk_blocks <= UINT16_MAX ? (uint16_t)chunk_blocks : 0);
     put_be32(page + 8, (uint32_t)(TRANSFER_BYTES_MAX >> medium->block_shift));
@@ -135,17 +142,17 @@ static size_t limits_page(const struct path *path, uint8_t *page) {
         put_be32(page + 24, UNMAP_DESCRIPTORS_MAX);
         put_be32(page + 28, layout->discard_unit_bytes >> medium->block_shift);
         put_be32(page + 32, layout->discard_alignment_bytes >> medium->block_shift);
-        page[32] |= 0x80; /* that alignment is valid */
+        page[32] |= 0x80; /* UGAVALID */
     }
     return LONG_PAGE_BYTES;
 }
 
 static size_t provisioning_page(const struct path *path, uint8_t *page) {
-    enum { BY_UNMAP = 0x80, BY_WRITE_SAME = 0x60, LEAVES_ZEROS = 0x04, THIN = 0x02 };
+    enum { LBPU = 0x80, LBPWS = 0x40, LBPWS10 = 0x20, LBPRZ = 0x04, THIN = 0x02 };
     if (path->medium.is_thin) {
-        page[5] = BY_UNMAP;
+        page[5] = LBPU;
         if (!path->medium.layout.discard_is_a_hint)
-            page[5] |= BY_WRITE_SAME | LEAVES_ZEROS;
+            page[5] |= LBPWS | LBPWS10 | LBPRZ;
         page[6] = THIN;
     }
     return 8;
@@ -173,8 +180,13 @@ static const struct {
     {SCSI_VPD_PROVISIONING, provisioning_page},
 };
 
+/* Where there is no device, only the list of pages is there. */
+static size_t page_count(const struct path *path) {
+    return peripheral(path) ? 1 : array_length(pages);
+}
+
 static size_t list_pages(const struct path *path, uint8_t *page) {
-    size_t count = peripheral(path) ? 1 : array_length(pages);
+    size_t count = page_count(path);
     for (size_t i = 0; i < count; i++)
         page[4 + i] = pages[i].code;
     return 4 + count;
@@ -182,7 +194,7 @@ static size_t list_pages(const struct path *path, uint8_t *page) {
 
 /* 0 if there is no such page. */
 static size_t product_data(const struct path *path, uint8_t code, uint8_t *page) {
-    for (size_t i = 0; i < (peripheral(path) ? 1 : array_length(pages)); i++) {
+    for (size_t i = 0; i < page_count(path); i++) {
         if (pages[i].code != code)
             continue;
         size_t length_bytes = pages[i].write(path, page);
@@ -201,7 +213,7 @@ static bool awaits_identity(const struct path *path, const uint8_t *cdb) {
 }
 
 void serve_inquiry(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
+    const uint8_t *cdb = cdb_of(task);
     if (awaits_identity(task->path, cdb)) {
         task_fail(task, SENSE_OFFLINE);
         return;

@@ -1,5 +1,6 @@
 /* LOG SENSE. The counters start at zero with the process. */
-#include "scsi/target/dispatch.h"
+#include "scsi/command/transfer.h"
+#include "scsi/spc/spc.h"
 
 enum {
     PAGE_LIST = 0x00,
@@ -7,7 +8,7 @@ enum {
     PAGE_READ_ERRORS = 0x03,
     PAGE_EXCEPTIONS = 0x2f,
     ALL_SUBPAGES = 0xff,
-    HAS_SUBPAGE = 0x40,
+    SPF = 0x40,
     CUMULATIVE_VALUES = 1,
     UNCORRECTED_ERRORS = 6,
 };
@@ -27,13 +28,13 @@ static size_t list_pages(uint8_t *body, bool with_subpages) {
 
 static size_t put_error_count(uint8_t *parameter, uint64_t count) {
     put_be16(parameter, UNCORRECTED_ERRORS);
-    parameter[2] = 0x20; /* never saved */
+    parameter[2] = 0x20; /* TSD: it is never saved */
     parameter[3] = sizeof count;
     put_be64(parameter + 4, count);
     return 4 + sizeof count;
 }
 
-/* No exception is predicted, and no temperature known. */
+/* The Informational Exceptions page predicts no failure, and knows no temperature. */
 static size_t put_exceptions(uint8_t *parameter) {
     static const uint8_t none[] = {0, 0, 0x23, 4, 0, 0, 0xff, 0};
     memcpy(parameter, none, sizeof none);
@@ -43,10 +44,10 @@ static size_t put_exceptions(uint8_t *parameter) {
 /* 0 if there is no such page. Thresholds and defaults are all zero. */
 static size_t write_body(const struct block_task *task, unsigned code, uint8_t *body) {
     const struct block_disk *disk = task->path->disk;
-    bool is_cumulative = task->command->cdb[2] >> 6 == CUMULATIVE_VALUES;
+    bool is_cumulative = cdb_of(task)[2] >> 6 == CUMULATIVE_VALUES;
     switch (code) {
     case PAGE_LIST:
-        return list_pages(body, task->command->cdb[3]);
+        return list_pages(body, cdb_of(task)[3]);
     case PAGE_WRITE_ERRORS:
         return put_error_count(body, is_cumulative ? atomic_load(&disk->write_errors) : 0);
     case PAGE_READ_ERRORS:
@@ -59,12 +60,12 @@ static size_t write_body(const struct block_task *task, unsigned code, uint8_t *
 }
 
 void serve_log_sense(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
+    const uint8_t *cdb = cdb_of(task);
     uint8_t code = cdb[2] & 0x3f, *page = task_buffer(task, PAGE_BYTES);
     if (!page)
         return;
     size_t body_bytes = write_body(task, code, page + 4);
-    page[0] = cdb[3] ? HAS_SUBPAGE | code : code;
+    page[0] = cdb[3] ? SPF | code : code;
     page[1] = cdb[3];
     put_be16(page + 2, (uint16_t)body_bytes);
     if (!body_bytes)

@@ -1,6 +1,8 @@
-/* MODE SENSE and MODE SELECT. Settings are shared by all hosts, and none is saved. */
-#include "block/state/draft.h"
-#include "scsi/target/dispatch.h"
+/* MODE SENSE and MODE SELECT. Settings bind all hosts, and none is saved. */
+#include "block/control/task_change.h"
+#include "block/task/access.h"
+#include "scsi/command/transfer.h"
+#include "scsi/spc/spc.h"
 
 enum page_control { CURRENT_VALUES, CHANGEABLE_VALUES, DEFAULT_VALUES, SAVED_VALUES };
 
@@ -15,13 +17,13 @@ enum {
     SHORT_DESCRIPTOR_BYTES = 8,
     LONG_DESCRIPTOR_BYTES = 16,
 
-    WRITE_CACHE_ENABLED = 0x04, /* caching, byte 2 */
-    DESCRIPTOR_SENSE = 0x04,    /* control, byte 2 */
-    WRITE_PROTECT = 0x08,       /* control, byte 4 */
+    WCE = 0x04,     /* caching, byte 2 */
+    D_SENSE = 0x04, /* control, byte 2 */
+    SWP = 0x08,     /* control, byte 4 */
 };
 
-/* What never changes. The control page says: a task set for each nexus, simple tasks in any order,
- * TASK ABORTED for those that another host aborts, and no limit on being busy. */
+/* What never changes. The control page says: a task set for each nexus (TST), simple tasks in any
+ * order, TASK ABORTED for those that another host aborts (TAS), and no limit on being busy. */
 static const uint8_t templates[][MODE_PAGE_BYTES_MAX] = {
     {PAGE_ERROR_RECOVERY, 10},
     {PAGE_CACHING, 18},
@@ -29,7 +31,7 @@ static const uint8_t templates[][MODE_PAGE_BYTES_MAX] = {
     {PAGE_EXCEPTIONS, 10, 0x08},
 };
 
-/* A host asks only once, so a disk that is offline must assume that its store will have one. */
+/* A host asks only once, so a disk that is offline must assume that its store will have a cache. */
 static bool has_write_cache(const struct path *path) {
     return path->disk->write_cache != WRITE_CACHE_OFF &&
            (path->medium.has_write_cache || path->conditions & STOP_OFFLINE);
@@ -48,11 +50,11 @@ static size_t write_page(const struct path *path, unsigned code, enum page_contr
         size_t length_bytes = 2U + templates[i][1];
         memcpy(page, templates[i], control == CHANGEABLE_VALUES ? 2 : length_bytes);
         if (code == PAGE_CACHING && has_write_cache(path) && !settings.cache_disabled)
-            page[2] |= WRITE_CACHE_ENABLED;
+            page[2] |= WCE;
         if (code == PAGE_CONTROL && settings.extended_errors)
-            page[2] |= DESCRIPTOR_SENSE;
+            page[2] |= D_SENSE;
         if (code == PAGE_CONTROL && settings.write_protected)
-            page[4] |= WRITE_PROTECT;
+            page[4] |= SWP;
         return length_bytes;
     }
     return 0;
@@ -69,20 +71,20 @@ static void write_block_descriptor(const struct path *path, uint8_t *descriptor,
 }
 
 static size_t header_bytes(const uint8_t *cdb) {
-    return cdb[0] >> 5 == OPCODE_GROUP_6 ? 4 : 8;
+    return opcode_group(cdb[0]) == OPCODE_GROUP_6 ? 4 : 8;
 }
 
 static uint32_t list_bytes(const uint8_t *cdb) {
-    return cdb[0] >> 5 == OPCODE_GROUP_6 ? cdb[4] : get_be16(cdb + 7);
+    return opcode_group(cdb[0]) == OPCODE_GROUP_6 ? cdb[4] : get_be16(cdb + 7);
 }
 
 static void write_header(const struct block_task *task, size_t descriptor_bytes,
                          size_t length_bytes) {
-    enum { PROTECTED = 0x80, HAS_DPO_AND_FUA = 0x10 };
-    uint8_t *header = task->buffer, flags = HAS_DPO_AND_FUA;
+    enum { WP = 0x80, DPOFUA = 0x10 };
+    uint8_t *header = task->buffer, flags = DPOFUA;
     if (task->path->conditions & (STOP_READ_ONLY | STOP_SOFTWARE_PROTECTED))
-        flags |= PROTECTED;
-    if (task->command->cdb[0] == SCSI_OP_MODE_SENSE_6) {
+        flags |= WP;
+    if (cdb_of(task)[0] == SCSI_OP_MODE_SENSE_6) {
         header[0] = (uint8_t)(length_bytes - 1);
         header[2] = flags;
         header[3] = (uint8_t)descriptor_bytes;
@@ -95,19 +97,19 @@ static void write_header(const struct block_task *task, size_t descriptor_bytes,
 }
 
 void serve_mode_sense(struct block_task *task) {
-    enum { NO_DESCRIPTOR = 0x08, LONG_DESCRIPTOR = 0x10 };
-    const uint8_t *cdb = task->command->cdb;
+    enum { DBD = 0x08, LLBAA = 0x10 };
+    const uint8_t *cdb = cdb_of(task);
     enum page_control control = cdb[2] >> 6;
     unsigned wanted = cdb[2] & ALL_PAGES;
     if (control == SAVED_VALUES)
         task_fail_field(task, SENSE_SAVING_UNSUPPORTED, true, 2);
     else if (cdb[3] && cdb[3] != ALL_SUBPAGES)
         task_fail_cdb(task, 3);
-    if (task->ending || !task_buffer(task, PAGE_BYTES))
+    if (task_is_ending(task) || !task_buffer(task, PAGE_BYTES))
         return;
     size_t descriptor_bytes = 0;
-    if (!(cdb[1] & NO_DESCRIPTOR)) {
-        bool is_long = cdb[1] & LONG_DESCRIPTOR;
+    if (!(cdb[1] & DBD)) {
+        bool is_long = cdb[1] & LLBAA;
         write_block_descriptor(task->path, task->buffer + header_bytes(cdb), is_long);
         descriptor_bytes = is_long ? LONG_DESCRIPTOR_BYTES : SHORT_DESCRIPTOR_BYTES;
     }
@@ -126,12 +128,13 @@ void serve_mode_sense(struct block_task *task) {
 
 static bool fail_length(struct block_task *task) {
     return task_fail_field(task, SENSE_PARAMETER_LIST_LENGTH, true,
-                           header_bytes(task->command->cdb) == 4 ? 4 : 7);
+                           header_bytes(cdb_of(task)) == 4 ? 4 : 7);
 }
 
-/* A block descriptor may only repeat the truth, or give a count of zero. */
+/* Checks the header, and sets `offset` to the first page. A block descriptor cannot change
+ * anything: it must give the present block size, and the present count of blocks or zero. */
 static bool skip_header(struct block_task *task, size_t *offset) {
-    const uint8_t *cdb = task->command->cdb, *list = task->buffer;
+    const uint8_t *cdb = cdb_of(task), *list = task->buffer;
     size_t start = header_bytes(cdb);
     size_t descriptor_bytes = start == 4 ? list[3] : get_be16(list + 6);
     bool is_long = start == 8 && list[4] & 1;
@@ -142,13 +145,13 @@ static bool skip_header(struct block_task *task, size_t *offset) {
         return true;
     if (descriptor_bytes != (is_long ? LONG_DESCRIPTOR_BYTES : SHORT_DESCRIPTOR_BYTES))
         return task_fail_parameter(task, start == 4 ? 3 : 6);
-    uint8_t truth[LONG_DESCRIPTOR_BYTES] = {0};
-    write_block_descriptor(task->path, truth, is_long);
+    uint8_t present[LONG_DESCRIPTOR_BYTES] = {0};
+    write_block_descriptor(task->path, present, is_long);
     size_t count_bytes = descriptor_bytes / 2;
     bool has_count = is_long ? get_be64(list + start) : get_be32(list + start);
-    if (has_count && memcmp(list + start, truth, count_bytes) != 0)
+    if (has_count && memcmp(list + start, present, count_bytes) != 0)
         return task_fail_parameter(task, start);
-    return memcmp(list + start + count_bytes, truth + count_bytes, count_bytes) == 0 ||
+    return memcmp(list + start + count_bytes, present + count_bytes, count_bytes) == 0 ||
            task_fail_parameter(task, start + (is_long ? 12 : 5));
 }
 
@@ -160,7 +163,7 @@ static bool select_page(struct block_task *task, size_t offset, struct host_sett
     write_page(task->path, code, CHANGEABLE_VALUES, changeable);
     if (!length_bytes)
         return task_fail_parameter(task, offset);
-    if (offset + 2 + page[1] > list_bytes(task->command->cdb))
+    if (offset + 2 + page[1] > list_bytes(cdb_of(task)))
         return fail_length(task);
     if (page[1] != current[1])
         return task_fail_parameter(task, offset + 1);
@@ -168,10 +171,10 @@ static bool select_page(struct block_task *task, size_t offset, struct host_sett
         if ((page[i] ^ current[i]) & ~changeable[i])
             return task_fail_parameter(task, offset + i);
     if (code == PAGE_CACHING && changeable[2])
-        settings->cache_disabled = !(page[2] & WRITE_CACHE_ENABLED);
+        settings->cache_disabled = !(page[2] & WCE);
     if (code == PAGE_CONTROL) {
-        settings->extended_errors = page[2] & DESCRIPTOR_SENSE;
-        settings->write_protected = page[4] & WRITE_PROTECT;
+        settings->extended_errors = page[2] & D_SENSE;
+        settings->write_protected = page[4] & SWP;
     }
     return true;
 }
@@ -181,7 +184,7 @@ static bool edit_modes(struct block_task *task, struct draft *draft) {
     size_t offset = 0;
     if (!skip_header(task, &offset))
         return false;
-    for (; offset < list_bytes(task->command->cdb); offset += 2U + task->buffer[offset + 1])
+    for (; offset < list_bytes(cdb_of(task)); offset += 2U + task->buffer[offset + 1])
         if (!select_page(task, offset, &draft->settings))
             return false;
     /* Write protection binds every host, so it is not for one that may only read. */
@@ -192,7 +195,7 @@ static bool edit_modes(struct block_task *task, struct draft *draft) {
     return true;
 }
 
-/* Either setting tells the host that nothing is left in the cache. */
+/* A host that turns the cache off, or protects the disk, takes it that nothing is left there. */
 static void empty_cache(struct block_task *task, const struct draft *draft) {
     task->stopped_by = STOP_OFFLINE;
     if ((draft->settings.cache_disabled || draft->settings.write_protected) &&
@@ -207,11 +210,11 @@ static void change_modes(struct block_task *task) {
 }
 
 void serve_mode_select(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
+    const uint8_t *cdb = cdb_of(task);
     if (!list_bytes(cdb))
         task_finish(task);
     else if (!cdb[1])
-        task_fail_cdb_bit(task, 1, 4); /* there are no pages in a vendor's format */
+        task_fail_cdb_bit(task, 1, 4); /* PF must be set: no page has a vendor's format */
     else
         task_receive_list(task, list_bytes(cdb), list_bytes(cdb) + 8, change_modes);
 }

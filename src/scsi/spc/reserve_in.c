@@ -1,7 +1,8 @@
-/* PERSISTENT RESERVE IN, and the older RESERVE and RELEASE. */
-#include "block/session/session.h"
-#include "block/state/draft.h"
-#include "scsi/target/dispatch.h"
+/* PERSISTENT RESERVE IN. */
+#include "block/state/reservations.h"
+#include "scsi/command/transfer.h"
+#include "scsi/spc/spc.h"
+#include "scsi/spc/transport_id.h"
 
 enum { HEADER_BYTES = 8, STATUS_BYTES = 24 };
 
@@ -37,8 +38,8 @@ static size_t list_statuses(const struct reservations *reservations, uint8_t *bo
 
 static size_t describe_capabilities(const struct block_disk *disk, uint8_t *reply) {
     put_be16(reply, HEADER_BYTES);
-    reply[2] =
-        0x1c | (disk->reservation_path || disk->is_shared); /* CRH, SIP_C, ATP_C and PTPL_C */
+    bool can_persist = disk->reservation_path || disk->is_shared;
+    reply[2] = 0x1c | can_persist;                    /* CRH, SIP_C, ATP_C and PTPL_C */
     reply[3] = 0xb0 | disk->reservations->persistent; /* TMV, ALLOW COMMANDS 011b and PTPL_A */
     put_be16(reply + 4, 0xea01);                      /* all six types */
     return HEADER_BYTES;
@@ -49,13 +50,13 @@ static size_t describe(struct block_task *task) {
     const struct block_disk *disk = task->path->disk;
     struct reservations *reservations = disk->reservations;
     if (disk->is_reserved)
-        return task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);
+        return task_end(task, BLOCK_CONFLICT);
     uint8_t *reply =
         task_buffer(task, (reservations->count + 1) * (STATUS_BYTES + TRANSPORT_ID_BYTES_MAX));
     if (!reply)
         return 0;
     size_t body_bytes = 0;
-    switch (task->command->cdb[1]) {
+    switch (cdb_of(task)[1]) {
     case SCSI_ACTION_READ_KEYS:
         body_bytes = list_keys(reservations, reply + HEADER_BYTES);
         break;
@@ -78,37 +79,5 @@ void serve_reserve_in(struct block_task *task) {
     size_t length_bytes = describe(task);
     server_unlock(task->session->server);
     if (length_bytes)
-        task_reply(task, length_bytes, get_be16(task->command->cdb + 7));
-}
-
-/* Once any host is registered, the older commands change nothing. They succeed only for those that
- * a persistent reservation already lets in (SPC-4 5.13.3). */
-static bool change_reserver(struct block_task *task, struct draft *draft, bool reserves) {
-    struct reservations *reservations = draft->reservations;
-    struct registrant id = itl_registrant(task->path->itl);
-    if (reservations->count) {
-        bool is_let_in = reservations->type && !reservations_conditions(reservations, &id);
-        return task_end(task, is_let_in ? SCSI_STATUS_GOOD : SCSI_STATUS_RESERVATION_CONFLICT);
-    }
-    if (draft->is_reserved && !registrant_covers(&draft->reserver, &id))
-        return task_end(task, reserves ? SCSI_STATUS_RESERVATION_CONFLICT : SCSI_STATUS_GOOD);
-    draft->is_reserved = reserves;
-    draft->reserver = id;
-    return true;
-}
-
-static bool reserve(struct block_task *task, struct draft *draft) {
-    return change_reserver(task, draft, true);
-}
-
-static bool release(struct block_task *task, struct draft *draft) {
-    return change_reserver(task, draft, false);
-}
-
-void serve_reserve(struct block_task *task) {
-    task_change_state(task, HOLD_WRITES, reserve, NULL);
-}
-
-void serve_release(struct block_task *task) {
-    task_change_state(task, HOLD_NOTHING, release, NULL);
+        task_reply(task, length_bytes, get_be16(cdb_of(task) + 7));
 }

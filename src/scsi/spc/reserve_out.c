@@ -1,8 +1,10 @@
 /* PERSISTENT RESERVE OUT. No write is under way when a change takes effect. */
 #include "base/log.h"
-#include "block/session/session.h"
-#include "block/state/draft.h"
-#include "scsi/target/dispatch.h"
+#include "block/control/cluster.h"
+#include "block/control/task_change.h"
+#include "scsi/command/transfer.h"
+#include "scsi/spc/spc.h"
+#include "scsi/spc/transport_id.h"
 
 enum {
     LIST_KEY = 0,
@@ -15,18 +17,18 @@ enum {
     MOVE_PORT = 18,
     MOVE_ID_LENGTH = 20,
 
-    PERSISTS = 0x01,
-    UNREGISTERS = 0x02,
-    ALL_TARGET_PORTS = 0x04,
-    NAMES_HOSTS = 0x08,
+    APTPL = 0x01,
+    UNREG = 0x02,
+    ALL_TG_PT = 0x04,
+    SPEC_I_PT = 0x08,
 };
 
 static unsigned action_of(const struct block_task *task) {
-    return task->command->cdb[1];
+    return cdb_of(task)[1];
 }
 
 static bool conflict(struct block_task *task) {
-    return task_end(task, SCSI_STATUS_RESERVATION_CONFLICT);
+    return task_end(task, BLOCK_CONFLICT);
 }
 
 static bool accept_result(struct block_task *task, enum reservation_result result) {
@@ -48,16 +50,18 @@ static bool accept_result(struct block_task *task, enum reservation_result resul
 static bool set_persistence(struct block_task *task, struct reservations *draft,
                             size_t flags_byte) {
     /* A host that only reads must not make the others' fencing end at the next restart. */
-    draft->persistent =
-        task->buffer[flags_byte] & PERSISTS || (draft->persistent && path_is_reader(task->path));
-    return !draft->persistent || task->path->disk->reservation_path ||
-           task->path->disk->is_shared || task_fail_parameter(task, flags_byte);
+    bool must_keep = draft->persistent && path_is_reader(task->path);
+    bool can_persist = task->path->disk->reservation_path || task->path->disk->is_shared;
+    draft->persistent = task->buffer[flags_byte] & APTPL || must_keep;
+    if (draft->persistent && !can_persist)
+        return task_fail_parameter(task, flags_byte);
+    return true;
 }
 
 /* The first of the target's portals that could carry this nexus, or NULL. */
 static const struct catalog_portal *find_port(const struct catalog_target *target,
                                               const struct registrant *id) {
-    unsigned protocols = id->is_srp ? PROTOCOL_SRP : PROTOCOL_ISCSI | PROTOCOL_ISER;
+    unsigned protocols = registrant_is_srp(id) ? PROTOCOL_SRP : PROTOCOL_ISCSI | PROTOCOL_ISER;
     for (size_t i = 0; i < target->portal_count; i++)
         if (target->portals[i].relative_port == id->relative_port &&
             target->portals[i].protocols & protocols)
@@ -92,9 +96,11 @@ static size_t list_gateways(const struct block_disk *disk, uint8_t gateways[CLUS
     return count;
 }
 
+/* With ALL_TG_PT, SPC-4 has the host registered at each target port as if it had asked through
+ * each, so it gets a registration for every port of every gateway. */
 static bool register_host(struct block_task *task, struct reservations *draft,
                           struct registrant id) {
-    if (!(task->buffer[LIST_FLAGS] & ALL_TARGET_PORTS))
+    if (!(task->buffer[LIST_FLAGS] & ALL_TG_PT))
         return register_nexus(task, draft, &id);
     uint8_t gateways[CLUSTER_GATEWAYS_MAX];
     for (size_t i = 0, count = list_gateways(task->path->disk, gateways); i < count; i++) {
@@ -134,13 +140,13 @@ static bool register_named_hosts(struct block_task *task, struct reservations *d
 
 static bool draft_registration(struct block_task *task, struct reservations *draft,
                                bool is_registered) {
-    bool names_hosts = task->buffer[LIST_FLAGS] & NAMES_HOSTS;
+    bool names_hosts = task->buffer[LIST_FLAGS] & SPEC_I_PT;
     if (names_hosts && (is_registered || path_is_reader(task->path)))
         return task_fail_parameter(task, LIST_FLAGS);
     if (!register_host(task, draft, itl_registrant(task->path->itl)))
         return false;
     if (!is_registered && !get_be64(task->buffer + LIST_ACTION_KEY))
-        return true; /* a stranger that registers nothing must not end persistence */
+        return true; /* a host that was not registered, and still is not, must not clear APTPL */
     return set_persistence(task, draft, LIST_FLAGS) &&
            (!names_hosts || register_named_hosts(task, draft));
 }
@@ -160,13 +166,13 @@ static bool draft_moved(struct block_task *task, struct reservations *draft,
         return task_fail_parameter(task, LIST_BYTES);
     if (!accept_result(task, draft_move(draft, own, &to, get_be64(list + LIST_ACTION_KEY))))
         return false;
-    own->removed = list[MOVE_FLAGS] & UNREGISTERS;
+    own->removed = list[MOVE_FLAGS] & UNREG;
     return set_persistence(task, draft, MOVE_FLAGS);
 }
 
 static bool draft_change(struct block_task *task, struct reservations *draft) {
     unsigned action = action_of(task);
-    enum reservation_type type = task->command->cdb[2];
+    enum reservation_type type = cdb_of(task)[2];
     struct registrant id = itl_registrant(task->path->itl);
     struct registration *own = reservations_find(draft, &id);
     draft->generation += action != SCSI_ACTION_RESERVE && action != SCSI_ACTION_RELEASE;
@@ -211,17 +217,20 @@ static void log_fencing(struct block_task *task, const struct draft *draft) {
 static void check_list(struct block_task *task) {
     unsigned action = action_of(task);
     bool moves = action == SCSI_ACTION_REGISTER_AND_MOVE;
-    bool names_hosts = !moves && task->buffer[LIST_FLAGS] & NAMES_HOSTS;
+    bool names_hosts = !moves && task->buffer[LIST_FLAGS] & SPEC_I_PT;
+    bool has_wrong_length = !moves && task->total_bytes != LIST_BYTES;
+    if (names_hosts)
+        has_wrong_length = task->total_bytes < LIST_IDS;
     if (names_hosts && action != SCSI_ACTION_REGISTER)
         task_fail_parameter(task, LIST_FLAGS);
-    else if (names_hosts ? task->total_bytes < LIST_IDS : !moves && task->total_bytes != LIST_BYTES)
+    else if (has_wrong_length)
         task_fail_field(task, SENSE_PARAMETER_LIST_LENGTH, true, 5);
     else
         task_change_state(task, HOLD_WRITES, edit_reservations, log_fencing);
 }
 
 void serve_reserve_out(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
+    const uint8_t *cdb = cdb_of(task);
     uint32_t length_bytes = get_be32(cdb + 5);
     if (length_bytes < LIST_BYTES || length_bytes > PARAMETER_BYTES_MAX)
         task_fail_field(task, SENSE_PARAMETER_LIST_LENGTH, true, 5);

@@ -1,12 +1,14 @@
-/* The reports of supported operation codes and task management functions. */
-#include "scsi/target/dispatch.h"
+/* REPORT SUPPORTED OPERATION CODES and REPORT SUPPORTED TASK MANAGEMENT FUNCTIONS. */
+#include "scsi/command/operation.h"
+#include "scsi/command/transfer.h"
+#include "scsi/spc/spc.h"
 
 enum {
     REPORT_ALL,
     REPORT_OPCODE,
     REPORT_ACTION,
     REPORT_EITHER,
-    WITH_TIMEOUTS = 0x80,
+    WITH_TIMEOUTS = 0x80, /* RCTD in the CDB, and CTDP in the reply */
     DESCRIPTOR_BYTES = 8,
     TIMEOUTS_BYTES = 12,
     NOT_SUPPORTED = 1,
@@ -20,15 +22,16 @@ static size_t put_timeouts(uint8_t *descriptor) {
 }
 
 static size_t describe_all(const struct block_task *task, uint8_t *reply, bool with_timeouts) {
+    const struct operation_table *table = operations_of(task->path);
     uint8_t *next = reply + 4;
-    for (size_t i = 0; i < operation_count; i++) {
-        const uint8_t *usage = operations[i].usage;
-        if (!operation_is_offered(&operations[i], task->path))
+    for (size_t i = 0; i < table->count; i++) {
+        const uint8_t *usage = table->operations[i].usage;
+        if (!operation_is_offered(&table->operations[i], task->path))
             continue;
         bool has_action = opcode_has_actions(usage[0]);
         next[0] = usage[0];
         next[3] = has_action ? usage[1] & SCSI_CDB_ACTION_MASK : 0;
-        next[5] = (with_timeouts ? 0x02 : 0) | (has_action ? 0x01 : 0);
+        next[5] = (with_timeouts ? 0x02 : 0) | (has_action ? 0x01 : 0); /* CTDP and SERVACTV */
         next[7] = (uint8_t)opcode_cdb_bytes(usage[0]);
         next += DESCRIPTOR_BYTES;
         if (with_timeouts)
@@ -39,8 +42,9 @@ static size_t describe_all(const struct block_task *task, uint8_t *reply, bool w
 }
 
 static size_t describe_one(const struct block_task *task, uint8_t *reply, bool with_timeouts) {
-    const uint8_t *cdb = task->command->cdb;
-    const struct operation *operation = operation_find(cdb[3], get_be16(cdb + 4));
+    const uint8_t *cdb = cdb_of(task);
+    const struct operation *operation =
+        operation_find(operations_of(task->path), cdb[3], get_be16(cdb + 4));
     if (!operation_is_offered(operation, task->path)) {
         reply[1] = NOT_SUPPORTED;
         return 4;
@@ -53,15 +57,16 @@ static size_t describe_one(const struct block_task *task, uint8_t *reply, bool w
 }
 
 void serve_report_opcodes(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
+    const uint8_t *cdb = cdb_of(task);
+    const struct operation_table *table = operations_of(task->path);
     unsigned form = cdb[2] & 0x07;
     bool has_actions = opcode_has_actions(cdb[3]), with_timeouts = cdb[2] & WITH_TIMEOUTS;
     if (form > REPORT_EITHER || (form == REPORT_OPCODE && has_actions) ||
-        (form == REPORT_ACTION && !has_actions && operation_find(cdb[3], 0))) {
+        (form == REPORT_ACTION && !has_actions && operation_find(table, cdb[3], 0))) {
         task_fail_cdb_bit(task, 2, 2);
         return;
     }
-    uint8_t *reply = task_buffer(task, 4 + operation_count * (DESCRIPTOR_BYTES + TIMEOUTS_BYTES));
+    uint8_t *reply = task_buffer(task, 4 + table->count * (DESCRIPTOR_BYTES + TIMEOUTS_BYTES));
     if (reply)
         task_reply(task,
                    form == REPORT_ALL ? describe_all(task, reply, with_timeouts)
@@ -70,8 +75,8 @@ void serve_report_opcodes(struct block_task *task) {
 }
 
 void serve_report_functions(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
-    bool extended = cdb[2] & 0x80;
+    const uint8_t *cdb = cdb_of(task);
+    bool extended = cdb[2] & 0x80; /* REPD */
     if (get_be32(cdb + 6) < 4) {
         task_fail_cdb(task, 6);
         return;

@@ -1,9 +1,11 @@
-/* One table drives dispatch, the check of a CDB's reserved bits, reservation conflicts, ALUA and
- * the report of supported operation codes. */
 #include "scsi/target/dispatch.h"
 
-#include "block/session/session.h"
-#include "block/state/draft.h"
+#include "block/control/cluster.h"
+#include "block/task/gate.h"
+#include "scsi/command/status.h"
+#include "scsi/sbc/sbc.h"
+#include "scsi/spc/spc.h"
+#include "scsi/target/passthrough.h"
 
 #define ANY16 0xff, 0xff
 #define ANY32 ANY16, ANY16
@@ -25,8 +27,7 @@ enum {
     CONTROL_REFUSED_BITS = 0x07, /* NACA, and the obsolete flag and link */
 };
 
-/* In order of opcode and service action. */
-const struct operation operations[] = {
+static const struct operation operations[] = {
     {task_finish, STOPS_MEDIUM, {SCSI_OP_TEST_UNIT_READY}},
     {serve_request_sense, 0, {SCSI_OP_REQUEST_SENSE, 0x01, 0, 0, 0xff}},
     {serve_read, STOPS_READ, {SCSI_OP_READ_6, 0x1f, ANY16, 0xff}},
@@ -135,55 +136,38 @@ const struct operation operations[] = {
     {serve_verify, STOPS_READ, {SCSI_OP_VERIFY_12, 0x16, BLOCKS_12}},
     {serve_read_defect_data, STOPS_READ, {SCSI_OP_READ_DEFECT_DATA_12, 0x1f, ANY32, ANY32}},
 };
-const size_t operation_count = array_length(operations);
+const struct operation_table scsi_operations = {operations, array_length(operations)};
 
 /* Derived from the table, once. */
 static const struct operation *first_of_opcode[UINT8_MAX + 1];
+static bool has_actions[UINT8_MAX + 1];
 static uint8_t refused_bits[array_length(operations)][SCSI_CDB_BYTES];
 
-bool opcode_has_actions(uint8_t opcode) {
-    switch (opcode) {
-    case SCSI_OP_PERSISTENT_RESERVE_IN:
-    case SCSI_OP_PERSISTENT_RESERVE_OUT:
-    case SCSI_OP_COPY_OUT:
-    case SCSI_OP_COPY_IN:
-    case SCSI_OP_SERVICE_ACTION_IN_16:
-    case SCSI_OP_MAINTENANCE_IN:
-    case SCSI_OP_MAINTENANCE_OUT:
-        return true;
-    default:
-        return false;
-    }
-}
-
 static void index_operations(void) {
-    for (size_t i = operation_count; i-- > 0;) {
+    for (size_t i = array_length(operations); i-- > 0;) {
         const uint8_t *usage = operations[i].usage;
         unsigned control_byte = opcode_cdb_bytes(usage[0]) - 1;
         first_of_opcode[usage[0]] = &operations[i];
+        has_actions[usage[0]] = opcode_has_actions(usage[0]);
         for (unsigned byte = 1; byte < control_byte; byte++)
             refused_bits[i][byte] = (uint8_t)~usage[byte];
         refused_bits[i][control_byte] = CONTROL_REFUSED_BITS;
     }
 }
 
-void operations_init(void) {
+void dispatch_init(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, index_operations);
 }
 
-const struct operation *operation_find(uint8_t opcode, unsigned action) {
-    const struct operation *operation = first_of_opcode[opcode];
-    if (!operation || !opcode_has_actions(opcode))
-        return operation;
-    for (; operation < operations + operation_count && operation->usage[0] == opcode; operation++)
-        if ((operation->usage[1] & SCSI_CDB_ACTION_MASK) == action)
-            return operation;
-    return NULL;
+static const struct operation *operation_of(const uint8_t *cdb) {
+    if (has_actions[cdb[0]])
+        return operation_find(&scsi_operations, cdb[0], cdb[1] & SCSI_CDB_ACTION_MASK);
+    return first_of_opcode[cdb[0]];
 }
 
 static bool check_reserved_bits(struct block_task *task, const struct operation *operation) {
-    const uint8_t *cdb = task->command->cdb, *refused = refused_bits[operation - operations];
+    const uint8_t *cdb = cdb_of(task), *refused = refused_bits[operation - operations];
     if (!((get_be64(cdb) & get_be64(refused)) | (get_be64(cdb + 8) & get_be64(refused + 8))))
         return true;
     unsigned byte = 1;
@@ -192,25 +176,10 @@ static bool check_reserved_bits(struct block_task *task, const struct operation 
     return task_fail_cdb_bit(task, byte, 31U - (unsigned)__builtin_clz(cdb[byte] & refused[byte]));
 }
 
-bool task_begin(struct block_task *task, unsigned stopped_by) {
-    task->stopped_by = stopped_by & ~(unsigned)STOP_EVENT;
-    task->medium_serial = task->path->medium.serial;
-    unsigned conditions = task->path->conditions & stopped_by;
-    if (!conditions)
-        return true;
-    if (conditions & STOP_EVENT) {
-        enum scsi_sense_code event = task_take_event(task);
-        if (event)
-            return task_fail(task, event);
-        conditions &= ~(unsigned)STOP_EVENT;
-    }
-    return !conditions || task_refuse(task, conditions);
-}
-
 static void refuse_unknown(struct block_task *task) {
-    if (!task_begin(task, STOPS_ALWAYS))
+    if (!task_admit(task, STOPS_ALWAYS))
         return;
-    if (first_of_opcode[task->command->cdb[0]])
+    if (first_of_opcode[cdb_of(task)[0]])
         task_fail_cdb_bit(task, 1, 4);
     else
         task_fail_field(task, SENSE_INVALID_OPCODE, true, 0);
@@ -222,24 +191,25 @@ static bool is_for_the_store(task_step *serve) {
            serve == serve_synchronize_cache;
 }
 
-/* A fenced gateway's store refuses reads and writes. Any other answer would come from memory. One
- * hung OSD ends every gateway's lease, so hosts are told to try again, and not that the path
- * failed. */
-static bool may_answer(struct block_task *task, const struct operation *operation) {
-    bool goes_to_store =
-        is_for_the_store(operation->serve) && !(task->path->conditions & operation->stopped_by);
-    return goes_to_store || !operation->stopped_by || cluster_confirms_path(task->path) ||
-           task_fail(task, task->path->cluster->is_lost ? SENSE_OFFLINE : SENSE_BECOMING_READY);
+/* A fenced gateway's store refuses reads and writes, so those need no check of the lease. */
+static bool may_answer_for_cluster(struct block_task *task, const struct operation *operation) {
+    bool is_refused = task->path->conditions & operation->stopped_by;
+    if (is_for_the_store(operation->serve) && !is_refused)
+        return true;
+    bool is_always_answered = !operation->stopped_by; /* such as INQUIRY */
+    return is_always_answered || cluster_confirm_task(task);
 }
 
-void operation_dispatch(struct block_task *task) {
-    const uint8_t *cdb = task->command->cdb;
-    const struct operation *operation = operation_find(cdb[0], cdb[1] & SCSI_CDB_ACTION_MASK);
+void dispatch_command(struct block_task *task) {
+    const struct operation *operation = operation_of(cdb_of(task));
     if (task->path->passthrough && passthrough_dispatch(task, operation))
         return;
-    if (!operation)
+    if (!operation) {
         refuse_unknown(task);
-    else if ((!task->path->cluster || may_answer(task, operation)) &&
-             task_begin(task, operation->stopped_by) && check_reserved_bits(task, operation))
+        return;
+    }
+    if (task->path->cluster && !may_answer_for_cluster(task, operation))
+        return;
+    if (task_admit(task, operation->stopped_by) && check_reserved_bits(task, operation))
         operation->serve(task);
 }

@@ -1,6 +1,9 @@
-/* Commands for a real device. To the device all hosts are one, so whatever tells hosts apart stays
- * here: LUN lists, reservations and read-only flags. */
-#include "scsi/target/dispatch.h"
+#include "scsi/target/passthrough.h"
+
+#include "block/task/access.h"
+#include "block/task/gate.h"
+#include "scsi/command/transfer.h"
+#include "scsi/sbc/blocks.h"
 #include "store/sg_device.h"
 
 struct relay {
@@ -9,7 +12,7 @@ struct relay {
 };
 
 static bool is_relayed(const struct block_task *task) {
-    switch (task->command->cdb[0]) {
+    switch (cdb_of(task)[0]) {
     case SCSI_OP_REPORT_LUNS:
     case SCSI_OP_RESERVE_6:
     case SCSI_OP_RELEASE_6:
@@ -37,25 +40,38 @@ static void limit_transfers(uint8_t *field, struct sg_limits *limits) {
     put_be32(field + 4, min32(get_be32(field + 4), blocks_max));
 }
 
-/* Makes the device's account of itself true of this path. The buffer is at least a page long. */
+/* Corrects what the device says of itself where that is not true for this host: it cannot copy, its
+ * transfers are limited, and it may be read-only. Also notes the block size that it reports.
+ * The buffer is at least a page long. */
 static void amend_reply(struct block_task *task, uint32_t length_bytes) {
-    enum { PROTECTED = 0x80 };
-    const uint8_t *cdb = task->command->cdb;
+    enum { WP = 0x80 };
+    const uint8_t *cdb = cdb_of(task);
     uint8_t *reply = task->buffer;
     struct sg_limits *limits = sg_device_limits(task->path->queue);
     if (cdb[0] == SCSI_OP_INQUIRY && !(cdb[1] & 1))
-        reply[5] &= (uint8_t)~SCSI_INQUIRY_COPIES;
+        reply[5] &= (uint8_t)~SCSI_INQUIRY_3PC;
     else if (cdb[0] == SCSI_OP_INQUIRY && cdb[2] == SCSI_VPD_BLOCK_LIMITS && !reply[0])
         limit_transfers(reply + 8, limits);
     else if (cdb[0] == SCSI_OP_MODE_SENSE_6 && task->path->read_only)
-        reply[2] |= PROTECTED;
+        reply[2] |= WP;
     else if (cdb[0] == SCSI_OP_MODE_SENSE_10 && task->path->read_only)
-        reply[3] |= PROTECTED;
+        reply[3] |= WP;
     else if (cdb[0] == SCSI_OP_READ_CAPACITY_10 && length_bytes >= 8)
         atomic_store(&limits->block_bytes, get_be32(reply + 4));
     else if (cdb[0] == SCSI_OP_SERVICE_ACTION_IN_16 && cdb[1] == SCSI_ACTION_READ_CAPACITY_16 &&
              length_bytes >= 12)
         atomic_store(&limits->block_bytes, get_be32(reply + 8));
+}
+
+/* The status is the device's, and is already in the command. The result is for the counters. */
+static enum block_result result_of_status(const struct scsi_command *command) {
+    if (command->status == SCSI_STATUS_GOOD)
+        return BLOCK_OK;
+    if (command->status == SCSI_STATUS_TASK_ABORTED)
+        return BLOCK_ABORTED;
+    uint32_t sense = scsi_sense_parse(command->sense, command->sense_bytes);
+    bool is_error = command->sense_bytes && scsi_sense_key(sense) != SCSI_KEY_UNIT_ATTENTION;
+    return is_error ? BLOCK_FRONT_END_ERROR : BLOCK_FRONT_END_STATUS;
 }
 
 static void answer(struct block_task *task) {
@@ -66,8 +82,9 @@ static void answer(struct block_task *task) {
     command->status = header->status;
     command->sense_bytes = header->status == SCSI_STATUS_CHECK_CONDITION ? header->sb_len_wr : 0;
     memcpy(command->sense, relay->sense, command->sense_bytes);
+    task->result = result_of_status(command);
     if (command->direction != SCSI_DATA_IN) {
-        task->wanted_bytes = length_bytes;
+        command->wanted_bytes = length_bytes;
         task_finish(task);
         return;
     }
@@ -96,16 +113,15 @@ static void call_device(struct block_task *task) {
         .sbp = relay->sense,
         .flags = SG_FLAG_LUN_INHIBIT,
     };
-    struct byte_range range = task_written_range(task);
     task_io(task, task->path, command->direction == SCSI_DATA_IN ? STORE_READ : STORE_WRITE,
-            range.offset_bytes, range.length_bytes, (uint8_t *)&relay->call, answer);
+            blocks_written_by(task), (uint8_t *)&relay->call, answer);
 }
 
 static void serve_passthrough(struct block_task *task) {
-    uint32_t length_bytes = task->command->expected_bytes;
+    uint32_t length_bytes = command_of(task)->expected_bytes;
     if (length_bytes > sg_device_limits(task->path->queue)->transfer_bytes_max)
         task_fail(task, SENSE_INVALID_CDB_FIELD);
-    else if (task->command->direction == SCSI_DATA_OUT)
+    else if (command_of(task)->direction == SCSI_DATA_OUT)
         task_receive_list(task, length_bytes, 0, call_device);
     else if (task_buffer(task, length_bytes))
         call_device(task);
@@ -116,9 +132,9 @@ bool passthrough_dispatch(struct block_task *task, const struct operation *opera
     if (!is_relayed(task))
         return false;
     unsigned stopped_by = operation ? operation->stopped_by : STOPS_WRITE;
-    if (task->command->direction == SCSI_DATA_OUT)
+    if (command_of(task)->direction == SCSI_DATA_OUT)
         stopped_by |= STOP_READ_ONLY;
-    if (task_begin(task, (stopped_by & ~(unsigned)STOPS_UNSUPPORTED) | STOP_OFFLINE))
+    if (task_admit(task, (stopped_by & ~(unsigned)STOPS_UNSUPPORTED) | STOP_OFFLINE))
         serve_passthrough(task);
     return true;
 }

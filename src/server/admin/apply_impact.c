@@ -1,6 +1,6 @@
 /* Finds the connected hosts that a new configuration would take a disk from. Each shard only lists
  * its hosts, and the main thread compares their LUN maps, so that I/O does not wait for that. */
-#include "scsi/transport.h"
+#include "block/session.h"
 #include "server/admin/action.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
 /* The actions on one disk or host: offline, online, accept, flush, disconnect and reservations. */
+#include "base/bytes.h"
 #include "base/log.h"
 #include "block/observe.h"
 #include "server/admin/action.h"
@@ -149,8 +150,8 @@ static bool list_reservations(struct action *action, const struct disk *disk) {
     for (size_t index = 0; index < report->registration_count; index++) {
         const struct registration_report *entry = &report->registrations[index];
         action_print(action, "  key 0x%016" PRIx64 " %s (isid %012" PRIx64 ") on port %u of %s%s",
-                     entry->key, entry->host, entry->isid, entry->relative_port, entry->target,
-                     entry->holds ? ", holder" : "");
+                     entry->key, entry->host, get_be64(entry->host_port) >> 16,
+                     entry->relative_port, entry->target, entry->holds ? ", holder" : "");
     }
     free(report);
     return true;

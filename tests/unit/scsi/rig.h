@@ -2,6 +2,7 @@
 #pragma once
 
 #include "block/observe.h"
+#include "scsi/transport.h"
 #include "scsi/wire.h"
 #include "support/test.h"
 

@@ -1,5 +1,5 @@
 /* Two device servers on one store, joined by a cluster that lives in memory. */
-#include "block/state/draft.h"
+#include "block/control/cluster.h"
 #include "unit/scsi/rig.h"
 
 #include <errno.h>
@@ -182,7 +182,7 @@ static void fencing_awaits_the_other_gateway(void **state) {
     start(&fence, fencer, 0,
           CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, SCSI_ACTION_PREEMPT_AND_ABORT, 5, [8] = 24),
           SCSI_DATA_OUT, list, 24);
-    while (!right->disks[0]->sides[0].holding)
+    while (!right->disks[0]->io_channels[0].is_holding)
         rig_settle();
     expect(write_block(fencer, 0, 2, 1), GOOD); /* this gateway's barrier is free meanwhile */
     expect(fence.outcome, UNANSWERED);

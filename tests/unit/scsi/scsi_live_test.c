@@ -86,7 +86,7 @@ static void commands_are_listed_and_traced(void **state) {
     assert_true(count == 1 && !seen.is_finished && seen.state == AWAITS_STORE);
     store_resume(&rig->stores[1]);
     expect(finish(&read), GOOD);
-    assert_true(count == 2 && seen.is_finished && seen.lun == 1 && seen.lba == 42);
+    assert_true(count == 2 && seen.is_finished && seen.disk_number == 1 && seen.lba == 42);
     assert_string_equal(seen.operation, "READ_16");
     assert_in_range(seen.state_ns[AWAITS_STORE], 1, seen.total_ns);
     block_trace(rig->server, &rig->shards[0], NULL, NULL);

@@ -1,8 +1,10 @@
-/* A copy of a disk's state for an administrator, and the clearing of its reservations. */
+/* A copy of a disk's state, for an administrator. */
 #include "base/text.h"
-#include "block/state/draft.h"
+#include "block/state/port_groups.h"
+#include "block/state/reservations.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const char *const type_names[] = {
     [UNRESERVED] = "none",
@@ -27,7 +29,8 @@ static void describe_reservations(const struct reservations *reservations,
         text_copy(entry->host, sizeof entry->host, id->host_name);
         text_copy(entry->target, sizeof entry->target, id->target_name);
         entry->key = registration->key;
-        entry->isid = id->is_srp ? 0 : get_be64(id->host_port_id) >> 16;
+        if (id->kind == REGISTRANT_NAMED_HOST)
+            memcpy(entry->host_port, id->id, sizeof entry->host_port);
         entry->relative_port = gateway_port(id->relative_port, id->gateway);
         entry->holds = registration_holds(reservations, registration);
     }
@@ -68,42 +71,4 @@ struct block_disk_report *block_disk_describe(struct block_disk *disk) {
     struct block_disk_report *report = describe(disk);
     server_unlock(disk->server);
     return report;
-}
-
-struct clearance {
-    struct state_change change;
-    block_disk_done *done;
-    void *context;
-};
-
-static bool clear(UNUSED struct state_change *change, struct draft *draft) {
-    draft->is_reserved = false;
-    draft->edits_reservations = true;
-    draft_clear(draft->reservations, NULL);
-    draft->reservations->generation++;
-    draft->reservations->persistent = false;
-    return true;
-}
-
-static void finish_clearing(struct state_change *change) {
-    struct clearance *clearance = container_of(change, struct clearance, change);
-    clearance->done(clearance->context, change->code);
-    free(clearance);
-}
-
-/* It shuts nobody out, so it need wait for no write. */
-bool block_disk_clear_reservations(struct block_disk *disk, struct shard *shard,
-                                   block_disk_done *done, void *context) {
-    struct clearance *clearance = malloc(sizeof *clearance);
-    if (!clearance)
-        return false;
-    *clearance = (struct clearance){
-        .change = {.barrier = {.disk = disk, .shard = shard, .hold = HOLD_NOTHING},
-                   .edit = clear,
-                   .done = finish_clearing},
-        .done = done,
-        .context = context,
-    };
-    state_change_start(&clearance->change);
-    return true;
 }

@@ -1,0 +1,68 @@
+#include "block/control/task_change.h"
+
+#include "block/task/gate.h"
+#include "block/task/session_state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct task_change {
+    struct state_change change;
+    struct block_task *task;
+    bool (*edit)(struct block_task *task, struct draft *draft);
+    void (*next)(struct block_task *task, const struct draft *draft);
+};
+
+static bool edit_for_task(struct state_change *change, struct draft *draft) {
+    const struct task_change *own = container_of(change, struct task_change, change);
+    struct block_task *task = own->task;
+    if (!task_readmit(task) || task_is_ending(task))
+        return false;
+    task->store_state = STORE_STATE_CHANGING;
+    return own->edit(task, draft);
+}
+
+static void done_for_task(struct state_change *change) {
+    struct task_change *own = container_of(change, struct task_change, change);
+    struct block_task *task = own->task;
+    task->store_state = STORE_STATE_IO;
+    if (change->code == ENOMEM)
+        task_end(task, BLOCK_BUSY);
+    else if (change->code)
+        task_end(task, task->path->disk->is_shared ? BLOCK_OFFLINE : BLOCK_INTERNAL_ERROR);
+    else if (change->is_refused || !own->next)
+        task_finish(task);
+    else
+        own->next(task, change->draft);
+    if (task_is_silent(task)) /* its abort was put off until now */
+        task_finish(task);
+    free(own);
+    task_wake(task);
+}
+
+static void await_change(UNUSED struct block_task *task) {
+}
+
+void task_change_state(struct block_task *task, enum hold hold,
+                       bool (*edit)(struct block_task *task, struct draft *draft),
+                       void (*next)(struct block_task *task, const struct draft *draft)) {
+    struct task_change *own = malloc(sizeof *own);
+    if (!own) {
+        task_end(task, BLOCK_BUSY);
+        return;
+    }
+    *own = (struct task_change){
+        .change = {.barrier = {.disk = task->path->disk,
+                               .shard = task->session->shard,
+                               .hold = hold},
+                   .nexus = task->session->nexus,
+                   .edit = edit_for_task,
+                   .done = done_for_task},
+        .task = task,
+        .edit = edit,
+        .next = next,
+    };
+    task->store_state = STORE_STATE_CHANGE_QUEUED;
+    task->advance = await_change;
+    state_change_start(&own->change);
+}

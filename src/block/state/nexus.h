@@ -1,0 +1,50 @@
+/* Nexuses, and the events that wait for them.
+ *
+ * A nexus is one host port's relationship with one target port, which the standards call an I_T
+ * nexus. It lasts while it has a session. An I_T_L nexus is what a nexus has at one disk. Ending
+ * either can change a disk's shared state, so that is done in control/nexus_end.c. */
+#pragma once
+
+#include "block/front_end.h"
+#include "block/state/disk_state.h"
+
+struct nexus {
+    struct registrant id;
+    unsigned session_count;
+    struct list itl_nexuses;
+    struct list_node node;
+};
+
+/* It is made at the nexus's first command to the disk, and starts with EVENT_POWER_ON pending. That
+ * event makes a host read everything again, so no other is added while it is pending. */
+struct itl_nexus {
+    struct nexus *nexus;
+    struct block_disk *disk;
+    unsigned path_count;
+    unsigned events;      /* a bit for each that is pending */
+    unsigned reset_count; /* how often EVENT_DISK_RESET has been raised */
+    /* What the front end keeps here. Each record is one allocation that begins with its list node,
+     * and is freed with this structure. */
+    struct list records;
+    struct list_node nexus_node, disk_node;
+};
+
+/* Finds or makes a new session's nexus. It takes the lock, and returns NULL without memory. */
+struct nexus *nexus_join(struct block_server *server, const struct block_session_options *options);
+
+/* The nexus, as the disk's reservations know it. */
+static inline struct registrant itl_registrant(const struct itl_nexus *itl) {
+    struct registrant id = itl->nexus->id;
+    id.gateway = itl->disk->gateway;
+    return id;
+}
+
+/* The rest need the lock. */
+
+struct itl_nexus *itl_obtain(struct nexus *nexus,
+                             struct block_disk *disk); /* NULL without memory */
+bool itl_is_reserver(const struct itl_nexus *itl);     /* it holds the transient reservation */
+void itl_raise(struct itl_nexus *itl, enum block_event event);
+
+/* Raises an event for every nexus at the disk. */
+void disk_raise(struct block_disk *disk, enum block_event event);

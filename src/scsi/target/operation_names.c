@@ -1,0 +1,61 @@
+#include "scsi/target/operation_names.h"
+
+#include "scsi/wire.h"
+
+#define NAME(operation) [SCSI_OP_##operation] = #operation
+
+static const char *const operation_names[UINT8_MAX + 1] = {
+    NAME(TEST_UNIT_READY),
+    NAME(REQUEST_SENSE),
+    NAME(READ_6),
+    NAME(WRITE_6),
+    NAME(INQUIRY),
+    NAME(MODE_SELECT_6),
+    NAME(RESERVE_6),
+    NAME(RELEASE_6),
+    NAME(MODE_SENSE_6),
+    NAME(START_STOP_UNIT),
+    NAME(SEND_DIAGNOSTIC),
+    NAME(PREVENT_ALLOW),
+    NAME(READ_CAPACITY_10),
+    NAME(READ_10),
+    NAME(WRITE_10),
+    NAME(WRITE_AND_VERIFY_10),
+    NAME(VERIFY_10),
+    NAME(PREFETCH_10),
+    NAME(SYNCHRONIZE_CACHE_10),
+    NAME(READ_DEFECT_DATA_10),
+    NAME(WRITE_SAME_10),
+    NAME(UNMAP),
+    NAME(LOG_SENSE),
+    NAME(MODE_SELECT_10),
+    NAME(RESERVE_10),
+    NAME(RELEASE_10),
+    NAME(MODE_SENSE_10),
+    NAME(PERSISTENT_RESERVE_IN),
+    NAME(PERSISTENT_RESERVE_OUT),
+    NAME(COPY_OUT),
+    NAME(COPY_IN),
+    NAME(READ_16),
+    NAME(COMPARE_AND_WRITE),
+    NAME(WRITE_16),
+    NAME(ORWRITE_16),
+    NAME(WRITE_AND_VERIFY_16),
+    NAME(VERIFY_16),
+    NAME(PREFETCH_16),
+    NAME(SYNCHRONIZE_CACHE_16),
+    NAME(WRITE_SAME_16),
+    NAME(SERVICE_ACTION_IN_16),
+    NAME(REPORT_LUNS),
+    NAME(MAINTENANCE_IN),
+    NAME(MAINTENANCE_OUT),
+    NAME(READ_12),
+    NAME(WRITE_12),
+    NAME(WRITE_AND_VERIFY_12),
+    NAME(VERIFY_12),
+    NAME(READ_DEFECT_DATA_12),
+};
+
+const char *operation_name(uint8_t opcode) {
+    return operation_names[opcode] ? operation_names[opcode] : "UNKNOWN";
+}
