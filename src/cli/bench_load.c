@@ -16,7 +16,7 @@
 enum { FINE_BITS = 7, FINE_BUCKETS = 1 << FINE_BITS, BUCKETS = 64 * FINE_BUCKETS };
 enum { STAMP_WORDS = STAMP_BYTES / sizeof(uint64_t), STAMP_OFFSET = 0, STAMP_SEED = 1 };
 
-struct slot {
+struct load_request {
     struct load *load;
     uint64_t *buffer, *read_buffer; /* the same, unless the load is mixed */
     uint64_t offset_bytes, seed, started_ns;
@@ -35,7 +35,7 @@ struct load {
     uint32_t in_flight;
     struct seeded generator;
     uint64_t latencies[BUCKETS];
-    struct slot slots[];
+    struct load_request requests[];
 };
 
 /* ---- Latency ---- */
@@ -68,18 +68,18 @@ static void write_stamp(uint64_t *words, uint64_t offset_bytes, uint64_t seed) {
 }
 
 /* Differs for every place, pass and run. */
-static uint64_t verified_seed(const struct slot *slot, uint64_t offset_bytes) {
-    return slot->seed ^ offset_bytes;
+static uint64_t verified_seed(const struct load_request *request, uint64_t offset_bytes) {
+    return request->seed ^ offset_bytes;
 }
 
 /* An unverified write changes only the offsets, which costs next to nothing. */
-static void write_stamps(struct slot *slot) {
-    const struct load_plan *plan = &slot->load->plan;
+static void write_stamps(struct load_request *request) {
+    const struct load_plan *plan = &request->load->plan;
     for (size_t i = 0; i < plan->request_bytes / STAMP_BYTES; i++) {
-        uint64_t *words = slot->buffer + i * STAMP_WORDS;
-        uint64_t offset_bytes = slot->offset_bytes + i * STAMP_BYTES;
+        uint64_t *words = request->buffer + i * STAMP_WORDS;
+        uint64_t offset_bytes = request->offset_bytes + i * STAMP_BYTES;
         if (plan->verifies)
-            write_stamp(words, offset_bytes, verified_seed(slot, offset_bytes));
+            write_stamp(words, offset_bytes, verified_seed(request, offset_bytes));
         else
             words[STAMP_OFFSET] = htole64(offset_bytes);
     }
@@ -91,19 +91,21 @@ static bool is_whole_stamp(const uint64_t *words) {
     return memcmp(words, expected, STAMP_BYTES) == 0;
 }
 
-static bool check_stamp(struct slot *slot, const uint64_t *words, uint64_t offset_bytes) {
+static bool check_stamp(struct load_request *request, const uint64_t *words,
+                        uint64_t offset_bytes) {
     static const uint64_t blank[STAMP_WORDS];
-    struct load *load = slot->load;
+    struct load *load = request->load;
     char fault[96] = "";
-    if (!slot->knows_content && memcmp(words, blank, STAMP_BYTES) == 0)
+    if (!request->knows_content && memcmp(words, blank, STAMP_BYTES) == 0)
         load->result.blank_bytes += STAMP_BYTES;
     else if (!is_whole_stamp(words))
         (void)snprintf(fault, sizeof fault, "is damaged%s",
-                       slot->knows_content ? "" : ", or was not written by bench");
+                       request->knows_content ? "" : ", or was not written by bench");
     else if (le64toh(words[STAMP_OFFSET]) != offset_bytes)
         (void)snprintf(fault, sizeof fault, "belongs at byte %" PRIu64,
                        le64toh(words[STAMP_OFFSET]));
-    else if (slot->knows_content && le64toh(words[STAMP_SEED]) != verified_seed(slot, offset_bytes))
+    else if (request->knows_content &&
+             le64toh(words[STAMP_SEED]) != verified_seed(request, offset_bytes))
         (void)snprintf(fault, sizeof fault, "is not the last that was written there");
     else
         load->result.verified_bytes += STAMP_BYTES;
@@ -112,10 +114,10 @@ static bool check_stamp(struct slot *slot, const uint64_t *words, uint64_t offse
     return !*fault;
 }
 
-static void check_stamps(struct slot *slot) {
-    for (size_t i = 0; i < slot->load->plan.request_bytes / STAMP_BYTES; i++)
-        if (!check_stamp(slot, slot->read_buffer + i * STAMP_WORDS,
-                         slot->offset_bytes + i * STAMP_BYTES))
+static void check_stamps(struct load_request *request) {
+    for (size_t i = 0; i < request->load->plan.request_bytes / STAMP_BYTES; i++)
+        if (!check_stamp(request, request->read_buffer + i * STAMP_WORDS,
+                         request->offset_bytes + i * STAMP_BYTES))
             return;
 }
 
@@ -128,10 +130,11 @@ static bool request_writes(const struct load *load, uint64_t number) {
 }
 
 /* Looks at the requests for one place, from that number back to the last that wrote. */
-static void recall_content(const struct load *load, struct slot *slot, uint64_t number) {
-    while (!(slot->knows_content = request_writes(load, number)) && number >= load->places)
+static void find_last_write(const struct load *load, struct load_request *request,
+                            uint64_t number) {
+    while (!(request->knows_content = request_writes(load, number)) && number >= load->places)
         number -= load->places;
-    slot->seed = seeded_next(&(struct seeded){load->run_seed + number / load->places});
+    request->seed = seeded_next(&(struct seeded){load->run_seed + number / load->places});
 }
 
 static void count_failure(struct load *load) {
@@ -139,20 +142,20 @@ static void count_failure(struct load *load) {
         report_notice("%s", penstock_error(load->disk));
 }
 
-static void choose_place(struct load *load, struct slot *slot) {
+static void choose_place(struct load *load, struct load_request *request) {
     const struct load_plan *plan = &load->plan;
     uint64_t number = load->started++, place;
-    slot->writes = !load->reads_back && request_writes(load, number);
+    request->writes = !load->reads_back && request_writes(load, number);
     if (plan->verifies && load_writes(plan)) {
         uint64_t later_passes = load->reads_back ? (load->written - 1 - number) / load->places : 0;
-        recall_content(load, slot, number + later_passes * load->places);
+        find_last_write(load, request, number + later_passes * load->places);
         place = (uint64_t)((unsigned __int128)number * load->stride % load->places);
     } else if (plan->is_random) {
         place = (uint64_t)((unsigned __int128)seeded_next(&load->generator) * load->places >> 64);
     } else {
         place = number % load->places;
     }
-    slot->offset_bytes = plan->offset_bytes + place * plan->request_bytes;
+    request->offset_bytes = plan->offset_bytes + place * plan->request_bytes;
 }
 
 static void request_done(void *context, int result);
@@ -161,19 +164,20 @@ static bool may_start(const struct load *load, uint64_t now_ns) {
     return !load->result.errors && now_ns < load->deadline_ns && load->started < load->limit;
 }
 
-static void start_request(struct slot *slot, uint64_t now_ns) {
-    struct load *load = slot->load;
+static void start_request(struct load_request *request, uint64_t now_ns) {
+    struct load *load = request->load;
     size_t length_bytes = load->plan.request_bytes;
-    choose_place(load, slot);
-    if (slot->writes)
-        write_stamps(slot);
+    choose_place(load, request);
+    if (request->writes)
+        write_stamps(request);
     /* Reads must not land in what a later write sends with only its offsets changed. */
-    uint64_t *buffer = slot->writes ? slot->buffer : slot->read_buffer;
-    slot->started_ns = now_ns;
-    int result = slot->writes ? penstock_queue_write(load->disk, buffer, length_bytes,
-                                                     slot->offset_bytes, 0, request_done, slot)
-                              : penstock_queue_read(load->disk, buffer, length_bytes,
-                                                    slot->offset_bytes, request_done, slot);
+    uint64_t *buffer = request->writes ? request->buffer : request->read_buffer;
+    request->started_ns = now_ns;
+    int result = request->writes
+                     ? penstock_queue_write(load->disk, buffer, length_bytes, request->offset_bytes,
+                                            0, request_done, request)
+                     : penstock_queue_read(load->disk, buffer, length_bytes, request->offset_bytes,
+                                           request_done, request);
     if (result < 0)
         count_failure(load);
     else
@@ -181,8 +185,8 @@ static void start_request(struct slot *slot, uint64_t now_ns) {
 }
 
 static void request_done(void *context, int result) {
-    struct slot *slot = context;
-    struct load *load = slot->load;
+    struct load_request *request = context;
+    struct load *load = request->load;
     uint64_t now_ns = monotonic_ns();
     load->in_flight--;
     if (result < 0) {
@@ -190,19 +194,20 @@ static void request_done(void *context, int result) {
         return;
     }
     if (!load->reads_back)
-        count_latency(load, now_ns - slot->started_ns);
-    load->result.reads += !load->reads_back && !slot->writes;
-    if (load->plan.verifies && !slot->writes && (slot->knows_content || !load_writes(&load->plan)))
-        check_stamps(slot);
+        count_latency(load, now_ns - request->started_ns);
+    load->result.reads += !load->reads_back && !request->writes;
+    if (load->plan.verifies && !request->writes &&
+        (request->knows_content || !load_writes(&load->plan)))
+        check_stamps(request);
     if (may_start(load, now_ns))
-        start_request(slot, now_ns);
+        start_request(request, now_ns);
 }
 
 /* Until the deadline, or until `count` more requests have ended. */
 static void run_pass(struct load *load, uint64_t count) {
     load->limit = load->started + count;
     for (uint32_t i = 0; i < load->plan.depth && may_start(load, 0); i++)
-        start_request(&load->slots[i], monotonic_ns());
+        start_request(&load->requests[i], monotonic_ns());
     while (load->in_flight)
         penstock_poll(load->disk, -1);
 }
@@ -245,11 +250,11 @@ static uint64_t scattering_stride(uint64_t places) {
 }
 
 bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_result *result) {
-    size_t slot_words = round_up(plan->request_bytes, PAGE_BYTES) / sizeof(uint64_t);
-    struct load *load = calloc(1, sizeof *load + plan->depth * sizeof *load->slots);
-    size_t apart_words = plan->read_percent % 100 ? plan->depth * slot_words : 0;
-    uint64_t *buffers =
-        aligned_alloc(PAGE_BYTES, (plan->depth * slot_words + apart_words) * sizeof *buffers);
+    size_t buffer_words = round_up(plan->request_bytes, PAGE_BYTES) / sizeof(uint64_t);
+    struct load *load = calloc(1, sizeof *load + plan->depth * sizeof *load->requests);
+    size_t read_offset_words = plan->read_percent % 100 ? plan->depth * buffer_words : 0;
+    uint64_t *buffers = aligned_alloc(PAGE_BYTES, (plan->depth * buffer_words + read_offset_words) *
+                                                      sizeof *buffers);
     bool has_memory = load && buffers;
     if (has_memory) {
         load->disk = disk;
@@ -258,12 +263,13 @@ bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_r
         load->stride = plan->is_random ? scattering_stride(load->places) : 1;
         random_secret(&load->run_seed, sizeof load->run_seed);
         load->generator.state = load->run_seed;
-        for (size_t i = 0; i < plan->depth * slot_words; i += STAMP_WORDS)
+        for (size_t i = 0; i < plan->depth * buffer_words; i += STAMP_WORDS)
             write_stamp(buffers + i, 0, seeded_next(&load->generator));
         for (uint32_t i = 0; i < plan->depth; i++)
-            load->slots[i] = (struct slot){.load = load,
-                                           .buffer = buffers + i * slot_words,
-                                           .read_buffer = buffers + i * slot_words + apart_words};
+            load->requests[i] = (struct load_request){.load = load,
+                                                      .buffer = buffers + i * buffer_words,
+                                                      .read_buffer = buffers + i * buffer_words +
+                                                                     read_offset_words};
         /* A target may keep its write cache from a session that has never flushed. */
         if (load_writes(plan) && penstock_flush(disk) < 0)
             count_failure(load);

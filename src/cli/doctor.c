@@ -14,15 +14,16 @@
 #include <unistd.h>
 
 enum { OPTION_CONFIG = OPTION_FIRST_OWN, OPTION_STATE };
-enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_PROBLEM };
+enum severity { SEVERITY_OK, SEVERITY_WARNING, SEVERITY_PROBLEM };
 
-struct examination {
+struct findings {
     unsigned adapter_count, problem_count;
     bool server_is_running;
 };
 
 PRINTF_LIKE(3)
-static void say(struct examination *examination, enum verdict verdict, const char *format, ...) {
+static void report_finding(struct findings *findings, enum severity severity, const char *format,
+                           ...) {
     static const char *const words[] = {"ok", "warning", "problem"};
     char line[1024], escaped[4 * sizeof line];
     va_list arguments;
@@ -30,102 +31,110 @@ static void say(struct examination *examination, enum verdict verdict, const cha
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     text_escape(escaped, sizeof escaped, line);
-    printf("%-8s %s\n", words[verdict], escaped);
-    examination->problem_count += verdict == VERDICT_PROBLEM;
+    printf("%-8s %s\n", words[severity], escaped);
+    findings->problem_count += severity == SEVERITY_PROBLEM;
 }
 
-static void examine_depth(struct examination *examination, const char *name,
-                          const struct device_limits *limits) {
+static void check_depth(struct findings *findings, const char *name,
+                        const struct device_limits *limits) {
     struct channel_budget budget;
     struct error error;
     if (!channel_predict(name, limits, &iser_demand, &budget, &error))
-        say(examination, VERDICT_PROBLEM, "%s; use --rdma builtin", error.message);
+        report_finding(findings, SEVERITY_PROBLEM, "%s; use --rdma builtin", error.message);
     else if (budget.shortage)
-        say(examination, VERDICT_WARNING,
+        report_finding(
+            findings, SEVERITY_WARNING,
             "%s: queue depth %u of %u, because of %s; raise that limit, or add connections", name,
             budget.credits, iser_demand.credits, budget.shortage);
     else
-        say(examination, VERDICT_OK, "%s: queue depth %u", name, budget.credits);
+        report_finding(findings, SEVERITY_OK, "%s: queue depth %u", name, budget.credits);
 }
 
-static void examine_adapter(void *context, const struct verbs_adapter_info *adapter) {
-    struct examination *examination = context;
+static void check_adapter(void *context, const struct verbs_adapter_info *adapter) {
+    struct findings *findings = context;
     const struct device_limits *limits = &adapter->limits;
-    examination->adapter_count++;
+    findings->adapter_count++;
     if (adapter->code) {
-        say(examination, VERDICT_PROBLEM,
-            "adapter %s cannot be used: %s; check the permissions of /dev/infiniband",
-            adapter->name, errno_text(adapter->code));
+        report_finding(findings, SEVERITY_PROBLEM,
+                       "adapter %s cannot be used: %s; check the permissions of /dev/infiniband",
+                       adapter->name, errno_text(adapter->code));
         return;
     }
-    say(examination, VERDICT_OK,
+    report_finding(
+        findings, SEVERITY_OK,
         "adapter %s: %u send slots, %u receives, %u completion entries, %u READs and %u regions "
         "for a connection",
         adapter->name, limits->send_slots, limits->receive_slots, limits->completion_entries,
         limits->reads_out, limits->regions);
     if (!adapter->has_active_port)
-        say(examination, VERDICT_WARNING,
+        report_finding(
+            findings, SEVERITY_WARNING,
             "adapter %s has no active port; check its cable, its link and any subnet manager",
             adapter->name);
     if (limits->is_iwarp)
-        say(examination, VERDICT_WARNING,
+        report_finding(
+            findings, SEVERITY_WARNING,
             "adapter %s is iWARP, and cannot share a port with TCP; give iSER its own with "
             "--iser-port",
             adapter->name);
-    examine_depth(examination, adapter->name, limits);
+    check_depth(findings, adapter->name, limits);
 }
 
-static void examine_adapters(struct examination *examination) {
-    verbs_for_each_adapter(examine_adapter, examination);
-    if (examination->adapter_count == 0)
-        say(examination, VERDICT_OK,
+static void check_adapters(struct findings *findings) {
+    verbs_for_each_adapter(check_adapter, findings);
+    if (findings->adapter_count == 0)
+        report_finding(
+            findings, SEVERITY_OK,
             "no RDMA adapter, so the built-in iWARP serves, at queue depth %u; if one is fitted, "
             "install ibverbs-providers and load its driver and rdma_ucm",
             iser_demand.credits);
     else if (access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0)
-        say(examination, VERDICT_PROBLEM,
+        report_finding(
+            findings, SEVERITY_PROBLEM,
             "cannot use /dev/infiniband/rdma_cm: %s; run 'modprobe rdma_ucm', and check its "
             "permissions",
             errno_text(errno));
 }
 
-static void examine_locked_memory(struct examination *examination) {
-    static const char cure[] = "raise it with 'ulimit -l unlimited' or LimitMEMLOCK=infinity";
+static void check_locked_memory(struct findings *findings) {
+    static const char advice[] = "raise it with 'ulimit -l unlimited' or LimitMEMLOCK=infinity";
     struct rlimit limit = {0};
     getrlimit(RLIMIT_MEMLOCK, &limit);
     limit.rlim_cur = limit.rlim_max; /* as the server does */
     setrlimit(RLIMIT_MEMLOCK, &limit);
     if (verbs_locked_quota_bytes() == UINT64_MAX)
-        say(examination, VERDICT_OK, "locked memory: unlimited");
+        report_finding(findings, SEVERITY_OK, "locked memory: unlimited");
     else if (limit.rlim_cur < CHANNEL_LOCKED_BYTES_MIN)
-        say(examination, VERDICT_WARNING,
-            "locked memory: %s is too little for any connection through an adapter; %s",
-            size_text(limit.rlim_cur).text, cure);
+        report_finding(findings, SEVERITY_WARNING,
+                       "locked memory: %s is too little for any connection through an adapter; %s",
+                       size_text(limit.rlim_cur).text, advice);
     else
-        say(examination, VERDICT_WARNING,
+        report_finding(
+            findings, SEVERITY_WARNING,
             "locked memory: %s, so through an adapter at most %ju connections fit and RAM disks "
             "are copied; %s",
             size_text(limit.rlim_cur).text, (uintmax_t)limit.rlim_cur / CHANNEL_LOCKED_BYTES_MIN,
-            cure);
+            advice);
 }
 
-static void examine_io_uring(struct examination *examination) {
+static void check_io_uring(struct findings *findings) {
     struct io_uring ring;
     int code = -io_uring_queue_init(1, &ring, 0);
     if (code) {
-        say(examination, VERDICT_WARNING,
+        report_finding(
+            findings, SEVERITY_WARNING,
             "io_uring is not available (%s), so slower worker threads carry file data; allow it in "
             "the container's seccomp profile or with sysctl kernel.io_uring_disabled=0",
             errno_text(code));
         return;
     }
     io_uring_queue_exit(&ring);
-    say(examination, VERDICT_OK, "io_uring is available");
+    report_finding(findings, SEVERITY_OK, "io_uring is available");
 }
 
 /* It binds without listening, so no host can connect meanwhile. */
-static void examine_port(struct examination *examination, const struct address *address,
-                         enum verdict verdict) {
+static void check_port(struct findings *findings, const struct address *address,
+                       enum severity severity) {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
     int code = 0;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -136,28 +145,31 @@ static void examine_port(struct examination *examination, const struct address *
         close(fd);
     struct address_text text = address_text(address);
     if (code == 0)
-        say(examination, VERDICT_OK, "port %s is free", text.text);
-    else if (code == EADDRINUSE && examination->server_is_running)
-        say(examination, VERDICT_OK, "port %s is in use, and Penstock is running", text.text);
+        report_finding(findings, SEVERITY_OK, "port %s is free", text.text);
+    else if (code == EADDRINUSE && findings->server_is_running)
+        report_finding(findings, SEVERITY_OK, "port %s is in use, and Penstock is running",
+                       text.text);
     else if (code == EADDRINUSE)
-        say(examination, verdict,
+        report_finding(
+            findings, severity,
             "port %s is in use; stop what holds it (LIO, tgt or nfsd: see 'ss -ltnp'), or choose "
             "another port",
             text.text);
     else
-        say(examination, verdict,
+        report_finding(
+            findings, severity,
             "port %s cannot be used: %s; choose an address of this machine, and a port above 1023",
             text.text, errno_text(code));
 }
 
-static void examine_ports(struct examination *examination, const struct config *config) {
+static void check_ports(struct findings *findings, const struct config *config) {
     static const uint16_t ports[] = {ISCSI_DEFAULT_PORT, NFS_DEFAULT_PORT, NFS_DEFAULT_RDMA_PORT};
     struct address address;
     for (size_t index = 0; config && index < config->endpoint_count; index++)
-        examine_port(examination, &config->endpoints[index].address, VERDICT_PROBLEM);
+        check_port(findings, &config->endpoints[index].address, SEVERITY_PROBLEM);
     for (size_t index = 0; !config && index < array_length(ports); index++)
         if (address_parse(&address, "127.0.0.1", ports[index]))
-            examine_port(examination, &address, VERDICT_WARNING);
+            check_port(findings, &address, SEVERITY_WARNING);
 }
 
 static int run(int argc, char **argv) {
@@ -174,15 +186,15 @@ static int run(int argc, char **argv) {
     if (config_path && !config)
         return report_failure(EXIT_USAGE, "%s", error.message);
     int fd = control_connect(state_directory, &error);
-    struct examination examination = {.server_is_running = fd >= 0};
+    struct findings findings = {.server_is_running = fd >= 0};
     if (fd >= 0)
         close(fd);
-    examine_locked_memory(&examination);
-    examine_adapters(&examination);
-    examine_io_uring(&examination);
-    examine_ports(&examination, config);
+    check_locked_memory(&findings);
+    check_adapters(&findings);
+    check_io_uring(&findings);
+    check_ports(&findings, config);
     config_destroy(config);
-    return examination.problem_count ? EXIT_FAILURE : EXIT_SUCCESS;
+    return findings.problem_count ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 const struct command doctor_command = {

@@ -41,7 +41,7 @@ static bool is_trial, is_open;
 static char first_identity[1024]; /* of what the URL led to when nbdkit started */
 static char first_url[1024], first_origin[64];
 
-static uint64_t room_bytes; /* the parameter `size` */
+static uint64_t offered_bytes; /* the parameter `size` */
 
 /* What NBD fixes for the life of a connection. */
 struct connection {
@@ -119,7 +119,7 @@ static int take_parameter(const char *key, const char *value) {
     }
     if (strcmp(key, "size") == 0) {
         int64_t size_bytes = nbdkit_parse_size(value);
-        room_bytes = (uint64_t)size_bytes;
+        offered_bytes = (uint64_t)size_bytes;
         return size_bytes < 0 ? -1 : 0;
     }
     struct setting *setting = &settings[setting_count++];
@@ -177,7 +177,7 @@ static int check_disk(void) {
                      property("url"));
     else if (strcmp(property("type"), "other") == 0 || block_bytes & (block_bytes - 1))
         nbdkit_error("NBD needs a file, or a disk whose block size is a power of two");
-    else if (room_bytes && strcmp(property("type"), "file") != 0)
+    else if (offered_bytes && strcmp(property("type"), "file") != 0)
         nbdkit_error("size is for an NFS file: a disk has its own");
     else
         return 0;
@@ -247,7 +247,7 @@ static int get_ready(void) {
     return result == 0 || (result == -ENOENT && may_create()) ? 0 : -1;
 }
 
-static bool open_for_good(bool read_only) {
+static bool open_for_service(bool read_only) {
     is_open = open_disk(read_only) == 0;
     /* A target may keep its write cache from a session that has never flushed. */
     if (is_open && strcmp(property("read_only"), "no") == 0 && penstock_flush(disk) < 0)
@@ -262,7 +262,7 @@ static bool open_for_good(bool read_only) {
  * only that shows whether nbdkit has -r, and so whether to create it and open it for writing. */
 static int after_fork(void) {
     if (strncasecmp(urls[0], "nfs:", 4) != 0)
-        open_for_good(false);
+        open_for_service(false);
     return 0;
 }
 
@@ -276,7 +276,7 @@ static void unload(void) {
 
 /* NBD cannot grow a file, so a qcow2 image is offered room for all that it can hold: its disk, and
  * a generous share for its tables. Its name must agree, since a guest can write any header. */
-static uint64_t room_for_image(void) {
+static uint64_t size_for_image(void) {
     static const char suffix[] = ".qcow2", magic[] = "QFI\xfb";
     enum { VIRTUAL_SIZE_AT = 24, TABLES_BYTES_MIN = 64 << 20 };
     uint8_t header[VIRTUAL_SIZE_AT + sizeof(uint64_t)];
@@ -301,7 +301,7 @@ static uint64_t room_for_image(void) {
 /* If the server is away, the connection still starts, and its requests report that. */
 static void *open_connection(int read_only) {
     pthread_mutex_lock(&opening_lock);
-    bool was_open = is_open, is_usable = is_open || open_for_good(read_only);
+    bool was_open = is_open, is_usable = is_open || open_for_service(read_only);
     pthread_mutex_unlock(&opening_lock);
     struct connection *connection = is_usable ? malloc(sizeof *connection) : NULL;
     if (!connection)
@@ -319,7 +319,8 @@ static void *open_connection(int read_only) {
         .can_discard = strcmp(property("discard"), "yes") == 0,
     };
     pthread_mutex_unlock(&lock);
-    uint64_t wanted_bytes = room_bytes || !connection->is_writable ? room_bytes : room_for_image();
+    uint64_t wanted_bytes =
+        offered_bytes || !connection->is_writable ? offered_bytes : size_for_image();
     if (wanted_bytes > connection->size_bytes)
         connection->size_bytes = wanted_bytes;
     return connection;

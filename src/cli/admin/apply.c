@@ -20,9 +20,9 @@ static int run(int argc, char **argv) {
     if (!config)
         return report_failure(EXIT_USAGE, "%s", error.message);
     config_destroy(config);
-    return control_conclude(
-        control_ask(json_pack("{sssosbsb}", "command", "apply", "file", absolute_path_of(path),
-                              "dry_run", is_dry_run, "force", is_forced)));
+    return control_print_reply(
+        control_call(json_pack("{sssosbsb}", "command", "apply", "file", absolute_path_of(path),
+                               "dry_run", is_dry_run, "force", is_forced)));
 }
 
 const struct command apply_command = {

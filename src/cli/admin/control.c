@@ -52,7 +52,7 @@ json_t *control_receive(FILE *server) {
     return reply;
 }
 
-json_t *control_ask(json_t *request) {
+json_t *control_call(json_t *request) {
     FILE *server = control_send(request);
     if (!server)
         return NULL;
@@ -61,7 +61,7 @@ json_t *control_ask(json_t *request) {
     return reply;
 }
 
-int control_conclude(json_t *reply) {
+int control_print_reply(json_t *reply) {
     size_t index;
     json_t *line;
     if (!reply)

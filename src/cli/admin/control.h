@@ -22,10 +22,10 @@ const char *control_operand(const struct command *command, int argc, char **argv
 /* Takes the request over. These return NULL after reporting a failure. */
 FILE *control_send(json_t *request);
 json_t *control_receive(FILE *server);
-json_t *control_ask(json_t *request);
+json_t *control_call(json_t *request);
 
 /* Prints a reply's lines and any error, frees it, and returns the exit status. */
-int control_conclude(json_t *reply);
+int control_print_reply(json_t *reply);
 
 /* As a JSON string. Exits if it cannot be made absolute. */
 json_t *absolute_path_of(const char *path);

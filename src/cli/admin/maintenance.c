@@ -3,7 +3,8 @@
 
 enum { OPTION_CLEAR = OPTION_FIRST_CONTROL };
 
-static int ask(const struct command *command, const char *operand_name, int argc, char **argv) {
+static int run_on_operand(const struct command *command, const char *operand_name, int argc,
+                          char **argv) {
     static const struct option options[] = {
         {"clear", no_argument, NULL, OPTION_CLEAR}, STATE_OPTION, LAST_OPTIONS};
     const struct option *own_options = command == &reservations_command ? options : options + 1;
@@ -11,33 +12,33 @@ static int ask(const struct command *command, const char *operand_name, int argc
     while (next_control_option(command, argc, argv, own_options) != OPTION_END)
         clears = true;
     const char *name = control_operand(command, argc, argv, operand_name);
-    return control_conclude(
-        control_ask(json_pack("{sssososb}", "command", command->name, "name", json_text(name),
-                              "path", absolute_path_of(name), "clear", clears)));
+    return control_print_reply(
+        control_call(json_pack("{sssososb}", "command", command->name, "name", json_text(name),
+                               "path", absolute_path_of(name), "clear", clears)));
 }
 
 static int run_offline(int argc, char **argv) {
-    return ask(&offline_command, "DISK", argc, argv);
+    return run_on_operand(&offline_command, "DISK", argc, argv);
 }
 
 static int run_online(int argc, char **argv) {
-    return ask(&online_command, "DISK", argc, argv);
+    return run_on_operand(&online_command, "DISK", argc, argv);
 }
 
 static int run_accept(int argc, char **argv) {
-    return ask(&accept_command, "DISK", argc, argv);
+    return run_on_operand(&accept_command, "DISK", argc, argv);
 }
 
 static int run_flush(int argc, char **argv) {
-    return ask(&flush_command, "DISK", argc, argv);
+    return run_on_operand(&flush_command, "DISK", argc, argv);
 }
 
 static int run_disconnect(int argc, char **argv) {
-    return ask(&disconnect_command, "HOST", argc, argv);
+    return run_on_operand(&disconnect_command, "HOST", argc, argv);
 }
 
 static int run_reservations(int argc, char **argv) {
-    return ask(&reservations_command, "DISK", argc, argv);
+    return run_on_operand(&reservations_command, "DISK", argc, argv);
 }
 
 #define DISK_HELP "DISK is a disk's name or path.\n\n"

@@ -1,8 +1,8 @@
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/admin/control.h"
 #include "config/difference.h"
 #include "config/load/load.h"
-#include "base/text.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -165,8 +165,8 @@ static void print_tree(const json_t *status) {
     print_list(status, "connections", print_connection);
 }
 
-static json_t *ask_status(void) {
-    return control_ask(json_pack("{sssb}", "command", "status", "digest", true));
+static json_t *get_status(void) {
+    return control_call(json_pack("{sssb}", "command", "status", "digest", true));
 }
 
 static int run(int argc, char **argv) {
@@ -177,16 +177,16 @@ static int run(int argc, char **argv) {
         as_json = true;
     control_operand(&status_command, argc, argv, NULL);
 
-    json_t *earlier = ask_status();
+    json_t *earlier = get_status();
     bool is_busy = json_array_size(json_object_get(earlier, "connections")) > 0;
     if (is_busy)
         usleep(SAMPLE_US);
-    json_t *status = is_busy ? ask_status() : json_incref(earlier);
+    json_t *status = is_busy ? get_status() : json_incref(earlier);
     if (status)
         status_add_figures(status, earlier, false);
     json_decref(earlier);
     if (!json_object_get(status, "disks"))
-        return control_conclude(status);
+        return control_print_reply(status);
     status_drop_histograms(status);
     compare_with_file(json_object_get(status, "configuration"));
     if (as_json) {

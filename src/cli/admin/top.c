@@ -58,11 +58,11 @@ static void print_busiest(const json_t *list, size_t rows_max, void (*print)(jso
 static void print_screen(const json_t *status) {
     const json_t *disks = json_object_get(status, "disks"),
                  *connections = json_object_get(status, "connections");
-    struct winsize window;
+    struct winsize terminal;
     size_t rows = SIZE_MAX;
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0) {
-        if (window.ws_row > HEADING_ROWS + 1)
-            rows = (size_t)window.ws_row - HEADING_ROWS;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0) {
+        if (terminal.ws_row > HEADING_ROWS + 1)
+            rows = (size_t)terminal.ws_row - HEADING_ROWS;
         (void)fputs("\033[H\033[J", stdout);
     }
     size_t connection_rows = min_size(json_array_size(connections), rows / 2);
@@ -90,13 +90,13 @@ static int run(int argc, char **argv) {
     }
     control_operand(&top_command, argc, argv, NULL);
 
-    json_t *earlier = control_ask(json_pack("{ss}", "command", "status"));
+    json_t *earlier = control_call(json_pack("{ss}", "command", "status"));
     for (uint64_t shown = 0; earlier && shown < count && fflush(stdout) == 0; shown++) {
         if (shown == 0)
             usleep(FIRST_SAMPLE_US);
         else
             sleep((unsigned)seconds);
-        json_t *status = control_ask(json_pack("{ss}", "command", "status"));
+        json_t *status = control_call(json_pack("{ss}", "command", "status"));
         if (status) {
             status_add_figures(status, earlier, true);
             print_screen(status);
@@ -104,7 +104,7 @@ static int run(int argc, char **argv) {
         json_decref(earlier);
         earlier = status;
     }
-    return control_conclude(earlier);
+    return control_print_reply(earlier);
 }
 
 const struct command top_command = {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum { OPTION_HOST = OPTION_FIRST_CONTROL, OPTION_DISK, OPTION_SLOWER, OPTION_COUNT, OPTION_JSON };
-enum { AGAIN_US = 50000 };
+enum { RETRY_PAUSE_US = 50000 };
 
 struct tracing {
     const char *host, *disk;
@@ -112,9 +112,9 @@ static int run(int argc, char **argv) {
     /* The server needs a moment to end a trace whose client has just left. */
     while (json_object_get(reply = follow(&tracing), "again")) {
         json_decref(reply);
-        usleep(AGAIN_US);
+        usleep(RETRY_PAUSE_US);
     }
-    return control_conclude(reply);
+    return control_print_reply(reply);
 }
 
 const struct command trace_command = {

@@ -50,7 +50,7 @@ static uint64_t nanoseconds(struct timespec time) {
 
 static void pause_for(struct copy_job *job, uint64_t pause_ns) {
     for (uint64_t now_ns = monotonic_ns(), end_ns = now_ns + pause_ns;
-         now_ns < end_ns && copy_is_sound(job); now_ns = monotonic_ns())
+         now_ns < end_ns && copy_may_continue(job); now_ns = monotonic_ns())
         copy_wait(job, end_ns - now_ns, -1, 0);
 }
 
@@ -105,7 +105,7 @@ bool copy_fail_for_change(struct copy_end *end) {
 /* Of a remote disk, only that it is the same disk can be known. */
 bool copy_source_is_unchanged(struct copy_end *end) {
     char version[sizeof end->version] = "";
-    if (!copy_is_sound(end->job))
+    if (!copy_may_continue(end->job))
         return false;
     if (end->remote) {
         if (!copy_check_remote(end, penstock_refresh(end->remote)))

@@ -19,8 +19,8 @@ static void parse(struct copy_job *job, int argc, char **argv) {
     }
     if (argc - optind != 2)
         exit_with_usage_error("compare takes two things: see 'penstock compare --help'");
-    job->from.words[0] = argv[optind];
-    job->to.words[0] = argv[optind + 1];
+    job->from.operands[0] = argv[optind];
+    job->to.operands[0] = argv[optind + 1];
     if (strcmp(argv[optind], "-") == 0 && strcmp(argv[optind + 1], "-") == 0)
         exit_with_usage_error("only one of the two can be standard input");
 }
@@ -37,7 +37,7 @@ static void print_difference(const struct copy_job *job, uint64_t offset_bytes) 
 }
 
 static int compare(struct copy_job *job, struct copy_reader *readers) {
-    if (!copy_open_source(&job->from) || !copy_open_source(&job->to) || !copy_choose_grain(job) ||
+    if (!copy_open_source(&job->from) || !copy_open_source(&job->to) || !copy_choose_granule(job) ||
         !reader_init(&readers[0], &job->from) || !reader_init(&readers[1], &job->to))
         return EXIT_TROUBLE;
     reader_seek(&readers[0], 0, job->from.size_bytes);
@@ -65,7 +65,7 @@ static int run(int argc, char **argv) {
     copy_job_close(&job);
     reader_free(&readers[0]);
     reader_free(&readers[1]);
-    copy_obey_signal();
+    copy_reraise_signal();
     return status;
 }
 

@@ -9,7 +9,7 @@
 #include <isa-l/crc64.h>
 #include <unistd.h>
 
-enum { STRETCH_ATTEMPTS_MAX = 8 };
+enum { SEGMENT_ATTEMPTS_MAX = 8 };
 enum {
     OPTION_FROM_PATH = OPTION_FIRST_AFTER_CLIENT,
     OPTION_TO_PATH,
@@ -20,7 +20,7 @@ enum {
     OPTION_JSON,
 };
 
-#define STRETCH_DATA_BYTES (4 * GIB) /* between flushes */
+#define SEGMENT_DATA_BYTES (4 * GIB) /* between flushes */
 
 struct copy {
     struct copy_job job;
@@ -74,7 +74,7 @@ static uint64_t complete_last_block(struct copy *copy, struct chunk *chunk) {
 }
 
 static void write_chunk(struct copy *copy, struct chunk *chunk) {
-    size_t grain_bytes = copy->job.grain_bytes;
+    size_t granule_bytes = copy->job.granule_bytes;
     chunk->requests.end = &copy->job.to;
     uint64_t length_bytes = complete_last_block(copy, chunk);
     copy->has_written = true;
@@ -82,13 +82,13 @@ static void write_chunk(struct copy *copy, struct chunk *chunk) {
         add_zeros(copy, chunk, 0, length_bytes);
         return;
     }
-    for (size_t start = 0, end = 0; start < length_bytes && copy_is_sound(&copy->job);
+    for (size_t start = 0, end = 0; start < length_bytes && copy_may_continue(&copy->job);
          start = end) {
-        bool zeros = is_zero(chunk->buffer + start, min_size(grain_bytes, length_bytes - start));
+        bool zeros = is_zero(chunk->buffer + start, min_size(granule_bytes, length_bytes - start));
         do
-            end = min_size(end + grain_bytes, length_bytes);
+            end = min_size(end + granule_bytes, length_bytes);
         while (end < length_bytes &&
-               is_zero(chunk->buffer + end, min_size(grain_bytes, length_bytes - end)) == zeros);
+               is_zero(chunk->buffer + end, min_size(granule_bytes, length_bytes - end)) == zeros);
         if (zeros) {
             add_zeros(copy, chunk, start, end - start);
             continue;
@@ -101,9 +101,9 @@ static void write_chunk(struct copy *copy, struct chunk *chunk) {
 }
 
 /* Zeros add nothing, so that it does not matter which of them are holes. */
-static uint64_t add_to_digest(uint64_t digest, const struct chunk *chunk, size_t grain_bytes) {
-    for (size_t start = 0; !chunk->is_hole && start < chunk->length_bytes; start += grain_bytes) {
-        size_t length_bytes = min_size(grain_bytes, chunk->length_bytes - start);
+static uint64_t add_to_digest(uint64_t digest, const struct chunk *chunk, size_t granule_bytes) {
+    for (size_t start = 0; !chunk->is_hole && start < chunk->length_bytes; start += granule_bytes) {
+        size_t length_bytes = min_size(granule_bytes, chunk->length_bytes - start);
         uint64_t offset_bytes = chunk->offset_bytes + start;
         if (is_zero(chunk->buffer + start, length_bytes))
             continue;
@@ -138,10 +138,10 @@ static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
         return copy_fail(job, EFBIG, "the destination is too small: %s holds %s, and %s has more",
                          job->to.name, size_text(job->to.size_bytes).text, job->from.name);
     if (job->from.is_stream || (job->to.is_stream && job->from.is_file))
-        copy->digest = add_to_digest(copy->digest, chunk, job->grain_bytes);
+        copy->digest = add_to_digest(copy->digest, chunk, job->granule_bytes);
     write_chunk(copy, chunk);
     job->done_bytes = end_bytes;
-    return copy_is_sound(job);
+    return copy_may_continue(job);
 }
 
 /* ---- The whole ---- */
@@ -151,7 +151,7 @@ static bool extend_file(struct copy *copy) {
     struct copy_end *to = &copy->job.to;
     uint64_t size_bytes = copy->job.done_bytes;
     if (!to->is_file || !copy_drain(to))
-        return copy_is_sound(&copy->job);
+        return copy_may_continue(&copy->job);
     if (!to->remote)
         return ftruncate(to->fd, (off_t)size_bytes) == 0 || copy_fail_errno(to, "set the size of");
     return penstock_size(to->remote) >= size_bytes ||
@@ -159,9 +159,9 @@ static bool extend_file(struct copy *copy) {
 }
 
 /* Copies up to the next flush. Returns whether there is more. */
-static bool copy_stretch(struct copy *copy) {
+static bool copy_segment(struct copy *copy) {
     struct copy_job *job = &copy->job;
-    uint64_t end_data_bytes = job->data_bytes + STRETCH_DATA_BYTES;
+    uint64_t end_data_bytes = job->data_bytes + SEGMENT_DATA_BYTES;
     copy_begin_activity(job, "copying");
     struct chunk *chunk;
     while ((chunk = reader_next(&copy->source)) && copy_chunk(copy, chunk) &&
@@ -170,7 +170,7 @@ static bool copy_stretch(struct copy *copy) {
     if (!chunk && !job->done_bytes && job->from.is_stream)
         copy_refuse(job, "%s has no size, and gave no data: check its writer, and start that first",
                     job->from.name);
-    if (!copy_is_sound(job))
+    if (!copy_may_continue(job))
         return false;
     write_zeros(copy, &copy->requests);
     if (!chunk && extend_file(copy))
@@ -188,14 +188,15 @@ static bool transfer(struct copy *copy) {
     reader_seek(&copy->source, 0, job->from.size_bytes);
     /* A target may keep its write cache from a session that has never flushed. */
     bool has_more = !job->to.remote || job->to.is_file || copy_flush(&job->to);
-    for (int attempts = 0; has_more && copy_is_sound(job);) {
+    for (int attempts = 0; has_more && copy_may_continue(job);) {
         uint64_t start_bytes = job->done_bytes, data_bytes = job->data_bytes;
-        job->to.was_interrupted = false;
-        has_more = copy_stretch(copy);
-        bool may_have_lost = job->to.was_interrupted && !job->to.is_file && copy_is_sound(job);
+        job->to.may_have_lost_cache = false;
+        has_more = copy_segment(copy);
+        bool may_have_lost =
+            job->to.may_have_lost_cache && !job->to.is_file && copy_may_continue(job);
         copy->verifies |= may_have_lost && job->from.is_stream;
         attempts = may_have_lost && !job->from.is_stream ? attempts + 1 : 0;
-        if (attempts == STRETCH_ATTEMPTS_MAX)
+        if (attempts == SEGMENT_ATTEMPTS_MAX)
             return copy_fail(job, ECONNRESET, "the connection to %s keeps breaking", job->to.name);
         if (!attempts)
             continue;
@@ -205,21 +206,21 @@ static bool transfer(struct copy *copy) {
         job->data_bytes = data_bytes;
         has_more = true;
     }
-    return copy_is_sound(job);
+    return copy_may_continue(job);
 }
 
 static bool has_same_digest(struct copy *copy, struct copy_reader *reader) {
     struct copy_job *job = &copy->job;
     uint64_t digest = 0;
     for (struct chunk *chunk; (chunk = reader_next(reader));) {
-        digest = add_to_digest(digest, chunk, job->grain_bytes);
+        digest = add_to_digest(digest, chunk, job->granule_bytes);
         job->done_bytes = chunk->offset_bytes + chunk->length_bytes;
     }
-    return digest == copy->digest && copy_is_sound(job);
+    return digest == copy->digest && copy_may_continue(job);
 }
 
 /* A change through a mapping need not show in a file's times, so a second reading looks for it. */
-static bool look_again(struct copy *copy) {
+static bool check_for_mapped_writes(struct copy *copy) {
     struct copy_job *job = &copy->job;
     bool is_needed = job->from.has_writer && !job->from.is_stream;
     copy->verifies |= is_needed && !job->to.is_stream;
@@ -264,19 +265,19 @@ static bool verify(struct copy *copy) {
 
 static bool finish(struct copy *copy) {
     struct copy_end *to = &copy->job.to;
-    if (!copy_hold_signals(&copy->job))
+    if (!copy_block_signals(&copy->job))
         return false;
     if (to->is_partial)
         return to->remote ? copy_publish_nfs(to) : copy_publish(to);
     if (!to->remote || !to->is_file)
         return true;
     to->path_operation.size_bytes = copy->job.done_bytes;
-    return copy_check_remote(to, copy_run_errand(to, NFS_RESIZE));
+    return copy_check_remote(to, copy_run_path_operation(to, NFS_RESIZE));
 }
 
 /* Messages must not join the copy, as they would after 2>&1. */
 static void keep_messages_apart(struct copy *copy) {
-    const char *path = copy->job.to.words[0];
+    const char *path = copy->job.to.operands[0];
     struct stat errors, to;
     if (fstat(STDERR_FILENO, &errors) != 0 ||
         (copy->job.to.is_output ? fstat(STDOUT_FILENO, &to) : stat(path, &to)) != 0 ||
@@ -289,7 +290,7 @@ static void keep_messages_apart(struct copy *copy) {
     close(null_fd);
 }
 
-static bool carry_out(struct copy *copy) {
+static bool open_and_copy(struct copy *copy) {
     struct copy_job *job = &copy->job;
     if (!copy_open_source(&job->from) || !copy_open_destination(&job->to, copy->in_place))
         return false;
@@ -297,16 +298,16 @@ static bool carry_out(struct copy *copy) {
         return copy_refuse(job, "--verify cannot read %s back", job->to.name);
     copy->requests.end = &job->to;
     job->start_ns = monotonic_ns();
-    return copy_choose_grain(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
-           look_again(copy) && (!copy->verifies || verify(copy)) && finish(copy);
+    return copy_choose_granule(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
+           check_for_mapped_writes(copy) && (!copy->verifies || verify(copy)) && finish(copy);
 }
 
 /* ---- The command ---- */
 
-static const char *aftermath(const struct copy *copy) {
+static const char *describe_destination(const struct copy *copy) {
     const struct copy_end *to = &copy->job.to;
     int code = copy->job.error.code;
-    if (to->is_in_doubt)
+    if (to->rename_is_uncertain)
         return "the destination is whole, but may be the old file or the new one";
     if (!copy->has_written)
         return "nothing was written";
@@ -317,7 +318,7 @@ static const char *aftermath(const struct copy *copy) {
         return "the copy is incomplete, so no file was made";
     return code == ENOSPC || code == EDQUOT
                ? "the copy is incomplete, and the old file is unchanged; if there is no room for "
-                 "two, " IN_PLACE_CURE
+                 "two, " IN_PLACE_ADVICE
                : "the copy is incomplete, and the old file is unchanged";
 }
 
@@ -327,7 +328,7 @@ static void report(struct copy *copy) {
         dup2(copy->failure_fd, STDERR_FILENO);
     copy_end_progress(job);
     if (job->error.code)
-        report_notice("%s; %s", job->error.message, aftermath(copy));
+        report_notice("%s; %s", job->error.message, describe_destination(copy));
     else if (job->progress != PROGRESS_IN_JSON)
         report_notice("copied %s%s (%s of data) in %.1f s", copy->verifies ? "and verified " : "",
                       size_text(job->done_bytes).text, size_text(job->data_bytes).text,
@@ -335,9 +336,9 @@ static void report(struct copy *copy) {
 }
 
 static void add_path(struct copy_end *end, const char *url) {
-    if (end->word_count == array_length(end->words))
-        exit_with_usage_error("a disk has at most %zu paths", array_length(end->words));
-    end->words[end->word_count++] = url;
+    if (end->operand_count == array_length(end->operands))
+        exit_with_usage_error("a disk has at most %zu paths", array_length(end->operands));
+    end->operands[end->operand_count++] = url;
 }
 
 static void take_option(struct copy *copy, int option, const char *value) {
@@ -375,8 +376,8 @@ static void parse(struct copy *copy, int argc, char **argv) {
         take_option(copy, option, optarg);
     if (argc - optind != 2)
         exit_with_usage_error("copy takes a source and a destination: see 'penstock copy --help'");
-    copy->job.from.words[0] = argv[optind];
-    copy->job.to.words[0] = argv[optind + 1];
+    copy->job.from.operands[0] = argv[optind];
+    copy->job.to.operands[0] = argv[optind + 1];
     copy->job.to.is_output = strcmp(argv[optind + 1], "-") == 0;
 }
 
@@ -386,7 +387,7 @@ static int run(int argc, char **argv) {
     copy_job_init(job);
     parse(&copy, argc, argv);
     keep_messages_apart(&copy);
-    bool is_done = carry_out(&copy);
+    bool is_done = open_and_copy(&copy);
     report(&copy);
     if (!is_done && job->to.remote && (job->to.is_file || job->to.is_partial))
         copy_abandon_nfs(&job->to);
@@ -397,7 +398,7 @@ static int run(int argc, char **argv) {
     reader_free(&copy.result);
     if (is_done)
         return EXIT_SUCCESS;
-    copy_obey_signal();
+    copy_reraise_signal();
     return job->failure_status;
 }
 

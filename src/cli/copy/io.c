@@ -36,7 +36,7 @@ void copy_read(struct copy_requests *requests, uint8_t *buffer, size_t length_by
                                                    request_done, requests));
         return;
     }
-    for (size_t done_bytes = 0; done_bytes < length_bytes && copy_is_sound(end->job);) {
+    for (size_t done_bytes = 0; done_bytes < length_bytes && copy_may_continue(end->job);) {
         ssize_t result = pread(end->fd, buffer + done_bytes, length_bytes - done_bytes,
                                (off_t)(offset_bytes + done_bytes));
         if (result < 0)
@@ -50,7 +50,7 @@ void copy_read(struct copy_requests *requests, uint8_t *buffer, size_t length_by
 
 size_t copy_read_stream(struct copy_end *end, uint8_t *buffer, size_t length_bytes) {
     size_t done_bytes = 0;
-    while (done_bytes < length_bytes && copy_is_sound(end->job)) {
+    while (done_bytes < length_bytes && copy_may_continue(end->job)) {
         if (end->awaits_input && !copy_wait(end->job, LOOP_FOREVER, end->fd, POLLIN))
             continue;
         end->awaits_input = true;
@@ -68,7 +68,7 @@ size_t copy_read_stream(struct copy_end *end, uint8_t *buffer, size_t length_byt
 
 static void write_locally(struct copy_end *end, const uint8_t *buffer, size_t length_bytes,
                           uint64_t offset_bytes) {
-    for (size_t done_bytes = 0; done_bytes < length_bytes && copy_is_sound(end->job);) {
+    for (size_t done_bytes = 0; done_bytes < length_bytes && copy_may_continue(end->job);) {
         if (end->is_stream && !copy_wait(end->job, LOOP_FOREVER, end->fd, POLLOUT))
             continue;
         const uint8_t *rest = buffer + done_bytes;
@@ -125,7 +125,7 @@ void copy_zero(struct copy_requests *requests, uint64_t length_bytes, uint64_t o
     if (!end->is_stream && fallocate(end->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                      (off_t)offset_bytes, (off_t)length_bytes) == 0)
         return;
-    for (uint64_t done_bytes = 0; done_bytes < length_bytes && copy_is_sound(end->job);
+    for (uint64_t done_bytes = 0; done_bytes < length_bytes && copy_may_continue(end->job);
          done_bytes += sizeof zeros)
         copy_write(requests, zeros, min64(sizeof zeros, length_bytes - done_bytes),
                    offset_bytes + done_bytes);

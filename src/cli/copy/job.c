@@ -23,7 +23,7 @@ static struct copy_job *_Atomic running_job;
 
 static bool record(struct copy_job *job, int status, int code, const char *format,
                    va_list arguments) {
-    if (!copy_is_sound(job))
+    if (!copy_may_continue(job))
         return false;
     job->error.code = code ? code : EIO;
     job->failure_status = status;
@@ -51,7 +51,7 @@ bool copy_fail_errno(struct copy_end *end, const char *action) {
     return copy_fail(end->job, errno, "cannot %s %s: %s", action, end->name, errno_text(errno));
 }
 
-bool copy_is_sound(struct copy_job *job) {
+bool copy_may_continue(struct copy_job *job) {
     if (caught_signal && !job->error.code)
         fail(&job->error, EINTR, "interrupted by SIG%s at byte %ju of %s",
              sigabbrev_np(caught_signal), (uintmax_t)job->done_bytes,
@@ -81,19 +81,19 @@ static void catch_signals(void) {
     }
 }
 
-bool copy_hold_signals(struct copy_job *job) {
+bool copy_block_signals(struct copy_job *job) {
     sigset_t held;
     sigemptyset(&held);
     for (size_t i = 0; i < array_length(ending_signals); i++)
         sigaddset(&held, ending_signals[i]);
     pthread_sigmask(SIG_BLOCK, &held, NULL);
-    if (copy_is_sound(job))
+    if (copy_may_continue(job))
         return true;
     pthread_sigmask(SIG_UNBLOCK, &held, NULL);
     return false;
 }
 
-void copy_obey_signal(void) {
+void copy_reraise_signal(void) {
     if (caught_signal && signal(caught_signal, SIG_DFL) != SIG_ERR)
         (void)raise(caught_signal);
 }
@@ -116,17 +116,17 @@ bool copy_wait(struct copy_job *job, uint64_t wait_ns, int fd, short events) {
 }
 
 bool copy_drain(struct copy_end *end) {
-    while (copy_is_sound(end->job) && end->unfinished)
+    while (copy_may_continue(end->job) && end->unfinished)
         copy_wait(end->job, LOOP_FOREVER, -1, 0);
-    return copy_is_sound(end->job);
+    return copy_may_continue(end->job);
 }
 
 /* ---- Lifetime ---- */
 
 void copy_job_init(struct copy_job *job) {
     *job = (struct copy_job){.failure_status = EXIT_FAILURE, .start_ns = monotonic_ns()};
-    job->from = job->to =
-        (struct copy_end){.job = job, .word_count = 1, .fd = -1, .old_fd = -1, .directory_fd = -1};
+    job->from = job->to = (struct copy_end){
+        .job = job, .operand_count = 1, .fd = -1, .old_fd = -1, .directory_fd = -1};
     running_job = job;
     catch_signals();
 }

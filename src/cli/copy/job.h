@@ -9,8 +9,8 @@
 
 struct copy_end {
     struct copy_job *job;
-    const char *words[CLIENT_PATHS_MAX]; /* a file's name, or URLs */
-    size_t word_count;
+    const char *operands[CLIENT_PATHS_MAX]; /* a file's name, or URLs */
+    size_t operand_count;
 
     char name[256]; /* for messages: it holds no secret */
     struct penstock *_Atomic remote;
@@ -31,11 +31,11 @@ struct copy_end {
     uint64_t extent_start_bytes, extent_end_bytes;
 
     /* A destination. */
-    bool is_output;       /* it is the standard output */
-    bool is_partial;      /* a new file, which reads as zeros and lacks its name as yet */
-    bool replaces;        /* it will take the name from another */
-    bool is_in_doubt;     /* whether it has is unknown */
-    bool was_interrupted; /* a disk may have lost its write cache */
+    bool is_output;           /* it is the standard output */
+    bool is_partial;          /* a new file, which reads as zeros and lacks its name as yet */
+    bool replaces;            /* it will take the name from another */
+    bool rename_is_uncertain; /* whether it has is unknown */
+    bool may_have_lost_cache; /* a disk may have lost its write cache */
     uint64_t written_back_bytes;
     int old_fd; /* of the file that is claimed, or -1 */
     int directory_fd;
@@ -50,8 +50,8 @@ struct copy_job {
     struct error error;
     int failure_status;
 
-    size_t grain_bytes;  /* the smallest hole: whole blocks at both ends */
-    uint64_t rate_bytes; /* to read in a second, or 0 */
+    size_t granule_bytes; /* the smallest hole: whole blocks at both ends */
+    uint64_t rate_bytes;  /* to read in a second, or 0 */
     uint64_t next_read_ns;
 
     /* See copy_progress.c. */
@@ -66,7 +66,7 @@ struct copy_job {
 void copy_job_init(struct copy_job *job);
 void copy_job_close(struct copy_job *job);
 
-bool copy_is_sound(struct copy_job *job); /* neither failed nor interrupted */
+bool copy_may_continue(struct copy_job *job); /* neither failed nor interrupted */
 
 /* These return false. copy_refuse is for a mistake in the command. */
 bool copy_fail(struct copy_job *job, int code, const char *format, ...) PRINTF_LIKE(3);
@@ -74,10 +74,10 @@ bool copy_refuse(struct copy_job *job, const char *format, ...) PRINTF_LIKE(2);
 bool copy_fail_errno(struct copy_end *end, const char *action);
 
 /* Past the point of no return, signals wait for the program's end. False if one came first. */
-bool copy_hold_signals(struct copy_job *job);
+bool copy_block_signals(struct copy_job *job);
 
 /* If a signal made the job fail, ends the program as that signal would have. */
-void copy_obey_signal(void);
+void copy_reraise_signal(void);
 
 /* Lets the remote ends work, waiting at most that long for something to happen. True if `fd`, which
  * may be -1, has the `events`. */
@@ -95,7 +95,7 @@ double copy_seconds(const struct copy_job *job);
 
 bool copy_open_source(struct copy_end *end);
 bool copy_open_destination(struct copy_end *end, bool in_place);
-bool copy_choose_grain(struct copy_job *job);
+bool copy_choose_granule(struct copy_job *job);
 
 /* ---- copy_changes.c ---- */
 
@@ -110,11 +110,11 @@ int copy_test_for_writers(int fd);
 
 /* Each replaces the end's handle. The first two return the library's result, and record nothing. */
 int copy_open_remote(struct copy_end *end, bool read_only);
-int copy_run_errand(struct copy_end *end, enum nfs_intent intent);
+int copy_run_path_operation(struct copy_end *end, enum nfs_intent intent);
 void copy_close_remote(struct copy_end *end);
 bool copy_check_open(struct copy_end *end, int result);
 
-/* Opens an NFS file that nobody else is using. Returns like copy_run_errand. */
+/* Opens an NFS file that nobody else is using. Returns like copy_run_path_operation. */
 int copy_claim_nfs(struct copy_end *end);
 bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes);
 bool copy_publish_nfs(struct copy_end *end);
@@ -127,8 +127,8 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes);
 bool copy_publish(struct copy_end *end);
 void copy_abandon(struct copy_end *end);
 
-#define NAME_WAS_TAKEN "another program has made or changed %s meanwhile"
-#define IN_PLACE_CURE "--in-place overwrites it instead, but a failure then leaves it damaged"
+#define NAME_TAKEN_FORMAT "another program has made or changed %s meanwhile"
+#define IN_PLACE_ADVICE "--in-place overwrites it instead, but a failure then leaves it damaged"
 
 /* ---- copy_io.c ---- */
 

@@ -15,14 +15,14 @@ enum { PIPE_WRITER_WAIT_MS = 2000 };
 
 static bool name_locally(struct copy_end *end, const char *standard_name) {
     text_copy(end->name, sizeof end->name,
-              strcmp(end->words[0], "-") == 0 ? standard_name : end->words[0]);
+              strcmp(end->operands[0], "-") == 0 ? standard_name : end->operands[0]);
     end->block_bytes = 1;
-    return end->word_count == 1 ||
+    return end->operand_count == 1 ||
            copy_refuse(end->job, "%s is a local file, so it has no other paths", end->name);
 }
 
 /* Takes the descriptor, which may be the -1 of a failure. */
-static bool adopt(struct copy_end *end, int fd) {
+static bool adopt_descriptor(struct copy_end *end, int fd) {
     end->fd = fd;
     if (fd < 0 || fstat(fd, &end->status) != 0)
         return copy_fail_errno(end, "open");
@@ -33,7 +33,7 @@ static bool adopt(struct copy_end *end, int fd) {
     return true;
 }
 
-static bool measure(struct copy_end *end) {
+static bool measure_size(struct copy_end *end) {
     off_t size_bytes = end->is_stream ? 0 : lseek(end->fd, 0, SEEK_END);
     end->size_bytes = (uint64_t)size_bytes;
     return size_bytes >= 0 || copy_fail_errno(end, "find the size of");
@@ -42,12 +42,12 @@ static bool measure(struct copy_end *end) {
 /* ---- Sources ---- */
 
 static bool open_local_source(struct copy_end *end) {
-    bool is_standard = strcmp(end->words[0], "-") == 0;
+    bool is_standard = strcmp(end->operands[0], "-") == 0;
     /* Without O_NONBLOCK, opening a pipe would wait for ever for a writer. */
     if (!name_locally(end, "standard input") ||
-        !adopt(end, is_standard
-                        ? dup(STDIN_FILENO)
-                        : open(end->words[0], O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
+        !adopt_descriptor(end, is_standard ? dup(STDIN_FILENO)
+                                           : open(end->operands[0],
+                                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
         return false;
     if (end->is_stream && !S_ISFIFO(end->status.st_mode) && !S_ISSOCK(end->status.st_mode))
         return copy_refuse(
@@ -58,14 +58,14 @@ static bool open_local_source(struct copy_end *end) {
     end->awaits_input = is_standard;
     /* Another program has read a part of standard input, and the rest is meant. */
     end->is_stream |= lseek(end->fd, 0, SEEK_CUR) > 0;
-    return measure(end);
+    return measure_size(end);
 }
 
 bool copy_open_source(struct copy_end *end) {
-    if (url_is_meant(end->words[0]) ? copy_check_open(end, copy_open_remote(end, true))
-                                    : open_local_source(end))
+    if (url_is_meant(end->operands[0]) ? copy_check_open(end, copy_open_remote(end, true))
+                                       : open_local_source(end))
         copy_watch_source(end);
-    return copy_is_sound(end->job);
+    return copy_may_continue(end->job);
 }
 
 /* ---- Destinations ---- */
@@ -96,7 +96,7 @@ static bool is_same_remote(const struct copy_end *end, const struct copy_end *so
 
 static bool open_remote_destination(struct copy_end *end, bool in_place) {
     const struct copy_end *source = &end->job->from;
-    bool is_file = strncasecmp(end->words[0], "nfs:", 4) == 0;
+    bool is_file = strncasecmp(end->operands[0], "nfs:", 4) == 0;
     int result = is_file ? copy_claim_nfs(end) : copy_open_remote(end, false);
     if (is_file && result == -ENOENT)
         return copy_begin_nfs_replacement(end, source->size_bytes);
@@ -121,7 +121,7 @@ static bool is_same_local(const struct stat *a, const struct copy_end *source) {
 }
 
 static bool open_stream(struct copy_end *end, int fd) {
-    if (!adopt(end, fd))
+    if (!adopt_descriptor(end, fd))
         return false;
     end->is_stream = true;
     end->is_file = false;
@@ -136,7 +136,7 @@ static bool may_be_behind_source(const struct copy_end *end) {
         (uint64_t)end->status.st_size / source->block_bytes !=
             source->size_bytes / source->block_bytes)
         return false;
-    int fd = open(end->words[0], O_RDONLY | O_CLOEXEC);
+    int fd = open(end->operands[0], O_RDONLY | O_CLOEXEC);
     bool has_writer = fd >= 0 && copy_test_for_writers(fd) == EAGAIN;
     if (fd >= 0)
         close(fd);
@@ -148,7 +148,7 @@ static bool open_and_claim(struct copy_end *end, bool in_place) {
     bool is_suspect = !in_place && may_be_behind_source(end);
     /* On a block device O_EXCL means "not mounted or otherwise claimed". */
     int flags = O_RDWR | O_CLOEXEC | (S_ISBLK(end->status.st_mode) ? O_EXCL : 0);
-    if (!adopt(end, open(end->words[0], flags)) || !measure(end))
+    if (!adopt_descriptor(end, open(end->operands[0], flags)) || !measure_size(end))
         return false;
     if (flock(end->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return copy_fail(end->job, EBUSY,
@@ -156,7 +156,7 @@ static bool open_and_claim(struct copy_end *end, bool in_place) {
                          "written through its URL",
                          end->name);
     struct error error;
-    if (!claim_take(end->fd, end->words[0], &end->status, false, &error))
+    if (!claim_take(end->fd, end->operands[0], &end->status, false, &error))
         return copy_fail(end->job, error.code, "%s", error.message);
     end->old_fd = end->fd;
     end->fd = -1;
@@ -168,7 +168,7 @@ static bool open_and_claim(struct copy_end *end, bool in_place) {
 }
 
 static bool open_local_destination(struct copy_end *end, bool in_place) {
-    const char *path = end->words[0];
+    const char *path = end->operands[0];
     const struct copy_end *source = &end->job->from;
     struct stat output = {0};
     if (!name_locally(end, "standard output"))
@@ -200,16 +200,16 @@ static bool open_local_destination(struct copy_end *end, bool in_place) {
 
 bool copy_open_destination(struct copy_end *end, bool in_place) {
     random_secret(&end->path_operation.token, sizeof end->path_operation.token);
-    return url_is_meant(end->words[0]) ? open_remote_destination(end, in_place)
-                                       : open_local_destination(end, in_place);
+    return url_is_meant(end->operands[0]) ? open_remote_destination(end, in_place)
+                                          : open_local_destination(end, in_place);
 }
 
-bool copy_choose_grain(struct copy_job *job) {
+bool copy_choose_granule(struct copy_job *job) {
     size_t from_bytes = job->from.block_bytes, to_bytes = job->to.block_bytes;
-    job->grain_bytes = from_bytes;
-    while (job->grain_bytes < PAGE_BYTES || job->grain_bytes % to_bytes)
-        job->grain_bytes += from_bytes;
-    return job->grain_bytes <= CHUNK_BYTES_MAX ||
+    job->granule_bytes = from_bytes;
+    while (job->granule_bytes < PAGE_BYTES || job->granule_bytes % to_bytes)
+        job->granule_bytes += from_bytes;
+    return job->granule_bytes <= CHUNK_BYTES_MAX ||
            copy_fail(job, EINVAL, "blocks of %zu and %zu bytes do not fit: go through a file",
                      from_bytes, to_bytes);
 }

@@ -32,11 +32,11 @@ static void print_json(const struct copy_job *job, const char *state) {
 
 static void draw_line(const struct copy_job *job) {
     uint64_t size_bytes = job->from.size_bytes;
-    char share[16] = "";
+    char percent[16] = "";
     if (!job->from.is_stream)
-        (void)snprintf(share, sizeof share, "%.0f%% of ",
+        (void)snprintf(percent, sizeof percent, "%.0f%% of ",
                        size_bytes ? 100 * (double)job->done_bytes / (double)size_bytes : 100);
-    (void)fprintf(stderr, "\r%s: %s%s, %.0f MiB/s\033[K", job->activity, share,
+    (void)fprintf(stderr, "\r%s: %s%s, %.0f MiB/s\033[K", job->activity, percent,
                   size_text(size_bytes).text,
                   (double)job->data_bytes / (double)MIB / copy_seconds(job));
 }

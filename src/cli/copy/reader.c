@@ -28,9 +28,9 @@ void reader_seek(struct copy_reader *reader, uint64_t offset_bytes, uint64_t end
     reader->end_bytes = reader->end->is_stream ? UINT64_MAX : end_bytes;
 }
 
-static uint64_t whole_grains(const struct copy_job *job, uint64_t length_bytes) {
-    return length_bytes <= job->grain_bytes ? job->grain_bytes
-                                            : length_bytes - length_bytes % job->grain_bytes;
+static uint64_t whole_granules(const struct copy_job *job, uint64_t length_bytes) {
+    return length_bytes <= job->granule_bytes ? job->granule_bytes
+                                              : length_bytes - length_bytes % job->granule_bytes;
 }
 
 /* Time that was not used is not saved up, so a pause is followed by no burst. */
@@ -47,9 +47,9 @@ static void begin_read(struct copy_reader *reader, struct chunk *chunk) {
     uint64_t hole_bytes = end->is_stream ? 0 : copy_hole_bytes(end, offset_bytes);
     uint64_t data_bytes =
         min64(CHUNK_BYTES_MAX, job->rate_bytes ? job->rate_bytes / PACED_READS_PER_SECOND : GIB);
-    chunk->is_hole = !end->is_stream && hole_bytes >= job->grain_bytes;
+    chunk->is_hole = !end->is_stream && hole_bytes >= job->granule_bytes;
     uint64_t length_bytes =
-        min64(whole_grains(job, chunk->is_hole ? min64(hole_bytes, HOLE_STEP_BYTES) : data_bytes),
+        min64(whole_granules(job, chunk->is_hole ? min64(hole_bytes, HOLE_STEP_BYTES) : data_bytes),
               reader->end_bytes - offset_bytes);
     chunk->requests.end = end;
     chunk->length_bytes =
@@ -72,7 +72,7 @@ static void begin_read(struct copy_reader *reader, struct chunk *chunk) {
 static uint64_t read_ahead(struct copy_reader *reader) {
     struct copy_job *job = reader->end->job;
     uint64_t ahead_max = reader->end->remote ? READER_CHUNKS : 1;
-    while (reader->planned_bytes < reader->end_bytes && copy_is_sound(job) &&
+    while (reader->planned_bytes < reader->end_bytes && copy_may_continue(job) &&
            reader->begun_count - reader->taken_count < ahead_max) {
         struct chunk *chunk = &reader->chunks[reader->begun_count % READER_CHUNKS];
         if (chunk->requests.unfinished)
@@ -92,7 +92,7 @@ struct chunk *reader_next(struct copy_reader *reader) {
         wait_ns = read_ahead(reader);
         struct chunk *chunk = &reader->chunks[reader->taken_count % READER_CHUNKS];
         bool has_begun = reader->taken_count < reader->begun_count;
-        if (!copy_is_sound(job) || (!has_begun && reader->planned_bytes == reader->end_bytes))
+        if (!copy_may_continue(job) || (!has_begun && reader->planned_bytes == reader->end_bytes))
             return NULL;
         if (has_begun && !chunk->requests.unfinished) {
             reader->taken_count++;

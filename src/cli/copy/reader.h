@@ -8,7 +8,7 @@
 enum { READER_CHUNKS = 12 };
 #define CHUNK_BYTES_MAX MIB
 
-/* It starts on a grain, and only the last is not whole grains long. */
+/* It starts on a granule, and only the last is not whole granules long. */
 struct chunk {
     struct copy_requests requests; /* it is not used again until these are over */
     uint8_t *buffer;

@@ -8,12 +8,12 @@
 #include <time.h>
 
 #define RETRY_PAUSE_NS (200 * MILLISECOND_NS)
-#define TIDYING_NS (3 * SECOND_NS)
-#define TIDYING_SECONDS "3"
+#define CLEANUP_NS (3 * SECOND_NS)
+#define CLEANUP_SECONDS "3"
 
-static void note_interruption(void *context, const char *text) {
+static void handle_notice(void *context, const char *text) {
     struct copy_end *end = context;
-    end->was_interrupted = true;
+    end->may_have_lost_cache = true;
     report_notice("%s", text);
 }
 
@@ -25,7 +25,7 @@ void copy_close_remote(struct copy_end *end) {
 static void renew_handle(struct copy_end *end) {
     copy_close_remote(end);
     end->remote = create_client(&end->job->flags);
-    penstock_on_notice(end->remote, note_interruption, end);
+    penstock_on_notice(end->remote, handle_notice, end);
     client_ignore_create(end->remote);
 }
 
@@ -45,13 +45,13 @@ static int take_facts(struct copy_end *end, int result) {
 int copy_open_remote(struct copy_end *end, bool read_only) {
     renew_handle(end);
     penstock_set_option(end->remote, "read_only", read_only ? "on" : "off");
-    return take_facts(end, penstock_open_paths(end->remote, end->words, end->word_count));
+    return take_facts(end, penstock_open_paths(end->remote, end->operands, end->operand_count));
 }
 
-int copy_run_errand(struct copy_end *end, enum nfs_intent intent) {
+int copy_run_path_operation(struct copy_end *end, enum nfs_intent intent) {
     renew_handle(end);
     end->path_operation.intent = intent;
-    return take_facts(end, client_run_path_operation(end->remote, end->words, end->word_count,
+    return take_facts(end, client_run_path_operation(end->remote, end->operands, end->operand_count,
                                                      &end->path_operation));
 }
 
@@ -66,99 +66,101 @@ bool copy_check_open(struct copy_end *end, int result) {
 
 /* Version 3 cannot tell who else uses a file, so the same path is tried in version 4 as well. */
 int copy_claim_nfs(struct copy_end *end) {
-    int result = copy_run_errand(end, NFS_OVERWRITE);
+    int result = copy_run_path_operation(end, NFS_OVERWRITE);
     if (result < 0 || end->path_operation.version != 3 ||
         client_facts(end->remote)->url->options.nfs_version != 3)
         return result;
     struct nfs_path_operation path_operation = end->path_operation;
     const char *timeout = end->job->flags.timeout;
     end->path_operation.version = 4;
-    end->job->flags.timeout = TIDYING_SECONDS; /* a grace period does not hold up version 3 */
-    result = copy_run_errand(end, NFS_OVERWRITE);
+    end->job->flags.timeout = CLEANUP_SECONDS; /* a grace period does not hold up version 3 */
+    result = copy_run_path_operation(end, NFS_OVERWRITE);
     end->job->flags.timeout = timeout;
     end->path_operation = path_operation;
-    return result == -EBUSY || result == -EINTR ? result : copy_run_errand(end, NFS_OVERWRITE);
+    return result == -EBUSY || result == -EINTR ? result
+                                                : copy_run_path_operation(end, NFS_OVERWRITE);
 }
 
 /* A copy that was killed, or that lost its server, could not remove its partial file. */
 bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes) {
-    copy_run_errand(end, NFS_SWEEP);
-    if (!copy_is_sound(end->job))
+    copy_run_path_operation(end, NFS_SWEEP);
+    if (!copy_may_continue(end->job))
         return false;
     end->path_operation.size_bytes = size_bytes;
     end->is_partial = true;
-    int result = copy_run_errand(end, NFS_REPLACE);
+    int result = copy_run_path_operation(end, NFS_REPLACE);
     if (result == -ENOTSUP && end->replaces)
-        return copy_fail(end->job, ENOTSUP, "%s; " IN_PLACE_CURE, penstock_error(end->remote));
+        return copy_fail(end->job, ENOTSUP, "%s; " IN_PLACE_ADVICE, penstock_error(end->remote));
     return copy_check_open(end, result);
 }
 
-static bool is_out_of_reach(int result) {
+static bool is_unreachable(int result) {
     return result == -ECONNREFUSED || result == -ECONNRESET || result == -EPIPE ||
            result == -EHOSTUNREACH || result == -ENETUNREACH || result == -ETIMEDOUT;
 }
 
-static int persist(struct copy_end *end, enum nfs_intent intent, uint64_t limit_ns) {
+static int run_with_retries(struct copy_end *end, enum nfs_intent intent, uint64_t limit_ns) {
     uint64_t deadline_ns = monotonic_ns() + limit_ns;
     int result;
-    while (is_out_of_reach(result = copy_run_errand(end, intent)) && monotonic_ns() < deadline_ns)
+    while (is_unreachable(result = copy_run_path_operation(end, intent)) &&
+           monotonic_ns() < deadline_ns)
         nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE_NS}, NULL);
     return result;
 }
 
 /* The new file has the owners and the mode that the old one had when the copy began. */
-static bool name_is_as_it_was(struct copy_end *end) {
+static bool check_name_unchanged(struct copy_end *end) {
     uint32_t old_digest = end->path_operation.file_digest;
-    int result = persist(end, NFS_OVERWRITE, end->timeout_ns);
+    int result = run_with_retries(end, NFS_OVERWRITE, end->timeout_ns);
     if (result == -ENOENT || (result == 0 && end->path_operation.file_digest == old_digest))
         return true;
     return result < 0 ? copy_fail(end->job, -result, "%s", penstock_error(end->remote))
-                      : copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
+                      : copy_fail(end->job, EBUSY, NAME_TAKEN_FORMAT, end->name);
 }
 
 /* If the partial name has gone, an earlier try may have worked and lost only its answer. */
 bool copy_publish_nfs(struct copy_end *end) {
     struct backend_facts partial = *client_facts(end->remote);
-    if (!name_is_as_it_was(end))
+    if (!check_name_unchanged(end))
         return false;
-    int result = persist(end, NFS_PUBLISH, end->timeout_ns);
+    int result = run_with_retries(end, NFS_PUBLISH, end->timeout_ns);
     if (result == -ENOENT) {
-        result = persist(end, NFS_OPEN, end->timeout_ns);
+        result = run_with_retries(end, NFS_OPEN, end->timeout_ns);
         if (result == -ENOENT ||
             (result == 0 && strcmp(client_facts(end->remote)->identity, partial.identity) != 0))
             return copy_fail(end->job, ENOENT, "another program has removed the new copy of %s",
                              end->name);
     }
-    end->is_in_doubt = is_out_of_reach(result);
+    end->rename_is_uncertain = is_unreachable(result);
     end->is_partial = result != 0;
     return result == 0 || copy_fail(end->job, -result, "%s", penstock_error(end->remote));
 }
 
-static void note_settled(void *end, UNUSED int result) {
+static void last_request_done(void *end, UNUSED int result) {
     ((struct copy_end *)end)->unfinished--;
 }
 
 /* A handle can close its file only when it is connected and has no call out. Otherwise the server
  * keeps the file open for a lease, in which time no other copy may write to it. */
-static void settle(struct copy_end *end) {
-    uint64_t deadline_ns = monotonic_ns() + TIDYING_NS;
+static void prepare_for_close(struct copy_end *end) {
+    uint64_t deadline_ns = monotonic_ns() + CLEANUP_NS;
     while (end->unfinished && monotonic_ns() < deadline_ns)
         copy_wait(end->job, LOOP_FOREVER, -1, 0);
     /* A flush also awaits any COMMIT that the library has begun. A partial file is not worth one.
      */
-    int result = end->is_partial ? penstock_queue_refresh(end->remote, note_settled, end)
-                                 : penstock_queue_flush(end->remote, note_settled, end);
+    int result = end->is_partial ? penstock_queue_refresh(end->remote, last_request_done, end)
+                                 : penstock_queue_flush(end->remote, last_request_done, end);
     end->unfinished += result == 0;
     while (end->unfinished && monotonic_ns() < deadline_ns)
         copy_wait(end->job, LOOP_FOREVER, -1, 0);
 }
 
 void copy_abandon_nfs(struct copy_end *end) {
-    settle(end);
+    prepare_for_close(end);
     if (!end->is_partial || !*end->path_operation.partial.text)
         return;
-    end->job->flags.timeout = TIDYING_SECONDS;
-    int result = persist(end, NFS_ABANDON, TIDYING_NS);
+    end->job->flags.timeout = CLEANUP_SECONDS;
+    int result = run_with_retries(end, NFS_ABANDON, CLEANUP_NS);
     if (result < 0 && result != -ENOENT)
         report_notice("%s may be left in the destination's directory, until the next copy to that "
                       "name removes it: %s",

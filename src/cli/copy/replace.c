@@ -17,7 +17,7 @@
 #define ACL_ATTRIBUTE "system.posix_acl_access"
 
 static bool cannot_replace(struct copy_end *end, const char *cause, int code) {
-    return copy_fail(end->job, ENOTSUP, "cannot replace %s: %s%s%s; " IN_PLACE_CURE, end->name,
+    return copy_fail(end->job, ENOTSUP, "cannot replace %s: %s%s%s; " IN_PLACE_ADVICE, end->name,
                      cause, code ? ": " : "", code ? errno_text(code) : "");
 }
 
@@ -74,7 +74,7 @@ static bool keep_attributes(struct copy_end *end) {
 }
 
 /* Images on Btrfs are often marked so, which only an empty file can be. */
-static void keep_overwriting_in_place(int old_fd, int fd) {
+static void keep_nocow_flag(int old_fd, int fd) {
     int old_flags, flags;
     if (ioctl(old_fd, FS_IOC_GETFLAGS, &old_flags) == 0 && old_flags & FS_NOCOW_FL &&
         ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0)
@@ -92,7 +92,7 @@ static bool follow_any(UNUSED const void *context, UNUSED const char *link,
 static bool open_directory(struct copy_end *end) {
     char location[PATH_MAX];
     struct error error;
-    if (!path_resolve(end->words[0], follow_any, NULL, location, &error))
+    if (!path_resolve(end->operands[0], follow_any, NULL, location, &error))
         return copy_fail(end->job, error.code, "cannot open %s: %s", end->name, error.message);
     char *slash = strrchr(location, '/');
     text_copy(end->file_name, sizeof end->file_name, slash + 1);
@@ -104,7 +104,7 @@ static bool open_directory(struct copy_end *end) {
 }
 
 /* A copy holds a lock on its partial file, so one without is from a copy that was killed. */
-static void sweep(const struct copy_end *end, const struct partial_name *partial) {
+static void remove_stale_partials(const struct copy_end *end, const struct partial_name *partial) {
     int fd = openat(end->directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
     for (struct dirent *entry; directory && (entry = readdir(directory));) {
@@ -129,7 +129,7 @@ static struct partial_name partial_name_of(const struct copy_end *end) {
 static bool create_partial(struct copy_end *end) {
     struct partial_name partial = partial_name_of(end);
     mode_t mode = end->replaces ? 0600 : 0666;
-    sweep(end, &partial);
+    remove_stale_partials(end, &partial);
     end->fd = openat(end->directory_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (end->fd < 0 && errno == EOPNOTSUPP) {
         end->fd =
@@ -159,7 +159,7 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes) {
     if (!open_directory(end) || (end->replaces && !check_replaceable(end)) || !create_partial(end))
         return false;
     if (end->replaces)
-        keep_overwriting_in_place(end->old_fd, end->fd);
+        keep_nocow_flag(end->old_fd, end->fd);
     return (!end->replaces || keep_attributes(end)) &&
            (ftruncate(end->fd, (off_t)size_bytes) == 0 || copy_fail_errno(end, "set the size of"));
 }
@@ -184,11 +184,11 @@ static bool flush_directory(struct copy_end *end) {
     return is_flushed;
 }
 
-static bool name_is_as_it_was(struct copy_end *end) {
+static bool check_name_unchanged(struct copy_end *end) {
     struct stat named;
     return fstatat(end->directory_fd, end->file_name, &named, AT_SYMLINK_NOFOLLOW) != 0 ||
            (end->replaces && named.st_ino == end->status.st_ino) ||
-           copy_fail(end->job, EBUSY, NAME_WAS_TAKEN, end->name);
+           copy_fail(end->job, EBUSY, NAME_TAKEN_FORMAT, end->name);
 }
 
 /* The attributes are taken again, since writing clears some and an owner may have changed others.
@@ -199,14 +199,14 @@ bool copy_publish(struct copy_end *end) {
         return false;
     if (fsync(end->fd) != 0)
         return copy_fail_errno(end, "flush");
-    if (!name_is_as_it_was(end))
+    if (!check_name_unchanged(end))
         return false;
     if (renameat(end->directory_fd, end->path_operation.partial.text, end->directory_fd,
                  end->file_name))
         return copy_fail_errno(end, "replace");
-    end->is_in_doubt = !flush_directory(end);
+    end->rename_is_uncertain = !flush_directory(end);
     end->is_partial = false;
-    return !end->is_in_doubt;
+    return !end->rename_is_uncertain;
 }
 
 void copy_abandon(struct copy_end *end) {

@@ -252,7 +252,7 @@ void url_set_port(struct url *url, uint16_t port) {
     text_escape(url->text, sizeof url->text, without_options(url, false).text);
 }
 
-static bool parse_pieces(struct url *url, char *rest, struct error *error) {
+static bool parse_parts(struct url *url, char *rest, struct error *error) {
     bool is_iscsi = url->scheme == URL_ISCSI || url->scheme == URL_ISER;
     char *options = cut_options(rest);
     bool may_cut_secret =
@@ -283,7 +283,7 @@ bool url_parse(struct url *url, const char *text, const struct client_options *d
     url->scheme = (enum url_scheme)scheme;
     char rest[URL_BYTES_MAX];
     bool good = text_copy(rest, sizeof rest, text + name_bytes + 3)
-                    ? parse_pieces(url, rest, error)
+                    ? parse_parts(url, rest, error)
                     : fail(error, EINVAL, "bad URL: it is longer than %d bytes", URL_BYTES_MAX);
     explicit_bzero(rest, sizeof rest);
     if (good)

@@ -57,7 +57,7 @@ bool client_options_has(const char *name, size_t name_bytes);
 
 enum option_use {
     OPTION_IS_PRIVATE, /* a secret, or a matter for one handle */
-    OPTION_LEADS_THERE,
+    OPTION_REACHES_TARGET,
     OPTION_CHECKS_TARGET, /* it can be repeated only if files hold both secrets */
 };
 
