@@ -1,3 +1,4 @@
+/* `penstock bench`: its options and its report. bench_load.c runs the load. */
 #include "base/json.h"
 #include "cli/bench_load.h"
 #include "cli/client.h"
@@ -21,7 +22,7 @@ enum {
     OPTION_SIZE,
 };
 
-/* fio's names. */
+/* fio's names: the three kinds in order, and then the same three at random. */
 static const char *const patterns[] = {"read", "write", "rw", "randread", "randwrite", "randrw"};
 enum { KIND_READ, KIND_WRITE, KIND_MIXED, KINDS };
 
@@ -69,9 +70,11 @@ static void take_option(struct bench *bench, int option, const char *value) {
 }
 
 static void choose_mix(struct bench *bench) {
+    static const unsigned read_percents[] = {
+        [KIND_READ] = 100, [KIND_WRITE] = 0, [KIND_MIXED] = 50};
     size_t kind = bench->pattern % KINDS;
     bench->plan.is_random = bench->pattern / KINDS;
-    bench->plan.read_percent = kind == KIND_READ ? 100 : kind == KIND_WRITE ? 0 : 50;
+    bench->plan.read_percent = read_percents[kind];
     if (bench->read_percent && kind != KIND_MIXED)
         exit_with_usage_error("--rwmixread needs --rw rw or randrw");
     if (bench->read_percent)

@@ -29,7 +29,7 @@ struct load {
     struct load_plan plan;
     struct load_result result;
     bool reads_back;
-    uint64_t places, stride; /* the range, in requests; a step that visits each of them once */
+    uint64_t places, stride; /* the range, in requests; a step that reaches each place once */
     uint64_t started, limit; /* requests */
     uint64_t written, deadline_ns, run_seed;
     uint32_t in_flight;
@@ -129,11 +129,13 @@ static bool request_writes(const struct load *load, uint64_t number) {
                         seeded_below(&(struct seeded){~load->run_seed + number}, 100) >= percent);
 }
 
-/* Looks at the requests for one place, from that number back to the last that wrote. */
+/* Goes back from that request's number, through the earlier requests for the same place, to the
+ * last one that wrote. */
 static void find_last_write(const struct load *load, struct load_request *request,
                             uint64_t number) {
-    while (!(request->knows_content = request_writes(load, number)) && number >= load->places)
+    while (!request_writes(load, number) && number >= load->places)
         number -= load->places;
+    request->knows_content = request_writes(load, number);
     request->seed = seeded_next(&(struct seeded){load->run_seed + number / load->places});
 }
 
@@ -249,35 +251,52 @@ static uint64_t scattering_stride(uint64_t places) {
     return stride;
 }
 
-bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_result *result) {
+/* Random data fills the buffers, so that a store cannot compress it. A mixed load reads into a
+ * second set of them. Returns their memory, or NULL. */
+static uint64_t *make_buffers(struct load *load) {
+    const struct load_plan *plan = &load->plan;
     size_t buffer_words = round_up(plan->request_bytes, PAGE_BYTES) / sizeof(uint64_t);
+    size_t set_words = plan->depth * buffer_words;
+    bool is_mixed = plan->read_percent > 0 && plan->read_percent < 100;
+    uint64_t *buffers = aligned_alloc(PAGE_BYTES, (is_mixed ? 2 : 1) * set_words * sizeof *buffers);
+    if (!buffers)
+        return NULL;
+    for (size_t i = 0; i < set_words; i += STAMP_WORDS)
+        write_stamp(buffers + i, 0, seeded_next(&load->generator));
+    for (uint32_t i = 0; i < plan->depth; i++) {
+        uint64_t *buffer = buffers + i * buffer_words;
+        load->requests[i] = (struct load_request){
+            .load = load, .buffer = buffer, .read_buffer = is_mixed ? buffer + set_words : buffer};
+    }
+    return buffers;
+}
+
+static void run_phases(struct load *load) {
+    bool writes = load_writes(&load->plan);
+    /* A target may keep its write cache from a session that has never flushed. */
+    if (writes && penstock_flush(load->disk) < 0)
+        count_failure(load);
+    run_timed(load);
+    if (writes && !load->result.errors && penstock_flush(load->disk) < 0)
+        count_failure(load);
+    if (writes && load->plan.verifies)
+        read_back(load);
+}
+
+bool load_run(struct penstock *disk, const struct load_plan *plan, struct load_result *result) {
     struct load *load = calloc(1, sizeof *load + plan->depth * sizeof *load->requests);
-    size_t read_offset_words = plan->read_percent % 100 ? plan->depth * buffer_words : 0;
-    uint64_t *buffers = aligned_alloc(PAGE_BYTES, (plan->depth * buffer_words + read_offset_words) *
-                                                      sizeof *buffers);
-    bool has_memory = load && buffers;
+    if (!load)
+        return false;
+    load->disk = disk;
+    load->plan = *plan;
+    load->places = plan->range_bytes / plan->request_bytes;
+    load->stride = plan->is_random ? scattering_stride(load->places) : 1;
+    random_secret(&load->run_seed, sizeof load->run_seed);
+    load->generator.state = load->run_seed;
+    uint64_t *buffers = make_buffers(load);
+    bool has_memory = buffers;
     if (has_memory) {
-        load->disk = disk;
-        load->plan = *plan;
-        load->places = plan->range_bytes / plan->request_bytes;
-        load->stride = plan->is_random ? scattering_stride(load->places) : 1;
-        random_secret(&load->run_seed, sizeof load->run_seed);
-        load->generator.state = load->run_seed;
-        for (size_t i = 0; i < plan->depth * buffer_words; i += STAMP_WORDS)
-            write_stamp(buffers + i, 0, seeded_next(&load->generator));
-        for (uint32_t i = 0; i < plan->depth; i++)
-            load->requests[i] = (struct load_request){.load = load,
-                                                      .buffer = buffers + i * buffer_words,
-                                                      .read_buffer = buffers + i * buffer_words +
-                                                                     read_offset_words};
-        /* A target may keep its write cache from a session that has never flushed. */
-        if (load_writes(plan) && penstock_flush(disk) < 0)
-            count_failure(load);
-        run_timed(load);
-        if (load_writes(plan) && !load->result.errors && penstock_flush(disk) < 0)
-            count_failure(load);
-        if (load_writes(plan) && plan->verifies)
-            read_back(load);
+        run_phases(load);
         *result = load->result;
     }
     free(buffers);

@@ -1,3 +1,4 @@
+/* `penstock check`: validates a configuration file. */
 #include "cli/cli.h"
 #include "config/load/load.h"
 

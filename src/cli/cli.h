@@ -1,4 +1,4 @@
-/* What the subcommands share. Each is one file, and one line here and in main.c's table. */
+/* What all subcommands have in common. Each is declared here, and listed in main.c's table. */
 #pragma once
 
 #include "base/error.h"

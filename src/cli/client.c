@@ -50,7 +50,11 @@ struct penstock *create_client(const struct client_flags *flags) {
     return disk;
 }
 
+bool open_result_is_misuse(int result) {
+    return result == -EINVAL || result == -EDESTADDRREQ;
+}
+
 int report_open_failure(const struct penstock *disk, int result) {
-    bool is_misuse = result == -EINVAL || result == -EDESTADDRREQ;
-    return report_failure(is_misuse ? EXIT_USAGE : EXIT_FAILURE, "%s", penstock_error(disk));
+    int status = open_result_is_misuse(result) ? EXIT_USAGE : EXIT_FAILURE;
+    return report_failure(status, "%s", penstock_error(disk));
 }

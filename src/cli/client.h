@@ -1,4 +1,4 @@
-/* What info, copy, compare and bench share: their common options, and opening a disk. */
+/* What info, copy, compare and bench have in common: options, and opening a disk. */
 #pragma once
 
 #include "cli/cli.h"
@@ -32,6 +32,9 @@ uint64_t rate_option(const char *value); /* of --rate */
 
 /* A handle with those options, whose notices go to standard error. Exits on failure. */
 struct penstock *create_client(const struct client_flags *flags);
+
+/* Whether an open failed because of how the command was written, as with a bad URL. */
+bool open_result_is_misuse(int result);
 
 /* Reports why an open or a discovery returned `result`, and returns the exit status. */
 int report_open_failure(const struct penstock *disk, int result);

@@ -1,3 +1,4 @@
+/* `penstock doctor`: checks this machine's adapters, limits and ports. */
 #include "base/text.h"
 #include "cli/cli.h"
 #include "config/load/load.h"
@@ -177,8 +178,12 @@ static int run(int argc, char **argv) {
                                             {"state", required_argument, NULL, OPTION_STATE},
                                             LAST_OPTIONS};
     const char *config_path = NULL, *state_directory = NULL;
-    for (int option; (option = next_option(&doctor_command, argc, argv, options)) != OPTION_END;)
-        *(option == OPTION_CONFIG ? &config_path : &state_directory) = optarg;
+    for (int option; (option = next_option(&doctor_command, argc, argv, options)) != OPTION_END;) {
+        if (option == OPTION_CONFIG)
+            config_path = optarg;
+        else
+            state_directory = optarg;
+    }
     if (optind < argc)
         exit_with_usage_error("doctor takes no operand; give a file with --config");
     struct error error;

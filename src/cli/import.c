@@ -1,3 +1,4 @@
+/* `penstock import`: converts another server's configuration. */
 #include "config/import/import.h"
 
 #include "base/log.h"

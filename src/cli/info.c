@@ -1,3 +1,4 @@
+/* `penstock info`: describes a remote disk or file, or lists what a server offers. */
 #include "base/text.h"
 #include "cli/client.h"
 #include "client/extras.h"
@@ -14,7 +15,8 @@ static const char *const properties[] = {
     "serial", "identity",  "read_only", "discard", "max_transfer",
 };
 
-/* Its URL opens it again, and it is read-only only if the server says so. */
+/* Two differ from the library's. The URL has the options that open the disk again. And the disk is
+ * read-only only if the server says so, although this command opens it that way. */
 static const char *property_of(const struct penstock *disk, const char *name) {
     static struct whole_url url;
     if (strcmp(name, "read_only") == 0)

@@ -1,3 +1,4 @@
+/* The `penstock` program: it prepares the process, and runs the subcommand that was named. */
 #include "base/log.h"
 #include "cli/cli.h"
 

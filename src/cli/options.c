@@ -1,3 +1,4 @@
+/* Parsing options, and reporting failures, for every subcommand. */
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -52,6 +53,7 @@ int next_option(const struct command *command, int argc, char **argv,
         (void)fputs(command->help, stdout);
         exit(EXIT_SUCCESS);
     }
+    /* getopt_long takes an abbreviation, so the word is compared with the whole name. */
     if (index >= 0) {
         const char *word = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
         if (strcspn(word + 2, "=") != strlen(options[index].name))
@@ -62,9 +64,13 @@ int next_option(const struct command *command, int argc, char **argv,
 
 void take_rdma_option(struct rdma_options *rdma, int option, const char *value) {
     struct error error;
-    bool taken = option == OPTION_RDMA           ? rdma_parse_mode(rdma, value, &error)
-                 : option == OPTION_RDMA_PROFILE ? rdma_parse_profile(rdma, value, &error)
-                                                 : rdma_parse_mpa_crc(rdma, value, &error);
+    bool taken;
+    if (option == OPTION_RDMA)
+        taken = rdma_parse_mode(rdma, value, &error);
+    else if (option == OPTION_RDMA_PROFILE)
+        taken = rdma_parse_profile(rdma, value, &error);
+    else
+        taken = rdma_parse_mpa_crc(rdma, value, &error);
     if (!taken)
         exit_with_usage_error("%s", error.message);
 }

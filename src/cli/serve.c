@@ -1,3 +1,4 @@
+/* `penstock serve`: builds a configuration from options or a file, and runs the server on it. */
 #include "cli/cli.h"
 #include "config/load/flags.h"
 #include "config/load/load.h"

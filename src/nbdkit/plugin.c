@@ -1,6 +1,6 @@
 /* An nbdkit plugin over libpenstock's public interface.
  *
- * Every NBD connection shares one handle, so a flush on any of them covers them all. nbdkit's
+ * All NBD connections use one handle, so a flush on any of them covers them all. nbdkit's
  * threads queue requests under the lock and sleep; a thread of our own collects the answers.
  */
 #define NBDKIT_API_VERSION 2
@@ -221,8 +221,8 @@ static void close_disk(void) {
     disk = NULL;
 }
 
-/* Returns 0 or a negative errno value, having reported anything but a file that is yet to be made.
- */
+/* Returns 0 or a negative errno value. It reports each failure, except that the trial open does not
+ * report a missing file that the real one will create. */
 static int open_disk(bool read_only) {
     if (create_handle() < 0)
         return -EINVAL;
@@ -231,10 +231,13 @@ static int open_disk(bool read_only) {
     int result = penstock_open_paths(disk, urls, url_count);
     if (result < 0 && !(result == -ENOENT && is_trial && may_create()))
         nbdkit_error("%s", penstock_error(disk));
-    return result < 0 ? result : check_disk() < 0 ? -EINVAL : 0;
+    if (result < 0)
+        return result;
+    return check_disk() < 0 ? -EINVAL : 0;
 }
 
-/* A trial, while a failure can still reach the user. RDMA resources do not survive a fork. */
+/* Opens the disk as a trial, while a failure can still reach the user's terminal. It is closed
+ * again, because RDMA resources do not survive nbdkit's fork. */
 static int get_ready(void) {
     if (!url_count) {
         nbdkit_error("give the URL of a disk or file, as in url=iser://HOST/IQN/LUN");
@@ -275,7 +278,7 @@ static void unload(void) {
 /* ---- Connections ---- */
 
 /* NBD cannot grow a file, so a qcow2 image is offered room for all that it can hold: its disk, and
- * a generous share for its tables. Its name must agree, since a guest can write any header. */
+ * a generous allowance for its tables. Its name must agree, since a guest can write any header. */
 static uint64_t size_for_image(void) {
     static const char suffix[] = ".qcow2", magic[] = "QFI\xfb";
     enum { VIRTUAL_SIZE_AT = 24, TABLES_BYTES_MIN = 64 << 20 };
@@ -354,9 +357,9 @@ static int block_size(void *handle, uint32_t *minimum, uint32_t *preferred, uint
 /* How much of a range the file has as yet, under the lock. The rest reads as zeros. */
 static uint32_t present_bytes(uint32_t count, uint64_t offset) {
     uint64_t size_bytes = penstock_size(disk);
-    return offset >= size_bytes          ? 0
-           : size_bytes - offset < count ? (uint32_t)(size_bytes - offset)
-                                         : count;
+    if (offset >= size_bytes)
+        return 0;
+    return size_bytes - offset < count ? (uint32_t)(size_bytes - offset) : count;
 }
 
 static unsigned durability(uint32_t flags) {
@@ -402,9 +405,9 @@ static int trim(void *handle, uint32_t count, uint64_t offset, uint32_t flags) {
     begin(&request);
     count = present_bytes(count, offset);
     /* It is only advice, so it is no failure if the server has turned out to lack it. */
-    if (await(&request, penstock_queue_discard(disk, count, count ? offset : 0, request_done,
-                                               &request)) != -EOPNOTSUPP &&
-        report(&request) < 0)
+    int result = await(
+        &request, penstock_queue_discard(disk, count, count ? offset : 0, request_done, &request));
+    if (result != -EOPNOTSUPP && report(&request) < 0)
         return -1;
     return flags & NBDKIT_FLAG_FUA ? flush(handle, 0) : 0;
 }
@@ -419,13 +422,15 @@ static int list_extents(void *handle, uint32_t count, uint64_t offset, uint32_t 
         begin(&request);
         bool is_present = present_bytes(1, offset);
         length = end - offset;
-        if (!is_present)
-            request_done(&request, 1);
-        if (finish(&request,
-                   is_present ? penstock_queue_extent(disk, offset, &length, request_done, &request)
-                              : 0) < 0 ||
-            nbdkit_add_extent(extents, offset, length,
-                              request.result ? NBDKIT_EXTENT_HOLE | NBDKIT_EXTENT_ZERO : 0) < 0)
+        int queued_result = 0;
+        if (is_present)
+            queued_result = penstock_queue_extent(disk, offset, &length, request_done, &request);
+        else
+            request_done(&request, 1); /* past the end of the file, all is a hole */
+        if (finish(&request, queued_result) < 0)
+            return -1;
+        uint32_t type = request.result ? NBDKIT_EXTENT_HOLE | NBDKIT_EXTENT_ZERO : 0;
+        if (nbdkit_add_extent(extents, offset, length, type) < 0)
             return -1;
     }
     return 0;

@@ -1,6 +1,5 @@
-/* One login of a SCSI initiator, over any transport. It carries commands and nothing more:
- * splitting, retries, timeouts, identity and failover are the owner's, so a transport needs no
- * timer.
+/* One login of a SCSI initiator, over any transport. It only carries commands. Its owner does the
+ * splitting, retries, timeouts, identity checks and failover, so a transport needs no timer.
  *
  * No callback runs from inside an operation, and every callback may call any operation but
  * `destroy`.
@@ -19,7 +18,7 @@ enum {
 
 enum initiator_outcome {
     OUTCOME_ANSWERED, /* there is a status */
-    OUTCOME_ABORTED,  /* a task management function ended it: the target has let go of it */
+    OUTCOME_ABORTED,  /* a task management function ended it: the target will not run it */
     OUTCOME_UNSENT,   /* the connection ended before the target could learn of it */
     OUTCOME_LOST,     /* the connection ended, and the target may still carry it out */
 };
@@ -49,13 +48,13 @@ struct initiator_handler {
     void (*managed)(void *owner, bool succeeded);
     /* Once, last of all, after every command's `done`; also when the login fails. The owner then
      * calls `destroy`. Codes: EACCES for a refused login, ENOENT for an unknown target, EPROTO for
-     * nonsense, 0 after a logout. */
+     * a malformed reply, 0 after a logout. */
     void (*closed)(void *owner, const struct error *error);
 };
 
 struct initiator {
     const struct initiator_operations *operations;
-    uint64_t messages_received; /* grows whenever the target is heard from */
+    uint64_t messages_received; /* grows with every message from the target */
 
     /* From `closed` on: what could make a login succeed that has just failed. */
     enum { LOGIN_NO_ADVICE, LOGIN_MOVED_FOR_NOW, LOGIN_MOVED_FOR_GOOD, LOGIN_TRY_MD5 } advice;
@@ -72,12 +71,12 @@ struct initiator {
 };
 
 struct initiator_operations {
-    /* From `ready` until `closed`. The command waits here for the target's credit, and for regions.
-     */
+    /* From `ready` until `closed`. The command is queued until the target has given a credit for
+     * it, and until its buffers can be registered. */
     void (*submit)(struct initiator *initiator, struct initiator_command *command);
 
     /* One at a time. SCSI_ABORT_TASK names a submitted `command`, and succeeds too if the target
-     * does not know it. SCSI_LUN_RESET has no command, and is asked only when none is submitted. */
+     * does not know it. SCSI_LUN_RESET has no command, and is sent only when none is submitted. */
     void (*manage)(struct initiator *initiator, enum scsi_function function, uint64_t lun,
                    struct initiator_command *command);
 
@@ -85,8 +84,7 @@ struct initiator_operations {
      * earlier ping or a `manage` is unanswered. */
     void (*ping)(struct initiator *initiator);
 
-    /* After `ready`, with nothing submitted: says goodbye. `closed` follows if the target answers.
-     */
+    /* After `ready`, with nothing submitted. `closed` follows if the target answers. */
     void (*logout)(struct initiator *initiator);
 
     /* In any state, and it may repeat: ends the connection without waiting for the target. `closed`

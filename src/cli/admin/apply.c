@@ -1,3 +1,4 @@
+/* `penstock apply`: has a running server take a new configuration. */
 #include "cli/admin/control.h"
 #include "config/load/load.h"
 
@@ -10,8 +11,12 @@ static int run(int argc, char **argv) {
                                             LAST_OPTIONS};
     bool is_dry_run = false, is_forced = false;
     for (int option;
-         (option = next_control_option(&apply_command, argc, argv, options)) != OPTION_END;)
-        *(option == OPTION_FORCE ? &is_forced : &is_dry_run) = true;
+         (option = next_control_option(&apply_command, argc, argv, options)) != OPTION_END;) {
+        if (option == OPTION_FORCE)
+            is_forced = true;
+        else
+            is_dry_run = true;
+    }
     const char *path = control_operand(&apply_command, argc, argv, "FILE");
 
     /* The server reads the file too, but its warnings go to its own log. */

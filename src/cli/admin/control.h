@@ -1,4 +1,4 @@
-/* What the commands that talk to a running server share. */
+/* Requests to a running server over its control socket, and the printing of its replies. */
 #pragma once
 
 #include "base/json.h"

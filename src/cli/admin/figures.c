@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-/* Indexes a list by the text of two fields. */
+/* The key is the text of two fields. Returns the entry that had that key already, or NULL. */
 static json_t *find_or_add(json_t *index, json_t *entry, const char *first, const char *second) {
     json_t *key = json_sprintf("%s\n%s", json_text_at(entry, first), json_text_at(entry, second));
     json_t *found = json_object_get(index, json_string_value(key));

@@ -1,3 +1,4 @@
+/* `penstock status`: prints a running server's report, as text or JSON. */
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/admin/control.h"

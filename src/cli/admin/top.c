@@ -1,3 +1,4 @@
+/* `penstock top`: prints a server's busiest disks and connections again and again. */
 #include "cli/admin/control.h"
 
 #include <sys/ioctl.h>

@@ -1,3 +1,4 @@
+/* `penstock trace`: prints the commands that a running server reports as they end. */
 #include "base/address.h"
 #include "cli/admin/control.h"
 
@@ -101,8 +102,10 @@ static int run(int argc, char **argv) {
             tracing.count = number_option("--count", optarg, 1, UINT32_MAX);
         else if (option == OPTION_JSON)
             tracing.as_json = true;
+        else if (option == OPTION_HOST)
+            tracing.host = optarg;
         else
-            *(option == OPTION_HOST ? &tracing.host : &tracing.disk) = optarg;
+            tracing.disk = optarg;
     }
     control_operand(&trace_command, argc, argv, NULL);
     struct address address;

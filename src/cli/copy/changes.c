@@ -84,13 +84,14 @@ void copy_watch_source(struct copy_end *end) {
     }
 }
 
-/* The first call makes a network file system ask its server. */
+/* The call to statx makes a network file system fetch the times from its server. */
 static bool has_same_times(struct copy_end *end) {
     struct stat now;
     (void)statx(end->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS,
                 &(struct statx){0});
-    return (fstat(end->fd, &now) == 0 || copy_fail_errno(end, "examine")) &&
-           now.st_size == end->status.st_size &&
+    if (fstat(end->fd, &now) != 0)
+        return copy_fail_errno(end, "examine");
+    return now.st_size == end->status.st_size &&
            nanoseconds(now.st_mtim) == nanoseconds(end->status.st_mtim) &&
            nanoseconds(now.st_ctim) == nanoseconds(end->status.st_ctim);
 }

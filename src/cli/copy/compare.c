@@ -1,3 +1,4 @@
+/* `penstock compare`. It reads both ends as a copy reads its source. */
 #include "base/text.h"
 #include "cli/copy/reader.h"
 

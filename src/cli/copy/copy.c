@@ -1,6 +1,8 @@
-/* A copy writes the source's chunks in order. Its holes, and zeros in its data, become holes. */
+/* `penstock copy`. It writes the source's chunks in order. The source's holes, and the zeros in its
+ * data, become holes. A segment is what is written between two flushes. */
 #include "base/text.h"
 #include "cli/copy/reader.h"
+#include "store/claim.h"
 #include "store/image_format.h"
 
 #include <errno.h>
@@ -20,7 +22,7 @@ enum {
     OPTION_JSON,
 };
 
-#define SEGMENT_DATA_BYTES (4 * GIB) /* between flushes */
+#define SEGMENT_DATA_BYTES (4 * GIB)
 
 struct copy {
     struct copy_job job;
@@ -30,7 +32,7 @@ struct copy {
     struct copy_requests requests; /* those that need no chunk */
     /* Zeros that are still to be written. A thin disk may free only large, whole units. */
     uint64_t zeros_start_bytes, zeros_bytes;
-    uint64_t digest; /* of the source, if either end cannot be read twice */
+    uint64_t digest; /* of the source: see needs_digest */
 };
 
 /* ---- One chunk ---- */
@@ -121,12 +123,19 @@ static bool check_format(struct copy *copy, const struct chunk *first) {
     uint8_t page[PAGE_BYTES] = {0};
     if (copy->is_raw || first->is_hole || is_disk(&copy->job.from) || !is_disk(&copy->job.to))
         return true;
-    const char *format =
-        image_format_of(memcpy(page, first->buffer, min_size(first->length_bytes, sizeof page)));
+    memcpy(page, first->buffer, min_size(first->length_bytes, sizeof page));
+    const char *format = image_format_of(page);
     return !format || copy_fail(&copy->job, EMEDIUMTYPE,
                                 "%s is a %s image, which no host could use as it is: convert it "
                                 "with 'qemu-img convert -O raw', or give --raw for its plain bytes",
                                 copy->job.from.name, format);
+}
+
+/* A stream cannot be read again, so a later check compares the other end with a digest. That is a
+ * verification of a copy from a stream, or the second reading of a local file that was copied to
+ * one. Whether either is needed may be known only at the end. */
+static bool needs_digest(const struct copy_job *job) {
+    return job->from.is_stream || (job->to.is_stream && job->from.is_file && !job->from.remote);
 }
 
 static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
@@ -137,7 +146,7 @@ static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
     if (is_disk(&job->to) && end_bytes > job->to.size_bytes)
         return copy_fail(job, EFBIG, "the destination is too small: %s holds %s, and %s has more",
                          job->to.name, size_text(job->to.size_bytes).text, job->from.name);
-    if (job->from.is_stream || (job->to.is_stream && job->from.is_file))
+    if (needs_digest(job))
         copy->digest = add_to_digest(copy->digest, chunk, job->granule_bytes);
     write_chunk(copy, chunk);
     job->done_bytes = end_bytes;
@@ -158,6 +167,18 @@ static bool extend_file(struct copy *copy) {
            copy_check_remote(to, penstock_zero(to->remote, 1, size_bytes - 1, 0));
 }
 
+static bool is_remote_disk(const struct copy_end *end) {
+    return end->remote && !end->is_file;
+}
+
+/* The refresh checks that the data went to the disk that was opened, and reports any power-on. */
+static bool make_durable(struct copy_end *to) {
+    if (is_remote_disk(to) &&
+        (!copy_drain(to) || !copy_check_remote(to, penstock_refresh(to->remote))))
+        return false;
+    return copy_flush(to);
+}
+
 /* Copies up to the next flush. Returns whether there is more. */
 static bool copy_segment(struct copy *copy) {
     struct copy_job *job = &copy->job;
@@ -175,36 +196,35 @@ static bool copy_segment(struct copy *copy) {
     write_zeros(copy, &copy->requests);
     if (!chunk && extend_file(copy))
         copy_begin_activity(job, "flushing");
-    bool is_remote_disk = job->to.remote && !job->to.is_file;
-    return (!is_remote_disk || (copy_drain(&job->to) &&
-                                copy_check_remote(&job->to, penstock_refresh(job->to.remote)))) &&
-           copy_flush(&job->to) && copy_source_is_unchanged(&job->from) && chunk;
+    return make_durable(&job->to) && copy_source_is_unchanged(&job->from) && chunk;
 }
 
-/* A disk that was out of reach may have lost power, and with it whatever was not yet flushed. The
- * library makes that good itself on NFS. What came from a pipe can only be checked. */
+/* A disk that was out of reach may have lost power, and with it whatever was not yet flushed, so
+ * that segment is copied again. On NFS the library repeats such writes itself. What came from a
+ * stream cannot be copied again, but it can be verified. */
 static bool transfer(struct copy *copy) {
     struct copy_job *job = &copy->job;
     reader_seek(&copy->source, 0, job->from.size_bytes);
     /* A target may keep its write cache from a session that has never flushed. */
-    bool has_more = !job->to.remote || job->to.is_file || copy_flush(&job->to);
+    bool has_more = !is_remote_disk(&job->to) || copy_flush(&job->to);
     for (int attempts = 0; has_more && copy_may_continue(job);) {
         uint64_t start_bytes = job->done_bytes, data_bytes = job->data_bytes;
         job->to.may_have_lost_cache = false;
         has_more = copy_segment(copy);
-        bool may_have_lost =
-            job->to.may_have_lost_cache && !job->to.is_file && copy_may_continue(job);
-        copy->verifies |= may_have_lost && job->from.is_stream;
-        attempts = may_have_lost && !job->from.is_stream ? attempts + 1 : 0;
-        if (attempts == SEGMENT_ATTEMPTS_MAX)
+        if (!job->to.may_have_lost_cache || job->to.is_file || !copy_may_continue(job)) {
+            attempts = 0;
+        } else if (job->from.is_stream) {
+            copy->verifies = true;
+        } else if (++attempts == SEGMENT_ATTEMPTS_MAX) {
             return copy_fail(job, ECONNRESET, "the connection to %s keeps breaking", job->to.name);
-        if (!attempts)
-            continue;
-        report_notice("copying again from byte %" PRIu64 ", in case %s lost its cache", start_bytes,
-                      job->to.name);
-        reader_seek(&copy->source, job->done_bytes = start_bytes, job->from.size_bytes);
-        job->data_bytes = data_bytes;
-        has_more = true;
+        } else {
+            report_notice("copying again from byte %" PRIu64 ", in case %s lost its cache",
+                          start_bytes, job->to.name);
+            job->done_bytes = start_bytes;
+            reader_seek(&copy->source, start_bytes, job->from.size_bytes);
+            job->data_bytes = data_bytes;
+            has_more = true;
+        }
     }
     return copy_may_continue(job);
 }
@@ -255,12 +275,14 @@ static bool verify(struct copy *copy) {
                          job->to.name, job->from.name);
     reader_seek(&copy->source, 0, size_bytes);
     bool differs = readers_differ(&copy->source, &copy->result, &offset_bytes);
-    return copy_source_is_unchanged(&job->from) &&
-           (!differs ||
-            copy_fail(job, EIO, "verification failed: %s differs from %s at byte %" PRIu64 "%s",
-                      job->to.name, job->from.name, offset_bytes,
-                      job->from.has_writer || !job->from.is_file ? ", or the source has changed"
-                                                                 : ""));
+    if (!copy_source_is_unchanged(&job->from))
+        return false;
+    if (!differs)
+        return true;
+    bool may_have_changed = job->from.has_writer || !job->from.is_file;
+    return copy_fail(job, EIO, "verification failed: %s differs from %s at byte %" PRIu64 "%s",
+                     job->to.name, job->from.name, offset_bytes,
+                     may_have_changed ? ", or the source has changed" : "");
 }
 
 static bool finish(struct copy *copy) {
@@ -277,13 +299,12 @@ static bool finish(struct copy *copy) {
 
 /* Messages must not join the copy, as they would after 2>&1. */
 static void keep_messages_apart(struct copy *copy) {
-    const char *path = copy->job.to.operands[0];
+    const struct copy_end *end = &copy->job.to;
     struct stat errors, to;
-    if (fstat(STDERR_FILENO, &errors) != 0 ||
-        (copy->job.to.is_output ? fstat(STDOUT_FILENO, &to) : stat(path, &to)) != 0 ||
-        errors.st_dev != to.st_dev || errors.st_ino != to.st_ino)
+    int result = end->is_output ? fstat(STDOUT_FILENO, &to) : stat(end->operands[0], &to);
+    if (result != 0 || fstat(STDERR_FILENO, &errors) != 0 || !is_same_file(&errors, &to))
         return;
-    /* The cause of a failure is worth more than a stream that has failed, but not than a disk. */
+    /* After a failure its cause is still written to a stream or a file, but never to a disk. */
     copy->failure_fd = S_ISBLK(to.st_mode) ? -1 : dup(STDERR_FILENO);
     int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(null_fd, STDERR_FILENO);
@@ -298,8 +319,13 @@ static bool open_and_copy(struct copy *copy) {
         return copy_refuse(job, "--verify cannot read %s back", job->to.name);
     copy->requests.end = &job->to;
     job->start_ns = monotonic_ns();
-    return copy_choose_granule(job) && reader_init(&copy->source, &job->from) && transfer(copy) &&
-           check_for_mapped_writes(copy) && (!copy->verifies || verify(copy)) && finish(copy);
+    if (!copy_choose_granule(job) || !reader_init(&copy->source, &job->from))
+        return false;
+    if (!transfer(copy) || !check_for_mapped_writes(copy))
+        return false;
+    if (copy->verifies && !verify(copy))
+        return false;
+    return finish(copy);
 }
 
 /* ---- The command ---- */

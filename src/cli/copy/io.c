@@ -13,7 +13,7 @@ bool copy_check_remote(struct copy_end *end, int result) {
            copy_fail(end->job, -result, "%.200s: %.300s", end->name, penstock_error(end->remote));
 }
 
-/* What the closing of a handle cancels is no news. */
+/* A request is cancelled only by the closing of its handle, which is no failure of the copy. */
 static void request_done(void *context, int result) {
     struct copy_requests *requests = context;
     requests->unfinished--;
@@ -83,7 +83,7 @@ static void write_locally(struct copy_end *end, const uint8_t *buffer, size_t le
     }
 }
 
-/* The disk works while the copy goes on, which leaves little for the flush. */
+/* Starting writeback early lets the disk work during the copy, and leaves little for the flush. */
 static void start_writeback(struct copy_end *end, uint64_t end_bytes) {
     if (end->is_stream || end_bytes < end->written_back_bytes + WRITEBACK_BYTES)
         return;
@@ -157,9 +157,7 @@ static bool find_extent(struct copy_end *end, uint64_t offset_bytes, uint64_t *e
 }
 
 uint64_t copy_hole_bytes(struct copy_end *end, uint64_t offset_bytes) {
-    if (offset_bytes < end->extent_start_bytes || offset_bytes >= end->extent_end_bytes) {
-        end->extent_start_bytes = offset_bytes;
+    if (offset_bytes >= end->extent_end_bytes)
         end->extent_is_hole = find_extent(end, offset_bytes, &end->extent_end_bytes);
-    }
     return end->extent_is_hole ? end->extent_end_bytes - offset_bytes : 0;
 }

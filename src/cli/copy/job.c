@@ -1,4 +1,4 @@
-/* What both ends of a job share: its failure, signals, and waiting. */
+/* What belongs to a job as a whole: its failure, signals, waiting, and closing its ends. */
 #include "cli/copy/job.h"
 #include "base/text.h"
 #include "store/claim.h"
@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -70,8 +71,8 @@ static void note_signal(int number) {
             penstock_interrupt(remotes[i]);
 }
 
-/* One that is ignored, as under nohup, stays so. But a shell makes its background jobs ignore
- * SIGINT, and whoever then sends that to one means it. */
+/* A signal that is ignored, as under nohup, stays ignored. SIGINT is the exception: a shell makes
+ * all its background jobs ignore it, so whoever sends it to one wants the copy to end. */
 static void catch_signals(void) {
     for (size_t i = 0; i < array_length(ending_signals); i++) {
         struct sigaction before;
@@ -129,6 +130,11 @@ void copy_job_init(struct copy_job *job) {
         .job = job, .operand_count = 1, .fd = -1, .old_fd = -1, .directory_fd = -1};
     running_job = job;
     catch_signals();
+}
+
+/* The pointer is cleared first, so that the signal handler cannot interrupt a freed handle. */
+void copy_close_remote(struct copy_end *end) {
+    penstock_destroy(atomic_exchange(&end->remote, NULL));
 }
 
 static void close_end(struct copy_end *end) {

@@ -1,5 +1,5 @@
-/* The two ends of a copy or a comparison: each a local file, device or pipe, or a remote disk or
- * file. A function that fails records why in the job, where the first reason stands. */
+/* A copy or a comparison, and its two ends. Each end is a local file, device or pipe, or a remote
+ * disk or file. A function that fails records why in the job, where the first reason stands. */
 #pragma once
 
 #include "cli/client.h"
@@ -18,30 +18,32 @@ struct copy_end {
     struct stat status;  /* of a local end, at its opening */
     uint64_t size_bytes; /* of a stream, what has been read */
     uint32_t block_bytes;
-    bool is_stream; /* a pipe or a character device: read or written in order */
-    bool is_file;   /* here or on NFS, as opposed to a disk */
-    unsigned unfinished;
+    bool is_stream;      /* a pipe or a character device: read or written in order */
+    bool is_file;        /* here or on NFS, as opposed to a disk */
+    unsigned unfinished; /* requests */
     uint64_t timeout_ns; /* of a remote end */
 
+    /* The last extent that was looked up. An end is read forwards, so its start does not matter. */
+    bool extent_is_hole;
+    uint64_t extent_end_bytes;
+
     /* A source. */
-    char version[64];    /* of an NFS file or a block device, at its opening */
-    bool has_writer;     /* a change may not show, so it must be read twice */
-    bool awaits_input;   /* a read of this stream could block */
-    bool extent_is_hole; /* the last extent found */
-    uint64_t extent_start_bytes, extent_end_bytes;
+    char version[64];  /* of an NFS file or a block device, at its opening */
+    bool has_writer;   /* a write through a mapping may not show, so it must be read twice */
+    bool awaits_input; /* a read of this stream could block */
 
     /* A destination. */
     bool is_output;           /* it is the standard output */
-    bool is_partial;          /* a new file, which reads as zeros and lacks its name as yet */
-    bool replaces;            /* it will take the name from another */
-    bool rename_is_uncertain; /* whether it has is unknown */
-    bool may_have_lost_cache; /* a disk may have lost its write cache */
+    bool is_partial;          /* a new file, which reads as zeros and does not have its name yet */
+    bool replaces;            /* it will take the name from another file */
+    bool rename_is_uncertain; /* it may or may not have taken that name */
+    bool may_have_lost_cache; /* the library has reported a lost connection or a power-on */
     uint64_t written_back_bytes;
-    int old_fd; /* of the file that is claimed, or -1 */
+    int old_fd; /* of the existing file, which is locked and claimed; or -1 */
     int directory_fd;
     char file_name[NAME_MAX + 1];
-    struct nfs_path_operation
-        path_operation; /* its token and partial name serve a local file too */
+    /* Its token and partial name are used for a local file too. */
+    struct nfs_path_operation path_operation;
 };
 
 struct copy_job {
@@ -54,17 +56,18 @@ struct copy_job {
     uint64_t rate_bytes;  /* to read in a second, or 0 */
     uint64_t next_read_ns;
 
-    /* See copy_progress.c. */
+    /* See progress.c. */
     enum { PROGRESS_NONE, PROGRESS_ON_TERMINAL, PROGRESS_IN_JSON } progress;
     const char *activity;
     uint64_t done_bytes, data_bytes, start_ns, shown_ns;
 };
 
-/* ---- copy_job.c ---- */
+/* ---- job.c ---- */
 
 /* From here on, a signal that asks the program to end makes the job fail. */
 void copy_job_init(struct copy_job *job);
 void copy_job_close(struct copy_job *job);
+void copy_close_remote(struct copy_end *end); /* if it has a handle */
 
 bool copy_may_continue(struct copy_job *job); /* neither failed nor interrupted */
 
@@ -73,7 +76,8 @@ bool copy_fail(struct copy_job *job, int code, const char *format, ...) PRINTF_L
 bool copy_refuse(struct copy_job *job, const char *format, ...) PRINTF_LIKE(2);
 bool copy_fail_errno(struct copy_end *end, const char *action);
 
-/* Past the point of no return, signals wait for the program's end. False if one came first. */
+/* Blocks those signals for good, before a step that must not be cut short. False if one has come.
+ */
 bool copy_block_signals(struct copy_job *job);
 
 /* If a signal made the job fail, ends the program as that signal would have. */
@@ -84,20 +88,20 @@ void copy_reraise_signal(void);
 bool copy_wait(struct copy_job *job, uint64_t wait_ns, int fd, short events);
 bool copy_drain(struct copy_end *end); /* until it has no request left, or the job fails */
 
-/* ---- copy_progress.c ---- */
+/* ---- progress.c ---- */
 
 void copy_begin_activity(struct copy_job *job, const char *activity);
 void copy_show_progress(struct copy_job *job); /* if it is time */
 void copy_end_progress(struct copy_job *job);
 double copy_seconds(const struct copy_job *job);
 
-/* ---- copy_open.c ---- */
+/* ---- open.c ---- */
 
 bool copy_open_source(struct copy_end *end);
 bool copy_open_destination(struct copy_end *end, bool in_place);
 bool copy_choose_granule(struct copy_job *job);
 
-/* ---- copy_changes.c ---- */
+/* ---- changes.c ---- */
 
 void copy_watch_source(struct copy_end *end); /* before it is read */
 bool copy_source_is_unchanged(struct copy_end *end);
@@ -106,13 +110,13 @@ bool copy_fail_for_change(struct copy_end *end);
 /* Whether a program has it open for writing: 0, EAGAIN if one has, or another code if unknown. */
 int copy_test_for_writers(int fd);
 
-/* ---- copy_remote.c ---- */
+/* ---- remote.c ---- */
 
-/* Each replaces the end's handle. The first two return the library's result, and record nothing. */
+/* Both replace the end's handle, return the library's result, and record no failure. */
 int copy_open_remote(struct copy_end *end, bool read_only);
 int copy_run_path_operation(struct copy_end *end, enum nfs_intent intent);
-void copy_close_remote(struct copy_end *end);
-bool copy_check_open(struct copy_end *end, int result);
+
+bool copy_check_open(struct copy_end *end, int result); /* records one from such a result */
 
 /* Opens an NFS file that nobody else is using. Returns like copy_run_path_operation. */
 int copy_claim_nfs(struct copy_end *end);
@@ -120,7 +124,7 @@ bool copy_begin_nfs_replacement(struct copy_end *end, uint64_t size_bytes);
 bool copy_publish_nfs(struct copy_end *end);
 void copy_abandon_nfs(struct copy_end *end);
 
-/* ---- copy_replace.c ---- */
+/* ---- replace.c ---- */
 
 /* For a local file; `old_fd` is the one that it replaces, if any. */
 bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes);
@@ -130,7 +134,7 @@ void copy_abandon(struct copy_end *end);
 #define NAME_TAKEN_FORMAT "another program has made or changed %s meanwhile"
 #define IN_PLACE_ADVICE "--in-place overwrites it instead, but a failure then leaves it damaged"
 
-/* ---- copy_io.c ---- */
+/* ---- io.c ---- */
 
 /* Counts unfinished requests on one end. A local request is over when its call returns. */
 struct copy_requests {

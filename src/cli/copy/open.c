@@ -43,11 +43,12 @@ static bool measure_size(struct copy_end *end) {
 
 static bool open_local_source(struct copy_end *end) {
     bool is_standard = strcmp(end->operands[0], "-") == 0;
+    if (!name_locally(end, "standard input"))
+        return false;
     /* Without O_NONBLOCK, opening a pipe would wait for ever for a writer. */
-    if (!name_locally(end, "standard input") ||
-        !adopt_descriptor(end, is_standard ? dup(STDIN_FILENO)
-                                           : open(end->operands[0],
-                                                  O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY)))
+    int fd = is_standard ? dup(STDIN_FILENO)
+                         : open(end->operands[0], O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    if (!adopt_descriptor(end, fd))
         return false;
     if (end->is_stream && !S_ISFIFO(end->status.st_mode) && !S_ISSOCK(end->status.st_mode))
         return copy_refuse(
@@ -56,14 +57,16 @@ static bool open_local_source(struct copy_end *end) {
     if (end->is_stream && !is_standard)
         poll(&(struct pollfd){end->fd, POLLIN, 0}, 1, PIPE_WRITER_WAIT_MS);
     end->awaits_input = is_standard;
-    /* Another program has read a part of standard input, and the rest is meant. */
+    /* If another program has read a part of standard input, only the rest is to be copied. */
     end->is_stream |= lseek(end->fd, 0, SEEK_CUR) > 0;
     return measure_size(end);
 }
 
 bool copy_open_source(struct copy_end *end) {
-    if (url_is_meant(end->operands[0]) ? copy_check_open(end, copy_open_remote(end, true))
-                                       : open_local_source(end))
+    bool is_open = url_is_meant(end->operands[0])
+                       ? copy_check_open(end, copy_open_remote(end, true))
+                       : open_local_source(end);
+    if (is_open)
         copy_watch_source(end);
     return copy_may_continue(end->job);
 }
@@ -88,10 +91,11 @@ static bool is_same_remote(const struct copy_end *end, const struct copy_end *so
     if (!source->remote)
         return false;
     const struct backend_facts *a = client_facts(end->remote), *b = client_facts(source->remote);
-    /* tgt gives the same identity to the disks of every host. */
-    return strcmp(a->identity, b->identity) == 0 && a->size_bytes == b->size_bytes &&
-           ((*a->identity && strcmp(a->vendor, "IET") != 0) ||
-            strcmp(a->url->text, b->url->text) == 0);
+    if (strcmp(a->identity, b->identity) != 0 || a->size_bytes != b->size_bytes)
+        return false;
+    /* tgt, whose vendor is IET, gives the same identity to the disks of every host. */
+    bool is_identity_unique = *a->identity && strcmp(a->vendor, "IET") != 0;
+    return is_identity_unique || strcmp(a->url->text, b->url->text) == 0;
 }
 
 static bool open_remote_destination(struct copy_end *end, bool in_place) {
@@ -174,12 +178,13 @@ static bool open_local_destination(struct copy_end *end, bool in_place) {
     if (!name_locally(end, "standard output"))
         return false;
     (void)fstat(STDOUT_FILENO, &output);
-    if (end->is_output)
+    if (end->is_output) {
         end->status = output;
-    else if (stat(path, &end->status) != 0)
-        return errno == ENOENT && *path && strchr(path, '\0')[-1] != '/'
-                   ? copy_begin_replacement(end, source->size_bytes)
-                   : copy_fail_errno(end, "open");
+    } else if (stat(path, &end->status) != 0) {
+        bool names_new_file = errno == ENOENT && *path && path[strlen(path) - 1] != '/';
+        return names_new_file ? copy_begin_replacement(end, source->size_bytes)
+                              : copy_fail_errno(end, "open");
+    }
     if (is_same_local(&end->status, source))
         return refuse_same(end);
     /* With a name such as /dev/stdout, the shell has chosen where to write. */
@@ -195,7 +200,9 @@ static bool open_local_destination(struct copy_end *end, bool in_place) {
     if (end->replaces)
         return copy_begin_replacement(end, source->size_bytes);
     end->fd = dup(end->old_fd);
-    return (end->fd >= 0 || copy_fail_errno(end, "open")) && (end->is_file || check_room(end));
+    if (end->fd < 0)
+        return copy_fail_errno(end, "open");
+    return end->is_file || check_room(end);
 }
 
 bool copy_open_destination(struct copy_end *end, bool in_place) {

@@ -13,7 +13,8 @@ double copy_seconds(const struct copy_job *job) {
     return (double)(monotonic_ns() - job->start_ns) / (double)SECOND_NS;
 }
 
-/* Past stdio, because a reader that has gone must not turn a good copy into a failure. */
+/* This bypasses stdio, whose errors fail the program at its exit. A reader of the progress that has
+ * gone away must not turn a good copy into a failure. */
 static void print_json(const struct copy_job *job, const char *state) {
     bool knows_size = *job->from.name && (!job->from.is_stream || strcmp(state, "copying") != 0);
     json_t *line =

@@ -22,7 +22,7 @@ void reader_free(struct copy_reader *reader) {
 
 void reader_seek(struct copy_reader *reader, uint64_t offset_bytes, uint64_t end_bytes) {
     copy_drain(reader->end);
-    reader->end->extent_end_bytes = 0;
+    reader->end->extent_end_bytes = 0; /* the next lookup may lie before the last */
     reader->begun_count = reader->taken_count = 0;
     reader->planned_bytes = offset_bytes;
     reader->end_bytes = reader->end->is_stream ? UINT64_MAX : end_bytes;
@@ -45,12 +45,14 @@ static void begin_read(struct copy_reader *reader, struct chunk *chunk) {
     struct copy_job *job = end->job;
     uint64_t offset_bytes = chunk->offset_bytes = reader->planned_bytes;
     uint64_t hole_bytes = end->is_stream ? 0 : copy_hole_bytes(end, offset_bytes);
-    uint64_t data_bytes =
-        min64(CHUNK_BYTES_MAX, job->rate_bytes ? job->rate_bytes / PACED_READS_PER_SECOND : GIB);
     chunk->is_hole = !end->is_stream && hole_bytes >= job->granule_bytes;
+    uint64_t wanted_bytes = CHUNK_BYTES_MAX;
+    if (chunk->is_hole)
+        wanted_bytes = min64(hole_bytes, HOLE_STEP_BYTES);
+    else if (job->rate_bytes)
+        wanted_bytes = min64(CHUNK_BYTES_MAX, job->rate_bytes / PACED_READS_PER_SECOND);
     uint64_t length_bytes =
-        min64(whole_granules(job, chunk->is_hole ? min64(hole_bytes, HOLE_STEP_BYTES) : data_bytes),
-              reader->end_bytes - offset_bytes);
+        min64(whole_granules(job, wanted_bytes), reader->end_bytes - offset_bytes);
     chunk->requests.end = end;
     chunk->length_bytes =
         end->is_stream ? copy_read_stream(end, chunk->buffer, length_bytes) : length_bytes;
@@ -107,8 +109,7 @@ static uint64_t end_of(const struct chunk *chunk) {
     return chunk->offset_bytes + chunk->length_bytes;
 }
 
-/* How many bytes are equal, from an offset that both chunks hold to where the first of them ends.
- */
+/* Counts the equal bytes from an offset that both chunks hold, up to the earlier of their ends. */
 static uint64_t equal_bytes(const struct chunk *a, const struct chunk *b, uint64_t offset_bytes) {
     static uint8_t zeros[CHUNK_BYTES_MAX];
     uint64_t length_bytes = min64(end_of(a), end_of(b)) - offset_bytes, count = 0;
@@ -124,7 +125,8 @@ static uint64_t equal_bytes(const struct chunk *a, const struct chunk *b, uint64
 bool readers_differ(struct copy_reader *a, struct copy_reader *b, uint64_t *offset_bytes) {
     struct chunk *left = reader_next(a), *right = reader_next(b);
     for (*offset_bytes = 0; left && right;) {
-        a->end->job->done_bytes = *offset_bytes += equal_bytes(left, right, *offset_bytes);
+        *offset_bytes += equal_bytes(left, right, *offset_bytes);
+        a->end->job->done_bytes = *offset_bytes;
         if (*offset_bytes < min64(end_of(left), end_of(right)))
             return true;
         if (*offset_bytes == end_of(left))

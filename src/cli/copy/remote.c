@@ -3,13 +3,12 @@
 #include "cli/copy/job.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 
 #define RETRY_PAUSE_NS (200 * MILLISECOND_NS)
 #define CLEANUP_NS (3 * SECOND_NS)
-#define CLEANUP_SECONDS "3"
+#define SHORT_TIMEOUT_SECONDS "3"
 
 static void handle_notice(void *context, const char *text) {
     struct copy_end *end = context;
@@ -17,14 +16,12 @@ static void handle_notice(void *context, const char *text) {
     report_notice("%s", text);
 }
 
-/* The signal handler must lose sight of it first. */
-void copy_close_remote(struct copy_end *end) {
-    penstock_destroy(atomic_exchange(&end->remote, NULL));
-}
-
-static void renew_handle(struct copy_end *end) {
+/* `timeout` is the option's text, or NULL for the library's default. */
+static void renew_handle(struct copy_end *end, const char *timeout) {
+    struct client_flags flags = end->job->flags;
+    flags.timeout = timeout;
     copy_close_remote(end);
-    end->remote = create_client(&end->job->flags);
+    end->remote = create_client(&flags);
     penstock_on_notice(end->remote, handle_notice, end);
     client_ignore_create(end->remote);
 }
@@ -43,20 +40,25 @@ static int take_facts(struct copy_end *end, int result) {
 }
 
 int copy_open_remote(struct copy_end *end, bool read_only) {
-    renew_handle(end);
+    renew_handle(end, end->job->flags.timeout);
     penstock_set_option(end->remote, "read_only", read_only ? "on" : "off");
     return take_facts(end, penstock_open_paths(end->remote, end->operands, end->operand_count));
 }
 
+static int run_operation(struct copy_end *end, struct nfs_path_operation *operation,
+                         enum nfs_intent intent, const char *timeout) {
+    renew_handle(end, timeout);
+    operation->intent = intent;
+    return take_facts(
+        end, client_run_path_operation(end->remote, end->operands, end->operand_count, operation));
+}
+
 int copy_run_path_operation(struct copy_end *end, enum nfs_intent intent) {
-    renew_handle(end);
-    end->path_operation.intent = intent;
-    return take_facts(end, client_run_path_operation(end->remote, end->operands, end->operand_count,
-                                                     &end->path_operation));
+    return run_operation(end, &end->path_operation, intent, end->job->flags.timeout);
 }
 
 bool copy_check_open(struct copy_end *end, int result) {
-    if (result == -EINVAL || result == -EDESTADDRREQ)
+    if (open_result_is_misuse(result))
         return copy_refuse(end->job, "%s", penstock_error(end->remote));
     if (result < 0)
         return copy_fail(end->job, -result, "%s", penstock_error(end->remote));
@@ -64,21 +66,20 @@ bool copy_check_open(struct copy_end *end, int result) {
            copy_fail(end->job, ENOTBLK, "%s is not a disk: try another LUN", end->name);
 }
 
-/* Version 3 cannot tell who else uses a file, so the same path is tried in version 4 as well. */
+/* NFSv3 has no open state, so it cannot tell who else uses a file. If the user has asked for that
+ * version, the same path is therefore tried in version 4 as well. That attempt has a short timeout,
+ * because a server's grace period does not hold up version 3. */
 int copy_claim_nfs(struct copy_end *end) {
     int result = copy_run_path_operation(end, NFS_OVERWRITE);
     if (result < 0 || end->path_operation.version != 3 ||
         client_facts(end->remote)->url->options.nfs_version != 3)
         return result;
-    struct nfs_path_operation path_operation = end->path_operation;
-    const char *timeout = end->job->flags.timeout;
-    end->path_operation.version = 4;
-    end->job->flags.timeout = CLEANUP_SECONDS; /* a grace period does not hold up version 3 */
-    result = copy_run_path_operation(end, NFS_OVERWRITE);
-    end->job->flags.timeout = timeout;
-    end->path_operation = path_operation;
-    return result == -EBUSY || result == -EINTR ? result
-                                                : copy_run_path_operation(end, NFS_OVERWRITE);
+    struct nfs_path_operation in_version_4 = end->path_operation;
+    in_version_4.version = 4;
+    result = run_operation(end, &in_version_4, NFS_OVERWRITE, SHORT_TIMEOUT_SECONDS);
+    if (result == -EBUSY || result == -EINTR)
+        return result;
+    return copy_run_path_operation(end, NFS_OVERWRITE);
 }
 
 /* A copy that was killed, or that lost its server, could not remove its partial file. */
@@ -99,16 +100,19 @@ static bool is_unreachable(int result) {
            result == -EHOSTUNREACH || result == -ENETUNREACH || result == -ETIMEDOUT;
 }
 
+/* Tries again while the server cannot be reached, for up to `limit_ns`. */
 static int run_with_retries(struct copy_end *end, enum nfs_intent intent, uint64_t limit_ns) {
     uint64_t deadline_ns = monotonic_ns() + limit_ns;
-    int result;
-    while (is_unreachable(result = copy_run_path_operation(end, intent)) &&
-           monotonic_ns() < deadline_ns)
+    for (;;) {
+        int result = copy_run_path_operation(end, intent);
+        if (!is_unreachable(result) || monotonic_ns() >= deadline_ns)
+            return result;
         nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE_NS}, NULL);
-    return result;
+    }
 }
 
-/* The new file has the owners and the mode that the old one had when the copy began. */
+/* The new file was given the old one's owners and mode when the copy began. It must not replace
+ * another file, nor one whose owners or mode have changed since. */
 static bool check_name_unchanged(struct copy_end *end) {
     uint32_t old_digest = end->path_operation.file_digest;
     int result = run_with_retries(end, NFS_OVERWRITE, end->timeout_ns);
@@ -140,26 +144,30 @@ static void last_request_done(void *end, UNUSED int result) {
     ((struct copy_end *)end)->unfinished--;
 }
 
-/* A handle can close its file only when it is connected and has no call out. Otherwise the server
- * keeps the file open for a lease, in which time no other copy may write to it. */
-static void prepare_for_close(struct copy_end *end) {
-    uint64_t deadline_ns = monotonic_ns() + CLEANUP_NS;
+/* Unlike copy_drain, this waits even though the job has failed. */
+static void await_requests(struct copy_end *end, uint64_t deadline_ns) {
     while (end->unfinished && monotonic_ns() < deadline_ns)
         copy_wait(end->job, LOOP_FOREVER, -1, 0);
-    /* A flush also awaits any COMMIT that the library has begun. A partial file is not worth one.
-     */
+}
+
+/* A handle can send CLOSE only while it is connected and has no call in flight. Without a CLOSE the
+ * server keeps the file open for a lease, in which time no other copy may write to it. So the
+ * requests are awaited, and then one more, which reconnects if that is needed. A flush also awaits
+ * any COMMIT that the library has begun, but a partial file is not worth flushing. */
+static void prepare_for_close(struct copy_end *end) {
+    uint64_t deadline_ns = monotonic_ns() + CLEANUP_NS;
+    await_requests(end, deadline_ns);
     int result = end->is_partial ? penstock_queue_refresh(end->remote, last_request_done, end)
                                  : penstock_queue_flush(end->remote, last_request_done, end);
     end->unfinished += result == 0;
-    while (end->unfinished && monotonic_ns() < deadline_ns)
-        copy_wait(end->job, LOOP_FOREVER, -1, 0);
+    await_requests(end, deadline_ns);
 }
 
 void copy_abandon_nfs(struct copy_end *end) {
     prepare_for_close(end);
     if (!end->is_partial || !*end->path_operation.partial.text)
         return;
-    end->job->flags.timeout = CLEANUP_SECONDS;
+    end->job->flags.timeout = SHORT_TIMEOUT_SECONDS;
     int result = run_with_retries(end, NFS_ABANDON, CLEANUP_NS);
     if (result < 0 && result != -ENOENT)
         report_notice("%s may be left in the destination's directory, until the next copy to that "

@@ -23,7 +23,7 @@ static bool cannot_replace(struct copy_end *end, const char *cause, int code) {
 
 /* ---- What the new file takes from the old ---- */
 
-/* These vouch for the old content. */
+/* These attributes sign the old content or grant it rights, so they must not pass to the new. */
 static bool is_about_content(const char *name) {
     return strcmp(name, "security.ima") == 0 || strcmp(name, "security.evm") == 0 ||
            strcmp(name, "security.capability") == 0;
@@ -73,7 +73,7 @@ static bool keep_attributes(struct copy_end *end) {
     return true;
 }
 
-/* Images on Btrfs are often marked so, which only an empty file can be. */
+/* Images on Btrfs often have copy-on-write turned off, which works only on an empty file. */
 static void keep_nocow_flag(int old_fd, int fd) {
     int old_flags, flags;
     if (ioctl(old_fd, FS_IOC_GETFLAGS, &old_flags) == 0 && old_flags & FS_NOCOW_FL &&
@@ -158,10 +158,12 @@ bool copy_begin_replacement(struct copy_end *end, uint64_t size_bytes) {
     end->is_file = end->is_partial = true;
     if (!open_directory(end) || (end->replaces && !check_replaceable(end)) || !create_partial(end))
         return false;
-    if (end->replaces)
+    if (end->replaces) {
         keep_nocow_flag(end->old_fd, end->fd);
-    return (!end->replaces || keep_attributes(end)) &&
-           (ftruncate(end->fd, (off_t)size_bytes) == 0 || copy_fail_errno(end, "set the size of"));
+        if (!keep_attributes(end))
+            return false;
+    }
+    return ftruncate(end->fd, (off_t)size_bytes) == 0 || copy_fail_errno(end, "set the size of");
 }
 
 /* ---- Ending ---- */
@@ -191,11 +193,12 @@ static bool check_name_unchanged(struct copy_end *end) {
            copy_fail(end->job, EBUSY, NAME_TAKEN_FORMAT, end->name);
 }
 
-/* The attributes are taken again, since writing clears some and an owner may have changed others.
- */
+/* The attributes are copied again, because writing clears some, and the owner may have changed
+ * others. */
 bool copy_publish(struct copy_end *end) {
-    if ((end->replaces && !keep_attributes(end)) ||
-        (!*end->path_operation.partial.text && !give_partial_name(end)))
+    if (end->replaces && !keep_attributes(end))
+        return false;
+    if (!*end->path_operation.partial.text && !give_partial_name(end))
         return false;
     if (fsync(end->fd) != 0)
         return copy_fail_errno(end, "flush");

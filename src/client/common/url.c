@@ -1,4 +1,5 @@
-/* A mistyped URL can put its secret in any field, so no message here quotes the URL. */
+/* Parses URLs, and writes them out again. A mistyped URL can put its secret in any field, so no
+ * message here quotes the URL. */
 #include "client/common/url.h"
 
 #include "base/address.h"
@@ -183,9 +184,10 @@ static bool parse_disk(struct url *url, char *path, struct error *error) {
     url->has_lun = lun && *lun;
     if (path && *path)
         return refuse(url, error, "something follows the LUN");
-    if (!has_target)
-        return (!url->has_lun && url->scheme != URL_SRP) ||
-               refuse(url, error, "it names no target");
+    if (!has_target) {
+        bool is_discovery = !url->has_lun && url->scheme != URL_SRP;
+        return is_discovery || refuse(url, error, "it names no target");
+    }
     if (!decode_escapes(target) || strlen(target) > URL_NAME_BYTES_MAX)
         return refuse(url, error, "a target's name has at most 223 bytes, none of them zero");
     if (url->scheme == URL_SRP && (strlen(target) != SRP_GUID_DIGITS ||
@@ -255,14 +257,17 @@ void url_set_port(struct url *url, uint16_t port) {
 static bool parse_parts(struct url *url, char *rest, struct error *error) {
     bool is_iscsi = url->scheme == URL_ISCSI || url->scheme == URL_ISER;
     char *options = cut_options(rest);
-    bool may_cut_secret =
-        is_iscsi && options && (strchr(options, '@') || (strchr(rest, '%') && !strchr(rest, '@')));
+    /* A secret that holds '?' may have been cut in two, and its rest taken for options. */
+    bool lacks_at_sign = strchr(rest, '%') && !strchr(rest, '@');
+    bool may_cut_secret = is_iscsi && options && (strchr(options, '@') || lacks_at_sign);
     if (!parse_options(url, options, may_cut_secret, error))
         return false;
     if (is_iscsi &&
         (!parse_credentials(url, &rest, error) || !check_credentials(&url->options, error)))
         return false;
-    if (!is_iscsi && memchr(rest, '@', url->scheme == URL_SRP ? strlen(rest) : strcspn(rest, "/")))
+    /* A file's path may hold '@'. */
+    size_t searched_bytes = url->scheme == URL_NFS ? strcspn(rest, "/") : strlen(rest);
+    if (!is_iscsi && memchr(rest, '@', searched_bytes))
         return refuse(url, error, "this protocol takes no user or secret");
     if (!parse_host(url, strsep(&rest, "/"), error))
         return false;

@@ -55,10 +55,11 @@ bool client_options_set(struct client_options *options, const char *name, const 
                         struct error *error);
 bool client_options_has(const char *name, size_t name_bytes);
 
+/* Whether an option is repeated in the URLs that discovery and `penstock info` print. */
 enum option_use {
-    OPTION_IS_PRIVATE, /* a secret, or a matter for one handle */
-    OPTION_REACHES_TARGET,
-    OPTION_CHECKS_TARGET, /* it can be repeated only if files hold both secrets */
+    OPTION_IS_PRIVATE,     /* no: it is a secret, or concerns only one handle */
+    OPTION_REACHES_TARGET, /* yes: the URL needs it to open the same thing */
+    OPTION_CHECKS_TARGET,  /* mutual CHAP: only if files hold both secrets */
 };
 
 enum option_use client_option_use(const char *name); /* of a known name */
