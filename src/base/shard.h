@@ -15,17 +15,7 @@ struct shard {
     void (*emptied)(struct shard *shard); /* set by shard_close_peers */
 };
 
-/* Its pointers are good on the peer's shard, until the loop goes on. */
-struct peer_report {
-    const char *protocol;
-    unsigned scsi_protocol;
-    const char *host_name, *target_name; /* NULL where there is none */
-    struct address local, remote;
-    uint64_t command_count;
-    uint32_t call_count;           /* in flight, where there is no session to ask */
-    struct block_session *session; /* or NULL */
-    const struct channel *channel; /* NULL on TCP */
-};
+struct peer_report; /* the layers above define it */
 
 /* A connection of any protocol. It stays listed until its last I/O has ended. */
 struct peer {
@@ -37,10 +27,6 @@ struct peer {
     bool (*reconfigure)(struct peer *peer);
     struct list_node node;
 };
-
-static inline bool peer_describe(const struct peer *peer, struct peer_report *report) {
-    return peer->describe && peer->describe(peer, report);
-}
 
 void shard_init(struct shard *shard, unsigned index, struct loop *loop);
 void shard_add_peer(struct shard *shard, struct peer *peer);

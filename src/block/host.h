@@ -14,11 +14,10 @@
 #pragma once
 
 #include "base/shard.h"
-#include "block/catalog.h"
+#include "block/registrant.h"
+#include "block/session.h"
 
 #include <pthread.h>
-
-enum { HOST_PORT_ID_BYTES = 16 };
 
 struct host_table {
     const struct catalog *_Atomic catalog; /* the newest; any thread may read or replace it */
@@ -75,8 +74,8 @@ struct host_connection {
     /* It sets these during the login, before it joins. From then on other shards read them, and
      * only host_readmit may change `access`. */
     char name[NAME_BYTES_MAX];
-    uint8_t port_id[HOST_PORT_ID_BYTES]; /* the host's port, padded with zeros */
-    uint16_t target_port;                /* in the protocol's own numbering */
+    uint8_t port_id[REGISTRANT_ID_BYTES]; /* the host's port, padded with zeros */
+    uint16_t target_port;                 /* in the protocol's own numbering */
     struct host_access access;
 
     /* The rest belongs to host.c, and the table's lock guards it. */
@@ -97,6 +96,10 @@ const char *host_admit(struct host_connection *connection);
 /* Moves an admitted connection to the table's newest catalog. Returns NULL, or why the connection
  * must end, in which case `access` still points into the older catalog. */
 const char *host_readmit(struct host_connection *connection);
+
+/* Does host_readmit, and gives the connection's session its new map, or closes the connection.
+ * `session` is NULL until the login has opened one. It returns as a peer's `reconfigure` does. */
+bool host_reconfigure(struct host_connection *connection, struct block_session *session);
 
 /* ---- Joining and leaving ---- */
 

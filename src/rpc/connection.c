@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "block/peer_report.h"
 
 #include <errno.h>
 #include <inttypes.h>

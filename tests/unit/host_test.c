@@ -183,7 +183,7 @@ static void another_host_port_or_target_is_another_nexus(void **state) {
     struct recorded_connection *first = replace(admitted("a"), HOST_JOINED, 0);
     struct recorded_connection *others[] = {admitted("a"), admitted("a"), admitted("a"),
                                             admitted("b")};
-    others[0]->host.port_id[HOST_PORT_ID_BYTES - 1] = 1;
+    others[0]->host.port_id[REGISTRANT_ID_BYTES - 1] = 1;
     others[1]->host.target_port = 1;
     others[2]->host.access.target = &old_catalog.targets[1];
     for (size_t i = 0; i < array_length(others); i++) {

@@ -1,5 +1,6 @@
 /* Giving a live session a new map of disks. A path that has left the map is retired: it refuses
  * every access, and is freed once no task points at it. */
+#include "block/host.h"
 #include "block/session/paths.h"
 
 #include <stdlib.h>
@@ -146,4 +147,17 @@ bool block_session_remap(struct block_session *session, const struct catalog_tar
         return false;
     paths_destroy_retired(session);
     return paths != NULL;
+}
+
+bool host_reconfigure(struct host_connection *connection, struct block_session *session) {
+    const struct host_access *access = &connection->access;
+    const char *refusal = host_readmit(connection);
+    if (!refusal && session)
+        refusal = block_session_check_map(session, &access->rule->map);
+    if (refusal) {
+        connection->peer->close(connection->peer, refusal);
+        return false;
+    }
+    return !session ||
+           block_session_remap(session, access->target, access->portal, &access->rule->map);
 }

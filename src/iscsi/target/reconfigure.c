@@ -2,7 +2,7 @@
  * configuration. */
 #include "iscsi/target/connection.h"
 
-#include "scsi/reconfigure.h"
+#include "block/peer_report.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ bool iscsi_connection_describe(const struct peer *peer, struct peer_report *repo
         return false;
     *report = (struct peer_report){
         .protocol = mover->protocol == PROTOCOL_ISER ? "iser" : "iscsi",
-        .scsi_protocol = mover->protocol,
+        .portal_protocol = mover->protocol,
         .host_name = connection->host.name,
         .target_name = connection->host.access.target ? connection->host.access.target->name : NULL,
         .local = connection->host.local,
@@ -77,5 +77,5 @@ bool iscsi_connection_reconfigure(struct peer *peer) {
         return true; /* its login has not named a target yet */
     if (connection->is_discovery)
         return reconfigure_discovery(connection);
-    return scsi_reconfigure_connection(&connection->host, connection->session);
+    return host_reconfigure(&connection->host, connection->session);
 }

@@ -1,5 +1,6 @@
 /* Finds the connected hosts that a new configuration would take a disk from. Each shard only lists
  * its hosts, and the main thread compares their LUN maps, so that I/O does not wait for that. */
+#include "block/peer_report.h"
 #include "block/session.h"
 #include "server/admin/action.h"
 
@@ -28,11 +29,14 @@ static const struct host_rule *rule_for(const struct catalog *catalog,
                                         const struct peer_report *host) {
     const char *refusal;
     const struct catalog_target *target = catalog_find_target(catalog, host->target_name);
+    if (!target)
+        return NULL;
     const struct catalog_portal *portal =
-        target ? catalog_find_portal(target, &host->local, host->scsi_protocol) : NULL;
-    return portal ? catalog_admit(target, portal, host->host_name, &host->remote,
-                                  scsi_cannot_authenticate(host->scsi_protocol), &refusal)
-                  : NULL;
+        catalog_find_portal(target, &host->local, host->portal_protocol);
+    if (!portal)
+        return NULL;
+    return catalog_admit(target, portal, host->host_name, &host->remote, host->cannot_authenticate,
+                         &refusal);
 }
 
 static void list_hosts(void *context, struct shard *shard) {

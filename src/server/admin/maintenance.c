@@ -2,6 +2,7 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "block/observe.h"
+#include "block/peer_report.h"
 #include "server/admin/action.h"
 
 #include <errno.h>

@@ -1,6 +1,7 @@
 /* What a running server is doing, as JSON. Scripts depend on its fields, so none may change. */
 #pragma once
 
+#include "block/peer_report.h"
 #include "server/admin/control.h"
 #include "server/instance/instance.h"
 

@@ -2,7 +2,7 @@
  * configuration. */
 #include "srp/target/connection.h"
 
-#include "scsi/reconfigure.h"
+#include "block/peer_report.h"
 
 bool srp_connection_describe(const struct peer *peer, struct peer_report *report) {
     const struct srp_connection *connection = container_of(peer, struct srp_connection, peer);
@@ -10,7 +10,8 @@ bool srp_connection_describe(const struct peer *peer, struct peer_report *report
         return false;
     *report = (struct peer_report){
         .protocol = "srp",
-        .scsi_protocol = PROTOCOL_SRP,
+        .portal_protocol = PROTOCOL_SRP,
+        .cannot_authenticate = connection->host.cannot_authenticate,
         .host_name = connection->host.name,
         .target_name = connection->host.access.target->name,
         .local = connection->host.local,
@@ -30,5 +31,5 @@ bool srp_connection_reconfigure(struct peer *peer) {
     struct srp_connection *connection = container_of(peer, struct srp_connection, peer);
     if (connection->is_closing || !connection->channel)
         return false;
-    return scsi_reconfigure_connection(&connection->host, connection->session);
+    return host_reconfigure(&connection->host, connection->session);
 }

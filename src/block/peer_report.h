@@ -1,0 +1,21 @@
+/* What a connection of any protocol says of itself, for status and for administrators' commands. */
+#pragma once
+
+#include "base/shard.h"
+
+/* Its pointers are good on the peer's shard, until the loop goes on. */
+struct peer_report {
+    const char *protocol;
+    unsigned portal_protocol;            /* its bit in a portal's `protocols`, if it has one */
+    const char *cannot_authenticate;     /* see catalog_admit */
+    const char *host_name, *target_name; /* NULL where there is none */
+    struct address local, remote;
+    uint64_t command_count;
+    uint32_t call_count;           /* in flight, where there is no session to ask */
+    struct block_session *session; /* or NULL */
+    const struct channel *channel; /* NULL on TCP */
+};
+
+static inline bool peer_describe(const struct peer *peer, struct peer_report *report) {
+    return peer->describe && peer->describe(peer, report);
+}
