@@ -41,9 +41,9 @@ a_stopped_server_gives_a_timeout() { # SCHEME
 
 # The first path is a relay that passes on the first 8 MiB, and then closes or falls silent.
 writes_fail_over() { # SCHEME closes|falls-silent
-    local first second relay fate=(-t 0) sink=''
+    local first second relay relay_options=(-t 0) sink=''
     first=$(free_port) second=$(free_port) relay=$(free_port)
-    [[ $2 == closes ]] || fate=(-t 600) sink=,shut-none
+    [[ $2 == closes ]] || relay_options=(-t 600) sink=,shut-none
     truncate -s 32M disk.img
     cat >config.yaml <<EOF
 version: 1
@@ -55,7 +55,7 @@ targets:
     initiators: [{name: "*"}]
 EOF
     start_server main --config config.yaml
-    start_process relay socat "${fate[@]}" \
+    start_process relay socat "${relay_options[@]}" \
         "TCP-LISTEN:$relay,bind=127.0.0.1,readbytes=$((8 << 20))" "TCP:127.0.0.1:$first$sink"
     wait_until 30 port_in_use "$relay"
     put_noise source 32

@@ -47,7 +47,7 @@ bench_verifies_small_and_large_io() {
     stop_after_clean_run
 }
 
-# In place, a vector of a few pieces takes a descriptor for each.
+# In place, a vector of a few elements takes a descriptor for each.
 every_call_works() {
     serve_srp 64M
     "$BUILD/tests/interop/library_user" "$URL" shapes holes raw misuse own_loop

@@ -30,18 +30,18 @@ static int set_up(void **state) {
 /* ---- Changes ---- */
 
 /* One unit attention, for the next read or write. */
-static bool announce(struct mock_link *link, const uint8_t *header) {
+static bool announce(struct mock_connection *connection, const uint8_t *header) {
     int opcode = mock_command(header);
     if (opcode == SCSI_OP_READ_CAPACITY_10 && script.blocks) {
         uint8_t capacity[8];
         put_be64(capacity, (uint64_t)(script.blocks - 1) << 32 | MOCK_BLOCK_BYTES);
-        mock_send_data(link, header, capacity);
-        mock_send_status(link, header, SCSI_STATUS_GOOD, 0);
+        mock_send_data(connection, header, capacity);
+        mock_send_status(connection, header, SCSI_STATUS_GOOD, 0);
         return true;
     }
     if (!script.sense || (opcode != SCSI_OP_READ_10 && opcode != SCSI_OP_WRITE_10))
         return false;
-    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, script.sense);
+    mock_send_status(connection, header, SCSI_STATUS_CHECK_CONDITION, script.sense);
     script.sense = 0;
     return true;
 }
@@ -103,10 +103,10 @@ static void a_disk_that_has_grown_carries_on_and_one_that_has_shrunk_does_not(vo
     assert_int_equal(mock_write_block(9, 0), -ESTALE);
 }
 
-static bool announce_to_a_check(struct mock_link *link, const uint8_t *header) {
+static bool announce_to_a_check(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != SCSI_OP_TEST_UNIT_READY)
         return false;
-    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
+    mock_send_status(connection, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
     mock.intercept = NULL;
     return true;
 }
@@ -115,7 +115,7 @@ static void keep_notice(void *kept, const char *text) {
     (void)snprintf(kept, 256, "%s", text);
 }
 
-static void a_rested_disk_is_checked_and_a_power_on_is_passed_on(void **state) {
+static void an_idle_disk_is_checked_and_a_power_on_is_passed_on(void **state) {
     static char notice[256];
     assert_int_equal(mock_open(URL, NULL), 0);
     penstock_on_notice(mock.disk, keep_notice, notice);
@@ -131,7 +131,7 @@ static void a_rested_disk_is_checked_and_a_power_on_is_passed_on(void **state) {
 
 /* ---- Logins ---- */
 
-static void answer_login(struct mock_link *link, const uint8_t *header, unsigned status,
+static void answer_login(struct mock_connection *connection, const uint8_t *header, unsigned status,
                          const char *text) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     mock_start_reply(reply, header, ISCSI_LOGIN_RESPONSE, 0);
@@ -140,14 +140,14 @@ static void answer_login(struct mock_link *link, const uint8_t *header, unsigned
     size_t length_bytes = (size_t)sprintf(pairs, "%s", text) + 1;
     for (char *space; (space = memchr(pairs, ' ', length_bytes));)
         *space = '\0';
-    mock_send(link, reply, pairs, *text ? length_bytes : 0);
+    mock_send(connection, reply, pairs, *text ? length_bytes : 0);
 }
 
-static bool redirect(struct mock_link *link, const uint8_t *header) {
+static bool redirect(struct mock_connection *connection, const uint8_t *header) {
     if (iscsi_opcode(header) != ISCSI_LOGIN ||
-        (link->path != mock.paths && !script.second_moves_too))
+        (connection->path != mock.paths && !script.second_moves_too))
         return false;
-    answer_login(link, header, script.login_status, script.new_address);
+    answer_login(connection, header, script.login_status, script.new_address);
     return true;
 }
 
@@ -157,11 +157,11 @@ static void open_through_a_move(unsigned status) {
     assert_int_equal(mock_open(URL, NULL), 0);
 }
 
-static void ask_for_logout(struct mock_link *link) {
+static void ask_for_logout(struct mock_connection *connection) {
     uint8_t message[ISCSI_HEADER_BYTES];
     iscsi_start_header(message, ISCSI_ASYNC_MESSAGE, ISCSI_FINAL, ISCSI_NO_TAG);
     message[ISCSI_ASYNC_EVENT] = 1;
-    mock_send(link, message, NULL, 0);
+    mock_send(connection, message, NULL, 0);
     mock_pass_time(SECOND_NS);
 }
 
@@ -169,7 +169,7 @@ static void after_a_temporary_move_a_login_starts_at_the_first_address(void **st
     open_through_a_move(ISCSI_LOGIN_MOVED_TEMPORARILY);
     for (int round = 0; round < 20; round++) {
         mock.journal[0] = '\0';
-        ask_for_logout(mock.paths[1].link);
+        ask_for_logout(mock.paths[1].connection);
         assert_int_equal(mock_write_block(1, 0), 0);
         assert_string_equal(mock.journal, "login1 login2 write2 ");
     }
@@ -177,12 +177,12 @@ static void after_a_temporary_move_a_login_starts_at_the_first_address(void **st
 
 static void a_permanent_move_is_kept_while_its_address_answers(void **state) {
     open_through_a_move(ISCSI_LOGIN_MOVED_PERMANENTLY);
-    ask_for_logout(mock.paths[1].link);
+    ask_for_logout(mock.paths[1].connection);
     assert_int_equal(mock_write_block(1, 0), 0);
     assert_string_equal(mock.journal, "login2 write2 ");
     mock.intercept = NULL;
     mock.paths[1].refuses = true;
-    ask_for_logout(mock.paths[1].link);
+    ask_for_logout(mock.paths[1].connection);
     assert_int_equal(mock_write_block(1, 0), 0);
     assert_string_equal(mock.journal, "login2 write2 login1 write1 ");
 }
@@ -204,7 +204,7 @@ static void bad_moves_fail_the_open(void **state) {
 }
 
 /* It believes any response, unless the script has a status for it. */
-static bool want_md5_first(struct mock_link *link, const uint8_t *header) {
+static bool want_md5_first(struct mock_connection *connection, const uint8_t *header) {
     if (iscsi_opcode(header) != ISCSI_LOGIN)
         return false;
     const char *text = (const char *)mock.intercepted_data;
@@ -212,14 +212,14 @@ static bool want_md5_first(struct mock_link *link, const uint8_t *header) {
     if (offer)
         sprintf(strchr(script.offers, '\0'), "%s;", offer);
     if (keys_find(text, iscsi_data_bytes(header), "AuthMethod"))
-        answer_login(link, header, 0, "AuthMethod=CHAP");
+        answer_login(connection, header, 0, "AuthMethod=CHAP");
     else if (offer && *offer == '5')
-        answer_login(link, header, 0,
+        answer_login(connection, header, 0,
                      "CHAP_A=5 CHAP_I=1 CHAP_C=0x0123456789abcdef0123456789abcdef");
     else if (offer && script.hangs_up)
-        mock_cut(link);
+        mock_cut(connection);
     else if (offer || script.login_status)
-        answer_login(link, header, ISCSI_LOGIN_AUTHENTICATION_FAILED, "");
+        answer_login(connection, header, ISCSI_LOGIN_AUTHENTICATION_FAILED, "");
     else
         return false;
     return true;
@@ -235,7 +235,7 @@ static void a_target_that_wants_md5_first_is_offered_that(void **state) {
     assert_string_equal(script.offers, "6;");
     script = (struct script){.hangs_up = true};
     assert_int_equal(mock_open(URL "&user=me&secret=right", NULL), 0);
-    ask_for_logout(mock.paths[0].link);
+    ask_for_logout(mock.paths[0].connection);
     assert_int_equal(mock_write_block(1, 0), 0);
     assert_string_equal(script.offers, "8,6,5,7;5;5;");
 }
@@ -243,7 +243,7 @@ static void a_target_that_wants_md5_first_is_offered_that(void **state) {
 /* ---- LUNs ---- */
 
 /* Like istgt, it never answers a request that is larger than its buffer. */
-static bool have_luns(struct mock_link *link, const uint8_t *header) {
+static bool have_luns(struct mock_connection *connection, const uint8_t *header) {
     uint8_t list[8 * KIB] = {0};
     if (mock_command(header) == SCSI_OP_REPORT_LUNS) {
         if (get_be32(header + ISCSI_EXPECTED_LENGTH) > sizeof list)
@@ -251,8 +251,8 @@ static bool have_luns(struct mock_link *link, const uint8_t *header) {
         put_be32(list, 8 * script.lun_count);
         for (size_t i = 0; i < script.lun_count; i++)
             put_be64(list + 8 + 8 * i, script.luns[i] << 48);
-        mock_send_data(link, header, list);
-        mock_send_status(link, header, SCSI_STATUS_GOOD, 0);
+        mock_send_data(connection, header, list);
+        mock_send_status(connection, header, SCSI_STATUS_GOOD, 0);
         return true;
     }
     if (mock_command(header) < 0)
@@ -261,7 +261,7 @@ static bool have_luns(struct mock_link *link, const uint8_t *header) {
     for (size_t i = 0; i < script.lun_count; i++)
         if (script.luns[i] == script.last_lun)
             return false;
-    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_NO_SUCH_LUN);
+    mock_send_status(connection, header, SCSI_STATUS_CHECK_CONDITION, SENSE_NO_SUCH_LUN);
     return true;
 }
 
@@ -285,10 +285,10 @@ static void a_low_lun_is_sent_as_it_is_listed(void **state) {
 }
 
 /* The first command of a high LUN's check is REPORT LUNS, so that one may take the attention. */
-static bool announce_to_report_luns(struct mock_link *link, const uint8_t *header) {
+static bool announce_to_report_luns(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != SCSI_OP_REPORT_LUNS)
-        return have_luns(link, header);
-    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
+        return have_luns(connection, header);
+    mock_send_status(connection, header, SCSI_STATUS_CHECK_CONDITION, SENSE_POWER_ON_OR_RESET);
     mock.intercept = have_luns;
     return true;
 }
@@ -331,7 +331,7 @@ int main(void) {
         TEST(a_read_behind_the_attention_does_not_succeed),
         TEST(an_attention_that_a_raw_command_took_is_not_forgotten),
         TEST(a_disk_that_has_grown_carries_on_and_one_that_has_shrunk_does_not),
-        TEST(a_rested_disk_is_checked_and_a_power_on_is_passed_on),
+        TEST(an_idle_disk_is_checked_and_a_power_on_is_passed_on),
         TEST(after_a_temporary_move_a_login_starts_at_the_first_address),
         TEST(a_permanent_move_is_kept_while_its_address_answers),
         TEST(bad_moves_fail_the_open),

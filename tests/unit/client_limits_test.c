@@ -22,29 +22,30 @@ static int set_up(void **state) {
     return mock_set_up(state);
 }
 
-/* ---- A large disk with a wide window, which answers no read ---- */
+/* ---- A large disk with a wide command window, which answers no read ---- */
 
 static void enlarge(uint8_t *header, uint8_t *data, uint32_t data_bytes) {
     put_be32(header + ISCSI_MAX_CMD_SN, get_be32(header + ISCSI_EXP_CMD_SN) + 1000);
 }
 
-static bool answer_with(struct mock_link *link, const uint8_t *header, const uint8_t *page) {
-    mock_send_data(link, header, page);
-    mock_send_status(link, header, SCSI_STATUS_GOOD, 0);
+static bool answer_with(struct mock_connection *connection, const uint8_t *header,
+                        const uint8_t *page) {
+    mock_send_data(connection, header, page);
+    mock_send_status(connection, header, SCSI_STATUS_GOOD, 0);
     return true;
 }
 
-static bool play_large_disk(struct mock_link *link, const uint8_t *header) {
+static bool play_large_disk(struct mock_connection *connection, const uint8_t *header) {
     uint8_t page[256] = {0};
     if (mock_command(header) == SCSI_OP_READ_CAPACITY_10) {
         put_be32(page, 1 << 20);
         put_be32(page + 4, script.block_bytes);
-        return answer_with(link, header, page);
+        return answer_with(connection, header, page);
     }
     if (mock_command(header) == SCSI_OP_INQUIRY && header[ISCSI_CDB + 2] == 0xb0) {
         put_be32(page, 0x00b0003c);
         put_be32(page + 8, script.stated_blocks_max);
-        return answer_with(link, header, page);
+        return answer_with(connection, header, page);
     }
     if (mock_command(header) != SCSI_OP_READ_10)
         return false;
@@ -112,11 +113,11 @@ static void commands_beyond_64_mib_wait(void **state) {
 
 /* ---- A target that repeats itself ---- */
 
-static bool raise_attentions(struct mock_link *link, const uint8_t *header) {
+static bool raise_attentions(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != script.opcode || !script.repeats)
         return false;
     script.repeats--;
-    mock_send_status(link, header, SCSI_STATUS_CHECK_CONDITION, SENSE_LUN_RESET);
+    mock_send_status(connection, header, SCSI_STATUS_CHECK_CONDITION, SENSE_LUN_RESET);
     return true;
 }
 
@@ -132,13 +133,13 @@ static void too_many_unit_attentions_fail_the_open_or_the_request(void **state) 
     assert_int_equal(mock_read(buffer, MOCK_BLOCK_BYTES, 0), 0);
 }
 
-static bool prolong_login(struct mock_link *link, const uint8_t *header) {
+static bool prolong_login(struct mock_connection *connection, const uint8_t *header) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     if (!script.repeats)
         return false;
     script.repeats--;
     mock_start_reply(reply, header, ISCSI_LOGIN_RESPONSE, 0);
-    mock_send(link, reply, NULL, 0);
+    mock_send(connection, reply, NULL, 0);
     return true;
 }
 
@@ -151,19 +152,19 @@ static void a_33rd_login_response_fails_the_login(void **state) {
     assert_int_equal(mock_open(TCP_URL, NULL), 0);
 }
 
-static bool talk_nonsense(struct mock_link *link, const uint8_t *header) {
+static bool send_malformed_reply(struct mock_connection *connection, const uint8_t *header) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     if (!script.repeats)
         return false;
     script.repeats--;
     mock_start_reply(reply, header, 0x3e, ISCSI_FINAL);
-    mock_send(link, reply, NULL, 0);
+    mock_send(connection, reply, NULL, 0);
     return true;
 }
 
 static void a_third_protocol_error_in_a_row_fails_the_request(void **state) {
     assert_int_equal(mock_open(TCP_URL, NULL), 0);
-    mock.intercept = talk_nonsense;
+    mock.intercept = send_malformed_reply;
     script.repeats = 2;
     assert_int_equal(mock_read(buffer, MOCK_BLOCK_BYTES, 0), 0);
     script.repeats = 2 + 1;
@@ -172,7 +173,7 @@ static void a_third_protocol_error_in_a_row_fails_the_request(void **state) {
 }
 
 /* Sends `repeats` bytes of empty pairs. */
-static bool list_targets(struct mock_link *link, const uint8_t *header) {
+static bool list_targets(struct mock_connection *connection, const uint8_t *header) {
     static const uint8_t text[8 * KIB];
     uint8_t reply[ISCSI_HEADER_BYTES];
     if (iscsi_opcode(header) != ISCSI_TEXT)
@@ -180,7 +181,7 @@ static bool list_targets(struct mock_link *link, const uint8_t *header) {
     uint32_t length_bytes = min32(script.repeats, sizeof text);
     script.repeats -= length_bytes;
     mock_start_reply(reply, header, ISCSI_TEXT_RESPONSE, script.repeats ? 0 : ISCSI_FINAL);
-    mock_send(link, reply, text, length_bytes);
+    mock_send(connection, reply, text, length_bytes);
     return true;
 }
 

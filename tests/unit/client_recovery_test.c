@@ -12,19 +12,19 @@ static bool is_transfer(const uint8_t *header) {
            mock_command(header) == SCSI_OP_COMPARE_AND_WRITE;
 }
 
-static bool ignore_transfers(struct mock_link *link, const uint8_t *header) {
+static bool ignore_transfers(struct mock_connection *connection, const uint8_t *header) {
     return is_transfer(header);
 }
 
-static bool ignore_one_transfer(struct mock_link *link, const uint8_t *header) {
+static bool ignore_one_transfer(struct mock_connection *connection, const uint8_t *header) {
     if (is_transfer(header))
         mock.intercept = NULL;
     return !mock.intercept;
 }
 
-static bool cut_at_one_transfer(struct mock_link *link, const uint8_t *header) {
-    if (ignore_one_transfer(link, header))
-        mock_cut(link);
+static bool cut_at_one_transfer(struct mock_connection *connection, const uint8_t *header) {
+    if (ignore_one_transfer(connection, header))
+        mock_cut(connection);
     return !mock.intercept;
 }
 
@@ -84,7 +84,8 @@ static void a_lost_write_is_resent_after_its_session_is_reinstated(void **state)
     mock.intercept = cut_at_one_transfer;
     assert_int_equal(mock_write_block(1, 0), 0);
     assert_string_equal(mock.journal, "write1 login1 write1 ");
-    assert_memory_equal(mock.links[0]->isid, mock.links[1]->isid, sizeof mock.links[0]->isid);
+    assert_memory_equal(mock.connections[0]->isid, mock.connections[1]->isid,
+                        sizeof mock.connections[0]->isid);
     assert_int_equal(mock.content[0], 1);
 }
 
@@ -100,7 +101,7 @@ static void a_request_waits_for_a_target_that_restarts(void **state) {
     struct mock_request request;
     assert_int_equal(mock_open(first_url, NULL), 0);
     mock.paths[0].refuses = true;
-    mock_cut(mock.paths[0].link);
+    mock_cut(mock.paths[0].connection);
     assert_int_equal(penstock_queue_flush(mock.disk, MOCK_DONE(&request)), 0);
     mock_pass_time(MOCK_TIMEOUT_NS * 3 / 4);
     mock.paths[0].refuses = false;
@@ -132,11 +133,11 @@ static struct {
     unsigned times;
 } refusal;
 
-static bool refuse_transfers(struct mock_link *link, const uint8_t *header) {
+static bool refuse_transfers(struct mock_connection *connection, const uint8_t *header) {
     if (!is_transfer(header) || !refusal.times)
         return false;
     refusal.times--;
-    mock_send_status(link, header, refusal.status, refusal.sense);
+    mock_send_status(connection, header, refusal.status, refusal.sense);
     return true;
 }
 
@@ -148,12 +149,13 @@ static int write_against(uint8_t status, uint32_t sense, unsigned times) {
     return mock_write_block(1, 0);
 }
 
-static bool stay_busy_then_announce_a_reset(struct mock_link *link, const uint8_t *header) {
+static bool stay_busy_then_announce_a_reset(struct mock_connection *connection,
+                                            const uint8_t *header) {
     if (refusal.times == 1) {
         refusal.status = SCSI_STATUS_CHECK_CONDITION;
         refusal.sense = SENSE_LUN_RESET;
     }
-    return refuse_transfers(link, header);
+    return refuse_transfers(connection, header);
 }
 
 static void passing_refusals_are_retried_and_lasting_ones_are_named(void **state) {
@@ -220,7 +222,7 @@ static void a_path_that_was_down_at_the_open_is_checked_before_use(void **state)
     mock.paths[0].refuses = false;
     mock.paths[0].serial = "other";
     mock.paths[1].refuses = true;
-    mock_cut(mock.paths[1].link);
+    mock_cut(mock.paths[1].connection);
     mock_pass_time(SECOND_NS);
     assert_true(mock_write_block(2, 0) < 0);
     assert_mentions(mock.journal, "login1");
@@ -258,7 +260,7 @@ static void without_a_reset_the_write_fails_and_so_does_a_later_one_to_its_place
     assert_int_equal(mock_write_block(4, 0), 0);
 }
 
-static bool ignore_management(struct mock_link *link, const uint8_t *header) {
+static bool ignore_management(struct mock_connection *connection, const uint8_t *header) {
     return iscsi_opcode(header) == ISCSI_MANAGEMENT;
 }
 

@@ -50,7 +50,7 @@ foreach name : ['channel_failure', 'ledger_rules']
 endforeach
 
 # These give the client socket pairs in place of TCP.
-foreach name : ['client_arrays', 'client_limits', 'client_nonsense', 'client_recovery']
+foreach name : ['client_arrays', 'client_bad_target', 'client_limits', 'client_recovery']
   test_programs += executable(name + '_test', name + '_test.c', 'mock_target.c',
     dependencies: test_dependency, link_args: '-Wl,--wrap=socket_connect')
 endforeach

@@ -7,21 +7,21 @@
 #include "rdma/channel.h"
 #include "support/test.h"
 
-enum { MOCK_BLOCK_BYTES = 512, MOCK_DISK_BYTES = 1 << 20, MOCK_LINKS_MAX = 512 };
+enum { MOCK_BLOCK_BYTES = 512, MOCK_DISK_BYTES = 1 << 20, MOCK_CONNECTIONS_MAX = 512 };
 #define MOCK_TIMEOUT_NS (8 * SECOND_NS)
 #define MOCK_URL(scheme, port) scheme "://127.0.0.1:" #port "/iqn.2026-12.test:mock/0?timeout=8"
 
 struct mock_path {
     bool refuses;   /* new connections */
-    bool is_silent; /* hears, and never answers */
+    bool is_silent; /* it receives, and never answers */
     const char *serial;
     unsigned portal_group;
-    struct mock_link *link; /* the latest */
+    struct mock_connection *connection; /* the latest */
     struct provider_listener *listener;
 };
 
 /* One connection. */
-struct mock_link {
+struct mock_connection {
     struct mock_path *path;
     struct pdu_stream pdus;
     struct channel *channel;
@@ -34,13 +34,13 @@ extern struct mock {
     struct provider *provider;
     struct penstock *disk;
     struct mock_path paths[2];
-    struct mock_link *links[MOCK_LINKS_MAX];
-    size_t link_count;
+    struct mock_connection *connections[MOCK_CONNECTIONS_MAX];
+    size_t connection_count;
     uint8_t content[MOCK_DISK_BYTES];
     uint8_t management_result;
 
     /* Sees each PDU first. True if it has dealt with it. */
-    bool (*intercept)(struct mock_link *link, const uint8_t *header);
+    bool (*intercept)(struct mock_connection *connection, const uint8_t *header);
     const uint8_t *intercepted_data;
     /* May change each PDU that the target sends. */
     void (*damage)(uint8_t *header, uint8_t *data, uint32_t data_bytes);
@@ -58,16 +58,19 @@ int mock_tear_down(void **state);
 int mock_command(const uint8_t *header);
 
 void mock_start_reply(uint8_t *reply, const uint8_t *request, unsigned opcode, unsigned flags);
-void mock_send(struct mock_link *link, const uint8_t *reply, const void *data, uint32_t data_bytes);
-void mock_send_data(struct mock_link *link, const uint8_t *request, const uint8_t *data);
-void mock_send_status(struct mock_link *link, const uint8_t *request, uint8_t status,
+void mock_send(struct mock_connection *connection, const uint8_t *reply, const void *data,
+               uint32_t data_bytes);
+void mock_send_data(struct mock_connection *connection, const uint8_t *request,
+                    const uint8_t *data);
+void mock_send_status(struct mock_connection *connection, const uint8_t *request, uint8_t status,
                       uint32_t sense);
-void mock_cut(struct mock_link *link);
+void mock_cut(struct mock_connection *connection);
 
 /* iSER only. A message is sent as it is, with invalidation unless the key is 0. */
-void mock_send_message(struct mock_link *link, const void *bytes, uint32_t length_bytes,
+void mock_send_message(struct mock_connection *connection, const void *bytes, uint32_t length_bytes,
                        uint32_t key);
-void mock_write_remote(struct mock_link *link, struct remote_segment segment, const void *data);
+void mock_write_remote(struct mock_connection *connection, struct remote_segment segment,
+                       const void *data);
 
 /* ---- The client ---- */
 

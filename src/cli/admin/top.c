@@ -92,8 +92,8 @@ static int run(int argc, char **argv) {
     control_operand(&top_command, argc, argv, NULL);
 
     json_t *earlier = control_call(json_pack("{ss}", "command", "status"));
-    for (uint64_t shown = 0; earlier && shown < count && fflush(stdout) == 0; shown++) {
-        if (shown == 0)
+    for (uint64_t screens = 0; earlier && screens < count && fflush(stdout) == 0; screens++) {
+        if (screens == 0)
             usleep(FIRST_SAMPLE_US);
         else
             sleep((unsigned)seconds);

@@ -59,7 +59,7 @@ struct copy_job {
     /* See progress.c. */
     enum { PROGRESS_NONE, PROGRESS_ON_TERMINAL, PROGRESS_IN_JSON } progress;
     const char *activity;
-    uint64_t done_bytes, data_bytes, start_ns, shown_ns;
+    uint64_t done_bytes, data_bytes, start_ns, printed_ns;
 };
 
 /* ---- job.c ---- */

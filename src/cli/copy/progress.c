@@ -44,7 +44,7 @@ static void draw_line(const struct copy_job *job) {
 
 void copy_begin_activity(struct copy_job *job, const char *activity) {
     job->activity = activity;
-    job->shown_ns = monotonic_ns();
+    job->printed_ns = monotonic_ns();
     if (job->progress == PROGRESS_IN_JSON)
         print_json(job, activity);
     else if (job->progress == PROGRESS_ON_TERMINAL)
@@ -54,7 +54,7 @@ void copy_begin_activity(struct copy_job *job, const char *activity) {
 void copy_show_progress(struct copy_job *job) {
     uint64_t interval_ns =
         job->progress == PROGRESS_IN_JSON ? JSON_INTERVAL_NS : TERMINAL_INTERVAL_NS;
-    if (job->activity && monotonic_ns() - job->shown_ns >= interval_ns)
+    if (job->activity && monotonic_ns() - job->printed_ns >= interval_ns)
         copy_begin_activity(job, job->activity);
 }
 

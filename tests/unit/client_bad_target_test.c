@@ -70,7 +70,7 @@ static const struct wrong_answer {
 },
   *wrong;
 
-static bool answer_wrongly(struct mock_link *link, const uint8_t *header) {
+static bool answer_wrongly(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != (wrong->to_write ? SCSI_OP_WRITE_10 : SCSI_OP_READ_10))
         return false;
     uint8_t reply[ISCSI_HEADER_BYTES];
@@ -78,7 +78,7 @@ static bool answer_wrongly(struct mock_link *link, const uint8_t *header) {
     put_be32(reply + ISCSI_TASK_TAG, get_be32(header + ISCSI_TASK_TAG) + wrong->tag_change);
     put_be32(reply + ISCSI_BUFFER_OFFSET, wrong->offset_bytes);
     put_be32(reply + ISCSI_DESIRED_LENGTH, wrong->last_field);
-    mock_send(link, reply, junk, wrong->data_bytes);
+    mock_send(connection, reply, junk, wrong->data_bytes);
     return true;
 }
 
@@ -105,13 +105,13 @@ static void a_pdu_longer_than_agreed_is_refused(void **state) {
     expect_read_failure("longer than was agreed");
 }
 
-static bool send_half_a_pdu(struct mock_link *link, const uint8_t *header) {
+static bool send_half_a_pdu(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != SCSI_OP_READ_10)
         return iscsi_opcode(header) != ISCSI_LOGIN && mock_command(header) < 0;
     uint8_t reply[ISCSI_HEADER_BYTES + 8] = {0};
     mock_start_reply(reply, header, ISCSI_DATA_IN, ISCSI_FINAL | ISCSI_HAS_STATUS);
     put_be24(reply + ISCSI_DATA_LENGTH, MOCK_BLOCK_BYTES);
-    stream_copy(link->pdus.stream, reply, sizeof reply);
+    stream_copy(connection->pdus.stream, reply, sizeof reply);
     return true;
 }
 
@@ -119,27 +119,27 @@ static void the_rest_of_a_late_pdu_does_not_reach_a_returned_buffer(void **state
     assert_int_equal(mock_open(TCP_URL, NULL), 0);
     mock.intercept = send_half_a_pdu;
     expect_read_failure("timeout");
-    for (size_t i = 0; i < mock.link_count; i++)
-        if (mock.links[i]->pdus.stream)
-            stream_copy(mock.links[i]->pdus.stream, junk, MOCK_BLOCK_BYTES - 8);
+    for (size_t i = 0; i < mock.connection_count; i++)
+        if (mock.connections[i]->pdus.stream)
+            stream_copy(mock.connections[i]->pdus.stream, junk, MOCK_BLOCK_BYTES - 8);
     mock_pass_time(SECOND_NS);
     assert_null(memchr(buffer, JUNK, MOCK_BLOCK_BYTES));
 }
 
-static void close_the_window(uint8_t *header, uint8_t *data, uint32_t data_bytes) {
+static void close_the_command_window(uint8_t *header, uint8_t *data, uint32_t data_bytes) {
     put_be32(header + ISCSI_MAX_CMD_SN, get_be32(header + ISCSI_EXP_CMD_SN) - 1);
 }
 
-static void a_window_that_never_opens_is_a_timeout(void **state) {
-    mock.damage = close_the_window;
+static void a_command_window_that_never_opens_is_a_timeout(void **state) {
+    mock.damage = close_the_command_window;
     expect_failure(mock_open(TCP_URL, NULL), "timed out");
 }
 
-static bool send_long_sense(struct mock_link *link, const uint8_t *header) {
+static bool send_long_sense(struct mock_connection *connection, const uint8_t *header) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     mock_start_reply(reply, header, ISCSI_RESPONSE, ISCSI_FINAL);
     reply[ISCSI_STATUS] = SCSI_STATUS_CHECK_CONDITION;
-    mock_send(link, reply, junk, sizeof junk);
+    mock_send(connection, reply, junk, sizeof junk);
     return true;
 }
 
@@ -156,9 +156,9 @@ static void sense_data_is_cut_to_its_room(void **state) {
 
 /* ---- Login ---- */
 
-static bool speak_http(struct mock_link *link, const uint8_t *header) {
+static bool speak_http(struct mock_connection *connection, const uint8_t *header) {
     static const char page[] = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/html\r\n\r\n";
-    stream_copy(link->pdus.stream, page, sizeof page);
+    stream_copy(connection->pdus.stream, page, sizeof page);
     return true;
 }
 
@@ -168,10 +168,10 @@ static struct {
     uint32_t text_bytes;
 } login_answer;
 
-static bool answer_login(struct mock_link *link, const uint8_t *header) {
+static bool answer_login(struct mock_connection *connection, const uint8_t *header) {
     uint8_t reply[ISCSI_HEADER_BYTES];
     mock_start_reply(reply, header, ISCSI_LOGIN_RESPONSE, login_answer.flags);
-    mock_send(link, reply, login_answer.text, login_answer.text_bytes);
+    mock_send(connection, reply, login_answer.text, login_answer.text_bytes);
     return true;
 }
 
@@ -188,9 +188,9 @@ static void a_login_that_makes_no_sense_is_named(void **state) {
     expect_failure(OPEN_AGAINST(TCP_URL, ISCSI_TRANSIT | 3, "A=b"), "skips a step");
 }
 
-static char heard_keys[sizeof mock.links[0]->arriving];
+static char received_keys[sizeof mock.connections[0]->arriving];
 
-static bool propose_rare_keys(struct mock_link *link, const uint8_t *header) {
+static bool propose_rare_keys(struct mock_connection *connection, const uint8_t *header) {
     static const char keys[] = "IFMarkInt=1~8\0OFMarkInt=1~8\0TaskReporting=FastAbort,RFC3720\0"
                                "iSCSIProtocolLevel=2\0X#NodeArchitecture=mock\0X-private=1";
     uint8_t reply[ISCSI_HEADER_BYTES];
@@ -198,18 +198,18 @@ static bool propose_rare_keys(struct mock_link *link, const uint8_t *header) {
         return false;
     uint32_t length_bytes = get_be24(header + ISCSI_DATA_LENGTH);
     for (uint32_t i = 0; i < length_bytes; i++)
-        heard_keys[i] = mock.intercepted_data[i] ? (char)mock.intercepted_data[i] : ' ';
-    heard_keys[length_bytes] = 0;
+        received_keys[i] = mock.intercepted_data[i] ? (char)mock.intercepted_data[i] : ' ';
+    received_keys[length_bytes] = 0;
     mock_start_reply(reply, header, ISCSI_LOGIN_RESPONSE, ISCSI_STAGE_OPERATIONAL << 2);
-    mock_send(link, reply, keys, sizeof keys);
+    mock_send(connection, reply, keys, sizeof keys);
     return true;
 }
 
 static void standard_keys_are_understood(void **state) {
     mock.intercept = propose_rare_keys;
     expect_failure(mock_open(TCP_URL, NULL), "without end");
-    assert_string_equal(heard_keys, "IFMarkInt=Reject OFMarkInt=Reject TaskReporting=RFC3720 "
-                                    "iSCSIProtocolLevel=1 X-private=NotUnderstood ");
+    assert_string_equal(received_keys, "IFMarkInt=Reject OFMarkInt=Reject TaskReporting=RFC3720 "
+                                       "iSCSIProtocolLevel=1 X-private=NotUnderstood ");
 }
 
 static void a_request_to_negotiate_brings_a_new_login(void **state) {
@@ -217,7 +217,7 @@ static void a_request_to_negotiate_brings_a_new_login(void **state) {
     assert_int_equal(mock_open(TCP_URL, NULL), 0);
     mock_start_reply(message, request, ISCSI_ASYNC_MESSAGE, ISCSI_FINAL);
     message[ISCSI_ASYNC_EVENT] = 4;
-    mock_send(mock.paths[0].link, message, NULL, 0);
+    mock_send(mock.paths[0].connection, message, NULL, 0);
     assert_int_equal(mock_read(buffer, MOCK_BLOCK_BYTES, 0), 0);
     assert_mentions(mock.journal, "login1");
 }
@@ -255,13 +255,13 @@ static void a_target_s_text_cannot_drive_a_terminal(void **state) {
 
 static int64_t write_shift_bytes;
 
-static bool write_beside_the_buffer(struct mock_link *link, const uint8_t *header) {
+static bool write_beside_the_buffer(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) != SCSI_OP_READ_10)
         return false;
-    struct remote_segment segment = link->read_buffer;
+    struct remote_segment segment = connection->read_buffer;
     assert_int_equal(segment.address, (uintptr_t)buffer);
     segment.address += write_shift_bytes;
-    mock_write_remote(link, segment, junk);
+    mock_write_remote(connection, segment, junk);
     return true;
 }
 
@@ -275,24 +275,24 @@ static void an_rdma_write_beside_the_buffer_ends_the_connection(void **state) {
 static void a_key_is_dead_once_its_read_has_ended(void **state) {
     assert_int_equal(mock_open(ISER_URL, NULL), 0);
     assert_int_equal(mock_read(buffer, MOCK_BLOCK_BYTES, 0), 0);
-    struct mock_link *link = mock.paths[0].link;
-    mock_write_remote(link, link->read_buffer, junk);
+    struct mock_connection *connection = mock.paths[0].connection;
+    mock_write_remote(connection, connection->read_buffer, junk);
     mock_pass_time(SECOND_NS);
     assert_null(memchr(buffer, JUNK, MOCK_BLOCK_BYTES));
-    assert_null(link->channel);
+    assert_null(connection->channel);
 }
 
-static bool send_a_stub(struct mock_link *link, const uint8_t *header) {
+static bool send_a_stub(struct mock_connection *connection, const uint8_t *header) {
     if (mock_command(header) == SCSI_OP_READ_10)
-        mock_send_message(link, junk, ISER_PDU_BYTES - 1, 0);
+        mock_send_message(connection, junk, ISER_PDU_BYTES - 1, 0);
     return mock_command(header) == SCSI_OP_READ_10;
 }
 
-static bool invalidate_with_a_ping(struct mock_link *link, const uint8_t *header) {
+static bool invalidate_with_a_ping(struct mock_connection *connection, const uint8_t *header) {
     uint8_t message[ISER_PDU_BYTES] = {ISER_CONTROL};
     mock_start_reply(message + ISER_HEADER_BYTES, header, ISCSI_NOP_IN, ISCSI_FINAL);
     if (mock_command(header) == SCSI_OP_READ_10)
-        mock_send_message(link, message, sizeof message, link->read_buffer.key);
+        mock_send_message(connection, message, sizeof message, connection->read_buffer.key);
     return mock_command(header) == SCSI_OP_READ_10;
 }
 
@@ -343,7 +343,7 @@ int main(void) {
         GUARDED_TEST(each_wrong_answer_is_named_and_the_handle_recovers),
         GUARDED_TEST(a_pdu_longer_than_agreed_is_refused),
         GUARDED_TEST(the_rest_of_a_late_pdu_does_not_reach_a_returned_buffer),
-        GUARDED_TEST(a_window_that_never_opens_is_a_timeout),
+        GUARDED_TEST(a_command_window_that_never_opens_is_a_timeout),
         GUARDED_TEST(sense_data_is_cut_to_its_room),
         GUARDED_TEST(a_login_that_makes_no_sense_is_named),
         GUARDED_TEST(standard_keys_are_understood),
