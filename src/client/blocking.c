@@ -5,10 +5,10 @@
 
 /* Calls a queued form with the given arguments, and waits for its result. */
 #define RETURN_AWAITED(queue_function, ...) \
-    struct blocking_call call;              \
-    if (!blocking_call_begin(&call, disk))  \
+    struct awaited_call call;               \
+    if (!awaited_call_begin(&call, disk))   \
         return call.result;                 \
-    return blocking_call_await(&call, queue_function(__VA_ARGS__, blocking_call_done, &call))
+    return awaited_call_wait(&call, queue_function(__VA_ARGS__, awaited_call_done, &call))
 
 int penstock_read(struct penstock *disk, void *buffer, size_t length, uint64_t offset) {
     RETURN_AWAITED(penstock_queue_read, disk, buffer, length, offset);

@@ -84,8 +84,8 @@ void handle_free(struct penstock *disk);
 
 /* ---- waiting.c ---- */
 
-/* A blocking call passes blocking_call_done and one of these to its queued form, then waits. */
-struct blocking_call {
+/* A blocking call passes awaited_call_done and one of these to its queued form, then waits. */
+struct awaited_call {
     struct penstock *disk;
     bool has_ended;
     int result;
@@ -93,6 +93,6 @@ struct blocking_call {
 };
 
 /* False, with the result set, inside a callback or on an embedded handle. */
-bool blocking_call_begin(struct blocking_call *call, struct penstock *disk);
-void blocking_call_done(void *context, int result);
-int blocking_call_await(struct blocking_call *call, int queued_result);
+bool awaited_call_begin(struct awaited_call *call, struct penstock *disk);
+void awaited_call_done(void *context, int result);
+int awaited_call_wait(struct awaited_call *call, int queued_result);

@@ -121,22 +121,22 @@ int penstock_descriptor(struct penstock *disk) {
     return loop_descriptor(disk->loop);
 }
 
-bool blocking_call_begin(struct blocking_call *call, struct penstock *disk) {
+bool awaited_call_begin(struct awaited_call *call, struct penstock *disk) {
     call->disk = disk;
     call->has_ended = false;
     call->result = -EDEADLK;
     return begin_turning(disk);
 }
 
-void blocking_call_done(void *context, int result) {
-    struct blocking_call *call = context;
+void awaited_call_done(void *context, int result) {
+    struct awaited_call *call = context;
     call->has_ended = true;
     call->result = result;
     if (result < 0)
         call->error = call->disk->error;
 }
 
-int blocking_call_await(struct blocking_call *call, int queued_result) {
+int awaited_call_wait(struct awaited_call *call, int queued_result) {
     struct penstock *disk = call->disk;
     if (queued_result < 0)
         return queued_result;
@@ -165,10 +165,10 @@ int blocking_call_await(struct blocking_call *call, int queued_result) {
 }
 
 void penstock_destroy(struct penstock *disk) {
-    struct blocking_call call;
-    if (!disk || !blocking_call_begin(&call, disk))
+    struct awaited_call call;
+    if (!disk || !awaited_call_begin(&call, disk))
         return;
-    handle_begin_destroy(disk, blocking_call_done, &call);
+    handle_begin_destroy(disk, awaited_call_done, &call);
     disk->is_turning = true;
     while (!call.has_ended)
         loop_turn(disk->loop, LOOP_FOREVER);

@@ -24,7 +24,7 @@ enum {
 
 #define SEGMENT_DATA_BYTES (4 * GIB)
 
-struct copy {
+struct copy_run {
     struct copy_job job;
     bool verifies, in_place, is_raw, has_written;
     int failure_fd; /* standard error, while that is muted; otherwise -1 */
@@ -37,13 +37,13 @@ struct copy {
 
 /* ---- One chunk ---- */
 
-static void write_zeros(struct copy *copy, struct copy_requests *requests) {
+static void write_zeros(struct copy_run *copy, struct copy_requests *requests) {
     if (copy->zeros_bytes)
         copy_zero(requests, copy->zeros_bytes, copy->zeros_start_bytes);
     copy->zeros_bytes = 0;
 }
 
-static void add_zeros(struct copy *copy, struct chunk *chunk, uint64_t start_bytes,
+static void add_zeros(struct copy_run *copy, struct chunk *chunk, uint64_t start_bytes,
                       uint64_t length_bytes) {
     if (!copy->zeros_bytes)
         copy->zeros_start_bytes = chunk->offset_bytes + start_bytes;
@@ -54,7 +54,7 @@ static void add_zeros(struct copy *copy, struct chunk *chunk, uint64_t start_byt
 
 /* Where the source ends inside a block of the destination, the rest of that block is kept. Returns
  * the chunk's length with it. */
-static uint64_t complete_last_block(struct copy *copy, struct chunk *chunk) {
+static uint64_t complete_last_block(struct copy_run *copy, struct chunk *chunk) {
     static uint8_t block[64 * KIB];
     struct copy_end *to = &copy->job.to;
     size_t used_bytes = chunk->length_bytes % to->block_bytes;
@@ -75,7 +75,7 @@ static uint64_t complete_last_block(struct copy *copy, struct chunk *chunk) {
     return start_bytes + to->block_bytes;
 }
 
-static void write_chunk(struct copy *copy, struct chunk *chunk) {
+static void write_chunk(struct copy_run *copy, struct chunk *chunk) {
     size_t granule_bytes = copy->job.granule_bytes;
     chunk->requests.end = &copy->job.to;
     uint64_t length_bytes = complete_last_block(copy, chunk);
@@ -119,7 +119,7 @@ static bool is_disk(const struct copy_end *end) {
     return !end->is_file && !end->is_stream;
 }
 
-static bool check_format(struct copy *copy, const struct chunk *first) {
+static bool check_format(struct copy_run *copy, const struct chunk *first) {
     uint8_t page[PAGE_BYTES] = {0};
     if (copy->is_raw || first->is_hole || is_disk(&copy->job.from) || !is_disk(&copy->job.to))
         return true;
@@ -138,7 +138,7 @@ static bool needs_digest(const struct copy_job *job) {
     return job->from.is_stream || (job->to.is_stream && job->from.is_file && !job->from.remote);
 }
 
-static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
+static bool copy_chunk(struct copy_run *copy, struct chunk *chunk) {
     struct copy_job *job = &copy->job;
     uint64_t end_bytes = chunk->offset_bytes + chunk->length_bytes;
     if (chunk->offset_bytes == 0 && !check_format(copy, chunk))
@@ -156,7 +156,7 @@ static bool copy_chunk(struct copy *copy, struct chunk *chunk) {
 /* ---- The whole ---- */
 
 /* Neither holes nor zeros that were left out make a file longer. */
-static bool extend_file(struct copy *copy) {
+static bool extend_file(struct copy_run *copy) {
     struct copy_end *to = &copy->job.to;
     uint64_t size_bytes = copy->job.done_bytes;
     if (!to->is_file || !copy_drain(to))
@@ -180,7 +180,7 @@ static bool make_durable(struct copy_end *to) {
 }
 
 /* Copies up to the next flush. Returns whether there is more. */
-static bool copy_segment(struct copy *copy) {
+static bool copy_segment(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     uint64_t end_data_bytes = job->data_bytes + SEGMENT_DATA_BYTES;
     copy_begin_activity(job, "copying");
@@ -202,7 +202,7 @@ static bool copy_segment(struct copy *copy) {
 /* A disk that was out of reach may have lost power, and with it whatever was not yet flushed, so
  * that segment is copied again. On NFS the library repeats such writes itself. What came from a
  * stream cannot be copied again, but it can be verified. */
-static bool transfer(struct copy *copy) {
+static bool transfer(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     reader_seek(&copy->source, 0, job->from.size_bytes);
     /* A target may keep its write cache from a session that has never flushed. */
@@ -229,7 +229,7 @@ static bool transfer(struct copy *copy) {
     return copy_may_continue(job);
 }
 
-static bool has_same_digest(struct copy *copy, struct copy_reader *reader) {
+static bool has_same_digest(struct copy_run *copy, struct copy_reader *reader) {
     struct copy_job *job = &copy->job;
     uint64_t digest = 0;
     for (struct chunk *chunk; (chunk = reader_next(reader));) {
@@ -240,7 +240,7 @@ static bool has_same_digest(struct copy *copy, struct copy_reader *reader) {
 }
 
 /* A change through a mapping need not show in a file's times, so a second reading looks for it. */
-static bool check_for_mapped_writes(struct copy *copy) {
+static bool check_for_mapped_writes(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     bool is_needed = job->from.has_writer && !job->from.is_stream;
     copy->verifies |= is_needed && !job->to.is_stream;
@@ -256,7 +256,7 @@ static void drop_page_cache(const struct copy_end *end) {
     (void)posix_fadvise(end->fd, 0, 0, POSIX_FADV_DONTNEED);
 }
 
-static bool verify(struct copy *copy) {
+static bool verify(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     uint64_t size_bytes = job->done_bytes, offset_bytes;
     if (!reader_init(&copy->result, &job->to))
@@ -285,7 +285,7 @@ static bool verify(struct copy *copy) {
                      may_have_changed ? ", or the source has changed" : "");
 }
 
-static bool finish(struct copy *copy) {
+static bool finish(struct copy_run *copy) {
     struct copy_end *to = &copy->job.to;
     if (!copy_block_signals(&copy->job))
         return false;
@@ -298,7 +298,7 @@ static bool finish(struct copy *copy) {
 }
 
 /* Messages must not join the copy, as they would after 2>&1. */
-static void keep_messages_apart(struct copy *copy) {
+static void keep_messages_apart(struct copy_run *copy) {
     const struct copy_end *end = &copy->job.to;
     struct stat errors, to;
     int result = end->is_output ? fstat(STDOUT_FILENO, &to) : stat(end->operands[0], &to);
@@ -311,7 +311,7 @@ static void keep_messages_apart(struct copy *copy) {
     close(null_fd);
 }
 
-static bool open_and_copy(struct copy *copy) {
+static bool open_and_copy(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     if (!copy_open_source(&job->from) || !copy_open_destination(&job->to, copy->in_place))
         return false;
@@ -330,7 +330,7 @@ static bool open_and_copy(struct copy *copy) {
 
 /* ---- The command ---- */
 
-static const char *describe_destination(const struct copy *copy) {
+static const char *describe_destination(const struct copy_run *copy) {
     const struct copy_end *to = &copy->job.to;
     int code = copy->job.error.code;
     if (to->rename_is_uncertain)
@@ -348,7 +348,7 @@ static const char *describe_destination(const struct copy *copy) {
                : "the copy is incomplete, and the old file is unchanged";
 }
 
-static void report(struct copy *copy) {
+static void report(struct copy_run *copy) {
     struct copy_job *job = &copy->job;
     if (job->error.code && copy->failure_fd >= 0)
         dup2(copy->failure_fd, STDERR_FILENO);
@@ -367,7 +367,7 @@ static void add_path(struct copy_end *end, const char *url) {
     end->operands[end->operand_count++] = url;
 }
 
-static void take_option(struct copy *copy, int option, const char *value) {
+static void take_option(struct copy_run *copy, int option, const char *value) {
     struct copy_job *job = &copy->job;
     if (option == OPTION_FROM_PATH || option == OPTION_TO_PATH)
         add_path(option == OPTION_FROM_PATH ? &job->from : &job->to, value);
@@ -385,7 +385,7 @@ static void take_option(struct copy *copy, int option, const char *value) {
         take_client_option(&job->flags, option, value);
 }
 
-static void parse(struct copy *copy, int argc, char **argv) {
+static void parse(struct copy_run *copy, int argc, char **argv) {
     static const struct option options[] = {
         {"from-path", required_argument, NULL, OPTION_FROM_PATH},
         {"to-path", required_argument, NULL, OPTION_TO_PATH},
@@ -408,7 +408,7 @@ static void parse(struct copy *copy, int argc, char **argv) {
 }
 
 static int run(int argc, char **argv) {
-    static struct copy copy = {.failure_fd = -1};
+    static struct copy_run copy = {.failure_fd = -1};
     struct copy_job *job = &copy.job;
     copy_job_init(job);
     parse(&copy, argc, argv);
