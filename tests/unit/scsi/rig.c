@@ -12,7 +12,7 @@ struct rig *rig;
 
 /* ---- Time ---- */
 
-void rig_settle(void) {
+void rig_run_until_idle(void) {
     while (loop_turn(rig_loop, 0)) {
     }
 }
@@ -31,7 +31,7 @@ void rig_pass(uint64_t duration_ns) {
     timer_start(rig_loop, &alarm.timer, duration_ns);
     while (!alarm.has_rung)
         loop_turn(rig_loop, duration_ns);
-    rig_settle();
+    rig_run_until_idle();
 }
 
 static void await_flag(struct loop *loop, const bool *flag) {
@@ -344,7 +344,7 @@ void rig_close(struct rig *own) {
             host_close(&own->hosts[i]);
     for (size_t i = 0; i < RIG_DISKS; i++) {
         rig_detach(own, i);
-        rig_settle();
+        rig_run_until_idle();
         block_disk_destroy(own->disks[i]);
         free(own->stores[i].bytes);
         free(own->stores[i].is_mapped);

@@ -82,7 +82,7 @@ struct rig *rig_open(const struct block_disk_options *options);
 void rig_close(struct rig *own);
 void rig_attach(struct rig *own, unsigned disk);
 void rig_detach(struct rig *own, unsigned disk);
-void rig_settle(void); /* until nothing is left to do but wait */
+void rig_run_until_idle(void); /* until nothing is left to do but wait */
 void rig_pass(uint64_t duration_ns);
 void rig_await(const bool *flag);
 void store_resume(struct test_store *store);

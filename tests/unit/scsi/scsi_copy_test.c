@@ -160,7 +160,7 @@ static void running_copy_stops_at_a_new_reservation(void **state) {
     struct request request;
     rig->stores[0].is_stalled = true;
     start_copy(&request, host, 0, 0, 1, 0, 3000);
-    rig_settle();
+    rig_run_until_idle();
     expect(copy(host, 1, 0, 2, 0, 8), SENSE_OPERATION_IN_PROGRESS);
     reserve(1, 1);
     store_resume(&rig->stores[0]);
@@ -254,9 +254,9 @@ static void change_during_a_token_copy_is_not_copied(void **state) {
     populate(host);
     rig->stores[0].is_stalled = true;
     start_use(&use, host, 0, 8, 0);
-    rig_settle();
+    rig_run_until_idle();
     start_write(&write, rig_host(rig, 1, 0, NULL), 0, 100);
-    rig_settle();
+    rig_run_until_idle();
     store_resume(&rig->stores[0]);
     expect(finish(&use), SENSE_TOKEN_REVOKED);
     expect(finish(&write), GOOD);

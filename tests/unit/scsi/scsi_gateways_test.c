@@ -137,7 +137,7 @@ static void await_outcome(struct host *host, uint32_t outcome) {
     uint64_t deadline_ns = monotonic_ns() + 60 * SECOND_NS;
     while (read_block(host, 0, 0) != outcome) {
         assert_true(monotonic_ns() < deadline_ns);
-        rig_settle();
+        rig_run_until_idle();
     }
 }
 
@@ -177,13 +177,13 @@ static void fencing_awaits_the_other_gateway(void **state) {
     victim->withholds_data = true;
     start_write(&owed, victim, 0, 3);
     victim->withholds_data = false;
-    rig_settle();
+    rig_run_until_idle();
     uint8_t list[24] = {BE64(11), BE64(10)};
     start(&fence, fencer, 0,
           CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, SCSI_ACTION_PREEMPT_AND_ABORT, 5, [8] = 24),
           SCSI_DATA_OUT, list, 24);
     while (!right->disks[0]->io_channels[0].is_holding)
-        rig_settle();
+        rig_run_until_idle();
     expect(write_block(fencer, 0, 2, 1), GOOD); /* this gateway's barrier is free meanwhile */
     expect(fence.outcome, UNANSWERED);
     store_resume(&right->stores[0]);
@@ -271,7 +271,7 @@ static void logout_awaits_only_its_own_release_and_not_for_ever(void **state) {
     pthread_mutex_lock(&gateways[0].listener_lock);
     block_session_close(holder->session, count_closing, &closings);
     holder->session = NULL;
-    rig_settle();
+    rig_run_until_idle();
     host_close(bystander);
     rig_pass(2 * SECOND_NS - MILLISECOND_NS);
     unsigned early_closings = closings;

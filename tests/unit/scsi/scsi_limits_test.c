@@ -209,7 +209,7 @@ static void a_65th_running_copy_is_busy(void **state) {
     for (size_t i = 0; i <= 64; i++) {
         copy_list[0] = i;
         start(&requests[i], host, 0, cdb, SCSI_DATA_OUT, copy_list, sizeof copy_list);
-        rig_settle();
+        rig_run_until_idle();
         expect(requests[i].outcome, i < 64 ? UNANSWERED : SCSI_STATUS_BUSY << 24);
     }
     store_resume(&rig->stores[1]);

@@ -40,7 +40,7 @@ static void removed_lun_is_lost_at_once_and_freed_later(void **state) {
     expect(finish(&kept), GOOD);
     assert_false(remap(host, rig->luns, 2));
     store_resume(&rig->stores[2]);
-    rig_settle();
+    rig_run_until_idle();
     assert_true(remap(host, rig->luns, 2));
     assert_int_equal(rig->stores[2].bytes[0], 0);
     expect(read_block(other, 2, 0), GOOD);

@@ -3,7 +3,7 @@
 
 static size_t requests_in_store(void) {
     size_t count = 0;
-    rig_settle();
+    rig_run_until_idle();
     list_each (node, &rig->stores[0].waiting)
         count++;
     return count;

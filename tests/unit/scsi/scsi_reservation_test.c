@@ -104,12 +104,12 @@ static void fencing_awaits_the_store_but_not_the_victim(void **state) {
     start_write(&stored, victim, 0, 1);
     victim->withholds_data = true;
     start_write(&owed, victim, 0, 2);
-    rig_settle();
+    rig_run_until_idle();
     uint8_t list[24] = {BE64(11), BE64(10)};
     start(&fence, fencer, 0,
           CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, SCSI_ACTION_PREEMPT_AND_ABORT, 5, [8] = 24),
           SCSI_DATA_OUT, list, 24);
-    rig_settle();
+    rig_run_until_idle();
     expect(fence.outcome, UNANSWERED);
     store_resume(&rig->stores[0]);
     expect(finish(&fence), GOOD);

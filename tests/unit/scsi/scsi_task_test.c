@@ -11,7 +11,7 @@ static void stalled_read_is_aborted_at_once(void **state) {
     assert_true(read.is_released);
     assert_int_not_equal(pool_used_bytes(host->pool), 0); /* the store still has the buffer */
     store_resume(&rig->stores[0]);
-    rig_settle();
+    rig_run_until_idle();
     expect(read.outcome, UNANSWERED);
     assert_int_equal(pool_used_bytes(host->pool), 0);
     assert_int_equal(manage(host, SCSI_ABORT_TASK, 0, read.command.tag),
@@ -28,7 +28,7 @@ static void no_function_completes_before_a_stalled_write(void **state) {
         test_ready(host, 0);
         rig->stores[0].is_stalled = true;
         start_write(&write, host, 0, function);
-        rig_settle();
+        rig_run_until_idle();
         start_function(&call, host, function, 0, write.command.tag);
         rig_pass(10 * SECOND_NS);
         assert_false(call.is_done);
@@ -46,7 +46,7 @@ static void aborted_write_that_lacks_its_data_never_lands(void **state) {
     host->withholds_data = true;
     start_write(&write, host, 0, 0);
     assert_int_equal(manage(host, SCSI_ABORT_TASK, 0, write.command.tag), SCSI_FUNCTION_COMPLETE);
-    rig_settle();
+    rig_run_until_idle();
     expect(write.outcome, UNANSWERED);
     assert_int_equal(rig->stores[0].bytes[0], 0);
 }
@@ -97,7 +97,7 @@ static void attributes_order_tasks(void **state) {
     start(&later, host, 0, CDB(SCSI_OP_TEST_UNIT_READY), SCSI_NO_DATA, NULL, 0);
     host->attribute = SCSI_HEAD_OF_QUEUE;
     expect(test_ready(host, 0), GOOD);
-    rig_settle();
+    rig_run_until_idle();
     assert_false(ordered.is_released || later.is_released);
     store_resume(&rig->stores[0]);
     expect(finish(&later), GOOD);
@@ -131,9 +131,9 @@ static void a_session_may_end_while_it_waits_for_the_barrier(void **state) {
     const uint8_t *cdb = BLOCKS_CDB(SCSI_OP_COMPARE_AND_WRITE, 0, 0, 1);
     rig->stores[0].is_stalled = true;
     start(&inside, first, 0, cdb, SCSI_DATA_OUT, blocks, sizeof blocks);
-    rig_settle();
+    rig_run_until_idle();
     start(&waiting, second, 0, cdb, SCSI_DATA_OUT, blocks, sizeof blocks);
-    rig_settle();
+    rig_run_until_idle();
     host_close(second);
     expect(finish(&waiting), UNANSWERED);
     store_resume(&rig->stores[0]);
@@ -148,11 +148,11 @@ static void nothing_comes_between_a_compare_and_its_write(void **state) {
     const uint8_t *cdb = BLOCKS_CDB(SCSI_OP_COMPARE_AND_WRITE, 0, 0, 1);
     rig->stores[0].is_stalled = true;
     start(&winner, first, 0, cdb, SCSI_DATA_OUT, blocks, sizeof blocks);
-    rig_settle();
+    rig_run_until_idle();
     start(&loser, second, 0, cdb, SCSI_DATA_OUT, blocks, sizeof blocks);
     start_write(&write, second, 0, 0);
     start_write(&elsewhere, second, 0, 1);
-    rig_settle();
+    rig_run_until_idle();
     struct block_session_report report;
     block_session_describe(second->session, &report);
     assert_int_equal(report.tasks[AWAITS_BARRIER], 2);
@@ -173,7 +173,7 @@ static void session_outlives_its_stalled_io(void **state) {
     bool is_closed = false;
     rig->stores[0].is_stalled = true;
     start_write(&write, host, 0, 0);
-    rig_settle();
+    rig_run_until_idle();
     block_session_close(host->session, mark_closed, &is_closed);
     host->session = NULL;
     rig_pass(10 * SECOND_NS);
