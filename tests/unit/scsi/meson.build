@@ -4,8 +4,8 @@ scsi_rig = declare_dependency(
 )
 
 foreach name : [
-  'scsi_copy', 'scsi_disk', 'scsi_limits', 'scsi_live', 'scsi_order',
-  'scsi_reservation', 'scsi_task',
+  'front_end', 'range_lock', 'scsi_copy', 'scsi_disk', 'scsi_limits', 'scsi_live', 'scsi_order',
+  'scsi_reservation', 'scsi_task', 'windows',
 ]
   test_programs += executable(name + '_test', name + '_test.c', dependencies: scsi_rig)
 endforeach

@@ -102,14 +102,35 @@ static int perform(struct test_store *store, struct store_request *request) {
     return 0;
 }
 
+static void answer(struct test_store *store, struct list_node *node) {
+    struct store_request *request = container_of(node, struct store_request, workspace);
+    list_remove(node);
+    request->done(request, store->failure ? store->failure : perform(store, request));
+}
+
 static void serve_one(struct deferred *work) {
     struct test_store *store = container_of(work, struct test_store, work);
-    struct list_node *node = store->is_stalled ? NULL : list_pop(&store->waiting);
-    if (!node)
+    if (store->is_stalled || list_is_empty(&store->waiting))
         return;
-    struct store_request *request = container_of(node, struct store_request, workspace);
     loop_defer(rig_loop, work);
-    request->done(request, store->failure ? store->failure : perform(store, request));
+    answer(store, list_first(&store->waiting));
+}
+
+size_t store_request_count(struct test_store *store) {
+    size_t count = 0;
+    rig_run_until_idle();
+    list_each (node, &store->waiting)
+        count++;
+    return count;
+}
+
+void store_answer(struct test_store *store, size_t index) {
+    assert_true(index < store_request_count(store));
+    struct list_node *node = list_first(&store->waiting);
+    while (index--)
+        node = node->next;
+    answer(store, node);
+    rig_run_until_idle();
 }
 
 void store_resume(struct test_store *store) {

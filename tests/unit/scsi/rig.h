@@ -87,6 +87,10 @@ void rig_pass(uint64_t duration_ns);
 void rig_await(const bool *flag);
 void store_resume(struct test_store *store);
 
+/* For a stalled store: how many requests it has, and the answer to one of them, oldest first. */
+size_t store_request_count(struct test_store *store);
+void store_answer(struct test_store *store, size_t index);
+
 /* cmocka fixtures, for `rig`. */
 extern struct rig *rig;
 int rig_set_up(void **state);

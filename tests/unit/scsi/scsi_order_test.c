@@ -2,11 +2,7 @@
 #include "unit/scsi/rig.h"
 
 static size_t requests_in_store(void) {
-    size_t count = 0;
-    rig_run_until_idle();
-    list_each (node, &rig->stores[0].waiting)
-        count++;
-    return count;
+    return store_request_count(&rig->stores[0]);
 }
 
 static bool writes_durably(struct host *host) {

@@ -11,7 +11,7 @@ enum { RACERS = 3, INCREMENTS = 100, BITS_EACH = 64 };
 static struct shard shards[RACERS];
 static struct block_server *server;
 static struct disk_mapping lun;
-static atomic_uint running_count;
+static atomic_uint ready_count, running_count;
 
 static void (*ram_submit)(struct store_queue *, struct store_request *);
 
@@ -44,6 +44,33 @@ static void set_bits(struct host *host, unsigned racer) {
     }
 }
 
+enum { RISING_LBA = 8 };
+static atomic_uint last_written;
+
+static void write_rising_numbers(struct host *host) {
+    uint8_t block[BLOCK];
+    for (unsigned number = 1; number <= INCREMENTS; number++) {
+        expect(write_block(host, 0, RISING_LBA, number), GOOD);
+        atomic_store_explicit(&last_written, number, memory_order_relaxed);
+        usleep(300);
+        expect(
+            run(host, 0, BLOCKS_CDB(SCSI_OP_READ_16, 0, RISING_LBA, 1), SCSI_DATA_IN, block, BLOCK),
+            GOOD);
+        assert_int_equal(block[0], number);
+    }
+}
+
+/* If a write came between the compare and its write, this would put the older number back. */
+static void replace_number_with_itself(struct host *host) {
+    uint8_t blocks[2 * BLOCK];
+    for (unsigned number = 0; number < INCREMENTS;) {
+        number = atomic_load_explicit(&last_written, memory_order_relaxed);
+        memset(blocks, number, sizeof blocks);
+        run(host, 0, BLOCKS_CDB(SCSI_OP_COMPARE_AND_WRITE, 0, RISING_LBA, 1), SCSI_DATA_OUT, blocks,
+            sizeof blocks);
+    }
+}
+
 static void *race(void *shard_pointer) {
     static const struct catalog_portal portal = {.relative_port = 1};
     static const struct catalog_target target = {.name = "target"};
@@ -60,6 +87,12 @@ static void *race(void *shard_pointer) {
     expect(test_ready(&host, 0), SENSE_POWER_ON_OR_RESET);
     count_up(&host);
     set_bits(&host, shard->index);
+    for (ready_count++; ready_count < RACERS;)
+        loop_turn(shard->loop, MILLISECOND_NS);
+    if (shard->index == 0)
+        write_rising_numbers(&host);
+    else
+        replace_number_with_itself(&host);
     host_close(&host);
     for (running_count--; running_count;) /* the others' barriers still need this shard */
         loop_turn(shard->loop, MILLISECOND_NS);
