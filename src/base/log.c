@@ -1,6 +1,6 @@
 #include "base/log.h"
 
-#include "base/loop.h"
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <pthread.h>

@@ -5,7 +5,7 @@
  * only a bit here, and the front ends define the bits. */
 #pragma once
 
-#include "base/address.h"
+#include "base/net/address.h"
 
 enum { NAME_BYTES_MAX = 224 }; /* of a host's or a target's name, with its terminator */
 

@@ -13,7 +13,7 @@
  */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 #include "block/registrant.h"
 #include "block/session.h"
 

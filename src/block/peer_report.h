@@ -1,7 +1,8 @@
 /* What a connection of any protocol says of itself, for status and for administrators' commands. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
+#include "base/net/address.h"
 
 /* Its pointers are good on the peer's shard, until the loop goes on. */
 struct peer_report {

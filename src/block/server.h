@@ -1,7 +1,7 @@
 /* What all disks and sessions share. One block server serves any number of targets. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 
 struct block_server;
 struct workers;

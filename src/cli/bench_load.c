@@ -3,7 +3,7 @@
  * should hold follows from the number of requests alone. */
 #include "cli/bench_load.h"
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 #include "base/random.h"
 #include "cli/client.h"
 

@@ -2,7 +2,7 @@
  * settings, and fail with messages that say where the mistake is. */
 #pragma once
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "config/arena.h"
 
 struct place {

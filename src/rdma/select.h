@@ -1,7 +1,7 @@
 /* Turns --rdma, --rdma-profile and --mpa-crc, and an address, into a provider. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 #include "rdma/provider/provider.h"
 
 enum rdma_mode { RDMA_AUTO, RDMA_VERBS, RDMA_BUILTIN };

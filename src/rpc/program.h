@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "base/address.h"
-#include "base/shard.h"
+#include "base/event/shard.h"
+#include "base/net/address.h"
 #include "rpc/message.h"
 
 /* The connection that a call came on. Constant, and valid while the call is. */

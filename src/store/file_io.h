@@ -3,12 +3,12 @@
  * Writes to the page cache always go to workers.
  *
  * Other calls that block (syncs, fallocate, open) are jobs on the same work queue: see
- * base/workers.h.
+ * base/event/workers.h.
  */
 #pragma once
 
-#include "base/shard.h"
-#include "base/workers.h"
+#include "base/event/shard.h"
+#include "base/event/workers.h"
 
 /* The most requests that one queue may have inside io_uring. That also limits how many of
  * io_uring's threads it can hold. */

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "base/workers.h"
+#include "base/event/workers.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 /* A Ceph RBD image, which other gateways may serve at the same time. */
 #pragma once
 
-#include "base/workers.h"
+#include "base/event/workers.h"
 #include "store/store.h"
 
 struct rbd_store_options {

@@ -2,7 +2,7 @@
  * simulator can supply their own. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 
 #define STORE_REQUEST_BYTES_MAX MIB /* of a read or a write */
 

@@ -1,8 +1,8 @@
 /* Builds the harness's server, and stands in for its sockets, workers and pools at link time. */
 #include "fuzz/harness.h"
 
+#include "base/event/workers.h"
 #include "base/pool.h"
-#include "base/workers.h"
 #include "block/disk.h"
 #include "iscsi/target/service.h"
 #include "nfs/server.h"

@@ -2,7 +2,7 @@
  * socket pairs, so nothing reaches a network. Link with the wrappers that meson.build names. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 
 #include <stdio.h>
 #include <stdlib.h>

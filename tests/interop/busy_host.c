@@ -7,7 +7,7 @@
  *       Prints "busy" early on, and at the end the longest wait in milliseconds.
  */
 #include "base/bytes.h"
-#include "base/loop.h"
+#include "base/event/loop.h"
 #include "penstock.h"
 
 #include <err.h>

@@ -1,7 +1,7 @@
 /* How a simulation reports. A failed check ends the process; the runner then prints the replay. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 #define check(condition, ...) ((condition) ? (void)0 : check_failed(__VA_ARGS__))
 _Noreturn void check_failed(const char *format, ...) PRINTF_LIKE(1);

@@ -1,7 +1,7 @@
 /* Holds worker threads inside a blocking call, to count how many are there at once. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 #include <stdatomic.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
-#include "base/loop.h"
-#include "base/workers.h"
+#include "base/event/loop.h"
+#include "base/event/workers.h"
 #include "support/test.h"
 
 #include <poll.h>

@@ -1,5 +1,5 @@
-#include "base/address.h"
 #include "base/log.h"
+#include "base/net/address.h"
 #include "base/text.h"
 #include "support/test.h"
 

@@ -1,8 +1,8 @@
 /* TCP sockets: non-blocking, closed on exec, and with Nagle's delay off. */
 #pragma once
 
-#include "base/address.h"
-#include "base/loop.h"
+#include "base/event/loop.h"
+#include "base/net/address.h"
 
 /* Starts a connection and returns its descriptor, or -1. A refusal may also arrive later. */
 int socket_connect(const struct address *address, struct error *error);

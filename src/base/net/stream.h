@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 #define STREAM_KEPT_BYTES_MAX (2 * KIB)
 

@@ -5,7 +5,7 @@
  * task/path.h), which is good for as long as the disk's `generation` stays the same. */
 #pragma once
 
-#include "base/workers.h"
+#include "base/event/workers.h"
 #include "block/observe.h"
 #include "block/range.h"
 #include "block/result.h"

@@ -1,5 +1,5 @@
 /* `penstock trace`: prints the commands that a running server reports as they end. */
-#include "base/address.h"
+#include "base/net/address.h"
 #include "cli/admin/control.h"
 
 #include <math.h>

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "base/address.h"
-#include "base/loop.h"
+#include "base/event/loop.h"
+#include "base/net/address.h"
 #include "base/vector.h"
 #include "client/common/url.h"
 

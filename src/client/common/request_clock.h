@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 enum { REQUEST_CLOCK_TICKS_PER_TIMEOUT = 64, REQUEST_CLOCK_TICKS_PER_STEP_MAX = 4 };
 

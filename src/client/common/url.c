@@ -2,7 +2,7 @@
  * message here quotes the URL. */
 #include "client/common/url.h"
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/text.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* What a configuration says about one exported directory. */
 #pragma once
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/path.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* The exported directories, under every version of NFS. See file.h for what is done with them. */
 #pragma once
 
-#include "base/workers.h"
+#include "base/event/workers.h"
 #include "nfs/files/export.h"
 #include "rpc/program.h"
 

@@ -1,7 +1,7 @@
 /* The built-in iWARP: MPA, DDP and RDMAP (RFC 5044, 6581, 5041, 5040) on a TCP socket. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 #include "rdma/provider/provider.h"
 
 /* How long a peer has to send its MPA request, or its reply to ours. */

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 struct removal_watch {
     /* `file_name` is what libibverbs calls a device's dev_name. It may not stop any watch. */

@@ -2,8 +2,8 @@
  * JSON, and reads lines of JSON until the server hangs up. Only this program speaks it. */
 #pragma once
 
+#include "base/event/loop.h"
 #include "base/json.h"
-#include "base/loop.h"
 #include "server/runtime/state.h"
 
 struct control_socket;

@@ -2,7 +2,7 @@
  * protocols' services, and that hands a connection to any protocol. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 #include "config/config.h"
 
 struct services {

@@ -2,7 +2,7 @@
  * made on the main thread. */
 #pragma once
 
-#include "base/shard.h"
+#include "base/event/shard.h"
 #include "block/disk.h"
 
 struct reactors;

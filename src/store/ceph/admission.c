@@ -1,7 +1,7 @@
 /* Keeps the lists of an image's held, queued and unfinished requests. */
 #include "store/ceph/admission.h"
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 #include <errno.h>
 

@@ -3,9 +3,9 @@
  * image's size. */
 #include "store/ceph/heartbeat.h"
 
+#include "base/event/loop.h"
 #include "base/list.h"
 #include "base/log.h"
-#include "base/loop.h"
 #include "base/text.h"
 
 #include <errno.h>

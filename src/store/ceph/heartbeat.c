@@ -2,8 +2,8 @@
 #include "store/ceph/heartbeat.h"
 
 #include "base/bytes.h"
+#include "base/event/loop.h"
 #include "base/log.h"
-#include "base/loop.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Reads one byte from each object that a stuck write touches, and compares the times. */
 #include "store/ceph/probe.h"
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 static void byte_read(rbd_completion_t completion, void *context) {
     struct osd_probe *probe = context;

@@ -1,7 +1,7 @@
 #include "unit/scsi/rig.h"
 
+#include "base/event/workers.h"
 #include "base/random.h"
-#include "base/workers.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -39,12 +39,6 @@ struct loop {
     bool work_is_frequent, core_is_wanted, just_worked, simulated, stopped;
     uint8_t *scratch;
 };
-
-uint64_t monotonic_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
-}
 
 uint64_t loop_now_ns(const struct loop *loop) {
     return loop->now_ns;

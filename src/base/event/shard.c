@@ -1,4 +1,4 @@
-#include "base/shard.h"
+#include "base/event/shard.h"
 
 void shard_init(struct shard *shard, unsigned index, struct loop *loop) {
     *shard = (struct shard){.index = index, .loop = loop};

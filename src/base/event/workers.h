@@ -1,7 +1,7 @@
 /* Worker threads, for calls that block. They start on demand and end when they have been idle. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 struct workers;
 

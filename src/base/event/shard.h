@@ -2,8 +2,7 @@
  * state in arrays indexed by `index`. */
 #pragma once
 
-#include "base/address.h"
-#include "base/loop.h"
+#include "base/event/loop.h"
 
 enum { SHARDS_MAX = 256 };
 

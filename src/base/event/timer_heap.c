@@ -1,4 +1,4 @@
-#include "base/timer_heap.h"
+#include "base/event/timer_heap.h"
 
 static struct timer *meld(struct timer *a, struct timer *b) {
     if (!a || !b)

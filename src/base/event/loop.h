@@ -6,9 +6,10 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/event/timer_heap.h"
 #include "base/list.h"
-#include "base/timer_heap.h"
 
 #include <sys/epoll.h>
 
@@ -75,7 +76,6 @@ void loop_park(struct loop *loop);
 /* Monotonic, and read once per turn. Outside a turn, loop_update_clock brings it up to date. */
 uint64_t loop_now_ns(const struct loop *loop);
 void loop_update_clock(struct loop *loop);
-uint64_t monotonic_ns(void);
 
 /* Adds or changes a level-triggered watch. Unwatch before closing the descriptor. */
 bool loop_watch(struct loop *loop, struct watch *watch, uint32_t events);

@@ -1,4 +1,4 @@
-#include "base/workers.h"
+#include "base/event/workers.h"
 
 #include "base/log.h"
 #include "base/thread.h"
