@@ -3,9 +3,9 @@
 # because the suite reports a skipped test as passed. docs/reference/scsi.md explains each skip.
 . "$(dirname "$0")/lib.sh"
 
-lanes=4 # many tests only sleep, and those that reset a target need one to themselves
+runners=4 # many tests only sleep, and those that reset a target need one to themselves
 passes_min=195
-target=iqn.2026-12.com.example:lane
+target=iqn.2026-12.com.example:runner
 faulty_test=iSCSITMF.LUNResetSimpleAsync
 first_port=$(free_port)
 second_port=$first_port
@@ -24,35 +24,35 @@ skip_reason() { # TEST
 }
 
 write_configuration() {
-    local lane
+    local runner
     echo "version: 1"
     echo "disks:"
-    for ((lane = 0; lane < lanes; lane++)); do
-        echo "  - {name: disk$lane, path: $SCRATCH/disk$lane, size: 64M, create: true}"
+    for ((runner = 0; runner < runners; runner++)); do
+        echo "  - {name: disk$runner, path: $SCRATCH/disk$runner, size: 64M, create: true}"
     done
     echo "targets:"
-    for ((lane = 0; lane < lanes; lane++)); do
+    for ((runner = 0; runner < runners; runner++)); do
         cat <<END
-  - name: $target$lane
+  - name: $target$runner
     portals:
       - {listen: "127.0.0.1:$first_port", protocols: [iscsi], tag: 1}
       - {listen: "127.0.0.1:$second_port", protocols: [iscsi], tag: 2}
     initiators:
-      - {name: "*", luns: [{lun: 0, disk: disk$lane}]}
-      - {name: "$target:reader", luns: [{lun: 0, disk: disk$lane, read_only: true}]}
+      - {name: "*", luns: [{lun: 0, disk: disk$runner}]}
+      - {name: "$target:reader", luns: [{lun: 0, disk: disk$runner, read_only: true}]}
 END
     done
 }
 
 # Each starts on a blank disk: one of them uses a block more than it clears.
-run_test() { # LANE TEST [OPTION...]
+run_test() { # RUNNER TEST [OPTION...]
     fallocate --punch-hole --length 64M "$SCRATCH/disk$1"
     timeout 120 stdbuf -oL iscsi-test-cu --dataloss --test "ALL.$2" "${@:3}" \
         "iscsi://127.0.0.1:$first_port/$target$1/0" "iscsi://127.0.0.1:$second_port/$target$1/0"
 }
 
-# Each lane takes the next test that no other has claimed.
-run_lane() { # LANE
+# Each runner takes the next test that no other has claimed.
+run_tests_on() { # RUNNER
     local test
     for test in "${tests[@]}"; do
         if [[ $test != "$faulty_test" ]] && (set -C && : >"$SCRATCH/$test.result") 2>/dev/null; then
@@ -62,10 +62,10 @@ run_lane() { # LANE
 }
 
 run_suite() {
-    local lane
+    local runner
     write_configuration >"$SCRATCH/penstock.yaml"
     start_server main --config "$SCRATCH/penstock.yaml" --threads 2
-    for ((lane = 0; lane < lanes; lane++)); do (run_lane "$lane" || true) & done
+    for ((runner = 0; runner < runners; runner++)); do (run_tests_on "$runner" || true) & done
     wait
 }
 

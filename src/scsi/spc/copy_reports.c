@@ -109,7 +109,7 @@ void serve_copy_parameters(struct block_task *task) {
     task_reply(task, PARAMETERS_BYTES, get_be32(cdb_of(task) + 10));
 }
 
-static size_t describe_briefly(const struct copy_result *result, uint8_t *reply) {
+static size_t describe_lid1(const struct copy_result *result, uint8_t *reply) {
     enum { RUNNING, SUCCEEDED, FAILED, IN_BYTES = 0, IN_KIB = 1 };
     bool is_large = result->progress.copied_bytes > UINT32_MAX;
     put_be32(reply, 8);
@@ -132,7 +132,7 @@ static uint8_t operation_status(const struct copy_result *result) {
     return result->fell_short ? FELL_SHORT : SUCCEEDED;
 }
 
-static size_t describe_fully(const struct copy_result *result, uint8_t *reply, bool with_token) {
+static size_t describe_lid4(const struct copy_result *result, uint8_t *reply, bool with_token) {
     enum { IN_BLOCKS = 0xf1, POLL_MS = 500 };
     reply[4] = result->action;
     reply[5] = operation_status(result);
@@ -158,18 +158,18 @@ static size_t describe_fully(const struct copy_result *result, uint8_t *reply, b
 
 void serve_copy_status(struct block_task *task) {
     const uint8_t *cdb = cdb_of(task);
-    bool is_brief = cdb[1] == SCSI_ACTION_BRIEF_COPY_STATUS;
+    bool is_lid1 = cdb[1] == SCSI_ACTION_COPY_STATUS_LID1;
     uint8_t *reply = task_buffer(task, PAGE_BYTES);
     if (!reply)
         return;
     size_t length_bytes = 0;
     server_lock(task->session->server);
     const struct copy_result *result =
-        copy_find_result(task->path->itl, is_brief ? cdb[2] : get_be32(cdb + 2));
-    if (result && is_brief)
-        length_bytes = describe_briefly(result, reply);
+        copy_find_result(task->path->itl, is_lid1 ? cdb[2] : get_be32(cdb + 2));
+    if (result && is_lid1)
+        length_bytes = describe_lid1(result, reply);
     else if (result)
-        length_bytes = describe_fully(result, reply, cdb[1] == SCSI_ACTION_TOKEN_INFORMATION);
+        length_bytes = describe_lid4(result, reply, cdb[1] == SCSI_ACTION_ROD_TOKEN_INFORMATION);
     server_unlock(task->session->server);
     if (length_bytes)
         task_reply(task, length_bytes, get_be32(cdb + 10));

@@ -176,7 +176,7 @@ static bool draft_change(struct block_task *task, struct reservations *draft) {
     struct registrant id = itl_registrant(task->path->itl);
     struct registration *own = reservations_find(draft, &id);
     draft->generation += action != SCSI_ACTION_RESERVE && action != SCSI_ACTION_RELEASE;
-    if (action == SCSI_ACTION_REGISTER || action == SCSI_ACTION_REGISTER_ANY_KEY)
+    if (action == SCSI_ACTION_REGISTER || action == SCSI_ACTION_REGISTER_AND_IGNORE_KEY)
         return draft_registration(task, draft, own != NULL);
     if (!own || own->key != get_be64(task->buffer + LIST_KEY))
         return conflict(task);

@@ -19,7 +19,7 @@ enum disk_desired_state {
 
 struct disk {
     const struct config_disk *config; /* from the newest configuration that has it */
-    struct disk_identity identity;
+    struct derived_identity identity;
     struct block_disk *block;
     enum disk_desired_state desired_state;
     bool is_online;

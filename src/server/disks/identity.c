@@ -26,15 +26,15 @@ struct hexadecimal_text naa_text(const uint8_t *naa) {
     return hexadecimal_text(naa, naa[0] >> 4 == 6 ? DISK_NAA_BYTES_MAX : DISK_NAA_BYTES_MAX / 2);
 }
 
-static void derive_naa(struct disk_identity *identity) {
+static void derive_naa(struct derived_identity *identity) {
     uint8_t digest[DIGEST_BYTES];
     derive_digest(digest, "naa", NULL, identity->serial);
     memcpy(identity->naa, digest, sizeof identity->naa);
     put_be32(identity->naa, OWN_NAA_PREFIX | (digest[3] & 0x0fU));
 }
 
-struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id) {
-    struct disk_identity identity;
+struct derived_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id) {
+    struct derived_identity identity;
     memcpy(identity.naa, disk->options.naa, sizeof identity.naa);
     if (disk->serial.text) {
         text_copy(identity.serial, sizeof identity.serial, disk->serial.text);

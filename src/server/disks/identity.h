@@ -6,13 +6,13 @@
 
 enum { DIGEST_BYTES = 32 };
 
-struct disk_identity {
+struct derived_identity {
     char serial[DISK_SERIAL_CHARACTERS_MAX + 1];
     uint8_t naa[DISK_NAA_BYTES_MAX];
 };
 
 /* `server_id` has SERVER_ID_BYTES. */
-struct disk_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id);
+struct derived_identity identify_disk(const struct config_disk *disk, const uint8_t *server_id);
 
 /* A Ceph disk with no configured identity takes one from its image, so that all gateways agree.
  * Hosts then never see the result of identify_disk. */

@@ -14,7 +14,7 @@ enum { RECORD_VERSION = 1, BLOCK_BYTES_MIN = 512 };
 #define RECORD_FORMAT "{sisIsisssIs[II]}"
 
 static struct state_path record_path(const struct state *state,
-                                     const struct disk_identity *identity) {
+                                     const struct derived_identity *identity) {
     return state_path(state, "media/%s", naa_text(identity->naa).text);
 }
 
@@ -41,7 +41,7 @@ static bool parse(json_t *file, const char *path, struct medium_record *record,
     return true;
 }
 
-bool medium_load(const struct state *state, const struct disk_identity *identity,
+bool medium_load(const struct state *state, const struct derived_identity *identity,
                  struct medium_record *record, struct error *error) {
     struct state_path path = record_path(state, identity);
     size_t length_bytes = 0;
@@ -56,7 +56,7 @@ bool medium_load(const struct state *state, const struct disk_identity *identity
     return is_parsed;
 }
 
-bool medium_save(const struct state *state, const struct disk_identity *identity,
+bool medium_save(const struct state *state, const struct derived_identity *identity,
                  const struct medium_record *record) {
     json_t *file =
         json_pack(RECORD_FORMAT, "version", RECORD_VERSION, "size_bytes",
@@ -88,7 +88,7 @@ static bool take_as_replacement(struct medium_record *record, const char *path) 
     return true;
 }
 
-void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
+void medium_note_replacement(const struct state *state, const struct derived_identity *identity,
                              const struct config_disk *config) {
     struct medium_record record;
     struct error ignored;

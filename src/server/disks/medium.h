@@ -20,15 +20,15 @@ struct medium_record {
 };
 
 /* A disk without a record gets an empty one. A damaged one fails with EMEDIUMTYPE. */
-bool medium_load(const struct state *state, const struct disk_identity *identity,
+bool medium_load(const struct state *state, const struct derived_identity *identity,
                  struct medium_record *record, struct error *error);
 
 /* Logs a failure, and returns false. The disk is served all the same. */
-bool medium_save(const struct state *state, const struct disk_identity *identity,
+bool medium_save(const struct state *state, const struct derived_identity *identity,
                  const struct medium_record *record);
 
 /* Records the file that is now at the disk's path as one that must not be served. */
-void medium_note_replacement(const struct state *state, const struct disk_identity *identity,
+void medium_note_replacement(const struct state *state, const struct derived_identity *identity,
                              const struct config_disk *config);
 /* Fails with EMEDIUMTYPE while that file is still there, and has not been written since. */
 bool medium_check_not_replaced(const struct medium_record *known, const struct config_disk *config,

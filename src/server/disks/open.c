@@ -22,7 +22,7 @@ void disks_make_state_directories(const struct runtime *runtime) {
 
 struct block_disk *disk_create_block(const struct runtime *runtime,
                                      const struct config_disk *config,
-                                     const struct disk_identity *identity, struct error *error) {
+                                     const struct derived_identity *identity, struct error *error) {
     struct block_disk_options options = config->options;
     options.origin = identify_origin(config, runtime->state.server_id);
     if (!identity_comes_from_store(config)) {

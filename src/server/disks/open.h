@@ -10,7 +10,7 @@ void disks_make_state_directories(const struct runtime *runtime);
 
 struct block_disk *disk_create_block(const struct runtime *runtime,
                                      const struct config_disk *config,
-                                     const struct disk_identity *identity, struct error *error);
+                                     const struct derived_identity *identity, struct error *error);
 
 /* Notes that a disk's file has existed, and so must not be made again. Blocks. */
 bool disk_record_creation(const struct state *state, const char *path, struct error *error);

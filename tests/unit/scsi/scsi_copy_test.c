@@ -53,7 +53,7 @@ static void populate(struct host *host) {
     expect(run(host, 0, CDB(SCSI_OP_COPY_OUT, SCSI_ACTION_POPULATE_TOKEN, [9] = 7, [13] = 48),
                SCSI_DATA_OUT, list, sizeof list),
            GOOD);
-    ask_about(host, 0, SCSI_ACTION_TOKEN_INFORMATION);
+    ask_about(host, 0, SCSI_ACTION_ROD_TOKEN_INFORMATION);
     assert_int_equal(get_be64(reply + 16), 1010);
     assert_int_equal(get_be32(reply + 32), 2 + TOKEN_BYTES);
     memcpy(token, reply + 38, TOKEN_BYTES);
@@ -92,7 +92,7 @@ static void copies_cross_disks_and_survive_overlap(void **state) {
     struct host *host = copying_host(NULL);
     expect(copy(host, 0, 5, 1, 9, 3000), GOOD);
     expect_copied(1, 9, 5, 3000);
-    ask_about(host, 2, SCSI_ACTION_COPY_STATUS);
+    ask_about(host, 2, SCSI_ACTION_COPY_STATUS_LID4);
     assert_int_equal(reply[5], 1);
     assert_int_equal(get_be64(reply + 16), 3000);
     expect(copy(host, 0, 0, 0, 100, 3000), GOOD);
@@ -106,7 +106,7 @@ static void copy_stays_within_both_disks(void **state) {
     expect(copy(host, 0, DISK_BLOCKS - 1, 1, 0, 2), SENSE_COPY_ABORTED);
     expect(copy(host, 0, 0, 1, UINT64_MAX, 2), SENSE_COPY_ABORTED);
     expect_untouched(1);
-    ask_about(host, 2, SCSI_ACTION_COPY_STATUS);
+    ask_about(host, 2, SCSI_ACTION_COPY_STATUS_LID4);
     assert_int_equal(reply[5], 2);
     assert_int_equal(scsi_sense_parse(reply + 32, reply[14]), SENSE_COPY_ABORTED);
 }
@@ -187,7 +187,7 @@ static void token_stands_for_its_ranges(void **state) {
     expect_copied(1, 0, 104, 996);
     expect_copied(1, 996, 3000, 10);
     assert_false(rig->stores[1].is_mapped[1006]);
-    ask_about(other, 1, SCSI_ACTION_TOKEN_INFORMATION);
+    ask_about(other, 1, SCSI_ACTION_ROD_TOKEN_INFORMATION);
     assert_int_equal(reply[5], 4);
     assert_int_equal(get_be64(reply + 16), 1006);
     expect(use_token(other, 0, 1, DELETE_TOKEN), GOOD);

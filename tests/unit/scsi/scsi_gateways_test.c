@@ -288,7 +288,7 @@ static uint64_t writing_since_ns(const struct gateway *gateway) {
     return gateway->listener->writing_since_ns(gateway->context);
 }
 
-static void others_are_told_of_a_command_between_its_pieces(void **state) {
+static void others_are_told_of_a_command_between_its_store_requests(void **state) {
     struct host *host = rig_host(right, 0, 0, NULL);
     struct request write;
     uint64_t start_ns = loop_now_ns(rig_loop);
@@ -402,7 +402,7 @@ int main(void) {
         GATEWAY_TEST(settings_and_resets_reach_the_other_gateway),
         GATEWAY_TEST(reserve_ends_with_its_nexus_or_its_gateway),
         GATEWAY_TEST(logout_awaits_only_its_own_release_and_not_for_ever),
-        GATEWAY_TEST(others_are_told_of_a_command_between_its_pieces),
+        GATEWAY_TEST(others_are_told_of_a_command_between_its_store_requests),
         GATEWAY_TEST(write_that_waited_unknown_to_others_is_not_sent),
         GATEWAY_TEST(fenced_gateway_sends_hosts_elsewhere),
         GATEWAY_TEST(change_that_was_not_announced_is_not_confirmed),

@@ -177,7 +177,7 @@ static void a_long_prefetch_is_cut(void **state) {
 
 static uint32_t ask_about(struct host *host, uint32_t list_id) {
     return run(host, 0,
-               CDB(SCSI_OP_COPY_IN, SCSI_ACTION_TOKEN_INFORMATION, BE32(list_id), [12] = 16),
+               CDB(SCSI_OP_COPY_IN, SCSI_ACTION_ROD_TOKEN_INFORMATION, BE32(list_id), [12] = 16),
                SCSI_DATA_IN, reply, PAGE_BYTES);
 }
 

@@ -90,7 +90,7 @@ static void preemption_takes_over_and_tells_everyone(void **state) {
 
     expect(act(next, SCSI_ACTION_REGISTER, 0, 11, 0), GOOD); /* the other holder remains */
     expect_reservation(next, 0, 8);
-    expect(act(old, SCSI_ACTION_REGISTER_ANY_KEY, 0, 77, 13), GOOD);
+    expect(act(old, SCSI_ACTION_REGISTER_AND_IGNORE_KEY, 0, 77, 13), GOOD);
     expect(act(third, SCSI_ACTION_CLEAR, 0, 12, 0), GOOD);
     expect(test_ready(old, 0), SENSE_RESERVATIONS_PREEMPTED);
     assert_int_equal(ask(old, SCSI_ACTION_READ_KEYS), 0);
