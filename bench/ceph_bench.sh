@@ -44,11 +44,11 @@ round() {
 failover_round() {
     local url=$NAME/0
     rm -f "$SCRATCH/stop"
-    start_gateway doomed disk 127.0.0.1 "$other_port"
+    start_gateway failing disk 127.0.0.1 "$other_port"
     start_process host "$BUILD/asan/tests/interop/busy_host" rewrite "$SCRATCH/stop" 30 \
         "iscsi://127.0.0.1:$other_port/$url" "iscsi://127.0.0.1:$port/$url"
     wait_until 60 grep -q busy "$SCRATCH/host.out"
-    kill_server doomed
+    kill_server failing
     touch "$SCRATCH/stop"
     wait_until 60 process_ended host
     record "Longest wait of a write and its read, milliseconds" penstock "$(server_output host | tail -n 1)"

@@ -20,7 +20,7 @@ per_command() { # SHORT_LOG LONG_LOG TOTAL...
 count_on_strict_device() { # SCHEME PATTERN SIZE DEPTH
     local seconds
     for seconds in 1 3; do
-        SERVER_WRAPPER="$SERVER_WRAPPER env LD_PRELOAD=$BUILD/bench/libcensus.so" \
+        SERVER_WRAPPER="$SERVER_WRAPPER env LD_PRELOAD=$BUILD/bench/libcall_counter.so" \
             start_server "run$seconds" ram:256M --threads 1 --port "$(free_port)" \
             --srp-port "$(free_port)" --rdma builtin --rdma-profile mlx5 --mpa-crc off
         on_client_core "$PENSTOCK" bench "$(server_url "run$seconds" "$1")" --mpa-crc off --rw "$2" \

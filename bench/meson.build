@@ -1,5 +1,6 @@
 executable('yardstick', 'yardstick.c', c_args: '-Wno-sign-compare', build_by_default: false)
-shared_module('census', 'census.c', c_args: ['-U_FORTIFY_SOURCE', '-fno-builtin'], build_by_default: false)
+shared_module('call_counter', 'call_counter.c', c_args: ['-U_FORTIFY_SOURCE', '-fno-builtin'],
+  build_by_default: false)
 executable('nfs_create', 'nfs_create.c', c_args: '-Wno-unused-parameter',
   dependencies: meson.get_compiler('c').find_library('nfs', required: false, disabler: true),
   build_by_default: false)

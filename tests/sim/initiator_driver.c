@@ -81,8 +81,8 @@ static void send_commands(struct initiator_driver *owner) {
 
 static void take_status(struct initiator_driver *owner, struct sim_command *command) {
     struct error error;
-    enum driver_status verdict = status_classify(&command->scsi, &error);
-    if (verdict == DRIVER_GOOD) {
+    enum driver_status status = status_classify(&command->scsi, &error);
+    if (status == DRIVER_GOOD) {
         check(command->scsi.transferred_bytes == command->scsi.length_bytes,
               "a good command moved %u of its %u bytes", command->scsi.transferred_bytes,
               command->scsi.length_bytes);
@@ -90,7 +90,7 @@ static void take_status(struct initiator_driver *owner, struct sim_command *comm
     }
     if (command->done_bytes == command->request->length_bytes)
         end_command(command, 0, "");
-    else if (verdict == DRIVER_GOOD || verdict == DRIVER_RETRY)
+    else if (status == DRIVER_GOOD || status == DRIVER_RETRY)
         list_prepend(&owner->waiting, &command->node);
     else
         end_command(command, error.code, error.message);

@@ -40,7 +40,7 @@ COUNTED(system_calls, 1, ssize_t, sendmsg, (int a, const struct msghdr *b, int c
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 __attribute__((destructor)) static void print_totals(void) {
-    (void)fprintf(stderr, "census: allocations=%lu copied_bytes=%lu system_calls=%lu\n",
+    (void)fprintf(stderr, "calls: allocations=%lu copied_bytes=%lu system_calls=%lu\n",
                   (unsigned long)allocations, (unsigned long)copied_bytes,
                   (unsigned long)system_calls);
 }
