@@ -46,59 +46,59 @@ struct sg_device {
      */
     pthread_t thread;
     int wake_fd;
-    bool has_thread, has_gone;
+    bool has_thread, is_removed;
     atomic_bool must_stop;
-    struct list started; /* the thread's own, as is its count */
-    unsigned started_count;
+    struct list in_flight; /* the thread's own, as is its count */
+    unsigned in_flight_count;
     pthread_mutex_t lock; /* for `waiting` */
     struct list waiting;
     struct sg_queue queues[SHARDS_MAX];
 };
 
-static void deliver_answer(struct message *message) {
-    struct sg_call *call = container_of(message, struct sg_call, message);
-    call->request->done(call->request, call->code);
+static void deliver_completion(struct message *message) {
+    struct sg_command *command = container_of(message, struct sg_command, message);
+    command->request->done(command->request, command->code);
 }
 
-static void finish_call(struct sg_call *call, int code) {
-    list_remove(&call->node);
-    call->code = code;
-    call->message.deliver = deliver_answer;
-    loop_post(call->loop, &call->message);
+static void finish_command(struct sg_command *command, int code) {
+    list_remove(&command->node);
+    command->code = code;
+    command->message.deliver = deliver_completion;
+    loop_post(command->loop, &command->message);
 }
 
-static void start_calls(struct sg_device *device) {
-    while (device->started_count < STORE_PASSTHROUGH_COMMANDS_MAX) {
+static void start_commands(struct sg_device *device) {
+    while (device->in_flight_count < STORE_PASSTHROUGH_COMMANDS_MAX) {
         pthread_mutex_lock(&device->lock);
         struct list_node *node = list_pop(&device->waiting);
         pthread_mutex_unlock(&device->lock);
         if (!node)
             return;
-        struct sg_call *call = container_of(node, struct sg_call, node);
-        call->header.usr_ptr = call;
-        if (device->has_gone || write(device->fd, &call->header, sizeof call->header) < 0) {
-            finish_call(call, device->has_gone ? ENODEV : errno);
+        struct sg_command *command = container_of(node, struct sg_command, node);
+        command->header.usr_ptr = command;
+        if (device->is_removed || write(device->fd, &command->header, sizeof command->header) < 0) {
+            finish_command(command, device->is_removed ? ENODEV : errno);
             continue;
         }
-        list_append(&device->started, node);
-        device->started_count++;
+        list_append(&device->in_flight, node);
+        device->in_flight_count++;
     }
 }
 
-static void collect_answer(struct sg_device *device) {
+static void read_completion(struct sg_device *device) {
     struct sg_io_hdr header = {.interface_id = 'S'};
     if (read(device->fd, &header, sizeof header) >= 0) {
-        struct sg_call *call = header.usr_ptr;
-        call->header = header;
-        device->started_count--;
-        finish_call(call, header.host_status && !header.status ? ECOMM : 0);
+        struct sg_command *command = header.usr_ptr;
+        command->header = header;
+        device->in_flight_count--;
+        finish_command(command, header.host_status && !header.status ? ECOMM : 0);
     } else if (errno != EAGAIN && errno != EINTR) {
         /* The device has gone. Data is copied only by a read, so the buffers are free. */
         int code = errno;
-        device->has_gone = true;
-        for (struct list_node *node; (node = list_first(&device->started));)
-            finish_call(container_of(node, struct sg_call, node), code);
-        device->started_count = 0;
+        device->is_removed = true;
+        for (struct list_node *node; (node = list_first(&device->in_flight));)
+            finish_command(container_of(node, struct sg_command, node), code);
+        device->in_flight_count = 0;
     }
 }
 
@@ -108,12 +108,12 @@ static void *run_device(void *context) {
         struct pollfd sources[] = {{.fd = device->wake_fd, .events = POLLIN},
                                    {.fd = device->fd, .events = POLLIN}};
         eventfd_t count;
-        (void)poll(sources, device->started_count ? 2 : 1, -1);
+        (void)poll(sources, device->in_flight_count ? 2 : 1, -1);
         if (sources[0].revents)
             (void)eventfd_read(device->wake_fd, &count);
         if (sources[1].revents)
-            collect_answer(device);
-        start_calls(device);
+            read_completion(device);
+        start_commands(device);
     }
     return NULL;
 }
@@ -121,12 +121,12 @@ static void *run_device(void *context) {
 static void submit(struct store_queue *base, struct store_request *request) {
     struct sg_queue *queue = container_of(base, struct sg_queue, base);
     struct sg_device *device = queue->device;
-    struct sg_call *call = (void *)request->buffer;
-    call->request = request;
-    call->loop = queue->loop;
-    call->header.timeout = device->timeout_ms;
+    struct sg_command *command = (void *)request->buffer;
+    command->request = request;
+    command->loop = queue->loop;
+    command->header.timeout = device->timeout_ms;
     pthread_mutex_lock(&device->lock);
-    list_append(&device->waiting, &call->node);
+    list_append(&device->waiting, &command->node);
     pthread_mutex_unlock(&device->lock);
     (void)eventfd_write(device->wake_fd, 1);
 }
@@ -225,7 +225,7 @@ struct store *sg_device_open(const char *path, struct error *error) {
     device->fd = device->block_fd = device->wake_fd = -1;
     pthread_mutex_init(&device->lock, NULL);
     list_init(&device->waiting);
-    list_init(&device->started);
+    list_init(&device->in_flight);
     if (open_device(device, path, error) && start_thread(device, path, error))
         return &device->store;
     close_device(&device->store);

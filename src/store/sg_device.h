@@ -7,7 +7,7 @@
 #include <scsi/sg.h>
 
 /* A request's `buffer` points at one of these. Its range is ignored. */
-struct sg_call {
+struct sg_command {
     struct sg_io_hdr header; /* the device sets the timeout */
     struct store_request *request;
     struct loop *loop;

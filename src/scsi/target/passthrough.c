@@ -7,7 +7,7 @@
 #include "store/sg_device.h"
 
 struct relay {
-    struct sg_call call;
+    struct sg_command call;
     uint8_t cdb[SCSI_CDB_BYTES], sense[SCSI_SENSE_BYTES_MAX];
 };
 
