@@ -14,7 +14,6 @@
 #include "store/sysfs.h"
 
 #include <errno.h>
-
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,3 +1,10 @@
+/* Runs the commands of a SCSI generic device on a thread of its own.
+ *
+ * The SG_IO ioctl is not used, because Linux restarts it after a stop signal, which would run the
+ * command twice. Instead the thread starts each command with write(), and gets its result with
+ * read(). Linux allows those calls only with the very credentials that opened the device. Workers
+ * lose those when they act for NFS users, so they cannot do this job.
+ */
 #include "store/sg_device.h"
 
 #include "store/sysfs.h"
@@ -40,17 +47,13 @@ struct sg_device {
     struct sg_limits limits;
     char id[STORE_DEVICE_ID_BYTES];
 
-    /* A stop signal makes Linux start SG_IO again, which would run the command twice, so commands
-     * are written and their answers read. Linux allows that only with the very credentials that
-     * opened the device, which workers lose when they act for NFS users. So it has its own thread.
-     */
     pthread_t thread;
     int wake_fd;
     bool has_thread, is_removed;
     atomic_bool must_stop;
-    struct list in_flight; /* the thread's own, as is its count */
+    struct list in_flight; /* only the thread uses this list and its count */
     unsigned in_flight_count;
-    pthread_mutex_t lock; /* for `waiting` */
+    pthread_mutex_t lock; /* guards `waiting`, to which every shard adds */
     struct list waiting;
     struct sg_queue queues[SHARDS_MAX];
 };
@@ -93,7 +96,8 @@ static void read_completion(struct sg_device *device) {
         device->in_flight_count--;
         finish_command(command, header.host_status && !header.status ? ECOMM : 0);
     } else if (errno != EAGAIN && errno != EINTR) {
-        /* The device has gone. Data is copied only by a read, so the buffers are free. */
+        /* The device has been removed. Linux copies data to a command's buffer only during
+         * read(), so the commands in flight can be failed and their buffers freed at once. */
         int code = errno;
         device->is_removed = true;
         for (struct list_node *node; (node = list_first(&device->in_flight));)
@@ -158,8 +162,9 @@ static void close_device(struct store *store) {
     free(device);
 }
 
-/* Holding a disk's block device keeps it from being mounted. One that cannot be opened for another
- * reason, such as an empty drive, is not mounted either. */
+/* Opens a disk's block device exclusively, so that nobody can mount it while it is served. Only
+ * EBUSY is a failure: a device that cannot be opened for another reason, such as an empty drive,
+ * is not mounted either. */
 static bool claim_block_device(struct sg_device *device, const char *path, dev_t number,
                                struct error *error) {
     char name[PATH_MAX];

@@ -1,14 +1,16 @@
-/* A Linux SCSI generic device. It poses as a store, so that its commands are held, drained and
- * aborted as any other disk's are. */
+/* A Linux SCSI generic device, for pass-through disks. It has the interface of a store, so that the
+ * block layer queues, drains and aborts its commands as it does any other disk's requests. */
 #pragma once
 
 #include "store/store.h"
 
 #include <scsi/sg.h>
 
-/* A request's `buffer` points at one of these. Its range is ignored. */
+/* One SCSI command. A store request's `buffer` points at it, and the request's offset and length
+ * are ignored. The caller fills in `header`, except for its timeout, and finds the result there.
+ * The other fields are the device's. */
 struct sg_command {
-    struct sg_io_hdr header; /* the device sets the timeout */
+    struct sg_io_hdr header;
     struct store_request *request;
     struct loop *loop;
     struct list_node node;
@@ -18,7 +20,7 @@ struct sg_command {
 
 struct sg_limits {
     uint32_t transfer_bytes_max;
-    _Atomic uint32_t block_bytes; /* as the device last told a host; 0 until then */
+    _Atomic uint32_t block_bytes; /* from the latest READ CAPACITY; 0 before the first */
 };
 
 struct sg_limits *sg_device_limits(struct store_queue *queue);

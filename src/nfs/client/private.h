@@ -117,9 +117,8 @@ struct nfs_client {
     /* The step that is in flight, or that waits to be retried. */
     const struct nfs_step *step;
     nfs_continuation *next;
-    const struct nfs_step
-        /* The first step of releasing what the server holds for this client, or NULL. */
-        *teardown_step;
+    /* The first step of releasing what the server holds for this client, or NULL. */
+    const struct nfs_step *teardown_step;
     struct timer retry_timer;
     unsigned retry_count;
     bool is_step_in_flight;

@@ -12,9 +12,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define STALL_NS                                                                    \
-    (5 * SECOND_NS) /* a store that completes no request for this long is "stalled" \
-                     */
+/* A store that completes no request for this long is reported as stalled. */
+#define STALL_NS (5 * SECOND_NS)
 
 struct disk_statistics {
     struct block_counts counts;
