@@ -7,6 +7,7 @@
  */
 #include "store/sg_device.h"
 
+#include "base/thread.h"
 #include "store/sysfs.h"
 
 #include <errno.h>
@@ -212,8 +213,7 @@ static bool open_device(struct sg_device *device, const char *path, struct error
 
 static bool start_thread(struct sg_device *device, const char *path, struct error *error) {
     device->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int code =
-        device->wake_fd < 0 ? errno : pthread_create(&device->thread, NULL, run_device, device);
+    int code = device->wake_fd < 0 ? errno : thread_start(&device->thread, 0, run_device, device);
     device->has_thread = code == 0;
     return !code || fail(error, code, "cannot start a thread for %s: %s", path, errno_text(code));
 }

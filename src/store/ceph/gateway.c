@@ -7,6 +7,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -284,7 +285,7 @@ static int start_watching(struct ceph_gateway *gateway) {
 }
 
 static int start_thread(struct ceph_gateway *gateway, void *(*run)(void *)) {
-    int code = pthread_create(&gateway->threads[gateway->thread_count], NULL, run, gateway);
+    int code = thread_start(&gateway->threads[gateway->thread_count], 0, run, gateway);
     gateway->thread_count += code == 0;
     return code;
 }

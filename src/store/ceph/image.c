@@ -1,6 +1,7 @@
 /* Opening and closing an RBD image. */
 #include "store/ceph/image.h"
 
+#include "base/thread.h"
 #include "store/ceph/gateway.h"
 #include "store/cluster.h"
 
@@ -191,7 +192,7 @@ static void close_store(struct store *store) {
     pthread_t thread;
     closing_count++;
     if (!store->cluster->operations->holds_lease(store->cluster) &&
-        pthread_create(&thread, NULL, release_unawaited, image) == 0)
+        thread_start(&thread, 0, release_unawaited, image) == 0)
         pthread_detach(thread);
     else
         release_unawaited(image);
