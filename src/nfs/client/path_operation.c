@@ -113,11 +113,13 @@ static uint32_t new_mode_set(struct nfs_client *client, uint32_t status) {
 }
 
 static uint32_t partial_opened(struct nfs_client *client, uint32_t status) {
-    if (status || !client->old_attributes.type) {
-        client->changes = (struct remote_changes){CHANGE_MODE, .mode = nfs_new_file_mode()};
-        if ((client->changes.mode & OWNER_READ_WRITE) == OWNER_READ_WRITE)
-            return new_mode_set(client, status); /* it was created with this mode */
-        return nfs_send_step_if_ok(client, status, &client->ops->setattr, new_mode_set);
+    if (status)
+        return status;
+    if (!client->old_attributes.type) {
+        if ((client->new_file_mode & OWNER_READ_WRITE) == OWNER_READ_WRITE)
+            return new_mode_set(client, 0); /* it was created with this mode */
+        client->changes = (struct remote_changes){CHANGE_MODE, .mode = client->new_file_mode};
+        return nfs_send_step_if_ok(client, 0, &client->ops->setattr, new_mode_set);
     }
     if (has_old_owners(client))
         return owners_set(client, 0);
@@ -244,10 +246,12 @@ void nfs_start_operation(struct nfs_client *client, bool exists) {
     client->operation->file_digest = exists ? digest_of(&client->attributes) : 0;
     switch (client->operation->intent) {
     case NFS_REPLACE:
-        if (!exists)
-            create_partial(client, nfs_new_file_mode() | OWNER_READ_WRITE);
-        else if (nfs_require_regular_file(client))
+        if (!exists) {
+            client->new_file_mode = nfs_new_file_mode();
+            create_partial(client, client->new_file_mode | OWNER_READ_WRITE);
+        } else if (nfs_require_regular_file(client)) {
             replace(client);
+        }
         break;
     case NFS_PUBLISH:
         nfs_send_step_then(client, &ops->rename, done);

@@ -142,6 +142,7 @@ struct nfs_client {
     struct nfs_path_operation plain_open;
     struct remote_attributes old_attributes;
     struct remote_acl acl, old_acl;
+    uint32_t new_file_mode; /* for a partial file that replaces none */
     uint64_t cookie, cookie_verifier, entry_count;
     struct partial_name leftover;
     bool is_listed, has_leftover;
