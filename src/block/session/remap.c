@@ -57,8 +57,7 @@ static bool may_use_retired_path(const struct block_task *task, UNUSED const voi
 static bool needs_retired_paths(const struct block_session *session) {
     for (uint32_t i = 0; i < session->used_tasks; i++) {
         const struct block_task *task = &session->tasks[i];
-        bool is_alive =
-            task->command || task->in_store_count || atomic_load(&task->claim.is_wake_posted);
+        bool is_alive = task->command || task_is_referenced(task);
         if (is_alive && (list_is_linked(&task->path->retired_node) ||
                          (task->uses_other_paths && task_is_ending(task))))
             return true;

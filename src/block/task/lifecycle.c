@@ -33,10 +33,18 @@ static void free_task(struct block_task *task) {
     session->task_count--;
 }
 
-/* Hands the command back. If the store still has the task's reads, the task stays as an orphan. */
-static void release(struct block_task *task) {
+static bool has_room_for_orphan(const struct block_session *session) {
+    return session->orphan_count < session->commands_max;
+}
+
+/* Hands the command back. A task that is still referenced stays as an orphan, because its status
+ * has already told the host that it may send another command. False if the task must wait. */
+static bool release(struct block_task *task) {
     struct block_session *session = task->session;
     void *command = task->command;
+    bool is_orphan = task_is_referenced(task);
+    if (is_orphan && !has_room_for_orphan(session))
+        return false;
     if (task->reported_resets && !task_is_silent(task))
         task_confirm_resets(task);
     count_release(task);
@@ -50,17 +58,18 @@ static void release(struct block_task *task) {
         block_give_first_buffer(session, task->first_buffer);
     if (task_is_silent(task))
         session_check_completions(session);
-    if (task->in_store_count)
+    if (is_orphan)
         session->orphan_count++;
     else
         free_task(task);
     session->front_end->release(session, command);
+    return true;
 }
 
 static void free_orphan_if_idle(struct block_task *task) {
     struct block_session *session = task->session;
     give_idle_windows(task);
-    if (task->in_store_count || atomic_load(&task->claim.is_wake_posted))
+    if (task_is_referenced(task))
         return;
     session->orphan_count--;
     free_task(task);
@@ -76,7 +85,7 @@ static bool must_wait_for_store(struct block_task *task) {
     }
     if (task->late.disk)
         late_write_end(task);
-    return task->in_store_count && task->session->orphan_count >= task->session->commands_max;
+    return task->in_store_count && !has_room_for_orphan(task->session);
 }
 
 /* True once the store side has let go of everything that others may be waiting for. */
@@ -107,7 +116,7 @@ static bool wind_down(struct block_task *task) {
         task->wire_state = WIRE_SENDING_STATUS;
         task->session->front_end->respond(task);
     }
-    return task->wire_state == WIRE_IDLE && !atomic_load(&task->claim.is_wake_posted);
+    return task->wire_state == WIRE_IDLE;
 }
 
 /* ---- Running ---- */
@@ -124,10 +133,8 @@ void task_run(struct block_task *task) {
         list_remove(&task->wait_node);
         if (!task_is_ending(task))
             task->advance(task);
-        if (task_is_ending(task) && wind_down(task)) {
-            release(task);
+        if (task_is_ending(task) && wind_down(task) && release(task))
             return;
-        }
     } while (task->run == RUN_AGAIN);
     task->run = RUN_ASLEEP;
     if (task->first_data && !task_is_ending(task))

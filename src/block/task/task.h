@@ -29,7 +29,7 @@ typedef void task_step(struct block_task *task);
 enum task_phase {
     TASK_ACTIVE,   /* `advance` drives it */
     TASK_ENDING,   /* it has its result, and starts nothing more */
-    TASK_RELEASED, /* its command is gone; it is free, or an orphan whose reads are in the store */
+    TASK_RELEASED, /* its command is gone; it is free, or an orphan that is still referenced */
 };
 
 enum task_run { RUN_ASLEEP, RUN_RUNNING, RUN_AGAIN /* it was woken while it ran */ };
@@ -228,6 +228,11 @@ static inline bool task_is_silent(const struct block_task *task) {
 
 static inline bool task_is_aborted(const struct block_task *task) {
     return task_is_silent(task) || task->result == BLOCK_ABORTED;
+}
+
+/* Whether the store has a request of the task's, or a range lock's message is on its way to it. */
+static inline bool task_is_referenced(const struct block_task *task) {
+    return task->in_store_count || atomic_load(&task->claim.is_wake_posted);
 }
 
 static inline bool action_writes(enum store_action action) {

@@ -157,6 +157,26 @@ static void a_stall_under_a_lock_on_another_shard_is_noticed(void **state) {
     expect(finish(&swap.request), GOOD);
 }
 
+/* The status has told the host that it may send another command, so its transport needs this one.
+ */
+static void a_command_is_released_while_a_lock_is_still_waking_it(void **state) {
+    rig_detach(rig, 0);
+    STORE->store.memory = STORE->bytes;
+    rig_attach(rig, 0);
+    struct host *reader = rig_host(rig, 0, 0, NULL), *locker = rig_host(rig, 1, 0, NULL);
+    static uint8_t zeros[2 * BLOCK];
+    struct request read, swap;
+    locker->first_bytes = sizeof zeros;
+    start_read(&read, reader, 0, 5);
+    start(&swap, locker, 0, BLOCKS_CDB(SCSI_OP_COMPARE_AND_WRITE, 0, 5, 1), SCSI_DATA_OUT, zeros,
+          sizeof zeros);
+    deferred_cancel(&read.step);
+    scsi_step_done(&read.command, SCSI_STEP_OK);
+    bool was_released = read.is_released;
+    expect(finish(&read) | finish(&swap), GOOD);
+    assert_true(was_released);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         LOCK_TEST(locks_of_different_blocks_are_held_at_once),
@@ -169,6 +189,7 @@ int main(void) {
         LOCK_TEST(a_reset_does_not_hide_that_the_write_took_place),
         LOCK_TEST(an_aborted_orwrite_keeps_its_lock_until_the_store_has_finished),
         LOCK_TEST(a_stall_under_a_lock_on_another_shard_is_noticed),
+        LOCK_TEST(a_command_is_released_while_a_lock_is_still_waking_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
