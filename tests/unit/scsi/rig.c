@@ -102,10 +102,13 @@ static int perform(struct test_store *store, struct store_request *request) {
     return 0;
 }
 
-static void answer(struct test_store *store, struct list_node *node) {
-    struct store_request *request = container_of(node, struct store_request, workspace);
-    list_remove(node);
+void store_complete(struct test_store *store, struct store_request *request) {
+    list_remove(&((struct waiting *)(void *)request->workspace)->node);
     request->done(request, store->failure ? store->failure : perform(store, request));
+}
+
+static void answer(struct test_store *store, struct list_node *node) {
+    store_complete(store, container_of(node, struct store_request, workspace));
 }
 
 static void serve_one(struct deferred *work) {

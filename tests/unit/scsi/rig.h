@@ -91,6 +91,9 @@ void store_resume(struct test_store *store);
 size_t store_request_count(struct test_store *store);
 void store_answer(struct test_store *store, size_t index);
 
+/* Answers one of the requests in `waiting`, and does not turn the loop. */
+void store_complete(struct test_store *store, struct store_request *request);
+
 /* cmocka fixtures, for `rig`. */
 extern struct rig *rig;
 int rig_set_up(void **state);
