@@ -38,7 +38,7 @@ struct catalog_portal {
     unsigned protocols;     /* one bit for each */
     uint16_t tag;           /* names a group of portals, to which a rule can be confined */
     uint16_t relative_port; /* numbers the target port that the portal belongs to */
-    uint16_t port_group;    /* ports of one group share an access state */
+    uint16_t port_group;    /* all ports of a group have the same access state */
 };
 
 /* Admits some hosts to a target, and says which disks they see. */

@@ -72,8 +72,8 @@ struct block_disk_options {
     bool passthrough; /* its store is a device that takes the hosts' commands as they are */
     /* The target changes a port group's state implicitly, and a host changes it explicitly. */
     bool without_implicit_transitions, without_explicit_transitions;
-    const struct port_group_options
-        *port_groups; /* one that is not listed is active and optimized */
+    /* A group that is not listed is active and optimized. */
+    const struct port_group_options *port_groups;
     size_t port_group_count;
     /* The file, in an existing directory, for reservations that outlive the process. With NULL,
      * hosts are told that none can. */

@@ -31,7 +31,8 @@ enum function_result {
 
 /* Why the block layer ends a connection, for the log, in the protocol's own words. */
 struct disconnect_reasons {
-    const char *other_disk, *other_file; /* a disk's number now leads to one */
+    const char *other_disk; /* one of its numbers now leads to another disk */
+    const char *other_file; /* one of its disks came back online with another file */
     const char *no_memory_for_map;
 };
 

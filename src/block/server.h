@@ -1,4 +1,4 @@
-/* What all disks and sessions share. One block server serves any number of targets. */
+/* What all disks and sessions have in common. One block server serves any number of targets. */
 #pragma once
 
 #include "base/event/shard.h"

@@ -108,8 +108,8 @@ bool cluster_join(struct block_disk *disk, struct cluster *cluster, struct error
     static const struct cluster_listener listener = {notified, resized, writing_since_ns};
     server_lock(disk->server);
     disk->cluster = cluster;
-    if (disk->gateway !=
-        cluster->gateway_number) /* written only on a change: shards read it unlocked */
+    /* Shards read the number without the lock, so it is written only if it has changed. */
+    if (disk->gateway != cluster->gateway_number)
         disk->gateway = (uint8_t)cluster->gateway_number;
     disk->has_record = disk->is_out_of_step = false;
     server_unlock(disk->server);

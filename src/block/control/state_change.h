@@ -1,7 +1,7 @@
 /* Changing the state that hosts can change: reservations, settings and the states of port groups.
  *
  * Every change takes the same steps. Inside the disk's barrier it is drafted from the latest state,
- * and stored where that state lasts: in a file, or in the record that gateways share. Only then is
+ * and stored where that state lasts: in a file, or in the cluster's record. Only then is
  * it published, so a refusal or a failure changes nothing.
  *
  * Other gateways are told last. They are awaited outside the barrier, because one of them may be

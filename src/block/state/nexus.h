@@ -41,9 +41,9 @@ static inline struct registrant itl_registrant(const struct itl_nexus *itl) {
 
 /* The rest need the lock. */
 
-struct itl_nexus *itl_obtain(struct nexus *nexus,
-                             struct block_disk *disk); /* NULL without memory */
-bool itl_is_reserver(const struct itl_nexus *itl);     /* it holds the transient reservation */
+/* Finds or makes the nexus's I_T_L nexus at the disk. NULL without memory. */
+struct itl_nexus *itl_obtain(struct nexus *nexus, struct block_disk *disk);
+bool itl_is_reserver(const struct itl_nexus *itl); /* it holds the transient reservation */
 void itl_raise(struct itl_nexus *itl, enum block_event event);
 
 /* Raises an event for every nexus at the disk. */

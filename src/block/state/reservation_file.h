@@ -9,7 +9,7 @@ struct reservations *reservations_load(const char *path, struct error *error);
 bool reservations_save(const char *path, const struct reservations *reservations,
                        struct error *error);
 
-/* One registration's record, which the state that gateways share uses too. */
+/* One registration's record, which the cluster's record uses too. */
 enum { REGISTRATION_BYTES = 480 };
 void registration_encode(uint8_t *record, const struct registration *registration); /* zeroed */
 void registration_decode(const uint8_t *record, struct registration *registration);

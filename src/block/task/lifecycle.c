@@ -88,11 +88,15 @@ static bool must_wait_for_store(struct block_task *task) {
     return task->in_store_count && !has_room_for_orphan(task->session);
 }
 
+/* A lock holder's accesses are not tracked, so only the lock keeps others away from its write. */
+static bool must_keep_lock(const struct block_task *task) {
+    return task->claim.state == CLAIM_LOCK_HELD && task_has_write_in_store(task);
+}
+
 /* True once the store side has let go of everything that others may be waiting for. */
 static bool end_store_side(struct block_task *task) {
     task->held_disk = NULL;
-    if (task->claim.state &&
-        !(task->claim.state == CLAIM_LOCK_HELD && task_has_write_in_store(task)))
+    if (task->claim.state != CLAIM_NONE && !must_keep_lock(task))
         range_unlock(task);
     if ((task->in_store_count || task->late.disk) && must_wait_for_store(task))
         return false;

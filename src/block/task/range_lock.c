@@ -79,7 +79,8 @@ static void wake_blocked(struct range_locks *locks, struct list_node *first,
         if (!(was_exclusive || claim->is_exclusive) || !ranges_overlap(claim->range, range))
             continue;
         post_wake(container_of(claim, struct block_task, claim));
-        /* A lock of the whole range still blocks all the rest, and will wake them in its turn. */
+        /* If this claim locks the whole range, it blocks every later claim that overlaps the range.
+         * It will wake them when it ends. */
         if (claim->is_exclusive && claim->range.offset_bytes <= range.offset_bytes &&
             range_end_bytes(claim->range) >= range_end_bytes(range))
             return;

@@ -56,13 +56,21 @@ static size_t describe_one(const struct block_task *task, uint8_t *reply, bool w
     return 4 + cdb_bytes + (with_timeouts ? put_timeouts(reply + 4 + cdb_bytes) : 0);
 }
 
+/* An unknown operation code suits every form, and is reported as not supported. */
+static bool form_suits_opcode(const struct operation_table *table, unsigned form, uint8_t opcode) {
+    if (form == REPORT_OPCODE)
+        return !opcode_has_actions(opcode);
+    if (form == REPORT_ACTION)
+        return opcode_has_actions(opcode) || !operation_find(table, opcode, 0);
+    return form <= REPORT_EITHER;
+}
+
 void serve_report_opcodes(struct block_task *task) {
     const uint8_t *cdb = cdb_of(task);
     const struct operation_table *table = operations_of(task->path);
     unsigned form = cdb[2] & 0x07;
-    bool has_actions = opcode_has_actions(cdb[3]), with_timeouts = cdb[2] & WITH_TIMEOUTS;
-    if (form > REPORT_EITHER || (form == REPORT_OPCODE && has_actions) ||
-        (form == REPORT_ACTION && !has_actions && operation_find(table, cdb[3], 0))) {
+    bool with_timeouts = cdb[2] & WITH_TIMEOUTS;
+    if (!form_suits_opcode(table, form, cdb[3])) {
         task_fail_cdb_bit(task, 2, 2);
         return;
     }

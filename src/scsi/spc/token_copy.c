@@ -90,8 +90,15 @@ static bool check_populate_header(struct block_task *task) {
     uint32_t type = list[2] & POPULATE_RTV ? get_be32(list + POPULATE_TYPE) : 0;
     if (get_be32(list + POPULATE_TIMEOUT) > TOKEN_SECONDS_MAX)
         return task_fail_parameter(task, POPULATE_TIMEOUT);
-    return !type || type == TOKEN_TYPE_POINT_IN_TIME || type == TOKEN_TYPE_CHANGE_VULNERABLE ||
-           type == TOKEN_TYPE_ANY_POINT_IN_TIME || task_fail_parameter(task, POPULATE_TYPE);
+    switch (type) {
+    case 0: /* the host leaves the choice to us */
+    case TOKEN_TYPE_POINT_IN_TIME:
+    case TOKEN_TYPE_CHANGE_VULNERABLE:
+    case TOKEN_TYPE_ANY_POINT_IN_TIME:
+        return true;
+    default:
+        return task_fail_parameter(task, POPULATE_TYPE);
+    }
 }
 
 static void populate(struct block_task *task) {

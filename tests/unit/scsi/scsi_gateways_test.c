@@ -77,8 +77,8 @@ static bool holds_lease(struct cluster *cluster) {
 }
 
 static size_t list_gateways(struct cluster *cluster, struct cluster_gateway *list) {
-    for (unsigned slot = 0; slot < 2; slot++)
-        list[slot] = (struct cluster_gateway){slot, !gateways[slot].is_fenced};
+    for (unsigned number = 0; number < 2; number++)
+        list[number] = (struct cluster_gateway){number, !gateways[number].is_fenced};
     return 2;
 }
 
@@ -89,12 +89,12 @@ static int set_up(void **state) {
                                                          .listen = set_listener,
                                                          .holds_lease = holds_lease,
                                                          .gateways = list_gateways};
-    for (unsigned slot = 0; slot < 2; slot++) {
-        struct gateway *gateway = &gateways[slot];
+    for (unsigned number = 0; number < 2; number++) {
+        struct gateway *gateway = &gateways[number];
         *gateway = (struct gateway){
             .cluster = {.operations = &operations,
                         .store_id = {0xab, [15] = 1},
-                        .gateway_number = slot},
+                        .gateway_number = number},
             .rig = rig_open(&(struct block_disk_options){.name = "shared", .shared = true}),
             .listener_lock = PTHREAD_MUTEX_INITIALIZER,
         };
