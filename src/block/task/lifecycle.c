@@ -37,14 +37,10 @@ static bool has_room_for_orphan(const struct block_session *session) {
     return session->orphan_count < session->commands_max;
 }
 
-/* Hands the command back. A task that is still referenced stays as an orphan, because its status
- * has already told the host that it may send another command. False if the task must wait. */
-static bool release(struct block_task *task) {
+/* Counts the command, takes it from the task and returns it. */
+static inline void *take_command(struct block_task *task) {
     struct block_session *session = task->session;
     void *command = task->command;
-    bool is_orphan = task_is_referenced(task);
-    if (is_orphan && !has_room_for_orphan(session))
-        return false;
     if (task->reported_resets && !task_is_silent(task))
         task_confirm_resets(task);
     count_release(task);
@@ -58,11 +54,27 @@ static bool release(struct block_task *task) {
         block_give_first_buffer(session, task->first_buffer);
     if (task_is_silent(task))
         session_check_completions(session);
-    if (is_orphan)
-        session->orphan_count++;
-    else
-        free_task(task);
-    session->front_end->release(session, command);
+    return command;
+}
+
+/* A task that is still referenced does not keep its command, because its status may already have
+ * told the host that it can send another. */
+__attribute__((cold, noinline)) static bool release_as_orphan(struct block_task *task) {
+    struct block_session *session = task->session;
+    if (!has_room_for_orphan(session))
+        return false;
+    session->orphan_count++;
+    session->front_end->release(session, take_command(task));
+    return true;
+}
+
+/* Hands the command back. False if the task must wait. */
+static bool release(struct block_task *task) {
+    if (task_is_referenced(task))
+        return release_as_orphan(task);
+    void *command = take_command(task);
+    free_task(task);
+    task->session->front_end->release(task->session, command);
     return true;
 }
 
@@ -100,9 +112,10 @@ static bool end_store_side(struct block_task *task) {
         range_unlock(task);
     if ((task->in_store_count || task->late.disk) && must_wait_for_store(task))
         return false;
-    if (task->store_state == STORE_STATE_CHANGE_QUEUED || task->store_state == STORE_STATE_CHANGING)
-        return false;
-    return !task->barrier || task_quit_barrier(task);
+    if (task->store_state == STORE_STATE_IO || task->store_state == STORE_STATE_COMMITTING)
+        return true;
+    /* Otherwise it is in the barrier, or must wait for a change of state that it asked for. */
+    return task->barrier && task_quit_barrier(task);
 }
 
 /* True once the task can be released. */
