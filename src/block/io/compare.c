@@ -5,6 +5,7 @@
 #include "block/io/parameters.h"
 #include "block/task/access.h"
 #include "block/task/buffers.h"
+#include "block/task/late_writes.h"
 #include "block/task/task_barrier.h"
 
 #include <string.h>
@@ -58,6 +59,20 @@ static void receive_chunks(struct block_task *task, task_step *do_chunk) {
         return;
     chunks->receives = true;
     start_chunk(task);
+}
+
+static bool writes_to(const struct block_task *task, UNUSED const struct block_disk *disk,
+                      struct byte_range range) {
+    const struct chunks *chunks = task->work;
+    return ranges_overlap((struct byte_range){task->start_bytes, chunks->length_bytes}, range);
+}
+
+static void write_received_chunks(struct block_task *task, task_step *do_chunk) {
+    receive_chunks(task, do_chunk);
+    if (task_is_ending(task))
+        return;
+    task->writes_to = writes_to;
+    late_writes_watch(task->session); /* it may stall in a read, before its first write */
 }
 
 static struct byte_range chunk_range(const struct block_task *task) {
@@ -139,7 +154,7 @@ static void write_and_compare(struct block_task *task) {
 
 void task_write_and_read_back(struct block_task *task, bool compares) {
     task->is_durable = true;
-    receive_chunks(task, compares ? write_and_compare : write_and_check);
+    write_received_chunks(task, compares ? write_and_compare : write_and_check);
 }
 
 /* ---- Reading and writing a chunk atomically ---- */
@@ -194,7 +209,7 @@ static void combine_chunk(struct block_task *task) {
 }
 
 void task_or_write(struct block_task *task) {
-    receive_chunks(task, combine_chunk);
+    write_received_chunks(task, combine_chunk);
 }
 
 /* A compare and write is one chunk, and the host sends two: what it expects, and what to write. */

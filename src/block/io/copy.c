@@ -104,7 +104,21 @@ static void start_chunk(struct block_task *task) {
     }
 }
 
+static bool writes_to(const struct block_task *task, const struct block_disk *disk,
+                      struct byte_range range) {
+    const struct copy *copy = task->work;
+    for (size_t i = 0; i < copy->extent_count; i++) {
+        const struct copy_extent *extent = &copy->extents[i];
+        if (extent->to.path->disk == disk &&
+            ranges_overlap((struct byte_range){extent->to.offset_bytes, extent->length_bytes},
+                           range))
+            return true;
+    }
+    return false;
+}
+
 void copy_run(struct block_task *task, task_step *finished) {
+    task->writes_to = writes_to;
     ((struct copy *)task->work)->finished = finished;
     if (task_buffer(task, CHUNK_BYTES))
         start_chunk(task);

@@ -6,31 +6,49 @@
 
 #include <string.h>
 
-/* A task's `work`. What is left of each range shrinks from its front. */
+/* A task's `work`. */
 struct fill {
     enum store_action action;
     bool may_discard;
     size_t range_index, range_count;
+    uint64_t done_bytes; /* of the range at that index */
     struct byte_range ranges[];
 };
 
 static void fill_next_slice(struct block_task *task) {
     struct fill *fill = task->work;
-    while (fill->range_index < fill->range_count && !fill->ranges[fill->range_index].length_bytes)
+    while (fill->range_index < fill->range_count &&
+           fill->done_bytes == fill->ranges[fill->range_index].length_bytes) {
         fill->range_index++;
+        fill->done_bytes = 0;
+    }
     if (fill->range_index == fill->range_count) {
         task_finish(task);
         return;
     }
     /* Slices end at multiples of their size, so that none splits a unit of allocation. */
-    struct byte_range *rest = &fill->ranges[fill->range_index];
+    struct byte_range range = fill->ranges[fill->range_index];
     uint64_t slice_bytes = fill->action == STORE_WRITE ? CHUNK_BYTES : SLICE_BYTES;
-    struct byte_range slice = {
-        rest->offset_bytes,
-        min64(rest->length_bytes, slice_bytes - rest->offset_bytes % slice_bytes)};
-    rest->offset_bytes += slice.length_bytes;
-    rest->length_bytes -= slice.length_bytes;
-    task_io(task, task->path, fill->action, slice, task->buffer, fill_next_slice);
+    uint64_t offset_bytes = range.offset_bytes + fill->done_bytes;
+    uint64_t length_bytes =
+        min64(range.length_bytes - fill->done_bytes, slice_bytes - offset_bytes % slice_bytes);
+    fill->done_bytes += length_bytes;
+    task_io(task, task->path, fill->action, (struct byte_range){offset_bytes, length_bytes},
+            task->buffer, fill_next_slice);
+}
+
+static bool writes_to(const struct block_task *task, UNUSED const struct block_disk *disk,
+                      struct byte_range range) {
+    const struct fill *fill = task->work;
+    for (size_t i = 0; i < fill->range_count; i++)
+        if (ranges_overlap(fill->ranges[i], range))
+            return true;
+    return false;
+}
+
+static void start_filling(struct block_task *task) {
+    task->writes_to = writes_to;
+    fill_next_slice(task);
 }
 
 static struct fill *plan_fill(struct block_task *task, size_t range_count) {
@@ -48,7 +66,7 @@ struct byte_range *task_plan_discard(struct block_task *task, size_t range_count
 void task_discard(struct block_task *task) {
     struct fill *fill = task->work;
     fill->action = STORE_DISCARD;
-    fill_next_slice(task);
+    start_filling(task);
 }
 
 /* The buffer holds as many copies of the block as one write can use. */
@@ -73,7 +91,7 @@ static void repeat_block(struct block_task *task) {
         for (size_t offset = block_bytes; offset < pattern_bytes(fill); offset += block_bytes)
             memcpy(block + offset, block, block_bytes);
     }
-    fill_next_slice(task);
+    start_filling(task);
 }
 
 void task_write_same(struct block_task *task, uint64_t length_bytes, bool has_block,

@@ -191,7 +191,13 @@ static void write_first_data(struct block_task *task) {
     write_windows(task);
 }
 
+static bool writes_to(const struct block_task *task, UNUSED const struct block_disk *disk,
+                      struct byte_range range) {
+    return ranges_overlap((struct byte_range){task->start_bytes, task->total_bytes}, range);
+}
+
 void task_write(struct block_task *task) {
+    task->writes_to = writes_to;
     task->moved_bytes = min32(task->first_bytes, task->total_bytes);
     task->advance = write_first_data;
     write_first_data(task);

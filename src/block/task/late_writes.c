@@ -28,6 +28,7 @@ static void publish(struct block_task *task, struct block_disk *disk, struct byt
         atomic_fetch_add(&disk->late_count, 1);
     }
     late->range = range;
+    late->writes_to = task->writes_to;
     late->is_in_store = is_in_store;
     late->running_since_ns = is_running ? task->received_ns : 0;
     pthread_mutex_unlock(&disk->late_lock);
@@ -90,11 +91,15 @@ static bool supersede_overlapping(const struct block_task *task, struct block_di
     bool must_wait = false;
     list_each (node, &disk->late_writes) {
         struct block_task *other = container_of(node, struct block_task, late.node);
-        if (other == task || !ranges_overlap(other->late.range, range))
+        struct late_write *late = &other->late;
+        if (other == task)
             continue;
-        must_wait |= other->late.is_in_store;
-        if (other->session != task->session && other->arrival_ns <= task->arrival_ns)
-            other->late.is_superseded = true;
+        bool overlaps = ranges_overlap(late->range, range);
+        must_wait |= overlaps && late->is_in_store;
+        if (other->session == task->session || other->arrival_ns > task->arrival_ns)
+            continue;
+        if (overlaps || (late->writes_to && late->writes_to(other, disk, range)))
+            late->is_superseded = true;
     }
     return must_wait;
 }
@@ -109,6 +114,7 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
      * supersede the write, and not wait for it, just as it went to the store. */
     if (own && !is_superseded) {
         own->range = range;
+        own->writes_to = task->writes_to;
         own->is_in_store = !must_wait && !path->medium.memory;
         own->running_since_ns = own->is_in_store ? task->received_ns : 0;
     }
@@ -141,6 +147,8 @@ static void list_as_late(struct block_task *task) {
         publish(task, path->disk, range, false);
     else if (task->late.disk)
         publish(task, task->late.disk, task->late.range, false);
+    else if (task->writes_to && task->in_store_count) /* it is reading between its writes */
+        publish(task, task->accesses[0].path->disk, (struct byte_range){0}, false);
 }
 
 static void check_session(struct timer *timer) {

@@ -5,8 +5,9 @@
  * when it has waited for most of a second, because a pulled cable ends no session.
  *
  * Late writes are listed at their disk, where every shard can see them. A write that overlaps one
- * waits until the store has finished with it. If that write is younger and comes from another
- * session, it may be the second copy, so the late one is superseded and writes no more.
+ * waits until the store has finished with it. A younger write from another
+ * session may be the second copy, or newer data. So if it overlaps any part of the late command,
+ * even a part that has yet to reach the store, that command is superseded and writes no more.
  *
  * While a disk has no late write, this costs each write one load from memory. */
 #pragma once

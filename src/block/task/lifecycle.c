@@ -23,10 +23,10 @@ static void give_idle_windows(struct block_task *task) {
 
 static void free_task(struct block_task *task) {
     struct block_session *session = task->session;
+    if (task->late.disk) /* first, because other shards may read a late task's `work` */
+        late_write_end(task);
     if (task->buffer || task->work)
         task_free_heap(task);
-    if (task->late.disk)
-        late_write_end(task);
     quota_disable(task);
     task->next_free = session->free_tasks;
     session->free_tasks = task;

@@ -24,6 +24,11 @@ enum { TASK_ACCESSES_MAX = 4 }; /* the store requests that one task may have at 
 
 typedef void task_step(struct block_task *task);
 
+/* Whether a task's command, taken as a whole, writes to any of this range. Other shards call it
+ * while the task is late, so it may read only what the operation never changes. */
+typedef bool task_range_test(const struct block_task *task, const struct block_disk *disk,
+                             struct byte_range range);
+
 /* ---- The task as a whole ---- */
 
 enum task_phase {
@@ -143,6 +148,7 @@ struct late_write {
     struct block_disk *disk; /* NULL unless the task is late */
     struct list_node node;
     struct byte_range range;
+    task_range_test *writes_to; /* a copy of the task's */
     bool is_in_store, is_superseded;
     uint64_t running_since_ns; /* its `received_ns` while it is under way here, and otherwise 0 */
 };
@@ -158,6 +164,7 @@ struct block_task {
     struct path *path;
     task_step *advance;
     task_step *conclude; /* may be NULL; runs once the task has ended, before its status is sent */
+    task_range_test *writes_to; /* set by an operation that may write in several requests */
 
     enum task_phase phase;
     enum task_run run;
