@@ -138,17 +138,19 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
 static void list_as_late(struct block_task *task) {
     struct path *path = task->path;
     struct byte_range range;
+    if (!path->disk)
+        return;
     if (task_has_write_in_store(task))
         late_write_note_in_store(task);
     else if (task->held_disk)
         publish(task, task->held_disk, task->held_range, false);
-    else if (task_waits_in(task, &path->dormant_tasks) && path->disk &&
+    else if (task_waits_in(task, &path->dormant_tasks) &&
              task->session->front_end->written_range(task, &range))
         publish(task, path->disk, range, false);
     else if (task->late.disk)
         publish(task, task->late.disk, task->late.range, false);
     else if (task->writes_to && task->in_store_count) /* it is reading between its writes */
-        publish(task, task->accesses[0].path->disk, (struct byte_range){0}, false);
+        publish(task, path->disk, (struct byte_range){0}, false);
 }
 
 static void check_session(struct timer *timer) {
