@@ -14,9 +14,9 @@ export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=safe.directory GIT_CONFIG_VALUE_0='*'
 pack_sources() {
     local project=$SCRATCH/project name
     mkdir -p "$project"
-    cp -r "$ROOT"/src/rdma/{iwarp,loop,strict} "$project"
-    ln -s loop/loop.h "$project/symbolic"
-    ln "$project/loop/loop.c" "$project/hard"
+    cp -r "$ROOT"/src/rdma/{iwarp,loopback,strict} "$project"
+    ln -s loopback/loopback.h "$project/symbolic"
+    ln "$project/loopback/loopback.c" "$project/hard"
     for name in one two three; do
         echo "int $name(void) { return ${#name}; }" >"$project/$name.c"
     done
