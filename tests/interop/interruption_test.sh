@@ -68,6 +68,8 @@ put() { # CONTENT KIND PATH
 start_copy() { # FROM_KIND FROM TO
     local input=/dev/null
     [[ $1 != pipe ]] || input="from-pipe"
+    # A signal can come before the redirection below, and must not leave the last run's message.
+    : >said
     "$PENSTOCK" copy --rate 12M --timeout 10 "${@:2}" < <(exec cat "$input") >to-pipe 2>said &
     copier=$!
 }
@@ -119,7 +121,7 @@ run_once() { # FAULT FROM_KIND TO_KIND
         put old "$3" "$path"
     fi
     start_copy "$2" "$from" "$word"
-    sleep "0.$(printf %03d $((RANDOM % 300)))"
+    sleep "$((RANDOM % 300))e-3"
     disturb "$1" "$from_path"
     wait "$copier" || status=$?
     cat said
