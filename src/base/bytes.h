@@ -1,7 +1,8 @@
-/* Big-endian fields at any alignment. */
+/* Big-endian fields at any alignment, and the test for bytes that are all zero. */
 #pragma once
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -45,4 +46,9 @@ static inline uint32_t get_be24(const uint8_t *field) {
 static inline void put_be24(uint8_t *field, uint32_t value) {
     field[0] = (uint8_t)(value >> 16);
     put_be16(field + 1, (uint16_t)value);
+}
+
+/* `length_bytes` is at least 1. */
+static inline bool is_all_zero(const uint8_t *bytes, size_t length_bytes) {
+    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length_bytes - 1) == 0;
 }

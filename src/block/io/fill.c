@@ -1,5 +1,6 @@
 #include "block/io/fill.h"
 
+#include "base/bytes.h"
 #include "block/io/parameters.h"
 #include "block/task/access.h"
 #include "block/task/buffers.h"
@@ -79,8 +80,7 @@ static void repeat_block(struct block_task *task) {
     struct fill *fill = task->work;
     size_t block_bytes = path_block_bytes(task->path);
     uint8_t *block = task->buffer;
-    bool is_zeros = !block[0] && memcmp(block, block + 1, block_bytes - 1) == 0;
-    if (is_zeros) {
+    if (is_all_zero(block, block_bytes)) {
         bool discards = fill->may_discard && !task->path->medium.layout.discard_is_a_hint;
         fill->action = discards ? STORE_DISCARD : STORE_ZERO;
     } else if (task->path->disk->is_shared) {

@@ -86,11 +86,13 @@ static void write_chunk(struct copy_run *copy, struct chunk *chunk) {
     }
     for (size_t start = 0, end = 0; start < length_bytes && copy_may_continue(&copy->job);
          start = end) {
-        bool zeros = is_zero(chunk->buffer + start, min_size(granule_bytes, length_bytes - start));
+        bool zeros =
+            is_all_zero(chunk->buffer + start, min_size(granule_bytes, length_bytes - start));
         do
             end = min_size(end + granule_bytes, length_bytes);
         while (end < length_bytes &&
-               is_zero(chunk->buffer + end, min_size(granule_bytes, length_bytes - end)) == zeros);
+               is_all_zero(chunk->buffer + end, min_size(granule_bytes, length_bytes - end)) ==
+                   zeros);
         if (zeros) {
             add_zeros(copy, chunk, start, end - start);
             continue;
@@ -107,7 +109,7 @@ static uint64_t add_to_digest(uint64_t digest, const struct chunk *chunk, size_t
     for (size_t start = 0; !chunk->is_hole && start < chunk->length_bytes; start += granule_bytes) {
         size_t length_bytes = min_size(granule_bytes, chunk->length_bytes - start);
         uint64_t offset_bytes = chunk->offset_bytes + start;
-        if (is_zero(chunk->buffer + start, length_bytes))
+        if (is_all_zero(chunk->buffer + start, length_bytes))
             continue;
         digest = crc64_ecma_refl(digest, (const uint8_t *)&offset_bytes, sizeof offset_bytes);
         digest = crc64_ecma_refl(digest, chunk->buffer + start, length_bytes);

@@ -1,6 +1,7 @@
 /* Reads one end in order, through a fixed ring of buffers. Holes are never read. */
 #pragma once
 
+#include "base/bytes.h"
 #include "cli/copy/job.h"
 
 #include <string.h>
@@ -37,7 +38,3 @@ struct chunk *reader_next(struct copy_reader *reader);
 /* Reads both to their first difference, or to the end of the shorter if that is the only one. True
  * if they differ, which is of no meaning if the job has failed. */
 bool readers_differ(struct copy_reader *a, struct copy_reader *b, uint64_t *offset_bytes);
-
-static inline bool is_zero(const uint8_t *bytes, size_t length_bytes) {
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, length_bytes - 1) == 0;
-}
