@@ -24,10 +24,6 @@ static const struct {
     [URL_NFS] = {"nfs", "nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1|4.2"},
 };
 
-const char *url_scheme_name(enum url_scheme scheme) {
-    return schemes[scheme].name;
-}
-
 bool url_is_meant(const char *text) {
     size_t name_bytes = strspn(text, LETTERS_AND_DIGITS "+-");
     if (name_bytes && strncmp(text + name_bytes, "://", 3) == 0)

@@ -81,5 +81,3 @@ struct whole_url url_whole(const struct url *url);
 
 /* Whether a word from a user is meant as a URL rather than as a file's name. */
 bool url_is_meant(const char *text);
-
-const char *url_scheme_name(enum url_scheme scheme);

@@ -384,10 +384,3 @@ size_t loopback_provider_pair_count(const struct provider *provider) {
         count++;
     return count;
 }
-
-size_t loopback_provider_key_count(const struct provider *provider) {
-    size_t count = 0;
-    list_each (node, &network_of(provider)->pairs)
-        count += container_of(node, struct loopback_pair, node)->keys.live_count;
-    return count;
-}

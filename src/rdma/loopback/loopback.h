@@ -33,6 +33,5 @@ void loopback_provider_cut(struct provider *provider, size_t index);
 /* Nothing crosses the connection again, and neither end is told, even when the other closes. */
 void loopback_provider_silence(struct provider *provider, size_t index);
 
-/* Pairs not yet destroyed, and the regions and memory windows that they hold. */
+/* Pairs not yet destroyed. */
 size_t loopback_provider_pair_count(const struct provider *provider);
-size_t loopback_provider_key_count(const struct provider *provider);

@@ -57,14 +57,12 @@ struct memory_key *key_add(struct key_table *table, uint32_t random_bits, void *
         .access = access,
         .is_valid = true,
     };
-    table->live_count++;
     return key;
 }
 
 void key_remove(struct key_table *table, struct memory_key *key) {
     key->is_valid = false;
     list_append(&table->free_keys, &key->free_node);
-    table->live_count--;
 }
 
 struct memory_key *key_find(const struct key_table *table, uint32_t value) {

@@ -20,7 +20,7 @@ struct memory_key {
 /* Entries are kept for reuse, so a steady load allocates nothing. */
 struct key_table {
     struct memory_key **keys;
-    uint32_t count, live_count;
+    uint32_t count;
     struct list free_keys;
 };
 
