@@ -201,9 +201,8 @@ static void await_io(struct block_task *task) {
 
 static void start_io(struct block_task *task) {
     const struct store_request *request = task_io_request(task);
-    struct access *access =
-        access_admit(task, task->accesses[0].path, request->action,
-                     (struct byte_range){request->offset_bytes, request->length_bytes});
+    struct access *access = access_admit(task, task->accesses[0].path, request->action,
+                                         access_range(&task->accesses[0]));
     if (!access)
         return;
     task->advance = await_io;

@@ -20,7 +20,7 @@ uint64_t block_latency_limit_ns(unsigned bucket) {
 /* The loop's clock stands still during a turn, and reading the real one for every command of a
  * batch would cost a few percent. */
 static uint64_t recent_ns(struct block_session *session) {
-    if (session->clock_ns < loop_now_ns(session->shard->loop) ||
+    if (session->clock_ns < session_now_ns(session) ||
         ++session->clock_uses % COMMANDS_PER_CLOCK_READING == 0)
         session->clock_ns = monotonic_ns();
     return session->clock_ns;

@@ -49,13 +49,11 @@ void late_write_note_in_store(struct block_task *task) {
 }
 
 void late_write_note_completed(struct block_task *task, const struct access *access) {
-    const struct store_request *request = &access->request;
     task->progress_ns = session_now_ns(task->session);
     if (task_has_write_in_store(task))
         late_write_note_in_store(task);
-    else if (action_writes(request->action))
-        publish(task, access->path->disk,
-                (struct byte_range){request->offset_bytes, request->length_bytes}, false);
+    else if (action_writes(access->request.action))
+        publish(task, access->path->disk, access_range(access), false);
 }
 
 void late_write_end(struct block_task *task) {
@@ -155,7 +153,7 @@ static void list_as_late(struct block_task *task) {
 
 static void check_session(struct timer *timer) {
     struct block_session *session = container_of(timer, struct block_session, late_timer);
-    uint64_t now_ns = loop_now_ns(session->shard->loop);
+    uint64_t now_ns = session_now_ns(session);
     bool has_writes = false;
     task_wake_all(&session->following_tasks);
     for (uint32_t i = 0; i < session->used_tasks; i++) {

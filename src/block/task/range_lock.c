@@ -188,8 +188,7 @@ void range_tracking_update(struct io_channel *channel) {
     pthread_mutex_lock(&channel->tracked_lock);
     list_each (node, &channel->accesses) {
         struct access *access = container_of(node, struct access, node);
-        track(access,
-              (struct byte_range){access->request.offset_bytes, access->request.length_bytes});
+        track(access, access_range(access));
     }
     pthread_mutex_unlock(&channel->tracked_lock);
 }

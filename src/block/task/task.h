@@ -242,6 +242,10 @@ static inline bool task_is_referenced(const struct block_task *task) {
     return task->in_store_count || atomic_load(&task->claim.is_wake_posted);
 }
 
+static inline struct byte_range access_range(const struct access *access) {
+    return (struct byte_range){access->request.offset_bytes, access->request.length_bytes};
+}
+
 static inline bool action_writes(enum store_action action) {
     return action != STORE_READ && action != STORE_FLUSH && action != STORE_MAP_EXTENT;
 }

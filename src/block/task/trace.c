@@ -22,8 +22,7 @@ static void fill_in_times(struct block_task *task, struct block_trace_record *re
         trace_state(task, record->state);
         memcpy(record->state_ns, task->trace.state_ns, sizeof record->state_ns);
     } else {
-        record->state_ns[record->state] =
-            loop_now_ns(task->session->shard->loop) - task->arrival_ns;
+        record->state_ns[record->state] = session_now_ns(task->session) - task->arrival_ns;
     }
     for (size_t i = 0; i < WAIT_REASONS; i++)
         record->total_ns += record->state_ns[i];
