@@ -19,10 +19,6 @@ void block_session_close(struct block_session *session, void (*closed)(void *con
 bool block_session_would_be_repointed(const struct block_session *session,
                                       const struct disk_map *map);
 
-/* Comes before block_session_remap. Returns NULL, or why the connection must end instead. An event
- * would not be enough: it stops one command, and those behind it would reach the wrong disk. */
-const char *block_session_check_map(struct block_session *session, const struct disk_map *map);
-
 /* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
  * aborts the commands of disks that have left the map, and raises the events that are due.
  *

@@ -116,7 +116,9 @@ static bool remember_former_mappings(struct block_session *session, const struct
     return true;
 }
 
-const char *block_session_check_map(struct block_session *session, const struct disk_map *map) {
+/* Comes before block_session_remap. Returns NULL, or why the connection must end instead. An event
+ * would not be enough: it stops one command, and those behind it would reach the wrong disk. */
+static const char *check_map(struct block_session *session, const struct disk_map *map) {
     const struct disconnect_reasons *reasons = &session->front_end->reasons;
     if (block_session_would_be_repointed(session, map))
         return reasons->other_disk;
@@ -152,7 +154,7 @@ bool host_reconfigure(struct host_connection *connection, struct block_session *
     const struct host_access *access = &connection->access;
     const char *refusal = host_readmit(connection);
     if (!refusal && session)
-        refusal = block_session_check_map(session, &access->rule->map);
+        refusal = check_map(session, &access->rule->map);
     if (refusal) {
         connection->peer->close(connection->peer, refusal);
         return false;

@@ -26,7 +26,7 @@ static uint32_t window_limit(const struct block_task *task) {
     return task->path->medium.memory ? session->memory_window_bytes : session->window_bytes;
 }
 
-/* What the pool sets aside for a buffer. */
+/* What a buffer counts for in a disk's quota. It is never less than the pool sets aside. */
 static size_t charge_for(uint32_t length_bytes) {
     if (length_bytes <= PAGE_BYTES)
         return PAGE_BYTES;
