@@ -12,6 +12,7 @@
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -165,9 +166,10 @@ void backing_use_page_cache(struct backing *backing) {
 bool backing_has_name(const struct backing *backing, const char *path) {
     if (backing->is_device) /* its data does not go with its name */
         return true;
-    struct stat named;
-    if (stat(path, &named) == 0)
-        return is_same_file(&named, &backing->file);
+    struct statx named; /* without the times, for the reason in backing_measure */
+    if (statx(AT_FDCWD, path, 0, STATX_INO, &named) == 0)
+        return named.stx_ino == backing->file.st_ino &&
+               makedev(named.stx_dev_major, named.stx_dev_minor) == backing->file.st_dev;
     return errno != ENOENT && errno != ENOTDIR; /* any other failure says nothing of the name */
 }
 
@@ -192,10 +194,11 @@ bool backing_create(const char *path, const char *location, struct error *error)
 int backing_measure(const struct backing *backing, uint64_t *size_bytes) {
     if (backing->is_device)
         return ioctl(backing->fd, BLKGETSIZE64, size_bytes) == 0 ? 0 : errno;
-    struct stat file;
-    if (fstat(backing->fd, &file) != 0)
+    /* If the times were asked for too, Linux would have the next write update them in the inode. */
+    struct statx file;
+    if (statx(backing->fd, "", AT_EMPTY_PATH, STATX_SIZE, &file) != 0)
         return errno;
-    *size_bytes = (uint64_t)file.st_size;
+    *size_bytes = file.stx_size;
     return 0;
 }
 

@@ -1,5 +1,9 @@
 /* The store on a file or a block device. Reads and writes go through file_io.h, flushes through
- * group_sync.h, and the other requests to workers.
+ * group_sync.h, and the other requests to workers. A durable write takes one of three ways:
+ *
+ * - A direct write to a device has RWF_DSYNC, which is the device's own FUA.
+ * - A cached write is followed by a sync of its range, where file_sync.h can do that.
+ * - Any other joins the next flush.
  *
  * Another program can truncate, delete or replace a file while it is served. The store watches for
  * that, and then fails every request, so that hosts never get zeros in place of their data.
@@ -9,6 +13,7 @@
 #include "base/crc32c.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "store/file_sync.h"
 #include "store/group_sync.h"
 #include "store/image_format.h"
 #include "store/sysfs.h"
@@ -36,8 +41,8 @@ struct file_store {
     char *path;
     struct file_io *io;
     struct work_queue work_queue;
-    struct group_sync sync;
-    atomic_int sync_errno;         /* for the message of FILE_SYNC_FAILED */
+    struct file_sync sync;
+    struct group_sync flushes;
     _Atomic enum file_fault fault; /* only the first is kept */
     _Atomic uint64_t served_bytes;
     bool needs_workers;
@@ -71,7 +76,7 @@ enum file_fault file_store_fault(struct store *base, struct error *cause) {
     enum file_fault fault = store->fault;
     if (fault == FILE_SYNC_FAILED)
         fail(cause, EMEDIUMTYPE, "a flush of %.200s failed (%s), so cached writes may be lost",
-             store->path, errno_text(store->sync_errno));
+             store->path, errno_text(store->sync.failure));
     else if (fault == FILE_TRUNCATED)
         fail(cause, EMEDIUMTYPE, "%.200s was cut to less than its %s while it was served",
              store->path, size_text(store->served_bytes).text);
@@ -97,14 +102,17 @@ static int check_medium(struct file_store *store) {
     return inspect(store, &size_bytes) == EMEDIUMTYPE ? EMEDIUMTYPE : 0;
 }
 
+static int note_sync(struct file_store *store, int code) {
+    if (code && store->fault != FILE_SYNC_FAILED) {
+        note_fault(store, FILE_SYNC_FAILED);
+        log_error("cannot sync %s: %s", store->path, errno_text(code));
+    }
+    return code;
+}
+
 static int sync_backing(struct group_sync *group, UNUSED bool only_data) {
-    struct file_store *store = container_of(group, struct file_store, sync);
-    if (store->base.read_only || fdatasync(store->backing.fd) == 0)
-        return 0;
-    store->sync_errno = errno;
-    note_fault(store, FILE_SYNC_FAILED);
-    log_error("cannot sync %s: %s", store->path, errno_text(store->sync_errno));
-    return store->sync_errno;
+    struct file_store *store = container_of(group, struct file_store, flushes);
+    return store->base.read_only ? 0 : note_sync(store, file_sync_all(&store->sync));
 }
 
 /* A sync succeeds on a file that has been truncated or deleted, but makes nothing durable. */
@@ -114,12 +122,37 @@ static int check_synced_medium(struct file_store *store) {
 
 int file_store_sync(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
-    int code = group_sync_now(&store->sync, true);
+    int code = group_sync_now(&store->flushes, true);
     return code ? code : check_synced_medium(store);
 }
 
+static int sync_range(struct file_store *store, uint64_t offset_bytes, uint64_t length_bytes) {
+    int code = note_sync(store, file_sync_range(&store->sync, offset_bytes, length_bytes));
+    return code ? code : check_synced_medium(store);
+}
+
+static void write_back_runs(struct file_sync *sync, const struct file_request *first,
+                            void (*write_back)(struct file_sync *, uint64_t, uint64_t)) {
+    for (struct file_run run; first; first = run.next) {
+        run = file_run_from(first);
+        write_back(sync, first->offset_bytes, run.length_bytes);
+    }
+}
+
+/* Syncs these writes, and nothing else that is in the cache. They go to the device together, and
+ * share one flush of its cache. */
+static int sync_writes(struct file_queue *transfers, const struct file_request *first) {
+    struct file_store *store = container_of(transfers, struct file_store_queue, transfers)->store;
+    struct file_run run = file_run_from(first);
+    if (run.next) {
+        write_back_runs(&store->sync, first, file_sync_start_write_back);
+        write_back_runs(&store->sync, run.next, file_sync_write_back);
+    }
+    return sync_range(store, first->offset_bytes, run.length_bytes);
+}
+
 static void after_sync(struct group_sync_queue *syncs, struct list *batch) {
-    int code = check_synced_medium(container_of(syncs->group, struct file_store, sync));
+    int code = check_synced_medium(container_of(syncs->group, struct file_store, flushes));
     list_each (node, batch)
         group_sync_request_at(node)->code = code;
 }
@@ -133,6 +166,12 @@ static void await_sync(struct file_store_work *work) {
     work->sync = (struct group_sync_request){.only_data = true, .done = synced};
     group_sync_add(&work->queue->syncs, &work->sync);
     group_sync_start(&work->queue->syncs);
+}
+
+/* Hosts do not flush a device that has no write cache. But it may be given one while it is served,
+ * so all its writes are made durable, which costs nothing until then. */
+static bool is_durable(const struct file_store *store, const struct store_request *request) {
+    return (request->durable || !store->base.has_write_cache) && action_writes(request->action);
 }
 
 static void finish(struct file_store_work *work, int code, bool needs_sync) {
@@ -152,17 +191,18 @@ static void finish_transfer(struct file_request *transfer, int code) {
     /* Another program has truncated the file. Zeros would pass for the data that was there. */
     if (!code && transfer->transferred_bytes < transfer->length_bytes)
         code = note_fault(work->queue->store, FILE_TRUNCATED);
-    finish(work, code, transfer->is_write && request_of(work)->durable && !transfer->durable);
+    finish(work, code, is_durable(work->queue->store, request_of(work)) && !transfer->durable);
 }
 
 static void start_transfer(struct file_store_work *work, const struct store_request *request) {
-    const struct backing *backing = &work->queue->store->backing;
+    const struct file_store *store = work->queue->store;
+    const struct backing *backing = &store->backing;
     struct file_request *transfer = &work->transfer;
     transfer->fd = backing->fd;
     transfer->is_write = request->action == STORE_WRITE;
     transfer->is_direct = backing->is_direct;
-    /* On a file, RWF_DSYNC could take a write-back failure that a flush must see. */
-    transfer->durable = request->durable && backing->is_direct && backing->is_device;
+    transfer->durable = is_durable(store, request) &&
+                        (store->sync.takes_ranges || !store->base.syncs_durable_writes);
     transfer->buffer = request->buffer;
     transfer->offset_bytes = request->offset_bytes;
     transfer->length_bytes = (uint32_t)request->length_bytes;
@@ -174,6 +214,8 @@ static void start_transfer(struct file_store_work *work, const struct store_requ
  * hole. */
 static int do_range(struct file_store *store, struct store_request *request) {
     const struct backing *backing = &store->backing;
+    if (request->action == STORE_FLUSH)
+        return sync_range(store, request->offset_bytes, request->length_bytes);
     if (request->action == STORE_MAP_EXTENT)
         request->extent_bytes = backing_map_extent(
             backing, request->offset_bytes, request->length_bytes, &request->extent_is_mapped);
@@ -196,7 +238,7 @@ static void finish_range_job(struct job *job) {
     if (!work->code && request->action == STORE_WRITE)
         start_transfer(work, request);
     else
-        finish(work, work->code, request->durable && request->action != STORE_MAP_EXTENT);
+        finish(work, work->code, is_durable(work->queue->store, request));
 }
 
 /* A write beyond a truncation would turn the lost part into a hole, which reads as zeros. So the
@@ -235,7 +277,8 @@ static void submit(struct store_queue *base, struct store_request *request) {
     if ((request->action == STORE_READ || request->action == STORE_WRITE) &&
         !needs_check(queue, request)) {
         start_transfer(work, request);
-    } else if (request->action == STORE_FLUSH) {
+    } else if (request->action == STORE_FLUSH &&
+               !(request->length_bytes && queue->store->sync.takes_ranges)) {
         await_sync(work);
     } else {
         work->job = (struct job){.run = run_range_job, .done = finish_range_job};
@@ -249,18 +292,20 @@ static struct store_queue *queue_of(struct store *base, struct shard *shard) {
     if (!queue->store) {
         queue->base.submit = submit;
         queue->store = store;
-        group_sync_queue_init(&queue->syncs, &store->sync, &store->work_queue, shard->loop,
+        group_sync_queue_init(&queue->syncs, &store->flushes, &store->work_queue, shard->loop,
                               after_sync);
         file_queue_init(&queue->transfers, store->io, shard, &store->work_queue,
                         store->needs_workers);
+        queue->transfers.sync_writes = sync_writes;
     }
     return &queue->base;
 }
 
 static void close_store(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
+    group_sync_destroy(&store->flushes);
+    file_sync_destroy(&store->sync);
     backing_close(&store->backing);
-    group_sync_destroy(&store->sync);
     free(store->path);
     free(store);
 }
@@ -326,18 +371,20 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         fail(error, ENOMEM, "no memory for the disk %s", options->path);
         return NULL;
     }
-    store->base = (struct store){.operations = &operations,
-                                 .size_bytes = size_bytes,
-                                 .block_bytes = options->block_bytes ? options->block_bytes
-                                                                     : backing->usual_block_bytes,
-                                 .device_id = store->device_id,
-                                 .physical_block_bytes = backing->physical_block_bytes,
-                                 .has_physical_blocks = backing->is_device,
-                                 .layout = backing->layout,
-                                 .read_only = backing->is_read_only,
-                                 .is_thin = backing->is_thin,
-                                 .is_rotational = backing->is_rotational,
-                                 .has_write_cache = true};
+    bool is_direct_device = backing->is_device && backing->is_direct;
+    store->base = (struct store){
+        .operations = &operations,
+        .size_bytes = size_bytes,
+        .block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes,
+        .device_id = store->device_id,
+        .physical_block_bytes = backing->physical_block_bytes,
+        .has_physical_blocks = backing->is_device,
+        .layout = backing->layout,
+        .read_only = backing->is_read_only,
+        .is_thin = backing->is_thin,
+        .is_rotational = backing->is_rotational,
+        .has_write_cache = !is_direct_device || !sysfs_writes_through(backing->file.st_rdev),
+        .syncs_durable_writes = !is_direct_device};
     store->backing = *backing;
     store->path = path;
     store->io = options->io;
@@ -349,7 +396,8 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
                            : backing_digest(backing);
     work_queue_init(&store->work_queue, options->workers, FILE_STORE_THREADS_MAX);
-    group_sync_init(&store->sync, sync_backing, true);
+    file_sync_init(&store->sync, backing, !store->needs_workers);
+    group_sync_init(&store->flushes, sync_backing, store->sync.may_overlap);
     return &store->base;
 }
 

@@ -16,9 +16,12 @@ enum {
     RING_SUBMISSIONS = 128,
     RING_COMPLETIONS = 1024,
     JOB_WRITES_MAX = 64,
+    /* With a few at once, a write need not wait for the sync of those before it. With many, each
+     * write would have a sync to itself. */
+    DURABLE_JOBS_MAX = 4,
     /* A device completes a batch all at once, and would be idle while a whole queue's worth was
      * reaped and submitted again. */
-    DIRECT_BATCH_MAX = 8,
+    DIRECT_BATCH_MAX = 4,
 };
 #define JOB_BYTES_MAX MIB
 #define RESUBMIT_DELAY_NS MILLISECOND_NS
@@ -50,7 +53,7 @@ static off_t position_of(const struct file_request *request) {
 }
 
 static int flags_of(const struct file_request *request) {
-    return request->is_write && request->durable ? RWF_DSYNC : 0;
+    return request->is_direct && request->durable ? RWF_DSYNC : 0;
 }
 
 /* Takes the result of one system call: a count, or a negated errno value. Returns true if the
@@ -75,11 +78,57 @@ static ssize_t transfer(const struct file_request *request, int flags) {
     return result < 0 ? -errno : result;
 }
 
-static void run_job(struct job *job) {
+static void transfer_rest(struct file_request *request) {
+    while (!account(request, transfer(request, flags_of(request))))
+        continue;
+}
+
+struct file_run file_run_from(const struct file_request *first) {
+    struct file_run run = {.length_bytes = first->length_bytes, .next = first->next_in_job};
+    for (; run.next && run.next->offset_bytes == first->offset_bytes + run.length_bytes &&
+           run.next->fd == first->fd;
+         run.next = run.next->next_in_job)
+        run.length_bytes += run.next->length_bytes;
+    return run;
+}
+
+/* Writes a run with one system call. Whatever that leaves is tried again by itself, so that each
+ * write gets its own error. Returns the next write of the chain. */
+static struct file_request *write_run(struct file_request *first) {
+    struct iovec parts[JOB_WRITES_MAX];
+    int count = 0;
+    struct file_request *end = file_run_from(first).next;
+    for (struct file_request *request = first; request != end; request = request->next_in_job)
+        parts[count++] = remainder_of(request);
+    ssize_t result =
+        count > 1 ? pwritev(first->fd, parts, count, position_of(first))
+                  : pwrite(first->fd, first->buffer, first->length_bytes, position_of(first));
+    size_t written_bytes = result > 0 ? (size_t)result : 0;
+    for (struct file_request *request = first; request != end; request = request->next_in_job) {
+        request->transferred_bytes = (uint32_t)min_size(written_bytes, request->length_bytes);
+        written_bytes -= request->transferred_bytes;
+        if (request->transferred_bytes < request->length_bytes)
+            transfer_rest(request);
+    }
+    return end;
+}
+
+static void run_transfer(struct job *job) {
+    transfer_rest(container_of(job, struct file_request, job));
+}
+
+static void run_cached_writes(struct job *job) {
+    for (struct file_request *next = container_of(job, struct file_request, job); next;)
+        next = write_run(next);
+}
+
+static void run_durable_writes(struct job *job) {
     struct file_request *request = container_of(job, struct file_request, job);
+    run_cached_writes(job);
+    int code = request->queue->sync_writes(request->queue, request);
     for (; request; request = request->next_in_job)
-        while (!account(request, transfer(request, flags_of(request))))
-            continue;
+        if (!request->code)
+            request->code = code;
 }
 
 static void finish_job(struct job *job) {
@@ -91,13 +140,22 @@ static void finish_job(struct job *job) {
     }
 }
 
-static void submit_job(struct work_queue *work_queue, struct file_request *first) {
-    first->job = (struct job){.run = run_job, .done = finish_job};
+static void finish_durable_writes(struct job *job) {
+    struct file_queue *queue = container_of(job, struct file_request, job)->queue;
+    queue->durable_jobs--;
+    if (!list_is_empty(&queue->durable_writes))
+        loop_defer(queue->shard->loop, &queue->dispatch);
+    finish_job(job);
+}
+
+static void submit_job(struct work_queue *work_queue, struct file_request *first,
+                       void (*run)(struct job *), void (*done)(struct job *)) {
+    first->job = (struct job){.run = run, .done = done};
     job_submit(work_queue, first->queue->shard->loop, &first->job);
 }
 
 static void give_to_worker(struct file_request *request) {
-    submit_job(request->queue->work_queue, request);
+    submit_job(request->queue->work_queue, request, run_transfer, finish_job);
 }
 
 static void complete_from_ring(struct file_ring *ring, struct file_request *request, int result) {
@@ -170,11 +228,18 @@ static void resubmit_ring(struct timer *timer) {
     submit_ring(&container_of(timer, struct file_ring, resubmit)->submit);
 }
 
+static int create_ring(struct io_uring *uring, unsigned flags) {
+    struct io_uring_params parameters = {.flags = IORING_SETUP_CQSIZE | flags,
+                                         .cq_entries = RING_COMPLETIONS};
+    return -io_uring_queue_init_params(RING_SUBMISSIONS, uring, &parameters);
+}
+
 /* Returns 0 or an errno value. */
 static int open_ring(struct file_ring *ring, struct loop *loop) {
-    struct io_uring_params parameters = {.flags = IORING_SETUP_CQSIZE,
-                                         .cq_entries = RING_COMPLETIONS};
-    int code = -io_uring_queue_init_params(RING_SUBMISSIONS, &ring->uring, &parameters);
+    /* A running loop enters the kernel on every turn, so a completion need not interrupt it. */
+    int code = create_ring(&ring->uring, IORING_SETUP_COOP_TASKRUN);
+    if (code == EINVAL) /* before Linux 5.19 */
+        code = create_ring(&ring->uring, 0);
     if (code)
         return code;
     ring->loop = loop;
@@ -236,8 +301,10 @@ static bool read_from_cache(struct file_request *request) {
     return result > 0 && account(request, result);
 }
 
-static bool is_cached_write(const struct file_request *request) {
-    return request->is_write && !request->is_direct && !request->durable;
+static struct list *list_for(struct file_queue *queue, const struct file_request *request) {
+    if (!request->is_write || request->is_direct)
+        return &queue->waiting;
+    return request->durable ? &queue->durable_writes : &queue->cached_writes;
 }
 
 /* One thread, because a file system takes a file's cached writes one at a time. A block device
@@ -255,7 +322,7 @@ static struct work_queue *write_queue_of(struct file_queue *queue) {
  * one at a time for each of 64 hash values of the inode, so that one stalled file could stop
  * another. Instead one job carries a run of them, which pay for its two thread switches together.
  */
-static void start_cached_writes(struct list *writes) {
+static struct file_request *chain_writes(struct list *writes) {
     struct file_request *first = container_of(list_pop(writes), struct file_request, node);
     struct file_request *last = first;
     size_t total_bytes = first->length_bytes;
@@ -265,13 +332,22 @@ static void start_cached_writes(struct list *writes) {
         last = last->next_in_job;
         total_bytes += last->length_bytes;
     }
-    submit_job(write_queue_of(first->queue), first);
+    return first;
+}
+
+static void start_cached_writes(struct file_queue *queue) {
+    while (!list_is_empty(&queue->cached_writes))
+        submit_job(write_queue_of(queue), chain_writes(&queue->cached_writes), run_cached_writes,
+                   finish_job);
+    for (; !list_is_empty(&queue->durable_writes) && queue->durable_jobs < DURABLE_JOBS_MAX;
+         queue->durable_jobs++)
+        submit_job(queue->work_queue, chain_writes(&queue->durable_writes), run_durable_writes,
+                   finish_durable_writes);
 }
 
 static void dispatch(struct deferred *deferred) {
     struct file_queue *queue = container_of(deferred, struct file_queue, dispatch);
-    while (!list_is_empty(&queue->cached_writes))
-        start_cached_writes(&queue->cached_writes);
+    start_cached_writes(queue);
     struct list finished;
     list_init(&finished);
     while (!list_is_empty(&queue->waiting) && queue->requests_in_ring < FILE_QUEUE_DEPTH) {
@@ -298,7 +374,7 @@ void file_submit(struct file_queue *queue, struct file_request *request) {
     request->code = 0;
     request->transferred_bytes = 0;
     request->next_in_job = NULL;
-    list_append(is_cached_write(request) ? &queue->cached_writes : &queue->waiting, &request->node);
+    list_append(list_for(queue, request), &request->node);
     loop_defer(queue->shard->loop, &queue->dispatch);
 }
 
@@ -323,6 +399,7 @@ void file_queue_init(struct file_queue *queue, struct file_io *io, struct shard 
                                  .needs_workers = needs_workers};
     list_init(&queue->waiting);
     list_init(&queue->cached_writes);
+    list_init(&queue->durable_writes);
 }
 
 struct file_io *file_io_create(bool may_use_io_uring, struct error *error) {

@@ -1,30 +1,69 @@
-/* Runs a file's syncs one at a time, each for the batch of requests that was waiting when it began.
- */
 #include "store/group_sync.h"
 
 #include <errno.h>
 
+/* A thread inside group_sync_now. */
+struct caller {
+    bool only_data, is_answered;
+    int code;
+    struct list_node node;
+};
+
 void group_sync_init(struct group_sync *group, int (*sync)(struct group_sync *, bool only_data),
-                     bool failure_is_permanent) {
-    *group = (struct group_sync){.sync = sync, .failure_is_permanent = failure_is_permanent};
+                     bool may_overlap) {
+    *group = (struct group_sync){.sync = sync, .may_overlap = may_overlap};
     pthread_mutex_init(&group->lock, NULL);
+    pthread_cond_init(&group->sync_ended, NULL);
+    list_init(&group->callers);
 }
 
 void group_sync_destroy(struct group_sync *group) {
+    pthread_cond_destroy(&group->sync_ended);
     pthread_mutex_destroy(&group->lock);
 }
 
-int group_sync_now(struct group_sync *group, bool only_data) {
-    pthread_mutex_lock(&group->lock);
-    int code = group->permanent_failure;
-    if (!code)
-        code = group->sync(group, only_data);
+static int sync_and_count(struct group_sync *group, bool only_data) {
+    int code = group->sync(group, only_data);
     if (code)
         atomic_fetch_add(&group->failure_count, 1);
-    if (group->failure_is_permanent)
-        group->permanent_failure = code;
-    pthread_mutex_unlock(&group->lock);
     return code;
+}
+
+/* With the lock, which it gives up during the sync. */
+static void sync_for_callers(struct group_sync *group) {
+    struct list covered;
+    list_init(&covered);
+    list_splice(&covered, &group->callers);
+    bool only_data = true;
+    list_each (node, &covered)
+        only_data &= container_of(node, struct caller, node)->only_data;
+    group->is_syncing = true;
+    pthread_mutex_unlock(&group->lock);
+    int code = sync_and_count(group, only_data);
+    pthread_mutex_lock(&group->lock);
+    group->is_syncing = false;
+    for (struct list_node *node; (node = list_pop(&covered));) {
+        struct caller *caller = container_of(node, struct caller, node);
+        caller->code = code;
+        caller->is_answered = true;
+    }
+    pthread_cond_broadcast(&group->sync_ended);
+}
+
+int group_sync_now(struct group_sync *group, bool only_data) {
+    if (group->may_overlap)
+        return sync_and_count(group, only_data);
+    struct caller self = {.only_data = only_data};
+    pthread_mutex_lock(&group->lock);
+    list_append(&group->callers, &self.node);
+    while (!self.is_answered) {
+        if (group->is_syncing)
+            pthread_cond_wait(&group->sync_ended, &group->lock);
+        else
+            sync_for_callers(group);
+    }
+    pthread_mutex_unlock(&group->lock);
+    return self.code;
 }
 
 static bool may_have_lost_write(struct group_sync *group,

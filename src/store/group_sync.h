@@ -4,8 +4,9 @@
  * that is running. It waits for the next one, with all the others that arrive meanwhile.
  *
  * Linux reports a failed write-back once, to whichever caller syncs the descriptor first, and then
- * treats the pages as clean. A second sync would succeed though the data is lost. So the syncs of
- * one file run one at a time, and each failure is recorded before the next sync can start.
+ * treats the pages as clean. A second sync would succeed though the data is lost. So unless a file
+ * has another guard against that, its syncs run one at a time, and each failure is recorded before
+ * the next sync can start. All the shards that wait meanwhile then share that next sync.
  */
 #pragma once
 
@@ -16,22 +17,22 @@
 
 /* One for each file, used by every shard. */
 struct group_sync {
-    /* Syncs the file, and returns 0 or an errno value. Calls never overlap, so whatever it does
+    /* Syncs the file, and returns 0 or an errno value. Unless calls `may_overlap`, whatever it does
      * about a failure is done before any later sync returns. */
     int (*sync)(struct group_sync *group, bool only_data);
-    /* If set, the first failure is the result of every later sync. That suits a disk, whose hosts
-     * cannot be asked to write their data again. */
-    bool failure_is_permanent;
+    bool may_overlap;
 
-    pthread_mutex_t lock; /* held during a sync */
-    int permanent_failure;
+    pthread_mutex_t lock;
+    pthread_cond_t sync_ended;
+    bool is_syncing;
+    struct list callers; /* that wait for the next sync */
     atomic_uint_least64_t failure_count;
 };
 
 /* The caller fills in the first part, and keeps the structure until `done`. */
 struct group_sync_request {
     bool only_data; /* fdatasync would do; it is used if that is true of the whole batch */
-    /* For a durable write, where failures are not permanent. Another sync may have been told of the
+    /* For a durable write, where `sync` forgets a failure. Another sync may have been told of the
      * loss of this write's pages. So the request fails with EIO if group_sync_failure_count has
      * moved from `failures_before_write`, which the caller read before it wrote. */
     bool checks_failures;
@@ -58,10 +59,10 @@ struct group_sync_queue {
 };
 
 void group_sync_init(struct group_sync *group, int (*sync)(struct group_sync *, bool only_data),
-                     bool failure_is_permanent);
+                     bool may_overlap);
 void group_sync_destroy(struct group_sync *group);
 
-/* Syncs the file on the calling thread, after any sync that is running. Blocks. */
+/* Returns the result of a sync that began after this call did. Blocks. */
 int group_sync_now(struct group_sync *group, bool only_data);
 
 static inline uint64_t group_sync_failure_count(struct group_sync *group) {

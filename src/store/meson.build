@@ -3,6 +3,7 @@ core_sources += files(
   'claim.c',
   'file.c',
   'file_io.c',
+  'file_sync.c',
   'group_sync.c',
   'image_format.c',
   'ram.c',

@@ -15,7 +15,7 @@ enum { STORE_PASSTHROUGH_COMMANDS_MAX = 8 };
 enum store_action {
     STORE_READ,
     STORE_WRITE,
-    STORE_FLUSH,      /* every write that has completed, on any shard */
+    STORE_FLUSH,      /* completed writes, of any shard: those in its range, or without one all */
     STORE_DISCARD,    /* frees what it can, and leaves zeros unless `discard_is_a_hint` */
     STORE_ZERO,       /* zeroes the range and keeps it allocated */
     STORE_MAP_EXTENT, /* sets `extent_bytes` and `extent_is_mapped` */
@@ -25,6 +25,10 @@ enum store_action {
      * EILSEQ means that they differed, at `miscompare_bytes`. */
     STORE_COMPARE_AND_WRITE,
 };
+
+static inline bool action_writes(enum store_action action) {
+    return action != STORE_READ && action != STORE_FLUSH && action != STORE_MAP_EXTENT;
+}
 
 /* Offsets and lengths are whole blocks within the store. `buffer` is page-aligned. */
 struct store_request {
@@ -72,7 +76,8 @@ struct store {
     const char *device_id;       /* NULL or "" unless its name may pass to another device */
     uint32_t file_digest;        /* differs for another file or device at the same path */
     bool read_only, is_thin, is_rotational;
-    bool has_write_cache; /* a completed write can be lost until it is flushed */
+    bool has_write_cache;      /* a completed write can be lost until it is flushed */
+    bool syncs_durable_writes; /* each costs as much as a flush of its range */
     /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and use them for a zero-copy
      * send. An adapter may have pinned the pages, so they are never unmapped or replaced while the
      * store is open. */

@@ -26,12 +26,24 @@ static char *read_attribute(const char *kind, dev_t device, const char *folder, 
     return sysfs_read_line(path);
 }
 
-uint64_t sysfs_block_number(dev_t device, const char *name) {
+static char *read_block_attribute(dev_t device, const char *name) {
     /* A partition's queue is its parent's. */
     static const char *const folders[] = {".", "queue", "../queue"};
     char *text = NULL;
     for (size_t index = 0; !text && index < array_length(folders); index++)
         text = read_attribute("block", device, folders[index], name);
+    return text;
+}
+
+bool sysfs_writes_through(dev_t device) {
+    char *text = read_block_attribute(device, "write_cache");
+    bool writes_through = text && strcmp(text, "write through") == 0;
+    free(text);
+    return writes_through;
+}
+
+uint64_t sysfs_block_number(dev_t device, const char *name) {
+    char *text = read_block_attribute(device, name);
     uint64_t number = text && *text != '-' ? strtoull(text, NULL, 10) : 0;
     free(text);
     return number;

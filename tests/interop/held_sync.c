@@ -1,14 +1,28 @@
-/* For LD_PRELOAD: fdatasync waits while the working directory has a file named "hold", and fails
- * while it has one named "fail". */
+/* For LD_PRELOAD. Files in the working directory change what fdatasync and msync do:
+ *   hold    they wait until it has gone
+ *   fail    they fail
+ *   taken   they succeed whatever happens, as when another caller has been given their error */
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-__attribute__((visibility("default"))) int fdatasync(int __fildes) {
+static int sync_as_told(long call, long first, long second, long third) {
     while (access("hold", F_OK) == 0)
         usleep(10000);
-    if (access("fail", F_OK) != 0)
-        return (int)syscall(SYS_fdatasync, __fildes);
-    errno = EIO;
-    return -1;
+    if (access("fail", F_OK) == 0) {
+        errno = EIO;
+        return -1;
+    }
+    int is_taken = access("taken", F_OK) == 0;
+    int result = (int)syscall(call, first, second, third);
+    return is_taken ? 0 : result;
+}
+
+__attribute__((visibility("default"))) int fdatasync(int __fildes) {
+    return sync_as_told(SYS_fdatasync, __fildes, 0, 0);
+}
+
+__attribute__((visibility("default"))) int msync(void *__addr, size_t __len, int __flags) {
+    return sync_as_told(SYS_msync, (long)__addr, (long)__len, __flags);
 }

@@ -59,6 +59,14 @@ static void move_sectors(struct sim_medium *medium, struct store_request *reques
     }
 }
 
+static void flush_sectors(struct sim_medium *medium, const struct store_request *request) {
+    size_t first = request->offset_bytes / SECTOR_BYTES;
+    size_t count =
+        request->length_bytes ? request->length_bytes / SECTOR_BYTES : medium->sector_count;
+    memcpy(medium->stable_contents + first, medium->contents + first,
+           count * sizeof medium->contents[0]);
+}
+
 static int land(struct sim_medium *medium, struct store_request *request) {
     struct seeded *random = &medium->world->random;
     bool fails = medium->fails_next_request;
@@ -66,8 +74,7 @@ static int land(struct sim_medium *medium, struct store_request *request) {
     if (request->action == STORE_FLUSH) {
         fails = medium->has_lost_a_flush |= fails;
         if (!fails)
-            memcpy(medium->stable_contents, medium->contents,
-                   medium->sector_count * sizeof medium->contents[0]);
+            flush_sectors(medium, request);
     } else if (request->action == STORE_MAP_EXTENT) {
         request->extent_bytes = request->length_bytes;
         request->extent_is_mapped = true;
@@ -106,8 +113,6 @@ static void continue_job(struct timer *timer) {
 }
 
 static void check_request(const struct sim_medium *medium, const struct store_request *request) {
-    if (request->action == STORE_FLUSH)
-        return;
     check((request->offset_bytes | request->length_bytes) % medium->plan->block_bytes == 0 &&
               request->offset_bytes + request->length_bytes <= medium->store.size_bytes,
           "the store was asked for %lu bytes at %lu, which are not whole blocks of it",
@@ -153,6 +158,7 @@ struct sim_medium *medium_create(struct sim_world *world, unsigned disk) {
                   .physical_block_bytes = plan->block_bytes,
                   .is_thin = true,
                   .has_write_cache = !plan->is_ram,
+                  .syncs_durable_writes = disk % 2 == 0,
                   .memory = plan->is_ram ? allocate_ram(sector_count) : NULL},
         .queue = {submit},
         .world = world,

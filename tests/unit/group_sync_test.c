@@ -17,7 +17,7 @@ static struct loop *loop;
 static struct workers *workers;
 static struct work_queue work_queue;
 static struct group_sync group;
-static struct group_sync_queue queues[2]; /* as two shards would have */
+static struct group_sync_queue queues[3]; /* as three shards would have */
 
 /* The first `allowed_count` syncs may return, and the rest wait. Like Linux, it fails only once. */
 static atomic_int started_count, allowed_count, running_count, next_failure;
@@ -113,22 +113,44 @@ static void a_batch_syncs_metadata_if_any_request_needs_it(void **state) {
     assert_int_equal(started_count, 2);
 }
 
-static void a_permanent_failure_fails_a_sync_that_was_waiting_and_all_later(void **state) {
-    static struct waiter first, second;
-    group.failure_is_permanent = true;
+static size_t count_callers(void) {
+    size_t count = 0;
+    pthread_mutex_lock(&group.lock);
+    list_each (node, &group.callers)
+        count++;
+    pthread_mutex_unlock(&group.lock);
+    return count;
+}
+
+static void shards_that_wait_together_share_one_sync_and_its_failure(void **state) {
+    static struct waiter first, data = {{.only_data = true}}, metadata;
     allowed_count = 0;
-    next_failure = ENOSPC;
     submit(&queues[0], &first);
     turn_until(loop, started_count == 1);
-    submit(&queues[1], &second);
-    usleep(50000); /* time for the second to overlap the first, if it could */
+    submit(&queues[1], &data);
+    submit(&queues[2], &metadata);
+    turn_until(loop, count_callers() == 2);
+    allowed_count = 1;
+    assert_int_equal(await_result(&first), 0);
+    next_failure = ENOSPC;
     allowed_count = INT32_MAX;
-    assert_int_equal(await_result(&first), ENOSPC);
-    assert_int_equal(await_result(&second), ENOSPC);
-    assert_int_equal(flush(&queues[0], plain), ENOSPC);
-    assert_int_equal(group_sync_now(&group, true), ENOSPC);
-    assert_false(has_overlapped);
-    assert_int_equal(started_count, 1);
+    assert_int_equal(await_result(&data), ENOSPC);
+    assert_int_equal(await_result(&metadata), ENOSPC);
+    assert_false(was_only_data || has_overlapped);
+    assert_int_equal(started_count, 2);
+}
+
+static void syncs_that_may_overlap_do_not_wait_for_each_other(void **state) {
+    static struct waiter first, second;
+    group.may_overlap = true;
+    allowed_count = 0;
+    submit(&queues[0], &first);
+    submit(&queues[1], &second);
+    turn_until(loop, started_count == 2);
+    allowed_count = INT32_MAX;
+    assert_int_equal(await_result(&first), 0);
+    assert_int_equal(await_result(&second), 0);
+    assert_true(has_overlapped);
 }
 
 static void a_write_fails_if_another_sync_took_its_failure(void **state) {
@@ -181,7 +203,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test(a_running_sync_covers_no_later_request),
         test(a_batch_syncs_metadata_if_any_request_needs_it),
-        test(a_permanent_failure_fails_a_sync_that_was_waiting_and_all_later),
+        test(shards_that_wait_together_share_one_sync_and_its_failure),
+        test(syncs_that_may_overlap_do_not_wait_for_each_other),
         test(a_write_fails_if_another_sync_took_its_failure),
         test(the_hook_follows_only_a_success_and_may_fail_a_request),
         test(the_last_request_may_free_the_queue),

@@ -8,14 +8,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define DISK_BYTES (8 * MIB)
@@ -28,13 +31,22 @@ static struct {
     unsigned pending_count;
 } rig;
 
-static atomic_int sync_count, next_sync_failure;
+static atomic_int sync_count, range_sync_count, next_sync_failure;
+static atomic_bool holds_syncs;
 
-/* Stands in for the C library's, which the store would otherwise call. */
+/* These two stand in for the C library's, which the store would otherwise call. */
 int fdatasync(int __fildes) {
     sync_count++;
+    while (holds_syncs)
+        usleep(200);
     errno = atomic_exchange(&next_sync_failure, 0);
     return errno ? -1 : (int)syscall(SYS_fdatasync, __fildes);
+}
+
+int msync(void *__addr, size_t __len, int __flags) {
+    range_sync_count++;
+    errno = atomic_exchange(&next_sync_failure, 0);
+    return errno ? -1 : (int)syscall(SYS_msync, __addr, __len, __flags);
 }
 
 static int start(void **state) {
@@ -43,6 +55,7 @@ static int start(void **state) {
     assert_non_null(mkdtemp(rig.directory));
     (void)snprintf(rig.path, sizeof rig.path, "%s/disk", rig.directory);
     shard_init(&rig.shard, 0, loop_create(&error));
+    sync_count = range_sync_count = 0;
     rig.workers = workers_create(&error);
     rig.ring = file_io_create(true, &error);
     rig.no_ring = file_io_create(false, &error);
@@ -173,7 +186,7 @@ static void files_follow_the_model_on_every_path(void **state) {
 
 /* Together their queues hold more than the ring, which takes 1,024 requests. */
 static void many_busy_disks_overflow_the_ring_and_lose_nothing(void **state) {
-    enum { DISKS = 18, REQUESTS = FILE_QUEUE_DEPTH + 1 };
+    enum { DISKS = 9, REQUESTS = FILE_QUEUE_DEPTH + 1 };
     static _Alignas(PAGE_BYTES) uint8_t pages[DISKS][REQUESTS][PAGE_BYTES];
     static struct call calls[DISKS * REQUESTS];
     struct store *stores[DISKS];
@@ -214,17 +227,83 @@ static void a_discard_leaves_a_hole(void **state) {
     store->operations->close(store);
 }
 
+static const struct store_request durable_write = {
+    .action = STORE_WRITE, .durable = true, .length_bytes = PAGE_BYTES};
+
 static void only_durable_requests_sync(void **state) {
+    for (enum direct_io direct = DIRECT_ON; direct <= DIRECT_OFF; direct++) {
+        struct file_store_options options = file_options();
+        options.direct = direct;
+        struct store *store = open_file(options);
+        sync_count = range_sync_count = 0;
+        assert_int_equal(act(store, STORE_WRITE, 0, PAGE_BYTES).code, 0);
+        assert_int_equal(sync_count + range_sync_count, 0);
+        assert_int_equal(perform(store, durable_write).code, 0);
+        assert_int_equal(sync_count + range_sync_count, 1);
+        assert_int_equal(act(store, STORE_FLUSH, 0, PAGE_BYTES).code, 0);
+        assert_int_equal(sync_count + range_sync_count, 2);
+        sync_count = 0;
+        assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, 0);
+        assert_int_equal(sync_count, 1);
+        store->operations->close(store);
+    }
+}
+
+static void skip_unless_ranges_are_synced(void) {
+    struct statfs system;
+    assert_int_equal(statfs(rig.directory, &system), 0);
+    if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC)
+        skip();
+}
+
+/* Writes page `i` of `pages`, which is filled with i + 1, to page `places[i]` of the disk. */
+static void submit_writes(struct store *store, struct call *calls, const unsigned *places,
+                          size_t count, bool durable) {
+    static _Alignas(PAGE_BYTES) uint8_t pages[8][PAGE_BYTES];
+    for (size_t i = 0; i < count; i++) {
+        calls[i].request =
+            (struct store_request){.action = STORE_WRITE,
+                                   .durable = durable,
+                                   .offset_bytes = places[i] * PAGE_BYTES,
+                                   .length_bytes = PAGE_BYTES,
+                                   .buffer = memset(pages[i], (int)i + 1, PAGE_BYTES)};
+        submit(store, &calls[i]);
+    }
+}
+
+static void durable_writes_share_a_sync_and_pass_a_stalled_flush(void **state) {
+    skip_unless_ranges_are_synced();
+    static const unsigned places[] = {9, 3, 4, 700};
+    struct call flush = {{.action = STORE_FLUSH}}, writes[array_length(places)];
     struct store *store = open_file(file_options());
-    struct store_request write = {.action = STORE_WRITE, .length_bytes = PAGE_BYTES};
-    sync_count = 0;
-    assert_int_equal(perform(store, write).code, 0);
-    assert_int_equal(sync_count, 0);
-    write.durable = true;
-    assert_int_equal(perform(store, write).code, 0);
-    assert_int_equal(sync_count, 1);
-    assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, 0);
-    assert_int_equal(sync_count, 2);
+    holds_syncs = true;
+    submit(store, &flush);
+    submit_writes(store, writes, places, array_length(places), true);
+    for (uint64_t end_ns = monotonic_ns() + 20 * SECOND_NS;
+         rig.pending_count > 1 && monotonic_ns() < end_ns;)
+        loop_turn(rig.shard.loop, SECOND_NS);
+    unsigned held_count = rig.pending_count;
+    holds_syncs = false;
+    await_all();
+    assert_int_equal(held_count, 1);
+    assert_int_equal(range_sync_count, 1);
+    for (size_t i = 0; i < array_length(writes); i++)
+        assert_int_equal(writes[i].code, 0);
+    store->operations->close(store);
+}
+
+static void a_failed_durable_write_fails_its_batch_and_every_later_flush(void **state) {
+    static const unsigned places[] = {1, 5};
+    struct call writes[array_length(places)];
+    struct store *store = open_file(file_options());
+    next_sync_failure = ENOSPC;
+    submit_writes(store, writes, places, array_length(places), true);
+    await_all();
+    assert_int_equal(writes[0].code, ENOSPC);
+    assert_int_equal(writes[1].code, ENOSPC);
+    assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, ENOSPC);
+    assert_int_equal(act(store, STORE_FLUSH, 0, PAGE_BYTES).code, ENOSPC);
+    assert_int_equal(file_store_fault(store, &(struct error){0}), FILE_SYNC_FAILED);
     store->operations->close(store);
 }
 
@@ -233,9 +312,7 @@ static void a_failed_sync_fails_every_later_one(void **state) {
     next_sync_failure = ENOSPC;
     assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, ENOSPC);
     assert_int_equal(act(store, STORE_FLUSH, 0, 0).code, ENOSPC);
-    struct store_request write = {
-        .action = STORE_WRITE, .durable = true, .length_bytes = PAGE_BYTES};
-    assert_int_equal(perform(store, write).code, EMEDIUMTYPE);
+    assert_int_equal(perform(store, durable_write).code, EMEDIUMTYPE);
     assert_int_equal(act(store, STORE_READ, 0, PAGE_BYTES).code, EMEDIUMTYPE);
     assert_int_equal(file_store_sync(store), ENOSPC);
     store->operations->close(store);
@@ -322,6 +399,27 @@ static void refused_writes_and_zeros_are_errors(void **state) {
     store->operations->close(store);
 }
 
+static void adjacent_writes_keep_their_own_data_and_errors(void **state) {
+    static const unsigned places[] = {0, 1, 2, 254, 255, 256, 257, 1};
+    static const int codes[] = {0, 0, 0, 0, 0, EFBIG, EFBIG, 0};
+    static const uint8_t contents[] = {1, 8, 3, 4, 5};
+    struct call writes[array_length(places)];
+    struct store *store = open_file(file_options());
+    limit_files_to(MIB + 512);
+    submit_writes(store, writes, places, array_length(places), false);
+    await_all();
+    limit_files_to(RLIM_INFINITY);
+    for (size_t i = 0; i < array_length(writes); i++)
+        assert_int_equal(writes[i].code, codes[i]);
+    for (size_t i = 0; i < array_length(contents); i++) {
+        const uint8_t *page =
+            act(store, STORE_READ, places[i] * PAGE_BYTES, PAGE_BYTES).request.buffer;
+        assert_int_equal(page[0], contents[i]);
+        assert_int_equal(page[PAGE_BYTES - 1], contents[i]);
+    }
+    store->operations->close(store);
+}
+
 static void a_disk_that_cannot_be_made_or_extended_is_named(void **state) {
     struct error error;
     char path[100];
@@ -387,12 +485,15 @@ int main(void) {
         TEST(many_busy_disks_overflow_the_ring_and_lose_nothing),
         TEST(a_discard_leaves_a_hole),
         TEST(only_durable_requests_sync),
+        TEST(durable_writes_share_a_sync_and_pass_a_stalled_flush),
+        TEST(a_failed_durable_write_fails_its_batch_and_every_later_flush),
         TEST(a_failed_sync_fails_every_later_one),
         TEST(a_read_past_a_cut_fails),
         TEST(a_file_is_served_once_and_never_cut),
         TEST(an_image_that_qemu_has_open_is_not_written),
         TEST(a_state_file_is_private_and_bounded),
         TEST(refused_writes_and_zeros_are_errors),
+        TEST(adjacent_writes_keep_their_own_data_and_errors),
         TEST(a_disk_that_cannot_be_made_or_extended_is_named),
         TEST(a_failed_replacement_keeps_the_old_state_file),
         TEST(a_bad_state_path_is_named),

@@ -104,6 +104,21 @@ void task_read(struct block_task *task, bool flushes_first) {
 
 /* ---- Writing ---- */
 
+/* A durable write in several parts would otherwise be synced once for each. */
+static void submit_write(struct block_task *task, struct access *access, uint8_t *buffer) {
+    if (task->stored_bytes < task->total_bytes && task->path->medium.syncs_durable_writes)
+        task->syncs_at_end |= write_must_be_durable(task, task->path);
+    access_submit(access, buffer);
+}
+
+static void finish_write(struct block_task *task) {
+    if (task->syncs_at_end)
+        task_io(task, task->path, STORE_FLUSH,
+                (struct byte_range){task->start_bytes, task->total_bytes}, NULL, task_finish);
+    else
+        task_finish(task);
+}
+
 static void write_window(struct block_task *task) {
     struct path *path = task->path;
     struct window *window = &task->wire_window;
@@ -118,7 +133,7 @@ static void write_window(struct block_task *task) {
         window_give(task, window);
     } else {
         window_move(&access->window, window);
-        access_submit(access, access->window.bytes);
+        submit_write(task, access, access->window.bytes);
     }
 }
 
@@ -152,7 +167,7 @@ static void write_windows(struct block_task *task) {
     if (task->stored_bytes < task->total_bytes)
         receive_window(task);
     else if (!task->access_count)
-        task_finish(task);
+        finish_write(task);
 }
 
 /* How much of the first data goes to the store from where it is. That is all its whole blocks,
@@ -178,7 +193,7 @@ static bool store_first_data(struct block_task *task, uint32_t length_bytes) {
         access_end_at_once(access);
     } else {
         task_keep_first_data(task);
-        access_submit(access, task->first_buffer);
+        submit_write(task, access, task->first_buffer);
     }
     return true;
 }

@@ -43,7 +43,7 @@ struct medium {
     uint32_t physical_block_bytes; /* as hosts are told */
     struct store_layout layout;    /* its chunk and its discard unit are at least a block */
     uint8_t block_shift;
-    bool read_only, is_thin, is_rotational, has_write_cache, cannot_compare;
+    bool read_only, is_thin, is_rotational, has_write_cache, syncs_durable_writes, cannot_compare;
 };
 
 /* The settings that hosts can change, and that a reset clears. They bind every host. */

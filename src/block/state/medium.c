@@ -32,6 +32,7 @@ bool medium_describe(const struct block_disk *disk, const struct store *store,
         .is_rotational = store->is_rotational,
         .cannot_compare = store->uncomparable_bytes && block_bytes >= store->uncomparable_bytes,
         .has_write_cache = store->has_write_cache,
+        .syncs_durable_writes = store->syncs_durable_writes,
     };
     uint32_t least_bytes = max32(store->physical_block_bytes, medium->physical_block_bytes);
     medium->layout.chunk_bytes = max32(store->layout.chunk_bytes, least_bytes);

@@ -173,7 +173,7 @@ void access_submit(struct access *access, uint8_t *buffer) {
     request->received_ns = task->received_ns;
     request->durable = false;
     if (action_writes(request->action)) {
-        request->durable = path->medium.has_write_cache && (task->is_durable || !path->write_cache);
+        request->durable = write_must_be_durable(task, path) && !task->syncs_at_end;
         late_writes_watch(task->session);
     }
     path->queue->submit(path->queue, request);

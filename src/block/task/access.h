@@ -25,6 +25,10 @@ static inline bool access_is_held(struct block_task *task, struct path *path,
 struct access *access_admit(struct block_task *task, struct path *path, enum store_action action,
                             struct byte_range range);
 
+static inline bool write_must_be_durable(const struct block_task *task, const struct path *path) {
+    return path->medium.has_write_cache && (task->is_durable || !path->write_cache);
+}
+
 /* Sends it to the store. The task is woken when it is ACCESS_COMPLETED. A failure ends the task. */
 void access_submit(struct access *access, uint8_t *buffer);
 

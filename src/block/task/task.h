@@ -195,6 +195,7 @@ struct block_task {
     uint8_t window_count; /* held or asked for */
 
     bool is_durable;       /* its writes must reach stable storage before it ends */
+    bool syncs_at_end;     /* one flush makes them all durable, so none need be so by itself */
     bool uses_other_paths; /* it is a copy */
     bool is_traced;
 
@@ -244,10 +245,6 @@ static inline bool task_is_referenced(const struct block_task *task) {
 
 static inline struct byte_range access_range(const struct access *access) {
     return (struct byte_range){access->request.offset_bytes, access->request.length_bytes};
-}
-
-static inline bool action_writes(enum store_action action) {
-    return action != STORE_READ && action != STORE_FLUSH && action != STORE_MAP_EXTENT;
 }
 
 /* The accesses that a task has at one time all have the same action. */
