@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/pool.h"
+#include "base/vector.h"
 #include "rdma/provider/provider.h"
 
 #define CHANNEL_CONNECT_TIMEOUT_NS (15 * SECOND_NS)
@@ -81,11 +82,15 @@ struct channel_work {
      * posting: sequence numbers and credits assigned here reach the peer in order. It may submit
      * and cancel other work. */
     uint32_t (*compose)(struct channel_work *work, uint8_t *message);
+    /* Data that ends the message, after what `compose` wrote, and counts towards `send_bytes`.
+     * `compose` may set both. It may be in any memory, and must not change until `done`. */
+    struct vector_cursor immediate_data;
+    uint32_t immediate_bytes;
     /* The message invalidates the peer's `invalidate_key`. `compose` may set both of these. */
     bool invalidates;
     uint32_t invalidate_key;
     /* `complete` is false if it was cancelled or the connection ended. The adapter has let go of
-     * `local` either way. The work may be submitted again from here. */
+     * `local` and `immediate_data` either way. The work may be submitted again from here. */
     void (*done)(struct channel_work *work, bool complete);
 
     struct channel_progress {

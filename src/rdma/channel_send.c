@@ -124,6 +124,21 @@ static void add_transfer_step(struct post_batch *batch, struct channel_work *wor
     progress->segment_offset_bytes += length_bytes;
 }
 
+/* Returns the work's immediate data if the provider can send it from where it is. Otherwise it is
+ * copied to the end of the message, whose length grows. */
+static struct iovec add_immediate_data(const struct channel *channel,
+                                       const struct channel_work *work, uint8_t *message,
+                                       uint32_t *length_bytes) {
+    const struct device_limits *limits = &channel->pair->limits;
+    struct vector_cursor cursor = work->immediate_data;
+    if (limits->sends_two_parts && work->immediate_bytes > limits->inline_bytes &&
+        vector_peek(&cursor).iov_len >= work->immediate_bytes)
+        return vector_take(&cursor, work->immediate_bytes);
+    vector_gather(message + *length_bytes, &cursor, work->immediate_bytes);
+    *length_bytes += work->immediate_bytes;
+    return (struct iovec){0};
+}
+
 static bool add_message(struct post_batch *batch, struct channel_work *work, bool is_control) {
     struct channel *channel = batch->channel;
     size_t offset_bytes;
@@ -131,14 +146,17 @@ static bool add_message(struct post_batch *batch, struct channel_work *work, boo
         !ledger_find_message_room(&channel->ledger, is_control, &offset_bytes))
         return false;
     mark_all_posted(work);
-    uint32_t length_bytes = work->compose(work, channel->ring + offset_bytes);
+    uint8_t *message = channel->ring + offset_bytes;
+    uint32_t length_bytes = work->compose(work, message);
+    struct iovec tail = add_immediate_data(channel, work, message, &length_bytes);
     ledger_take_message(&channel->ledger, length_bytes);
     add_request(batch, work,
                 &(struct work_request){
                     .kind = work->invalidates ? REQUEST_SEND_INVALIDATE : REQUEST_SEND,
-                    .is_inline = length_bytes <= channel->pair->limits.inline_bytes,
-                    .local = channel->ring + offset_bytes,
+                    .is_inline = length_bytes + tail.iov_len <= channel->pair->limits.inline_bytes,
+                    .local = message,
                     .length_bytes = length_bytes,
+                    .tail = tail,
                     .local_key = channel->messages_region->local_key,
                     .remote_key = work->invalidates ? work->invalidate_key : 0,
                 });

@@ -4,6 +4,7 @@
 #include "rdma/provider/queued_pair.h"
 #include "support/pair_rig.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { SLOTS = 64 };
@@ -114,6 +115,49 @@ static void messages_arrive_whole_and_in_order(void **state) {
         assert_int_equal(client.receives[i].length_bytes, lengths[i]);
     }
     expect_copies(&server, &client);
+}
+
+/* The parts lie apart, so a provider that read on past the first would send the wrong bytes. */
+static void a_message_in_two_parts_arrives_as_one(void **state) {
+    static const uint32_t head_lengths[] = {0, 1, 76, 255, 64703, 64704, 64705};
+    connect_ends();
+    assert_true(server.pair->limits.sends_two_parts);
+    fill_seeded(server.memory, END_MEMORY_BYTES, 3);
+    uint8_t *tail = server.memory + MIB;
+    for (size_t i = 0; i < array_length(head_lengths) * array_length(lengths); i++) {
+        uint32_t head_bytes = head_lengths[i / array_length(lengths)];
+        uint32_t tail_bytes = lengths[i % array_length(lengths)];
+        struct work_request send = end_request(&server, REQUEST_SEND, 0, head_bytes);
+        send.tail = (struct iovec){tail, tail_bytes};
+        memset(client.memory, 0, MIB);
+        end_post_receive(&client, 0, MIB);
+        end_post(&server, send);
+        turn_until(loop, client.receive_count > i && server.send_count > i);
+        assert_false(client.receives[i].failed);
+        assert_int_equal(client.receives[i].length_bytes, head_bytes + tail_bytes);
+        assert_true(!memcmp(client.memory, server.memory, head_bytes));
+        assert_true(!memcmp(client.memory + head_bytes, tail, tail_bytes));
+    }
+}
+
+/* Each tail is freed in the turn of its completion, and ASan would see a later read. */
+static void a_tail_is_not_read_after_its_send_has_completed_or_failed(void **state) {
+    void *tails[SLOTS];
+    connect_ends();
+    for (size_t i = 0; i < SLOTS; i++) {
+        struct work_request send = end_request(&server, REQUEST_SEND, 0, 76);
+        send.tail = (struct iovec){tails[i] = calloc(1, MIB), MIB};
+        end_post_receive(&client, 0, 2 * MIB);
+        end_post(&server, send);
+    }
+    for (size_t i = 0; i < SLOTS; i++) {
+        turn_until(loop, server.send_count > i);
+        free(tails[i]);
+        if (i == 2)
+            server.pair->operations->disconnect(server.pair);
+    }
+    turn_until(loop, client.has_ended);
+    assert_true(!server.sends[2].failed && server.sends[SLOTS - 1].failed);
 }
 
 static void writes_land_before_the_message_behind_them(void **state) {
@@ -331,6 +375,8 @@ int main(void) {
         ON_ALL(a_rejection_carries_its_data),
         ON_ALL(a_closed_port_is_no_rejection),
         ON_ALL(messages_arrive_whole_and_in_order),
+        ON_ALL(a_message_in_two_parts_arrives_as_one),
+        ON_ALL(a_tail_is_not_read_after_its_send_has_completed_or_failed),
         ON_ALL(writes_land_before_the_message_behind_them),
         ON_ALL(unregistered_memory_may_change_while_it_is_written),
         ON_ALL(reads_complete_in_order_with_their_data),

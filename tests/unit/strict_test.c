@@ -281,6 +281,13 @@ static void memory_must_be_registered_for_its_use(void **state) {
     expect_violation(VIOLATION_BAD_KEY);
 
     start_tiny();
+    struct work_request two_parts = end_request(&poster, REQUEST_SEND, 0, 1);
+    two_parts.tail = (struct iovec){poster.memory, 1};
+    end_post_receive(&host, 0, 2);
+    end_post(&poster, two_parts);
+    expect_violation(VIOLATION_BAD_KEY);
+
+    start_tiny();
     end_post_receive(&poster, 0, 1);
     poster.pair->operations->deregister(poster.pair, poster.region);
     expect_violation(VIOLATION_BAD_KEY);

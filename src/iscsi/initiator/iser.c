@@ -3,7 +3,6 @@
  * target's receives. */
 #include "iscsi/initiator/session.h"
 
-#include "base/vector.h"
 #include "rdma/registration.h"
 
 #include <errno.h>
@@ -51,11 +50,6 @@ static uint8_t *start_message(uint8_t *message) {
     return message + ISER_HEADER_BYTES;
 }
 
-static uint32_t end_message(uint8_t *message, uint32_t data_bytes) {
-    put_be24(message + ISER_HEADER_BYTES + ISCSI_DATA_LENGTH, data_bytes);
-    return ISER_PDU_BYTES + data_bytes;
-}
-
 /* ---- Control PDUs ---- */
 
 static uint32_t compose_control(struct channel_work *work, uint8_t *message) {
@@ -65,7 +59,8 @@ static uint32_t compose_control(struct channel_work *work, uint8_t *message) {
                         memcpy(start_message(message), control->header, ISCSI_HEADER_BYTES));
     if (control->data_bytes)
         memcpy(message + ISER_PDU_BYTES, control->data, control->data_bytes);
-    return end_message(message, control->data_bytes);
+    put_be24(message + ISER_HEADER_BYTES + ISCSI_DATA_LENGTH, control->data_bytes);
+    return ISER_PDU_BYTES + control->data_bytes;
 }
 
 static void submit_control(struct iser_control *control) {
@@ -99,11 +94,11 @@ static uint32_t compose_command(struct channel_work *work, uint8_t *message) {
     const struct initiator_command *command = mover_task->task->command;
     iscsi_session_compose_command(&mover_task->iser->session, mover_task->task,
                                   start_message(message));
-    if (!mover_task->is_registered) {
-        struct vector_cursor cursor = {command->vector, command->skip_bytes};
-        vector_gather(message + ISER_PDU_BYTES, &cursor, command->length_bytes);
-        return end_message(message, command->length_bytes);
-    }
+    work->immediate_data = (struct vector_cursor){command->vector, command->skip_bytes};
+    work->immediate_bytes = mover_task->is_registered ? 0 : command->length_bytes;
+    put_be24(message + ISER_HEADER_BYTES + ISCSI_DATA_LENGTH, work->immediate_bytes);
+    if (!mover_task->is_registered)
+        return ISER_PDU_BYTES;
     const struct remote_segment *segment = &mover_task->registration.segments[0];
     bool reads = command->direction == SCSI_DATA_IN;
     message[ISER_FLAGS] |= reads ? ISER_READ_STAG_VALID : ISER_WRITE_STAG_VALID;

@@ -11,8 +11,9 @@ struct rdmap_message {
     uint64_t tagged_offset;
     enum ddp_queue queue;
     const uint8_t *payload;
-    uint32_t length_bytes;
-    uint8_t *stage; /* if not NULL, the payload is copied here and sent from here */
+    uint32_t length_bytes; /* with the tail */
+    struct iovec tail;     /* the end of a payload that is in two parts */
+    uint8_t *stage;        /* if not NULL, the payload is copied here and sent from here */
 };
 
 static uint32_t header_bytes_of(const struct rdmap_message *message) {
@@ -88,29 +89,46 @@ static bool trailer_needs_new_segment(struct iwarp_pair *pair, const struct rdma
     return true;
 }
 
-static void queue_segment(struct iwarp_pair *pair, const struct rdmap_message *message,
-                          uint32_t offset_bytes, uint32_t payload_bytes, bool ends_segment) {
-    uint32_t header_bytes = header_bytes_of(message), crc = 0;
-    uint32_t padding_bytes = fpdu_padding_bytes(payload_bytes), odd_bytes = payload_bytes % 4;
-    const uint8_t *payload = payload_bytes ? message->payload + offset_bytes : (const uint8_t *)"";
-    uint8_t *header = stream_append(pair->stream, header_bytes);
-    put_header(pair, header, message, offset_bytes, payload_bytes);
-    if (pair->uses_crc) {
-        crc = crc32c_add(CRC32C_START, header, header_bytes);
-        if (message->stage) {
-            crc = copy_with_crc(crc, message->stage + offset_bytes, payload, payload_bytes);
-            payload = message->stage + offset_bytes;
-        } else {
-            crc = crc32c_add(crc, payload, payload_bytes);
-        }
+static void queue_bytes(struct iwarp_pair *pair, const struct rdmap_message *message,
+                        const uint8_t *bytes, uint32_t length_bytes, uint32_t *crc) {
+    if (message->stage) {
+        uint8_t *copy = message->stage + (bytes - message->payload);
+        *crc = copy_with_crc(*crc, copy, bytes, length_bytes);
+        bytes = copy;
+    } else if (pair->uses_crc) {
+        *crc = crc32c_add(*crc, bytes, length_bytes);
     }
     if (message->length_bytes <= IWARP_INLINE_BYTES)
-        stream_copy(pair->stream, payload, payload_bytes - odd_bytes);
+        stream_copy(pair->stream, bytes, length_bytes);
     else
-        stream_send_zero_copy(pair->stream, payload, payload_bytes - odd_bytes);
-    if (ends_segment)
+        stream_send_zero_copy(pair->stream, bytes, length_bytes);
+}
+
+/* Queues a range of the payload, from whichever parts it lies in, and adds it to the CRC. */
+static void queue_payload(struct iwarp_pair *pair, const struct rdmap_message *message,
+                          uint32_t start_byte, uint32_t end_byte, uint32_t *crc) {
+    uint32_t head_bytes = message->length_bytes - (uint32_t)message->tail.iov_len;
+    uint32_t split_byte = min32(max32(start_byte, head_bytes), end_byte);
+    const uint8_t *tail = message->tail.iov_base;
+    if (start_byte < split_byte)
+        queue_bytes(pair, message, message->payload + start_byte, split_byte - start_byte, crc);
+    if (split_byte < end_byte)
+        queue_bytes(pair, message, tail + (split_byte - head_bytes), end_byte - split_byte, crc);
+}
+
+static void queue_segment(struct iwarp_pair *pair, const struct rdmap_message *message,
+                          uint32_t offset_bytes, uint32_t payload_bytes, bool ends_segment) {
+    uint32_t header_bytes = header_bytes_of(message), end_byte = offset_bytes + payload_bytes;
+    uint32_t padding_bytes = fpdu_padding_bytes(payload_bytes);
+    uint32_t odd_bytes = ends_segment ? payload_bytes % 4 : 0;
+    uint8_t *header = stream_append(pair->stream, header_bytes);
+    put_header(pair, header, message, offset_bytes, payload_bytes);
+    uint32_t crc = pair->uses_crc ? crc32c_add(CRC32C_START, header, header_bytes) : 0;
+    queue_payload(pair, message, offset_bytes, end_byte - odd_bytes, &crc);
+    if (ends_segment) {
         stream_end_segment(pair->stream);
-    stream_copy(pair->stream, payload + payload_bytes - odd_bytes, odd_bytes);
+        queue_payload(pair, message, end_byte - odd_bytes, end_byte, &crc);
+    }
     uint8_t *trailer = stream_append(pair->stream, padding_bytes + FPDU_CRC_BYTES);
     memset(trailer, 0, padding_bytes + FPDU_CRC_BYTES);
     if (pair->uses_crc)
@@ -123,7 +141,7 @@ static void queue_message(struct iwarp_pair *pair, const struct rdmap_message *m
         uint32_t payload_bytes =
             min32(message->length_bytes - offset_bytes, pair->payload_bytes_max);
         bool ends_segment = trailer_needs_new_segment(pair, message, payload_bytes);
-        if (message->length_bytes > IWARP_INLINE_BYTES || ends_segment)
+        if (message->length_bytes > IWARP_INLINE_BYTES || message->tail.iov_len || ends_segment)
             queue_segment(pair, message, offset_bytes, payload_bytes, ends_segment);
         else
             put_short_message(
@@ -252,7 +270,9 @@ static void queue_request(struct iwarp_pair *pair, const struct work_request *re
     struct rdmap_message message = {.key = request->remote_key,
                                     .tagged_offset = request->remote_address,
                                     .payload = request->local,
-                                    .length_bytes = request->length_bytes};
+                                    .length_bytes =
+                                        request->length_bytes + (uint32_t)request->tail.iov_len,
+                                    .tail = request->tail};
     switch (request->kind) {
     case REQUEST_SEND:
         message.opcode = RDMAP_SEND;

@@ -78,24 +78,27 @@ static bool deliver(struct loopback_pair *pair, const struct work_request *reque
         return false;
     }
     struct posted_receive *receive = queued_receive(&peer->queued, peer->queued.receives_finished);
-    if (request->length_bytes > receive->request.length_bytes) {
+    uint32_t length_bytes = request->length_bytes + (uint32_t)request->tail.iov_len;
+    if (length_bytes > receive->request.length_bytes) {
         loopback_pair_fail(peer, EMSGSIZE, "a message is larger than its receive");
         return false;
     }
-    if (request->length_bytes) {
+    if (length_bytes) {
         if (!key_translate(&peer->keys, receive->request.local_key,
-                           (uintptr_t)receive->request.local, request->length_bytes,
-                           ACCESS_LOCAL_WRITE)) {
+                           (uintptr_t)receive->request.local, length_bytes, ACCESS_LOCAL_WRITE)) {
             loopback_pair_fail(peer, ENDED_BAD_KEY, "a receive's local key does not allow it");
             return false;
         }
         memcpy(receive->request.local, request->local, request->length_bytes);
     }
+    if (request->tail.iov_len)
+        memcpy(receive->request.local + request->length_bytes, request->tail.iov_base,
+               request->tail.iov_len);
     receive->invalidated = request->kind == REQUEST_SEND_INVALIDATE;
     if (receive->invalidated && !invalidate(peer, request->remote_key))
         return false;
     receive->invalidated_key = receive->invalidated ? request->remote_key : 0;
-    receive->received_bytes = request->length_bytes;
+    receive->received_bytes = length_bytes;
     peer->queued.receives_finished++;
     queued_report_soon(&peer->queued);
     return true;

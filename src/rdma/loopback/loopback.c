@@ -271,6 +271,7 @@ static struct loopback_pair *create_pair(struct loopback_network *network) {
         .is_iwarp = options->is_iwarp,
         .pins_memory = options->pins_memory,
         .sends_unregistered = !options->pins_memory,
+        .sends_two_parts = !options->pins_memory,
     };
     pair->network = network;
     pair->step.run = step_now;

@@ -9,6 +9,8 @@
 #include "base/event/loop.h"
 #include "base/net/address.h"
 
+#include <sys/uio.h>
+
 enum { PRIVATE_DATA_BYTES_MAX = 256 };
 
 /* The least locked memory in which a connection can run. */
@@ -27,6 +29,7 @@ struct device_limits {
      * deregistered. Otherwise registering is cheap, and a peer may invalidate a region. */
     bool pins_memory;
     bool sends_unregistered; /* the source of a SEND or WRITE needs no local key */
+    bool sends_two_parts;    /* a SEND may have a `tail` */
     /* Software checksums a registered source in place, so it must not change while it is sent. This
      * is final once the pair is established. */
     bool needs_stable_bytes;
@@ -64,7 +67,8 @@ enum request_kind {
 /* A peer must not check the key of an empty WRITE, but an iWARP adapter may single out key 0. */
 enum { EMPTY_WRITE_KEY = 1 };
 
-/* One local segment is enough, because every buffer that the channel moves is contiguous. */
+/* An adapter is given one local segment, because every buffer that the channel moves is contiguous.
+ */
 struct work_request {
     uint64_t id;
     enum request_kind kind;
@@ -72,6 +76,8 @@ struct work_request {
     bool is_inline; /* copied during the post, and needs no local key */
     uint8_t *local;
     uint32_t length_bytes, local_key; /* a length of 0 needs no key of either kind */
+    /* The rest of a SEND that is not inline. It needs no key, and is read until the completion. */
+    struct iovec tail;
     uint64_t remote_address;
     uint32_t remote_key;
     unsigned access; /* REQUEST_BIND, like the next two */

@@ -25,6 +25,8 @@ static enum strict_violation admit_buffer(struct strict_pair *pair,
                                           const struct work_request *request) {
     const struct device_limits *limits = &pair->queued.pair.limits;
     bool reads = request->kind == REQUEST_READ;
+    if (request->tail.iov_len) /* it has no key */
+        return VIOLATION_BAD_KEY;
     if (request->is_inline)
         return reads || request->length_bytes > limits->inline_bytes ? VIOLATION_INLINE_TOO_LARGE
                                                                      : VIOLATION_NONE;

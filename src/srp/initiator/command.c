@@ -1,16 +1,12 @@
 /* Writes SRP_CMD, and reads SRP_RSP. */
 #include "srp/initiator/command.h"
 
-#include "base/vector.h"
 #include "srp/initiator/login.h"
 
-static uint32_t write_immediate_data(uint8_t *iu, const struct initiator_command *command) {
+static uint32_t describe_immediate_data(uint8_t *iu, const struct initiator_command *command) {
     iu[SRP_COMMAND_FORMATS] = SRP_IMMEDIATE << SRP_OUT_FORMAT_SHIFT;
     put_be32(iu + SRP_COMMAND_BYTES, command->length_bytes);
-    vector_gather(iu + SRP_INITIATOR_DATA_OFFSET,
-                  &(struct vector_cursor){command->vector, command->skip_bytes},
-                  command->length_bytes);
-    return SRP_INITIATOR_DATA_OFFSET + command->length_bytes;
+    return SRP_INITIATOR_DATA_OFFSET;
 }
 
 /* A descriptor list always travels whole in the command, so no target has a table to fetch, and the
@@ -41,7 +37,7 @@ uint32_t srp_write_command(uint8_t *iu, uint64_t tag, const struct initiator_com
     memcpy(iu + SRP_COMMAND_CDB, command->cdb, SCSI_CDB_BYTES);
     if (registration)
         return write_descriptors(iu, registration);
-    return command->length_bytes ? write_immediate_data(iu, command) : SRP_COMMAND_BYTES;
+    return command->length_bytes ? describe_immediate_data(iu, command) : SRP_COMMAND_BYTES;
 }
 
 bool srp_read_response(struct srp_response *response, const uint8_t *iu, uint32_t iu_bytes) {

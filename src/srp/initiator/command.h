@@ -4,7 +4,8 @@
 #include "rdma/registration.h"
 #include "scsi/initiator.h"
 
-/* Returns the IU's length. With no `registration`, the command's data goes inside the IU. */
+/* Returns the IU's length. With no `registration`, the IU announces immediate data, which must
+ * follow it in the message. */
 uint32_t srp_write_command(uint8_t *iu, uint64_t tag, const struct initiator_command *command,
                            const struct memory_registration *registration);
 

@@ -7,8 +7,11 @@ enum { TAG_INDEX_MASK = 0xff, TAG_STEP = 0x100 };
 
 static uint32_t compose_command(struct channel_work *work, uint8_t *message) {
     struct srp_initiator_task *task = container_of(work, struct srp_initiator_task, work);
+    const struct initiator_command *command = task->command;
     task->state = TASK_SENT;
-    return srp_write_command(message, task->tag, task->command,
+    work->immediate_data = (struct vector_cursor){command->vector, command->skip_bytes};
+    work->immediate_bytes = task->is_registered ? 0 : command->length_bytes;
+    return srp_write_command(message, task->tag, command,
                              task->is_registered ? &task->registration : NULL);
 }
 
