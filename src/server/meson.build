@@ -25,6 +25,7 @@ core_sources += files(
   'listeners/listeners.c',
   'listeners/services.c',
   'listeners/spare_memory.c',
+  'runtime/placement.c',
   'runtime/reactors.c',
   'runtime/state.c',
   'server.c',

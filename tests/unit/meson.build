@@ -18,6 +18,7 @@ unit_tests = [
   'pool',
   'provider',
   'socket',
+  'spin',
   'srp_target',
   'stream',
   'strict',
@@ -33,6 +34,7 @@ threaded_unit_tests = [
   'group_sync',
   'log',
   'loop',
+  'placement',
   'worker_limits',
 ]
 

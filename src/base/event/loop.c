@@ -1,5 +1,8 @@
 #include "base/event/loop.h"
 
+#include "base/event/busy_meter.h"
+#include "base/event/spin.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
@@ -35,8 +38,11 @@ struct loop {
     int event_count;
     struct timer *timers;
     struct list deferred, pollers;
-    uint64_t now_ns, spin_ns, last_work_ns;
-    bool work_is_frequent, core_is_wanted, just_worked, simulated, stopped;
+    uint64_t now_ns;
+    uint64_t work_began_ns; /* when the last turn stopped waiting */
+    struct spin spin;
+    struct busy_meter busy;
+    bool just_worked, simulated, stopped;
     uint8_t *scratch;
 };
 
@@ -104,11 +110,15 @@ void loop_destroy(struct loop *loop) {
 }
 
 void loop_set_spin(struct loop *loop, uint64_t spin_ns) {
-    loop->spin_ns = spin_ns;
+    loop->spin.limit_ns = spin_ns;
 }
 
 void loop_give_way(struct loop *loop) {
-    loop->core_is_wanted = true;
+    spin_note_thread_woken(&loop->spin);
+}
+
+unsigned loop_busy_percent(const struct loop *loop, uint64_t now_ns) {
+    return busy_meter_percent(&loop->busy, now_ns);
 }
 
 uint8_t *loop_scratch(struct loop *loop) {
@@ -188,6 +198,7 @@ void loop_post(struct loop *loop, struct message *message) {
 static bool deliver_messages(struct loop *loop) {
     if (!atomic_load_explicit(&loop->mailbox.newest, memory_order_relaxed))
         return false;
+    spin_note_thread_answered(&loop->spin);
     struct message *oldest = NULL;
     for (struct message *message = atomic_exchange(&loop->mailbox.newest, NULL), *older; message;
          message = older) {
@@ -277,6 +288,7 @@ static bool run_ready_work(struct loop *loop, int timeout_ms) {
     if (atomic_load_explicit(&loop->mailbox.sleeping, memory_order_relaxed))
         atomic_store(&loop->mailbox.sleeping, false);
     loop_update_clock(loop);
+    loop->work_began_ns = loop->now_ns;
     bool worked = loop->event_count > 0;
     for (int i = 0; i < loop->event_count; i++) {
         struct watch *watch = loop->events[i].data.ptr;
@@ -301,11 +313,6 @@ static bool turn_simulated(struct loop *loop, uint64_t wait_ns) {
     return run_ready_work(loop, 0);
 }
 
-static bool should_spin(const struct loop *loop) {
-    return loop->work_is_frequent && !loop->core_is_wanted &&
-           loop->now_ns - loop->last_work_ns < loop->spin_ns;
-}
-
 bool loop_turn(struct loop *loop, uint64_t wait_ns) {
     if (loop->simulated)
         return turn_simulated(loop, wait_ns);
@@ -313,15 +320,16 @@ bool loop_turn(struct loop *loop, uint64_t wait_ns) {
     bool worked = run_deferred(loop);
     if (loop->just_worked || worked) {
         loop_update_clock(loop);
-        loop->last_work_ns = loop->now_ns;
+        spin_note_work_ended(&loop->spin, loop->now_ns);
     }
-    bool may_sleep = wait_ns && !worked && !should_spin(loop);
+    if (loop->just_worked)
+        busy_meter_add(&loop->busy, loop->now_ns, loop->now_ns - loop->work_began_ns);
+    bool may_sleep = wait_ns && !worked && !spin_continues(&loop->spin, loop->now_ns);
     bool sleeps = may_sleep && prepare_to_sleep(loop);
-    loop->core_is_wanted &= !sleeps;
     worked |=
         run_ready_work(loop, sleeps ? sleep_limit_ms(loop, wait_ns) : 0) || (may_sleep && !sleeps);
     if (worked)
-        loop->work_is_frequent = loop->now_ns - loop->last_work_ns < loop->spin_ns;
+        spin_note_work_began(&loop->spin, loop->work_began_ns);
     loop->just_worked = worked;
     return worked;
 }

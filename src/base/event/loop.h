@@ -1,5 +1,5 @@
-/* The event loop. Everything here belongs to the loop's own thread, except loop_post and
- * loop_wake.
+/* The event loop. Everything here belongs to the loop's own thread, except loop_post,
+ * loop_wake and loop_busy_percent.
  *
  * Callers embed the small structures below in their own, zeroed, with the callback set. Each may be
  * freed once it is removed or cancelled, even from its own callback.
@@ -52,13 +52,16 @@ struct loop *loop_create_simulated(void);
 
 void loop_destroy(struct loop *loop);
 
-/* How long the loop keeps looking for work before it sleeps, while work has been arriving at least
- * that often. Zero, the default, never spins. */
+/* How long the loop keeps looking for work before it sleeps, as long as that has been finding
+ * some. Zero, the default, never spins. */
 void loop_set_spin(struct loop *loop, uint64_t spin_ns);
 
-/* Makes the loop sleep rather than spin when it next runs out of work, because a thread that it
- * has woken may need its core. */
+/* Tells the loop that it has woken a thread, which may need its core. Unless a message arrives
+ * within one spin, the loop then sleeps as soon as it has no work. */
 void loop_give_way(struct loop *loop);
+
+/* How much of the last half second or so went on work. Polling that finds none does not count. */
+unsigned loop_busy_percent(const struct loop *loop, uint64_t now_ns);
 
 /* One turn, waiting at most `wait_ns` for an event. True if anything ran. */
 bool loop_turn(struct loop *loop, uint64_t wait_ns);

@@ -1,5 +1,7 @@
 #include "server/runtime/reactors.h"
 
+#include "server/runtime/placement.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -22,7 +24,8 @@ struct reactor {
 
 struct reactors {
     struct loop *control;
-    unsigned count, last_chosen, drained_count;
+    unsigned count, drained_count;
+    struct placement placement;
     const char *closing_reason;
     struct shard *shards[SHARDS_MAX];
     struct reactor each[];
@@ -113,7 +116,7 @@ struct shard *const *reactors_shards(const struct reactors *reactors) {
 
 /* A connection joins `peer_count` before it leaves `assignment_count`, so reading them in this
  * order misses none. */
-static size_t load_of(const struct reactor *reactor) {
+static size_t count_connections(const struct reactor *reactor) {
     size_t assignment_count = atomic_load(&reactor->assignment_count);
     return assignment_count + atomic_load(&reactor->shard.peer_count);
 }
@@ -126,18 +129,14 @@ static void deliver_assignment(struct message *message) {
 }
 
 void reactors_assign(struct reactors *reactors, struct shard_assignment *assignment) {
-    /* Equally busy shards take turns. */
-    unsigned first = reactors->last_chosen + 1;
-    size_t least_load = SIZE_MAX;
-    for (unsigned step = 0; step < reactors->count; step++) {
-        unsigned index = (first + step) % reactors->count;
-        size_t load = load_of(&reactors->each[index]);
-        if (load < least_load) {
-            least_load = load;
-            reactors->last_chosen = index;
-        }
-    }
-    struct reactor *reactor = &reactors->each[reactors->last_chosen];
+    uint64_t now_ns = loop_now_ns(reactors->control);
+    struct shard_load loads[SHARDS_MAX];
+    for (unsigned index = 0; index < reactors->count; index++)
+        loads[index] =
+            (struct shard_load){count_connections(&reactors->each[index]),
+                                loop_busy_percent(reactors->shards[index]->loop, now_ns)};
+    struct reactor *reactor =
+        &reactors->each[placement_choose(&reactors->placement, loads, reactors->count, now_ns)];
     atomic_fetch_add(&reactor->assignment_count, 1);
     assignment->shard = &reactor->shard;
     assignment->message.deliver = deliver_assignment;
@@ -146,7 +145,7 @@ void reactors_assign(struct reactors *reactors, struct shard_assignment *assignm
 
 bool reactors_have_peers(const struct reactors *reactors) {
     for (unsigned index = 0; index < reactors->count; index++)
-        if (load_of(&reactors->each[index]) > 0)
+        if (count_connections(&reactors->each[index]) > 0)
             return true;
     return false;
 }

@@ -22,7 +22,7 @@ struct shard_assignment {
     struct message message;
 };
 
-/* Sends it to the shard that has the fewest connections. */
+/* Sends it to the shard that placement.h chooses. */
 void reactors_assign(struct reactors *reactors, struct shard_assignment *assignment);
 bool reactors_have_peers(const struct reactors *reactors);
 
