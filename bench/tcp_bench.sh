@@ -25,6 +25,14 @@ baseline_round() {
     measure "Mixed 4 to 128 KiB" mixed $((128 << 10)) 16
 }
 
+# A server that polled here would keep the load off the core.
+shared_core_round() {
+    local depth
+    for depth in 32 1; do
+        BENCH_CLIENT_CORE=${BENCH_SERVER_CORE:-0} measure "4 KiB reads" read 4096 $depth
+    done
+}
+
 reservation_round() {
     local mode arguments=(penstock "${port[penstock]}" "$NAME" 0)
     for mode in read write; do
@@ -55,6 +63,8 @@ each_round baseline_round
 report "iSCSI over loopback TCP: a RAM disk, each server pinned to one core" baseline |
     tee "$SCRATCH/report"
 awk -f "$ROOT/bench/chart.awk" "$SCRATCH/report" >"$BUILD/baseline.svg"
+each_round shared_core_round
+report "The same, with the load on the server's core" baseline
 each_round reservation_round
 report "The same, while the host holds a persistent reservation" free
 each_round qemu_round

@@ -13,6 +13,7 @@
 #define BACKLOG_BYTES_MAX (4 * MIB) /* of copied output, before input pauses */
 #define READ_BYTES_PER_TURN MIB     /* so that one stream cannot starve the others */
 #define COPY_BYTES_MAX 256          /* cheaper to copy than to give a vector of its own */
+#define PREFETCH_BYTES KIB
 
 /* A large payload is usually followed by another, so the read that ends it takes little more than
  * the next header, and the next payload can go straight to its place too. */
@@ -150,11 +151,19 @@ void stream_copy(struct stream *stream, const void *bytes, size_t length_bytes) 
     loop_defer(stream->loop, &stream->flush);
 }
 
+/* The kernel copies the runs one after another, and would wait for memory at the start of each.
+ * Once it is under way, the processor's own prefetching keeps ahead of it. */
+static void prefetch_start(const uint8_t *bytes, size_t length_bytes) {
+    for (size_t at = 0; at < min_size(length_bytes, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
+        __builtin_prefetch(bytes + at, 0, 2);
+}
+
 void stream_send_zero_copy(struct stream *stream, const void *bytes, size_t length_bytes) {
     if (length_bytes <= COPY_BYTES_MAX || stream->state == STREAM_CLOSED) {
         stream_copy(stream, bytes, length_bytes);
         return;
     }
+    prefetch_start(bytes, length_bytes);
     if (!outbox_add_zero_copy(&stream->outbox, bytes, length_bytes))
         stream_close(stream, ENOMEM);
     loop_defer(stream->loop, &stream->flush);
