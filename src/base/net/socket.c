@@ -16,8 +16,10 @@ enum {
     KEEPALIVE_INTERVAL_SECONDS = 10,
     KEEPALIVE_PROBES = 3,
     UNACKNOWLEDGED_MS_MAX = 60000,
-    /* Data that waits in the socket goes cold in the cache before it is sent. */
-    UNSENT_BYTES_MAX = 128 * 1024,
+    /* Data that waits in the socket goes cold in the cache before it is sent. But with much less
+     * than this, large reads lose a third of their speed where TCP paces its output, as BBR does.
+     */
+    UNSENT_BYTES_MAX = 1024 * 1024,
 };
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND_NS)
 
