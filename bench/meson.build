@@ -4,3 +4,5 @@ shared_module('call_counter', 'call_counter.c', c_args: ['-U_FORTIFY_SOURCE', '-
 executable('nfs_create', 'nfs_create.c', c_args: '-Wno-unused-parameter',
   dependencies: meson.get_compiler('c').find_library('nfs', required: false, disabler: true),
   build_by_default: false)
+executable('nfs_metadata', 'nfs_metadata.c', include_directories: include_roots,
+  build_by_default: false)
