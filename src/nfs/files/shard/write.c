@@ -5,7 +5,7 @@
  * has been synced, and a failure renews the verifier before any other sync of it can return. A
  * write takes the verifier before it starts, and a commit after its sync.
  */
-#include "nfs/files/cache.h"
+#include "nfs/files/shard/cache.h"
 
 enum { BATCH_WRITES_MAX = 64 };
 #define BATCH_BYTES_MAX MIB

@@ -1,7 +1,7 @@
 /* Reads. A read of cached data never leaves the shard. A worker opens the file for the first read,
  * and has the kernel check each user who is neither the owner nor root. That check is then trusted
  * for a short time. */
-#include "nfs/files/cache.h"
+#include "nfs/files/shard/cache.h"
 #include "nfs/files/volume.h"
 
 static int refresh(struct open_file *file) {

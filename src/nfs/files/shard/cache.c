@@ -1,5 +1,5 @@
 /* Finds a transfer's open file in its shard's cache, and closes the files that have been idle. */
-#include "nfs/files/cache.h"
+#include "nfs/files/shard/cache.h"
 
 #include <stdlib.h>
 

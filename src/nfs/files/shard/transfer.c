@@ -1,5 +1,5 @@
 /* Checks a read, a write or a commit, finds its open file, and passes it to read.c or write.c. */
-#include "nfs/files/cache.h"
+#include "nfs/files/shard/cache.h"
 
 static int check_transfer(struct file_transfer *transfer) {
     if (transfer->file->handle.length_bytes == 0) { /* an export's root */

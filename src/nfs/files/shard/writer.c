@@ -1,5 +1,5 @@
 /* The one descriptor through which all shards write a file. write.c says why there is only one. */
-#include "nfs/files/cache.h"
+#include "nfs/files/shard/cache.h"
 
 #include <stdlib.h>
 
