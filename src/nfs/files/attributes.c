@@ -14,7 +14,7 @@
 
 static uint64_t hash_of(const struct file_attributes *attributes) {
     /* Without the fsid, because one file may be in two exports. */
-    return attributes->fileid * UINT64_C(0x9e3779b97f4a7c15);
+    return inode_hash(attributes->fileid);
 }
 
 static struct change_counter *counter_of(struct file_layer *layer,

@@ -68,23 +68,31 @@ bool file_is_export_root(const struct file *file) {
 struct file file_copy(const struct file *file) {
     struct file copy = *file;
     copy.volume = NULL;
+    copy.lender = NULL;
     return copy;
 }
 
 void file_close(struct file *file) {
     if (!file->volume)
         return;
-    close(file->fd);
-    volume_release(file->volume);
+    if (!file->lender) {
+        close(file->fd);
+        volume_release(file->volume);
+    }
     file->volume = NULL;
+    file->lender = NULL;
 }
 
-static void attach_descriptor(struct file *file, struct volume *volume, int fd,
-                              const struct statx *status) {
+void file_attach(struct file *file, struct volume *volume, int fd) {
     file->volume = volume;
     file->fd = fd;
     file->read_only |=
         !volume->detects_inode_reuse && !file->entry->description.trusts_inode_numbers;
+}
+
+static void attach_descriptor(struct file *file, struct volume *volume, int fd,
+                              const struct statx *status) {
+    file_attach(file, volume, fd);
     attributes_from_status(file->caller.layer, volume->fsid, status, &file->attributes);
 }
 
@@ -115,34 +123,6 @@ static int open_root(struct file *file) {
     return code;
 }
 
-/* The kernel opens any handle of the file system, even that of a directory which has since been
- * moved out of the export. From there ".." would lead to everything else. So this climbs from the
- * directory until it meets the volume's top, opening a descriptor only every 16 levels. */
-static int check_is_beneath(const struct volume *volume, int fd, const struct statx *status) {
-    static const char steps[] = "../../../../../../../../../../../../../../../..";
-    const char *path = steps + sizeof steps;
-    struct statx at = *status;
-    int code = 0, from_fd = fd;
-    while (!code && !same_file(&at, &volume->top)) {
-        uint64_t below = at.stx_ino;
-        path -= sizeof "..";
-        code = file_status(from_fd, path, &at);
-        if (!code && (at.stx_ino == below || !volume_contains(volume, &at)))
-            code = ESTALE;
-        if (code || path > steps)
-            continue;
-        int higher_fd = openat(from_fd, path, O_PATH | O_CLOEXEC);
-        code = file_result(higher_fd);
-        if (from_fd != fd)
-            close(from_fd);
-        from_fd = code ? fd : higher_fd;
-        path = steps + sizeof steps;
-    }
-    if (from_fd != fd)
-        close(from_fd);
-    return code == ENOENT ? ESTALE : code;
-}
-
 static int open_by_handle(struct volume *volume, const struct handle_fields *fields, int *fd,
                           struct statx *status) {
     *fd = handle_open(fields, volume->fd);
@@ -152,7 +132,7 @@ static int open_by_handle(struct volume *volume, const struct handle_fields *fie
     if (!code && status->stx_nlink == 0)
         code = ESTALE;
     if (!code && S_ISDIR(status->stx_mode))
-        code = check_is_beneath(volume, *fd, status);
+        code = volume_check_beneath(volume, *fd, status);
     if (code)
         close(*fd);
     return code;
@@ -172,6 +152,7 @@ static int open_by_path(struct volume *volume, const struct handle_fields *field
 int file_open(struct file *file) {
     if (file->volume)
         return 0;
+    act_as_server(file);
     file->attributes.mode = 0;
     if (file->handle.length_bytes == 0)
         return open_root(file);
@@ -329,10 +310,13 @@ int file_access(struct file *file, uint32_t wanted, uint32_t *allowed) {
         wanted &= ~(uint32_t)CHANGES;
     if (is_served_as_disk(&file->attributes))
         wanted &= ~(uint32_t)CHANGES;
+    /* Not even root or an ACL can execute such a file, so the kernel need not be asked. */
+    if (S_ISREG(file->attributes.mode) && !(file->attributes.mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
+        wanted &= ~(uint32_t)NFS_ACCESS_EXECUTE;
     for (size_t index = 0; index < array_length(checks); index++)
         if ((wanted & checks[index].bits) && !kernel_permits(file->fd, checks[index].rights))
             *allowed |= wanted & checks[index].bits;
-    act_as_server(file);
+    end_query_as_caller(file);
     return 0;
 }
 

@@ -2,7 +2,8 @@
  *
  * A call first admits a handle on its shard, which finds the export and checks that it serves this
  * client. It then submits a job to file_work_queue, and on that worker uses the blocking functions
- * and file_close. Reads, writes and commits go through data.h instead.
+ * and file_close. Reads, writes and commits go through data.h instead, and calls that only
+ * ask about a file through shard/query.h.
  *
  * Every int is 0 or an errno value. Some have a meaning of their own:
  *
@@ -64,6 +65,7 @@ struct file {
     const struct export_entry *entry;
     struct volume *volume; /* NULL unless `fd` is open */
     int fd;
+    struct kept_files *lender; /* if set, it owns `fd` and the reference to `volume` */
     uint64_t activity_at_start;
 };
 

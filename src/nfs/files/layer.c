@@ -6,14 +6,15 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-enum { OPEN_FILES_MIN = 8, OPEN_FILES_MAX = 1024 };
+enum { OPEN_FILES_MIN = 8, OPEN_FILES_MAX = 1024, KEPT_FILES_MAX = 4096 };
 
-/* An open file has up to two descriptors. The limit leaves three quarters of the process's
- * descriptors for connections. */
-static size_t open_files_max(void) {
+/* An open file has up to two descriptors, and a kept file one. The limits leave five eighths of the
+ * process's descriptors for connections. */
+static void limit_descriptors(struct file_layer *layer) {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    return max_size(OPEN_FILES_MIN, min64(OPEN_FILES_MAX, limit.rlim_cur / 8));
+    layer->open_files_max = max_size(OPEN_FILES_MIN, min64(OPEN_FILES_MAX, limit.rlim_cur / 8));
+    layer->kept_files_max = min64(KEPT_FILES_MAX, limit.rlim_cur / 8);
 }
 
 /* Whether the user namespace maps a single user. Its root is then an ordinary user under another
@@ -65,7 +66,7 @@ struct file_layer *file_layer_create(const struct file_layer_options *options,
     layer->workers = options->workers;
     layer->io = options->io;
     layer->never_open_by_handle = options->never_open_by_handle;
-    layer->open_files_max = open_files_max();
+    limit_descriptors(layer);
     list_init(&layer->trees);
     pthread_mutex_init(&layer->writers_lock, NULL);
     for (size_t index = 0; index < WRITER_BUCKETS; index++)

@@ -37,7 +37,7 @@ bool file_layer_set_exports(struct file_layer *layer, const struct export_descri
 void file_layer_stop_shard(struct file_layer *layer, struct shard *shard,
                            void (*stopped)(void *context, bool synced), void *context);
 
-/* After every shard that served a read or a write has been stopped. */
+/* After every shard that served a call has been stopped. */
 void file_layer_destroy(struct file_layer *layer);
 
 /* The rest never blocks, and is safe on any thread. */

@@ -1,5 +1,6 @@
 /* Reads directories: looks up one name or a path, or lists every entry. */
 #include "nfs/files/export_path.h"
+#include "nfs/files/kept.h"
 #include "nfs/files/paths.h"
 
 #include <dirent.h>
@@ -20,6 +21,7 @@ int file_name_from(struct file_name *name, struct xdr_bytes bytes) {
 static bool admit_inner_export(const struct file *directory, const char *name,
                                const struct statx *status, struct file *child) {
     const struct export_entry *entry;
+    act_as_server(directory);
     for (size_t index = 0; (entry = export_at(directory->caller.layer, index)); index++) {
         char room[PATH_MAX];
         const char *path = entry->description.path,
@@ -42,6 +44,7 @@ static int volume_of_child(struct file *directory, int fd, const struct statx *s
     bool is_mount = status->stx_mnt_id != directory->volume->top.stx_mnt_id;
     if (!S_ISDIR(status->stx_mode) || (is_mount && !directory->entry->description.crossmnt))
         return EACCES;
+    act_as_server(directory);
     return export_tree_enter_volume(directory->entry->tree, fd, status, volume);
 }
 
@@ -104,17 +107,50 @@ static int check_rights(struct file *directory, int rights) {
     return code;
 }
 
+/* The open itself checks that the caller may search the directory. */
+static int open_child_as_caller(struct file *directory, const char *name, struct file *child) {
+    int fd, code = act_as_caller(directory);
+    if (code)
+        return code;
+    code = file_result(fd = openat(directory->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    end_query_as_caller(directory);
+    return code ? code : file_adopt_child(directory, name, fd, child);
+}
+
+/* If the child's descriptor has been kept, its status is all that a lookup needs. */
+static int find_kept_child(struct file *directory, const char *name, struct file *child) {
+    struct statx status;
+    int code = act_as_caller(directory);
+    if (code)
+        return code;
+    code = file_status(directory->fd, name, &status);
+    end_query_as_caller(directory);
+    if (code)
+        return code;
+    if (S_ISDIR(status.stx_mode) && directory->entry->has_inner_exports)
+        return open_child_as_caller(directory, name, child);
+    if (kept_files_lend_child(directory, &status, child))
+        paths_remember(child->volume, status.stx_ino, directory->attributes.fileid, name);
+    else if (!(code = open_child_as_caller(directory, name, child)))
+        kept_files_add_child(directory, child);
+    return code;
+}
+
 int file_lookup(struct file *directory, struct xdr_bytes name, struct file *child) {
     struct file_name text;
     *child = (struct file){0};
     int code = file_open_directory(directory);
     if (!code)
         code = file_name_from(&text, name);
-    if (!code)
-        code = check_rights(directory, X_OK);
     if (code)
         return code;
-    return open_child(directory, text.text, child);
+    if (name_is_dots(text.text)) {
+        code = check_rights(directory, X_OK);
+        return code ? code : open_child(directory, text.text, child);
+    }
+    return kept_files_may_have_children(directory)
+               ? find_kept_child(directory, text.text, child)
+               : open_child_as_caller(directory, text.text, child);
 }
 
 int file_walk(struct file *file, const char *path) {

@@ -42,7 +42,7 @@ void path_table_free(struct path_table *table) {
 }
 
 static struct path_entry **place_of(struct path_table *table, uint64_t fsid, uint64_t inode) {
-    uint64_t hash = (fsid ^ inode) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t hash = inode_hash(fsid ^ inode);
     struct path_entry **place = &table->buckets[hash >> (64 - BUCKET_BITS)];
     while (*place && ((*place)->inode != inode || (*place)->fsid != fsid))
         place = &(*place)->next;

@@ -46,6 +46,8 @@ struct file_layer {
     size_t open_files_max;
     struct file_cache *caches[SHARDS_MAX];
     atomic_size_t open_file_count;
+    size_t kept_files_max;
+    atomic_size_t kept_file_count;
     pthread_mutex_t writers_lock;
     struct list writers[WRITER_BUCKETS];
     struct change_counter changes[CHANGE_COUNTERS];
@@ -88,6 +90,11 @@ static inline bool same_file(const struct statx *a, const struct statx *b) {
            a->stx_dev_minor == b->stx_dev_minor;
 }
 
+/* Its high bits are the best mixed. */
+static inline uint64_t inode_hash(uint64_t inode) {
+    return inode * UINT64_C(0x9e3779b97f4a7c15);
+}
+
 static inline bool name_is_dots(const char *name) {
     return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
@@ -111,6 +118,13 @@ bool file_users_equal(const struct file_user *a, const struct file_user *b);
  * any other call of the layer. act_as_server leaves errno as it was. */
 int act_as_caller(const struct file *file);
 void act_as_server(const struct file *file);
+
+/* Takes the place of act_as_server in a query. Between the other two, it leaves the thread as the
+ * caller, for the next query. So whatever needs the server's rights in a query calls act_as_server
+ * first, which costs nothing if the thread has them. */
+void end_query_as_caller(const struct file *file);
+void begin_staying_as_callers(void);
+void end_staying_as_callers(const struct file_layer *layer);
 
 bool caller_owns(const struct file *file, const struct file_attributes *attributes);
 
@@ -152,6 +166,9 @@ int file_admit_root(struct file *file, const struct file_caller *caller,
 /* Opens an admitted `file` as the one at `fd`, and makes its handle. It takes over `fd` and a
  * reference to `volume`. */
 int file_adopt(struct file *file, struct volume *volume, int fd, const struct statx *status);
+
+/* The same for a file that has its handle. The caller sets the attributes. */
+void file_attach(struct file *file, struct volume *volume, int fd);
 
 int file_open_regular(struct file *file);
 int file_open_directory(struct file *file);

@@ -37,6 +37,11 @@ bool file_users_equal(const struct file_user *a, const struct file_user *b) {
            memcmp(a->groups, b->groups, a->group_count * sizeof *a->groups) == 0;
 }
 
+static _Thread_local struct {
+    bool is_caller, stays_as_callers;
+    struct file_user caller;
+} this_thread;
+
 static bool is_server(const struct file *file) {
     const struct file_layer *layer = file->caller.layer;
     return file->user.uid == layer->uid && file->user.gid == layer->gid;
@@ -51,12 +56,31 @@ static bool set_groups(gid_t gid, const gid_t *groups, size_t group_count) {
            syscall(SYS_setresgid, -1L, (long)gid, -1L) == 0;
 }
 
+static void become_server(const struct file_layer *layer) {
+    if (!this_thread.is_caller)
+        return;
+    int kept = errno;
+    /* Only a lack of memory fails here. Going on would run other callers' jobs as this one. */
+    while (!(set_uid(layer->uid) && set_groups(layer->gid, layer->groups, layer->group_count)))
+        if (errno != ENOMEM && errno != EAGAIN)
+            abort();
+    this_thread.is_caller = false;
+    errno = kept;
+}
+
 int act_as_caller(const struct file *file) {
     const struct file_user *user = &file->user;
     const struct file_layer *layer = file->caller.layer;
-    if (is_server(file) ||
-        (set_groups(user->gid, user->groups, user->group_count) && set_uid(user->uid)))
+    if (this_thread.is_caller && file_users_equal(&this_thread.caller, user))
         return 0;
+    become_server(layer);
+    if (is_server(file))
+        return 0;
+    if (set_groups(user->gid, user->groups, user->group_count) && set_uid(user->uid)) {
+        this_thread.is_caller = true;
+        this_thread.caller = *user;
+        return 0;
+    }
     int code = file_errno();
     set_groups(layer->gid, layer->groups, layer->group_count);
     log_warning("cannot act as user %u, group %u (%s): give the server CAP_SETUID and CAP_SETGID "
@@ -66,14 +90,21 @@ int act_as_caller(const struct file *file) {
 }
 
 void act_as_server(const struct file *file) {
-    const struct file_layer *layer = file->caller.layer;
-    int kept = errno;
-    /* Only a lack of memory fails here. Going on would run other callers' jobs as this one. */
-    while (!is_server(file) &&
-           !(set_uid(layer->uid) && set_groups(layer->gid, layer->groups, layer->group_count)))
-        if (errno != ENOMEM && errno != EAGAIN)
-            abort();
-    errno = kept;
+    become_server(file->caller.layer);
+}
+
+void end_query_as_caller(const struct file *file) {
+    if (!this_thread.stays_as_callers)
+        act_as_server(file);
+}
+
+void begin_staying_as_callers(void) {
+    this_thread.stays_as_callers = true;
+}
+
+void end_staying_as_callers(const struct file_layer *layer) {
+    this_thread.stays_as_callers = false;
+    become_server(layer);
 }
 
 bool caller_owns(const struct file *file, const struct file_attributes *attributes) {

@@ -91,6 +91,56 @@ bool volume_contains(const struct volume *volume, const struct statx *status) {
                                            status->stx_dev_minor == volume->top.stx_dev_minor));
 }
 
+enum { CLIMB_LEVELS_MAX = 16 };
+
+static const char *path_upwards(unsigned levels) {
+    static const char steps[] = "../../../../../../../../../../../../../../../..";
+    return steps + sizeof steps - levels * sizeof "..";
+}
+
+/* Climbs from a directory until it meets the volume's top, and counts the levels. It opens a
+ * descriptor only every CLIMB_LEVELS_MAX of them. */
+static int climb_to_top(const struct volume *volume, int fd, const struct statx *status,
+                        unsigned *depth) {
+    struct statx at = *status;
+    int code = 0, from_fd = fd;
+    for (*depth = 0; !code && !same_file(&at, &volume->top);) {
+        uint64_t below = at.stx_ino;
+        const char *path = path_upwards((*depth)++ % CLIMB_LEVELS_MAX + 1);
+        code = file_status(from_fd, path, &at);
+        if (!code && (at.stx_ino == below || !volume_contains(volume, &at)))
+            code = ESTALE;
+        if (code || *depth % CLIMB_LEVELS_MAX)
+            continue;
+        int higher_fd = openat(from_fd, path, O_PATH | O_CLOEXEC);
+        code = file_result(higher_fd);
+        if (from_fd != fd)
+            close(from_fd);
+        from_fd = code ? fd : higher_fd;
+    }
+    if (from_fd != fd)
+        close(from_fd);
+    return code == ENOENT ? ESTALE : code;
+}
+
+/* The kernel opens any handle of the file system, even that of a directory which has since been
+ * moved out of the export. From there ".." would lead to everything else. So every open proves that
+ * the volume's top is an ancestor. One call does that if the directory is as deep as it was. */
+int volume_check_beneath(struct volume *volume, int fd, const struct statx *status) {
+    if (same_file(status, &volume->top))
+        return 0;
+    _Atomic uint8_t *hint = &volume->depth_hints[(inode_hash(status->stx_ino) >> 48) % DEPTH_HINTS];
+    unsigned depth = atomic_load_explicit(hint, memory_order_relaxed);
+    struct statx above;
+    if (depth && file_status(fd, path_upwards(depth), &above) == 0 &&
+        same_file(&above, &volume->top) && volume_contains(volume, &above))
+        return 0;
+    int code = climb_to_top(volume, fd, status, &depth);
+    if (!code && depth <= CLIMB_LEVELS_MAX)
+        atomic_store_explicit(hint, (uint8_t)depth, memory_order_relaxed);
+    return code;
+}
+
 static int identify_as(const struct volume *volume, bool by_birth, int fd,
                        const struct statx *status, struct handle_fields *fields) {
     fields->volume_id = volume->id;

@@ -4,7 +4,8 @@
 
 #include "nfs/files/private.h"
 
-enum { EXPORT_THREADS_MAX = 16, EXPORT_VOLUMES_MAX = 1024 };
+enum { EXPORT_THREADS_MAX = 16, EXPORT_QUERY_THREADS_MAX = 16, EXPORT_VOLUMES_MAX = 1024 };
+enum { DEPTH_HINTS = 1024 };
 
 /* The part of one file system that an export serves. */
 struct volume {
@@ -35,6 +36,9 @@ struct volume {
     bool syncs_name_with_file;  /* the sync of a new file makes its name durable too */
     pthread_mutex_t modes_lock; /* see file_reopen */
 
+    /* How far below the top a directory was last found, by its inode number. Any value is safe. */
+    _Atomic uint8_t depth_hints[DEPTH_HINTS];
+
     /* For paths.c. The lock keeps renames from hiding a file from a search. */
     pthread_mutex_t search_lock;
     uint64_t complete_search, evictions_at_search;
@@ -47,7 +51,8 @@ struct export_tree {
     struct file_layer *layer;
     uint64_t id;
     char *path;
-    struct work_queue work_queue;
+    /* Queries have workers of their own, so that they never wait behind syncs. */
+    struct work_queue work_queue, query_queue;
     struct export_entry *entries; /* the newest; only file_layer_set_exports uses it */
     _Atomic enum export_state state;
     atomic_bool is_served;
@@ -97,6 +102,9 @@ void volume_unlist(struct volume *volume); /* drops the tree's reference */
 
 /* False across a mount point, and for a Btrfs subvolume, which has inode numbers of its own. */
 bool volume_contains(const struct volume *volume, const struct statx *status);
+
+/* ESTALE unless the directory is the volume's top, or lies below it. */
+int volume_check_beneath(struct volume *volume, int fd, const struct statx *status);
 
 int volume_identify(const struct volume *volume, int fd, const struct statx *status,
                     struct handle_fields *fields);

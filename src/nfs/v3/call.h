@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nfs/files/data.h"
+#include "nfs/files/shard/query.h"
 #include "nfs/v3/server.h"
 #include "nfs/wire/v3.h"
 
@@ -35,7 +36,7 @@ struct v3_call {
             size_t entry_count;
         } directory;
     };
-    struct job job;
+    struct file_query query; /* any other call uses only its job */
     struct reply_cache_entry cache_entry;
 };
 

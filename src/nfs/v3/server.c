@@ -36,14 +36,18 @@ static const struct v3_procedure *const acl_procedures[NFSACL_PROCEDURE_COUNT] =
 };
 
 static void run_job(struct job *job) {
-    struct v3_call *call = container_of(job, struct v3_call, job);
+    struct v3_call *call = container_of(job, struct v3_call, query.job);
     call->status = call->procedure->run(call, &call->rpc->results);
     file_close(&call->file);
     file_close(&call->other);
 }
 
 static void job_done(struct job *job) {
-    v3_finish(container_of(job, struct v3_call, job));
+    v3_finish(container_of(job, struct v3_call, query.job));
+}
+
+static bool is_query(const struct v3_procedure *procedure) {
+    return procedure == &v3_getattr || procedure == &v3_access || procedure == &v3_lookup;
 }
 
 static void execute(struct rpc_call *rpc) {
@@ -53,8 +57,11 @@ static void execute(struct rpc_call *rpc) {
         v3_start_transfer(call);
         return;
     }
-    call->job = (struct job){.run = run_job, .done = job_done};
-    job_submit(file_work_queue(&call->file), rpc->origin->shard->loop, &call->job);
+    call->query.job = (struct job){.run = run_job, .done = job_done};
+    if (is_query(call->procedure))
+        file_submit_query(&call->query, &call->file);
+    else
+        job_submit(file_work_queue(&call->file), rpc->origin->shard->loop, &call->query.job);
 }
 
 static int admit(struct v3_call *call, struct xdr_bytes handle) {
@@ -81,7 +88,7 @@ static struct xdr_bytes identifying_arguments(const struct v3_call *call, struct
 
 static void serve(struct rpc_call *rpc) {
     const struct nfs3_server *server = rpc->context;
-    struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, job));
+    struct v3_call *call = memset(rpc->workspace, 0, offsetof(struct v3_call, query));
     call->rpc = rpc;
     bool is_acl = rpc->header.program == NFSACL_PROGRAM;
     call->procedure =

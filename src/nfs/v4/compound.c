@@ -105,7 +105,7 @@ static void run_on_shard(struct nfs4_compound *compound) {
 }
 
 static void run_on_worker(struct job *job) {
-    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
+    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, query.job);
     compound->transition = run_operations(compound);
     if (compound->current.kind == NFS4_FILE)
         file_close(&compound->current.file);
@@ -114,8 +114,9 @@ static void run_on_worker(struct job *job) {
 }
 
 static void back_on_shard(struct job *job) {
-    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, job);
+    struct nfs4_compound *compound = container_of(job, struct nfs4_compound, query.job);
     compound->work_queue = NULL;
+    compound->is_query = false;
     if (compound->transition == NFS4_TO_SHARD)
         run_on_shard(compound);
     else
@@ -126,11 +127,20 @@ static void room_granted(struct rpc_call *call) {
     run_on_shard(call->workspace);
 }
 
+static void move_to_worker(struct nfs4_compound *compound, bool is_query) {
+    compound->work_queue = compound->wanted_work_queue;
+    compound->is_query = is_query;
+    compound->query.job = (struct job){.run = run_on_worker, .done = back_on_shard};
+    if (is_query)
+        file_submit_query(&compound->query, &compound->current.file);
+    else
+        job_submit(compound->work_queue, compound->caller.origin->shard->loop,
+                   &compound->query.job);
+}
+
 static void follow_transition(struct nfs4_compound *compound, nfs4_result transition) {
-    if (transition == NFS4_TO_WORKER) {
-        compound->work_queue = compound->wanted_work_queue;
-        compound->job = (struct job){.run = run_on_worker, .done = back_on_shard};
-        job_submit(compound->work_queue, compound->caller.origin->shard->loop, &compound->job);
+    if (transition == NFS4_TO_WORKER || transition == NFS4_TO_QUERY) {
+        move_to_worker(compound, transition == NFS4_TO_QUERY);
     } else if (transition == NFS4_TO_MORE_ROOM) {
         compound->has_reserved = true;
         rpc_reserve(compound->call, compound->wanted_room_bytes, room_granted);

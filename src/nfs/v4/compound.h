@@ -8,6 +8,7 @@
 #pragma once
 
 #include "nfs/files/data.h"
+#include "nfs/files/shard/query.h"
 #include "nfs/v4/state.h"
 
 /* An enum nfs4_status, or an enum nfs4_transition. */
@@ -15,6 +16,7 @@ typedef uint32_t nfs4_result;
 
 enum nfs4_transition {
     NFS4_TO_WORKER = 0x40000000, /* restart it on a worker of `wanted_work_queue` */
+    NFS4_TO_QUERY,               /* restart it as a query of the current file, in that export */
     NFS4_TO_SHARD,               /* restart it on the shard */
     NFS4_TO_MORE_ROOM,           /* restart it with `wanted_room_bytes` for the results */
     NFS4_WAITS,                  /* it has started I/O, and will call nfs4_resume */
@@ -63,7 +65,8 @@ struct nfs4_compound {
     size_t count_at, operation_at;
     bool has_reserved;
     struct work_queue *work_queue; /* NULL on the shard */
-    struct job job;
+    bool is_query;                 /* it is on a worker for queries, and may not change files */
+    struct file_query query;       /* on other workers, only its job is used */
 
     struct nfs4_object current, saved;
     struct file_transfer transfer;

@@ -55,9 +55,15 @@ nfs4_result nfs4_need_file(struct nfs4_compound *compound, nfs4_result if_pseudo
     return compound->current.kind == NFS4_FILE ? NFS4_OK : if_pseudo;
 }
 
+static bool is_query(uint32_t operation) {
+    return operation == NFS4_OP_GETATTR || operation == NFS4_OP_ACCESS ||
+           operation == NFS4_OP_LOOKUP;
+}
+
 nfs4_result nfs4_need_worker(struct nfs4_compound *compound, struct work_queue *work_queue) {
     compound->wanted_work_queue = work_queue;
-    return compound->work_queue == work_queue ? NFS4_OK : NFS4_TO_WORKER;
+    bool may_stay = !compound->is_query || is_query(compound->operation);
+    return compound->work_queue == work_queue && may_stay ? NFS4_OK : NFS4_TO_WORKER;
 }
 
 nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo) {
@@ -66,7 +72,7 @@ nfs4_result nfs4_need_open(struct nfs4_compound *compound, nfs4_result if_pseudo
     if (!status)
         status = nfs4_need_worker(compound, file_work_queue(file));
     if (status)
-        return status;
+        return status == NFS4_TO_WORKER && is_query(compound->operation) ? NFS4_TO_QUERY : status;
     return nfs4_status_of(file_open(file));
 }
 

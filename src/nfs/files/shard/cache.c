@@ -12,7 +12,8 @@ struct file_cache {
     struct list idle; /* the oldest first */
     struct timer sweep;
     bool is_sweeping, sync_failed;
-    size_t closing_count;
+    struct list keepers;  /* the most recently used first */
+    size_t closing_count; /* with every keeper */
     void (*stopped)(void *context, bool synced);
     void *stopped_context;
     struct list buckets[CACHE_BUCKETS];
@@ -86,6 +87,7 @@ static struct file_cache *cache_of(struct file_layer *layer, struct shard *shard
     cache->shard = shard;
     cache->sweep.expired = sweep;
     list_init(&cache->idle);
+    list_init(&cache->keepers);
     for (size_t index = 0; index < CACHE_BUCKETS; index++)
         list_init(&cache->buckets[index]);
     return layer->caches[shard->index] = cache;
@@ -158,6 +160,38 @@ void file_transfer_finish(struct file_transfer *transfer, int code) {
     transfer->done(transfer);
 }
 
+struct file_keeper *file_cache_find_keeper(struct file_layer *layer, const struct shard *shard,
+                                           const struct export_tree *tree) {
+    struct file_cache *cache = layer->caches[shard->index];
+    if (!cache)
+        return NULL;
+    list_each (node, &cache->keepers) {
+        struct file_keeper *keeper = container_of(node, struct file_keeper, node);
+        if (keeper->tree == tree) {
+            list_remove(node);
+            list_prepend(&cache->keepers, node);
+            return keeper;
+        }
+    }
+    return NULL;
+}
+
+bool file_cache_add_keeper(struct file_layer *layer, struct shard *shard,
+                           struct file_keeper *keeper) {
+    keeper->cache = cache_of(layer, shard);
+    if (!keeper->cache)
+        return false;
+    list_prepend(&keeper->cache->keepers, &keeper->node);
+    keeper->cache->closing_count++;
+    timer_start(shard->loop, &keeper->expiry, OPEN_FILE_TRUST_NS);
+    return true;
+}
+
+void file_cache_release_keeper(struct file_keeper *keeper) {
+    keeper->cache->closing_count--;
+    finish_stopping(keeper->cache);
+}
+
 void file_layer_stop_shard(struct file_layer *layer, struct shard *shard,
                            void (*stopped)(void *context, bool synced), void *context) {
     struct file_cache *cache = layer->caches[shard->index];
@@ -168,6 +202,8 @@ void file_layer_stop_shard(struct file_layer *layer, struct shard *shard,
     timer_cancel(shard->loop, &cache->sweep);
     while (oldest_idle(cache))
         evict(oldest_idle(cache));
+    list_each (node, &cache->keepers)
+        timer_start(shard->loop, &container_of(node, struct file_keeper, node)->expiry, 0);
     cache->stopped = stopped;
     cache->stopped_context = context;
     finish_stopping(cache);

@@ -69,6 +69,22 @@ bool file_cache_attach(struct file_transfer *transfer);
 /* Ends the transfer's use of its open file, and calls its `done`. */
 void file_transfer_finish(struct file_transfer *transfer, int code);
 
+/* Whatever else keeps an export's descriptors for a shard. Its timer expires after
+ * OPEN_FILE_TRUST_NS, or when the shard stops. It then unlinks its node, closes the descriptors,
+ * and is released. */
+struct file_keeper {
+    const struct export_tree *tree;
+    struct timer expiry;
+    struct list_node node;
+    struct file_cache *cache;
+};
+
+struct file_keeper *file_cache_find_keeper(struct file_layer *layer, const struct shard *shard,
+                                           const struct export_tree *tree);
+bool file_cache_add_keeper(struct file_layer *layer, struct shard *shard,
+                           struct file_keeper *keeper); /* false if memory ran out */
+void file_cache_release_keeper(struct file_keeper *keeper);
+
 /* read.c */
 void file_start_read(struct file_transfer *transfer);
 
