@@ -10,6 +10,8 @@
 
 enum { IDLE_SECONDS = 30 };
 #define STACK_BYTES (4 * MIB) /* loading Ceph's library takes a quarter of it */
+#define SLOW_JOB_NS (4 * MILLISECOND_NS)
+#define GROWN_NS SECOND_NS /* how long a queue stays grown after its last slow job */
 
 /* The lock also covers every work queue. No thread is woken while it is held: one that took the
  * waker's core would only block on the lock, and cost two more context switches. */
@@ -28,28 +30,56 @@ static void deliver_done(struct message *message) {
     job->done(job);
 }
 
-/* Makes the queue's next job runnable, in place of one that has finished. This thread is about to
- * look for work, so no other need be woken. */
-static void start_next_job(struct workers *workers, struct work_queue *work_queue) {
-    struct list_node *next = list_pop(&work_queue->waiting);
-    if (next) {
-        list_append(&workers->runnable, next);
-        workers->runnable_count++;
-    } else {
-        work_queue->threads_busy--;
+static int start_thread(struct workers *workers);
+
+static void make_runnable(struct workers *workers, struct list_node *node) {
+    container_of(node, struct job, node)->work_queue->threads_busy++;
+    list_append(&workers->runnable, node);
+    workers->runnable_count++;
+}
+
+static void adjust_limit(struct work_queue *work_queue, uint64_t start_ns, uint64_t end_ns) {
+    if (end_ns - start_ns >= SLOW_JOB_NS) {
+        work_queue->last_slow_job_ns = end_ns;
+        if (!list_is_empty(&work_queue->waiting) &&
+            work_queue->threads_max < work_queue->grown_threads_max)
+            work_queue->threads_max++;
+    } else if (end_ns >= work_queue->last_slow_job_ns + GROWN_NS) {
+        work_queue->threads_max = work_queue->usual_threads_max;
     }
+}
+
+/* Replaces a job that has finished with as many as the queue's limit allows. This thread is about
+ * to look for work, so it returns true only if another must be woken for a second job. */
+static bool start_next_jobs(struct workers *workers, struct work_queue *work_queue) {
+    unsigned count = 0;
+    work_queue->threads_busy--;
+    for (; work_queue->threads_busy < work_queue->threads_max &&
+           !list_is_empty(&work_queue->waiting);
+         count++)
+        make_runnable(workers, list_pop(&work_queue->waiting));
+    if (count > 1 && workers->runnable_count > workers->free_threads)
+        start_thread(workers); /* without it, the job only waits longer */
+    return count > 1;
 }
 
 static void run_first_job(struct workers *workers, struct list_node *node) {
     struct job *job = container_of(node, struct job, node);
+    bool may_grow = job->work_queue->grown_threads_max > 0;
     workers->runnable_count--;
     workers->free_threads--;
     pthread_mutex_unlock(&workers->lock);
+    uint64_t start_ns = may_grow ? monotonic_ns() : 0;
     job->run(job);
+    uint64_t end_ns = may_grow ? monotonic_ns() : 0;
     pthread_mutex_lock(&workers->lock);
     workers->free_threads++;
-    start_next_job(workers, job->work_queue);
+    if (may_grow)
+        adjust_limit(job->work_queue, start_ns, end_ns);
+    bool wakes_another = start_next_jobs(workers, job->work_queue);
     pthread_mutex_unlock(&workers->lock);
+    if (wakes_another)
+        pthread_cond_signal(&workers->work_arrived);
     job->message.deliver = deliver_done;
     loop_post(job->loop, &job->message);
     pthread_mutex_lock(&workers->lock);
@@ -133,6 +163,11 @@ void work_queue_init(struct work_queue *work_queue, struct workers *workers, uns
     list_init(&work_queue->waiting);
 }
 
+void work_queue_let_grow(struct work_queue *work_queue, unsigned grown_threads_max) {
+    work_queue->usual_threads_max = work_queue->threads_max;
+    work_queue->grown_threads_max = grown_threads_max;
+}
+
 static void add_thread(struct workers *workers) {
     int code = start_thread(workers);
     if (code)
@@ -155,9 +190,7 @@ void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *jo
     pthread_mutex_lock(&workers->lock);
     bool may_start = work_queue->threads_busy < work_queue->threads_max;
     if (may_start) {
-        work_queue->threads_busy++;
-        list_append(&workers->runnable, &job->node);
-        workers->runnable_count++;
+        make_runnable(workers, &job->node);
         if (workers->runnable_count > workers->free_threads)
             add_thread(workers);
     } else {

@@ -11,6 +11,8 @@ struct work_queue {
     struct workers *workers;
     unsigned threads_max, threads_busy;
     struct list waiting;
+    unsigned usual_threads_max, grown_threads_max; /* see work_queue_let_grow */
+    uint64_t last_slow_job_ns;
 };
 
 struct job {
@@ -28,6 +30,11 @@ void workers_destroy(struct workers *workers); /* waits for every job to have ru
 
 /* A queue may be freed once the `done` of its last job is called. */
 void work_queue_init(struct work_queue *work_queue, struct workers *workers, unsigned threads_max);
+
+/* Lets the limit rise as far as `grown_threads_max`, by one for each slow job that ends while
+ * others wait. Slow jobs mostly wait for a disk, which serves more of them in the same time. Jobs
+ * that have stalled do not end, and so raise nothing. */
+void work_queue_let_grow(struct work_queue *work_queue, unsigned grown_threads_max);
 
 /* From any loop. The jobs of a queue start in order, and may end in any order. */
 void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *job);
