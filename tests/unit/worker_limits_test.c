@@ -45,6 +45,39 @@ static void a_17th_call_of_an_export_waits(void **state) {
     assert_int_equal(held_count, 16);
 }
 
+static atomic_bool all_are_submitted;
+
+static void run_slowly(struct job *job) {
+    do
+        usleep(5000);
+    while (!all_are_submitted);
+}
+
+/* Each slow job that ends makes room for one more thread. */
+static void slow_calls_raise_an_exports_workers_to_128_for_a_while(void **state) {
+    enum { SLOW_JOBS = 150 };
+    static struct job jobs[SLOW_JOBS + 128 + 1];
+    struct file file;
+    const char *rest;
+    assert_int_equal(file_admit_path(&file, &rig.caller, rig.export.path, &rest), 0);
+    struct work_queue *queue = file_work_queue(&file);
+    for (size_t i = 0; i < array_length(jobs); i++) {
+        jobs[i] = (struct job){.run = i < SLOW_JOBS ? run_slowly : run_job, .done = count_job};
+        job_submit(queue, rig.loop, &jobs[i]);
+    }
+    all_are_submitted = true;
+    unsigned held_count = gate_release(&gate, rig.loop, 128);
+    turn_until(rig.loop, done_count == array_length(jobs));
+    assert_int_equal(held_count, 128);
+    for (int attempt = 0; queue->threads_max != 16; attempt++) {
+        assert_true(attempt < 100); /* on a busy machine, even this job can be slow */
+        queue->last_slow_job_ns -= SECOND_NS;
+        done_count = 0;
+        job_submit(queue, rig.loop, &jobs[SLOW_JOBS]);
+        turn_until(rig.loop, done_count == 1);
+    }
+}
+
 static bool holds_discards;
 
 /* Takes the place of the C library's. */
@@ -84,6 +117,7 @@ static void a_33rd_blocking_request_of_a_file_waits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_17th_call_of_an_export_waits, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(slow_calls_raise_an_exports_workers_to_128_for_a_while, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_33rd_blocking_request_of_a_file_waits, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

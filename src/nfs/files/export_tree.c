@@ -247,6 +247,7 @@ struct export_tree *export_tree_create(struct file_layer *layer, uint64_t id, co
     }
     *tree = (struct export_tree){.layer = layer, .id = id, .path = copy};
     work_queue_init(&tree->work_queue, layer->workers, EXPORT_THREADS_MAX);
+    work_queue_let_grow(&tree->work_queue, EXPORT_GROWN_THREADS_MAX);
     work_queue_init(&tree->query_queue, layer->workers, EXPORT_QUERY_THREADS_MAX);
     pthread_mutex_init(&tree->lock, NULL);
     pthread_mutex_init(&tree->location_lock, NULL);

@@ -4,8 +4,8 @@
 
 #include "nfs/files/private.h"
 
-enum { EXPORT_THREADS_MAX = 16, EXPORT_QUERY_THREADS_MAX = 16, EXPORT_VOLUMES_MAX = 1024 };
-enum { DEPTH_HINTS = 1024 };
+enum { EXPORT_THREADS_MAX = 16, EXPORT_GROWN_THREADS_MAX = 128, EXPORT_QUERY_THREADS_MAX = 16 };
+enum { EXPORT_VOLUMES_MAX = 1024, DEPTH_HINTS = 1024 };
 
 /* The part of one file system that an export serves. */
 struct volume {
