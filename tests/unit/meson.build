@@ -29,6 +29,7 @@ unit_tests = [
 threaded_unit_tests = [
   'nfs_v4',
   'nfs_file',
+  'nfs_query',
   'nfs_v3',
   'store',
   'group_sync',

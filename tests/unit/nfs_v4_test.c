@@ -1,5 +1,6 @@
 /* NFS version 4's sessions and state, with a clock that the test moves. */
 #include "nfs/v4/state.h"
+#include "nfs/wire/access.h"
 #include "rpc/connection.h"
 #include "support/export_rig.h"
 #include "support/rpc_rig.h"
@@ -28,8 +29,10 @@ struct client {
 
 /* Takes the place of the C library's, and syncs nothing. */
 static atomic_bool stalls_syncs, has_stalled;
+static atomic_uint stalled_count;
 
 int fsync(int fd) {
+    stalled_count += stalls_syncs;
     for (; stalls_syncs; usleep(1000))
         has_stalled = true;
     return 0;
@@ -323,6 +326,35 @@ static void stall_a_write_and_reconnect(void) {
 static void end_the_stall(void) {
     stalls_syncs = false;
     turn_until(rpc_rig.loop, rpc_rig.shard.peer_count == 1);
+}
+
+/* The SETATTR follows a query in its call, but must leave the queries' workers before it syncs. */
+static void stalled_changes_hold_up_no_query(void **state) {
+    enum { CLIENTS = 17 };
+    static char names[CLIENTS][16];
+    struct client clients[CLIENTS];
+    for (int index = 0; index < CLIENTS; index++) {
+        (void)snprintf(names[index], sizeof names[index], "c%d", index);
+        clients[index] = (struct client){.name = names[index]};
+        establish_session(&clients[index]);
+    }
+    stalled_count = 0;
+    stalls_syncs = true;
+    for (int index = 0; index < CLIENTS; index++) {
+        begin(&clients[index], &file, NFS4_OP_ACCESS);
+        xdr_put32(&call, NFS_ACCESS_READ);
+        add(NFS4_OP_SETATTR);
+        nfs4_put_stateid(&call, &anonymous);
+        put_words(&call, 2, 0, 1u << (NFS4_ATTR_MODE - 32), 4, 0644);
+        rpc_rig_send(fd, &call);
+    }
+    turn_until(rpc_rig.loop, stalled_count >= CLIENTS - 1);
+    close(fd);
+    fd = rpc_rig_connect("192.0.2.7");
+    begin(&one, &file, NFS4_OP_ACCESS);
+    xdr_put32(&call, NFS_ACCESS_READ);
+    ok(finish());
+    end_the_stall();
 }
 
 static void a_session_outlasts_the_writes_of_a_lost_connection(void **state) {
@@ -808,6 +840,7 @@ static void seeded_nonsense_gets_an_answer(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         test(a_resent_call_runs_once),
+        test(stalled_changes_hold_up_no_query),
         test(a_session_outlasts_the_writes_of_a_lost_connection),
         test(a_restarted_client_waits_for_its_earlier_writes),
         test(a_lease_outlasts_a_stalled_write),
