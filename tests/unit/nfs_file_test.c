@@ -445,6 +445,15 @@ static void a_failed_sync_fails_and_renews_the_verifier(void **state) {
     assert_false(export_rig_restart());
 }
 
+static void a_stable_write_alone_is_synced_once(void **state) {
+    struct file file = create("file", S_IFREG, 0644);
+    sync_count = 0;
+    ok(write_bytes(&file, FILE_SYNC, 100));
+    assert_int_equal(sync_count, 1);
+    ok(write_bytes(&file, FILE_UNSTABLE, 100));
+    assert_int_equal(sync_count, 1);
+}
+
 static void a_change_is_synced_when_descriptors_have_run_out(void **state) {
     struct file file = create("file", S_IFREG, 0644);
     struct file_changes mode = {.sets_mode = true, .mode = 0600};
@@ -649,6 +658,7 @@ int main(void) {
         test(writes_that_arrive_together_share_a_sync),
         test(every_change_moves_the_change_attribute),
         test(a_failed_sync_fails_and_renews_the_verifier),
+        test(a_stable_write_alone_is_synced_once),
         test(a_change_is_synced_when_descriptors_have_run_out),
         test(descriptors_are_bounded_and_synced_as_they_close),
     };

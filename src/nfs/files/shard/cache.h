@@ -58,6 +58,7 @@ struct open_file {
      * next, and so pay for one pair of thread switches together. */
     struct list waiting_writes, running_writes;
     struct job write_job;
+    bool job_syncs; /* the batch is one stable write, which its own worker syncs */
     struct deferred start_writes;
     struct group_sync_queue syncs; /* zeroed until it is first needed */
 };

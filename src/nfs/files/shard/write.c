@@ -65,6 +65,13 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
     }
 }
 
+static int sync_write(struct file_writer *writer, const struct file_transfer *transfer) {
+    int code = group_sync_now(&writer->sync, transfer->stability == FILE_DATA_SYNC);
+    bool may_be_lost =
+        transfer->sync.failures_before_write != group_sync_failure_count(&writer->sync);
+    return !code && may_be_lost ? EIO : code;
+}
+
 /* Runs one batch on a worker. A commit is in it only to have its file opened. */
 static void run_writes(struct job *job) {
     struct open_file *file = container_of(job, struct open_file, write_job);
@@ -79,6 +86,8 @@ static void run_writes(struct job *job) {
         while (end != ends && joins(transfer, transfer_at(end)))
             end = end->next;
         write_run(file, node, end);
+        if (file->job_syncs && !transfer->code)
+            transfer->code = sync_write(file->writer, transfer);
     }
 }
 
@@ -124,7 +133,7 @@ static void writes_done(struct job *job) {
     for (struct list_node *node; (node = list_pop(&file->running_writes));) {
         struct file_transfer *transfer = transfer_at(node);
         bool needs_sync = transfer->action == FILE_COMMIT || transfer->stability != FILE_UNSTABLE;
-        if (needs_sync && !transfer->code)
+        if (needs_sync && !file->job_syncs && !transfer->code)
             add_sync(file, transfer);
         else
             list_append(&finished, node);
@@ -148,6 +157,11 @@ static void start_writes(struct deferred *deferred) {
         total_bytes += transfer_at(node)->length_bytes;
         list_append(&file->running_writes, node);
     }
+    /* A client sends a small file as one stable write. With no other call to share its sync or to
+     * wait behind it, that write need not come back to the shard in between. */
+    const struct file_transfer *first = transfer_at(list_first(&file->running_writes));
+    file->job_syncs = file->transfer_count == 1 && first->action == FILE_WRITE &&
+                      first->stability != FILE_UNSTABLE;
     file->write_job = (struct job){.run = run_writes, .done = writes_done};
     job_submit(file->work_queue, file->shard->loop, &file->write_job);
 }
