@@ -35,6 +35,14 @@ static int set_up(void **state) {
     return 0;
 }
 
+/* With a clock that stands still, no batch is split. */
+static int set_up_with_still_clock(void **state) {
+    set_up(state);
+    loop_destroy(rig.loop);
+    rig.loop = rig.shards[0].loop = rig.shards[1].loop = loop_create_simulated();
+    return 0;
+}
+
 static int tear_down(void **state) {
     is_stalled = false;
     export_rig_stop();
@@ -71,6 +79,12 @@ static int ask(const struct nfs_handle *handle, const char *name) {
     start(&last, handle, name, 0);
     turn_until(rig.loop, last.is_done);
     return last.code;
+}
+
+static void await_with_still_clock(const struct probe *probe) {
+    while (!probe->is_done)
+        if (!loop_turn(rig.loop, 0))
+            usleep(100);
 }
 
 /* Keeps no descriptor. */
@@ -186,7 +200,7 @@ static void each_query_of_a_batch_has_its_callers_rights(void **state) {
         for (size_t index = 0; index < BATCH; index++)
             start(&probes[index], &directory, round % 2 ? "file" : NULL, users[index]);
         for (size_t index = 0; index < BATCH; index++) {
-            turn_until(rig.loop, probes[index].is_done);
+            await_with_still_clock(&probes[index]);
             bool is_allowed = round % 2 ? probes[index].code == 0 : probes[index].allowed != 0;
             assert_int_equal(is_allowed, users[index] == 0 || users[index] == owner);
         }
@@ -199,7 +213,7 @@ static void note_uid(struct job *job) {
     workers_uid = (uid_t)syscall(SYS_geteuid);
 }
 
-/* The handle of the second query does not open in the batch, so it tries again after the first. */
+/* The second query's handle does not open in the batch, so it tries again after another. */
 static void the_server_gets_its_own_rights_back(void **state) {
     static struct probe probes[3];
     if (geteuid() != 0)
@@ -208,15 +222,16 @@ static void the_server_gets_its_own_rights_back(void **state) {
     ok(unlink("export/a/b/file"));
     for (size_t index = 0; index < array_length(probes); index++)
         start(&probes[index], index == 1 ? &file : &directory, NULL, 1001);
-    turn_until(rig.loop, probes[0].is_done && probes[1].is_done && probes[2].is_done);
+    await_with_still_clock(&probes[2]);
     assert_int_equal(probes[1].code, ESTALE);
     last = (struct probe){.query.job = {.run = note_uid, .done = probe_done}};
     job_submit(file_work_queue(&probes[0].file), rig.loop, &last.query.job);
-    turn_until(rig.loop, last.is_done);
+    await_with_still_clock(&last);
     assert_int_equal(workers_uid, 0);
 }
 
 #define test(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define still_test(name) cmocka_unit_test_setup_teardown(name, set_up_with_still_clock, tear_down)
 
 int main(void) {
     const struct CMUnitTest for_anyone[] = {
@@ -228,8 +243,10 @@ int main(void) {
         test(a_stalled_query_holds_up_no_other),
         test(a_query_that_stalls_alone_holds_up_no_later_one),
     };
-    const struct CMUnitTest for_root[] = {test(each_query_of_a_batch_has_its_callers_rights),
-                                          test(the_server_gets_its_own_rights_back)};
+    const struct CMUnitTest for_root[] = {
+        still_test(each_query_of_a_batch_has_its_callers_rights),
+        still_test(the_server_gets_its_own_rights_back),
+    };
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS_MAX, DESCRIPTORS_MAX});
     int failures = cmocka_run_group_tests(for_anyone, NULL, NULL) +
                    cmocka_run_group_tests(for_root, NULL, NULL);
