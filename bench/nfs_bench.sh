@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # NFS over loopback TCP beside Ganesha, and beside our own iSCSI on a like file. It needs root.
-# BENCH_DIRECTORY holds the files; BENCH_PARTS may name some of "data", "names" and "iscsi".
-# Without either, it runs on disk and on tmpfs. We sync each new file before we answer and Ganesha
-# does not, so only tmpfs compares like with like.
+# BENCH_DIRECTORY holds the files; BENCH_PARTS may name some of "data", "large", "names" and
+# "iscsi". Without either, it runs on disk and on tmpfs. We sync each new file before we answer and
+# Ganesha does not, so only tmpfs compares like with like in "names".
 . "$(dirname "$0")/lib.sh"
 
 if [[ -z ${BENCH_DIRECTORY:-}${BENCH_PARTS:-} ]]; then
@@ -15,7 +15,8 @@ ninja -C "$BUILD" --quiet bench/nfs_create >&2
 peer_root nfs-ganesha nfs-ganesha-vfs rpcbind >/dev/null
 enter_private_network "$@"
 files=$(mktemp -d -p "${BENCH_DIRECTORY:-$BUILD}")
-trap 'rm -rf "$files"; clean_up' EXIT
+memory=$(mktemp -d -p /dev/shm)
+trap 'rm -rf "$files" "$memory"; clean_up' EXIT
 where="on $(findmnt -fno FSTYPE -T "$files"), each server pinned to one core"
 declare -A port=([penstock]=2050 [Ganesha]=2049) mount_port=([penstock]=2050 [Ganesha]=20048)
 
@@ -49,9 +50,42 @@ compare_data() {
     done
 }
 
+LARGE_MIB=512
+
+time_copy() { # MEASUREMENT CONTENDER SOURCE DESTINATION
+    local start_us=${EPOCHREALTIME/./}
+    on_client_core "$PENSTOCK" copy "$3" "$4" >/dev/null 2>"$SCRATCH/copy.log" ||
+        fail "$(<"$SCRATCH/copy.log")"
+    record "$1, MiB/s" "$2" $((LARGE_MIB * 1000000 / (${EPOCHREALTIME/./} - start_us)))
+}
+
+# A copy ends with a COMMIT. The file is then dropped from the page cache, and read from the disk.
+large_round() { # VERSION
+    local server url
+    for server in penstock Ganesha; do
+        url="nfs://127.0.0.1:${port[$server]}$files/$server/large?version=$1"
+        sync -f "$files"
+        time_copy "writing and committing" $server "$memory/large" "$url"
+        dd if="$files/$server/large" iflag=nocache count=0 status=none
+        time_copy "reading, not cached" $server "$url" -
+        truncate -s 0 "$files/$server/large"
+    done
+}
+
+compare_large() {
+    local version
+    head -c ${LARGE_MIB}M /dev/urandom >"$memory/large"
+    large_round 3 # The first use of memory and of the disk's blocks is slow in a virtual machine.
+    rm "$SCRATCH/figures"
+    for version in 3 4.1; do
+        each_round large_round $version
+        report "NFSv$version over loopback TCP: a new file of $LARGE_MIB MiB $where" Ganesha
+    done
+}
+
 names_round() {
     local depth server directory
-    for depth in 1 16; do
+    for depth in 1 16 64; do
         for server in penstock Ganesha; do
             directory=$(mktemp -d -p "$files/$server")
             sync -f "$files"
@@ -86,5 +120,5 @@ start_ganesha Ganesha "${port[Ganesha]}" "${mount_port[Ganesha]}" "$files/Ganesh
 dd if="$files/penstock/image" of="$files/disk" bs=4k status=none conv=fsync
 start_server penstock "$files/disk" --export "$files/penstock" --no-root-squash \
     --nfs-port "${port[penstock]}" --threads 1 --mpa-crc off
-for part in ${BENCH_PARTS:-data names iscsi}; do "compare_$part"; done
+for part in ${BENCH_PARTS:-data large names iscsi}; do "compare_$part"; done
 stop_server penstock # before its files go
