@@ -1,4 +1,5 @@
-/* Opens a disk's file or device, finds its geometry, and zeroes, discards and maps its ranges. */
+/* Opens a disk's file or device, finds its geometry, and zeroes, discards, shares and maps its
+ * ranges. */
 #include "store/backing.h"
 
 #include "base/crc32c.h"
@@ -9,8 +10,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/btrfs.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -96,6 +99,9 @@ static void describe_file(struct backing *backing) {
     uint64_t beyond_bytes = round_up((uint64_t)backing->file.st_size, MIB) + MIB;
     backing->is_thin =
         change_range(backing->fd, FALLOC_FL_PUNCH_HOLE, beyond_bytes, PAGE_BYTES) != EOPNOTSUPP;
+    /* An empty file is about to be extended, with a hole. */
+    off_t size_bytes = backing->file.st_size, allocated_bytes = backing->file.st_blocks * S_BLKSIZE;
+    backing->is_sparse = backing->is_thin && (size_bytes == 0 || allocated_bytes < size_bytes);
 }
 
 static bool describe(struct backing *backing, const char *path, struct error *error) {
@@ -181,6 +187,31 @@ uint32_t backing_digest(const struct backing *backing) {
     return crc32c_add(CRC32C_START, marks, sizeof marks);
 }
 
+/* XFS can be made without reflinks. It says so before it looks at the ranges, and refuses these
+ * ranges in any case. */
+static bool xfs_can_share(const struct backing *backing) {
+    return backing_share(backing, 1, 1, backing, 1) != EOPNOTSUPP;
+}
+
+struct store_sharing backing_sharing(const struct backing *backing, uint32_t block_bytes) {
+    struct statfs system;
+    if (backing->is_device || fstatfs(backing->fd, &system) != 0)
+        return (struct store_sharing){0};
+    struct store_sharing sharing = {backing->file.st_dev, (uint32_t)system.f_bsize};
+    /* Each subvolume of Btrfs has a device number of its own, but they can share blocks. */
+    struct btrfs_ioctl_fs_info_args btrfs = {0};
+    if (system.f_type == BTRFS_SUPER_MAGIC && ioctl(backing->fd, BTRFS_IOC_FS_INFO, &btrfs) == 0) {
+        memcpy(&sharing.file_system_id, btrfs.fsid, sizeof sharing.file_system_id);
+        return sharing;
+    }
+    /* Once a file has shared blocks, XFS puts a direct write of part of a block in the page cache,
+     * without waiting for direct writes to that block. The stale page can then undo one of them. */
+    bool writes_parts_directly = backing->is_direct && block_bytes < sharing.unit_bytes;
+    if (system.f_type == XFS_SUPER_MAGIC && !writes_parts_directly && xfs_can_share(backing))
+        return sharing;
+    return (struct store_sharing){0};
+}
+
 bool backing_create(const char *path, const char *location, struct error *error) {
     int fd = open_at(path, location, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd >= 0)
@@ -247,6 +278,15 @@ int backing_discard(const struct backing *backing, uint64_t offset_bytes, uint64
     int code = change_range(backing->fd, FALLOC_FL_PUNCH_HOLE, offset_bytes, length_bytes);
     /* A device may find out only now that it cannot, and hosts were promised zeros. */
     return code == EOPNOTSUPP ? backing_zero(backing, offset_bytes, length_bytes) : code;
+}
+
+int backing_share(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes,
+                  const struct backing *source, uint64_t source_offset_bytes) {
+    struct file_clone_range range = {.src_fd = source->fd,
+                                     .src_offset = source_offset_bytes,
+                                     .src_length = length_bytes,
+                                     .dest_offset = offset_bytes};
+    return ioctl(backing->fd, FICLONERANGE, &range) == 0 ? 0 : errno;
 }
 
 uint64_t backing_map_extent(const struct backing *backing, uint64_t offset_bytes,

@@ -12,7 +12,7 @@ enum direct_io { DIRECT_FOR_DEVICES, DIRECT_ON, DIRECT_OFF };
 struct backing {
     int fd;
     struct stat file; /* when opened */
-    bool is_device, is_direct, is_read_only, is_thin, is_rotational;
+    bool is_device, is_direct, is_read_only, is_thin, is_sparse, is_rotational;
     uint32_t block_bytes, physical_block_bytes;
     uint32_t
         /* The block size that a new disk gets. Unlike `block_bytes`, it does not change when the
@@ -37,6 +37,9 @@ bool backing_has_name(const struct backing *backing, const char *path);
 /* A hash of the file's inode number and birth time, which neither a reboot nor a write changes. */
 uint32_t backing_digest(const struct backing *backing);
 
+/* For a disk that is served in blocks of `block_bytes`. */
+struct store_sharing backing_sharing(const struct backing *backing, uint32_t block_bytes);
+
 /* Makes an empty file for its owner alone, unless something is there already. */
 bool backing_create(const char *path, const char *location, struct error *error);
 
@@ -45,6 +48,8 @@ int backing_measure(const struct backing *backing, uint64_t *size_bytes);
 int backing_extend(const struct backing *backing, uint64_t size_bytes); /* a file; durably */
 int backing_zero(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes);
 int backing_discard(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes);
+int backing_share(const struct backing *backing, uint64_t offset_bytes, uint64_t length_bytes,
+                  const struct backing *source, uint64_t source_offset_bytes);
 
 /* How much of the range, from its start, is all data or all hole. What cannot be told counts as
  * data. */

@@ -19,6 +19,12 @@ enum store_action {
     STORE_DISCARD,    /* frees what it can, and leaves zeros unless `discard_is_a_hint` */
     STORE_ZERO,       /* zeroes the range and keeps it allocated */
     STORE_MAP_EXTENT, /* sets `extent_bytes` and `extent_is_mapped` */
+    /* Makes the range share its blocks with a range of `source`, and sets `was_shared`. If that is
+     * false the range may hold anything, and the caller must read and write it. That is also how
+     * the caller learns of a fault in the source. The two stores must have the same `sharing`, and
+     * the ranges must be whole units of it that do not overlap. Flush the source first: after a
+     * failed write-back its blocks are stale, and only a flush is sure to learn of that. */
+    STORE_SHARE,
     /* These two only go to a store with a `cluster`. */
     STORE_WRITE_SAME, /* repeats the `pattern_bytes` of `buffer` over the range */
     /* One block, atomically across gateways. `buffer` holds what is expected and then the new data.
@@ -45,8 +51,10 @@ struct store_request {
     void (*done)(struct store_request *request, int code);
 
     uint64_t extent_bytes; /* the run from `offset_bytes` that is all mapped, or all not */
-    bool extent_is_mapped;
+    bool extent_is_mapped, was_shared;
     uint32_t pattern_bytes, miscompare_bytes;
+    struct store_queue *source; /* on the same shard; its store stays open until `done` */
+    uint64_t source_offset_bytes;
 
     _Alignas(16) uint8_t workspace[192]; /* the store's, until `done` */
 };
@@ -65,6 +73,12 @@ struct store_layout {
     bool discard_is_a_hint;                               /* the range may then hold anything */
 };
 
+/* Which stores can share blocks with each other. */
+struct store_sharing {
+    uint64_t file_system_id;
+    uint32_t unit_bytes; /* 0 if the store shares with none */
+};
+
 struct store {
     const struct store_operations *operations;
     uint64_t size_bytes;           /* when opened */
@@ -72,10 +86,14 @@ struct store {
     uint32_t physical_block_bytes; /* also the least that a discard frees */
     bool has_physical_blocks;      /* as a device does; for a file that size is only advice */
     struct store_layout layout;
+    struct store_sharing sharing;
     uint32_t uncomparable_bytes; /* unless 0, STORE_COMPARE_AND_WRITE takes only shorter blocks */
     const char *device_id;       /* NULL or "" unless its name may pass to another device */
     uint32_t file_digest;        /* differs for another file or device at the same path */
     bool read_only, is_thin, is_rotational;
+    /* A thin file that had holes when it was opened. One without any may have been given its space
+     * so that no write can find the file system full, and a copy must not free that space. */
+    bool is_sparse;
     bool has_write_cache;      /* a completed write can be lost until it is flushed */
     bool syncs_durable_writes; /* each costs as much as a flush of its range */
     /* A RAM disk's bytes, or NULL. Callers may copy to and from them, and use them for a zero-copy
