@@ -210,6 +210,20 @@ static void start_transfer(struct file_store_work *work, const struct store_requ
     file_submit(&work->queue->transfers, transfer);
 }
 
+static bool is_intact(struct file_store *store) {
+    return !store->fault && check_medium(store) == 0;
+}
+
+/* Sharing writes back both ranges. Unlike a sync it does not consume a failure of that, so the next
+ * flush still gets it. */
+static bool share_range(struct file_store *store, const struct store_request *request) {
+    struct file_store *source = container_of(request->source, struct file_store_queue, base)->store;
+    return is_intact(source) && is_intact(store) &&
+           backing_share(&store->backing, request->offset_bytes, request->length_bytes,
+                         &source->backing, request->source_offset_bytes) == 0 &&
+           is_intact(source);
+}
+
 /* The file is checked after an extent is mapped, because a part that was truncated looks like a
  * hole. */
 static int do_range(struct file_store *store, struct store_request *request) {
@@ -219,6 +233,8 @@ static int do_range(struct file_store *store, struct store_request *request) {
     if (request->action == STORE_MAP_EXTENT)
         request->extent_bytes = backing_map_extent(
             backing, request->offset_bytes, request->length_bytes, &request->extent_is_mapped);
+    if (request->action == STORE_SHARE)
+        request->was_shared = share_range(store, request);
     int code = store->fault ? EMEDIUMTYPE : check_medium(store);
     if (!code && request->action == STORE_DISCARD)
         return backing_discard(backing, request->offset_bytes, request->length_bytes);
@@ -382,9 +398,11 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         .layout = backing->layout,
         .read_only = backing->is_read_only,
         .is_thin = backing->is_thin,
+        .is_sparse = backing->is_sparse,
         .is_rotational = backing->is_rotational,
         .has_write_cache = !is_direct_device || !sysfs_writes_through(backing->file.st_rdev),
         .syncs_durable_writes = !is_direct_device};
+    store->base.sharing = backing_sharing(backing, store->base.block_bytes);
     store->backing = *backing;
     store->path = path;
     store->io = options->io;
