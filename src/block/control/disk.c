@@ -46,6 +46,7 @@ static bool disk_init(struct block_disk *disk, struct block_server *server,
     };
     list_init(&disk->itl_nexuses);
     list_init(&disk->tokens);
+    list_init(&disk->token_pins);
     list_init(&disk->barriers);
     list_init(&disk->late_writes);
     pthread_mutex_init(&disk->late_lock, NULL);

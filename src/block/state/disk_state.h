@@ -42,8 +42,10 @@ struct medium {
     uint32_t file_digest;
     uint32_t physical_block_bytes; /* as hosts are told */
     struct store_layout layout;    /* its chunk and its discard unit are at least a block */
+    struct store_sharing sharing;
     uint8_t block_shift;
-    bool read_only, is_thin, is_rotational, has_write_cache, syncs_durable_writes, cannot_compare;
+    bool read_only, is_thin, is_sparse, is_rotational;
+    bool has_write_cache, syncs_durable_writes, cannot_compare;
 };
 
 /* The settings that hosts can change, and that a reset clears. They bind every host. */
@@ -91,8 +93,9 @@ struct range_locks {
 struct block_disk {
     /* Every command reads these without the lock, and they are rarely written. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t generation;
-    _Atomic uint32_t late_count;                           /* the length of `late_writes` */
-    _Atomic uint64_t tokens_start_bytes, tokens_end_bytes; /* around all tokens that are valid */
+    _Atomic uint32_t late_count; /* the length of `late_writes` */
+    _Atomic uint64_t tokens_start_bytes,
+        tokens_end_bytes; /* around all valid tokens and all pins */
 
     /* These never change. */
     struct block_server *server;
@@ -107,7 +110,7 @@ struct block_disk {
     struct medium medium;
     struct host_settings settings;
     uint32_t cache_epoch; /* from 1; it grows whenever `settings.cache_disabled` changes */
-    struct list itl_nexuses, tokens;
+    struct list itl_nexuses, tokens, token_pins;
     struct port_group *port_groups;
     size_t port_group_count;
     struct list barriers; /* the first is the active one */

@@ -18,6 +18,10 @@ static struct token *token_of(struct list_node *node) {
     return container_of(node, struct token, node);
 }
 
+static struct byte_range pinned_range(struct list_node *node) {
+    return container_of(node, struct token_pin, node)->range;
+}
+
 static void update_bounds(struct block_disk *disk) {
     uint64_t start_bytes = UINT64_MAX, end_bytes = 0;
     list_each (node, &disk->tokens) {
@@ -26,6 +30,10 @@ static void update_bounds(struct block_disk *disk) {
             continue;
         start_bytes = min64(start_bytes, token->start_bytes);
         end_bytes = max64(end_bytes, token->end_bytes);
+    }
+    list_each (node, &disk->token_pins) {
+        start_bytes = min64(start_bytes, pinned_range(node).offset_bytes);
+        end_bytes = max64(end_bytes, range_end_bytes(pinned_range(node)));
     }
     /* Every shard reads this cache line for every command, so it is written only on a change. */
     if (atomic_load(&disk->tokens_start_bytes) != start_bytes)
@@ -118,6 +126,23 @@ void token_delete(struct block_disk *disk, const struct token_value *value) {
     server_unlock(disk->server);
 }
 
+enum block_result token_pin(struct block_disk *disk, const struct token_value *value,
+                            uint64_t now_ns, struct token_pin *pin) {
+    server_lock(disk->server);
+    enum block_result result = use(disk, value, now_ns, NULL);
+    if (result == BLOCK_OK) /* the disk's bounds cover it already */
+        list_append(&disk->token_pins, &pin->node);
+    server_unlock(disk->server);
+    return result;
+}
+
+void token_unpin(struct block_disk *disk, struct token_pin *pin) {
+    server_lock(disk->server);
+    list_remove(&pin->node);
+    update_bounds(disk);
+    server_unlock(disk->server);
+}
+
 static bool overlaps(const struct token *token, struct byte_range range) {
     if (range.offset_bytes >= token->end_bytes || range_end_bytes(range) <= token->start_bytes)
         return false;
@@ -127,15 +152,19 @@ static bool overlaps(const struct token *token, struct byte_range range) {
     return false;
 }
 
-void tokens_revoke(struct block_disk *disk, struct byte_range range, uint64_t now_ns) {
+bool tokens_revoke(struct block_disk *disk, struct byte_range range, uint64_t now_ns) {
     server_lock(disk->server);
     list_each (node, &disk->tokens) {
         struct token *token = token_of(node);
         if (!check_expiry(token, now_ns) && overlaps(token, range))
             token->refusal = BLOCK_TOKEN_REVOKED;
     }
+    bool is_pinned = false;
+    list_each (node, &disk->token_pins)
+        is_pinned |= ranges_overlap(pinned_range(node), range);
     update_bounds(disk);
     server_unlock(disk->server);
+    return !is_pinned;
 }
 
 void tokens_forget(struct block_disk *disk) {

@@ -52,19 +52,22 @@ static bool admit_write(struct block_task *task, struct path *path, struct byte_
     if (__builtin_expect(atomic_load(&path->disk->late_count) != 0, false) &&
         must_follow_late_writes(task, path, range))
         return false;
+    if (tokens_may_cover(path->disk, range) &&
+        !tokens_revoke(path->disk, range, session_now_ns(task->session))) {
+        late_write_retry_soon(task);
+        late_write_expect(task, path->disk, range);
+        return false;
+    }
     task->held_disk = NULL;
     session_note_write(path);
-    if (tokens_may_cover(path->disk, range))
-        tokens_revoke(path->disk, range, session_now_ns(task->session));
     return true;
 }
 
-struct access *access_admit(struct block_task *task, struct path *path, enum store_action action,
-                            struct byte_range range) {
+static inline struct access *admit(struct access *access, struct path *path,
+                                   enum store_action action, struct byte_range range) {
+    struct block_task *task = access->task;
     if (access_is_held(task, path, action, range) || !may_use_medium(task, path))
         return NULL;
-    struct access *access =
-        &task->accesses[(unsigned)(task->oldest_access + task->access_count) % TASK_ACCESSES_MAX];
     access->path = path;
     access->request.action = action;
     access->request.offset_bytes = range.offset_bytes;
@@ -83,6 +86,12 @@ struct access *access_admit(struct block_task *task, struct path *path, enum sto
      */
     task->stopped_by &= STOP_OFFLINE | STOP_SOFTWARE_PROTECTED;
     return access;
+}
+
+struct access *access_admit(struct block_task *task, struct path *path, enum store_action action,
+                            struct byte_range range) {
+    unsigned index = (unsigned)(task->oldest_access + task->access_count) % TASK_ACCESSES_MAX;
+    return admit(&task->accesses[index], path, action, range);
 }
 
 /* ---- In flight ---- */
@@ -108,6 +117,40 @@ void access_begin_zero_copy(struct access *access) {
 
 void access_end_zero_copy(struct access *access) {
     leave_channel(access, ACCESS_IDLE);
+}
+
+static void enter_store(struct access *access, enum access_state state) {
+    struct io_channel *channel = access->path->io_channel;
+    if (!channel->store_count++)
+        channel->progress_ns = session_now_ns(access->task->session);
+    enter_channel(access, state);
+}
+
+static void leave_store(struct access *access, enum access_state state) {
+    struct io_channel *channel = access->path->io_channel;
+    channel->store_count--;
+    channel->progress_ns = loop_now_ns(channel->shard->loop);
+    leave_channel(access, state);
+}
+
+/* The request itself is the task's first access. */
+static struct access *source_of(struct block_task *task) {
+    return &task->accesses[1];
+}
+
+bool access_admit_source(struct block_task *task, struct path *path, struct byte_range range) {
+    return admit(source_of(task), path, STORE_READ, range) != NULL;
+}
+
+void access_end_source(struct block_task *task) {
+    struct access *source = source_of(task);
+    if (task->pin)
+        token_unpin(source->path->disk, task->pin);
+    task->pin = NULL;
+    if (source->state == ACCESS_SOURCE)
+        leave_store(source, ACCESS_IDLE);
+    else
+        access_end_at_once(source);
 }
 
 static bool is_reading(const struct store_request *request) {
@@ -145,9 +188,9 @@ static void store_done(struct store_request *request, int code) {
     struct block_task *task = access->task;
     struct io_channel *channel = access->path->io_channel;
     task->in_store_count--;
-    channel->store_count--;
-    channel->progress_ns = loop_now_ns(channel->shard->loop);
-    leave_channel(access, ACCESS_COMPLETED);
+    leave_store(access, ACCESS_COMPLETED);
+    if (request->action == STORE_SHARE)
+        access_end_source(task);
     if (task->late.disk)
         late_write_note_completed(task, access);
     if (code == EILSEQ && request->action == STORE_COMPARE_AND_WRITE) {
@@ -165,9 +208,7 @@ void access_submit(struct access *access, uint8_t *buffer) {
     struct store_request *request = &access->request;
     task->access_count++;
     task->in_store_count++;
-    if (!path->io_channel->store_count++)
-        path->io_channel->progress_ns = session_now_ns(task->session);
-    enter_channel(access, ACCESS_IN_STORE);
+    enter_store(access, ACCESS_IN_STORE);
     request->buffer = buffer;
     request->done = store_done;
     request->received_ns = task->received_ns;
@@ -219,6 +260,16 @@ void task_io(struct block_task *task, struct path *path, enum store_action actio
     request->buffer = buffer;
     task->next = next;
     task_then(task, start_io);
+}
+
+void task_share(struct block_task *task, struct access *access, task_step *next) {
+    struct access *source = source_of(task);
+    enter_store(source, ACCESS_SOURCE);
+    access->request.source = source->path->queue;
+    access->request.source_offset_bytes = source->request.offset_bytes;
+    task->next = next;
+    task->advance = await_io;
+    access_submit(access, NULL);
 }
 
 void task_flush(struct block_task *task, task_step *next) {

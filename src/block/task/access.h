@@ -57,5 +57,13 @@ static inline struct store_request *task_io_request(struct block_task *task) {
     return &task->accesses[0].request;
 }
 
+/* STORE_SHARE uses two ranges at once, and a task that waits must hold neither. A task with no
+ * other access admits the source, which is like a read, and then the request itself. It then calls
+ * task_share at once, or access_end_source if it cannot go on. Either way, the end of the source
+ * also ends the task's `pin`. */
+bool access_admit_source(struct block_task *task, struct path *path, struct byte_range range);
+void access_end_source(struct block_task *task);
+void task_share(struct block_task *task, struct access *access, task_step *next);
+
 /* Makes every completed write to the task's disk durable, and goes on to `next`. */
 void task_flush(struct block_task *task, task_step *next);

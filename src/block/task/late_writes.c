@@ -102,6 +102,13 @@ static bool supersede_overlapping(const struct block_task *task, struct block_di
     return must_wait;
 }
 
+void late_write_retry_soon(struct block_task *task) {
+    struct block_session *session = task->session;
+    if (list_is_empty(&session->following_tasks))
+        timer_start(session->shard->loop, &session->late_timer, RETRY_NS);
+    task_wait_in(task, &session->following_tasks);
+}
+
 bool late_writes_stop(struct block_task *task, const struct path *path, struct byte_range range) {
     struct block_disk *disk = path->disk;
     struct late_write *own = task->late.disk == disk ? &task->late : NULL;
@@ -118,19 +125,15 @@ bool late_writes_stop(struct block_task *task, const struct path *path, struct b
     }
     pthread_mutex_unlock(&disk->late_lock);
 
-    struct block_session *session = task->session;
     /* A superseded write is not aborted while the store is still stalled. Its host would send it
      * again and supersede the other, and the two hosts would use up their retries. */
     if (is_superseded && !must_wait) {
         task_end(task, BLOCK_ABORTED);
         return true;
     }
-    if (!must_wait)
-        return false;
-    if (list_is_empty(&session->following_tasks))
-        timer_start(session->shard->loop, &session->late_timer, RETRY_NS);
-    task_wait_in(task, &session->following_tasks);
-    return true;
+    if (must_wait)
+        late_write_retry_soon(task);
+    return must_wait;
 }
 
 static void list_as_late(struct block_task *task) {

@@ -22,6 +22,9 @@ void late_writes_watch(struct block_session *session);
 /* For a write that must first wait for something else, and may become late meanwhile. */
 void late_write_expect(struct block_task *task, struct block_disk *disk, struct byte_range range);
 
+/* For a write that must follow a store request of any shard. The task is woken to look again. */
+void late_write_retry_soon(struct block_task *task);
+
 /* For a write that is ready for the store, while its disk has late writes. True if it must not go
  * now. Its task then waits, or has been ended. The task must have no other access in the store. */
 bool late_writes_stop(struct block_task *task, const struct path *path, struct byte_range range);

@@ -17,7 +17,8 @@
 #define TRANSFER_BYTES_MAX GIB /* of one command */
 /* Commands other than plain reads and writes work in chunks of this size. */
 #define CHUNK_BYTES (256 * KIB)
-/* The most that one request discards or zeroes, so that aborts and barriers need not wait long. */
+/* The most that one request discards, zeroes or shares, so that aborts and barriers need not wait
+ * long. */
 #define SLICE_BYTES (64 * MIB)
 
 enum { TASK_ACCESSES_MAX = 4 }; /* the store requests that one task may have at once */
@@ -96,12 +97,13 @@ enum store_state {
     STORE_STATE_COMMITTING,
 };
 
-/* IDLE leads to IN_STORE, COMPLETED and back, or to ZERO_COPY and back. */
+/* IDLE leads to IN_STORE, COMPLETED and back, or to ZERO_COPY or SOURCE and back. */
 enum access_state {
     ACCESS_IDLE,
     ACCESS_IN_STORE,
     ACCESS_COMPLETED, /* the store has answered, and the task has yet to retire it */
     ACCESS_ZERO_COPY, /* the front end is sending straight from a RAM disk's memory */
+    ACCESS_SOURCE,    /* the task's STORE_SHARE, perhaps at another disk, is reading the range */
 };
 
 /* One use of a range of a disk: a request to its store, or a zero-copy send. */
@@ -207,6 +209,7 @@ struct block_task {
     uint8_t *buffer; /* for parameters, a reply or a chunk: see buffers.h */
     void *work;      /* an operation's own state, freed with the task */
     struct task_barrier *barrier;
+    struct token_pin *pin; /* lasts as long as its ACCESS_SOURCE */
     struct range_claim claim;
     struct late_write late;
 
