@@ -15,4 +15,5 @@ interop_programs += executable('libnfs_exercise', 'libnfs_exercise.c',
 interop_programs += executable('by_handle', 'by_handle.c',
   dependencies: [test_dependency, dependency('libnfs')])
 interop_programs += executable('held_session', 'held_session.c', dependencies: dependency('libiscsi'))
+interop_programs += executable('offload', 'offload.c', dependencies: dependency('libiscsi'))
 interop_programs += shared_module('held_sync', 'held_sync.c', name_prefix: '')

@@ -3,6 +3,7 @@
 # timeout: 600
 # routine: rxe: (brd|scsi_debug)|siw: (an iSER|multipath|fstrim|sg_xcopy|ddpt|iSER finds)
 . "$ROOT/tests/lab/lib.sh"
+. "$ROOT/tests/support/file_systems.sh"
 
 TARGET=iqn.2026-12.test:penstock
 GUID=0002c90300a1b2c3
@@ -225,6 +226,24 @@ server_copies() { # FABRIC COPY_FUNCTION
     at_server cmp "$SCRATCH/from" "$SCRATCH/to"
 }
 
+copies_share_blocks() { # COPY_FUNCTION
+    local store=/mnt/store from=/mnt/store/from to=/mnt/store/to
+    use_fabric siw-inside
+    modprobe -a loop xfs
+    make_file_system xfs "$store"
+    dd if=/dev/urandom of="$from" bs=1M count=8 status=none
+    serve_to_anyone "[{name: from, path: $from},
+        {name: to, path: $to, size: 8M, create: true}]" \
+        '[{lun: 0, disk: from}, {lun: 1, disk: to}]'
+    log_in iser
+    "$1" "$(find_disk 0)" "$(find_disk 1)"
+    iscsi_logout
+    stop_server main
+    cmp "$from" "$to"
+    expect_no_match "$(filefrag -v "$to" | grep -v shared)" '^ *[0-9]+:'
+    remove_file_system "$store"
+}
+
 real_device_passes_through() { # FABRIC iser|srp
     local real generic disk
     use_fabric "$1"
@@ -263,6 +282,8 @@ check "siw: fstrim over iSER shrinks the file" fstrim_frees_the_file siw iser
 check "rxe: fstrim over SRP shrinks the file" fstrim_frees_the_file rxe srp
 check "siw: sg_xcopy copies inside the server" server_copies siw copy_with_xcopy
 check "siw: ddpt copies with a token" server_copies siw copy_with_token
+check "siw: on XFS, sg_xcopy shares blocks" copies_share_blocks copy_with_xcopy
+check "siw: on XFS, ddpt shares blocks" copies_share_blocks copy_with_token
 check "siw: iSER finds LUNs 100 and 101 without LUN 0" high_luns_are_found siw iser
 check "siw: SRP finds LUNs 100 and 101 without LUN 0" high_luns_are_found siw srp
 # These come last, because scsi_debug's disk stays.

@@ -1,5 +1,6 @@
 #include "block/io/copy.h"
 
+#include "base/bytes.h"
 #include "block/task/access.h"
 #include "block/task/buffers.h"
 #include "block/task/gate.h"
@@ -40,10 +41,15 @@ static struct byte_range chunk_at(const struct copy *copy, const struct extent_e
     return (struct byte_range){end->offset_bytes + offset_bytes, copy->chunk_bytes};
 }
 
+/* Sets what the task's next access is checked against. */
+static void turn_to(struct block_task *task, const struct extent_end *end, bool writes) {
+    task->stopped_by = end_stops(writes);
+    task->medium_serial = end->medium_serial;
+}
+
 static void end_io(struct block_task *task, const struct extent_end *end, enum store_action action,
                    task_step *next) {
-    task->stopped_by = end_stops(action_writes(action));
-    task->medium_serial = end->medium_serial;
+    turn_to(task, end, action_writes(action));
     task_io(task, end->path, action, chunk_at(task->work, end), task->buffer, next);
 }
 
@@ -55,6 +61,7 @@ static void finish_chunk(struct block_task *task) {
     if (copy->extent_done_bytes == copy->extents[copy->extent_index].length_bytes) {
         copy->extent_index++;
         copy->extent_done_bytes = 0;
+        copy->is_source_flushed = false;
     }
     bool must_stop = false;
     if (copy->progress) {
@@ -70,6 +77,8 @@ static void finish_chunk(struct block_task *task) {
         task_then(task, start_chunk);
 }
 
+/* ---- Reading and writing ---- */
+
 /* A write revokes a token before it changes anything. So if the token is still valid after the
  * read, the chunk is what the token stands for. */
 static void write_chunk(struct block_task *task) {
@@ -81,8 +90,108 @@ static void write_chunk(struct block_task *task) {
             token_use(extent->from.path->disk, &copy->token, session_now_ns(task->session), NULL);
     if (refusal)
         task_end(task, refusal);
+    else if (extent->to.path->medium.is_sparse && is_all_zero(task->buffer, copy->chunk_bytes))
+        end_io(task, &extent->to, STORE_DISCARD, finish_chunk);
     else
         end_io(task, &extent->to, STORE_WRITE, finish_chunk);
+}
+
+static void read_chunk(struct block_task *task, uint64_t limit_bytes) {
+    struct copy *copy = task->work;
+    const struct copy_extent *extent = &copy->extents[copy->extent_index];
+    copy->chunk_bytes = (uint32_t)min64(limit_bytes, CHUNK_BYTES);
+    late_write_expect(task, extent->to.path->disk, chunk_at(copy, &extent->to));
+    end_io(task, &extent->from, STORE_READ, write_chunk);
+}
+
+/* ---- Sharing blocks ---- */
+
+/* The unit in which an extent's blocks can be shared, or 0 if they cannot be. */
+static uint32_t sharing_unit_bytes(const struct copy_extent *extent) {
+    const struct extent_end *from = &extent->from, *to = &extent->to;
+    struct store_sharing source = from->path->medium.sharing, own = to->path->medium.sharing;
+    if (!to->path->medium.is_sparse || !own.unit_bytes || source.unit_bytes != own.unit_bytes ||
+        source.file_system_id != own.file_system_id)
+        return 0;
+    bool overlaps = from->path->disk == to->path->disk &&
+                    ranges_overlap((struct byte_range){from->offset_bytes, extent->length_bytes},
+                                   (struct byte_range){to->offset_bytes, extent->length_bytes});
+    bool is_aligned = from->offset_bytes % own.unit_bytes == to->offset_bytes % own.unit_bytes;
+    return is_aligned && !overlaps ? own.unit_bytes : 0;
+}
+
+/* This is done for each extent, because an earlier one may have written its source. */
+static void flush_source(struct block_task *task) {
+    struct copy *copy = task->work;
+    const struct copy_extent *extent = &copy->extents[copy->extent_index];
+    copy->is_source_flushed = true;
+    late_write_expect(task, extent->to.path->disk, chunk_at(copy, &extent->to));
+    turn_to(task, &extent->from, false);
+    task_io(task, extent->from.path, STORE_FLUSH, (struct byte_range){0}, NULL, start_chunk);
+}
+
+static void finish_sharing(struct block_task *task) {
+    struct copy *copy = task->work;
+    copy->store_has_refused = !task_io_request(task)->was_shared;
+    task_then(task, copy->store_has_refused ? start_chunk : finish_chunk);
+}
+
+static bool pin_token(struct block_task *task, const struct extent_end *from) {
+    struct copy *copy = task->work;
+    if (!copy->has_token)
+        return true;
+    copy->pin.range = chunk_at(copy, from);
+    enum block_result refusal =
+        token_pin(from->path->disk, &copy->token, session_now_ns(task->session), &copy->pin);
+    if (refusal)
+        return task_end(task, refusal);
+    task->pin = &copy->pin;
+    return true;
+}
+
+/* If the task must wait for either end, it starts the chunk afresh when it is woken. */
+static void share_chunk(struct block_task *task, uint64_t limit_bytes) {
+    struct copy *copy = task->work;
+    const struct copy_extent *extent = &copy->extents[copy->extent_index];
+    const struct extent_end *from = &extent->from, *to = &extent->to;
+    copy->chunk_bytes = (uint32_t)min64(limit_bytes, SLICE_BYTES);
+    late_write_expect(task, to->path->disk, chunk_at(copy, to));
+    turn_to(task, from, false);
+    if (!access_admit_source(task, from->path, chunk_at(copy, from)))
+        return;
+    turn_to(task, to, true);
+    struct access *access = pin_token(task, from)
+                                ? access_admit(task, to->path, STORE_SHARE, chunk_at(copy, to))
+                                : NULL;
+    if (access) {
+        task_share(task, access, finish_sharing);
+        return;
+    }
+    access_end_source(task);
+    /* A task has one place among the range locks, and would give it up to admit the source again.
+     * A write keeps its place, so a stream of locks cannot starve it. */
+    if (task->claim.state != CLAIM_NONE) {
+        range_unlock(task);
+        read_chunk(task, limit_bytes);
+    }
+}
+
+/* ---- The copy as a whole ---- */
+
+static void copy_chunk(struct block_task *task, uint64_t left_bytes) {
+    const struct copy *copy = task->work;
+    const struct copy_extent *extent = &copy->extents[copy->extent_index];
+    uint32_t unit_bytes = copy->store_has_refused ? 0 : sharing_unit_bytes(extent);
+    uint64_t offset_bytes = extent->to.offset_bytes + copy->extent_done_bytes;
+    uint64_t head_bytes = unit_bytes ? round_up(offset_bytes, unit_bytes) - offset_bytes : 0;
+    if (!unit_bytes || left_bytes < head_bytes + unit_bytes)
+        read_chunk(task, left_bytes);
+    else if (head_bytes)
+        read_chunk(task, head_bytes);
+    else if (!copy->is_source_flushed)
+        flush_source(task);
+    else
+        share_chunk(task, left_bytes - left_bytes % unit_bytes);
 }
 
 static void start_chunk(struct block_task *task) {
@@ -92,16 +201,14 @@ static void start_chunk(struct block_task *task) {
         return;
     }
     const struct copy_extent *extent = &copy->extents[copy->extent_index];
-    copy->chunk_bytes = (uint32_t)min64(extent->length_bytes - copy->extent_done_bytes,
-                                        extent->from.path ? CHUNK_BYTES : SLICE_BYTES);
-    if (!copy->chunk_bytes) {
+    uint64_t left_bytes = extent->length_bytes - copy->extent_done_bytes;
+    copy->chunk_bytes = (uint32_t)min64(left_bytes, SLICE_BYTES);
+    if (!left_bytes)
         finish_chunk(task);
-    } else if (extent->from.path) {
-        late_write_expect(task, extent->to.path->disk, chunk_at(copy, &extent->to));
-        end_io(task, &extent->from, STORE_READ, write_chunk);
-    } else {
+    else if (extent->from.path)
+        copy_chunk(task, left_bytes);
+    else
         end_io(task, &extent->to, STORE_ZERO, finish_chunk);
-    }
 }
 
 static bool writes_to(const struct block_task *task, const struct block_disk *disk,
@@ -121,5 +228,5 @@ void copy_run(struct block_task *task, task_step *finished) {
     task->writes_to = writes_to;
     ((struct copy *)task->work)->finished = finished;
     if (task_buffer(task, CHUNK_BYTES))
-        start_chunk(task);
+        task_then(task, start_chunk);
 }

@@ -1,7 +1,8 @@
 /* Copying blocks between disks, or within one, without the host.
  *
  * Both ends of a copy are paths of the host's own session. So a host can reach no disk that it does
- * not map, and every chunk obeys the read-only flags, reservations and port state of its end. */
+ * not map, and every chunk obeys the read-only flags, reservations and port state of its end.
+ * A chunk's blocks are shared if the two stores can do that, and otherwise read and written. */
 #pragma once
 
 #include "block/state/token.h"
@@ -40,6 +41,9 @@ struct copy {
     size_t extent_index;
     uint64_t extent_done_bytes;
     uint32_t chunk_bytes;
+    bool is_source_flushed; /* of the present extent */
+    bool store_has_refused; /* to share a chunk, so the copy asks no more */
+    struct token_pin pin;
 };
 
 /* Whatever returns NULL or false has ended the task. */

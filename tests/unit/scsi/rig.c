@@ -68,6 +68,21 @@ static int compare_and_write(struct store_request *request, uint8_t *bytes) {
     return 0;
 }
 
+static void share(struct test_store *store, struct store_request *request, uint8_t *bytes) {
+    const struct test_store *source = container_of(request->source, struct test_store, queue);
+    uint64_t from_bytes = request->source_offset_bytes, length_bytes = request->length_bytes;
+    assert_int_equal(source->store.sharing.file_system_id, store->store.sharing.file_system_id);
+    assert_int_equal(
+        (from_bytes | request->offset_bytes | length_bytes) % store->store.sharing.unit_bytes, 0);
+    request->was_shared = !store->refuses_to_share;
+    if (request->was_shared) {
+        memcpy(bytes, source->bytes + from_bytes, length_bytes); /* ASan refuses an overlap */
+        store->shared_bytes += length_bytes;
+    } else {
+        memset(bytes, 0xdd, length_bytes);
+    }
+}
+
 static int perform(struct test_store *store, struct store_request *request) {
     uint8_t *bytes = store->bytes + request->offset_bytes;
     bool *is_mapped = store->is_mapped + request->offset_bytes / BLOCK;
@@ -90,6 +105,9 @@ static int perform(struct test_store *store, struct store_request *request) {
         return compare_and_write(request, bytes);
     case STORE_WRITE:
         memcpy(bytes, request->buffer, request->length_bytes);
+        break;
+    case STORE_SHARE:
+        share(store, request, bytes);
         break;
     case STORE_WRITE_SAME:
         for (size_t offset = 0; offset < request->length_bytes; offset += request->pattern_bytes)

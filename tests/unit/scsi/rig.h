@@ -33,9 +33,10 @@ struct test_store {
     struct store_queue queue;
     uint8_t *bytes;
     bool *is_mapped; /* for each block */
-    bool is_stalled;
+    bool is_stalled, refuses_to_share;
     int failure;
     unsigned flush_count, durable_count;
+    uint64_t shared_bytes;
     struct list waiting;
     struct deferred work;
 };

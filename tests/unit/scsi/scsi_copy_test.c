@@ -1,5 +1,8 @@
 /* EXTENDED COPY and token copy, and each way in which they are refused. */
+#include "block/state/disk_state.h"
 #include "unit/scsi/rig.h"
+
+#include <errno.h>
 
 enum { TOKEN_BYTES = 512, DELETE_TOKEN = 2 };
 
@@ -263,6 +266,198 @@ static void change_during_a_token_copy_is_not_copied(void **state) {
     expect_untouched(1);
 }
 
+/* ---- Between stores that can share blocks ---- */
+
+#define SOURCE (&rig->stores[0])
+#define DESTINATION (&rig->stores[1])
+
+static void reattach(unsigned disk, uint64_t file_system_id, bool is_sparse) {
+    rig_detach(rig, disk);
+    rig->stores[disk].store.sharing = (struct store_sharing){file_system_id, 8 * BLOCK};
+    rig->stores[disk].store.is_sparse = is_sparse;
+    rig_attach(rig, disk);
+    rig->stores[disk].flush_count = 0;
+}
+
+static int set_up_sharing(void **state) {
+    rig_set_up(state);
+    for (unsigned disk = 0; disk < RIG_DISKS; disk++)
+        reattach(disk, 1, true);
+    return 0;
+}
+#define SHARING_TEST(function) \
+    { "shared: " #function, function, set_up_sharing, rig_tear_down, NULL }
+
+/* Blocks 0 to 63 of disk 0, to the same blocks of disk 1. */
+static void start_stalled_share(struct request *request, struct host *host) {
+    DESTINATION->is_stalled = true;
+    start_copy(request, host, 0, 0, 1, 0, 64);
+    assert_int_equal(store_request_count(DESTINATION), 1);
+}
+
+static void start_swap(struct request *request, struct host *host, unsigned lun, uint64_t lba) {
+    static uint8_t zeros[2 * BLOCK];
+    start(request, host, lun, BLOCKS_CDB(SCSI_OP_COMPARE_AND_WRITE, 0, lba, 1), SCSI_DATA_OUT,
+          zeros, sizeof zeros);
+    rig_run_until_idle();
+}
+
+static void only_whole_units_that_line_up_are_shared(void **state) {
+    static const struct {
+        unsigned to, from_lba, to_lba, count, shared_count;
+    } cases[] = {
+        {1, 0, 8, 3000, 3000}, {1, 3, 11, 3000, 2992}, {1, 3, 12, 3000, 0}, {1, 3, 3, 12, 0},
+        {1, 3, 3, 13, 8},      {0, 0, 800, 800, 800},  {0, 0, 792, 800, 0}, {0, 792, 0, 800, 0},
+    };
+    struct host *host = copying_host(NULL);
+    for (size_t i = 0; i < array_length(cases); i++) {
+        struct test_store *to = &rig->stores[cases[i].to];
+        memset(block_at(1, 0), 0, sizeof before);
+        memcpy(block_at(0, 0), before, sizeof before);
+        to->shared_bytes = 0;
+        expect(copy(host, 0, cases[i].from_lba, cases[i].to, cases[i].to_lba, cases[i].count),
+               GOOD);
+        expect_copied(cases[i].to, cases[i].to_lba, cases[i].from_lba, cases[i].count);
+        assert_int_equal(to->shared_bytes, cases[i].shared_count * BLOCK);
+        assert_int_equal(get_be64(block_at(1, cases[i].to_lba + cases[i].count)), 0);
+    }
+}
+
+static void other_file_systems_and_fully_allocated_files_get_a_copy(void **state) {
+    reattach(1, 2, true);
+    reattach(2, 1, false);
+    struct host *host = copying_host(NULL);
+    for (unsigned disk = 1; disk <= 2; disk++) {
+        expect(copy(host, 0, 0, disk, 0, 64), GOOD);
+        expect_copied(disk, 0, 0, 64);
+        assert_int_equal(rig->stores[disk].shared_bytes, 0);
+    }
+    memset(block_at(0, 0), 0, 64 * BLOCK);
+    for (unsigned disk = 1; disk <= 2; disk++) {
+        expect(copy(host, 0, 0, disk, 0, 64), GOOD);
+        assert_memory_equal(block_at(disk, 0), block_at(0, 0), 64 * BLOCK);
+        assert_int_equal(rig->stores[disk].is_mapped[0], disk == 2);
+    }
+}
+
+static void what_the_store_will_not_share_is_copied(void **state) {
+    DESTINATION->refuses_to_share = true;
+    expect(copy(copying_host(NULL), 0, 0, 1, 0, 3000), GOOD);
+    expect_copied(1, 0, 0, 3000);
+}
+
+static void sharing_is_durable_and_needs_a_flushed_source(void **state) {
+    struct host *host = copying_host(NULL);
+    SOURCE->failure = EIO;
+    expect(copy(host, 0, 0, 1, 0, 64), SENSE_WRITE_ERROR);
+    expect_untouched(1);
+    SOURCE->failure = 0;
+    expect(copy(host, 0, 0, 1, 0, 64), GOOD);
+    assert_int_equal(SOURCE->flush_count, 1);
+    assert_int_equal(DESTINATION->durable_count, 1);
+}
+
+static void note_detached(void *is_detached, int code) {
+    *(bool *)is_detached = true;
+}
+
+static void source_stays_attached_while_it_is_shared(void **state) {
+    struct request request;
+    bool is_detached = false;
+    start_stalled_share(&request, copying_host(NULL));
+    assert_true(block_disk_detach(rig->disks[0], &rig->shards[1], note_detached, &is_detached));
+    rig_pass(SECOND_NS);
+    assert_false(is_detached);
+    store_resume(DESTINATION);
+    expect(finish(&request), GOOD);
+    rig_await(&is_detached);
+}
+
+static void locks_on_either_end_wait_for_sharing(void **state) {
+    struct host *locker = rig_host(rig, 1, 0, NULL);
+    struct request request, swaps[2];
+    start_stalled_share(&request, copying_host(NULL));
+    for (unsigned lun = 0; lun < 2; lun++)
+        start_swap(&swaps[lun], locker, lun, 5);
+    assert_int_equal(swaps[0].outcome, UNANSWERED);
+    assert_int_equal(store_request_count(DESTINATION), 1);
+    store_resume(DESTINATION);
+    expect(finish(&request), GOOD);
+    expect(finish(&swaps[0]), SENSE_MISCOMPARE);
+    expect(finish(&swaps[1]), SENSE_MISCOMPARE);
+}
+
+static void sharing_waits_for_a_lock_and_meanwhile_holds_no_source(void **state) {
+    struct host *host = copying_host(NULL), *locker = rig_host(rig, 1, 0, NULL);
+    struct request request, swap;
+    start_swap(&swap, locker, 0, 5); /* so that the source's accesses are tracked */
+    expect(finish(&swap), SENSE_MISCOMPARE);
+    DESTINATION->is_stalled = true;
+    start_swap(&swap, locker, 1, 5);
+    start_copy(&request, host, 0, 0, 1, 0, 3000);
+    assert_int_equal(store_request_count(DESTINATION), 1);
+    start_swap(&locker->last, locker, 0, 5);
+    expect(finish(&locker->last), SENSE_MISCOMPARE);
+    store_resume(DESTINATION);
+    expect(finish(&swap), GOOD);
+    expect(finish(&request), GOOD);
+    expect_copied(1, 0, 0, 3000);
+    assert_int_not_equal(DESTINATION->shared_bytes, 0);
+}
+
+static void aborted_sharing_is_awaited_and_newer_writes_follow_it(void **state) {
+    struct host *host = copying_host(NULL);
+    struct request request, write;
+    struct function_call abort;
+    start_stalled_share(&request, host);
+    start_function(&abort, host, SCSI_ABORT_TASK, 2, request.command.tag);
+    start_write(&write, rig_host(rig, 1, 1, NULL), 1, 3);
+    rig_pass(SECOND_NS);
+    assert_false(abort.is_done);
+    assert_int_equal(store_request_count(DESTINATION), 1);
+    store_resume(DESTINATION);
+    rig_pass(SECOND_NS);
+    assert_true(abort.is_done);
+    expect(finish(&write), GOOD);
+    assert_int_equal(*block_at(1, 3), STARTED_VALUE);
+    assert_true(list_is_empty(&rig->disks[0]->io_channels[0].accesses));
+}
+
+/* The token starts at block 100, so its blocks line up once four are skipped. */
+static void writes_wait_for_the_part_of_a_token_that_is_being_shared(void **state) {
+    struct host *host = copying_host(NULL), *writer = rig_host(rig, 1, 0, NULL);
+    struct request use, write;
+    populate(host);
+    DESTINATION->is_stalled = true;
+    start_use(&use, host, 4, 64, 0);
+    assert_int_equal(store_request_count(DESTINATION), 1);
+    expect(write_block(writer, 0, 168, 1), GOOD); /* it revokes the token, but not the pin */
+    start_write(&write, writer, 0, 167);
+    rig_pass(SECOND_NS);
+    assert_int_equal(write.outcome, UNANSWERED);
+    store_resume(DESTINATION);
+    expect(finish(&use), GOOD);
+    expect_copied(1, 0, 104, 64);
+    assert_int_equal(DESTINATION->shared_bytes, 64 * BLOCK);
+    rig_pass(SECOND_NS);
+    expect(finish(&write), GOOD);
+    assert_int_equal(rig->disks[0]->tokens_end_bytes, 0);
+}
+
+static void token_that_is_revoked_during_the_flush_is_not_shared(void **state) {
+    struct host *host = copying_host(NULL);
+    struct request use, write;
+    populate(host);
+    SOURCE->is_stalled = true;
+    start_use(&use, host, 4, 64, 0);
+    start_write(&write, rig_host(rig, 1, 0, NULL), 0, 104);
+    assert_int_equal(store_request_count(SOURCE), 2);
+    store_resume(SOURCE);
+    expect(finish(&use), SENSE_TOKEN_REVOKED);
+    expect(finish(&write), GOOD);
+    expect_untouched(1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(copies_cross_disks_and_survive_overlap),
@@ -279,6 +474,20 @@ int main(void) {
         RIG_TEST(tokens_expire_and_make_way),
         RIG_TEST(token_dies_when_its_source_changes),
         RIG_TEST(change_during_a_token_copy_is_not_copied),
+        SHARING_TEST(only_whole_units_that_line_up_are_shared),
+        SHARING_TEST(other_file_systems_and_fully_allocated_files_get_a_copy),
+        SHARING_TEST(what_the_store_will_not_share_is_copied),
+        SHARING_TEST(sharing_is_durable_and_needs_a_flushed_source),
+        SHARING_TEST(source_stays_attached_while_it_is_shared),
+        SHARING_TEST(locks_on_either_end_wait_for_sharing),
+        SHARING_TEST(sharing_waits_for_a_lock_and_meanwhile_holds_no_source),
+        SHARING_TEST(aborted_sharing_is_awaited_and_newer_writes_follow_it),
+        SHARING_TEST(writes_wait_for_the_part_of_a_token_that_is_being_shared),
+        SHARING_TEST(token_that_is_revoked_during_the_flush_is_not_shared),
+        SHARING_TEST(running_copy_stops_at_a_new_reservation),
+        SHARING_TEST(copy_that_is_stuck_in_its_read_gives_way_to_a_newer_write),
+        SHARING_TEST(token_stands_for_its_ranges),
+        SHARING_TEST(token_dies_when_its_source_changes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
