@@ -6,3 +6,5 @@ executable('nfs_create', 'nfs_create.c', c_args: '-Wno-unused-parameter',
   build_by_default: false)
 executable('nfs_metadata', 'nfs_metadata.c', include_directories: include_roots,
   build_by_default: false)
+executable('offload', '../tests/interop/offload.c',
+  dependencies: dependency('libiscsi', required: false, disabler: true), build_by_default: false)
