@@ -204,7 +204,11 @@ fstrim_frees_the_file() { # FABRIC iser|srp
     stop_after_clean_run main 1
 }
 
+# sg_xcopy opens each disk by its number, through a link that udev would have made.
 copy_with_xcopy() { # FROM TO
+    local disk
+    mkdir -p /dev/block
+    for disk; do ln -sf "$disk" "/dev/block/$(<"/sys/block/${disk##*/}/dev")"; done
     sg_xcopy if="$1" of="$2" bs=512 count=16384
 }
 
