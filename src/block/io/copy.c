@@ -57,11 +57,11 @@ static task_step start_chunk;
 
 static void finish_chunk(struct block_task *task) {
     struct copy *copy = task->work;
+    copy->is_source_flushed = false;
     copy->extent_done_bytes += copy->chunk_bytes;
     if (copy->extent_done_bytes == copy->extents[copy->extent_index].length_bytes) {
         copy->extent_index++;
         copy->extent_done_bytes = 0;
-        copy->is_source_flushed = false;
     }
     bool must_stop = false;
     if (copy->progress) {
@@ -120,16 +120,6 @@ static uint32_t sharing_unit_bytes(const struct copy_extent *extent) {
     return is_aligned && !overlaps ? own.unit_bytes : 0;
 }
 
-/* This is done for each extent, because an earlier one may have written its source. */
-static void flush_source(struct block_task *task) {
-    struct copy *copy = task->work;
-    const struct copy_extent *extent = &copy->extents[copy->extent_index];
-    copy->is_source_flushed = true;
-    late_write_expect(task, extent->to.path->disk, chunk_at(copy, &extent->to));
-    turn_to(task, &extent->from, false);
-    task_io(task, extent->from.path, STORE_FLUSH, (struct byte_range){0}, NULL, start_chunk);
-}
-
 static void finish_sharing(struct block_task *task) {
     struct copy *copy = task->work;
     copy->store_has_refused = !task_io_request(task)->was_shared;
@@ -156,6 +146,11 @@ static void share_chunk(struct block_task *task, uint64_t limit_bytes) {
     const struct extent_end *from = &extent->from, *to = &extent->to;
     copy->chunk_bytes = (uint32_t)min64(limit_bytes, SLICE_BYTES);
     late_write_expect(task, to->path->disk, chunk_at(copy, to));
+    if (!copy->is_source_flushed) {
+        copy->is_source_flushed = true;
+        end_io(task, from, STORE_FLUSH, start_chunk);
+        return;
+    }
     turn_to(task, from, false);
     if (!access_admit_source(task, from->path, chunk_at(copy, from)))
         return;
@@ -188,8 +183,6 @@ static void copy_chunk(struct block_task *task, uint64_t left_bytes) {
         read_chunk(task, left_bytes);
     else if (head_bytes)
         read_chunk(task, head_bytes);
-    else if (!copy->is_source_flushed)
-        flush_source(task);
     else
         share_chunk(task, left_bytes - left_bytes % unit_bytes);
 }

@@ -41,7 +41,7 @@ struct copy {
     size_t extent_index;
     uint64_t extent_done_bytes;
     uint32_t chunk_bytes;
-    bool is_source_flushed; /* of the present extent */
+    bool is_source_flushed; /* for the present chunk */
     bool store_has_refused; /* to share a chunk, so the copy asks no more */
     struct token_pin pin;
 };
