@@ -20,8 +20,8 @@ static bool configure(struct ceph_image *image, const struct rbd_store_options *
     char connect_seconds[8];
     (void)snprintf(connect_seconds, sizeof connect_seconds, "%d", RBD_CONNECT_SECONDS);
     /* rbd_disable_zero_copy_writes keeps its default, so librbd copies each write. Over iWARP a
-     * host can still change a buffer that we have submitted. Ceph would find its checksum wrong, and
-     * reset the connection that all hosts of the image use, without end. */
+     * host can still change a buffer that we have submitted. Ceph would find its checksum wrong,
+     * and reset the connection that all hosts of the image use, without end. */
     const char *const settings[][2] = {
         {"rbd_cache", "false"}, /* another gateway's write would make it stale */
         {"rbd_plugins", ""},    /* they are caches too */
