@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What the benchmarks of disks in files share. BENCH_DIRECTORY holds the files, and BENCH_LOADS may
 # be a regular expression that picks some loads by their labels.
 . "$(dirname "${BASH_SOURCE[0]}")/lib.sh"

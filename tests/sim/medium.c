@@ -60,7 +60,7 @@ static void move_sectors(struct sim_medium *medium, struct store_request *reques
 }
 
 static void flush_sectors(struct sim_medium *medium, const struct store_request *request) {
-    size_t first = request->offset_bytes / SECTOR_BYTES;
+    size_t first = request->length_bytes ? request->offset_bytes / SECTOR_BYTES : 0;
     size_t count =
         request->length_bytes ? request->length_bytes / SECTOR_BYTES : medium->sector_count;
     memcpy(medium->stable_contents + first, medium->contents + first,
