@@ -60,6 +60,10 @@ static void drain_counter(struct watch *watch, UNUSED uint32_t events) {
     eventfd_read(watch->fd, &count);
 }
 
+/* The wake-up is edge-triggered. Each write is a new edge, so its counter need never be read. */
+static void ignore_wake(UNUSED struct watch *watch, UNUSED uint32_t events) {
+}
+
 struct loop *loop_create(struct error *error) {
     struct loop *loop = aligned_alloc(CACHE_LINE_BYTES, sizeof *loop);
     if (!loop) {
@@ -72,12 +76,12 @@ struct loop *loop_create(struct error *error) {
     loop->now_ns = monotonic_ns();
     loop->scratch = aligned_alloc(PAGE_BYTES, LOOP_SCRATCH_BYTES);
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-    loop->wake =
-        (struct watch){.ready = drain_counter, .fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
+    loop->wake = (struct watch){.ready = ignore_wake, .fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
     loop->alarm = (struct watch){.ready = drain_counter,
                                  .fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
     if (!loop->scratch || loop->epoll_fd < 0 || loop->wake.fd < 0 || loop->alarm.fd < 0 ||
-        !loop_watch(loop, &loop->wake, EPOLLIN) || !loop_watch(loop, &loop->alarm, EPOLLIN)) {
+        !loop_watch(loop, &loop->wake, EPOLLIN | EPOLLET) ||
+        !loop_watch(loop, &loop->alarm, EPOLLIN)) {
         fail_errno(error, "cannot create an event loop");
         loop_destroy(loop);
         return NULL;

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -17,12 +18,21 @@ enum { IDLE_SECONDS = 30 };
  * waker's core would only block on the lock, and cost two more context switches. */
 struct workers {
     pthread_mutex_t lock;
-    pthread_cond_t work_arrived, thread_ended;
+    pthread_cond_t thread_ended;
     struct list runnable;
-    unsigned runnable_count, thread_count, free_threads;
+    /* The newest first. Its cache is still warm, and threads that are not needed get to end. */
+    struct list sleepers;
+    unsigned runnable_count, thread_count;
+    unsigned seeking_threads; /* that will look for a job before they sleep */
     bool ending;
     bool has_ended_thread; /* each thread that ends joins the one before it */
     pthread_t ended_thread;
+};
+
+/* A thread that has no job. Whoever takes it off the list posts its semaphore. */
+struct sleeper {
+    sem_t woken;
+    struct list_node node;
 };
 
 static void deliver_done(struct message *message) {
@@ -38,6 +48,26 @@ static void make_runnable(struct workers *workers, struct list_node *node) {
     workers->runnable_count++;
 }
 
+/* Sees that a thread will come for each runnable job, now that there is one more. Returns a sleeper
+ * for the caller to wake, or NULL. Sets `code` if a thread was needed and could not be started. */
+static struct sleeper *find_thread(struct workers *workers, int *code) {
+    if (workers->runnable_count <= workers->seeking_threads)
+        return NULL;
+    struct list_node *node = list_pop(&workers->sleepers);
+    if (!node) {
+        *code = start_thread(workers);
+        return NULL;
+    }
+    workers->seeking_threads++;
+    return container_of(node, struct sleeper, node);
+}
+
+static void unlock_and_wake(struct workers *workers, struct sleeper *sleeper) {
+    pthread_mutex_unlock(&workers->lock);
+    if (sleeper)
+        sem_post(&sleeper->woken);
+}
+
 static void adjust_limit(struct work_queue *work_queue, uint64_t start_ns, uint64_t end_ns) {
     if (end_ns - start_ns >= SLOW_JOB_NS) {
         work_queue->last_slow_job_ns = end_ns;
@@ -49,49 +79,60 @@ static void adjust_limit(struct work_queue *work_queue, uint64_t start_ns, uint6
     }
 }
 
-/* Replaces a job that has finished with as many as the queue's limit allows. This thread is about
- * to look for work, so it returns true only if another must be woken for a second job. */
-static bool start_next_jobs(struct workers *workers, struct work_queue *work_queue) {
-    unsigned count = 0;
+/* Replaces a job that has finished. If the queue's limit has just grown, two jobs start. */
+static void start_next_jobs(struct workers *workers, struct work_queue *work_queue) {
     work_queue->threads_busy--;
-    for (; work_queue->threads_busy < work_queue->threads_max &&
-           !list_is_empty(&work_queue->waiting);
-         count++)
+    while (work_queue->threads_busy < work_queue->threads_max &&
+           !list_is_empty(&work_queue->waiting))
         make_runnable(workers, list_pop(&work_queue->waiting));
-    if (count > 1 && workers->runnable_count > workers->free_threads)
-        start_thread(workers); /* without it, the job only waits longer */
-    return count > 1;
 }
 
 static void run_first_job(struct workers *workers, struct list_node *node) {
     struct job *job = container_of(node, struct job, node);
     bool may_grow = job->work_queue->grown_threads_max > 0;
     workers->runnable_count--;
-    workers->free_threads--;
+    workers->seeking_threads--;
     pthread_mutex_unlock(&workers->lock);
     uint64_t start_ns = may_grow ? monotonic_ns() : 0;
     job->run(job);
     uint64_t end_ns = may_grow ? monotonic_ns() : 0;
     pthread_mutex_lock(&workers->lock);
-    workers->free_threads++;
+    workers->seeking_threads++;
     if (may_grow)
         adjust_limit(job->work_queue, start_ns, end_ns);
-    bool wakes_another = start_next_jobs(workers, job->work_queue);
-    pthread_mutex_unlock(&workers->lock);
-    if (wakes_another)
-        pthread_cond_signal(&workers->work_arrived);
+    start_next_jobs(workers, job->work_queue);
+    unlock_and_wake(workers, find_thread(workers, &(int){0})); /* without one, a job waits longer */
     job->message.deliver = deliver_done;
     loop_post(job->loop, &job->message);
     pthread_mutex_lock(&workers->lock);
 }
 
-static struct list_node *await_job(struct workers *workers) {
+/* Gives up the lock meanwhile. False if no one wanted the thread for IDLE_SECONDS. */
+static bool sleep_until_wanted(struct workers *workers) {
+    struct sleeper self;
     struct timespec until;
+    sem_init(&self.woken, 0, 0);
+    list_prepend(&workers->sleepers, &self.node);
+    workers->seeking_threads--;
+    pthread_mutex_unlock(&workers->lock);
     clock_gettime(CLOCK_MONOTONIC, &until);
     until.tv_sec += IDLE_SECONDS;
-    while (list_is_empty(&workers->runnable) && !workers->ending)
-        if (pthread_cond_timedwait(&workers->work_arrived, &workers->lock, &until) == ETIMEDOUT)
-            break;
+    bool was_woken = sem_clockwait(&self.woken, CLOCK_MONOTONIC, &until) == 0;
+    pthread_mutex_lock(&workers->lock);
+    bool is_wanted = !list_is_linked(&self.node);
+    if (!is_wanted) {
+        list_remove(&self.node);
+        workers->seeking_threads++;
+    }
+    while (is_wanted && !was_woken) /* the post is on its way, and needs no lock */
+        was_woken = sem_wait(&self.woken) == 0;
+    sem_destroy(&self.woken);
+    return is_wanted;
+}
+
+static struct list_node *await_job(struct workers *workers) {
+    while (list_is_empty(&workers->runnable) && !workers->ending && sleep_until_wanted(workers))
+        continue;
     return list_pop(&workers->runnable);
 }
 
@@ -106,7 +147,7 @@ static void *work(void *context) {
     workers->has_ended_thread = true;
     workers->ended_thread = pthread_self();
     workers->thread_count--;
-    workers->free_threads--;
+    workers->seeking_threads--;
     pthread_cond_signal(&workers->thread_ended);
     pthread_mutex_unlock(&workers->lock);
     if (joins)
@@ -119,7 +160,7 @@ static int start_thread(struct workers *workers) {
     int code = thread_start(&thread, STACK_BYTES, work, workers);
     if (code == 0) {
         workers->thread_count++;
-        workers->free_threads++;
+        workers->seeking_threads++;
     }
     return code;
 }
@@ -130,14 +171,10 @@ struct workers *workers_create(struct error *error) {
         fail_errno(error, "cannot create the worker pool");
         return NULL;
     }
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&workers->work_arrived, &monotonic);
-    pthread_condattr_destroy(&monotonic);
     pthread_cond_init(&workers->thread_ended, NULL);
     pthread_mutex_init(&workers->lock, NULL);
     list_init(&workers->runnable);
+    list_init(&workers->sleepers);
     return workers;
 }
 
@@ -146,13 +183,13 @@ void workers_destroy(struct workers *workers) {
         return;
     pthread_mutex_lock(&workers->lock);
     workers->ending = true;
-    pthread_cond_broadcast(&workers->work_arrived);
+    for (struct list_node *node; (node = list_pop(&workers->sleepers)); workers->seeking_threads++)
+        sem_post(&container_of(node, struct sleeper, node)->woken);
     while (workers->thread_count)
         pthread_cond_wait(&workers->thread_ended, &workers->lock);
     pthread_mutex_unlock(&workers->lock);
     if (workers->has_ended_thread)
         pthread_join(workers->ended_thread, NULL);
-    pthread_cond_destroy(&workers->work_arrived);
     pthread_cond_destroy(&workers->thread_ended);
     pthread_mutex_destroy(&workers->lock);
     free(workers);
@@ -168,17 +205,15 @@ void work_queue_let_grow(struct work_queue *work_queue, unsigned grown_threads_m
     work_queue->grown_threads_max = grown_threads_max;
 }
 
-static void add_thread(struct workers *workers) {
-    int code = start_thread(workers);
-    if (code)
-        log_warning("cannot start a worker thread: %s; disk I/O will be slow until the limit on "
-                    "processes (ulimit -u, TasksMax) is raised",
-                    errno_text(code));
+static void do_without_thread(struct workers *workers, int code) {
+    log_warning("cannot start a worker thread: %s; disk I/O will be slow until the limit on "
+                "processes (ulimit -u, TasksMax) is raised",
+                errno_text(code));
     /* With no thread at all, blocking the loop is the only way to finish the job. */
     for (struct list_node *node; !workers->thread_count && (node = list_pop(&workers->runnable));) {
-        workers->free_threads++;
+        workers->seeking_threads++;
         run_first_job(workers, node);
-        workers->free_threads--;
+        workers->seeking_threads--;
     }
 }
 
@@ -188,15 +223,15 @@ void job_submit(struct work_queue *work_queue, struct loop *loop, struct job *jo
     job->work_queue = work_queue;
     loop_give_way(loop);
     pthread_mutex_lock(&workers->lock);
-    bool may_start = work_queue->threads_busy < work_queue->threads_max;
-    if (may_start) {
+    struct sleeper *sleeper = NULL;
+    int code = 0;
+    if (work_queue->threads_busy < work_queue->threads_max) {
         make_runnable(workers, &job->node);
-        if (workers->runnable_count > workers->free_threads)
-            add_thread(workers);
+        sleeper = find_thread(workers, &code);
     } else {
         list_append(&work_queue->waiting, &job->node);
     }
-    pthread_mutex_unlock(&workers->lock);
-    if (may_start)
-        pthread_cond_signal(&workers->work_arrived);
+    if (code)
+        do_without_thread(workers, code);
+    unlock_and_wake(workers, sleeper);
 }
