@@ -10,6 +10,7 @@ enum { WAITS = 10000 };
 static struct spin spin;
 static uint64_t now_ns, polled_ns;
 static unsigned sleep_count;
+static bool work_is_an_answer;
 
 static int start(void **state) {
     spin = (struct spin){.limit_ns = LIMIT_NS};
@@ -30,6 +31,8 @@ static void await_work(uint64_t polling_ns, uint64_t sleeping_ns) {
         }
         polled_ns += MICROSECOND_NS;
     }
+    if (work_is_an_answer)
+        spin_note_thread_answered(&spin);
     spin_note_work_began(&spin, now_ns);
 }
 
@@ -43,8 +46,9 @@ static void await_this_core(void) {
 
 static void await_worker(void (*await)(void)) {
     spin_note_thread_woken(&spin);
+    work_is_an_answer = true;
     await();
-    spin_note_thread_answered(&spin);
+    work_is_an_answer = false;
 }
 
 static void a_loop_with_no_limit_never_polls(void **state) {
@@ -96,7 +100,7 @@ static void a_worker_on_another_core_is_polled_for(void **state) {
         await_worker(await_other_core);
         await_other_core();
     }
-    assert_int_equal(sleep_count, 0);
+    assert_int_equal(sleep_count, 1);
 }
 
 static void a_worker_on_this_core_is_slept_for_but_the_peer_is_not(void **state) {
@@ -108,6 +112,18 @@ static void a_worker_on_this_core_is_slept_for_but_the_peer_is_not(void **state)
         await_other_core();
     }
     assert_in_range(wasted_ns, LIMIT_NS, WAITS * LIMIT_NS / 100);
+    assert_in_range(sleep_count, WAITS, WAITS + 1);
+}
+
+static void await_disk(void) {
+    await_work(MILLISECOND_NS, MILLISECOND_NS);
+}
+
+static void a_quick_peer_is_polled_for_after_a_slow_job(void **state) {
+    for (unsigned i = 0; i < WAITS; i++) {
+        await_worker(await_disk);
+        await_other_core();
+    }
     assert_in_range(sleep_count, WAITS, WAITS + 1);
 }
 
@@ -133,6 +149,7 @@ int main(void) {
         TEST(polling_stops_while_the_peer_needs_the_core_and_then_resumes),
         TEST(a_worker_on_another_core_is_polled_for),
         TEST(a_worker_on_this_core_is_slept_for_but_the_peer_is_not),
+        TEST(a_quick_peer_is_polled_for_after_a_slow_job),
         TEST(a_busy_peer_cannot_keep_a_worker_off_the_core),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

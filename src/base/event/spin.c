@@ -6,7 +6,9 @@ static void note_failure(struct spin_backoff *backoff) {
 
 void spin_note_work_began(struct spin *spin, uint64_t now_ns) {
     /* A gap that was slept through includes the time to wake up, so it gets twice the limit. */
-    spin->work_is_frequent = now_ns - spin->last_work_ns < 2 * spin->limit_ns;
+    if (!spin->work_is_own)
+        spin->work_is_frequent = now_ns - spin->last_work_ns < 2 * spin->limit_ns;
+    spin->work_is_own = false;
     /* Work that the first poll finds was there already, and says nothing about spinning. */
     if (spin->poll_count > 1)
         spin->for_work.penalty /= 2;
@@ -28,6 +30,7 @@ void spin_note_thread_answered(struct spin *spin) {
     if (spin->awaits_thread && !spin->for_thread.skip_count)
         spin->for_thread.penalty /= 2;
     stop_awaiting_thread(spin);
+    spin->work_is_own = true;
 }
 
 /* Other work does not extend this spin, or a busy peer could keep the thread off the core. */

@@ -22,6 +22,7 @@ struct spin {
     uint64_t last_work_ns;
     unsigned poll_count; /* since then */
     bool work_is_frequent;
+    bool work_is_own; /* it ends a job, whose length says nothing about the peers' pace */
     /* A worker may share the core when the peer does not, so waits for it are judged apart. */
     bool awaits_thread;
     uint64_t thread_awaited_ns; /* since when, or 0 if the work that woke it has not ended */

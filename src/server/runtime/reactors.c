@@ -10,8 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Longer than a round trip to a nearby host, so that a busy shard never pays for waking up. */
-#define SPIN_NS (50 * MICROSECOND_NS)
+/* Longer than a round trip to a nearby host or a fast disk, so that a busy shard never pays for
+ * waking up. */
+#define SPIN_NS (100 * MICROSECOND_NS)
 
 struct reactor {
     _Alignas(CACHE_LINE_BYTES) struct shard shard;
