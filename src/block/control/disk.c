@@ -125,6 +125,10 @@ bool block_disk_attach(struct block_disk *disk, struct store *store, struct erro
     server_lock(disk->server);
     if (medium.block_count != disk->medium.block_count)
         disk_raise(disk, EVENT_CAPACITY_CHANGED);
+    if (disk->medium.serial && medium.has_write_cache != disk->medium.has_write_cache) {
+        disk->cache_epoch++;
+        disk_raise(disk, EVENT_SETTINGS_CHANGED);
+    }
     disk_raise(disk, EVENT_BECAME_READY);
     medium.serial = disk->medium.serial + 1;
     disk->medium = medium;

@@ -109,7 +109,7 @@ struct block_disk {
     struct store *store; /* NULL while the disk is offline */
     struct medium medium;
     struct host_settings settings;
-    uint32_t cache_epoch; /* from 1; it grows whenever `settings.cache_disabled` changes */
+    uint32_t cache_epoch; /* from 1; it grows whenever the cache comes or goes */
     struct list itl_nexuses, tokens, token_pins;
     struct port_group *port_groups;
     size_t port_group_count;

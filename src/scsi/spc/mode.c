@@ -31,10 +31,12 @@ static const uint8_t templates[][MODE_PAGE_BYTES_MAX] = {
     {PAGE_EXCEPTIONS, 10, 0x08},
 };
 
-/* A host asks only once, so a disk that is offline must assume that its store will have a cache. */
+/* A host asks only once, so a disk that is offline must assume that its store will have a cache. So
+ * must a disk whose cache is set on, since it does not wait for a flush before it uses one. */
 static bool has_write_cache(const struct path *path) {
-    return path->disk->write_cache != WRITE_CACHE_OFF &&
-           (path->medium.has_write_cache || path->conditions & STOP_OFFLINE);
+    if (path->disk->write_cache != WRITE_CACHE_AFTER_FLUSH)
+        return path->disk->write_cache == WRITE_CACHE_ON;
+    return path->medium.has_write_cache || path->conditions & STOP_OFFLINE;
 }
 
 /* Into zeroed memory. Returns the length, or 0 if there is no such page. */

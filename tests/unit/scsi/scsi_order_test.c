@@ -38,6 +38,44 @@ static void a_flush_from_before_the_cache_was_off_does_not_count(void **state) {
     assert_false(writes_durably(host));
 }
 
+static bool reports_a_cache(struct host *host) {
+    uint8_t data[24];
+    expect(run(host, 0, CDB(SCSI_OP_MODE_SENSE_6, 0x08, 0x08, 0, 24), SCSI_DATA_IN, data, 24),
+           GOOD);
+    return data[6] & 0x04;
+}
+
+static void reattach(bool has_write_cache) {
+    rig_detach(rig, 0);
+    rig->stores[0].store.has_write_cache = has_write_cache;
+    rig_attach(rig, 0);
+}
+
+static void a_flush_from_before_the_store_had_a_cache_does_not_count(void **state) {
+    reattach(false);
+    struct host *host = rig_host(rig, 0, 0, NULL);
+    assert_false(reports_a_cache(host));
+    expect(flush_cache(host, 0), GOOD);
+    reattach(true);
+    bool was_told = false;
+    for (uint32_t outcome; (outcome = test_ready(host, 0)) != GOOD;)
+        was_told |= outcome == SENSE_MODE_CHANGED;
+    assert_true(writes_durably(host));
+    assert_true(was_told);
+}
+
+static void a_cache_that_is_set_on_is_reported_even_if_the_store_has_none(void **state) {
+    rig_close(rig);
+    rig = rig_open(&(struct block_disk_options){
+        .name = "disk", .serial = "serial", .naa = {0x60}, .write_cache = WRITE_CACHE_ON});
+    rig->stores[0].store.has_write_cache = false;
+    rig_attach(rig, 0);
+    struct host *host = rig_host(rig, 0, 0, NULL);
+    assert_true(reports_a_cache(host));
+    expect(flush_cache(host, 0), GOOD);
+    assert_int_equal(rig->stores[0].flush_count, 0);
+}
+
 static void expect_only_an_overlapping_write_to_wait(struct host *host) {
     struct request same, beside, read;
     start_write(&same, host, 0, 5);
@@ -142,6 +180,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(writes_are_durable_until_their_session_flushes),
         RIG_TEST(a_flush_from_before_the_cache_was_off_does_not_count),
+        RIG_TEST(a_flush_from_before_the_store_had_a_cache_does_not_count),
+        RIG_TEST(a_cache_that_is_set_on_is_reported_even_if_the_store_has_none),
         RIG_TEST(a_write_waits_for_one_that_an_ended_session_left),
         RIG_TEST(a_write_waits_for_one_that_has_been_stuck_for_a_second),
         RIG_TEST(a_waiting_write_gives_way_to_its_next_copy),
