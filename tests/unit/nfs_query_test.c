@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -213,6 +214,33 @@ static void note_uid(struct job *job) {
     workers_uid = (uid_t)syscall(SYS_geteuid);
 }
 
+/* Stands in for the C library's. A network file system may answer each user differently. */
+int fstatvfs(int __fildes, struct statvfs *__buf) {
+    note_uid(NULL);
+    *__buf = (struct statvfs){0};
+    return 0;
+}
+
+static void run_statfs(struct job *job) {
+    struct probe *probe = container_of(job, struct probe, query.job);
+    probe->code = file_statfs(&probe->file, &(struct file_system){0});
+    file_close(&probe->file);
+}
+
+static void free_space_is_not_asked_for_as_an_earlier_caller(void **state) {
+    static struct probe probes[3];
+    if (geteuid() != 0)
+        skip();
+    struct nfs_handle directory = find("a", "b");
+    for (size_t index = 0; index < array_length(probes); index++)
+        start(&probes[index], &directory, NULL, index == 1 ? 1002 : 1001);
+    probes[1].query.job.run = run_statfs;
+    workers_uid = 1;
+    await_with_still_clock(&probes[1]);
+    ok(probes[1].code);
+    assert_int_equal(workers_uid, 0);
+}
+
 /* The second query's handle does not open in the batch, so it tries again after another. */
 static void the_server_gets_its_own_rights_back(void **state) {
     static struct probe probes[3];
@@ -246,6 +274,7 @@ int main(void) {
     const struct CMUnitTest for_root[] = {
         still_test(each_query_of_a_batch_has_its_callers_rights),
         still_test(the_server_gets_its_own_rights_back),
+        still_test(free_space_is_not_asked_for_as_an_earlier_caller),
     };
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS_MAX, DESCRIPTORS_MAX});
     int failures = cmocka_run_group_tests(for_anyone, NULL, NULL) +

@@ -352,6 +352,7 @@ int file_read_link(struct file *file, uint8_t *target, uint32_t *length_bytes) {
 int file_statfs(struct file *file, struct file_system *system) {
     struct statvfs status;
     int code = file_open(file);
+    act_as_server(file);
     if (!code)
         code = file_result(fstatvfs(file->fd, &status));
     if (code)
