@@ -2,7 +2,7 @@
  * group_sync.h, and the other requests to workers. A durable write takes one of three ways:
  *
  * - A direct write to a device has RWF_DSYNC, which is the device's own FUA.
- * - A cached write is followed by a sync of its range, where file_sync.h can do that.
+ * - A cached write is followed by a sync of its range, where backing_sync.h can do that.
  * - Any other joins the next flush.
  *
  * Another program can truncate, delete or replace a file while it is served. The store watches for
@@ -13,7 +13,7 @@
 #include "base/crc32c.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "store/file_sync.h"
+#include "store/backing_sync.h"
 #include "store/group_sync.h"
 #include "store/image_format.h"
 #include "store/sysfs.h"
@@ -41,7 +41,7 @@ struct file_store {
     char *path;
     struct file_io *io;
     struct work_queue work_queue;
-    struct file_sync sync;
+    struct backing_sync sync;
     struct group_sync flushes;
     _Atomic enum file_fault fault; /* only the first is kept */
     _Atomic uint64_t served_bytes;
@@ -112,7 +112,7 @@ static int note_sync(struct file_store *store, int code) {
 
 static int sync_backing(struct group_sync *group, UNUSED bool only_data) {
     struct file_store *store = container_of(group, struct file_store, flushes);
-    return store->base.read_only ? 0 : note_sync(store, file_sync_all(&store->sync));
+    return store->base.read_only ? 0 : note_sync(store, backing_sync_all(&store->sync));
 }
 
 /* A sync succeeds on a file that has been truncated or deleted, but makes nothing durable. */
@@ -127,12 +127,12 @@ int file_store_sync(struct store *base) {
 }
 
 static int sync_range(struct file_store *store, uint64_t offset_bytes, uint64_t length_bytes) {
-    int code = note_sync(store, file_sync_range(&store->sync, offset_bytes, length_bytes));
+    int code = note_sync(store, backing_sync_range(&store->sync, offset_bytes, length_bytes));
     return code ? code : check_synced_medium(store);
 }
 
-static void write_back_runs(struct file_sync *sync, const struct file_request *first,
-                            void (*write_back)(struct file_sync *, uint64_t, uint64_t)) {
+static void write_back_runs(struct backing_sync *sync, const struct file_request *first,
+                            void (*write_back)(struct backing_sync *, uint64_t, uint64_t)) {
     for (struct file_run run; first; first = run.next) {
         run = file_run_from(first);
         write_back(sync, first->offset_bytes, run.length_bytes);
@@ -145,8 +145,8 @@ static int sync_writes(struct file_queue *transfers, const struct file_request *
     struct file_store *store = container_of(transfers, struct file_store_queue, transfers)->store;
     struct file_run run = file_run_from(first);
     if (run.next) {
-        write_back_runs(&store->sync, first, file_sync_start_write_back);
-        write_back_runs(&store->sync, run.next, file_sync_write_back);
+        write_back_runs(&store->sync, first, backing_sync_start_write_back);
+        write_back_runs(&store->sync, run.next, backing_sync_write_back);
     }
     return sync_range(store, first->offset_bytes, run.length_bytes);
 }
@@ -194,6 +194,11 @@ static void finish_transfer(struct file_request *transfer, int code) {
     finish(work, code, is_durable(work->queue->store, request_of(work)) && !transfer->durable);
 }
 
+/* Its durable writes need no sync. */
+static bool is_direct_device(const struct backing *backing) {
+    return backing->is_device && backing->is_direct;
+}
+
 static void start_transfer(struct file_store_work *work, const struct store_request *request) {
     const struct file_store *store = work->queue->store;
     const struct backing *backing = &store->backing;
@@ -201,8 +206,8 @@ static void start_transfer(struct file_store_work *work, const struct store_requ
     transfer->fd = backing->fd;
     transfer->is_write = request->action == STORE_WRITE;
     transfer->is_direct = backing->is_direct;
-    transfer->durable = is_durable(store, request) &&
-                        (store->sync.takes_ranges || !store->base.syncs_durable_writes);
+    transfer->durable =
+        is_durable(store, request) && (store->sync.takes_ranges || is_direct_device(backing));
     transfer->buffer = request->buffer;
     transfer->offset_bytes = request->offset_bytes;
     transfer->length_bytes = (uint32_t)request->length_bytes;
@@ -320,7 +325,7 @@ static struct store_queue *queue_of(struct store *base, struct shard *shard) {
 static void close_store(struct store *base) {
     struct file_store *store = container_of(base, struct file_store, base);
     group_sync_destroy(&store->flushes);
-    file_sync_destroy(&store->sync);
+    backing_sync_destroy(&store->sync);
     backing_close(&store->backing);
     free(store->path);
     free(store);
@@ -387,21 +392,21 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         fail(error, ENOMEM, "no memory for the disk %s", options->path);
         return NULL;
     }
-    bool is_direct_device = backing->is_device && backing->is_direct;
-    store->base = (struct store){
-        .operations = &operations,
-        .size_bytes = size_bytes,
-        .block_bytes = options->block_bytes ? options->block_bytes : backing->usual_block_bytes,
-        .device_id = store->device_id,
-        .physical_block_bytes = backing->physical_block_bytes,
-        .has_physical_blocks = backing->is_device,
-        .layout = backing->layout,
-        .read_only = backing->is_read_only,
-        .is_thin = backing->is_thin,
-        .is_sparse = backing->is_sparse,
-        .is_rotational = backing->is_rotational,
-        .has_write_cache = !is_direct_device || !sysfs_writes_through(backing->file.st_rdev),
-        .syncs_durable_writes = !is_direct_device};
+    store->base = (struct store){.operations = &operations,
+                                 .size_bytes = size_bytes,
+                                 .block_bytes = options->block_bytes ? options->block_bytes
+                                                                     : backing->usual_block_bytes,
+                                 .device_id = store->device_id,
+                                 .physical_block_bytes = backing->physical_block_bytes,
+                                 .has_physical_blocks = backing->is_device,
+                                 .layout = backing->layout,
+                                 .read_only = backing->is_read_only,
+                                 .is_thin = backing->is_thin,
+                                 .is_sparse = backing->is_sparse,
+                                 .is_rotational = backing->is_rotational,
+                                 .has_write_cache = !is_direct_device(backing) ||
+                                                    !sysfs_writes_through(backing->file.st_rdev),
+                                 .syncs_durable_writes = !is_direct_device(backing)};
     store->base.sharing = backing_sharing(backing, store->base.block_bytes);
     store->backing = *backing;
     store->path = path;
@@ -414,7 +419,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
         backing->is_device ? crc32c_add(CRC32C_START, store->device_id, strlen(store->device_id))
                            : backing_digest(backing);
     work_queue_init(&store->work_queue, options->workers, FILE_STORE_THREADS_MAX);
-    file_sync_init(&store->sync, backing, !store->needs_workers);
+    backing_sync_init(&store->sync, backing, !store->needs_workers);
     group_sync_init(&store->flushes, sync_backing, store->sync.may_overlap);
     return &store->base;
 }

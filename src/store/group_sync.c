@@ -66,10 +66,11 @@ int group_sync_now(struct group_sync *group, bool only_data) {
     return self.code;
 }
 
-static bool may_have_lost_write(struct group_sync *group,
-                                const struct group_sync_request *request) {
-    return request->checks_failures &&
-           request->failures_before_write != group_sync_failure_count(group);
+int group_sync_result(struct group_sync *group, const struct group_sync_request *request,
+                      int code) {
+    bool may_be_lost = request->checks_failures &&
+                       request->failures_before_write != group_sync_failure_count(group);
+    return !code && may_be_lost ? EIO : code;
 }
 
 static void sync_batch(struct job *job) {
@@ -80,7 +81,7 @@ static void sync_batch(struct job *job) {
     int code = group_sync_now(queue->group, only_data);
     list_each (node, &queue->running) {
         struct group_sync_request *request = group_sync_request_at(node);
-        request->code = !code && may_have_lost_write(queue->group, request) ? EIO : code;
+        request->code = group_sync_result(queue->group, request, code);
     }
     if (!code && queue->after_sync)
         queue->after_sync(queue, &queue->running);

@@ -65,6 +65,9 @@ void group_sync_destroy(struct group_sync *group);
 /* Returns the result of a sync that began after this call did. Blocks. */
 int group_sync_now(struct group_sync *group, bool only_data);
 
+/* The result of a request whose sync returned `code`. See `checks_failures`. */
+int group_sync_result(struct group_sync *group, const struct group_sync_request *request, int code);
+
 static inline uint64_t group_sync_failure_count(struct group_sync *group) {
     return atomic_load(&group->failure_count);
 }

@@ -1,9 +1,9 @@
 core_sources += files(
   'backing.c',
+  'backing_sync.c',
   'claim.c',
   'file.c',
   'file_io.c',
-  'file_sync.c',
   'group_sync.c',
   'image_format.c',
   'ram.c',

@@ -292,6 +292,19 @@ static void durable_writes_share_a_sync_and_pass_a_stalled_flush(void **state) {
     store->operations->close(store);
 }
 
+/* Linux would set that time while it holds a lock that every thread of the server needs. */
+static void a_durable_write_does_not_set_the_access_time(void **state) {
+    skip_unless_ranges_are_synced();
+    struct store *store = open_file(file_options());
+    struct stat status;
+    assert_int_equal(utimensat(AT_FDCWD, rig.path, (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
+    assert_int_equal(perform(store, durable_write).code, 0);
+    assert_int_equal(range_sync_count, 1);
+    assert_int_equal(stat(rig.path, &status), 0);
+    assert_int_equal(status.st_atime, 1);
+    store->operations->close(store);
+}
+
 static void a_failed_durable_write_fails_its_batch_and_every_later_flush(void **state) {
     static const unsigned places[] = {1, 5};
     struct call writes[array_length(places)];
@@ -486,6 +499,7 @@ int main(void) {
         TEST(a_discard_leaves_a_hole),
         TEST(only_durable_requests_sync),
         TEST(durable_writes_share_a_sync_and_pass_a_stalled_flush),
+        TEST(a_durable_write_does_not_set_the_access_time),
         TEST(a_failed_durable_write_fails_its_batch_and_every_later_flush),
         TEST(a_failed_sync_fails_every_later_one),
         TEST(a_read_past_a_cut_fails),

@@ -59,6 +59,7 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
         struct file_transfer *transfer = transfer_at(node);
         transfer->code = code ? code : transfer->code;
         transfer->verifier = verifier;
+        transfer->sync.checks_failures = true;
         transfer->sync.failures_before_write = sync_failures;
         transfer->before = before;
         transfer->after = after;
@@ -67,9 +68,7 @@ static void write_run(struct open_file *file, struct list_node *first, struct li
 
 static int sync_write(struct file_writer *writer, const struct file_transfer *transfer) {
     int code = group_sync_now(&writer->sync, transfer->stability == FILE_DATA_SYNC);
-    bool may_be_lost =
-        transfer->sync.failures_before_write != group_sync_failure_count(&writer->sync);
-    return !code && may_be_lost ? EIO : code;
+    return group_sync_result(&writer->sync, &transfer->sync, code);
 }
 
 /* Runs one batch on a worker. A commit is in it only to have its file opened. */
