@@ -8,15 +8,15 @@
 struct kept_file {
     struct kept_file *next; /* in its bucket */
     struct list_node node;
-    bool is_lasting;
+    bool outlives_batch;
     uint64_t checked_in_batch;
     struct file file;
 };
 
 void kept_files_init(struct kept_files *set, struct file_layer *layer) {
     *set = (struct kept_files){.layer = layer, .batch_number = 1};
-    list_init(&set->lasting);
-    list_init(&set->passing);
+    list_init(&set->across_batches);
+    list_init(&set->for_this_batch);
 }
 
 static struct kept_file **bucket_of(struct kept_files *set, uint64_t inode) {
@@ -25,11 +25,12 @@ static struct kept_file **bucket_of(struct kept_files *set, uint64_t inode) {
 
 /* A file system inside the export can be moved out of it, which only opening a handle notices. And
  * on one that is not local, a descriptor may not show that its file has been removed. */
-static bool may_last(const struct volume *volume) {
+static bool may_outlive_batch(const struct volume *volume) {
     return volume->is_own && !volume->needs_workers && volume->has_kernel_handles;
 }
 
-static bool take_place(struct file_layer *layer) {
+/* False at the limit. */
+static bool count_descriptor(struct file_layer *layer) {
     if (atomic_fetch_add(&layer->kept_file_count, 1) < layer->kept_files_max)
         return true;
     atomic_fetch_sub(&layer->kept_file_count, 1);
@@ -40,7 +41,7 @@ static void insert(struct kept_files *set, struct kept_file *kept) {
     struct kept_file **bucket = bucket_of(set, kept->file.attributes.fileid);
     kept->next = *bucket;
     *bucket = kept;
-    list_append(kept->is_lasting ? &set->lasting : &set->passing, &kept->node);
+    list_append(kept->outlives_batch ? &set->across_batches : &set->for_this_batch, &kept->node);
 }
 
 static void drop(struct kept_files *set, struct kept_file *kept) {
@@ -50,19 +51,19 @@ static void drop(struct kept_files *set, struct kept_file *kept) {
     *place = kept->next;
     list_remove(&kept->node);
     file_close(&kept->file);
-    if (kept->is_lasting)
+    if (kept->outlives_batch)
         atomic_fetch_sub(&set->layer->kept_file_count, 1);
     free(kept);
 }
 
 void kept_files_end_batch(struct kept_files *set) {
-    list_each (node, &set->passing)
+    list_each (node, &set->for_this_batch)
         drop(set, container_of(node, struct kept_file, node));
     set->batch_number++;
 }
 
 void kept_files_close(struct kept_files *set) {
-    list_each (node, &set->lasting)
+    list_each (node, &set->across_batches)
         drop(set, container_of(node, struct kept_file, node));
 }
 
@@ -85,7 +86,7 @@ static const struct file *open_new(struct kept_files *set, const struct file *wa
         free(kept);
         return NULL;
     }
-    kept->is_lasting = may_last(kept->file.volume) && take_place(set->layer);
+    kept->outlives_batch = may_outlive_batch(kept->file.volume) && count_descriptor(set->layer);
     kept->checked_in_batch = set->batch_number;
     insert(set, kept);
     return &kept->file;
@@ -115,16 +116,17 @@ void kept_files_lend(struct kept_files *set, const struct file *kept, struct fil
 }
 
 bool kept_files_may_have_children(const struct file *directory) {
-    return directory->lender && may_last(directory->volume);
+    return directory->lender && may_outlive_batch(directory->volume);
 }
 
 bool kept_files_lend_child(const struct file *directory, const struct statx *status,
                            struct file *child) {
     dev_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
     struct kept_file *kept = *bucket_of(directory->lender, status->stx_ino);
-    while (kept && !(kept->file.attributes.fileid == status->stx_ino &&
-                     kept->file.attributes.local_device == device &&
-                     kept->file.volume == directory->volume && kept->file.entry == directory->entry))
+    while (kept &&
+           !(kept->file.attributes.fileid == status->stx_ino &&
+             kept->file.attributes.local_device == device &&
+             kept->file.volume == directory->volume && kept->file.entry == directory->entry))
         kept = kept->next;
     if (!kept || !volume_contains(directory->volume, status))
         return false;
@@ -138,14 +140,14 @@ bool kept_files_lend_child(const struct file *directory, const struct statx *sta
 
 void kept_files_add_child(const struct file *directory, struct file *child) {
     struct kept_files *set = directory->lender;
-    if (child->volume != directory->volume || !take_place(set->layer))
+    if (child->volume != directory->volume || !count_descriptor(set->layer))
         return;
     struct kept_file *kept = malloc(sizeof *kept);
     if (!kept) {
         atomic_fetch_sub(&set->layer->kept_file_count, 1);
         return;
     }
-    *kept = (struct kept_file){.is_lasting = true, .file = *child};
+    *kept = (struct kept_file){.outlives_batch = true, .file = *child};
     insert(set, kept);
     child->lender = set;
 }

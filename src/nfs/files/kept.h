@@ -13,7 +13,7 @@ enum { KEPT_BUCKET_BITS = 10 };
 struct kept_files {
     struct file_layer *layer;
     uint64_t batch_number;
-    struct list lasting, passing; /* the second are closed when their batch ends */
+    struct list across_batches, for_this_batch;
     struct kept_file *buckets[1 << KEPT_BUCKET_BITS];
 };
 

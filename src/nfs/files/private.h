@@ -123,8 +123,8 @@ void act_as_server(const struct file *file);
  * caller, for the next query. So whatever needs the server's rights in a query calls act_as_server
  * first, which costs nothing if the thread has them. */
 void end_query_as_caller(const struct file *file);
-void begin_staying_as_callers(void);
-void end_staying_as_callers(const struct file_layer *layer);
+void begin_query_batch(void);
+void end_query_batch(const struct file_layer *layer);
 
 bool caller_owns(const struct file *file, const struct file_attributes *attributes);
 

@@ -38,7 +38,7 @@ bool file_users_equal(const struct file_user *a, const struct file_user *b) {
 }
 
 static _Thread_local struct {
-    bool is_caller, stays_as_callers;
+    bool is_caller, is_in_query_batch;
     struct file_user caller;
 } this_thread;
 
@@ -94,16 +94,16 @@ void act_as_server(const struct file *file) {
 }
 
 void end_query_as_caller(const struct file *file) {
-    if (!this_thread.stays_as_callers)
+    if (!this_thread.is_in_query_batch)
         act_as_server(file);
 }
 
-void begin_staying_as_callers(void) {
-    this_thread.stays_as_callers = true;
+void begin_query_batch(void) {
+    this_thread.is_in_query_batch = true;
 }
 
-void end_staying_as_callers(const struct file_layer *layer) {
-    this_thread.stays_as_callers = false;
+void end_query_batch(const struct file_layer *layer) {
+    this_thread.is_in_query_batch = false;
     become_server(layer);
 }
 

@@ -64,7 +64,7 @@ struct nfs4_compound {
     nfs4_result status, transition;
     size_t count_at, operation_at;
     bool has_reserved;
-    struct work_queue *work_queue; /* NULL on the shard */
+    struct work_queue *work_queue; /* NULL on the shard; for a query, its export's main one */
     bool is_query;                 /* it is on a worker for queries, and may not change files */
     struct file_query query;       /* on other workers, only its job is used */
 

@@ -28,11 +28,11 @@ struct query_batch {
     bool is_running, is_split, has_expired;
     uint64_t paused_until_ns;
 
-    /* The worker moves each query through these lists, from which a split takes them. The query in
-     * hand is on none. */
+    /* The worker moves each query through these lists, from which a split takes them. The current
+     * query is on none. */
     pthread_mutex_t lock; /* never held while blocking */
     struct list unopened, opened, answered;
-    struct file_query *in_hand;
+    struct file_query *current;
 
     struct kept_files files; /* only on the worker */
 };
@@ -44,14 +44,14 @@ static struct file_query *pop_query(struct list *list) {
 
 /* ---- On the worker ---- */
 
-/* Puts the query in hand on `to`, and takes the next one of `from`. Returns false, and does
+/* Puts the current query on `to`, and takes the next one of `from`. Returns false, and does
  * neither, if there is none. */
 static bool take_next(struct query_batch *batch, struct list *from, struct list *to) {
     pthread_mutex_lock(&batch->lock);
     struct file_query *next = pop_query(from);
     if (next) {
-        list_append(to, &batch->in_hand->node);
-        batch->in_hand = next;
+        list_append(to, &batch->current->node);
+        batch->current = next;
     }
     pthread_mutex_unlock(&batch->lock);
     return next != NULL;
@@ -62,18 +62,18 @@ static bool take_next(struct query_batch *batch, struct list *from, struct list 
 static void run_batch(struct job *job) {
     struct query_batch *batch = container_of(job, struct query_batch, job);
     do
-        batch->in_hand->opened = kept_files_open(&batch->files, batch->in_hand->file);
+        batch->current->opened = kept_files_open(&batch->files, batch->current->file);
     while (take_next(batch, &batch->unopened, &batch->opened));
 
-    begin_staying_as_callers();
+    begin_query_batch();
     do {
-        struct file_query *query = batch->in_hand;
+        struct file_query *query = batch->current;
         /* If its file did not open, the query tries for itself, and so learns why. */
         if (query->opened)
             kept_files_lend(&batch->files, query->opened, query->file);
         query->job.run(&query->job);
     } while (take_next(batch, &batch->opened, &batch->answered));
-    end_staying_as_callers(batch->files.layer);
+    end_query_batch(batch->files.layer);
     kept_files_end_batch(&batch->files);
 }
 
@@ -141,14 +141,14 @@ static void batch_done(struct job *job) {
         retire(batch);
     else if (!list_is_empty(&batch->waiting))
         loop_defer(batch->loop, &batch->start);
-    list_append(&batch->answered, &batch->in_hand->node);
+    list_append(&batch->answered, &batch->current->node);
     finish_each(&batch->answered);
 }
 
 /* A query that is alone holds up no other, and so needs no timer until another arrives. */
 static void start_batch(struct deferred *deferred) {
     struct query_batch *batch = container_of(deferred, struct query_batch, start);
-    batch->in_hand = pop_query(&batch->waiting);
+    batch->current = pop_query(&batch->waiting);
     if (!list_is_empty(&batch->waiting))
         timer_start(batch->loop, &batch->overdue, BATCH_NS_MAX);
     for (size_t count = 1; count < QUERY_BATCH_MAX && !list_is_empty(&batch->waiting); count++)
