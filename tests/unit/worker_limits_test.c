@@ -117,7 +117,8 @@ static void a_33rd_blocking_request_of_a_file_waits(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_17th_call_of_an_export_waits, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(slow_calls_raise_an_exports_workers_to_128_for_a_while, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(slow_calls_raise_an_exports_workers_to_128_for_a_while,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_33rd_blocking_request_of_a_file_waits, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
