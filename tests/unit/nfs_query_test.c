@@ -161,6 +161,34 @@ static void descriptors_are_bounded_and_soon_closed(void **state) {
     turn_until(rig.loop, count_descriptors() == baseline);
 }
 
+static unsigned peak_descriptor_count;
+
+static void run_probe_and_count(struct job *job) {
+    peak_descriptor_count = max32(peak_descriptor_count, count_descriptors());
+    run_probe(job);
+}
+
+static void a_batch_opens_only_its_quota_of_descriptors(void **state) {
+    static struct probe probes[DESCRIPTORS_MAX / 2];
+    static struct nfs_handle files[array_length(probes)];
+    for (size_t index = 0; index < array_length(probes); index++) {
+        char path[32];
+        (void)snprintf(path, sizeof path, "export/a/b/%zu", index);
+        write_local(path, "");
+        files[index] = find("a/b", basename(path));
+    }
+    unsigned baseline = peak_descriptor_count = count_descriptors();
+    for (size_t index = 0; index < array_length(probes); index++) {
+        start(&probes[index], &files[index], NULL, 0);
+        probes[index].query.job.run = run_probe_and_count;
+    }
+    for (size_t index = 0; index < array_length(probes); index++) {
+        await_with_still_clock(&probes[index]);
+        ok(probes[index].code);
+    }
+    assert_in_range(peak_descriptor_count, baseline + 1, baseline + DESCRIPTORS_MAX * 3 / 16);
+}
+
 static void a_stalled_query_holds_up_no_other(void **state) {
     static struct probe probes[BATCH];
     struct nfs_handle file = find("a/b", "file");
@@ -268,6 +296,7 @@ int main(void) {
         test(a_replaced_export_takes_its_handles_with_it),
         test(a_kept_file_needs_its_whole_handle),
         test(descriptors_are_bounded_and_soon_closed),
+        still_test(a_batch_opens_only_its_quota_of_descriptors),
         test(a_stalled_query_holds_up_no_other),
         test(a_query_that_stalls_alone_holds_up_no_later_one),
     };

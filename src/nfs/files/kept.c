@@ -30,11 +30,18 @@ static bool may_outlive_batch(const struct volume *volume) {
 }
 
 /* False at the limit. */
-static bool count_descriptor(struct file_layer *layer) {
-    if (atomic_fetch_add(&layer->kept_file_count, 1) < layer->kept_files_max)
+static bool count_descriptor(struct file_layer *layer, size_t limit) {
+    if (atomic_fetch_add(&layer->kept_file_count, 1) < limit)
         return true;
     atomic_fetch_sub(&layer->kept_file_count, 1);
     return false;
+}
+
+/* Counts the descriptor of the open file. Those that outlive their batch leave room for others. */
+static bool admit(struct file_layer *layer, struct kept_file *kept) {
+    size_t limit = layer->kept_files_max;
+    kept->outlives_batch = may_outlive_batch(kept->file.volume) && count_descriptor(layer, limit);
+    return kept->outlives_batch || count_descriptor(layer, limit + limit / 2);
 }
 
 static void insert(struct kept_files *set, struct kept_file *kept) {
@@ -51,8 +58,7 @@ static void drop(struct kept_files *set, struct kept_file *kept) {
     *place = kept->next;
     list_remove(&kept->node);
     file_close(&kept->file);
-    if (kept->outlives_batch)
-        atomic_fetch_sub(&set->layer->kept_file_count, 1);
+    atomic_fetch_sub(&set->layer->kept_file_count, 1);
     free(kept);
 }
 
@@ -82,11 +88,11 @@ static const struct file *open_new(struct kept_files *set, const struct file *wa
     if (!kept)
         return NULL;
     kept->file = file_copy(wanted);
-    if (file_open(&kept->file) != 0) {
+    if (file_open(&kept->file) != 0 || !admit(set->layer, kept)) {
+        file_close(&kept->file);
         free(kept);
         return NULL;
     }
-    kept->outlives_batch = may_outlive_batch(kept->file.volume) && count_descriptor(set->layer);
     kept->checked_in_batch = set->batch_number;
     insert(set, kept);
     return &kept->file;
@@ -140,7 +146,8 @@ bool kept_files_lend_child(const struct file *directory, const struct statx *sta
 
 void kept_files_add_child(const struct file *directory, struct file *child) {
     struct kept_files *set = directory->lender;
-    if (child->volume != directory->volume || !count_descriptor(set->layer))
+    if (child->volume != directory->volume ||
+        !count_descriptor(set->layer, set->layer->kept_files_max))
         return;
     struct kept_file *kept = malloc(sizeof *kept);
     if (!kept) {

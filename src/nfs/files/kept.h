@@ -22,7 +22,7 @@ void kept_files_end_batch(struct kept_files *set);
 void kept_files_close(struct kept_files *set);
 
 /* Gives an open file with the handle of `wanted`, as this batch has found it, or NULL if it does
- * not open. Nothing may have been lent in this batch yet. */
+ * not open or too many are open. Nothing may have been lent in this batch yet. */
 const struct file *kept_files_open(struct kept_files *set, const struct file *wanted);
 
 /* Opens the admitted `file` with the descriptor of `kept`. It must be closed within the batch. */

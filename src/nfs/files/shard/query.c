@@ -68,7 +68,7 @@ static void run_batch(struct job *job) {
     begin_query_batch();
     do {
         struct file_query *query = batch->current;
-        /* If its file did not open, the query tries for itself, and so learns why. */
+        /* A query without a file opens its own, and so learns why if that fails. */
         if (query->opened)
             kept_files_lend(&batch->files, query->opened, query->file);
         query->job.run(&query->job);
