@@ -50,7 +50,7 @@ struct config_disk {
     struct place place;
     struct setting name, path, ram, passthrough, rbd, ceph_config, ceph_user;
     struct setting size, capacity, create, block_size, read_only, write_cache, direct;
-    struct setting physical_block_size;
+    struct setting physical_block_size, share_blocks;
     struct setting vendor, product, revision, serial, serial_nul, naa, alua;
     struct config_designator *designators;
     struct config_port_group *port_groups;
@@ -61,7 +61,7 @@ struct config_disk {
     const char *location;            /* the path to open, if there is one */
     const char *normalized_location; /* the same, made absolute for finding duplicates */
     uint64_t size_bytes;             /* the least size; with `capacity`, also the most */
-    bool may_create;
+    bool may_create, never_shares;
     enum direct_io direct_io;
     struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
 };

@@ -62,6 +62,7 @@ static const struct field disk_fields[] = {
     FLAG(config_disk, read_only),
     FLAG(config_disk, write_cache),
     FLAG(config_disk, direct),
+    FLAG(config_disk, share_blocks),
     OPTIONAL(config_disk, vendor),
     OPTIONAL(config_disk, product),
     OPTIONAL(config_disk, revision),

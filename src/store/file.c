@@ -407,7 +407,8 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
                                  .has_write_cache = !is_direct_device(backing) ||
                                                     !sysfs_writes_through(backing->file.st_rdev),
                                  .syncs_durable_writes = !is_direct_device(backing)};
-    store->base.sharing = backing_sharing(backing, store->base.block_bytes);
+    if (!options->never_shares)
+        store->base.sharing = backing_sharing(backing, store->base.block_bytes);
     store->backing = *backing;
     store->path = path;
     store->io = options->io;

@@ -17,6 +17,7 @@ struct file_store_options {
     enum file_history history;
     bool read_only;
     enum direct_io direct;
+    bool never_shares;    /* no copy from it or to it shares blocks */
     uint64_t least_bytes; /* a shorter file is extended; nothing is ever cut */
     bool is_capped;       /* and no more than that is served */
     /* Makes a missing file. Without it an empty file is refused too, for its content is gone. */

@@ -34,21 +34,14 @@ static bool refuse_unused_settings(const struct config_disk *disk, struct error 
         const struct setting *setting;
         unsigned kinds;
     } uses[] = {
-        {&disk->size, FILES},
-        {&disk->create, FILES},
-        {&disk->direct, FILES},
-        {&disk->ceph_config, CEPH},
-        {&disk->ceph_user, CEPH},
-        {&disk->block_size, EMULATED},
-        {&disk->write_cache, EMULATED},
-        {&disk->vendor, EMULATED},
-        {&disk->product, EMULATED},
-        {&disk->revision, EMULATED},
-        {&disk->serial, EMULATED},
-        {&disk->naa, EMULATED},
-        {&disk->capacity, FILES},
-        {&disk->serial_nul, EMULATED},
-        {&disk->physical_block_size, EMULATED},
+        {&disk->size, FILES},          {&disk->create, FILES},
+        {&disk->direct, FILES},        {&disk->share_blocks, FILES},
+        {&disk->ceph_config, CEPH},    {&disk->ceph_user, CEPH},
+        {&disk->block_size, EMULATED}, {&disk->write_cache, EMULATED},
+        {&disk->vendor, EMULATED},     {&disk->product, EMULATED},
+        {&disk->revision, EMULATED},   {&disk->serial, EMULATED},
+        {&disk->naa, EMULATED},        {&disk->capacity, FILES},
+        {&disk->serial_nul, EMULATED}, {&disk->physical_block_size, EMULATED},
     };
     for (size_t index = 0; index < array_length(uses); index++) {
         const struct setting *setting = uses[index].setting;
@@ -93,12 +86,14 @@ static bool read_sizes(struct config_disk *disk, struct error *error) {
 }
 
 static bool read_flags(struct config_disk *disk, struct error *error) {
-    bool has_write_cache = true, is_direct = false;
+    bool has_write_cache = true, is_direct = false, shares_blocks = true;
     if (!setting_flag(&disk->create, &disk->may_create, error) ||
         !setting_flag(&disk->read_only, &disk->options.read_only, error) ||
         !setting_flag(&disk->write_cache, &has_write_cache, error) ||
-        !setting_flag(&disk->direct, &is_direct, error))
+        !setting_flag(&disk->direct, &is_direct, error) ||
+        !setting_flag(&disk->share_blocks, &shares_blocks, error))
         return false;
+    disk->never_shares = !shares_blocks;
     if (disk->write_cache.text)
         disk->options.write_cache = has_write_cache ? WRITE_CACHE_ON : WRITE_CACHE_OFF;
     if (disk->direct.text)

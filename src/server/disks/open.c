@@ -99,6 +99,7 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
         .history = accepts && history == FILE_NEVER_SERVED ? FILE_SERVED : history,
         .read_only = config->options.read_only,
         .direct = config->direct_io,
+        .never_shares = config->never_shares,
         .least_bytes = config->size_bytes,
         .is_capped = config->capacity.text != NULL,
         .block_bytes = block_bytes,

@@ -59,7 +59,7 @@ static const char *change_between(const struct disk *disk, const struct config_d
     if (wanted->size_bytes > 0 && wanted->size_bytes < max64(old->size_bytes, served_bytes))
         return "shrink";
     if ((old->kind == DISK_RAM && old->size_bytes != wanted->size_bytes) ||
-        old->direct_io != wanted->direct_io ||
+        old->direct_io != wanted->direct_io || old->never_shares != wanted->never_shares ||
         !same_text(old->ceph_user.text, wanted->ceph_user.text) ||
         !same_identity(&old->options, &wanted->options) ||
         !same_behaviour(&old->options, &wanted->options))
