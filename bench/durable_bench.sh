@@ -34,7 +34,7 @@ one_core_round() {
     compare_with_fio "Sparse, 4 KiB FUA at depth 1" sparse fua 4096 1 "${DSYNC[@]}"
     as_esxi
     compare_with_fio "Direct, 4 KiB FUA at depth 32" direct fua 4096 32 "${direct[@]}" --iodepth=32
-    compare_with_fio "Direct, 1 MiB FUA at depth 1" direct fua $MIB 1 "${direct[@]}"
+    compare_with_ram_too "Direct, 1 MiB FUA at depth 1" direct fua $MIB 1 "${direct[@]}"
 }
 
 flushing_round() {

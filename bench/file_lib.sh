@@ -35,6 +35,7 @@ serve_files() { # THREADS
     done
     truncate -s 256M "$files/sparse"
     start_server penstock --config "$SCRATCH/penstock.yaml" --threads "$1"
+    fill_disk "iscsi://127.0.0.1:$port/$NAME/${LUNS[ram]}"
 }
 
 is_wanted() { # LABEL
@@ -73,6 +74,12 @@ compare_with_fio() { # LABEL DISK MODE BYTES DEPTH FIO_ARGUMENT...
     is_wanted "$1" || return 0
     measure_fio "$1" "$2" "$4" "${@:6}"
     measure_disk "${@:1:5}"
+}
+
+# The RAM disk shows what the network alone allows.
+compare_with_ram_too() { # LABEL DISK MODE BYTES DEPTH FIO_ARGUMENT...
+    compare_with_fio "$@"
+    ! is_wanted "$1" || measure_disk "$1" ram "${@:3:3}" "penstock on RAM"
 }
 
 finish() {

@@ -4,16 +4,11 @@
 
 MIB=1048576
 
-compare_with_ram_too() { # read|write
-    local label="Cached, 4 KiB random $1s at depth 32"
-    compare_with_fio "$label" cached "$1" 4096 32 --rw="rand$1"
-    ! is_wanted "$label" || measure_disk "$label" ram "$1" 4096 32 "penstock on RAM"
-}
-
 round() {
     local mode
     for mode in read write; do
-        compare_with_ram_too $mode
+        compare_with_ram_too "Cached, 4 KiB random ${mode}s at depth 32" cached $mode 4096 32 \
+            --rw=rand$mode
         compare_with_fio "Cached, 1 MiB ${mode}s at depth 8" cached $mode $MIB 8 --rw=rand$mode
         compare_with_fio "Direct, 4 KiB random ${mode}s at depth 32" direct $mode 4096 32 \
             --rw=rand$mode --direct=1 --ioengine=io_uring --iodepth=32
@@ -25,7 +20,6 @@ round() {
 }
 
 serve_files 1
-fill_disk "iscsi://127.0.0.1:$port/$NAME/0"
 each_round round
 report "Files on $FILE_SYSTEM: the server and its workers on one core, and fio on the same core" fio
 finish
