@@ -177,7 +177,8 @@ static void a_batch_opens_only_its_quota_of_descriptors(void **state) {
         write_local(path, "");
         files[index] = find("a/b", basename(path));
     }
-    unsigned baseline = peak_descriptor_count = count_descriptors();
+    unsigned baseline = count_descriptors();
+    peak_descriptor_count = baseline;
     for (size_t index = 0; index < array_length(probes); index++) {
         start(&probes[index], &files[index], NULL, 0);
         probes[index].query.job.run = run_probe_and_count;
