@@ -2,9 +2,10 @@
 # What programs see through Linux's NFS client. Each load runs on both versions, fabrics and
 # profiles: on half of their combinations, which holds every pair.
 # timeout: 900
-# routine: siw mlx4 3: a tree|siw mlx4 4.1|siw tiny 4.1: seeded|rxe tiny 4.1: kill|holes|ACLs
+# routine: siw mlx4 3: a tree|siw mlx4 4.1|siw tiny 4.1: seeded|rxe tiny 4.1: kill|holes|ACLs|shares no
 . "$ROOT/tests/lab/lib.sh"
 . "$ROOT/tests/lab/nfs_lib.sh"
+. "$ROOT/tests/support/file_systems.sh"
 
 KEPT=/run/nfs-files # outlasts the cases
 EXERCISE=$BUILD/tests/interop/file_exercise
@@ -163,6 +164,25 @@ sparse_files_and_copies() { # FABRIC PROFILE VERSION
     stop_after_clean_mount main /mnt/a
 }
 
+a_disk_is_copied_without_sharing() { # FABRIC PROFILE VERSION
+    modprobe -a loop xfs
+    make_file_system xfs "$EXPORT"
+    head -c 1M /dev/urandom | tee "$EXPORT/disk" >"$EXPORT/plain"
+    use_fabric "$1"
+    serve_export main "$EXPORT/disk" --no-root-squash --rdma-profile "$2"
+    mount_export "$3" /mnt/a
+    cp /mnt/a/plain /mnt/a/plain-copy
+    cp /mnt/a/disk /mnt/a/disk-copy
+    xfs_io -c 'copy_range -s 4k -d 8k -l 16k /mnt/a/disk' /mnt/a/plain-copy
+    cmp "$EXPORT/disk" "$EXPORT/disk-copy"
+    cmp -i 4k:8k -n 16k "$EXPORT/disk" "$EXPORT/plain-copy"
+    expect_match "$(</proc/self/mountstats)" '\bCOPY: [3-9]'
+    expect_match "$(filefrag -v "$EXPORT/plain")" shared
+    expect_no_match "$(filefrag -v "$EXPORT/disk")" shared
+    stop_after_clean_mount main /mnt/a
+    remove_file_system "$EXPORT"
+}
+
 tear_down() {
     ! mountpoint -q "$EXPORT" || umount --lazy "$EXPORT"
     [[ ! -b /dev/mapper/flawed ]] || dmsetup remove --noudevsync --deferred flawed || return
@@ -248,5 +268,6 @@ on "kill -9 under load loses no write and no lock" survives_kill "${OTHER_HALF[@
 on "handles outlast new device numbers, and a failed sync is an error" disk_moves_and_fails \
     "rxe mlx4 4.1"
 on "holes are made, found and copied" sparse_files_and_copies "siw mlx4 4.2"
+on "a copy shares no blocks with a served disk" a_disk_is_copied_without_sharing "rxe mlx4 4.2"
 on "ACLs pass both ways" acls_pass_both_ways "siw mlx4 3"
 finish

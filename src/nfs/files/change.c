@@ -2,6 +2,8 @@
 #include "nfs/files/data.h"
 #include "nfs/files/volume.h"
 
+#include <sys/sendfile.h>
+
 /* Opens the file for I/O if the caller may have it. */
 static int open_for_transfer(struct file *file, bool is_write, int *fd) {
     int code = file_open_regular(file);
@@ -149,6 +151,17 @@ int file_deallocate(struct file *file, uint64_t offset_bytes, uint64_t length_by
                         length_bytes);
 }
 
+/* copy_file_range shares blocks where it can, and sendfile never does. A served disk may count on
+ * its blocks being its own, to keep its space or to write small blocks directly. */
+static ssize_t copy_bytes(int from_fd, off_t from_bytes, int to_fd, off_t to_bytes,
+                          size_t length_bytes, bool may_share) {
+    if (may_share)
+        return copy_file_range(from_fd, &from_bytes, to_fd, &to_bytes, length_bytes, 0);
+    if (lseek(to_fd, to_bytes, SEEK_SET) < 0)
+        return -1;
+    return sendfile(to_fd, from_fd, &from_bytes, length_bytes);
+}
+
 int file_copy_range(struct file *from, uint64_t from_bytes, struct file *to, uint64_t to_bytes,
                     uint64_t *length_bytes) {
     if (is_beyond_limit(from_bytes, *length_bytes) || is_beyond_limit(to_bytes, *length_bytes))
@@ -159,8 +172,8 @@ int file_copy_range(struct file *from, uint64_t from_bytes, struct file *to, uin
     if (!(code = open_for_transfer(to, true, &to_fd))) {
         file_begin_change(to);
         if (!(code = act_as_caller(to))) {
-            off_t source = (off_t)from_bytes, target = (off_t)to_bytes;
-            ssize_t copied = copy_file_range(from_fd, &source, to_fd, &target, *length_bytes, 0);
+            ssize_t copied = copy_bytes(from_fd, (off_t)from_bytes, to_fd, (off_t)to_bytes,
+                                        *length_bytes, !is_served_as_disk(&from->attributes));
             code = file_result(copied);
             *length_bytes = code ? 0 : (uint64_t)copied;
             act_as_server(to);
