@@ -111,13 +111,14 @@ a_fully_allocated_destination_keeps_its_space() {
     expect_a_plain_copy "0 8192"
 }
 
-a_source_can_refuse_to_share() {
+a_disk_can_refuse_to_share() { # SOURCE_KEYS DESTINATION_KEYS
     make_disks xfs
     serve_disks
-    write_config '{name: from, path: fs/from, share_blocks: false}, {name: to, path: fs/to}' \
+    write_config "{name: from, path: fs/from, $1}, {name: to, path: fs/to, $2}" \
         '{lun: 0, disk: from}, {lun: 1, disk: to}'
     control apply "$CONFIG"
     expect_a_plain_copy "0 4096"
+    offload token 0 0 1 0 $((4 * MIB))
     expect_equal "$(space_of fs/from)" "0 4096"
 }
 
@@ -210,7 +211,8 @@ check_on ext4 "holes survive a plain copy" holes_survive_a_plain_copy ext4
 check_on xfs "without reflinks, the copy is plain" xfs_without_reflinks_gets_a_plain_copy
 check_on xfs "a fully allocated destination keeps its space" \
     a_fully_allocated_destination_keeps_its_space
-check_on xfs "a source can refuse to share" a_source_can_refuse_to_share
+check_on xfs "a source can refuse to share" a_disk_can_refuse_to_share 'share_blocks: false' ''
+check_on xfs "a destination can refuse to share" a_disk_can_refuse_to_share '' 'share_blocks: false'
 check_on xfs "small cached blocks work after a copy and a restart" \
     small_blocks_work_after_a_copy_and_a_restart '' "4096 0"
 check_on xfs "small direct blocks stay direct after a copy and a restart" \
