@@ -76,7 +76,7 @@ compare_with_fio() { # LABEL DISK MODE BYTES DEPTH FIO_ARGUMENT...
     measure_disk "${@:1:5}"
 }
 
-# The RAM disk shows what the network alone allows.
+# The RAM disk shows what the load costs without a file.
 compare_with_ram_too() { # LABEL DISK MODE BYTES DEPTH FIO_ARGUMENT...
     compare_with_fio "$@"
     ! is_wanted "$1" || measure_disk "$1" ram "${@:3:3}" "penstock on RAM"
