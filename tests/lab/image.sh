@@ -28,7 +28,7 @@ lighten_modules() { # VERSION
         cd "root/lib/modules/$1/kernel" || exit
         rm -r sound drivers/{gpu,media,iio,usb,net/wireless,net/ethernet,infiniband/hw}
         find arch crypto lib net/{9p,core,sched,sunrpc} fs/{9p,configfs,ext4,jbd2,netfs,nfs*} \
-            fs/{lockd,overlayfs,xfs,mbcache*} drivers/{block,infiniband,md,target,virtio} \
+            fs/{lockd,overlayfs,xfs,mbcache*} drivers/{block,infiniband,md,nvme,target,virtio} \
             drivers/scsi/{device_handler,*.xz} drivers/net/*.xz -name '*.ko.xz' -print0 |
             while read -rd '' module; do
                 xz -d "$module"

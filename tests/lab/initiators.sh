@@ -109,6 +109,7 @@ detach_everything() {
     stop_multipath
     iscsi_logout
     srp_logout
+    nvme_disconnect_all
     rm -rf /etc/iscsi/{nodes,send_targets}
 }
 

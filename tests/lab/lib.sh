@@ -9,6 +9,7 @@ POLL_SECONDS=0.1
 . "$ROOT/tests/support/servers.sh"
 . "$ROOT/tests/lab/initiators.sh"
 . "$ROOT/tests/lab/targets.sh"
+. "$ROOT/tests/lab/nvme_lib.sh"
 
 # host COMMAND...: runs a program or a shell function outside the guest, and passes on its text
 # and its status. Functions travel with the call; of the variables, only the lab's own do.

@@ -119,5 +119,5 @@ stop_knfsd() {
 
 stop_peer_targets() {
     [[ ! -f $SCRATCH/tgtd.pid ]] || end_process tgtd KILL >/dev/null
-    stop_lio && stop_knfsd
+    stop_lio && stop_nvmet && stop_knfsd
 }
