@@ -1,5 +1,5 @@
-/* CRC32C as iSCSI and MPA use it: start from CRC32C_START, add bytes any number of times, and then
- * store or compare the result. */
+/* CRC32C as iSCSI, NVMe and MPA use it: start from CRC32C_START, add bytes any number of times, and
+ * then store or compare the result. */
 #pragma once
 
 #include "base/bytes.h"

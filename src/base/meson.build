@@ -15,6 +15,7 @@ core_sources += files(
   'memory/growth.c',
   'net/address.c',
   'net/outbox.c',
+  'net/pdu_stream.c',
   'net/socket.c',
   'net/socket_owner.c',
   'net/stream.c',

@@ -36,7 +36,7 @@ struct stream {
     size_t unplaced_bytes;
     unsigned header_reads; /* how many more reads should be short */
     size_t kept_bytes;
-    bool paused;
+    bool paused, drops_input_at_close;
     uint8_t *held; /* what had been read when input paused */
     size_t held_bytes;
     struct deferred resume;
@@ -74,7 +74,8 @@ static bool may_read(const struct stream *stream) {
 
 static void update_watch(struct stream *stream) {
     bool reads = may_read(stream);
-    uint32_t events = (reads ? EPOLLIN : 0) | (stream->blocked ? EPOLLOUT : 0);
+    uint32_t events = (reads ? EPOLLIN : 0) | (stream->blocked ? EPOLLOUT : 0) |
+                      (stream->drops_input_at_close ? EPOLLRDHUP : 0);
     if (stream->state != STREAM_CLOSED && !loop_watch(stream->loop, &stream->watch, events))
         stream_close(stream, errno);
 }
@@ -202,6 +203,12 @@ void stream_mark(struct stream *stream, struct stream_marker *marker) {
     loop_defer(stream->loop, &stream->flush);
 }
 
+void stream_write_and_close(struct stream *stream, int code) {
+    if (stream->state != STREAM_CLOSED)
+        write_output(stream);
+    stream_close(stream, code);
+}
+
 void stream_finish(struct stream *stream) {
     if (stream->state != STREAM_OPEN)
         return;
@@ -275,6 +282,11 @@ static void deliver(struct stream *stream, const uint8_t *bytes, size_t length_b
     }
 }
 
+void stream_drop_input_at_close(struct stream *stream) {
+    stream->drops_input_at_close = true;
+    update_watch(stream);
+}
+
 void stream_pause(struct stream *stream) {
     stream->paused = true;
     deferred_cancel(&stream->resume);
@@ -325,6 +337,10 @@ static size_t read_input(struct stream *stream) {
 
 static void ready(struct watch *watch, uint32_t events) {
     struct stream *stream = container_of(watch, struct stream, watch);
+    if (events & EPOLLRDHUP) {
+        stream_close(stream, 0);
+        return;
+    }
     if (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) {
         stream->blocked = false;
         loop_defer(stream->loop, &stream->flush);

@@ -46,6 +46,12 @@ void stream_destroy(struct stream *stream);
  * placement are touched again. */
 void stream_close(struct stream *stream, int code);
 
+/* The same, after one try to write what is queued, which does not wait. */
+void stream_write_and_close(struct stream *stream, int code);
+
+/* From now on, input that is still unread when the peer closes its end is dropped. */
+void stream_drop_input_at_close(struct stream *stream);
+
 /* Stops input, writes what is queued, and then closes with code 0. */
 void stream_finish(struct stream *stream);
 
