@@ -73,8 +73,8 @@ endif
 
 core_sources = []
 foreach layer : [
-  'base', 'store', 'rdma', 'block', 'scsi', 'rpc', 'iscsi', 'srp', 'nfs', 'client', 'config',
-  'server',
+  'base', 'store', 'rdma', 'block', 'scsi', 'rpc', 'iscsi', 'srp', 'nvme', 'nfs', 'client',
+  'config', 'server',
 ]
   subdir('src' / layer)
 endforeach

@@ -56,7 +56,8 @@ struct host_rule {
 
 struct catalog_target {
     const char *name;
-    uint64_t guid; /* for protocols whose hosts choose a target by number */
+    uint64_t guid;        /* for protocols whose hosts choose a target by number */
+    const void *settings; /* for a protocol that has more to say of a target; otherwise NULL */
     struct catalog_portal *portals;
     size_t portal_count;
     struct host_rule *rules;

@@ -49,6 +49,12 @@ struct disk_origin {
     uint32_t server_digest, path_digest;
 };
 
+/* The identifiers of a disk that had them on another target. Each is zeros if the disk lacks it. If
+ * it lacks all three, a front end that needs them makes them from the NAA. */
+struct disk_unique_ids {
+    uint8_t uuid[16], nguid[16], eui64[8];
+};
+
 /* Everything is copied. */
 struct block_disk_options {
     const char *name;                        /* for the log */
@@ -60,6 +66,7 @@ struct block_disk_options {
      * reports these in place of the ones that it would make from the fields above. */
     const uint8_t *designators;
     size_t designator_bytes;
+    struct disk_unique_ids unique_ids;
     struct disk_origin origin;
     uint32_t block_bytes; /* 512 or 4096; 0 takes the store's */
     /* A power of two. 0 takes a device's, and otherwise the block size. */

@@ -11,6 +11,7 @@ struct peer_report {
     const char *cannot_authenticate;     /* see catalog_admit */
     const char *host_name, *target_name; /* NULL where there is none */
     struct address local, remote;
+    uint16_t controller_id, queue_id; /* NVMe's; the first is 0 for any other protocol */
     uint64_t command_count;
     uint32_t call_count;           /* in flight, where there is no session to ask */
     struct block_session *session; /* or NULL */

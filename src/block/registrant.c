@@ -17,7 +17,7 @@ static bool covers_host(const struct registrant *registrant, const struct regist
         return false;
     if (!registrant->any_id && memcmp(registrant->id, other->id, REGISTRANT_ID_BYTES) != 0)
         return false;
-    return registrant->kind != REGISTRANT_NAMED_HOST ||
+    return registrant->kind == REGISTRANT_UNIQUE_ID ||
            strcmp(registrant->host_name, other->host_name) == 0;
 }
 

@@ -10,6 +10,9 @@ enum { REGISTRANT_ID_BYTES = 16 };
 enum registrant_kind {
     REGISTRANT_NAMED_HOST, /* the name identifies a host, and the id one of that host's ports */
     REGISTRANT_UNIQUE_ID,  /* the id alone identifies it, and the name is only for people */
+    /* The name and the id together identify a whole host, at every port of the target. Hosts that
+     * were cloned with one id can therefore still fence each other. */
+    REGISTRANT_WHOLE_HOST,
 };
 
 struct registrant {

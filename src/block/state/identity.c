@@ -17,6 +17,7 @@ static uint32_t checksum_of(const struct disk_identity *identity,
     uint32_t sum = crc32c_add(CRC32C_START, &identity->origin, sizeof identity->origin);
     sum = crc32c_add(sum, identity->serial, sizeof identity->serial);
     sum = crc32c_add(sum, identity->naa, sizeof identity->naa);
+    sum = crc32c_add(sum, &identity->unique_ids, sizeof identity->unique_ids);
     return crc32c_add(sum, &options->block_bytes, sizeof options->block_bytes);
 }
 
@@ -36,6 +37,7 @@ bool identity_init(struct disk_identity *identity, const struct block_disk_optio
     copy_setting(identity->product, sizeof identity->product, options->product, "DISK");
     copy_setting(identity->revision, sizeof identity->revision, options->revision, "1");
     copy_setting(identity->serial, sizeof identity->serial, options->serial, "");
+    identity->unique_ids = options->unique_ids;
     identity->origin = options->origin;
     memcpy(identity->naa, options->naa, sizeof identity->naa);
     identity->checksum = checksum_of(identity, options);

@@ -10,6 +10,7 @@ struct disk_identity {
     char vendor[DISK_VENDOR_CHARACTERS + 1], product[DISK_PRODUCT_CHARACTERS + 1];
     char revision[DISK_REVISION_CHARACTERS + 1], serial[DISK_SERIAL_CHARACTERS_MAX + 1];
     uint8_t naa[DISK_NAA_BYTES_MAX];
+    struct disk_unique_ids unique_ids;
     struct disk_origin origin;
     bool serial_ends_in_nul;
     uint8_t *designators; /* NULL unless they were configured */

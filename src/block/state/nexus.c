@@ -26,7 +26,9 @@ static struct nexus *nexus_obtain(struct block_server *server, const struct regi
 
 struct nexus *nexus_join(struct block_server *server, const struct block_session_options *options) {
     struct registrant id = {.kind = options->host_kind,
-                            .relative_port = options->portal->relative_port};
+                            .spans_ports = options->host_kind == REGISTRANT_WHOLE_HOST};
+    if (!id.spans_ports)
+        id.relative_port = options->portal->relative_port;
     memcpy(id.id, options->host_id, sizeof id.id);
     copy_in_lower_case(id.host_name, options->host_name);
     copy_in_lower_case(id.target_name, options->target->name);

@@ -1,0 +1,3 @@
+core_sources += files(
+  'pdu_stream.c',
+)
