@@ -1,3 +1,6 @@
 core_sources += files(
+  'dhchap.c',
+  'dhchap_host.c',
+  'dhchap_secret.c',
   'pdu_stream.c',
 )
