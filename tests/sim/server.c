@@ -128,8 +128,12 @@ struct sim_server *sim_server_create(struct sim_world *world) {
         add_portal(server, i);
     server->rule = (struct host_rule){
         .names = anyone, .name_count = 1, .map = {server->luns, plan->disk_count}};
-    server->target = (struct catalog_target){TARGET_NAME, TARGET_GUID,   server->portals,
-                                             PORTALS,     &server->rule, 1};
+    server->target = (struct catalog_target){.name = TARGET_NAME,
+                                             .guid = TARGET_GUID,
+                                             .portals = server->portals,
+                                             .portal_count = PORTALS,
+                                             .rules = &server->rule,
+                                             .rule_count = 1};
     server->catalog = (struct catalog){.targets = &server->target, .target_count = 1};
     server->iscsi = iscsi_service_create(server->block, &server->catalog, &error);
     server->srp = srp_service_create(server->block, &server->catalog, &error);
