@@ -1,5 +1,6 @@
 #include "block/control/task_change.h"
 
+#include "base/log.h"
 #include "block/task/gate.h"
 #include "block/task/session_state.h"
 
@@ -65,4 +66,15 @@ void task_change_state(struct block_task *task, enum hold hold,
     task->store_state = STORE_STATE_CHANGE_QUEUED;
     task->advance = await_change;
     state_change_start(&own->change);
+}
+
+void task_log_fencing(const struct block_task *task, const struct draft *draft, bool has_cleared) {
+    const char *disk = task->path->disk->name, *host = task->session->nexus->id.host_name;
+    if (has_cleared)
+        log_info("disk %s: %s cleared its reservations", disk, host);
+    for (size_t i = 0; i < draft->reservations->count; i++) {
+        const struct registration *registration = &draft->reservations->registrations[i];
+        if (registration->preempted)
+            log_info("disk %s: %s preempted %s", disk, host, registration->id.host_name);
+    }
 }

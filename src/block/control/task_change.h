@@ -8,3 +8,6 @@
 void task_change_state(struct block_task *task, enum hold hold,
                        bool (*edit)(struct block_task *task, struct draft *draft),
                        void (*next)(struct block_task *task, const struct draft *draft));
+
+/* Logs whom the task's host has preempted with this draft, or that it has cleared them all. */
+void task_log_fencing(const struct block_task *task, const struct draft *draft, bool has_cleared);

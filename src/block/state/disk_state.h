@@ -153,6 +153,11 @@ static inline void server_unlock(struct block_server *server) {
     pthread_mutex_unlock(&server->lock);
 }
 
+/* Whether its reservations can outlive the process. */
+static inline bool disk_can_keep_reservations(const struct block_disk *disk) {
+    return disk->reservation_path || disk->is_shared;
+}
+
 /* These two need the lock. */
 
 /* Makes every path read the disk's state again before its next command or access. */

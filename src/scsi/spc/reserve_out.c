@@ -1,5 +1,4 @@
 /* PERSISTENT RESERVE OUT. No write is under way when a change takes effect. */
-#include "base/log.h"
 #include "block/control/cluster.h"
 #include "block/control/task_change.h"
 #include "scsi/command/transfer.h"
@@ -51,9 +50,8 @@ static bool set_persistence(struct block_task *task, struct reservations *draft,
                             size_t flags_byte) {
     /* A host that only reads must not make the others' fencing end at the next restart. */
     bool must_keep = draft->persistent && path_is_reader(task->path);
-    bool can_persist = task->path->disk->reservation_path || task->path->disk->is_shared;
     draft->persistent = task->buffer[flags_byte] & APTPL || must_keep;
-    if (draft->persistent && !can_persist)
+    if (draft->persistent && !disk_can_keep_reservations(task->path->disk))
         return task_fail_parameter(task, flags_byte);
     return true;
 }
@@ -203,14 +201,7 @@ static bool edit_reservations(struct block_task *task, struct draft *draft) {
 }
 
 static void log_fencing(struct block_task *task, const struct draft *draft) {
-    const char *disk = task->path->disk->name, *host = task->session->nexus->id.host_name;
-    if (action_of(task) == SCSI_ACTION_CLEAR)
-        log_info("disk %s: %s cleared its reservations", disk, host);
-    for (size_t i = 0; i < draft->reservations->count; i++) {
-        const struct registration *registration = &draft->reservations->registrations[i];
-        if (registration->preempted)
-            log_info("disk %s: %s preempted %s", disk, host, registration->id.host_name);
-    }
+    task_log_fencing(task, draft, action_of(task) == SCSI_ACTION_CLEAR);
     task_finish(task);
 }
 
