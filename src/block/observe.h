@@ -98,6 +98,7 @@ struct registration_report {
     uint64_t key;
     uint8_t host_port[REGISTRANT_ID_BYTES]; /* zeros unless it tells a named host's ports apart */
     uint16_t relative_port;
+    bool is_whole_host; /* then it has no ports, and `host_port` is the host's own id */
     bool holds;
 };
 

@@ -124,7 +124,7 @@ enum scsi_vpd_page {
 };
 
 enum scsi_code_set { SCSI_CODE_SET_BINARY = 1, SCSI_CODE_SET_ASCII = 2, SCSI_CODE_SET_UTF8 = 3 };
-enum { SCSI_PROTOCOL_ID_SRP = 4, SCSI_PROTOCOL_ID_ISCSI = 5 };
+enum { SCSI_PROTOCOL_ID_SRP = 4, SCSI_PROTOCOL_ID_ISCSI = 5, SCSI_PROTOCOL_ID_NONE = 15 };
 
 enum scsi_designator_type {
     SCSI_DESIGNATOR_T10 = 1,

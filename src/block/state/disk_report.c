@@ -29,7 +29,8 @@ static void describe_reservations(const struct reservations *reservations,
         text_copy(entry->host, sizeof entry->host, id->host_name);
         text_copy(entry->target, sizeof entry->target, id->target_name);
         entry->key = registration->key;
-        if (id->kind == REGISTRANT_NAMED_HOST)
+        entry->is_whole_host = id->kind == REGISTRANT_WHOLE_HOST;
+        if (id->kind != REGISTRANT_UNIQUE_ID)
             memcpy(entry->host_port, id->id, sizeof entry->host_port);
         entry->relative_port = gateway_port(id->relative_port, id->gateway);
         entry->holds = registration_holds(reservations, registration);

@@ -4,7 +4,7 @@
 #include "scsi/spc/spc.h"
 #include "scsi/spc/transport_id.h"
 
-enum { HEADER_BYTES = 8, STATUS_BYTES = 24 };
+enum { HEADER_BYTES = 8, STATUS_BYTES = 24, R_HOLDER = 0x01, ALL_TG_PT = 0x02 };
 
 /* Each returns how much it wrote after the header. */
 
@@ -25,11 +25,17 @@ static size_t list_statuses(const struct reservations *reservations, uint8_t *bo
     uint8_t *next = body;
     for (size_t i = 0; i < reservations->count; i++) {
         const struct registration *registration = &reservations->registrations[i];
+        const struct registrant *id = &registration->id;
         put_be64(next, registration->key);
-        next[12] = registration_holds(reservations, registration);
-        next[13] = next[12] ? (uint8_t)reservations->type : 0;
-        put_be16(next + 18, gateway_port(registration->id.relative_port, registration->id.gateway));
-        size_t id_bytes = transport_id_write(next + STATUS_BYTES, &registration->id);
+        if (registration_holds(reservations, registration)) {
+            next[12] = R_HOLDER;
+            next[13] = (uint8_t)reservations->type;
+        }
+        if (id->spans_ports)
+            next[12] |= ALL_TG_PT;
+        else
+            put_be16(next + 18, gateway_port(id->relative_port, id->gateway));
+        size_t id_bytes = transport_id_write(next + STATUS_BYTES, id);
         put_be32(next + 20, (uint32_t)id_bytes);
         next += STATUS_BYTES + id_bytes;
     }
@@ -38,7 +44,7 @@ static size_t list_statuses(const struct reservations *reservations, uint8_t *bo
 
 static size_t describe_capabilities(const struct block_disk *disk, uint8_t *reply) {
     put_be16(reply, HEADER_BYTES);
-    bool can_persist = disk->reservation_path || disk->is_shared;
+    bool can_persist = disk_can_keep_reservations(disk);
     reply[2] = 0x1c | can_persist;                    /* CRH, SIP_C, ATP_C and PTPL_C */
     reply[3] = 0xb0 | disk->reservations->persistent; /* TMV, ALLOW COMMANDS 011b and PTPL_A */
     put_be16(reply + 4, 0xea01);                      /* all six types */

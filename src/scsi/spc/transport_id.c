@@ -12,8 +12,10 @@
 enum { ID_BYTES_MIN = 24, WITH_ISID = 0x40, ISID_DIGITS = 2 * SCSI_ISID_BYTES };
 
 size_t transport_id_write(uint8_t *bytes, const struct registrant *id) {
-    if (registrant_is_srp(id)) {
-        bytes[0] = SCSI_PROTOCOL_ID_SRP;
+    /* SPC has no TransportID for a host that does not speak SCSI. It gets the shortest form, which
+     * a reader can skip without knowing the protocol. */
+    if (id->kind != SCSI_ISCSI_KIND) {
+        bytes[0] = registrant_is_srp(id) ? SCSI_PROTOCOL_ID_SRP : SCSI_PROTOCOL_ID_NONE;
         memcpy(bytes + 8, id->id, SCSI_PORT_ID_BYTES);
         return ID_BYTES_MIN;
     }

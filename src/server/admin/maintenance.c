@@ -1,6 +1,7 @@
 /* The actions on one disk or host: offline, online, accept, flush, disconnect and reservations. */
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "block/observe.h"
 #include "block/peer_report.h"
 #include "server/admin/action.h"
@@ -135,6 +136,19 @@ bool disconnect_action(struct action *action) {
     return true;
 }
 
+static void print_registration(struct action *action, const struct registration_report *entry) {
+    const char *role = entry->holds ? ", holder" : "";
+    if (entry->is_whole_host)
+        action_print(action, "  key 0x%016" PRIx64 " %s (host id %s) on every port of %s%s",
+                     entry->key, entry->host,
+                     hexadecimal_text(entry->host_port, sizeof entry->host_port).text,
+                     entry->target, role);
+    else
+        action_print(action, "  key 0x%016" PRIx64 " %s (isid %012" PRIx64 ") on port %u of %s%s",
+                     entry->key, entry->host, get_be64(entry->host_port) >> 16,
+                     entry->relative_port, entry->target, role);
+}
+
 static bool list_reservations(struct action *action, const struct disk *disk) {
     struct block_disk_report *report = block_disk_describe(disk->block);
     if (!report)
@@ -148,12 +162,8 @@ static bool list_reservations(struct action *action, const struct disk *disk) {
     action_print(action, "persistent reservation: %s", report->reservation_name);
     action_print(action, "registrations: %zu%s", report->registration_count,
                  report->reservations_persist ? ", kept across restarts" : "");
-    for (size_t index = 0; index < report->registration_count; index++) {
-        const struct registration_report *entry = &report->registrations[index];
-        action_print(action, "  key 0x%016" PRIx64 " %s (isid %012" PRIx64 ") on port %u of %s%s",
-                     entry->key, entry->host, get_be64(entry->host_port) >> 16,
-                     entry->relative_port, entry->target, entry->holds ? ", holder" : "");
-    }
+    for (size_t index = 0; index < report->registration_count; index++)
+        print_registration(action, &report->registrations[index]);
     free(report);
     return true;
 }
