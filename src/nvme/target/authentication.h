@@ -3,6 +3,9 @@
 
 #include "nvme/target/queue.h"
 
+/* How long a connected queue has to authenticate again, once its host's secret is changed. */
+#define NVME_NEW_SECRET_TIMEOUT_NS (60 * SECOND_NS)
+
 /* Whether a host that this rule admits must authenticate on each queue. */
 static inline bool nvme_must_authenticate(const struct host_rule *rule) {
     return rule->account.user != NULL;
