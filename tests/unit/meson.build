@@ -2,6 +2,7 @@
 unit_tests = [
   'client_block',
   'cold_copy',
+  'dhchap',
   'power_loss',
   'url',
   'srp_initiator',
