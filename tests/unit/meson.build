@@ -97,3 +97,4 @@ if has_rbd
 endif
 
 subdir('scsi')
+subdir('nvme')
