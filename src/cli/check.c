@@ -18,9 +18,12 @@ static int run(int argc, char **argv) {
     struct config *config = config_load(argv[optind], &error);
     if (!config)
         return report_failure(EXIT_USAGE, "%s", error.message);
-    printf("valid: %zu disk%s, %zu target%s, %zu export%s\n", config->disks_count,
+    printf("valid: %zu disk%s, %zu target%s, %zu export%s", config->disks_count,
            plural(config->disks_count), config->targets_count, plural(config->targets_count),
            config->exports_count, plural(config->exports_count));
+    if (config->subsystems_count > 0)
+        printf(", %zu subsystem%s", config->subsystems_count, plural(config->subsystems_count));
+    putchar('\n');
     config_destroy(config);
     return EXIT_SUCCESS;
 }

@@ -9,13 +9,14 @@
 #include "block/disk.h"
 #include "config/setting.h"
 #include "nfs/files/export.h"
+#include "nvme/protocol.h"
 #include "rdma/select.h"
 #include "scsi/protocol.h"
 #include "store/backing.h"
 
 enum {
     CONFIG_DISKS_MAX = 16384,
-    CONFIG_TARGETS_MAX = 1024,
+    CONFIG_TARGETS_MAX = 1024,    /* and as many subsystems */
     CONFIG_PORTALS_MAX = 64,      /* of one target */
     CONFIG_INITIATORS_MAX = 4096, /* of one target */
     CONFIG_PORT_GROUPS_MAX = 64,  /* of one disk */
@@ -52,6 +53,7 @@ struct config_disk {
     struct setting size, capacity, create, block_size, read_only, write_cache, direct;
     struct setting physical_block_size, share_blocks;
     struct setting vendor, product, revision, serial, serial_nul, naa, alua;
+    struct setting uuid, nguid, eui64;
     struct config_designator *designators;
     struct config_port_group *port_groups;
     size_t designators_count, port_groups_count;
@@ -62,6 +64,7 @@ struct config_disk {
     const char *normalized_location; /* the same, made absolute for finding duplicates */
     uint64_t size_bytes;             /* the least size; with `capacity`, also the most */
     bool may_create, never_shares;
+    const struct config_target *subsystem; /* the first that has it as a namespace, or NULL */
     enum direct_io direct_io;
     struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
 };
@@ -75,6 +78,7 @@ struct config_portal {
     struct catalog_portal catalog_entry;
 };
 
+/* A LUN, or a namespace, whose `lun` is its NSID. */
 struct config_lun {
     struct place place;
     struct setting lun, disk, read_only;
@@ -98,6 +102,7 @@ struct config_authentication {
     struct catalog_account account, mutual_account;
 };
 
+/* An initiator of a target, or a host of a subsystem, whose accounts are DH-HMAC-CHAP secrets. */
 struct config_initiator {
     struct place place;
     struct setting name, *names, *from, *tags;
@@ -109,16 +114,19 @@ struct config_initiator {
     struct host_rule rule; /* all but its LUN map */
 };
 
-/* Validation sorts every list of LUNs by number. */
+/* A SCSI target or an NVMe subsystem. Validation sorts every list of LUNs by number. */
 struct config_target {
     struct place place;
     struct setting name, srp_guid;
+    struct setting serial, model, firmware, ieee_oui, first_controller_id, last_controller_id;
     struct config_portal *portals;
     struct config_lun *luns;
     struct config_initiator *initiators;
     size_t portals_count, luns_count, initiators_count;
 
     uint64_t guid; /* 0 unless it was set */
+    bool is_subsystem;
+    struct nvme_subsystem nvme;
 };
 
 struct config_client {
@@ -146,6 +154,9 @@ enum endpoint_use {
     USE_SRP = PROTOCOL_SRP,
     USE_NFS_TCP = 8,
     USE_NFS_RDMA = 16,
+    USE_NVME_RDMA = PROTOCOL_NVME_RDMA,
+    USE_NVME_TCP = PROTOCOL_NVME_TCP,
+    USES_OF_NVME = USE_NVME_RDMA | USE_NVME_TCP,
 };
 
 /* An address to listen on, for all the portals and exports that it covers. */
@@ -161,9 +172,9 @@ struct config {
     struct place place;
     struct setting version, include, memory;
     struct config_disk *disks;
-    struct config_target *targets;
+    struct config_target *targets, *subsystems;
     struct config_export *exports;
-    size_t disks_count, targets_count, exports_count;
+    size_t disks_count, targets_count, subsystems_count, exports_count;
     struct config_authentication *discovery;
     struct config_nfs *nfs;
 

@@ -39,10 +39,10 @@ static const char *text_of(const struct field *field, const uint8_t *structure) 
     return setting->text;
 }
 
-/* A target's lists are compared and printed entry by entry. Every other list is printed as part of
- * the entry that holds it. */
+/* The lists of a target or subsystem are compared and printed entry by entry. Every other list is
+ * printed as part of the entry that holds it. */
 static bool has_parts(const struct field *field) {
-    return strcmp(field->key, "targets") == 0;
+    return strcmp(field->key, "targets") == 0 || strcmp(field->key, "subsystems") == 0;
 }
 
 static bool same_entry(const struct schema *schema, const uint8_t *a, const uint8_t *b,

@@ -27,6 +27,7 @@ core_sources += files(
   'schema.c',
   'setting.c',
   'validate/access.c',
+  'validate/accounts.c',
   'validate/disks.c',
   'validate/endpoints.c',
   'validate/exports.c',

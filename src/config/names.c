@@ -1,5 +1,6 @@
 #include "config/names.h"
 
+#include "base/text.h"
 #include "block/catalog.h"
 
 #include <string.h>
@@ -20,4 +21,10 @@ bool is_iscsi_name(const char *name) {
 bool is_srp_host_name(const char *name) {
     return strncasecmp(name, "ib.", 3) == 0 && strlen(name + 3) == SRP_HOST_DIGITS &&
            strspn(name + 3, "0123456789abcdefABCDEF") == SRP_HOST_DIGITS;
+}
+
+bool can_be_nqn(const char *name) {
+    char escaped[NAME_BYTES_MAX];
+    text_escape(escaped, sizeof escaped, name);
+    return name[0] != '\0' && strcmp(escaped, name) == 0;
 }

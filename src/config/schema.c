@@ -70,6 +70,9 @@ static const struct field disk_fields[] = {
     FLAG(config_disk, serial_nul),
     OPTIONAL(config_disk, naa),
     LIST(config_disk, designators, designator),
+    OPTIONAL(config_disk, uuid),
+    OPTIONAL(config_disk, nguid),
+    OPTIONAL(config_disk, eui64),
     OPTIONAL(config_disk, alua),
     LIST(config_disk, port_groups, port_group),
     LAST_FIELD,
@@ -135,6 +138,53 @@ static const struct field target_fields[] = {
 };
 static const struct schema target = ENTRY(config_target, target_fields);
 
+static const struct field nvme_portal_fields[] = {
+    REQUIRED(config_portal, listen),     LIST(config_portal, protocols, scalar),
+    OPTIONAL(config_portal, rdma),       OPTIONAL(config_portal, relative_port),
+    OPTIONAL(config_portal, port_group), LAST_FIELD,
+};
+static const struct schema nvme_portal = ENTRY(config_portal, nvme_portal_fields);
+
+static const struct field namespace_fields[] = {
+    FIELD(config_lun, "nsid", lun, .kind = FIELD_SCALAR, .is_required = true),
+    REQUIRED(config_lun, disk),
+    FLAG(config_lun, read_only),
+    LAST_FIELD,
+};
+static const struct schema namespace = ENTRY(config_lun, namespace_fields);
+
+static const struct field dhchap_fields[] = {
+    OPTIONAL(config_account, secret),
+    OPTIONAL(config_account, secret_file),
+    LAST_FIELD,
+};
+
+static const struct field host_fields[] = {
+    OPTIONAL(config_initiator, name),
+    LIST(config_initiator, names, scalar),
+    LIST(config_initiator, from, scalar),
+    SECTION(config_initiator, "dhchap", authentication.chap, dhchap_fields),
+    SECTION(config_initiator, "mutual_dhchap", authentication.mutual_chap, dhchap_fields),
+    NAMED_LIST(config_initiator, "namespaces", luns, namespace),
+    LAST_FIELD,
+};
+static const struct schema host = ENTRY(config_initiator, host_fields);
+
+static const struct field subsystem_fields[] = {
+    REQUIRED(config_target, name),
+    OPTIONAL(config_target, serial),
+    OPTIONAL(config_target, model),
+    OPTIONAL(config_target, firmware),
+    OPTIONAL(config_target, ieee_oui),
+    OPTIONAL(config_target, first_controller_id),
+    OPTIONAL(config_target, last_controller_id),
+    LIST(config_target, portals, nvme_portal),
+    NAMED_LIST(config_target, "namespaces", luns, namespace),
+    NAMED_LIST(config_target, "hosts", initiators, host),
+    LAST_FIELD,
+};
+static const struct schema subsystem = ENTRY(config_target, subsystem_fields);
+
 static const struct field client_fields[] = {
     REQUIRED(config_client, from),    FLAG(config_client, read_only),
     FLAG(config_client, root_squash), FLAG(config_client, all_squash),
@@ -167,6 +217,7 @@ static const struct field config_fields[] = {
     OPTIONAL(config, memory),
     LIST(config, disks, disk),
     LIST(config, targets, target),
+    LIST(config, subsystems, subsystem),
     SECTION(config, "discovery", discovery, discovery_fields),
     LIST(config, exports, export),
     SECTION(config, "nfs", nfs, nfs_fields),
@@ -176,7 +227,7 @@ static const struct field config_fields[] = {
 const struct schema config_schema = ENTRY(config, config_fields);
 
 bool schema_holds_secret(const struct schema *schema) {
-    return schema->fields == account_fields;
+    return schema->fields == account_fields || schema->fields == dhchap_fields;
 }
 
 const struct field *schema_find(const struct schema *schema, const char *key) {

@@ -17,7 +17,9 @@ struct flags_builder {
     bool lacks_memory;
     struct address addresses[CONFIG_PORTALS_MAX];
     size_t address_count;
-    struct config_initiator allowed;
+    struct config_initiator allowed; /* without its NVMe hosts, which are in `nqns` */
+    struct setting *nqns;
+    size_t nqn_count;
     bool allows_all;
 };
 
@@ -36,14 +38,13 @@ static bool name_by_path(struct flags_builder *builder, const char *flag, const 
     return name->text != NULL;
 }
 
-static bool add_disks(struct flags_builder *builder, struct config_target *target) {
+static bool add_disks(struct flags_builder *builder) {
     struct config *config = builder->config;
     size_t count = builder->flags->disks.count;
     config->disks = arena_array(config->arena, count, sizeof *config->disks);
-    target->luns = arena_array(config->arena, count, sizeof *target->luns);
-    if (!config->disks || !target->luns)
+    if (!config->disks)
         return fail_for_memory(builder->error);
-    config->disks_count = target->luns_count = count;
+    config->disks_count = count;
     for (size_t index = 0; index < count; index++) {
         struct config_disk *disk = &config->disks[index];
         const char *word = builder->flags->disks.items[index];
@@ -55,9 +56,21 @@ static bool add_disks(struct flags_builder *builder, struct config_target *targe
         } else {
             return false;
         }
+    }
+    return true;
+}
+
+static bool map_disks(struct flags_builder *builder, struct config_target *target,
+                      size_t first_number) {
+    struct config *config = builder->config;
+    target->luns = arena_array(config->arena, config->disks_count, sizeof *target->luns);
+    if (!target->luns)
+        return fail_for_memory(builder->error);
+    target->luns_count = config->disks_count;
+    for (size_t index = 0; index < config->disks_count; index++) {
         target->luns[index].lun =
-            setting_of(builder, "LUN", arena_format(config->arena, "%zu", index));
-        target->luns[index].disk = disk->name;
+            setting_of(builder, "LUN", arena_format(config->arena, "%zu", first_number + index));
+        target->luns[index].disk = config->disks[index].name;
     }
     return true;
 }
@@ -81,8 +94,8 @@ static bool read_addresses(struct flags_builder *builder) {
         if (flags->allow.count == 0 &&
             strcmp(address_host_text(address).text, DEFAULT_ADDRESS) != 0)
             return fail(builder->error, EINVAL,
-                        "--listen %s needs --allow, to say who may connect: an initiator name, a "
-                        "network or 'all'",
+                        "--listen %s needs --allow, to say who may connect: an initiator name, "
+                        "a host's NQN, a network or 'all'",
                         text);
     }
     return true;
@@ -93,7 +106,8 @@ static bool read_allowed(struct flags_builder *builder) {
     struct config_initiator *allowed = &builder->allowed;
     allowed->names = arena_array(builder->config->arena, allow->count + 1, sizeof(struct setting));
     allowed->from = arena_array(builder->config->arena, allow->count, sizeof(struct setting));
-    if (!allowed->names || !allowed->from)
+    builder->nqns = arena_array(builder->config->arena, allow->count + 1, sizeof(struct setting));
+    if (!allowed->names || !allowed->from || !builder->nqns)
         return fail_for_memory(builder->error);
     for (size_t index = 0; index < allow->count; index++) {
         struct setting who = {.key = "--allow", .text = allow->items[index]};
@@ -104,14 +118,21 @@ static bool read_allowed(struct flags_builder *builder) {
             allowed->from[allowed->from_count++] = who;
         else if (is_iscsi_name(who.text) || is_srp_host_name(who.text))
             allowed->names[allowed->names_count++] = who;
+        else if (strncasecmp(who.text, "nqn.", 4) == 0)
+            builder->nqns[builder->nqn_count++] = who;
         else
             return setting_refuse(&who,
-                                  "an initiator name (iqn..., eui..., naa... or ib...), a network "
-                                  "such as 192.0.2.0/24, or 'all'",
+                                  "an initiator name (iqn..., eui..., naa... or ib...), a host's "
+                                  "NQN (nqn...), a network such as 192.0.2.0/24, or 'all'",
                                   builder->error);
     }
-    if (builder->allows_all || allowed->names_count == 0)
-        allowed->names[allowed->names_count++] = (struct setting){.key = "--allow", .text = "*"};
+    if (builder->nqn_count > 0 && !builder->flags->nvme_port)
+        return fail(builder->error, EINVAL,
+                    "--allow with an NQN needs --nvme-port, which turns NVMe on");
+    /* Naming the hosts of one protocol must not open the disks to everyone through the other. */
+    if (builder->allows_all || allowed->names_count + builder->nqn_count == 0)
+        builder->nqns[builder->nqn_count++] = allowed->names[allowed->names_count++] =
+            (struct setting){.key = "--allow", .text = "*"};
     if (allowed->from_count == 0)
         allowed->from = NULL;
     return true;
@@ -148,6 +169,20 @@ static bool add_portals(struct flags_builder *builder, struct config_target *tar
     return true;
 }
 
+/* A target or subsystem that admits these names from the allowed networks. NULL without memory. */
+static struct config_target *create_target(struct flags_builder *builder, struct setting *names,
+                                           size_t name_count) {
+    struct arena *arena = builder->config->arena;
+    struct config_target *target = arena_array(arena, 1, sizeof *target);
+    if (!target || !(target->initiators = arena_array(arena, 1, sizeof builder->allowed)))
+        return NULL;
+    target->initiators_count = name_count > 0;
+    target->initiators[0] = builder->allowed;
+    target->initiators[0].names = names;
+    target->initiators[0].names_count = name_count;
+    return target;
+}
+
 static bool add_target(struct flags_builder *builder) {
     struct config *config = builder->config;
     const struct serve_flags *flags = builder->flags;
@@ -155,15 +190,39 @@ static bool add_target(struct flags_builder *builder) {
         return fail(builder->error, EINVAL, "--srp-guid needs --srp-port, which turns SRP on");
     if (flags->disks.count == 0)
         return true;
-    struct config_target *target = arena_array(config->arena, 1, sizeof *target);
-    if (!target || !(target->initiators = arena_array(config->arena, 1, sizeof builder->allowed)))
+    struct config_target *target = config->targets =
+        create_target(builder, builder->allowed.names, builder->allowed.names_count);
+    if (!target)
         return fail_for_memory(builder->error);
-    config->targets = target;
-    config->targets_count = target->initiators_count = 1;
-    target->initiators[0] = builder->allowed;
+    config->targets_count = 1;
     target->name = setting_of(builder, "--name", flags->name ? flags->name : DEFAULT_TARGET_NAME);
     target->srp_guid = (struct setting){.key = "--srp-guid", .text = flags->srp_guid};
-    return add_disks(builder, target) && add_portals(builder, target);
+    return add_disks(builder) && map_disks(builder, target, 0) && add_portals(builder, target);
+}
+
+static bool add_subsystem(struct flags_builder *builder) {
+    struct config *config = builder->config;
+    const struct serve_flags *flags = builder->flags;
+    if (!flags->nvme_port)
+        return !flags->nqn ||
+               fail(builder->error, EINVAL, "--nqn needs --nvme-port, which turns NVMe on");
+    if (flags->disks.count == 0)
+        return fail(builder->error, EINVAL, "--nvme-port needs a disk to serve; give one");
+    struct config_target *subsystem = config->subsystems =
+        create_target(builder, builder->nqns, builder->nqn_count);
+    struct config_portal *portals =
+        arena_array(config->arena, builder->address_count, sizeof *portals);
+    if (!subsystem || !portals)
+        return fail_for_memory(builder->error);
+    config->subsystems_count = 1;
+    subsystem->name =
+        setting_of(builder, "--nqn", flags->nqn ? flags->nqn : DEFAULT_SUBSYSTEM_NAME);
+    subsystem->portals = portals;
+    subsystem->portals_count = builder->address_count;
+    for (size_t index = 0; index < builder->address_count; index++)
+        portals[index].listen =
+            endpoint_setting(builder, builder->addresses[index], flags->nvme_port);
+    return map_disks(builder, subsystem, 1);
 }
 
 static bool listens_beyond_loopback(const struct flags_builder *builder) {
@@ -176,7 +235,7 @@ static bool listens_beyond_loopback(const struct flags_builder *builder) {
 /* Other users of this machine are hosts like any other, and get in only if --allow covers them.
  * An initiator's name means nothing to NFS, so it opens no export. */
 static unsigned private_uses(const struct flags_builder *builder) {
-    unsigned uses = builder->flags->allow.count ? 0 : USE_ISCSI | USE_ISER | USE_SRP;
+    unsigned uses = builder->flags->allow.count ? 0 : USE_ISCSI | USE_ISER | USE_SRP | USES_OF_NVME;
     bool allows_networks = builder->allows_all || builder->allowed.from_count > 0;
     return allows_networks ? uses : uses | USE_NFS_TCP | USE_NFS_RDMA;
 }
@@ -253,7 +312,7 @@ bool config_from_flags(struct config *config, const struct serve_flags *flags,
     if (!read_addresses(&builder) || !read_allowed(&builder))
         return false;
     config->private_uses = private_uses(&builder);
-    if (!add_target(&builder) || !add_exports(&builder))
+    if (!add_target(&builder) || !add_subsystem(&builder) || !add_exports(&builder))
         return false;
     if (builder.lacks_memory)
         return fail_for_memory(error);

@@ -18,12 +18,19 @@
 
 enum { INCLUDED_FILES_MAX = 16384 };
 
+/* The targets or the subsystems, to which included files add. */
+struct target_list {
+    struct config_target **entries;
+    size_t *count;
+    struct setting_set names;
+};
+
 struct config_loader {
     struct config *config;
     const struct config *earlier;
     struct error *error;
     size_t text_bytes; /* of all the files so far */
-    struct setting_set target_names;
+    struct target_list targets, subsystems;
 };
 
 /* The list of targets moves as it grows, so the set of their names cannot point into it. */
@@ -127,31 +134,53 @@ static bool append(struct config_loader *loader, void **list, size_t *count, con
            (from)->list##_count, sizeof *(into)->list)
 
 /* A name that the main file repeats is left for validation to refuse. */
-static bool note_target(struct config_loader *loader, size_t index) {
-    const struct setting *name = &loader->config->targets[index].name;
-    if (setting_set_find(&loader->target_names, name))
+static bool note_target(struct config_loader *loader, struct target_list *list, size_t index) {
+    const struct setting *name = &(*list->entries)[index].name;
+    if (setting_set_find(&list->names, name))
         return true;
     struct known_target *known = arena_array(loader->config->arena, 1, sizeof *known);
     if (!known)
         return fail_for_memory(loader->error);
     *known = (struct known_target){*name, index};
-    return setting_set_add(&loader->target_names, &known->name, loader->error);
+    return setting_set_add(&list->names, &known->name, loader->error);
 }
 
-static bool merge_target(struct config_loader *loader, const struct config_target *from) {
-    struct config *config = loader->config;
-    const struct setting *name = setting_set_find(&loader->target_names, &from->name);
+static bool open_target_list(struct config_loader *loader, struct target_list *list,
+                             struct config_target **entries, size_t *count) {
+    list->entries = entries;
+    list->count = count;
+    list->names.compare = compare_settings_in_any_case;
+    for (size_t index = 0; index < *count; index++)
+        if (!note_target(loader, list, index))
+            return false;
+    return true;
+}
+
+static bool merge_setting(struct setting *into, const struct setting *from, struct error *error) {
+    if (from->text && into->text)
+        return fail_as_duplicate(error, from, into);
+    if (from->text)
+        *into = *from;
+    return true;
+}
+
+static bool merge_target(struct config_loader *loader, struct target_list *list,
+                         const struct config_target *from) {
+    struct error *error = loader->error;
+    const struct setting *name = setting_set_find(&list->names, &from->name);
     if (!name)
-        return append(loader, (void **)&config->targets, &config->targets_count, from, 1,
-                      sizeof *from) &&
-               note_target(loader, config->targets_count - 1);
+        return append(loader, (void **)list->entries, list->count, from, 1, sizeof *from) &&
+               note_target(loader, list, *list->count - 1);
     struct config_target *into =
-        &config->targets[container_of(name, struct known_target, name)->index];
-    if (from->srp_guid.text && into->srp_guid.text)
-        return fail_as_duplicate(loader->error, &from->srp_guid, &into->srp_guid);
-    if (from->srp_guid.text)
-        into->srp_guid = from->srp_guid;
-    return append_list(loader, into, from, portals) && append_list(loader, into, from, luns) &&
+        &(*list->entries)[container_of(name, struct known_target, name)->index];
+    return merge_setting(&into->srp_guid, &from->srp_guid, error) &&
+           merge_setting(&into->serial, &from->serial, error) &&
+           merge_setting(&into->model, &from->model, error) &&
+           merge_setting(&into->firmware, &from->firmware, error) &&
+           merge_setting(&into->ieee_oui, &from->ieee_oui, error) &&
+           merge_setting(&into->first_controller_id, &from->first_controller_id, error) &&
+           merge_setting(&into->last_controller_id, &from->last_controller_id, error) &&
+           append_list(loader, into, from, portals) && append_list(loader, into, from, luns) &&
            append_list(loader, into, from, initiators);
 }
 
@@ -183,7 +212,10 @@ static bool include_file(struct config_loader *loader, const char *directory,
         return fail_at(loader->error, part.nfs ? &part.nfs->place : &part.discovery->place,
                        "discovery and nfs belong in the main file; move them there");
     for (size_t index = 0; index < part.targets_count; index++)
-        if (!merge_target(loader, &part.targets[index]))
+        if (!merge_target(loader, &loader->targets, &part.targets[index]))
+            return false;
+    for (size_t index = 0; index < part.subsystems_count; index++)
+        if (!merge_target(loader, &loader->subsystems, &part.subsystems[index]))
             return false;
     return append_list(loader, config, &part, exports);
 }
@@ -196,7 +228,8 @@ static int is_yaml_file(const struct dirent *entry) {
 }
 
 static bool include_directory(struct config_loader *loader, const struct setting *include) {
-    const char *directory = setting_path(include, loader->config->arena);
+    struct config *config = loader->config;
+    const char *directory = setting_path(include, config->arena);
     struct dirent **entries = NULL;
     if (!directory)
         return fail_for_memory(loader->error);
@@ -209,14 +242,18 @@ static bool include_directory(struct config_loader *loader, const struct setting
                     fail_at(loader->error, &include->place,
                             "%s has more than %d files, which is the limit; merge some", directory,
                             INCLUDED_FILES_MAX);
-    for (size_t index = 0; included && index < loader->config->targets_count; index++)
-        included = note_target(loader, index);
+    included =
+        included &&
+        open_target_list(loader, &loader->targets, &config->targets, &config->targets_count) &&
+        open_target_list(loader, &loader->subsystems, &config->subsystems,
+                         &config->subsystems_count);
     for (int index = 0; index < count; index++) {
         included = included && include_file(loader, directory, entries[index]);
         free(entries[index]);
     }
     free((void *)entries);
-    setting_set_clear(&loader->target_names);
+    setting_set_clear(&loader->targets.names);
+    setting_set_clear(&loader->subsystems.names);
     return included;
 }
 
@@ -238,10 +275,7 @@ static bool load(struct config_loader *loader, const char *path) {
 
 static struct config *load_after(const char *path, const struct config *earlier,
                                  struct error *error) {
-    struct config_loader loader = {.config = config_create(),
-                                   .earlier = earlier,
-                                   .error = error,
-                                   .target_names.compare = compare_settings_in_any_case};
+    struct config_loader loader = {.config = config_create(), .earlier = earlier, .error = error};
     if (!loader.config)
         fail_for_memory(error);
     else if (load(&loader, path))

@@ -22,7 +22,7 @@ static struct place place_of(const struct outline_walk *walk, const struct outli
 }
 
 struct key_list {
-    char text[256];
+    char text[320];
 };
 
 static struct key_list list_keys(const struct schema *schema) {

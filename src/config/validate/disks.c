@@ -42,6 +42,8 @@ static bool refuse_unused_settings(const struct config_disk *disk, struct error 
         {&disk->revision, EMULATED},   {&disk->serial, EMULATED},
         {&disk->naa, EMULATED},        {&disk->capacity, FILES},
         {&disk->serial_nul, EMULATED}, {&disk->physical_block_size, EMULATED},
+        {&disk->uuid, EMULATED},       {&disk->nguid, EMULATED},
+        {&disk->eui64, EMULATED},
     };
     for (size_t index = 0; index < array_length(uses); index++) {
         const struct setting *setting = uses[index].setting;
@@ -206,12 +208,28 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
            read_port_groups(validation, disk);
 }
 
-static const struct config_disk *disk_with_naa(const void *setting) {
-    return container_of(setting, struct config_disk, naa);
-}
+/* Compares what two disks made of the same setting. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments name members */
+#define compare_identifiers(a, b, setting, value)                       \
+    memcmp(container_of(a, struct config_disk, setting)->options.value, \
+           container_of(b, struct config_disk, setting)->options.value, \
+           sizeof((struct block_disk_options *)NULL)->value)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static int compare_naas(const void *a, const void *b) {
-    return memcmp(disk_with_naa(a)->options.naa, disk_with_naa(b)->options.naa, DISK_NAA_BYTES_MAX);
+    return compare_identifiers(a, b, naa, naa);
+}
+
+static int compare_uuids(const void *a, const void *b) {
+    return compare_identifiers(a, b, uuid, unique_ids.uuid);
+}
+
+static int compare_nguids(const void *a, const void *b) {
+    return compare_identifiers(a, b, nguid, unique_ids.nguid);
+}
+
+static int compare_eui64s(const void *a, const void *b) {
+    return compare_identifiers(a, b, eui64, unique_ids.eui64);
 }
 
 static int compare_paths(const void *a, const void *b) {
@@ -236,7 +254,8 @@ bool validate_disks(struct validation *validation) {
     struct error *error = validation->error;
     struct setting_set paths = {.compare = compare_paths}, devices = {.compare = compare_devices},
                        serials = {.compare = compare_settings}, naas = {.compare = compare_naas},
-                       images = {.compare = compare_images};
+                       images = {.compare = compare_images}, uuids = {.compare = compare_uuids},
+                       nguids = {.compare = compare_nguids}, eui64s = {.compare = compare_eui64s};
     bool valid =
         within_limit(validation, config->disks, config->disks_count, CONFIG_DISKS_MAX, "disks");
     for (size_t index = 0; valid && index < config->disks_count; index++) {
@@ -247,12 +266,14 @@ bool validate_disks(struct validation *validation) {
                 setting_set_add(&devices, &disk->passthrough, error) &&
                 setting_set_add(&images, &disk->rbd, error) &&
                 setting_set_add(&serials, &disk->serial, error) &&
-                setting_set_add(&naas, &disk->naa, error);
+                setting_set_add(&naas, &disk->naa, error) &&
+                setting_set_add(&uuids, &disk->uuid, error) &&
+                setting_set_add(&nguids, &disk->nguid, error) &&
+                setting_set_add(&eui64s, &disk->eui64, error);
     }
-    setting_set_clear(&paths);
-    setting_set_clear(&devices);
-    setting_set_clear(&serials);
-    setting_set_clear(&naas);
-    setting_set_clear(&images);
+    struct setting_set *sets[] = {&paths,  &devices, &serials, &naas,
+                                  &images, &uuids,   &nguids,  &eui64s};
+    for (size_t index = 0; index < array_length(sets); index++)
+        setting_set_clear(sets[index]);
     return valid;
 }

@@ -1,17 +1,19 @@
 /* Merges the addresses of portals and exports into the endpoints that the server listens on. */
 #include "config/validate/parts.h"
 
-/* Only iSCSI and iSER can be told apart on one port. */
+/* A connection's first byte tells TCP from iWARP, but nothing tells one protocol from another. */
 static bool can_use_one_port(unsigned uses, unsigned more_uses) {
-    return uses == more_uses || ((uses | more_uses) & ~(unsigned)(USE_ISCSI | USE_ISER)) == 0;
+    unsigned all = uses | more_uses;
+    return uses == more_uses || (all & ~(unsigned)(USE_ISCSI | USE_ISER)) == 0 ||
+           (all & ~(unsigned)USES_OF_NVME) == 0;
 }
 
 static bool merge_endpoint(struct config_endpoint *into, const struct config_endpoint *from,
                            const struct place *place, struct error *error) {
     if (!can_use_one_port(into->uses, from->uses))
         return fail_at(error, place,
-                       "%s is given to two protocols, and only iSCSI and iSER can share a port; "
-                       "choose another port",
+                       "%s is given to two protocols, and only iSCSI and iSER can share a port, "
+                       "or NVMe's two transports; choose another port",
                        address_text(&into->address).text);
     if (into->has_rdma_mode && from->has_rdma_mode && into->rdma_mode != from->rdma_mode)
         return fail_at(error, place, "%s has two different 'rdma' settings; make them agree",

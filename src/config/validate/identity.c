@@ -1,9 +1,9 @@
-/* Validates what a disk tells hosts about itself: vendor, product, serial number and designators.
- */
+/* Validates what a disk or a subsystem tells hosts about itself: labels and identifiers. */
 #include "base/bytes.h"
 #include "config/validate/parts.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 /* A designator in VPD page 0x83 (SPC-4, 7.8.6). */
 enum {
@@ -112,6 +112,34 @@ static bool read_designators(struct validation *validation, struct config_disk *
     return true;
 }
 
+/* Takes the forms in which Linux shows one: with dashes or spaces, or after "uuid." or "eui.". */
+static bool read_unique_id(const struct setting *setting, uint8_t *id, size_t id_bytes,
+                           struct error *error) {
+    static const uint8_t zeros[sizeof(struct disk_unique_ids)];
+    const char *text = setting->text;
+    char digits[64] = "";
+    if (!text)
+        return true;
+    if (strncasecmp(text, "uuid.", 5) == 0 || strncasecmp(text, "eui.", 4) == 0)
+        text = strchr(text, '.') + 1;
+    for (size_t length = 0; *text && length + 1 < sizeof digits; text++)
+        if (*text != '-' && *text != ' ')
+            digits[length++] = *text;
+    if (!*text && parse_hexadecimal(digits, id, id_bytes) == id_bytes &&
+        memcmp(id, zeros, id_bytes) != 0)
+        return true;
+    char expected[64];
+    (void)snprintf(expected, sizeof expected, "%zu hexadecimal digits, not all zero", 2 * id_bytes);
+    return setting_refuse(setting, expected, error);
+}
+
+static bool read_unique_ids(struct config_disk *disk, struct error *error) {
+    struct disk_unique_ids *ids = &disk->options.unique_ids;
+    return read_unique_id(&disk->uuid, ids->uuid, sizeof ids->uuid, error) &&
+           read_unique_id(&disk->nguid, ids->nguid, sizeof ids->nguid, error) &&
+           read_unique_id(&disk->eui64, ids->eui64, sizeof ids->eui64, error);
+}
+
 bool validate_identity(struct validation *validation, struct config_disk *disk) {
     struct error *error = validation->error;
     struct block_disk_options *options = &disk->options;
@@ -120,6 +148,29 @@ bool validate_identity(struct validation *validation, struct config_disk *disk) 
            read_label(&disk->revision, DISK_REVISION_CHARACTERS, &options->revision, error) &&
            read_label(&disk->serial, DISK_SERIAL_CHARACTERS_MAX, &options->serial, error) &&
            setting_flag(&disk->serial_nul, &options->serial_ends_in_nul, error) &&
-           read_designators(validation, disk) &&
+           read_designators(validation, disk) && read_unique_ids(disk, error) &&
            (!disk->naa.text || read_naa(&disk->naa, options->naa, error) != 0);
+}
+
+static bool read_oui(const struct setting *setting, uint32_t *oui, struct error *error) {
+    uint8_t bytes[3];
+    if (!setting->text)
+        return true;
+    if (parse_hexadecimal(setting->text, bytes, sizeof bytes) != sizeof bytes)
+        return setting_refuse(setting, "6 hexadecimal digits", error);
+    *oui = get_be24(bytes);
+    return true;
+}
+
+bool validate_subsystem_identity(struct config_target *subsystem, struct error *error) {
+    struct nvme_subsystem *nvme = &subsystem->nvme;
+    return read_label(&subsystem->serial, NVME_SERIAL_CHARACTERS, &nvme->serial, error) &&
+           read_label(&subsystem->model, NVME_MODEL_CHARACTERS, &nvme->model, error) &&
+           read_label(&subsystem->firmware, NVME_FIRMWARE_CHARACTERS, &nvme->firmware, error) &&
+           read_oui(&subsystem->ieee_oui, &nvme->ieee_oui, error) &&
+           setting_number16(&subsystem->first_controller_id, 1, NVME_CONTROLLER_ID_MAX,
+                            &nvme->first_controller_id, error) &&
+           setting_number16(&subsystem->last_controller_id,
+                            (uint16_t)max32(nvme->first_controller_id, 1), NVME_CONTROLLER_ID_MAX,
+                            &nvme->last_controller_id, error);
 }

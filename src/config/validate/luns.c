@@ -1,4 +1,4 @@
-/* Validates a list of LUNs, of a target or of one initiator, and sorts it by number. */
+/* Validates a list of LUNs or namespaces, for all hosts or for one, and sorts it by number. */
 #include "config/validate/parts.h"
 
 #include <stdlib.h>
@@ -10,12 +10,13 @@ static int compare_luns(const void *a, const void *b) {
     return (int)first->place.line - (int)second->place.line;
 }
 
-bool validate_luns(struct validation *validation, struct config_lun *luns, size_t count) {
+static bool read_luns(struct validation *validation, struct config_lun *luns, size_t count,
+                      uint16_t least_number, uint16_t most_number) {
     struct error *error = validation->error;
     bool is_sorted = true;
     for (size_t index = 0; index < count; index++) {
         struct config_lun *lun = &luns[index];
-        if (!setting_number16(&lun->lun, 0, SCSI_LUN_MAX, &lun->number, error) ||
+        if (!setting_number16(&lun->lun, least_number, most_number, &lun->number, error) ||
             !setting_flag(&lun->read_only, &lun->is_read_only, error))
             return false;
         const struct config_disk *disk = config_find_disk(
@@ -32,4 +33,45 @@ bool validate_luns(struct validation *validation, struct config_lun *luns, size_
         if (luns[index].number == luns[index - 1].number)
             return fail_as_duplicate(error, &luns[index].lun, &luns[index - 1].lun);
     return true;
+}
+
+/* Linux uses only the first namespace that it finds with a disk's identifiers. That always hides
+ * one of two in a list, but a host need not connect to both of two subsystems. */
+static bool check_namespace(struct validation *validation, const struct config_target *subsystem,
+                            const struct config_lun *namespace, struct setting_set *disks) {
+    struct config_disk *disk = &validation->config->disks[namespace->disk_index];
+    if (disk->kind == DISK_PASSTHROUGH)
+        return fail_at(validation->error, &namespace->disk.place,
+                       "the pass-through disk '%.80s' takes only SCSI commands, so it cannot be a "
+                       "namespace; serve it as a LUN, or give its block device as 'path'",
+                       disk->name.text);
+    const struct setting *earlier = setting_set_find(disks, &namespace->disk);
+    if (earlier)
+        return fail_at(validation->error, &namespace->disk.place,
+                       "the disk '%.80s' is both namespace %u and namespace %u, and Linux would "
+                       "hide one; remove one",
+                       disk->name.text, container_of(earlier, struct config_lun, disk)->number,
+                       namespace->number);
+    if (!disk->subsystem)
+        disk->subsystem = subsystem;
+    else if (disk->subsystem != subsystem)
+        warn_at(&namespace->disk.place,
+                "the disk '%.80s' is also in the subsystem %s; a Linux host that connects to both "
+                "sees it only through the first",
+                disk->name.text, disk->subsystem->name.text);
+    return setting_set_add(disks, &namespace->disk, validation->error);
+}
+
+bool validate_luns(struct validation *validation, const struct config_target *target,
+                   struct config_lun *luns, size_t count) {
+    if (!target->is_subsystem)
+        return read_luns(validation, luns, count, 0, SCSI_LUN_MAX);
+    struct setting_set disks = {.compare = compare_settings};
+    bool valid =
+        within_limit(validation, luns, count, NVME_NAMESPACES_MAX, "namespaces in one list") &&
+        read_luns(validation, luns, count, 1, NVME_NSID_MAX);
+    for (size_t index = 0; valid && index < count; index++)
+        valid = check_namespace(validation, target, &luns[index], &disks);
+    setting_set_clear(&disks);
+    return valid;
 }

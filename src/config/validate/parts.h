@@ -9,14 +9,25 @@ struct validation {
 };
 
 bool validate_disks(struct validation *validation);
-bool validate_targets(struct validation *validation);
+bool validate_targets(struct validation *validation); /* and subsystems */
 bool validate_exports(struct validation *validation);
 
 bool validate_identity(struct validation *validation, struct config_disk *disk);
+bool validate_subsystem_identity(struct config_target *subsystem, struct error *error);
 bool validate_initiators(struct validation *validation, struct config_target *target);
 bool validate_authentication(struct validation *validation,
                              struct config_authentication *authentication);
-bool validate_luns(struct validation *validation, struct config_lun *luns, size_t count);
+bool validate_dhchap(struct validation *validation, struct config_authentication *authentication);
+bool validate_luns(struct validation *validation, const struct config_target *target,
+                   struct config_lun *luns, size_t count);
+
+/* "target" or "subsystem", for messages. */
+static inline const char *target_noun(const struct config_target *target) {
+    return target->is_subsystem ? "subsystem" : "target";
+}
+
+/* What can_be_nqn asks for. */
+#define NQN_LIMITS "of at most 223 bytes, with no control character"
 
 /* Fails, at the first entry too many, if a list is over its limit. */
 #define within_limit(validation, list, count, limit, what) \

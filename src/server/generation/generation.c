@@ -16,6 +16,7 @@ static bool same_identity(const struct block_disk_options *a, const struct block
            same_text(a->revision, b->revision) && same_text(a->serial, b->serial) &&
            a->serial_ends_in_nul == b->serial_ends_in_nul &&
            memcmp(a->naa, b->naa, sizeof a->naa) == 0 &&
+           memcmp(&a->unique_ids, &b->unique_ids, sizeof a->unique_ids) == 0 &&
            same_bytes(a->designators, a->designator_bytes, b->designators, b->designator_bytes);
 }
 

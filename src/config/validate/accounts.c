@@ -1,0 +1,138 @@
+/* Validates the secrets with which hosts authenticate: CHAP accounts and DH-HMAC-CHAP secrets. */
+#include "base/secret_file.h"
+#include "config/validate/parts.h"
+#include "nvme/dhchap_secret.h"
+
+#include <string.h>
+
+enum { ADVISED_SECRET_BYTES = 12 };
+
+static const char *read_secret_file(struct validation *validation, const struct setting *setting) {
+    struct arena *arena = validation->config->arena;
+    struct error *error = validation->error;
+    const char *path = setting_path(setting, arena);
+    if (!path) {
+        fail_for_memory(error);
+        return NULL;
+    }
+    struct secret_file file;
+    const char *secret = NULL;
+    enum secret_file_result result = secret_file_read(&file, path, SECRET_ALONE, error);
+    if (result == SECRET_FILE_MALFORMED)
+        fail_at(error, &setting->place, "%s must hold the secret alone, on one line, in UTF-8",
+                path);
+    else if (result != SECRET_FILE_GOOD)
+        fail_at(error, &setting->place, "%s; secret_file must name a readable file",
+                error->message);
+    else if (!(secret = arena_format(arena, "%s", file.secret)))
+        fail_for_memory(error);
+    explicit_bzero(&file, sizeof file);
+    return secret;
+}
+
+/* Leaves a file's secret in `secret`, so that a change of the file counts as a difference. */
+static bool read_secret(struct validation *validation, struct config_account *written,
+                        const char *what) {
+    if (!written->secret.text == !written->secret_file.text)
+        return fail_at(validation->error, &written->place,
+                       "%s needs exactly one of secret and secret_file", what);
+    if (written->secret_file.text)
+        written->secret.text = read_secret_file(validation, &written->secret_file);
+    return written->secret.text != NULL;
+}
+
+static bool read_account(struct validation *validation, struct config_account *written,
+                         struct catalog_account *account) {
+    struct error *error = validation->error;
+    if (!written)
+        return true;
+    if (!read_secret(validation, written, "a CHAP account"))
+        return false;
+    const char *secret = written->secret.text;
+    size_t length_bytes = strlen(secret);
+    if (strlen(written->user.text) > CONFIG_CHAP_BYTES_MAX || length_bytes > CONFIG_CHAP_BYTES_MAX)
+        return fail_at(error, &written->place,
+                       "a CHAP user or secret is over the limit of %d bytes; shorten it",
+                       CONFIG_CHAP_BYTES_MAX);
+    if (written->secret_file.text &&
+        (strchr(" \t", secret[0]) || strchr(" \t", secret[length_bytes - 1])))
+        return fail_at(error, &written->secret_file.place,
+                       "the secret in %.200s starts or ends with a space; remove the space or, if "
+                       "it belongs there, give the secret in quotes as 'secret'",
+                       written->secret_file.text);
+    if (length_bytes < ADVISED_SECRET_BYTES)
+        warn_at(&written->place,
+                "the CHAP secret of '%.80s' is short, and easy to guess; use %d or more characters",
+                written->user.text, ADVISED_SECRET_BYTES);
+    *account = (struct catalog_account){.user = written->user.text, .secret = secret};
+    return true;
+}
+
+static bool read_more_accounts(struct validation *validation,
+                               struct config_authentication *authentication) {
+    struct config_account *written = authentication->more_chap;
+    size_t count = authentication->more_chap_count;
+    if (count == 0)
+        return true;
+    if (!authentication->chap)
+        return fail_at(validation->error, &written->place, "more_chap needs chap too; add it");
+    if (!within_limit(validation, written, count, CONFIG_ACCOUNTS_MAX, "accounts in more_chap"))
+        return false;
+    struct catalog_account *accounts =
+        arena_array(validation->config->arena, count, sizeof *accounts);
+    if (!accounts)
+        return fail_for_memory(validation->error);
+    struct catalog_account *last = &authentication->account;
+    for (size_t index = 0; index < count; last = &accounts[index++]) {
+        if (!read_account(validation, &written[index], &accounts[index]))
+            return false;
+        last->next = &accounts[index];
+    }
+    return true;
+}
+
+bool validate_authentication(struct validation *validation,
+                             struct config_authentication *authentication) {
+    struct config_account *mutual = authentication->mutual_chap;
+    if (mutual && !authentication->chap)
+        return fail_at(validation->error, &mutual->place, "mutual_chap needs chap too; add it");
+    if (authentication->chap_optional.text && !authentication->chap)
+        return fail_at(validation->error, &authentication->chap_optional.place,
+                       "chap_optional needs chap too; add it");
+    if (!read_account(validation, authentication->chap, &authentication->account) ||
+        !setting_flag(&authentication->chap_optional, &authentication->account.is_optional,
+                      validation->error) ||
+        !read_more_accounts(validation, authentication) ||
+        !read_account(validation, mutual, &authentication->mutual_account))
+        return false;
+    /* RFC 7143, section 9.2.1: the target's own response could otherwise be replayed to it. */
+    for (const struct catalog_account *account = &authentication->account; mutual && account;
+         account = account->next)
+        if (strcmp(account->secret, authentication->mutual_account.secret) == 0)
+            return fail_at(validation->error, &mutual->place,
+                           "chap and mutual_chap have the same secret; change one");
+    return true;
+}
+
+static bool read_dhchap(struct validation *validation, struct config_account *written,
+                        const char *key, struct catalog_account *account) {
+    if (!written)
+        return true;
+    if (!read_secret(validation, written, key))
+        return false;
+    const char *problem = dhchap_check_secret(written->secret.text);
+    if (problem)
+        return fail_at(validation->error, &written->place, "the secret %s%.200s %s",
+                       written->secret_file.text ? "in " : "of ",
+                       written->secret_file.text ? written->secret_file.text : key, problem);
+    *account = (struct catalog_account){.user = key, .secret = written->secret.text};
+    return true;
+}
+
+bool validate_dhchap(struct validation *validation, struct config_authentication *authentication) {
+    struct config_account *mutual = authentication->mutual_chap;
+    if (mutual && !authentication->chap)
+        return fail_at(validation->error, &mutual->place, "mutual_dhchap needs dhchap too; add it");
+    return read_dhchap(validation, authentication->chap, "dhchap", &authentication->account) &&
+           read_dhchap(validation, mutual, "mutual_dhchap", &authentication->mutual_account);
+}
