@@ -10,7 +10,6 @@
 #define MAGIC "PSTKSHRD"
 
 enum {
-    FORMAT_VERSION = 1,
     HEADER_VERSION = 8,
     HEADER_GENERATION = 12,
     HEADER_TYPE = 16,
@@ -27,6 +26,7 @@ enum {
     FLAG_CACHE_DISABLED = 0x10,
     GROUP_PREFERRED = 0x80,
 
+    NOTICE_VERSION = 0,
     NOTICE_FLAGS = 1,
     NOTICE_EVENTS = 2,
     NOTICE_BYTES = 4,
@@ -49,7 +49,7 @@ uint8_t *record_encode(const struct draft *draft, size_t *length_bytes) {
     if (!bytes)
         return NULL;
     memcpy(bytes, MAGIC, sizeof MAGIC);
-    put_be32(bytes + HEADER_VERSION, FORMAT_VERSION);
+    put_be32(bytes + HEADER_VERSION, reservations_version(reservations));
     put_be32(bytes + HEADER_GENERATION, reservations->generation);
     bytes[HEADER_TYPE] = (uint8_t)reservations->type;
     bytes[HEADER_FLAGS] = flags_of(draft);
@@ -86,7 +86,7 @@ static bool check_record(const uint8_t *bytes, size_t length_bytes, struct error
     size_t body_bytes = length_bytes - CRC32C_BYTES;
     if (!crc32c_matches(bytes + body_bytes, crc32c_add(CRC32C_START, bytes, body_bytes)))
         return fail_damaged(error);
-    if (get_be32(bytes + HEADER_VERSION) != FORMAT_VERSION)
+    if (!format_version_is_known(get_be32(bytes + HEADER_VERSION)))
         return fail(error, ENOTSUP,
                     "the state that its gateways share has version %u; upgrade this gateway",
                     get_be32(bytes + HEADER_VERSION));
@@ -142,7 +142,7 @@ uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
         calloc(1, NOTICE_BYTES + reservations->count * (NOTICE_BYTES + REGISTRATION_BYTES));
     if (!bytes)
         return NULL;
-    bytes[0] = FORMAT_VERSION;
+    bytes[NOTICE_VERSION] = 1;
     bytes[NOTICE_FLAGS] = (uint8_t)(draft->notice.aborts_all * NOTICE_ABORTS_ALL |
                                     draft->notice.aborts_preempted * NOTICE_ABORTS_PREEMPTED);
     put_be16(bytes + NOTICE_EVENTS, (uint16_t)draft->notice.events);
@@ -151,6 +151,8 @@ uint8_t *announcement_encode(const struct draft *draft, size_t *length_bytes) {
         const struct registration *registration = &reservations->registrations[i];
         if (!registration->events && !registration->preempted)
             continue;
+        bytes[NOTICE_VERSION] =
+            (uint8_t)max32(bytes[NOTICE_VERSION], registration_version(registration));
         next[NOTICE_FLAGS] = registration->preempted;
         put_be16(next + NOTICE_EVENTS, (uint16_t)registration->events);
         registration_encode(next + NOTICE_BYTES, registration);
@@ -167,7 +169,8 @@ void announcement_decode(const uint8_t *bytes, size_t length_bytes, struct draft
     struct reservations *reservations = draft->reservations;
     if (!length_bytes)
         return;
-    if (bytes[0] != FORMAT_VERSION || length_bytes % ENTRY_BYTES != NOTICE_BYTES ||
+    if (!format_version_is_known(bytes[NOTICE_VERSION]) ||
+        length_bytes % ENTRY_BYTES != NOTICE_BYTES ||
         length_bytes / ENTRY_BYTES > REGISTRATIONS_MAX) {
         draft->notice = (struct notice){1U << EVENT_DISK_RESET, .aborts_all = true};
         return;

@@ -10,7 +10,6 @@
 #define MAGIC "PSTKRESV"
 
 enum {
-    FORMAT_VERSION = 1,
     HEADER_VERSION = 8,
     HEADER_TYPE = 12,
     HEADER_BYTES = 16,
@@ -23,13 +22,35 @@ enum {
     RECORD_TARGET_NAME = 256,
 
     FLAG_HOLDS = 1,
-    FLAG_UNIQUE_ID = 2, /* the kind; without it, REGISTRANT_NAMED_HOST */
+    FLAG_UNIQUE_ID = 2,
     FLAG_ANY_ID = 4,
     FLAG_SPANS_PORTS = 8,
+    FLAG_WHOLE_HOST = 16,
 
     FILE_BYTES_MAX = HEADER_BYTES + REGISTRATIONS_MAX * REGISTRATION_BYTES + CRC32C_BYTES,
 };
 _Static_assert(REGISTRATION_BYTES - RECORD_TARGET_NAME == NAME_BYTES_MAX, "the format is fixed");
+
+/* A reader of version 1 ignores the flags that it does not know. It would take such a registrant
+ * for an iSCSI host, and store it again as one. */
+unsigned registration_version(const struct registration *registration) {
+    const struct registrant *id = &registration->id;
+    return id->kind == REGISTRANT_WHOLE_HOST || id->spans_ports ? 2 : 1;
+}
+
+unsigned reservations_version(const struct reservations *reservations) {
+    unsigned version = 1;
+    for (size_t i = 0; i < reservations->count; i++)
+        if (!reservations->registrations[i].removed)
+            version = max32(version, registration_version(&reservations->registrations[i]));
+    return version;
+}
+
+static enum registrant_kind kind_of(unsigned flags) {
+    if (flags & FLAG_WHOLE_HOST)
+        return REGISTRANT_WHOLE_HOST;
+    return flags & FLAG_UNIQUE_ID ? REGISTRANT_UNIQUE_ID : REGISTRANT_NAMED_HOST;
+}
 
 void registration_encode(uint8_t *record, const struct registration *registration) {
     const struct registrant *id = &registration->id;
@@ -37,6 +58,7 @@ void registration_encode(uint8_t *record, const struct registration *registratio
     put_be16(record + RECORD_PORT, id->relative_port);
     record[RECORD_FLAGS] = (uint8_t)(registration->holds * FLAG_HOLDS |
                                      (id->kind == REGISTRANT_UNIQUE_ID) * FLAG_UNIQUE_ID |
+                                     (id->kind == REGISTRANT_WHOLE_HOST) * FLAG_WHOLE_HOST |
                                      id->any_id * FLAG_ANY_ID | id->spans_ports * FLAG_SPANS_PORTS);
     record[RECORD_GATEWAY] = id->gateway;
     memcpy(record + RECORD_ID, id->id, REGISTRANT_ID_BYTES);
@@ -51,7 +73,7 @@ void registration_decode(const uint8_t *record, struct registration *registratio
     registration->holds = record[RECORD_FLAGS] & FLAG_HOLDS;
     id->relative_port = get_be16(record + RECORD_PORT);
     id->gateway = record[RECORD_GATEWAY];
-    id->kind = record[RECORD_FLAGS] & FLAG_UNIQUE_ID ? REGISTRANT_UNIQUE_ID : REGISTRANT_NAMED_HOST;
+    id->kind = kind_of(record[RECORD_FLAGS]);
     id->any_id = record[RECORD_FLAGS] & FLAG_ANY_ID;
     id->spans_ports = record[RECORD_FLAGS] & FLAG_SPANS_PORTS;
     memcpy(id->id, record + RECORD_ID, REGISTRANT_ID_BYTES);
@@ -66,7 +88,7 @@ bool reservations_save(const char *path, const struct reservations *reservations
     if (!file)
         return fail(error, ENOMEM, "no memory to write %s", path);
     memcpy(file, MAGIC, sizeof MAGIC);
-    put_be32(file + HEADER_VERSION, FORMAT_VERSION);
+    put_be32(file + HEADER_VERSION, reservations_version(reservations));
     put_be32(file + HEADER_TYPE, reservations->type);
     for (size_t i = 0; i < reservations->count; i++)
         registration_encode(file + HEADER_BYTES + i * REGISTRATION_BYTES,
@@ -91,7 +113,7 @@ static bool check_file(const char *path, const uint8_t *file, size_t length_byte
     size_t body_bytes = length_bytes - CRC32C_BYTES;
     if (!crc32c_matches(file + body_bytes, crc32c_add(CRC32C_START, file, body_bytes)))
         return fail_damaged(path, error);
-    if (get_be32(file + HEADER_VERSION) != FORMAT_VERSION)
+    if (!format_version_is_known(get_be32(file + HEADER_VERSION)))
         return fail(error, ENOTSUP,
                     "its reservation file %s has version %u; run the newer Penstock that wrote it",
                     path, get_be32(file + HEADER_VERSION));

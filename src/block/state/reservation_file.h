@@ -13,3 +13,12 @@ bool reservations_save(const char *path, const struct reservations *reservations
 enum { REGISTRATION_BYTES = 480 };
 void registration_encode(uint8_t *record, const struct registration *registration); /* zeroed */
 void registration_decode(const uint8_t *record, struct registration *registration);
+
+/* This file, the cluster's record and announcements are each written in the oldest version that can
+ * hold their registrations, so that earlier releases read all that they can understand. */
+unsigned registration_version(const struct registration *registration);
+unsigned reservations_version(const struct reservations *reservations); /* of those not removed */
+
+static inline bool format_version_is_known(uint32_t version) {
+    return version == 1 || version == 2;
+}

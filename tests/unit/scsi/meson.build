@@ -5,7 +5,7 @@ scsi_rig = declare_dependency(
 
 foreach name : [
   'front_end', 'range_lock', 'scsi_copy', 'scsi_disk', 'scsi_limits', 'scsi_live', 'scsi_order',
-  'scsi_reservation', 'scsi_task', 'stress', 'windows',
+  'scsi_reservation', 'scsi_task', 'stored_versions', 'stress', 'windows',
 ]
   test_programs += executable(name + '_test', name + '_test.c', dependencies: scsi_rig)
 endforeach

@@ -232,7 +232,7 @@ static void damaged_file_keeps_the_disk_offline(void **state) {
     uint8_t file[500];
     open_with_file();
     struct host *stranger = rig_host(rig, 1, 0, NULL);
-    expect_refusal(file, version_1_file(file, 2), "version 2");
+    expect_refusal(file, version_1_file(file, 3), "version 3");
     size_t length_bytes = version_1_file(file, 1);
     for (size_t i = 0; i < length_bytes; i += 4) {
         expect_refusal(file, i, "damaged");
