@@ -213,7 +213,12 @@ static void open_disks(void) {
          .mutual_account = {"store", "the-store-secret"},
          .map = {luns, DISKS}},
     };
-    static struct catalog_target target = {HARNESS_TARGET, 1, portals, 3, rules, 2};
+    static struct catalog_target target = {.name = HARNESS_TARGET,
+                                           .guid = 1,
+                                           .portals = portals,
+                                           .portal_count = array_length(portals),
+                                           .rules = rules,
+                                           .rule_count = array_length(rules)};
     static const struct catalog catalog = {&target, 1};
     struct error error;
     scsi = block_server_create(&(struct shard *){&harness.shard}, 1, workers, &error);
