@@ -118,7 +118,7 @@ programs += client_library
 install_headers('include/penstock.h')
 import('pkgconfig').generate(
   name: 'penstock',
-  description: 'Client for iSCSI, iSER, SRP and NFS, over RDMA and TCP',
+  description: 'Client for iSCSI, iSER, SRP, NVMe and NFS, over RDMA and TCP',
   libraries: ['-L${libdir}', '-lpenstock'],
 )
 

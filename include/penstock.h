@@ -1,4 +1,4 @@
-/* libpenstock: disks over iSCSI, iSER and SRP, and files over NFS, from an ordinary process.
+/* libpenstock: disks over iSCSI, iSER, SRP and NVMe, and files over NFS, from an ordinary process.
  *
  * A function that returns int gives a negative errno value on failure, and penstock_error then says
  * what happened. A handle has no thread of its own and belongs to one thread at a time; separate
@@ -48,6 +48,7 @@ void penstock_on_notice(struct penstock *disk, penstock_listener *notice, void *
 
 /*     iscsi://[USER%SECRET@]HOST[:PORT]/IQN/LUN     iser://...the same...
  *     srp://HOST:PORT/GUID/LUN                      nfs://HOST[:PORT]/EXPORT/FILE
+ *     nvme+rdma://HOST[:PORT]/NQN/NSID              nvme+tcp://...the same...
  * After a failure the handle may be opened again. */
 int penstock_open(struct penstock *disk, const char *url);
 
@@ -55,8 +56,9 @@ int penstock_open(struct penstock *disk, const char *url);
 int penstock_open_paths(struct penstock *disk, const char *const *urls, size_t url_count);
 
 /* On a handle that is not open. For iscsi://HOST or iser://HOST, gives `found` the URL of each
- * target; for a URL that names a target but no LUN, the URL of each LUN. For nfs://HOST, it gives
- * each export; for a directory, each file and directory in it. */
+ * target; for a URL that names a target but no LUN, the URL of each LUN. NVMe's subsystems and
+ * namespaces are listed in the same way. For nfs://HOST, it gives each export; for a directory,
+ * each file and directory in it. */
 int penstock_discover(struct penstock *disk, const char *url, penstock_listener *found,
                       void *context);
 

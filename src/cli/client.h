@@ -25,6 +25,7 @@ enum {
     "URLs:\n"                                                                                    \
     "  iscsi://[USER%SECRET@]HOST[:PORT]/IQN/LUN    iser://...the same...\n"                     \
     "  srp://HOST:PORT/GUID/LUN\n"                                                               \
+    "  nvme+rdma://HOST[:PORT]/NQN/NSID             nvme+tcp://...the same...\n"                 \
     "  nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1|4.2\n"
 
 /* Each is NULL until it is given. */

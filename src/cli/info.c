@@ -115,8 +115,10 @@ const struct command info_command = {
     .help =
         "Usage: penstock info [OPTION]... URL...\n"
         "Describes a disk or file. For a URL with no target it lists the targets, and for one\n"
-        "with no LUN, the LUNs. On NFS it lists a server's exports, or a directory. Several URLs\n"
-        "are checked to be paths to one disk.\n\n"
+        "with no LUN, the LUNs. NVMe's subsystems and namespaces are listed in the same way. On "
+        "NFS\n"
+        "it lists a server's exports, or a directory. Several URLs are checked to be paths to one\n"
+        "disk.\n\n"
         "  --json                     print JSON\n" CLIENT_OPTIONS_HELP,
     .run = run,
 };

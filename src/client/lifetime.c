@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "client/handle.h"
 #include "client/nfs/file.h"
+#include "client/nvme/discovery.h"
+#include "client/nvme/driver.h"
 #include "client/scsi/discovery.h"
 #include "client/scsi/driver.h"
 
@@ -29,7 +31,7 @@ static void release_paths(struct penstock *disk) {
 static bool choose_provider(struct penstock *disk, size_t index, struct error *error) {
     struct backend_path *path = &disk->paths[index];
     const struct client_options *options = &path->url.options;
-    if (path->url.scheme == URL_ISCSI || (path->url.scheme == URL_NFS && !options->nfs_rdma))
+    if (!url_is_on_rdma(&path->url))
         return true;
     path->provider = disk->provider;
     if (path->provider)
@@ -58,16 +60,21 @@ static bool check_source(const struct backend_path *path, struct error *error) {
 /* A URL must name a disk or a file, unless it is for a discovery. */
 static bool check_purpose(const struct penstock *disk, const struct url *url, struct error *error) {
     bool is_file = url->scheme == URL_NFS;
+    const char *target = url_is_nvme(url) ? "subsystem" : "target";
+    const char *lun = url_is_nvme(url) ? "namespace" : "LUN";
     if (disk->found && url->has_lun)
-        return fail(error, EINVAL, "discovery takes the URL of a host or a target, with no LUN");
+        return fail(error, EINVAL, "discovery takes the URL of a host or a %s, with no %s", target,
+                    lun);
     if (!disk->found && !is_file && !url->has_lun)
         return fail(error, EDESTADDRREQ, "%s names no %s: 'penstock info' on it lists the choices",
-                    url->text, *url->target ? "LUN" : "target");
+                    url->text, *url->target ? lun : target);
     if (!disk->found && is_file && !url->path[1])
         return fail(error, EDESTADDRREQ,
                     "%s names no file: 'penstock info' on it lists the exports", url->text);
     if (is_file != (disk->paths[0].url.scheme == URL_NFS))
         return fail(error, EINVAL, "a disk and an NFS file cannot be paths to the same thing");
+    if (url_is_nvme(url) != url_is_nvme(&disk->paths[0].url))
+        return fail(error, EINVAL, "the paths of one handle must be all NVMe, or all SCSI");
     return true;
 }
 
@@ -190,6 +197,8 @@ static struct backend *open_backend(struct penstock *disk, struct error *error) 
                                   &handler,   disk,        disk->path_operation};
     if (disk->paths[0].url.scheme == URL_NFS)
         return nfs_file_open(&setup, error);
+    if (url_is_nvme(&disk->paths[0].url))
+        return disk->found ? nvme_discovery_open(&setup, error) : nvme_driver_open(&setup, error);
     return disk->found ? discovery_open(&setup, error) : scsi_driver_open(&setup, error);
 }
 

@@ -71,7 +71,8 @@ static int check_range(struct penstock *disk, const struct client_request *reque
 static int check_command(struct penstock *disk, const struct penstock_scsi *command) {
     const struct backend_facts *facts = &disk->backend->facts;
     if (!facts->takes_scsi_commands)
-        return handle_fail(disk, EOPNOTSUPP, "a file takes no SCSI commands");
+        return handle_fail(disk, EOPNOTSUPP, "%s takes no SCSI commands",
+                           facts->is_file ? "a file" : "an NVMe namespace");
     if (disk->is_read_only && command->writes && command->length)
         return handle_fail(disk, EROFS, "the handle is read-only");
     if (command->length > facts->transfer_bytes_max || (command->length && !command->data))

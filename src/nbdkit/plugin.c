@@ -165,7 +165,11 @@ static bool may_create(void) {
 static int check_disk(void) {
     char identity[sizeof first_identity];
     uint32_t block_bytes = penstock_block_size(disk);
-    (void)snprintf(identity, sizeof identity, "%s %s", property("identity"), property("serial"));
+    /* NVMe's serial number names the subsystem, and Linux's target makes a new one at each start.
+     */
+    bool is_nvme = strncmp(property("url"), "nvme+", strlen("nvme+")) == 0;
+    (void)snprintf(identity, sizeof identity, "%s %s", property("identity"),
+                   is_nvme ? "" : property("serial"));
     if (!*first_identity) {
         (void)snprintf(first_identity, sizeof first_identity, "%s", identity);
         (void)snprintf(first_url, sizeof first_url, "%s", property("url"));
@@ -438,12 +442,12 @@ static int list_extents(void *handle, uint32_t count, uint64_t offset, uint32_t 
 
 static struct nbdkit_plugin plugin = {
     .name = "penstock",
-    .longname = "Penstock: iSCSI, iSER, SRP and NFS",
+    .longname = "Penstock: iSCSI, iSER, SRP, NVMe and NFS",
     .version = PENSTOCK_VERSION,
     .config = take_parameter,
     .magic_config_key = "url",
     .config_help = "url=URL       (required) the disk or file; repeat it for more paths\n"
-                   "secret=+FILE  the CHAP secret, with user=NAME\n"
+                   "secret=+FILE  the CHAP secret, with user=NAME, or the DH-HMAC-CHAP secret\n"
                    "size=SIZE     offer this much, and let an NFS file grow into it\n"
                    "NAME=VALUE    any option of libpenstock, such as timeout=60",
     .get_ready = get_ready,

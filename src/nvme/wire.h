@@ -75,6 +75,9 @@ enum nvme_admin_opcode {
     NVME_EVENT_REQUEST = 0x0c,
     NVME_KEEP_ALIVE = 0x18,
     NVME_FABRICS = 0x7f, /* on any queue */
+    /* Penstock's own. Ends the asking host's controller whose id is in dword 10, if there is one,
+     * and is answered once none of that controller's writes can overtake a later one. */
+    NVME_END_CONTROLLER = 0xc0,
 };
 
 enum nvme_fabrics_type {
@@ -237,6 +240,7 @@ enum {
     NVME_CTRL_ANACAP = 343,
     NVME_CTRL_ANAGRPMAX = 344,
     NVME_CTRL_NANAGRPID = 348,
+    NVME_CTRL_CQT = 386,
     NVME_CTRL_SQES = 512,
     NVME_CTRL_CQES = 513,
     NVME_CTRL_MAXCMD = 514,
@@ -255,6 +259,7 @@ enum {
     NVME_CMIC_MANY_PORTS = 0x01,
     NVME_CMIC_MANY_CONTROLLERS = 0x02,
     NVME_CMIC_ANA = 0x08,
+    NVME_CTRATT_TRAFFIC_KEEPS = 0x40, /* TBKAS: any command counts as a Keep Alive */
     NVME_ONCS_COMPARE = 0x01,
     NVME_ONCS_DATASET_MANAGEMENT = 0x04,
     NVME_ONCS_WRITE_ZEROES = 0x08,

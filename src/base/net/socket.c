@@ -121,6 +121,10 @@ int socket_connect_privileged(const struct address *address, const struct origin
     return socket_connect(address, origin, error);
 }
 
+void socket_reset_at_close(int fd) {
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 bool socket_local_address(int fd, struct address *local) {
     struct address raw = {.v6 = {0}};
     socklen_t length = sizeof raw;

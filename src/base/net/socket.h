@@ -11,6 +11,10 @@ int socket_connect(const struct address *address, const struct origin *origin, s
 int socket_connect_privileged(const struct address *address, const struct origin *origin,
                               struct error *error);
 
+/* For a client's connection that has failed. Otherwise the kernel would go on sending its queued
+ * writes after the close, and they could land after those that are sent again on another path. */
+void socket_reset_at_close(int fd);
+
 bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 

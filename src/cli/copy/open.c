@@ -87,11 +87,23 @@ static bool check_room(struct copy_end *end) {
                      size_text(needed_bytes).text);
 }
 
+/* A disk has other names as a namespace than as a LUN. The origin tells on one server, and the NAA
+ * across gateways. */
+static bool is_one_penstock_disk(const struct backend_facts *namespace,
+                                 const struct backend_facts *other) {
+    return *namespace->lun_identity && (strcmp(namespace->origin, other->origin) == 0 ||
+                                        strcmp(namespace->lun_identity, other->identity) == 0);
+}
+
 static bool is_same_remote(const struct copy_end *end, const struct copy_end *source) {
     if (!source->remote)
         return false;
     const struct backend_facts *a = client_facts(end->remote), *b = client_facts(source->remote);
-    if (strcmp(a->identity, b->identity) != 0 || a->size_bytes != b->size_bytes)
+    if (a->size_bytes != b->size_bytes)
+        return false;
+    if (is_one_penstock_disk(a, b) || is_one_penstock_disk(b, a))
+        return true;
+    if (strcmp(a->identity, b->identity) != 0)
         return false;
     /* tgt, whose vendor is IET, gives the same identity to the disks of every host. */
     bool is_identity_unique = *a->identity && strcmp(a->vendor, "IET") != 0;

@@ -43,11 +43,9 @@ void child_choose_command(struct child_request *child, const struct child_planne
 /* Replaces its command, for this attempt, by a flush. */
 void child_lead_with_flush(struct child_request *child);
 
-/* Of the command that was chosen. A raw command is not known to write. */
+/* Of the command that was chosen. */
 static inline bool child_writes(const struct child_request *child) {
-    enum driver_action action = child->command.action;
-    return action == DRIVER_WRITE || action == DRIVER_DISCARD || action == DRIVER_ZERO ||
-           action == DRIVER_ZERO_DEALLOCATE;
+    return driver_action_writes(child->command.action);
 }
 
 /* After a good answer: passes any extent on to the parent, and moves past what was covered. */

@@ -27,6 +27,12 @@ enum driver_action {
     DRIVER_RAW,
 };
 
+/* A raw command is not known to write. */
+static inline bool driver_action_writes(enum driver_action action) {
+    return action == DRIVER_WRITE || action == DRIVER_DISCARD || action == DRIVER_ZERO ||
+           action == DRIVER_ZERO_DEALLOCATE;
+}
+
 enum driver_status {
     /* The target has answered. */
     DRIVER_GOOD,        /* also any answer to a raw command, whose status the caller interprets */
@@ -89,6 +95,8 @@ struct driver_handler {
      * disk reported a power-on or a reset meanwhile. */
     void (*identified)(void *owner, const struct driver_description *description,
                        const struct error *error, bool was_powered_on);
+    /* The target has announced, apart from any command, what `disk_may_differ` would say. */
+    void (*may_differ)(void *owner);
     /* After a successful abort the command gets its `done`, before or after this. */
     void (*aborted)(void *owner, bool succeeded);
     void (*fenced)(void *owner, bool succeeded);
@@ -112,6 +120,8 @@ struct driver {
      * and all their commands. That fences the writes that they lost. */
     bool is_reinstated;
     uint32_t target_port; /* tells apart the target's ports that one path may reach */
+
+    uint64_t fence_wait_ns; /* `fence` may set it: how long it has to wait, beside any answer */
 };
 
 struct driver_operations {
@@ -131,7 +141,7 @@ struct driver_operations {
     /* With no command in flight, after `identified`: makes the target end every command that this
      * client has left on the disk, on whichever path. */
     void (*fence)(struct driver *driver);
-    const char *fence_refusal; /* for people: "the target refused a LUN RESET" */
+    const char *fence_refusal; /* if it can fail: "the target refused a LUN RESET" */
 
     /* Draws some message from a live target, even if its disks are stalled. */
     void (*ping)(struct driver *driver);

@@ -85,7 +85,8 @@ static void come_up(struct multipath *multipath) {
     bool is_first = !multipath->is_open;
     multipath->state = MULTIPATH_UP;
     multipath->is_open = multipath->was_up = true;
-    multipath->needs_check = multipath->is_scanning = false;
+    multipath->needs_check = multipath->changed_while_fencing;
+    multipath->is_scanning = multipath->changed_while_fencing = false;
     current_path(multipath)->is_refused = false;
     multipath->handler->up(multipath->owner);
     if (is_first)
@@ -104,8 +105,10 @@ static void fence_and_come_up(struct multipath *multipath) {
         come_up(multipath);
         return;
     }
-    await_target(multipath, MULTIPATH_FENCING);
+    multipath->state = MULTIPATH_FENCING;
     driver->operations->fence(driver);
+    timer_start(multipath->setup.loop, &multipath->timer,
+                multipath_silence_limit_ns(multipath) + driver->fence_wait_ns);
 }
 
 static void fenced(void *owner, bool succeeded) {
@@ -144,7 +147,8 @@ static bool check_identity(const struct multipath *multipath,
         return fail(error, ESTALE, "the disk has no identity, so its paths cannot be matched");
     if (!multipath->has_description)
         return true;
-    if (strcmp(found->identity, known->identity) != 0 || strcmp(found->serial, known->serial) != 0)
+    if (strcmp(found->identity, known->identity) != 0 ||
+        (!found->serial_is_shared && strcmp(found->serial, known->serial) != 0))
         return fail(error, ESTALE,
                     "it is a different disk: %.100s (serial %.64s), not %.100s (serial %.64s)",
                     found->identity, found->serial, known->identity, known->serial);
@@ -208,6 +212,14 @@ static void identified(void *owner, const struct driver_description *description
 void multipath_check(struct multipath *multipath) {
     await_target(multipath, MULTIPATH_CHECKING);
     multipath->driver->operations->identify(multipath->driver);
+}
+
+static void may_differ(void *owner) {
+    struct multipath *multipath = owner;
+    if (multipath->state == MULTIPATH_UP)
+        multipath->handler->may_differ(multipath->owner);
+    else if (multipath->state == MULTIPATH_FENCING)
+        multipath->changed_while_fencing = true;
 }
 
 static void logged_in(void *owner) {
@@ -337,6 +349,7 @@ void multipath_open(struct multipath *multipath, const struct backend_setup *set
     static const struct driver_handler driver_handler = {
         .logged_in = logged_in,
         .identified = identified,
+        .may_differ = may_differ,
         .aborted = aborted,
         .fenced = fenced,
         .disconnected = disconnected,

@@ -12,9 +12,10 @@
 struct multipath_handler {
     /* Commands may be submitted, and the description is up to date. */
     void (*up)(void *owner);
-    void (*aborted)(void *owner); /* the abort in progress has succeeded */
-    void (*down)(void *owner);    /* after every command's `done` */
-    void (*failed)(void *owner);  /* trying again at once would not help: see `error` */
+    void (*aborted)(void *owner);    /* the abort in progress has succeeded */
+    void (*may_differ)(void *owner); /* so answers prove nothing until the next check */
+    void (*down)(void *owner);       /* after every command's `done` */
+    void (*failed)(void *owner);     /* trying again at once would not help: see `error` */
     void (*closed)(void *owner);
 };
 
@@ -51,6 +52,7 @@ struct multipath {
     bool is_open, is_closing;
     bool is_wanted;   /* the owner has requests */
     bool needs_check; /* the owner sets it, sends nothing more, and calls multipath_check */
+    bool changed_while_fencing;
 
     bool has_description;
     struct driver_description description;

@@ -476,6 +476,11 @@ static void aborted(void *owner) {
     loop_defer(disk->loop, &disk->dispatch);
 }
 
+static void may_differ(void *owner) {
+    struct remote_disk *disk = owner;
+    disk->multipath.needs_check = disk->disk_may_differ = true;
+}
+
 static void down(void *owner) {
     struct remote_disk *disk = owner;
     multipath_set_wanted(&disk->multipath, has_work(disk));
@@ -525,7 +530,7 @@ static void init_queues(struct remote_disk *disk) {
 struct backend *remote_disk_open(const struct backend_setup *setup, struct driver *driver,
                                  struct error *error) {
     static const struct backend_operations operations = {submit, cancel, close_disk};
-    static const struct multipath_handler handler = {up, aborted, down, failed, closed};
+    static const struct multipath_handler handler = {up, aborted, may_differ, down, failed, closed};
     struct remote_disk *disk = calloc(1, sizeof *disk);
     uint8_t *zeros = calloc(1, CHILD_ZEROS_BYTES);
     if (!disk || !zeros) {

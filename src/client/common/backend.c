@@ -30,6 +30,31 @@ void backend_blame_path(struct error *error, const struct backend_path *path,
     fail(error, copy.code ? copy.code : ECONNRESET, "%.200s: %.300s", path->url.text, copy.message);
 }
 
+void backend_advise_on_silence(struct error *error, const struct backend_path *path,
+                               const char *tcp_server) {
+    struct error cause = *error;
+    if (cause.code == EADDRNOTAVAIL) /* which is a fault at this end */
+        return;
+    if (path->provider)
+        fail(error, cause.code,
+             "%.200s; check that this protocol is served there, on the same kind of RDMA as this "
+             "end uses, and what the server has logged",
+             cause.message);
+    else
+        fail(error, cause.code, "%.200s; check that %s listens there", cause.message, tcp_server);
+}
+
+void backend_copy_field(char *to, size_t capacity_bytes, const uint8_t *field, size_t field_bytes) {
+    for (; field_bytes && *field == ' '; field_bytes--)
+        field++;
+    size_t length_bytes = strnlen((const char *)field, min_size(field_bytes, capacity_bytes - 1));
+    while (length_bytes && field[length_bytes - 1] == ' ')
+        length_bytes--;
+    for (size_t i = 0; i < length_bytes; i++)
+        to[i] = (char)(field[i] >= ' ' && field[i] <= '~' ? field[i] : '?');
+    to[length_bytes] = '\0';
+}
+
 void backend_describe_silence(struct error *error, uint64_t waited_ns) {
     fail(error, ETIMEDOUT, "timed out: the target gave no answer for %.3g s",
          (double)waited_ns / (double)SECOND_NS);

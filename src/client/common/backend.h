@@ -103,9 +103,11 @@ struct backend_facts {
     uint32_t block_bytes;        /* 1 for a file */
     uint32_t transfer_bytes_max; /* of one command or call */
     bool is_file, takes_scsi_commands, read_only, can_discard, knows_extents;
-    bool holds_no_blocks; /* a tape or a controller: it takes only raw commands */
-    char vendor[16], product[24], revision[8], serial[256];
+    bool holds_no_blocks;  /* a tape or a controller: it takes only raw commands */
+    bool serial_is_shared; /* it names a subsystem, and may differ between paths to one disk */
+    char vendor[16], product[48], revision[16], serial[256];
     char identity[256];    /* equal for two URLs of one disk or file */
+    char lun_identity[40]; /* of a Penstock namespace: the identity that its disk has as a LUN */
     char transport[96];    /* for people: "iSER on rxe0" */
     const struct url *url; /* of the path in use */
     char origin[32];  /* names a Penstock server, and the storage that it serves the disk from */
@@ -173,6 +175,14 @@ uint64_t backend_backoff_ns(size_t attempt);
 /* Puts the path's URL before a cause. `error` may be the cause itself. */
 void backend_blame_path(struct error *error, const struct backend_path *path,
                         const struct error *cause);
+
+/* Adds what to check to the error of a path on which nothing has answered. `tcp_server` is what
+ * should have, as in "an iSCSI target". */
+void backend_advise_on_silence(struct error *error, const struct backend_path *path,
+                               const char *tcp_server);
+
+/* Copies a target's text field. Trims the padding, and keeps the text printable. */
+void backend_copy_field(char *to, size_t capacity_bytes, const uint8_t *field, size_t field_bytes);
 
 /* The errors for a target that sent nothing for `waited_ns`, and for a request that timed out. */
 void backend_describe_silence(struct error *error, uint64_t waited_ns);

@@ -1,4 +1,5 @@
 /* The options of a handle or a URL. A message names the option and never its value. */
+#include "base/bytes.h"
 #include "base/random.h"
 #include "base/secret_file.h"
 #include "base/text.h"
@@ -15,6 +16,7 @@
 #define TIMEOUT_MIN_NS (100 * MILLISECOND_NS)
 #define TIMEOUT_MAX_SECONDS 86400
 #define INITIATOR_NAME_DEFAULT "iqn.2026-12.invalid.penstock:client"
+#define HOST_NQN_DEFAULT "nqn.2026-12.invalid.penstock:client"
 
 struct option_kind {
     const char *name;
@@ -29,9 +31,9 @@ static bool set_word(void *field, const char *value, struct error *error) {
     return text_copy(field, URL_WORD_BYTES, value);
 }
 
-static bool set_initiator_name(void *field, const char *value, struct error *error) {
+static bool set_host_name(void *field, const char *value, struct error *error) {
     if (!*value || strlen(value) > URL_NAME_BYTES_MAX)
-        return fail(error, EINVAL, "an iSCSI name has 1 to %d bytes", URL_NAME_BYTES_MAX);
+        return fail(error, EINVAL, "a name has 1 to %d bytes", URL_NAME_BYTES_MAX);
     return set_word(field, value, error);
 }
 
@@ -104,6 +106,17 @@ static bool set_port_id(void *field, const char *value, struct error *error) {
     uint8_t id[URL_PORT_ID_BYTES];
     if (strlen(value) != 2 * sizeof id || !OPENSSL_hexstr2buf_ex(id, sizeof id, NULL, value, '\0'))
         return fail(error, EINVAL, "use 32 hex digits");
+    memcpy(field, id, sizeof id);
+    return true;
+}
+
+/* A UUID, as in /etc/nvme/hostid. A target may refuse one that is all zeros. */
+static bool set_host_id(void *field, const char *value, struct error *error) {
+    uint8_t id[URL_PORT_ID_BYTES];
+    size_t id_bytes = 0;
+    if (!OPENSSL_hexstr2buf_ex(id, sizeof id, &id_bytes, value, '-') || id_bytes != sizeof id ||
+        is_all_zero(id, sizeof id))
+        return fail(error, EINVAL, "use a UUID, or 32 hex digits, that is not all zeros");
     memcpy(field, id, sizeof id);
     return true;
 }
@@ -183,8 +196,11 @@ static const struct option_kind kinds[] = {
     {"mpa_crc", set_switch, FIELD(mpa_crc), OPTION_IS_PRIVATE},
     {"source_address", set_source_address, FIELD(origin), OPTION_REACHES_TARGET},
     {"traffic_class", set_traffic_class, FIELD(origin), OPTION_IS_PRIVATE},
-    {"initiator_name", set_initiator_name, FIELD(initiator_name), OPTION_REACHES_TARGET},
+    {"initiator_name", set_host_name, FIELD(initiator_name), OPTION_REACHES_TARGET},
     {"port_id", set_port_id, FIELD(port_id), OPTION_REACHES_TARGET},
+    {"host_nqn", set_host_name, FIELD(host_nqn), OPTION_REACHES_TARGET},
+    {"host_id", set_host_id, FIELD(host_id), OPTION_REACHES_TARGET},
+    {"keep_alive", set_timeout, FIELD(keep_alive_ns), OPTION_IS_PRIVATE},
     {"header_digest", set_switch, FIELD(header_digest), OPTION_IS_PRIVATE},
     {"data_digest", set_switch, FIELD(data_digest), OPTION_IS_PRIVATE},
     {"user", set_word, FIELD(user), OPTION_IS_PRIVATE},
@@ -248,6 +264,8 @@ void client_options_init(struct client_options *options) {
         .timeout_ns = TIMEOUT_DEFAULT_NS,
         .mpa_crc = true,
         .initiator_name = INITIATOR_NAME_DEFAULT,
+        .host_nqn = HOST_NQN_DEFAULT,
     };
+    random_secret(options->host_id, sizeof options->host_id);
     random_secret(options->port_id, sizeof options->port_id);
 }

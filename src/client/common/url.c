@@ -4,6 +4,8 @@
 
 #include "base/net/address.h"
 #include "base/text.h"
+#include "nvme/dhchap_secret.h"
+#include "nvme/protocol.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
@@ -22,6 +24,8 @@ static const struct {
     [URL_ISER] = {"iser", "iser://[USER%SECRET@]HOST[:PORT]/IQN/LUN"},
     [URL_SRP] = {"srp", "srp://HOST:PORT/GUID/LUN"},
     [URL_NFS] = {"nfs", "nfs://HOST[:PORT]/EXPORT/FILE?proto=rdma|tcp&version=3|4.1|4.2"},
+    [URL_NVME_TCP] = {"nvme+tcp", "nvme+tcp://HOST[:PORT]/NQN/NSID"},
+    [URL_NVME_RDMA] = {"nvme+rdma", "nvme+rdma://HOST[:PORT]/NQN/NSID"},
 };
 
 bool url_is_meant(const char *text) {
@@ -127,6 +131,8 @@ static bool parse_credentials(struct url *url, char **rest, struct error *error)
 }
 
 static uint16_t default_port(const struct url *url) {
+    if (url_is_nvme(url))
+        return NVME_DEFAULT_PORT;
     if (url->scheme != URL_NFS)
         return ISCSI_PORT;
     if (url->options.nfs_port)
@@ -173,13 +179,25 @@ bool url_parse_portal(struct url *url, const char *portal) {
     return parse_host(url, portal, &error);
 }
 
+static bool parse_disk_number(struct url *url, const char *text, struct error *error) {
+    uint64_t number = 0;
+    if (url_is_nvme(url) && (!parse_number(text, UINT32_MAX - 1, &number) || !number))
+        return refuse(url, error, "the NSID must be 1 to 4294967294");
+    if (!url_is_nvme(url) && !parse_number(text, URL_LUN_MAX, &number))
+        return refuse(url, error, "the LUN must be 0 to 16383");
+    url->lun = (uint32_t)number;
+    return true;
+}
+
 static bool parse_disk(struct url *url, char *path, struct error *error) {
     char *target = path ? strsep(&path, "/") : NULL;
     char *lun = strsep(&path, "/");
     bool has_target = target && *target;
     url->has_lun = lun && *lun;
     if (path && *path)
-        return refuse(url, error, "something follows the LUN");
+        return refuse(url, error,
+                      url_is_nvme(url) ? "something follows the NSID"
+                                       : "something follows the LUN");
     if (!has_target) {
         bool is_discovery = !url->has_lun && url->scheme != URL_SRP;
         return is_discovery || refuse(url, error, "it names no target");
@@ -190,11 +208,11 @@ static bool parse_disk(struct url *url, char *path, struct error *error) {
                                    strspn(target, "0123456789abcdefABCDEF") != SRP_GUID_DIGITS))
         return refuse(url, error, "the GUID must be 16 hex digits");
     text_copy(url->target, sizeof url->target, target);
-    uint64_t number = 0;
-    if (url->has_lun && !parse_number(lun, URL_LUN_MAX, &number))
-        return refuse(url, error, "the LUN must be 0 to 16383");
-    url->lun = (uint16_t)number;
-    return true;
+    if (url_is_nvme(url) && strcmp(target, NVME_DISCOVERY_NQN) == 0) {
+        *url->target = '\0';
+        return !url->has_lun || refuse(url, error, "the discovery subsystem has no namespaces");
+    }
+    return !url->has_lun || parse_disk_number(url, lun, error);
 }
 
 static bool parse_file(struct url *url, char *path, struct error *error) {
@@ -214,6 +232,21 @@ static bool check_credentials(const struct client_options *options, struct error
     if (*options->target_user && strcmp(options->secret, options->target_secret) == 0)
         return fail(error, EINVAL, "mutual CHAP needs a different secret in each direction");
     return true;
+}
+
+static bool check_dhchap_secrets(const struct client_options *options, struct error *error) {
+    const char *fault = *options->secret ? dhchap_check_secret(options->secret) : NULL;
+    if (fault)
+        return fail(error, EINVAL, "the secret %s", fault);
+    if (!*options->target_secret)
+        return true;
+    if (!*options->secret)
+        return fail(error, EINVAL, "mutual DH-HMAC-CHAP needs the host's own secret too");
+    if (strcmp(options->secret, options->target_secret) == 0)
+        return fail(error, EINVAL,
+                    "mutual DH-HMAC-CHAP needs a different secret in each direction");
+    fault = dhchap_check_secret(options->target_secret);
+    return !fault || fail(error, EINVAL, "the target's secret %s", fault);
 }
 
 static struct whole_url without_options(const struct url *url, bool escapes) {
@@ -237,7 +270,7 @@ struct whole_url url_whole(const struct url *url) {
     char *query = strchr(whole.text, '\0');
     if (url->scheme == URL_NFS && url->options.nfs_rdma)
         repeat_option(query, "proto", "rdma");
-    if (url->options.secret_is_in_file)
+    if (url->options.secret_is_in_file && !url_is_nvme(url))
         repeat_option(query, "user", url->options.user);
     text_copy(query + strlen(query), URL_BYTES_MAX - strlen(query), url->query);
     if (*query)
@@ -264,7 +297,11 @@ static bool parse_parts(struct url *url, char *rest, struct error *error) {
     /* A file's path may hold '@'. */
     size_t searched_bytes = url->scheme == URL_NFS ? strcspn(rest, "/") : strlen(rest);
     if (!is_iscsi && memchr(rest, '@', searched_bytes))
-        return refuse(url, error, "this protocol takes no user or secret");
+        return refuse(url, error,
+                      url_is_nvme(url) ? "NVMe takes no user: give the option secret_file"
+                                       : "this protocol takes no user or secret");
+    if (url_is_nvme(url) && !check_dhchap_secrets(&url->options, error))
+        return false;
     if (!parse_host(url, strsep(&rest, "/"), error))
         return false;
     return url->scheme == URL_NFS ? parse_file(url, rest, error) : parse_disk(url, rest, error);
@@ -280,7 +317,8 @@ bool url_parse(struct url *url, const char *text, const struct client_options *d
         scheme++;
     if (scheme == array_length(schemes) || strncmp(text + name_bytes, "://", 3) != 0)
         return fail(error, EINVAL,
-                    "bad URL: it must start with iscsi://, iser://, srp:// or nfs://");
+                    "bad URL: it must start with iscsi://, iser://, srp://, nvme+rdma://, "
+                    "nvme+tcp:// or nfs://");
     url->scheme = (enum url_scheme)scheme;
     char rest[URL_BYTES_MAX];
     bool good = text_copy(rest, sizeof rest, text + name_bytes + 3)

@@ -10,11 +10,11 @@ enum {
     URL_WORD_BYTES = 256,
     URL_CHOICE_BYTES = 16,
     URL_PORT_ID_BYTES = 16,
-    URL_NAME_BYTES_MAX = 223, /* of an iSCSI name */
+    URL_NAME_BYTES_MAX = 223, /* of an iSCSI name or an NQN */
     URL_LUN_MAX = 16383,
 };
 
-enum url_scheme { URL_ISCSI, URL_ISER, URL_SRP, URL_NFS };
+enum url_scheme { URL_ISCSI, URL_ISER, URL_SRP, URL_NFS, URL_NVME_TCP, URL_NVME_RDMA };
 
 /* Set on a handle, and overridden by a URL's ?name=value&name=value. Text is empty when unset. */
 struct client_options {
@@ -31,6 +31,10 @@ struct client_options {
     char target_user[URL_WORD_BYTES], target_secret[URL_WORD_BYTES]; /* for mutual CHAP */
     unsigned chap_algorithm;                                         /* a CHAP_A number, or 0 */
 
+    char host_nqn[URL_WORD_BYTES];
+    uint8_t host_id[URL_PORT_ID_BYTES];
+    uint64_t keep_alive_ns; /* 0 for the default */
+
     bool nfs_rdma;        /* proto=rdma */
     unsigned nfs_version; /* as in struct nfs_open_options */
     uint16_t nfs_port, mount_port;
@@ -42,14 +46,24 @@ struct url {
     enum url_scheme scheme;
     char host[URL_WORD_BYTES];   /* without brackets */
     uint16_t port;               /* the protocol's default if the URL has none */
-    char target[URL_WORD_BYTES]; /* an iSCSI name or 16 hex digits; empty for discovery */
+    char target[URL_WORD_BYTES]; /* an iSCSI name, an NQN or 16 hex digits; empty for discovery */
     bool has_port, has_lun;
-    uint16_t lun;
+    uint32_t lun;        /* or the NSID */
     char path[PATH_MAX]; /* NFS: "/EXPORT/FILE", decoded; "/" for the server itself */
     struct client_options options;
     char text[2 * URL_WORD_BYTES + 32]; /* for messages: no user, secret or options */
     char query[URL_BYTES_MAX];          /* those of its options that another URL would need too */
 };
+
+static inline bool url_is_nvme(const struct url *url) {
+    return url->scheme == URL_NVME_TCP || url->scheme == URL_NVME_RDMA;
+}
+
+static inline bool url_is_on_rdma(const struct url *url) {
+    if (url->scheme == URL_NFS)
+        return url->options.nfs_rdma;
+    return url->scheme != URL_ISCSI && url->scheme != URL_NVME_TCP;
+}
 
 void client_options_init(struct client_options *options);
 bool client_options_set(struct client_options *options, const char *name, const char *value,

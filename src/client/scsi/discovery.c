@@ -53,9 +53,13 @@ static void luns_listed(struct lun_list *list, const struct error *cause) {
     struct discovery *discovery = container_of(list, struct discovery, luns);
     struct url url = *url_of(discovery);
     url.has_lun = true;
-    for (size_t index = 0; index < list->count; index++)
-        if (lun_list_number(list, index, &url.lun))
+    for (size_t index = 0; index < list->count; index++) {
+        uint16_t lun;
+        if (lun_list_number(list, index, &lun)) {
+            url.lun = lun;
             report_url(discovery, &url);
+        }
+    }
     explicit_bzero(&url, sizeof url);
     struct error error;
     if (cause)

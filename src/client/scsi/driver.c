@@ -85,7 +85,7 @@ static bool release(struct driver *driver, struct error *error) {
 
 static void identify(struct driver *driver) {
     struct scsi_driver *scsi = scsi_of(driver);
-    scsi_probe_start(&scsi->probe, scsi->initiator, scsi->history->path->url.lun);
+    scsi_probe_start(&scsi->probe, scsi->initiator, (uint16_t)scsi->history->path->url.lun);
 }
 
 static void submit(struct driver *driver, struct driver_command *command) {

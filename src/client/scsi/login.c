@@ -95,11 +95,8 @@ bool login_ended(struct login_history *history, const struct initiator *initiato
     if (!has_replied && history->redirect_count)
         fail(error, cause.code, "the target has moved to %s, which fails: %.200s",
              address_text(&history->next).text, cause.message);
-    else if (!has_replied && cause.code != EADDRNOTAVAIL) /* which is a fault at this end */
-        fail(error, cause.code, "%.200s; check that %s", cause.message,
-             history->path->provider ? "this protocol is served there, on the same kind of RDMA as "
-                                       "this end uses, and what the server has logged"
-                                     : "an iSCSI target listens there");
+    else if (!has_replied)
+        backend_advise_on_silence(error, history->path, "an iSCSI target");
     backend_blame_path(error, history->path, error);
     return false;
 }

@@ -27,18 +27,6 @@ enum { DESIGNATOR_T10 = 1, DESIGNATOR_EUI = 2, DESIGNATOR_NAA = 3 };
 /* The data was zeroed before the command, so the fields that a short answer lacks read as 0. */
 typedef bool parse_function(struct scsi_probe *probe, const uint8_t *data, struct error *error);
 
-/* Trims the padding, and keeps the text printable. */
-static void copy_text(char *to, size_t capacity_bytes, const uint8_t *field, size_t field_bytes) {
-    for (; field_bytes && *field == ' '; field_bytes--)
-        field++;
-    size_t length_bytes = strnlen((const char *)field, min_size(field_bytes, capacity_bytes - 1));
-    while (length_bytes && field[length_bytes - 1] == ' ')
-        length_bytes--;
-    for (size_t i = 0; i < length_bytes; i++)
-        to[i] = (char)(field[i] >= ' ' && field[i] <= '~' ? field[i] : '?');
-    to[length_bytes] = '\0';
-}
-
 static size_t page_bytes(const struct scsi_probe *probe) {
     return min_size(get_be16(probe->data + 2), probe->command.length_bytes - PAGE_HEADER_BYTES);
 }
@@ -56,9 +44,9 @@ static bool parse_inquiry(struct scsi_probe *probe, const uint8_t *data, struct 
         return fail_for_missing_lun(error);
     facts->holds_no_blocks =
         type != TYPE_DISK && type != TYPE_CD && type != TYPE_OPTICAL && type != TYPE_SIMPLE_DISK;
-    copy_text(facts->vendor, sizeof facts->vendor, data + 8, 8);
-    copy_text(facts->product, sizeof facts->product, data + 16, 16);
-    copy_text(facts->revision, sizeof facts->revision, data + 32, 4);
+    backend_copy_field(facts->vendor, sizeof facts->vendor, data + 8, 8);
+    backend_copy_field(facts->product, sizeof facts->product, data + 16, 16);
+    backend_copy_field(facts->revision, sizeof facts->revision, data + 32, 4);
     if (memcmp(data + SCSI_ORIGIN_AT, SCSI_ORIGIN_MARK, SCSI_ORIGIN_MARK_BYTES) == 0)
         memcpy(facts->origin, data + SCSI_ORIGIN_AT, SCSI_ORIGIN_BYTES);
     return true;
@@ -67,7 +55,8 @@ static bool parse_inquiry(struct scsi_probe *probe, const uint8_t *data, struct 
 static bool parse_serial_number(struct scsi_probe *probe, const uint8_t *data,
                                 UNUSED struct error *error) {
     struct backend_facts *facts = &probe->unit.description.facts;
-    copy_text(facts->serial, sizeof facts->serial, data + PAGE_HEADER_BYTES, page_bytes(probe));
+    backend_copy_field(facts->serial, sizeof facts->serial, data + PAGE_HEADER_BYTES,
+                       page_bytes(probe));
     return true;
 }
 
@@ -92,7 +81,7 @@ static bool parse_identification(struct scsi_probe *probe, const uint8_t *data,
     size_t room_bytes = sizeof probe->unit.description.facts.identity - 4;
     memcpy(identity, prefixes[best_rank >> 8], 4);
     if (best_rank >> 8 == DESIGNATOR_T10)
-        copy_text(identity + 4, room_bytes, best + 4, best[3]);
+        backend_copy_field(identity + 4, room_bytes, best + 4, best[3]);
     else
         for (size_t i = 0; i < best[3] && 2 * i + 2 < room_bytes; i++)
             (void)snprintf(identity + 4 + 2 * i, 3, "%02x", best[4 + i]);

@@ -217,11 +217,8 @@ static void closed(void *owner, int code, const char *reason) {
 
 static void destroy(struct iscsi_session *session) {
     struct iscsi_tcp_session *tcp = tcp_of(session);
-    /* After a failure, reset the connection. Otherwise the kernel would go on sending its queued
-     * writes, and they could land after those that are sent again on another path. */
     if (session->error.code)
-        setsockopt(tcp->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
+        socket_reset_at_close(tcp->fd);
     pdu_stream_destroy(&tcp->pdus);
     free(tcp->other_data);
     free(tcp);
