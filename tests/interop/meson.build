@@ -6,6 +6,7 @@ foreach name : [
   'crowd',
   'without_io_uring',
   'library_user',
+  'nvme_user',
 ]
   interop_programs += executable(name, name + '.c', dependencies: test_dependency)
 endforeach
