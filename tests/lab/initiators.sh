@@ -2,6 +2,8 @@
 # Linux's own initiators, in the guest.
 
 INITIATOR_NAME=iqn.2026-12.test:guest
+# shellcheck disable=SC2034
+RESERVATION_CONFLICT=24 # sg3_utils' exit status
 
 start_iscsid() {
     [[ ! -e /run/iscsid.pid ]] || return 0
@@ -87,6 +89,25 @@ disk_ready() { # LUN INDEX DRIVER
 # find_disk LUN [INDEX [DRIVER]]: waits for the INDEXth disk (from 1) with that LUN, and prints it.
 find_disk() {
     wait_until 30 disk_ready "$1" "${2:-1}" "${3:-}"
+}
+
+# Leaves no unit attention waiting.
+settle() { # DISK
+    wait_until 10 sg_turs "$1" &>/dev/null
+}
+
+write_block() { # DISK
+    settle "$1"
+    sg_raw -s 512 -i /dev/zero "$1" 2a 0 0 0 0 0 0 0 1 0
+}
+
+read_block() { # DISK
+    sg_raw -r 512 -o /dev/null "$1" 28 0 0 0 0 0 0 0 1 0
+}
+
+reserve_out() { # DISK ARGUMENT...
+    settle "$1"
+    sg_persist --no-inquiry --out "${@:2}" "$1"
 }
 
 nfs_mount() { # ADDRESS:/PATH VERSION DIRECTORY [,MORE=OPTIONS]

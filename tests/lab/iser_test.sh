@@ -5,7 +5,6 @@
 . "$ROOT/tests/lab/lib.sh"
 
 TARGET=iqn.2026-12.test:penstock
-TREE=/usr/include/linux
 
 attach() { # SERVE_ARGUMENT...
     serve main --name "$TARGET" "$@"
@@ -40,18 +39,6 @@ small_writes_to_brd() { # FABRIC PROFILE
     attach /dev/ram0 --rdma-profile "$2"
     expect_small_writes_reach_brd "$(find_disk 0)"
     stop_after_clean_run main 1
-}
-
-exercise_file_system() { # DISK
-    mkfs.ext4 -q "$1"
-    mount --mkdir "$1" /mnt/disk
-    cp -a "$TREE" /mnt/disk/tree
-    umount /mnt/disk
-    blockdev --flushbufs "$1"
-    mount "$1" /mnt/disk
-    diff -r "$TREE" /mnt/disk/tree
-    umount /mnt/disk
-    e2fsck -fn "$1"
 }
 
 file_system_survives_remount() { # FABRIC PROFILE

@@ -51,6 +51,27 @@ serve() {
     at_server start_server "$1" --listen "$ADDRESS" --allow all --rdma "$PROVIDER" "${@:2}"
 }
 
+# serve_config [SERVE_ARGUMENT...]: the configuration comes from standard input.
+serve_config() {
+    cat >"$SHARED/config.yaml"
+    at_server start_server main --config "$SHARED/config.yaml" --rdma "$PROVIDER" "$@"
+}
+
+# change_config SED_SCRIPT [APPLY_OPTION...]: edits and applies what serve_config was given.
+change_config() {
+    sed -E "$1" "$SHARED/config.yaml" >"$SCRATCH/changed.yaml"
+    cp "$SCRATCH/changed.yaml" "$SHARED/config.yaml"
+    control apply "$SHARED/config.yaml" "${@:2}"
+}
+
+set_port_groups() { # STATE_OF_1 STATE_OF_2
+    change_config "s/port_groups: .*/port_groups: [{id: 1, state: $1}, {id: 2, state: $2}]/"
+}
+
+control() { # COMMAND ARGUMENT...
+    at_server "$PENSTOCK" "$@" --state "$SCRATCH/main.state"
+}
+
 expect_no_kernel_message() { # EXTENDED_REGEX
     expect_no_match "$(dmesg)" "$1"
 }
@@ -128,6 +149,23 @@ expect_small_writes_reach_brd() { # DISK
     run_fio "${job[@]}" --filename="$1" --do_verify=0
     run_fio "${job[@]}" --filename=/dev/ram0 --verify_only
     cmp <(read_direct "$1" 8) <(read_direct /dev/ram0 8)
+}
+
+exercise_file_system() { # DISK
+    local tree=/usr/include/linux
+    mkfs.ext4 -q "$1"
+    mount --mkdir "$1" /mnt/disk
+    cp -a "$tree" /mnt/disk/tree
+    umount /mnt/disk
+    blockdev --flushbufs "$1"
+    mount "$1" /mnt/disk
+    diff -r "$tree" /mnt/disk/tree
+    umount /mnt/disk
+    e2fsck -fn "$1"
+}
+
+allocated_mib() { # FILE
+    at_server du -m "$1" | cut -f1
 }
 
 read_direct() { # DISK MIB

@@ -7,13 +7,6 @@
 
 TARGET=iqn.2026-12.test:penstock
 GUID=0002c90300a1b2c3
-RESERVATION_CONFLICT=24 # sg3_utils' exit status
-
-# serve_config [SERVE_ARGUMENT...]: the configuration comes from standard input.
-serve_config() {
-    cat >"$SHARED/config.yaml"
-    at_server start_server main --config "$SHARED/config.yaml" --rdma "$PROVIDER" "$@"
-}
 
 # serve_to_anyone DISKS LUNS: two YAML lists, served over iSER and SRP.
 serve_to_anyone() {
@@ -68,25 +61,6 @@ EOF
     expect_no_match "$(server_log main)" 'violation|-secret'
 }
 
-# Leaves no unit attention waiting.
-settle() { # DISK
-    wait_until 10 sg_turs "$1" &>/dev/null
-}
-
-write_block() { # DISK
-    settle "$1"
-    sg_raw -s 512 -i /dev/zero "$1" 2a 0 0 0 0 0 0 0 1 0
-}
-
-read_block() { # DISK
-    sg_raw -r 512 -o /dev/null "$1" 28 0 0 0 0 0 0 0 1 0
-}
-
-reserve_out() { # DISK ARGUMENT...
-    settle "$1"
-    sg_persist --no-inquiry --out "${@:2}" "$1"
-}
-
 # Type 5 lets registered hosts write, and everybody read.
 fence() { # WINNER WINNER_KEY LOSER LOSER_KEY
     write_block "$3"
@@ -135,12 +109,6 @@ expect_writes_move() { # TO_DISK FROM_DISK
     expect_equal "$(sectors_written "$2")" "$before"
 }
 
-set_states() { # OF_GROUP_1 OF_GROUP_2
-    sed "s/port_groups: .*/port_groups: [{id: 1, state: $1}, {id: 2, state: $2}]/" \
-        "$SHARED/config.yaml" >"$SCRATCH/changed.yaml"
-    "$PENSTOCK" apply "$SCRATCH/changed.yaml" --state "$SCRATCH/main.state"
-}
-
 # The change is implicit. Were explicit ones allowed, Linux could undo it to reach a standby path.
 multipath_follows_alua() { # FABRIC
     local first second load
@@ -170,16 +138,12 @@ EOF
     trap 'touch "$SCRATCH/enough"; wait' EXIT
 
     expect_writes_move "$first" "$second"
-    at_server set_states standby optimized
+    set_port_groups standby optimized
     expect_writes_move "$second" "$first"
-    at_server set_states optimized standby
+    set_port_groups optimized standby
     expect_writes_move "$first" "$second"
     touch "$SCRATCH/enough"
     wait "$load"
-}
-
-allocated_mib() { # FILE
-    at_server du -m "$1" | cut -f1
 }
 
 fstrim_frees_the_file() { # FABRIC iser|srp
