@@ -26,6 +26,16 @@ const struct catalog_portal *catalog_find_portal(const struct catalog_target *ta
     return wildcard;
 }
 
+bool catalog_portal_address(const struct catalog_portal *portal, const struct address *local,
+                            struct address *address) {
+    *address = portal->address;
+    if (!address_is_wildcard(address))
+        return !address_is_loopback(address) || address_is_loopback(local);
+    *address = *local;
+    address_set_port(address, address_port(&portal->address));
+    return address_covers(&portal->address, address);
+}
+
 static bool has_name(const struct host_rule *rule, const char *name) {
     for (size_t i = 0; i < rule->name_count; i++)
         if (strcasecmp(rule->names[i], name) == 0)

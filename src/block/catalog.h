@@ -77,6 +77,11 @@ const struct catalog_target *catalog_find_target(const struct catalog *catalog, 
 const struct catalog_portal *catalog_find_portal(const struct catalog_target *target,
                                                  const struct address *local, unsigned protocol);
 
+/* The address at which a host that has reached `local` can reach the portal. False if there is
+ * none: the portal lacks its address family, or is on loopback while the host is not. */
+bool catalog_portal_address(const struct catalog_portal *portal, const struct address *local,
+                            struct address *address);
+
 /* Returns the rule that admits a host, or NULL with `refusal` saying why not. A rule that names the
  * host beats "*", even if that rule then refuses it.
  *

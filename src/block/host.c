@@ -175,6 +175,19 @@ enum host_join_status host_join_nexus(struct host_connection *connection, unsign
     return join(connection, false, connections_max, other_count);
 }
 
+void host_evict(struct host_connection *connection, const char *reason) {
+    pthread_mutex_lock(&connection->table->lock);
+    evict(connection, reason);
+    pthread_mutex_unlock(&connection->table->lock);
+}
+
+bool host_is_evicted(const struct host_connection *connection) {
+    pthread_mutex_lock(&connection->table->lock);
+    bool is_evicted = connection->eviction_reason != NULL;
+    pthread_mutex_unlock(&connection->table->lock);
+    return is_evicted;
+}
+
 void host_evict_others(struct host_connection *connection, const char *reason) {
     struct host_table *table = connection->table;
     pthread_mutex_lock(&table->lock);

@@ -7,7 +7,7 @@
  * A host that reconnects sends its unanswered writes again, and an old copy of a write must not
  * land after the new one. So a login that replaces a nexus evicts the older connections, and no
  * connection takes a command until every evicted one before it in its nexus has left the table. A
- * connection leaves only when none of its writes can still reach a disk.
+ * connection leaves only when none of its writes can still reach a disk, or land after a newer one.
  *
  * Every function that takes a connection, and every callback, runs on that connection's shard.
  */
@@ -122,11 +122,15 @@ enum host_join_status host_replace_nexus(struct host_connection *connection, uns
 enum host_join_status host_join_nexus(struct host_connection *connection, unsigned connections_max,
                                       unsigned *other_count);
 
+/* Evicts a connection that has joined and has not left, from any thread. `reason` must last. */
+void host_evict(struct host_connection *connection, const char *reason);
+bool host_is_evicted(const struct host_connection *connection);
+
 /* Evicts every other connection to the same target, whichever host it belongs to. `reason` must
  * last until they have left. */
 void host_evict_others(struct host_connection *connection, const char *reason);
 
-/* Call it once, when none of the connection's writes can still reach a disk, whether or not it ever
- * joined. `left` follows: at once, or after a message from another shard that is still on its way.
- */
+/* Call it once, whether or not the connection ever joined, when its session has closed or has at
+ * least aborted its tasks, which makes newer writes wait for those in a store. `left` follows: at
+ * once, or after a message from another shard that is still on its way. */
 void host_leave(struct host_connection *connection);

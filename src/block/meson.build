@@ -17,6 +17,7 @@ core_sources += files(
   'session/paths.c',
   'session/remap.c',
   'session/session.c',
+  'session/watch.c',
   'state/cluster_record.c',
   'state/disk_report.c',
   'state/draft.c',

@@ -50,9 +50,12 @@ uint64_t loop_now_ns(const struct loop *loop) {
     return loop->now_ns;
 }
 
+uint64_t loop_read_clock_ns(const struct loop *loop) {
+    return loop->simulated ? loop->now_ns : monotonic_ns();
+}
+
 void loop_update_clock(struct loop *loop) {
-    if (!loop->simulated)
-        loop->now_ns = monotonic_ns();
+    loop->now_ns = loop_read_clock_ns(loop);
 }
 
 static void drain_counter(struct watch *watch, UNUSED uint32_t events) {

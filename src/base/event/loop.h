@@ -79,6 +79,7 @@ void loop_park(struct loop *loop);
 /* Monotonic, and read once per turn. Outside a turn, loop_update_clock brings it up to date. */
 uint64_t loop_now_ns(const struct loop *loop);
 void loop_update_clock(struct loop *loop);
+uint64_t loop_read_clock_ns(const struct loop *loop); /* the time now, however long the turn is */
 
 /* Adds or changes a level-triggered watch. Unwatch before closing the descriptor. */
 bool loop_watch(struct loop *loop, struct watch *watch, uint32_t events);

@@ -2,6 +2,7 @@
 #include "block/control/nexus_end.h"
 #include "block/session/management.h"
 #include "block/session/paths.h"
+#include "block/session/watch.h"
 #include "block/task/late_writes.h"
 #include "block/task/lifecycle.h"
 #include "block/task/quota.h"
@@ -64,7 +65,8 @@ static void finish_closing(struct block_session *session) {
 static void check_completions(struct deferred *deferred) {
     struct block_session *session = container_of(deferred, struct block_session, completion_check);
     functions_complete(session);
-    if (session->closed && !session->task_count && list_is_empty(&session->functions))
+    if (session->closed && !session->task_count && list_is_empty(&session->functions) &&
+        session_end_watch(session))
         finish_closing(session);
 }
 

@@ -18,12 +18,17 @@
 /* Who may change the states of a disk's port groups: the target, hosts, both or neither. */
 enum { TRANSITIONS_IMPLICIT = 1, TRANSITIONS_EXPLICIT = 2 };
 
-/* Only that shard touches it. */
+/* Only that shard touches the first part. */
 struct server_shard {
     struct shard *shard;
     block_tracer *tracer;
     void *tracer_context;
     struct list sessions;
+
+    /* See session/watch.c. */
+    unsigned watcher_count;
+    bool is_notice_posted;
+    struct message notice;
 };
 
 struct block_server {
@@ -160,10 +165,9 @@ static inline bool disk_can_keep_reservations(const struct block_disk *disk) {
 
 /* These two need the lock. */
 
-/* Makes every path read the disk's state again before its next command or access. */
-static inline void disk_changed(struct block_disk *disk) {
-    atomic_fetch_add(&disk->generation, 1);
-}
+/* Makes every path read the disk's state again before its next command or access, and tells the
+ * sessions that watch their disks. */
+void disk_changed(struct block_disk *disk);
 
 static inline enum write_cache_mode disk_write_cache(const struct block_disk *disk) {
     bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;

@@ -65,6 +65,7 @@ bool itl_is_reserver(const struct itl_nexus *itl) {
 }
 
 void itl_raise(struct itl_nexus *itl, enum block_event event) {
+    itl->event_counts[event]++;
     itl->reset_count += event == EVENT_DISK_RESET;
     if (!(itl->events & 1U << EVENT_POWER_ON))
         itl->events |= 1U << event;

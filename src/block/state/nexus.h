@@ -23,6 +23,8 @@ struct itl_nexus {
     unsigned path_count;
     unsigned events;      /* a bit for each that is pending */
     unsigned reset_count; /* how often EVENT_DISK_RESET has been raised */
+    /* How often each has been raised, modulo 256, for front ends that never take events. */
+    uint8_t event_counts[DISK_EVENT_COUNT];
     /* What the front end keeps here. Each record is one allocation that begins with its list node,
      * and is freed with this structure. */
     struct list records;

@@ -1,4 +1,4 @@
-/* Creating and destroying the block server. */
+/* The block server, and the notice to its shards that a disk has changed. */
 #include "block/state/disk_state.h"
 
 #include <errno.h>
@@ -31,4 +31,16 @@ void block_server_destroy(struct block_server *server) {
 
 unsigned block_server_shard_count(const struct block_server *server) {
     return server->shard_count;
+}
+
+void disk_changed(struct block_disk *disk) {
+    struct block_server *server = disk->server;
+    atomic_fetch_add(&disk->generation, 1);
+    for (unsigned i = 0; i < server->shard_count; i++) {
+        struct server_shard *shard = &server->shards[i];
+        if (shard->watcher_count && !shard->is_notice_posted) {
+            shard->is_notice_posted = true;
+            loop_post(shard->shard->loop, &shard->notice);
+        }
+    }
 }

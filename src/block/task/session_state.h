@@ -77,6 +77,8 @@ struct block_session {
     struct former_mapping *former_mappings;
     size_t former_mapping_count;
 
+    void (*disks_changed)(struct block_session *session); /* see session/watch.h */
+
     /* See session/session.c. */
     struct list functions;            /* management functions in progress */
     struct deferred completion_check; /* finishes those functions, and then a close */

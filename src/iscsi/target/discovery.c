@@ -9,27 +9,14 @@ enum {
     ISER_TEXT_SEGMENT_BYTES = 128,
 };
 
-/* The address at which this host can reach the portal. False if there is none: the portal lacks its
- * protocol or address family, or is on loopback while the host is not. */
-static bool portal_address(const struct iscsi_connection *connection,
-                           const struct catalog_portal *portal, struct address *address) {
-    *address = portal->address;
-    if (!(portal->protocols & connection->mover->protocol))
-        return false;
-    if (!address_is_wildcard(address))
-        return !address_is_loopback(address) || address_is_loopback(&connection->host.local);
-    *address = connection->host.local;
-    address_set_port(address, address_port(&portal->address));
-    return address_covers(&portal->address, address);
-}
-
 static void list_target(struct iscsi_connection *connection, const struct catalog_target *target) {
     const char *refusal;
     bool is_named = false;
     for (const struct catalog_portal *portal = target->portals;
          portal < target->portals + target->portal_count; portal++) {
         struct address address;
-        if (!portal_address(connection, portal, &address) ||
+        if (!(portal->protocols & connection->mover->protocol) ||
+            !catalog_portal_address(portal, &connection->host.local, &address) ||
             !catalog_admit(target, portal, connection->host.name, &connection->host.remote, NULL,
                            &refusal))
             continue;

@@ -31,8 +31,10 @@ struct nvme_command {
     bool is_in_capsule;
 
     /* The engine's own. */
-    bool is_taken;
-    uint16_t slot; /* its index in the queue's `slots` */
+    bool is_put_off;     /* its task has ended, and its status is still to be sent */
+    bool is_in_step;     /* of a fused pair */
+    uint8_t pair_result; /* the worst step_result of the pair's present step */
+    uint16_t slot;       /* its index in the queue's `slots` */
     uint64_t result;
     void (*step_done)(struct nvme_command *command, enum step_result result);
     struct block_task *task;
@@ -95,7 +97,28 @@ enum nvme_queue_phase {
     QUEUE_CONNECTING, /* its Connect waits for older queues to end */
     QUEUE_AUTHENTICATING,
     QUEUE_CONNECTED,
+    QUEUE_REFUSED, /* its host has a moment to read why */
     QUEUE_CLOSING,
+};
+
+/* Serves a command that is no task. `data` has its `data_bytes`, and is zeroed if they go to the
+ * host. It sets any status but success. False if it keeps the command, to answer it later. */
+typedef bool nvme_server(struct nvme_command *command, uint8_t *data);
+
+/* The data of such commands, which move it one after another: see transfer.c. */
+struct nvme_transfer {
+    struct list commands; /* that wait for their turn */
+    struct nvme_command *command;
+    nvme_server *serve;
+    uint8_t *data, *window;
+    uint32_t moved_bytes, window_bytes;
+    struct pool_waiter waiter;
+    struct deferred proceed;
+};
+
+/* For the health log. Only the queue's shard writes it, and the admin queue's reads it. */
+struct nvme_traffic {
+    _Atomic uint64_t reads, writes, read_bytes, written_bytes, media_errors;
 };
 
 /* A mover embeds this in its own connection, zeroed. */
@@ -126,16 +149,20 @@ struct nvme_queue {
     uint16_t head, slot_count, taken_count;
     uint32_t task_count;
     struct list free_commands;
-    struct list parked_commands;      /* waiting for one of `tasks_max` */
+    struct list parked_commands; /* waiting for one of `tasks_max` */
+    struct deferred unpark;
+    struct list put_off_commands;
+    struct timer put_off_timer;
     struct nvme_command *fused_first; /* waiting for its second half */
     uint64_t fused_since_ns;
-    struct deferred unpark;
-    struct nvme_transfer *transfer;             /* see transfer.c */
+    uint8_t *control_capsule; /* see nvme_command_buffer */
+    struct nvme_transfer transfer;
     struct nvme_authentication *authentication; /* see authentication.c */
     struct nvme_command *connect;               /* while it waits */
-    uint64_t command_count, connect_deadline_ns;
-    bool was_active, is_command_awaited, has_logged_in;
-    bool is_session_closing, has_mover_closed, has_left_table, was_closed_by_fault;
+    uint64_t command_count, claim_deadline_ns;
+    struct nvme_traffic traffic;
+    bool was_active, is_command_awaited, has_logged_in, is_discovery;
+    bool has_wound_down, has_mover_closed, has_left_table, was_closed_by_fault;
     struct timer timer;
     struct deferred wind_down;
     char close_reason[NVME_REASON_BYTES];

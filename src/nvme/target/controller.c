@@ -1,0 +1,176 @@
+#include "nvme/target/controller.h"
+
+#include "base/text.h"
+#include "nvme/target/controller_ids.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+static void add_traffic(struct nvme_traffic *sum, const struct nvme_traffic *more) {
+    nvme_count(&sum->reads, more->reads);
+    nvme_count(&sum->writes, more->writes);
+    nvme_count(&sum->read_bytes, more->read_bytes);
+    nvme_count(&sum->written_bytes, more->written_bytes);
+    nvme_count(&sum->media_errors, more->media_errors);
+}
+
+/* ---- With the lock held ---- */
+
+static struct nvme_controller *find(const struct nvme_service *service, const char *subsystem_name,
+                                    uint16_t id) {
+    list_each (node, &service->controllers) {
+        struct nvme_controller *controller = container_of(node, struct nvme_controller, node);
+        if (controller->id == id && strcasecmp(controller->subsystem_name, subsystem_name) == 0)
+            return controller;
+    }
+    return NULL;
+}
+
+/* 0 if they are all in use. */
+static uint16_t choose_id(struct nvme_service *service, const char *subsystem_name,
+                          struct nvme_id_range range) {
+    uint64_t used[(UINT16_MAX + 1) / 64] = {0};
+    list_each (node, &service->controllers) {
+        const struct nvme_controller *other = container_of(node, struct nvme_controller, node);
+        if (strcasecmp(other->subsystem_name, subsystem_name) == 0)
+            used[other->id / 64] |= UINT64_C(1) << other->id % 64;
+    }
+    uint32_t count = range.first <= range.last ? range.last - range.first + 1U : 0;
+    for (uint32_t tries = 0; tries < count; tries++) {
+        uint32_t id = range.first + service->controller_count++ % count;
+        if (!(used[id / 64] >> id % 64 & 1))
+            return (uint16_t)id;
+    }
+    return 0;
+}
+
+static enum nvme_claim claim(struct nvme_controller *controller, struct nvme_queue *queue) {
+    if (!controller->takes_queues)
+        return CLAIM_NOT_ENABLED;
+    if (queue->id > controller->granted_queue_count)
+        return CLAIM_NO_SUCH_ID;
+    if (controller->queues[queue->id])
+        return CLAIM_ID_IN_USE;
+    controller->queues[queue->id] = queue;
+    return CLAIM_GRANTED;
+}
+
+/* ---- Any queue ---- */
+
+const char *nvme_controller_create(struct nvme_queue *queue, const char *subsystem_name) {
+    struct nvme_service *service = queue->service;
+    struct nvme_controller *controller = malloc(sizeof *controller);
+    if (!controller)
+        return "the server is out of memory";
+    *controller = (struct nvme_controller){.deadline_ns = UINT64_MAX,
+                                           .protocol = queue->mover->protocol,
+                                           .plan = queue->mover->plan(queue),
+                                           .reference_count = 1,
+                                           .queues = {queue}};
+    controller->granted_queue_count = controller->plan.queue_count;
+    memcpy(controller->host_id, queue->host.port_id, sizeof controller->host_id);
+    text_copy(controller->host_name, sizeof controller->host_name, queue->host.name);
+    text_copy(controller->subsystem_name, sizeof controller->subsystem_name, subsystem_name);
+    list_init(&controller->admin.event_requests);
+
+    struct nvme_id_range range = nvme_controller_ids(queue->host.access.target);
+    pthread_mutex_lock(&service->lock);
+    controller->id = choose_id(service, subsystem_name, range);
+    if (controller->id)
+        list_append(&service->controllers, &controller->node);
+    pthread_mutex_unlock(&service->lock);
+    if (!controller->id) {
+        free(controller);
+        return "all of the subsystem's controller ids are in use";
+    }
+    queue->controller = controller;
+    return NULL;
+}
+
+bool nvme_controller_find(struct nvme_queue *queue, uint16_t id) {
+    pthread_mutex_lock(&queue->service->lock);
+    struct nvme_controller *controller = find(queue->service, queue->host.access.target->name, id);
+    if (controller && controller->protocol == queue->mover->protocol &&
+        strcasecmp(controller->host_name, queue->host.name) == 0 &&
+        memcmp(controller->host_id, queue->host.port_id, sizeof controller->host_id) == 0) {
+        controller->reference_count++;
+        queue->controller = controller;
+    }
+    pthread_mutex_unlock(&queue->service->lock);
+    return queue->controller != NULL;
+}
+
+enum nvme_claim nvme_controller_claim(struct nvme_queue *queue) {
+    pthread_mutex_lock(&queue->service->lock);
+    enum nvme_claim result = claim(queue->controller, queue);
+    pthread_mutex_unlock(&queue->service->lock);
+    return result;
+}
+
+void nvme_controller_leave(struct nvme_queue *queue) {
+    struct nvme_controller *controller = queue->controller;
+    pthread_mutex_lock(&queue->service->lock);
+    if (controller && queue->id <= NVME_IO_QUEUES_MAX && controller->queues[queue->id] == queue) {
+        controller->queues[queue->id] = NULL;
+        add_traffic(&controller->past_traffic, &queue->traffic);
+    }
+    pthread_mutex_unlock(&queue->service->lock);
+}
+
+void nvme_controller_release(struct nvme_queue *queue) {
+    struct nvme_controller *controller = queue->controller;
+    if (!controller)
+        return;
+    pthread_mutex_lock(&queue->service->lock);
+    bool is_last = --controller->reference_count == 0;
+    if (is_last)
+        list_remove(&controller->node);
+    pthread_mutex_unlock(&queue->service->lock);
+    queue->controller = NULL;
+    if (is_last) {
+        free(controller->admin.namespaces);
+        free(controller);
+    }
+}
+
+/* ---- The admin queue ---- */
+
+void nvme_controller_enable(struct nvme_queue *queue) {
+    pthread_mutex_lock(&queue->service->lock);
+    queue->controller->takes_queues = true;
+    queue->controller->granted_queue_count = queue->controller->plan.queue_count;
+    pthread_mutex_unlock(&queue->service->lock);
+}
+
+void nvme_controller_end_io_queues(struct nvme_queue *queue, const char *reason) {
+    struct nvme_controller *controller = queue->controller;
+    pthread_mutex_lock(&queue->service->lock);
+    controller->takes_queues = false;
+    for (size_t id = 1; id <= NVME_IO_QUEUES_MAX; id++)
+        if (controller->queues[id])
+            host_evict(&controller->queues[id]->host, reason);
+    pthread_mutex_unlock(&queue->service->lock);
+}
+
+uint16_t nvme_controller_grant_queues(struct nvme_queue *queue, uint32_t count) {
+    struct nvme_controller *controller = queue->controller;
+    uint16_t granted_count = (uint16_t)min32(count, controller->plan.queue_count);
+    pthread_mutex_lock(&queue->service->lock);
+    for (size_t id = 1; id <= NVME_IO_QUEUES_MAX; id++)
+        if (controller->queues[id] && !host_is_evicted(&controller->queues[id]->host))
+            granted_count = 0;
+    if (granted_count)
+        controller->granted_queue_count = granted_count;
+    pthread_mutex_unlock(&queue->service->lock);
+    return granted_count;
+}
+
+void nvme_controller_sum_traffic(const struct nvme_queue *queue, struct nvme_traffic *sum) {
+    const struct nvme_controller *controller = queue->controller;
+    pthread_mutex_lock(&queue->service->lock);
+    add_traffic(sum, &controller->past_traffic);
+    for (size_t id = 1; id <= NVME_IO_QUEUES_MAX; id++)
+        if (controller->queues[id])
+            add_traffic(sum, &controller->queues[id]->traffic);
+    pthread_mutex_unlock(&queue->service->lock);
+}
