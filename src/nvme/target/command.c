@@ -40,7 +40,7 @@ struct nvme_command *nvme_command_take(struct nvme_queue *queue, const uint8_t *
 
 void nvme_command_free(struct nvme_command *command) {
     struct nvme_queue *queue = command->queue;
-    if (command->capsule_buffer && queue->session)
+    if (command->capsule_buffer && queue->phase != QUEUE_CLOSING) /* the session may have gone */
         block_give_first_buffer(queue->session, command->capsule_buffer);
     command->capsule_buffer = NULL;
     command->paired = NULL;
