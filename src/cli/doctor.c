@@ -79,7 +79,7 @@ static void check_adapter(void *context, const struct verbs_adapter_info *adapte
         report_finding(
             findings, SEVERITY_WARNING,
             "adapter %s is iWARP, and cannot share a port with TCP; give iSER its own with "
-            "--iser-port",
+            "--iser-port, and NVMe a portal with protocols: [rdma]",
             adapter->name);
     check_depth(findings, adapter->name, limits);
 }
@@ -154,11 +154,11 @@ static void check_port(struct findings *findings, const struct address *address,
         report_finding(findings, SEVERITY_OK, "port %s is in use, and Penstock is running",
                        text.text);
     else if (code == EADDRINUSE)
-        report_finding(
-            findings, severity,
-            "port %s is in use; stop what holds it (LIO, tgt or nfsd: see 'ss -ltnp'), or choose "
-            "another port",
-            text.text);
+        report_finding(findings, severity,
+                       "port %s is in use; stop what holds it (LIO, tgt, nvmet or nfsd: see 'ss "
+                       "-ltnp'), or choose "
+                       "another port",
+                       text.text);
     else
         report_finding(
             findings, severity,
@@ -167,7 +167,8 @@ static void check_port(struct findings *findings, const struct address *address,
 }
 
 static void check_ports(struct findings *findings, const struct config *config) {
-    static const uint16_t ports[] = {ISCSI_DEFAULT_PORT, NFS_DEFAULT_PORT, NFS_DEFAULT_RDMA_PORT};
+    static const uint16_t ports[] = {ISCSI_DEFAULT_PORT, NVME_DEFAULT_PORT, NFS_DEFAULT_PORT,
+                                     NFS_DEFAULT_RDMA_PORT};
     struct address address;
     for (size_t index = 0; config && index < config->endpoint_count; index++)
         check_port(findings, &config->endpoints[index].address, SEVERITY_PROBLEM);

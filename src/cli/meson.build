@@ -12,6 +12,7 @@ cli_sources += files(
   'serve.c',
   'admin/apply.c',
   'admin/control.c',
+  'admin/controllers.c',
   'admin/figures.c',
   'admin/maintenance.c',
   'admin/status.c',

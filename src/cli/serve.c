@@ -21,6 +21,8 @@ enum {
     OPTION_ISER_PORT,
     OPTION_SRP_PORT,
     OPTION_SRP_GUID,
+    OPTION_NVME_PORT,
+    OPTION_NQN,
     OPTION_EXPORT,
     OPTION_NFS_PORT,
     OPTION_NFS_RDMA_PORT,
@@ -41,6 +43,8 @@ static const struct option options[] = {
     {"iser-port", required_argument, NULL, OPTION_ISER_PORT},
     {"srp-port", required_argument, NULL, OPTION_SRP_PORT},
     {"srp-guid", required_argument, NULL, OPTION_SRP_GUID},
+    {"nvme-port", required_argument, NULL, OPTION_NVME_PORT},
+    {"nqn", required_argument, NULL, OPTION_NQN},
     {"export", required_argument, NULL, OPTION_EXPORT},
     {"nfs-port", required_argument, NULL, OPTION_NFS_PORT},
     {"nfs-rdma-port", required_argument, NULL, OPTION_NFS_RDMA_PORT},
@@ -114,6 +118,12 @@ static void take_option(struct invocation *invocation, int option) {
         break;
     case OPTION_SRP_GUID:
         flags->srp_guid = optarg;
+        break;
+    case OPTION_NVME_PORT:
+        flags->nvme_port = port_option("--nvme-port");
+        break;
+    case OPTION_NQN:
+        flags->nqn = optarg;
         break;
     case OPTION_EXPORT:
         add_word(&flags->exports, optarg);
@@ -194,18 +204,21 @@ const struct command serve_command = {
     .help =
         "Usage: penstock serve [DISK]... [--export DIR]... [OPTION]...\n"
         "       penstock serve --config FILE [OPTION]...\n"
-        "Serves each DISK (a file, a block device or ram:SIZE) as LUN 0, 1, ... of one target.\n"
+        "Serves each DISK (a file, a block device or ram:SIZE) as LUN 0, 1, ... of one target,\n"
+        "and with --nvme-port also as namespace 1, 2, ... of one NVMe subsystem.\n"
         "Prints a URL for each disk and protocol, then 'ready'. SIGTERM flushes and stops it.\n"
         "\n"
         "  --listen ADDRESS           may repeat; any address but 127.0.0.1 needs --allow\n"
-        "  --allow WHO                an initiator name, a network or 'all'; may repeat.\n"
-        "                             Without it, only you and root get in; 127.0.0.1 admits\n"
-        "                             every local user\n"
+        "  --allow WHO                an initiator name, a host's NQN, a network or 'all'; may\n"
+        "                             repeat. Without it, only you and root get in; 127.0.0.1\n"
+        "                             admits every local user\n"
         "  --name IQN                 the target's name (" DEFAULT_TARGET_NAME ")\n"
         "  --port PORT                for iSCSI and iSER (3260)\n"
         "  --iser-port PORT           moves iSER to its own port, which an iWARP adapter needs\n"
         "  --srp-port PORT            turns SRP on\n"
         "  --srp-guid DIGITS          16 hexadecimal digits that name the target to SRP hosts\n"
+        "  --nvme-port PORT           turns NVMe on, over RDMA and TCP; hosts expect 4420\n"
+        "  --nqn NAME                 the subsystem's name (" DEFAULT_SUBSYSTEM_NAME ")\n"
         "  --export DIR               serves a directory over NFS; may repeat\n"
         "  --nfs-port PORT            for NFS and MOUNT on TCP (2049)\n"
         "  --nfs-rdma-port PORT       for NFS/RDMA (20049)\n"

@@ -6,14 +6,27 @@
 #include <limits.h>
 #include <string.h>
 
-/* The LUNs that at least one host of a target can see. */
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
+
+/* Text that needs it is quoted for the shell, as $'...'. */
+static void print_shell_word(FILE *out, const char *text, const char *plain_characters) {
+    bool is_plain = text[strspn(text, plain_characters)] == '\0';
+    (void)fputs(is_plain ? "" : "$'", out);
+    for (; *text; text++)
+        (void)fprintf(out, *text == ' ' || strchr(plain_characters, *text) ? "%c" : "\\x%02x",
+                      (uint8_t)*text);
+    (void)fputs(is_plain ? "" : "'", out);
+}
+
+/* The LUNs or NSIDs that at least one host of a target can see. */
 struct lun_numbers {
-    bool is_used[SCSI_LUN_MAX + 1];
+    bool is_used[UINT16_MAX + 1];
     unsigned end;
 };
 
 static void collect_numbers(struct lun_numbers *numbers, const struct catalog_target *target) {
-    *numbers = (struct lun_numbers){0};
+    memset(numbers->is_used, 0, numbers->end);
+    numbers->end = 0;
     for (size_t rule = 0; rule < target->rule_count; rule++) {
         const struct disk_map *map = &target->rules[rule].map;
         for (size_t index = 0; index < map->count; index++) {
@@ -26,9 +39,22 @@ static void collect_numbers(struct lun_numbers *numbers, const struct catalog_ta
 static void print_urls(FILE *out, const char *scheme, const struct catalog_portal *portal,
                        const char *target, const struct lun_numbers *numbers) {
     struct address_text address = address_text(&portal->address);
+    char encoded[3 * NAME_BYTES_MAX];
+    text_percent_encode(encoded, sizeof encoded, target, ":");
     for (unsigned number = 0; number < numbers->end; number++)
         if (numbers->is_used[number])
-            (void)fprintf(out, "%s://%s/%s/%u\n", scheme, address.text, target, number);
+            (void)fprintf(out, "%s://%s/%s/%u\n", scheme, address.text, encoded, number);
+}
+
+static void announce_nvme(FILE *out, const char *transport, const struct catalog_portal *portal,
+                          const char *nqn, const struct lun_numbers *numbers) {
+    char scheme[sizeof "nvme+rdma"];
+    (void)snprintf(scheme, sizeof scheme, "nvme+%s", transport);
+    print_urls(out, scheme, portal, nqn, numbers);
+    (void)fprintf(out, "nvme connect -t %s -a %s -s %u -n ", transport,
+                  address_host_text(&portal->address).text, address_port(&portal->address));
+    print_shell_word(out, nqn, PLAIN_CHARACTERS ":");
+    (void)fputc('\n', out);
 }
 
 static void announce_portal(FILE *out, const struct catalog_target *target,
@@ -38,6 +64,10 @@ static void announce_portal(FILE *out, const struct catalog_target *target,
         print_urls(out, "iscsi", portal, target->name, numbers);
     if (portal->protocols & PROTOCOL_ISER)
         print_urls(out, "iser", portal, target->name, numbers);
+    if (portal->protocols & PROTOCOL_NVME_RDMA)
+        announce_nvme(out, "rdma", portal, target->name, numbers);
+    if (portal->protocols & PROTOCOL_NVME_TCP)
+        announce_nvme(out, "tcp", portal, target->name, numbers);
     if (portal->protocols & PROTOCOL_SRP) {
         char guid[sizeof "0123456789abcdef"];
         (void)snprintf(guid, sizeof guid, "%016" PRIx64, target->guid);
@@ -49,7 +79,7 @@ static void announce_portal(FILE *out, const struct catalog_target *target,
 }
 
 void announce_targets(FILE *out, const struct catalog *catalog) {
-    struct lun_numbers numbers;
+    struct lun_numbers numbers = {0};
     for (size_t index = 0; index < catalog->target_count; index++) {
         const struct catalog_target *target = &catalog->targets[index];
         collect_numbers(&numbers, target);
@@ -57,8 +87,6 @@ void announce_targets(FILE *out, const struct catalog *catalog) {
             announce_portal(out, target, &target->portals[portal], &numbers);
     }
 }
-
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-"
 
 static void print_export_url(FILE *out, struct address address, uint16_t port, const char *path,
                              const char *transport) {
@@ -68,14 +96,12 @@ static void print_export_url(FILE *out, struct address address, uint16_t port, c
     (void)fprintf(out, "nfs://%s%s?proto=%s\n", address_text(&address).text, encoded, transport);
 }
 
-/* Ends a mount command. A path that needs it is quoted for the shell, as $'...'. */
+/* Ends a mount command. */
 static void print_mount_operands(FILE *out, const struct address *address, const char *path) {
-    bool is_plain = path[strspn(path, PLAIN_CHARACTERS)] == '\0';
-    (void)fprintf(out, address->any.sa_family == AF_INET6 ? " '[%s]':%s" : " %s:%s",
-                  address_host_text(address).text, is_plain ? "" : "$'");
-    for (; *path; path++)
-        (void)fprintf(out, strchr(PLAIN_CHARACTERS " ", *path) ? "%c" : "\\x%02x", (uint8_t)*path);
-    (void)fprintf(out, "%s /mnt\n", is_plain ? "" : "'");
+    (void)fprintf(out, address->any.sa_family == AF_INET6 ? " '[%s]':" : " %s:",
+                  address_host_text(address).text);
+    print_shell_word(out, path, PLAIN_CHARACTERS);
+    (void)fputs(" /mnt\n", out);
 }
 
 static bool has_secure_client(const struct export_description *export) {

@@ -198,6 +198,7 @@ static bool start_services(struct server *server, struct error *error) {
     server->listeners = listeners_create(runtime, server->disks, &server->services, error);
     if (!server->listeners || !listeners_set(server->listeners, config, error))
         return false;
+    listeners_note_catalog(server->listeners);
     if (server->options.has_metrics) {
         server->metrics = metrics_open(server, error);
         if (!server->metrics)

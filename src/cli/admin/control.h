@@ -36,6 +36,10 @@ json_t *absolute_path_of(const char *path);
 void status_add_figures(json_t *status, const json_t *earlier, bool recent_latency);
 void status_drop_histograms(json_t *status);
 
+/* Replaces the queues of each NVMe controller by one connection with their sums and their number,
+ * as `queues`. Its `ledger` is that of the `queue` which has used the most send slots. */
+void status_join_queues(json_t *status);
+
 struct duration_text {
     char text[24];
 };

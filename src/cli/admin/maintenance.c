@@ -46,9 +46,11 @@ static int run_reservations(int argc, char **argv) {
 const struct command offline_command = {
     .name = "offline",
     .summary = "flush a disk and release its file or device",
-    .help = "Usage: penstock offline DISK [--state DIR]\n"
-            "Awaits the disk's I/O, flushes it and closes it. Hosts get NOT READY until 'penstock\n"
-            "online' or a restart. " DISK_HELP STATE_OPTION_HELP,
+    .help =
+        "Usage: penstock offline DISK [--state DIR]\n"
+        "Awaits the disk's I/O, flushes it and closes it. Until 'penstock online' or a restart,\n"
+        "SCSI hosts get NOT READY, and NVMe hosts find the path inaccessible.\n" DISK_HELP
+            STATE_OPTION_HELP,
     .run = run_offline,
 };
 
@@ -82,10 +84,10 @@ const struct command flush_command = {
 const struct command disconnect_command = {
     .name = "disconnect",
     .summary = "end a host's connections",
-    .help =
-        "Usage: penstock disconnect HOST [--state DIR]\n"
-        "Ends every connection of HOST: an initiator name, an address or ADDRESS:PORT. The host\n"
-        "may log in again; to keep it out, remove it with 'penstock apply'.\n\n" STATE_OPTION_HELP,
+    .help = "Usage: penstock disconnect HOST [--state DIR]\n"
+            "Ends every connection of HOST: an initiator name, a host's NQN, an address or\n"
+            "ADDRESS:PORT. The host may log in again; to keep it out, remove it with\n"
+            "'penstock apply'.\n\n" STATE_OPTION_HELP,
     .run = run_disconnect,
 };
 

@@ -94,6 +94,14 @@ static void print_target(const json_t *target) {
         print_line("    LUN %lld: %s", json_integer_at(lun, "lun"), json_text_at(lun, "disk"));
 }
 
+static void print_subsystem(const json_t *subsystem) {
+    size_t index;
+    json_t *entry;
+    print_line("  %s", json_text_at(subsystem, "name"));
+    json_array_foreach(json_object_get(subsystem, "namespaces"), index, entry) print_line(
+        "    namespace %lld: %s", json_integer_at(entry, "nsid"), json_text_at(entry, "disk"));
+}
+
 static void print_export(const json_t *export) {
     print_line("  %s: %s", json_text_at(export, "path"), json_text_at(export, "state"));
     print_problem(export);
@@ -111,10 +119,13 @@ static void print_listener(const json_t *listener) {
     print_problem(listener);
 }
 
-static void print_ledger(json_t *ledger) {
+static void print_ledger(json_t *ledger, const json_t *queue) {
     const char *name;
     json_t *gauge;
-    print_line("    ledger on %s: %lld credits%s%s", json_text_at(ledger, "device"),
+    print_text("    ledger");
+    if (queue)
+        print_text(" of queue %lld", json_integer_value(queue));
+    print_line(" on %s: %lld credits%s%s", json_text_at(ledger, "device"),
                json_integer_at(ledger, "credits"),
                *json_text_at(ledger, "limited_by") ? ", limited by " : "",
                json_text_at(ledger, "limited_by"));
@@ -134,13 +145,18 @@ static void print_connection(const json_t *connection) {
     print_line("  %s%s%s, %s to %s %s", host, *host ? " from " : "",
                json_text_at(connection, "address"), json_text_at(connection, "protocol"),
                json_text_at(connection, "portal"), target);
+    json_int_t queue_count = json_integer_at(connection, "queues");
+    if (queue_count > 0)
+        print_line("    controller %lld, with %lld queue%s",
+                   json_integer_at(connection, "controller"), queue_count,
+                   queue_count == 1 ? "" : "s");
     print_rates(connection);
     print_line("    %lld in flight%s%s", json_integer_at(connection, "in_flight"),
                *waiting.text ? ", waiting for: " : "", waiting.text);
     json_array_foreach(json_object_get(connection, "disks"), index, disk)
         print_line("    %s: %s", json_text_at(disk, "name"), cache_text(disk));
     if (json_is_object(json_object_get(connection, "ledger")))
-        print_ledger(json_object_get(connection, "ledger"));
+        print_ledger(json_object_get(connection, "ledger"), json_object_get(connection, "queue"));
 }
 
 static void print_list(const json_t *status, const char *name, void (*print)(const json_t *)) {
@@ -171,6 +187,8 @@ static void print_tree(const json_t *status) {
         print_memory(json_object_get(status, "memory"));
     print_list(status, "disks", print_disk);
     print_list(status, "targets", print_target);
+    if (json_array_size(json_object_get(status, "subsystems")) > 0)
+        print_list(status, "subsystems", print_subsystem);
     print_list(status, "exports", print_export);
     print_list(status, "listeners", print_listener);
     print_list(status, "connections", print_connection);
@@ -204,6 +222,7 @@ static int run(int argc, char **argv) {
         json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
         putchar('\n');
     } else {
+        status_join_queues(status);
         print_tree(status);
     }
     json_decref(status);

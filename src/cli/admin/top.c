@@ -33,6 +33,8 @@ static void print_connection(json_t *connection) {
         json_number_at(connection, "read_mib_per_s"), json_number_at(connection, "write_mib_per_s"),
         json_integer_at(connection, "in_flight"), gauge, json_text_at(connection, "protocol"),
         json_text_at(connection, "address"), json_text_at(connection, "host"));
+    if (json_object_get(connection, "controller"))
+        print_text(" controller %lld", json_integer_at(connection, "controller"));
     struct counts_text waiting[] = {counts_text(json_object_get(connection, "waiting")),
                                     counts_text(json_object_get(ledger, "waiting"))};
     for (size_t index = 0; index < array_length(waiting); index++)
@@ -100,7 +102,10 @@ static int run(int argc, char **argv) {
         json_t *status = control_call(json_pack("{ss}", "command", "status"));
         if (status) {
             status_add_figures(status, earlier, true);
-            print_screen(status);
+            json_t *screen = json_copy(status); /* the next rates need each queue's counts */
+            status_join_queues(screen);
+            print_screen(screen);
+            json_decref(screen);
         }
         json_decref(earlier);
         earlier = status;

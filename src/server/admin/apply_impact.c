@@ -13,15 +13,16 @@ struct connected_host {
     struct connected_host *next;
     const struct host_rule *old;       /* the rule that admits it now */
     const struct host_rule *next_rule; /* the one that would, or NULL */
-    bool target_stays, is_repointed;
+    bool target_stays, is_repointed, is_nvme;
     char name[NAME_BYTES_MAX];
 };
 
 struct impact {
     const struct generation *running, *next;
     struct connected_host *hosts[SHARDS_MAX];
-    json_t *affected;  /* maps what would be done to a disk to the set of hosts that are using it */
-    json_t *repointed; /* the set of hosts with a LUN that would lead to another disk */
+    json_t *affected; /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t
+        *repointed; /* maps each host with a number that would lead to another disk to its noun */
     atomic_bool lacks_memory;
 };
 
@@ -56,6 +57,7 @@ static void list_hosts(void *context, struct shard *shard) {
         *connected = (struct connected_host){
             .next = impact->hosts[shard->index],
             .old = old,
+            .is_nvme = host.portal_protocol & USES_OF_NVME,
             .next_rule = rule_for(&impact->next->catalog, &host),
             .target_stays = catalog_find_target(&impact->next->catalog, host.target_name)};
         connected->is_repointed =
@@ -107,7 +109,8 @@ static void assess_host(struct impact *impact, const struct connected_host *conn
     struct disk_mapping *by_disk = NULL;
     if (connected->is_repointed)
         impact->lacks_memory |=
-            json_object_set_new(impact->repointed, connected->name, json_null()) != 0;
+            json_object_set_new(impact->repointed, connected->name,
+                                json_string(connected->is_nvme ? "namespace" : "LUN")) != 0;
     for (size_t index = 0; index < connected->old->map.count; index++) {
         const struct disk_mapping *lun = &connected->old->map.entries[index];
         const struct disk_mapping *kept =
@@ -145,7 +148,7 @@ bool apply_check_impact(struct action *action, const struct generation *next) {
                             .affected = json_object(),
                             .repointed = json_object()};
     const char *description, *host;
-    json_t *hosts, *unused;
+    json_t *hosts, *noun, *unused;
     bool is_safe = true;
     assess(action->server, &impact);
     json_object_foreach(impact.affected, description, hosts) {
@@ -161,13 +164,13 @@ bool apply_check_impact(struct action *action, const struct generation *next) {
                            "'penstock apply --force'",
                            description, names);
     }
-    json_object_foreach(impact.repointed, host, unused) {
+    json_object_foreach(impact.repointed, host, noun) {
         action_print(
             action,
-            "! warning: a LUN of %s would lead to another disk, which ends its connections. "
+            "! warning: a %s of %s would lead to another disk, which ends its connections. "
             "Penstock's client then checks the disk, but other hosts do not, and may write "
             "to the new one: remove the device on the host first",
-            host);
+            json_string_value(noun), host);
     }
     json_decref(impact.repointed);
     json_decref(impact.affected);

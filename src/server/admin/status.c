@@ -143,17 +143,20 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
 }
 
 static json_t *describe_target(const struct config_target *target) {
+    const char *list_key = target->is_subsystem ? "namespaces" : "luns";
+    const char *number_key = target->is_subsystem ? "nsid" : "lun";
     json_t *luns = json_array();
     for (size_t index = 0; index < target->luns_count; index++)
-        json_array_append_new(luns, json_pack("{siso}", "lun", target->luns[index].number, "disk",
-                                              json_text(target->luns[index].disk.text)));
-    return json_pack("{ssso}", "name", target->name.text, "luns", luns);
+        json_array_append_new(luns, json_pack("{siso}", number_key, target->luns[index].number,
+                                              "disk", json_text(target->luns[index].disk.text)));
+    return json_pack("{ssso}", "name", target->name.text, list_key, luns);
 }
 
 static void add_listener(void *listeners, const struct listener_report *report) {
     static const struct choice uses[] = {{"iscsi", USE_ISCSI},       {"iser", USE_ISER},
                                          {"srp", USE_SRP},           {"nfs", USE_NFS_TCP},
-                                         {"nfs-rdma", USE_NFS_RDMA}, {NULL, 0}};
+                                         {"nfs-rdma", USE_NFS_RDMA}, {"nvme-rdma", USE_NVME_RDMA},
+                                         {"nvme-tcp", USE_NVME_TCP}, {NULL, 0}};
     json_t *listener = json_object(), *protocols = json_array(), *providers = json_array();
     for (const struct choice *use = uses; use->word; use++)
         if (report->endpoint->uses & use->value)
@@ -227,6 +230,9 @@ static json_t *describe_server(const struct statistics *statistics) {
     list = add_list(status, "targets");
     for (size_t index = 0; index < config->targets_count; index++)
         json_array_append_new(list, describe_target(&config->targets[index]));
+    list = add_list(status, "subsystems");
+    for (size_t index = 0; index < config->subsystems_count; index++)
+        json_array_append_new(list, describe_target(&config->subsystems[index]));
     list = add_list(status, "exports");
     if (server->services.nfs)
         add_exports(list, nfs_server_files(server->services.nfs));

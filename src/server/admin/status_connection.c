@@ -60,6 +60,10 @@ json_t *status_of_connection(const struct peer_report *peer, const struct shard 
     json_set_text(connection, "portal", address_text(&peer->local).text);
     json_set_text(connection, "protocol", peer->protocol);
     json_set_text(connection, "target", peer->target_name);
+    if (peer->controller_id) {
+        json_set_count(connection, "controller", peer->controller_id);
+        json_set_count(connection, "queue", peer->queue_id);
+    }
     json_set_count(connection, "thread", shard->index);
     json_set_count(connection, "commands", peer->command_count);
     json_set_count(connection, "in_flight", peer->call_count);

@@ -1,4 +1,4 @@
-/* Builds a generation's catalog, which says which host sees which disks, from its targets. */
+/* Builds a generation's catalog, which says which host sees which disks. */
 #include "server/generation/generation.h"
 
 static bool build_lun_map(struct disk_map *map, struct arena *arena, struct disk *const *disks,
@@ -42,18 +42,24 @@ static bool build_target(struct catalog_target *target, struct arena *arena,
 bool generation_build_catalog(struct generation *generation, const struct runtime *runtime) {
     const struct config *config = generation->config;
     struct catalog *catalog = &generation->catalog;
-    struct catalog_target *targets =
-        arena_array(config->arena, config->targets_count, sizeof *targets);
+    struct catalog_target *targets = arena_array(
+        config->arena, config->targets_count + config->subsystems_count, sizeof *targets);
     if (!targets)
         return false;
     catalog->targets = targets;
-    catalog->target_count = config->targets_count;
+    catalog->target_count = config->targets_count + config->subsystems_count;
     for (size_t index = 0; index < config->targets_count; index++) {
         if (!build_target(&targets[index], config->arena, generation->disks,
                           &config->targets[index]))
             return false;
         targets[index].guid =
             identify_srp_target(&config->targets[index], runtime->state.server_id);
+    }
+    for (size_t index = 0; index < config->subsystems_count; index++) {
+        struct catalog_target *subsystem = &targets[config->targets_count + index];
+        if (!build_target(subsystem, config->arena, generation->disks, &config->subsystems[index]))
+            return false;
+        subsystem->settings = &config->subsystems[index].nvme;
     }
     if (config->discovery) {
         catalog->discovery_account = config->discovery->account;

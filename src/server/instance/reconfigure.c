@@ -21,6 +21,7 @@ bool server_set_endpoints(struct server *server, const struct config *config, st
     struct error restoring;
     if (!listeners_set(server->listeners, server->generation->config, &restoring))
         log_error("%s", restoring.message);
+    listeners_note_catalog(server->listeners);
     server->runtime.retries = had_retries;
     return false;
 }
@@ -114,6 +115,7 @@ void server_switch_generation(struct server *server, struct generation *next) {
     if (server_await(server, are_released, old, CATALOG_DELAY_NS))
         server_start_disks(server, CATALOG_DELAY_NS);
     services_set_catalog(&server->services, &next->catalog);
+    listeners_note_catalog(server->listeners);
     atomic_bool has_stale_peer = false;
     server_for_each_shard(server, reconfigure_peers, &has_stale_peer);
     server_await(server, are_released, old, REMOVAL_NS);

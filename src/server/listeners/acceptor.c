@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* How long a connection to an iSCSI port may wait before it sends its first byte. */
+/* How long a connection to an iSCSI or NVMe/TCP port may wait before it sends its first byte. */
 #define FIRST_BYTE_NS (10 * SECOND_NS)
 
 /* A connection that no protocol has taken yet. While it waits for its first byte it is listed as a
@@ -99,7 +99,7 @@ static void peek(struct watch *watch, uint32_t events UNUSED) {
     }
 }
 
-/* iSCSI and iSER over the built-in iWARP use one port, and the first byte tells them apart. */
+/* A protocol uses one port for TCP and the built-in iWARP, and the first byte tells them apart. */
 static void await_first_byte(struct pending_connection *pending) {
     pending->watch.ready = peek;
     pending->deadline.expired = time_out;
@@ -126,7 +126,7 @@ static void take_on_shard(struct shard_assignment *assignment) {
         serve_pair((void *)pending->acceptor, pending->pair);
     } else if (!socket_addresses(pending->watch.fd, &pending->local, &pending->remote)) {
         close(pending->watch.fd); /* it has gone already */
-    } else if (uses & USE_ISCSI) {
+    } else if (uses & (USE_ISCSI | USE_NVME_TCP)) {
         await_first_byte(pending);
         return;
     } else {
@@ -168,16 +168,38 @@ static bool is_own_user_or_root(int fd) {
     return false;
 }
 
-void acceptor_admit_socket(const struct acceptor *acceptor, const struct rdma_choice *builtin,
-                           int fd) {
-    if ((acceptor->is_private && !is_own_user_or_root(fd)) ||
+bool acceptor_is_ready(const struct acceptor *acceptor, struct error *why_not) {
+    if (!(acceptor->uses & USES_OF_NVME) || acceptor->stage == ACCEPTOR_READY)
+        return true;
+    if (acceptor->stage == ACCEPTOR_AWAITS_CATALOG)
+        return fail(why_not, EAGAIN, "its subsystems are still being applied");
+    const struct disk *disk = disks_find_unopened_namespace(acceptor->disks);
+    return !disk || fail(why_not, EAGAIN,
+                         "NVMe hosts are turned away until the disk '%.200s' has opened, or is "
+                         "taken offline",
+                         disk->config->name.text);
+}
+
+static bool check_readiness(struct acceptor *acceptor) {
+    struct error why_not;
+    if (!acceptor_is_ready(acceptor, &why_not)) {
+        log_warning("refused a connection: %s", why_not.message);
+        return false;
+    }
+    acceptor->stage = ACCEPTOR_READY;
+    return true;
+}
+
+void acceptor_admit_socket(struct acceptor *acceptor, const struct rdma_choice *builtin, int fd) {
+    if ((acceptor->is_private && !is_own_user_or_root(fd)) || !check_readiness(acceptor) ||
         !send_to_shard(
             &(struct pending_connection){.acceptor = acceptor, .builtin = builtin, .watch.fd = fd}))
         close(fd);
 }
 
 void acceptor_admit_pair(void *acceptor, struct queue_pair *pair) {
-    if (send_to_shard(&(struct pending_connection){.acceptor = acceptor, .pair = pair}))
+    if (check_readiness(acceptor) &&
+        send_to_shard(&(struct pending_connection){.acceptor = acceptor, .pair = pair}))
         return;
     pair->operations->reject(pair, NULL, 0);
     pair->operations->destroy(pair);

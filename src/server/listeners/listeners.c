@@ -14,8 +14,8 @@
 #include <sys/resource.h>
 
 enum {
-    TCP_USES = USE_ISCSI | USE_NFS_TCP,
-    RDMA_USES = USE_ISER | USE_SRP | USE_NFS_RDMA,
+    TCP_USES = USE_ISCSI | USE_NFS_TCP | USE_NVME_TCP,
+    RDMA_USES = USE_ISER | USE_SRP | USE_NFS_RDMA | USE_NVME_RDMA,
     SERVED_ADDRESSES_MAX = 16,
 };
 
@@ -146,6 +146,8 @@ static void release_providers(struct listener *listener) {
 static const char *rdma_protocol_name(unsigned uses) {
     if (uses & USE_ISER)
         return "iSER";
+    if (uses & USE_NVME_RDMA)
+        return "NVMe/RDMA";
     return uses & USE_SRP ? "SRP" : "NFS/RDMA";
 }
 
@@ -405,12 +407,24 @@ bool listeners_set(struct listeners *listeners, const struct config *config, str
         listener->endpoint.place = config->endpoints[index].place;
     }
     /* Closing comes first, because a new endpoint may overlap an old one. */
-    list_each (node, &listeners->all)
-        if (!container_of(node, struct listener, node)->is_wanted)
-            close_listener(container_of(node, struct listener, node));
+    list_each (node, &listeners->all) {
+        struct listener *listener = container_of(node, struct listener, node);
+        if (listener->is_wanted)
+            continue;
+        close_listener(listener);
+        listener->acceptor.stage = ACCEPTOR_AWAITS_CATALOG;
+    }
     bool succeeded = open_wanted(listeners, error);
     take_up_adapters(&listeners->changes);
     return succeeded;
+}
+
+void listeners_note_catalog(struct listeners *listeners) {
+    list_each (node, &listeners->all) {
+        struct listener *listener = container_of(node, struct listener, node);
+        if (listener->is_wanted && listener->acceptor.stage == ACCEPTOR_AWAITS_CATALOG)
+            listener->acceptor.stage = ACCEPTOR_AWAITS_DISKS;
+    }
 }
 
 void listeners_each(const struct listeners *listeners,
@@ -418,11 +432,13 @@ void listeners_each(const struct listeners *listeners,
                     void *context) {
     list_each (node, &listeners->all) {
         const struct listener *listener = container_of(node, struct listener, node);
-        if (listener->is_wanted)
-            callback(context,
-                     &(struct listener_report){
-                         &listener->endpoint, listener->is_open ? NULL : listener->problem.message,
-                         listener->adapter.description, builtin_description(listener)});
+        if (!listener->is_wanted)
+            continue;
+        struct error problem = listener->problem;
+        bool is_serving = listener->is_open && acceptor_is_ready(&listener->acceptor, &problem);
+        callback(context, &(struct listener_report){
+                              &listener->endpoint, is_serving ? NULL : problem.message,
+                              listener->adapter.description, builtin_description(listener)});
     }
 }
 

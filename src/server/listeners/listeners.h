@@ -13,6 +13,8 @@ void listeners_destroy(struct listeners *listeners); /* once the shards have no 
  * address or adapter that is missing is retried, if the runtime says so. After any other failure,
  * set the earlier configuration again. */
 bool listeners_set(struct listeners *listeners, const struct config *config, struct error *error);
+/* Says that the services have the catalog of the configuration that was last set. */
+void listeners_note_catalog(struct listeners *listeners);
 void listeners_close(struct listeners *listeners);
 
 struct listener_report {

@@ -8,6 +8,7 @@
 struct services {
     struct iscsi_service *iscsi;
     struct srp_service *srp;
+    struct nvme_service *nvme;
     struct nfs_server *nfs; /* NULL until there is an export: see server/instance/exports.h */
 };
 
