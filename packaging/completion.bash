@@ -9,7 +9,7 @@ _penstock_words() { # PROGRAM CURRENT PREVIOUS
         { "$1" "$command" --help && echo --help; } | grep -oE -- '--[a-z][a-z-]*' | sort -u
     else
         case "$command $3" in
-        "import import" | "import --strict") echo targetcli tgt exports ;;
+        "import import" | "import --strict") echo targetcli tgt nvmet exports ;;
         *" --rdma") echo auto verbs builtin ;;
         *" --rdma-profile") echo cxgb4 mlx4 mlx5 x722 tiny ;;
         *" --mpa-crc") echo on off ;;

@@ -9,8 +9,10 @@
 enum { OPTION_STRICT = OPTION_FIRST_OWN };
 
 static int run_import(int argc, char **argv) {
-    static const char *const formats[] = {
-        [IMPORT_TARGETCLI] = "targetcli", [IMPORT_TGT] = "tgt", [IMPORT_EXPORTS] = "exports"};
+    static const char *const formats[] = {[IMPORT_TARGETCLI] = "targetcli",
+                                          [IMPORT_TGT] = "tgt",
+                                          [IMPORT_NVMET] = "nvmet",
+                                          [IMPORT_EXPORTS] = "exports"};
     static const struct option options[] = {{"strict", no_argument, NULL, OPTION_STRICT},
                                             LAST_OPTIONS};
     bool is_strict = false;
@@ -39,12 +41,14 @@ static int run_import(int argc, char **argv) {
 
 const struct command import_command = {
     .name = "import",
-    .summary = "convert the configuration of LIO, tgt or the kernel's NFS server",
-    .help = "Usage: penstock import targetcli|tgt|exports FILE [--strict]\n"
-            "Writes a configuration to standard output. It holds the CHAP secrets, so keep it "
+    .summary = "convert the configuration of LIO, tgt, nvmet or the kernel's NFS server",
+    .help = "Usage: penstock import targetcli|tgt|nvmet|exports FILE [--strict]\n"
+            "Writes a configuration to standard output. It holds the hosts' secrets, so keep it "
             "private.\n\n"
             "  targetcli  LIO's saveconfig.json\n"
             "  tgt        targets.conf and its includes\n"
+            "  nvmet      nvmetcli's config.json; run it beside the target, which knows the block\n"
+            "             sizes and anything else that the file lacks\n"
             "  exports    /etc/exports\n\n"
             "Whatever cannot be carried over is named on standard error and in a comment.\n"
             "  --strict   write nothing, and exit 1, if anything would be omitted\n",

@@ -25,6 +25,7 @@ struct import *import_create(struct error *error) {
                               .error = error,
                               .config = json_pack("{s:i}", "version", 1),
                               .notes = json_array(),
+                              .mappings_noun = "LUNs",
                               .taken = json_object()};
     return import;
 }

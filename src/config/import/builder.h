@@ -12,7 +12,8 @@ struct import {
     struct arena *arena;
     struct error *error;
     json_t *config, *notes;
-    json_t *taken; /* a set: names and identities that may occur only once */
+    json_t *taken;             /* a set: names and identities that may occur only once */
+    const char *mappings_noun; /* "LUNs" or "namespaces" */
     size_t omission_count, bytes_read;
 };
 
@@ -21,6 +22,7 @@ struct import *import_create(struct error *error);
 
 bool import_targetcli(struct import *import, const char *path);
 bool import_tgt(struct import *import, const char *path);
+bool import_nvmet(struct import *import, const char *path);
 bool import_exports(struct import *import, const char *path);
 
 /* Both last as long as the import, and never return NULL. */

@@ -67,7 +67,7 @@ const char *import_add_disk(struct import *import, const struct place *place, co
                             json_t *disk) {
     const char *path = json_text_at(disk, json_object_get(disk, "path") ? "path" : "passthrough");
     json_t *block_size = json_object_get(disk, "block_size");
-    json_int_t block_bytes = block_size ? json_integer_value(block_size) : 512;
+    json_int_t block_bytes = json_is_integer(block_size) ? json_integer_value(block_size) : 512;
     const char *obstacle = NULL;
     if (block_bytes != 512 && block_bytes != 4096)
         obstacle = "its block size is neither 512 nor 4096";
@@ -76,7 +76,7 @@ const char *import_add_disk(struct import *import, const struct place *place, co
     else if (*path && !import_claim(import, "path", path))
         obstacle = "another disk has the same path";
     if (obstacle) {
-        import_omit(import, place, "disk %s and its LUNs: %s", name, obstacle);
+        import_omit(import, place, "disk %s and its %s: %s", name, import->mappings_noun, obstacle);
         json_decref(disk);
         return NULL;
     }

@@ -32,6 +32,7 @@ struct import *import_read(enum import_format format, const char *path, struct e
     static bool (*const importers[])(struct import *, const char *) = {
         [IMPORT_TARGETCLI] = import_targetcli,
         [IMPORT_TGT] = import_tgt,
+        [IMPORT_NVMET] = import_nvmet,
         [IMPORT_EXPORTS] = import_exports,
     };
     struct import *import = import_create(error);
@@ -39,7 +40,9 @@ struct import *import_read(enum import_format format, const char *path, struct e
         import_destroy(import);
         return NULL;
     }
-    if (!json_object_get(import->config, format == IMPORT_EXPORTS ? "exports" : "targets"))
+    if (!json_object_get(import->config, "targets") &&
+        !json_object_get(import->config, "subsystems") &&
+        !json_object_get(import->config, "exports"))
         import_warn(import, &(struct place){.file = path}, "this leaves nothing to serve");
     else
         check_result(import);

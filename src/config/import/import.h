@@ -1,12 +1,13 @@
-/* Turns another server's configuration into ours. It reads the file and its includes, and never a
- * disk. It is meant for a command that ends afterwards: it exits when memory runs out. */
+/* Turns another server's configuration into ours. It changes nothing, and only the importer of
+ * nvmet looks at anything but the file and its includes. It is meant for a command that ends
+ * afterwards: it exits when memory runs out. */
 #pragma once
 
 #include "base/error.h"
 
 #include <stdio.h>
 
-enum import_format { IMPORT_TARGETCLI, IMPORT_TGT, IMPORT_EXPORTS };
+enum import_format { IMPORT_TARGETCLI, IMPORT_TGT, IMPORT_NVMET, IMPORT_EXPORTS };
 
 struct import;
 

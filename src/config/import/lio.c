@@ -17,23 +17,24 @@ static void add_portal(struct lio *lio, json_t *target, const char *listen, json
     }
     json_array_append_new(import_list_in(target, "portals"),
                           json_pack("{s:s, s:o, s:I, s:I}", "listen", listen, "protocols",
-                                    protocols, "tag", lio_number(group, "tag", 1), "relative_port",
-                                    lio->last_relative_port));
+                                    protocols, "tag", saved_number(group, "tag", 1),
+                                    "relative_port", lio->last_relative_port));
 }
 
 static void add_iscsi_portal(struct lio *lio, json_t *target, const json_t *group,
                              const json_t *saved, const char *label) {
     const char *host = json_text_at(saved, "ip_address");
-    json_int_t port = lio_number(saved, "port", ISCSI_DEFAULT_PORT);
+    json_int_t port = saved_number(saved, "port", ISCSI_DEFAULT_PORT);
     struct address address;
     if (port < 1 || port > UINT16_MAX || !address_parse(&address, host, (uint16_t)port)) {
         import_omit(lio->import, &lio->place, "the portal %s, port %lld, of %s: it is no address",
                     host, port, label);
         return;
     }
-    if (lio_number(saved, "offload", 0))
+    if (saved_number(saved, "offload", 0))
         import_omit(lio->import, &lio->place, "iSCSI offload on the portal %s of %s", host, label);
-    json_t *protocols = json_pack("[s, s*]", "iscsi", lio_number(saved, "iser", 0) ? "iser" : NULL);
+    json_t *protocols =
+        json_pack("[s, s*]", "iscsi", saved_number(saved, "iser", 0) ? "iser" : NULL);
     /* In LIO the IPv6 wildcard covers IPv4 too. */
     if (address_is_wildcard(&address) && address.any.sa_family == AF_INET6)
         add_portal(lio, target, import_format(lio->import, "0.0.0.0:%lld", port),
@@ -44,9 +45,9 @@ static void add_iscsi_portal(struct lio *lio, json_t *target, const json_t *grou
 static void note_parameters(struct lio *lio, const json_t *group, const char *label) {
     const json_t *parameters = json_object_get(group, "parameters");
     static const char *const digests[] = {"HeaderDigest", "DataDigest"};
-    if (lio_number(parameters, "MaxConnections", 1) > 1)
+    if (saved_number(parameters, "MaxConnections", 1) > 1)
         import_omit(lio->import, &lio->place, "MaxConnections of %s; use multipath instead", label);
-    if (lio_number(parameters, "ErrorRecoveryLevel", 0) > 0)
+    if (saved_number(parameters, "ErrorRecoveryLevel", 0) > 0)
         import_omit(lio->import, &lio->place, "ErrorRecoveryLevel of %s, which becomes 0", label);
     for (size_t index = 0; index < array_length(digests); index++)
         if (strcmp(json_text_at(parameters, digests[index]), "CRC32C") == 0)
@@ -59,7 +60,7 @@ static bool add_portal_group(struct lio *lio, json_t *target, const json_t *grou
                              const char *label) {
     size_t index, portals_before = json_array_size(json_object_get(target, "portals"));
     json_t *item;
-    if (!lio_number(group, "enable", 1)) {
+    if (!saved_number(group, "enable", 1)) {
         import_omit(lio->import, &lio->place, "%s, which is disabled", label);
         return false;
     }
@@ -119,7 +120,7 @@ static void import_target(struct lio *lio, const json_t *saved) {
     size_t index, group_count = 0;
     json_array_foreach(json_object_get(saved, "tpgs"), index, group) {
         const char *label =
-            import_format(lio->import, "%.230s tpg%lld", wwn, lio_number(group, "tag", 1));
+            import_format(lio->import, "%.230s tpg%lld", wwn, saved_number(group, "tag", 1));
         if (!add_portal_group(lio, target, group, is_srp, label))
             continue;
         json_t *luns = lio_import_access(lio, label, group, is_srp, initiators);
@@ -137,7 +138,7 @@ static void import_target(struct lio *lio, const json_t *saved) {
 }
 
 static void import_discovery(struct lio *lio, const json_t *module) {
-    bool is_demanded = lio_number(module, "discovery_enable_auth", 0);
+    bool is_demanded = saved_number(module, "discovery_enable_auth", 0);
     json_t *account = lio_account(lio, module, "discovery_");
     if (!account && !is_demanded)
         return;
@@ -153,65 +154,21 @@ static void import_discovery(struct lio *lio, const json_t *module) {
     json_object_set_new(lio->import->config, "discovery", discovery);
 }
 
-/* A list or table of the wrong type would read as empty, and a wrong flag as its default. Either
- * could admit more than was meant. */
-static bool check_types(struct lio *lio, json_t *value, const char *path) {
-    static const char lists[] = " storage_objects targets fabric_modules tpgs luns portals "
-                                "node_acls mapped_luns alua_tpgs ";
-    static const char numbers[] = " enable readonly write_protect write_back authentication "
-                                  "generate_node_acls demo_mode_write_protect size block_size "
-                                  "discovery_enable_auth index tpg_lun tag port ";
-    const char *key;
-    json_t *member, *item;
-    size_t index;
-    if (!json_is_object(value))
-        return fail_at(lio->import->error, &lio->place, "%s must be an object", path);
-    json_object_foreach(value, key, member) {
-        bool is_list = is_listed(lists, key), is_number = is_listed(numbers, key);
-        if (json_is_null(member))
-            continue;
-        if ((is_list && !json_is_array(member)) ||
-            (is_number && lio_number(value, key, INT64_MIN) == INT64_MIN &&
-             strcmp(json_text_at(value, key), "-1") != 0))
-            return fail_at(lio->import->error, &lio->place, "%.300s.%s must be %s", path, key,
-                           is_list ? "a list" : "a number, true or false");
-        if (strcmp(key, "attributes") == 0 &&
-            !check_types(lio, member, import_format(lio->import, "%.300s.%s", path, key)))
-            return false;
-        json_array_foreach(is_list ? member : NULL, index, item) {
-            if (!check_types(lio, item,
-                             import_format(lio->import, "%.300s.%s[%zu]", path, key, index)))
-                return false;
-        }
-    }
-    return true;
-}
-
-static json_t *parse(struct lio *lio, const char *text) {
-    json_error_t problem;
-    json_t *saved = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
-    if (!saved) {
-        char *quotation = strstr(problem.text, " near '"); /* could be a secret */
-        if (quotation)
-            *quotation = '\0';
-        fail_at(lio->import->error, &(struct place){lio->place.file, (unsigned)problem.line},
-                "%s; this must be the JSON that 'targetcli saveconfig' writes", problem.text);
-        return NULL;
-    }
-    if (!json_object_get(saved, "storage_objects") && !json_object_get(saved, "targets"))
-        fail_at(lio->import->error, &lio->place,
-                "there are no storage_objects or targets; give the file that 'targetcli "
-                "saveconfig' writes");
-    else if (check_types(lio, saved, ""))
-        return saved;
-    json_decref(saved);
-    return NULL;
-}
-
 bool import_targetcli(struct import *import, const char *path) {
-    struct import_lines file;
+    static const struct saved_format format = {
+        .command = "targetcli saveconfig",
+        .main_lists = {"storage_objects", "targets"},
+        .objects = " attributes ",
+        .object_lists = " storage_objects targets fabric_modules tpgs luns portals node_acls "
+                        "mapped_luns alua_tpgs ",
+        .numbers = " enable readonly write_protect write_back authentication generate_node_acls "
+                   "demo_mode_write_protect size block_size discovery_enable_auth index tpg_lun "
+                   "tag port ",
+        .texts = "",
+        .text_lists = "",
+    };
     struct lio lio = {.import = import, .place.file = path};
-    json_t *saved = import_open(import, path, &file) ? parse(&lio, file.next) : NULL, *item;
+    json_t *saved = saved_read(import, path, &format), *item;
     size_t index;
     if (!saved)
         return false;

@@ -1,7 +1,7 @@
 /* LIO's saveconfig.json, whose keys and types vary with the version of targetcli. */
 #pragma once
 
-#include "config/import/builder.h"
+#include "config/import/saved.h"
 
 struct lio {
     struct import *import;
@@ -10,8 +10,6 @@ struct lio {
     json_int_t last_relative_port;
 };
 
-/* Takes a number, a flag, or either as text. Anything else, or no such key, gives `otherwise`. */
-json_int_t lio_number(const json_t *object, const char *key, json_int_t otherwise);
 json_int_t lio_attribute(const json_t *object, const char *key, json_int_t otherwise);
 
 /* From the keys PREFIXuserid and PREFIXpassword; NULL without both. */

@@ -16,8 +16,8 @@ struct lio_portal_group {
 };
 
 static int compare_luns(const void *a, const void *b) {
-    json_int_t first = lio_number(*(json_t *const *)a, "lun", 0);
-    json_int_t second = lio_number(*(json_t *const *)b, "lun", 0);
+    json_int_t first = saved_number(*(json_t *const *)a, "lun", 0);
+    json_int_t second = saved_number(*(json_t *const *)b, "lun", 0);
     return (first > second) - (first < second);
 }
 
@@ -29,12 +29,12 @@ static json_t *map_luns(struct lio_portal_group *group, const json_t *saved, con
     json_t **luns = import_array(import, json_array_size(saved), sizeof *luns), *lun;
     size_t index, count = 0;
     json_array_foreach(saved, index, lun) {
-        json_int_t number = lio_number(lun, "index", -1);
+        json_int_t number = saved_number(lun, "index", -1);
         const char *disk = json_text_at(
-            group->disk_names, import_format(import, "%lld", lio_number(lun, source_key, -1)));
+            group->disk_names, import_format(import, "%lld", saved_number(lun, source_key, -1)));
         if (*disk && number >= 0 && number <= SCSI_LUN_MAX)
             luns[count++] =
-                import_lun(number, disk, read_only || lio_number(lun, "write_protect", 0));
+                import_lun(number, disk, read_only || saved_number(lun, "write_protect", 0));
         else if (!read_only)
             import_omit(import, &group->lio->place, "%s %lld of %s: %s",
                         strcmp(source_key, "index") == 0 ? "LUN" : "mapped LUN", number,
@@ -97,7 +97,7 @@ static void add_entry(struct lio_portal_group *group, json_t *entry, json_t *lun
     if (!json_object_get(group->initiators, key))
         json_object_set(group->initiators, key, entry);
     json_array_append_new(import_list_in(json_object_get(group->initiators, key), "tags"),
-                          json_integer(lio_number(group->saved, "tag", 1)));
+                          json_integer(saved_number(group->saved, "tag", 1)));
     free(key);
     json_decref(entry);
 }
@@ -156,7 +156,7 @@ json_t *lio_import_access(struct lio *lio, const char *label, const json_t *save
     json_t *item;
     json_array_foreach(json_object_get(saved, "luns"), index, item) {
         import_set_text(group.disk_names,
-                        import_format(lio->import, "%lld", lio_number(item, "index", -2)),
+                        import_format(lio->import, "%lld", saved_number(item, "index", -2)),
                         lio_disk_name(lio, item));
     }
     json_t *luns = map_luns(&group, json_object_get(saved, "luns"), "index", false);

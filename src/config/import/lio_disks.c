@@ -40,13 +40,13 @@ static void set_identity(struct lio *lio, json_t *disk, const json_t *saved, con
 /* fileio goes through the page cache even on a device, where it ignores the size. */
 static void set_file(json_t *disk, const json_t *saved, json_int_t size_bytes) {
     const char *path = json_text_at(saved, "dev");
-    bool is_direct = lio_number(saved, "aio", 0);
+    bool is_direct = saved_number(saved, "aio", 0);
     import_set_text(disk, "path", path);
     if (!is_device_path(path) && size_bytes > 0)
         json_object_set_new(disk, "capacity", size_value(size_bytes));
     if (is_direct || is_device_path(path))
         json_object_set_new(disk, "direct", json_boolean(is_direct));
-    if (!lio_number(saved, "write_back", 0)) /* targetcli sets it unless it is told not to */
+    if (!saved_number(saved, "write_back", 0)) /* targetcli sets it unless it is told not to */
         json_object_set_new(disk, "write_cache", json_false());
 }
 
@@ -54,7 +54,7 @@ static void set_file(json_t *disk, const json_t *saved, json_int_t size_bytes) {
 static const char *set_source(struct lio *lio, json_t *disk, const json_t *saved,
                               json_int_t block_bytes) {
     const char *plugin = json_text_at(saved, "plugin");
-    json_int_t size_bytes = lio_number(saved, "size", 0);
+    json_int_t size_bytes = saved_number(saved, "size", 0);
     if (block_bytes > 0)
         size_bytes -= size_bytes % block_bytes;
     if (strcmp(plugin, "block") == 0) {
@@ -65,7 +65,7 @@ static const char *set_source(struct lio *lio, json_t *disk, const json_t *saved
         set_file(disk, saved, size_bytes);
         return "FILEIO";
     }
-    if (strcmp(plugin, "ramdisk") != 0 || size_bytes <= 0 || lio_number(saved, "nullio", 0))
+    if (strcmp(plugin, "ramdisk") != 0 || size_bytes <= 0 || saved_number(saved, "nullio", 0))
         return NULL;
     json_object_set_new(disk, "ram", size_value(size_bytes));
     import_warn(lio->import, &lio->place, "the RAM disk %s starts empty, under its old identity",
@@ -81,7 +81,7 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
     if (!product) {
         import_omit(lio->import, &lio->place,
                     "disk %s and its LUNs: this %s backstore is not served", name,
-                    lio_number(saved, "nullio", 0) ? "nullio" : json_text_at(saved, "plugin"));
+                    saved_number(saved, "nullio", 0) ? "nullio" : json_text_at(saved, "plugin"));
         json_decref(disk);
         return NULL;
     }
@@ -92,7 +92,7 @@ static json_t *emulated_disk(struct lio *lio, const json_t *saved) {
     if (block_bytes && strcmp(json_text_at(saved, "plugin"), "fileio") == 0 &&
         is_device_path(json_text_at(saved, "dev")))
         json_object_set_new(disk, "physical_block_size", json_integer(block_bytes));
-    if (lio_number(saved, "readonly", 0))
+    if (saved_number(saved, "readonly", 0))
         json_object_set_new(disk, "read_only", json_true());
     if (lio_attribute(saved, "pi_prot_type", 0))
         import_omit(lio->import, &lio->place, "the protection information of disk %s", name);
@@ -112,7 +112,7 @@ static json_t *passthrough_disk(struct lio *lio, const json_t *saved) {
 
 static const char *state_name(struct lio *lio, const json_t *saved, const json_t *group) {
     static const char *const names[] = {"optimized", "nonoptimized", "standby", "unavailable"};
-    json_int_t state = lio_number(group, "alua_access_state", 0);
+    json_int_t state = saved_number(group, "alua_access_state", 0);
     if (state >= 0 && state <= PORT_UNAVAILABLE)
         return names[state];
     if (state == PORT_TRANSITIONING)
@@ -130,10 +130,10 @@ static json_t *set_port_groups(struct lio *lio, json_t *disk, const json_t *save
     json_int_t mode = json_array_size(groups) ? 0 : 3;
     size_t index;
     json_array_foreach(groups, index, group) {
-        json_int_t id = lio_number(group, "tg_pt_gp_id", 0);
-        bool is_preferred = lio_number(group, "preferred", 0);
-        mode |= lio_number(group, "alua_access_type", 3) & 3;
-        if (id == 0 && !is_preferred && lio_number(group, "alua_access_state", 0) == 0)
+        json_int_t id = saved_number(group, "tg_pt_gp_id", 0);
+        bool is_preferred = saved_number(group, "preferred", 0);
+        mode |= saved_number(group, "alua_access_type", 3) & 3;
+        if (id == 0 && !is_preferred && saved_number(group, "alua_access_state", 0) == 0)
             continue;
         json_t *ours =
             json_pack("{s:I, s:s, s:o*}", "id", id, "state", state_name(lio, saved, group),
