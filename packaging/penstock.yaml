@@ -21,6 +21,15 @@ targets:
     #   from: [192.0.2.0/24]
     #   chap: {user: host1, secret_file: host1.secret}
 
+# subsystems:
+#   - name: nqn.2026-12.com.example:store
+#     portals: [{listen: "192.0.2.1:4420", protocols: [rdma, tcp]}]
+#     namespaces: [{nsid: 1, disk: vm1}]
+#     hosts:
+#       - name: nqn.2026-12.com.example:host1
+#         from: [192.0.2.0/24]
+#         dhchap: {secret_file: host1.dhchap}
+
 # exports:
 #   - path: /srv/share
 #     listen: [192.0.2.1]
