@@ -18,8 +18,10 @@ static void describe(struct error *error, const struct place *place, const char 
                      va_list arguments) {
     char message[sizeof error->message];
     (void)vsnprintf(message, sizeof message, format, arguments);
-    if (place->file)
+    if (place->file && place->line)
         fail(error, EINVAL, "%s:%u: %s", place->file, place->line, message);
+    else if (place->file)
+        fail(error, EINVAL, "%s: %s", place->file, message);
     else
         fail(error, EINVAL, "%s", message);
 }

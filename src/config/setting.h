@@ -7,7 +7,7 @@
 
 struct place {
     const char *file; /* NULL on the command line */
-    unsigned line;
+    unsigned line;    /* 0 for the whole file */
 };
 
 struct setting {

@@ -77,8 +77,8 @@ void status_join_queues(json_t *status) {
             json_array_append(joined, entry);
             continue;
         }
-        json_t *key = json_sprintf("%lld %s", json_integer_at(entry, "controller"),
-                                   json_text_at(entry, "target"));
+        json_t *key = json_sprintf("%lld\n%s\n%s", json_integer_at(entry, "controller"),
+                                   json_text_at(entry, "host"), json_text_at(entry, "target"));
         json_t *controller = json_object_get(controllers, json_string_value(key));
         if (!controller && json_array_append_new(joined, controller = start_controller(entry)) == 0)
             json_object_set(controllers, json_string_value(key), controller);

@@ -20,14 +20,22 @@ static void copy_controller_id(const json_t *saved, const char *saved_key, json_
         json_object_set_new(subsystem, key, json_integer(id));
 }
 
+/* nvmet reads a number in any base. Other text is left for validation to refuse. */
+static void copy_oui(const char *text, json_t *subsystem) {
+    char *end;
+    unsigned long oui = strtoul(text, &end, 0);
+    if (*end)
+        import_set_text(subsystem, "ieee_oui", text);
+    else if (oui)
+        json_object_set_new(subsystem, "ieee_oui", json_sprintf("%06lx", oui));
+}
+
 static void copy_identity(struct nvmet *nvmet, const json_t *saved, json_t *subsystem) {
     const char *model = attribute_of(nvmet, saved, "model");
-    unsigned long oui = strtoul(attribute_of(nvmet, saved, "ieee_oui"), NULL, 0);
     import_set_text(subsystem, "serial", attribute_of(nvmet, saved, "serial"));
     import_set_text(subsystem, "model", *model ? model : "Linux");
     import_set_text(subsystem, "firmware", attribute_of(nvmet, saved, "firmware"));
-    if (oui)
-        json_object_set_new(subsystem, "ieee_oui", json_sprintf("%06lx", oui));
+    copy_oui(attribute_of(nvmet, saved, "ieee_oui"), subsystem);
     copy_controller_id(saved, "cntlid_min", subsystem, "first_controller_id");
     copy_controller_id(saved, "cntlid_max", subsystem, "last_controller_id");
     if (!json_object_get(subsystem, "serial"))
