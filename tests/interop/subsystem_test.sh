@@ -1,0 +1,196 @@
+#!/usr/bin/env bash
+# A running server's NVMe subsystems: who gets in, `apply`, and the commands that show and steer it.
+. "$(dirname "$0")/server_lib.sh"
+
+NQN=nqn.2026-12.com.example:store
+NVME_HOST=nqn.2026-12.com.example:host1
+NVME_PORT=$(free_port)
+TCP=nvme+tcp://127.0.0.1:$NVME_PORT
+RDMA=nvme+rdma://127.0.0.1:$NVME_PORT
+SECRET=DHHC-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:
+OTHER_SECRET=DHHC-1:00:QEFCQ0RFRkdISUpLTE1OT1BRUlNUVVZXWFlaW1xdXl9YjiZe:
+A='{name: a, path: a.img, size: 1M, create: true}'
+B='{name: b, ram: 2M}'
+A1='{nsid: 1, disk: a}'
+B2='{nsid: 2, disk: b}'
+
+write_subsystem() { # DISKS NAMESPACES [HOSTS]
+    write_config "$1" ''
+    cat >>"$CONFIG" <<EOF
+subsystems:
+  - name: $NQN
+    portals: [{listen: "127.0.0.1:$NVME_PORT"}]
+    namespaces: [$2]
+    hosts: [${3:-"{name: '*'}"}]
+EOF
+}
+
+serve() { # DISKS NAMESPACES [HOSTS [OPTION...]]
+    write_subsystem "${@:1:3}"
+    start_server main --config "$CONFIG" --threads 2 "${@:4}"
+}
+
+namespace_bytes() { # URL
+    "$PENSTOCK" info --json --timeout 2 "$1" | jq .size_bytes
+}
+
+status_is() { # JQ_CONDITION
+    [[ $(status_of "$1") == true ]]
+}
+
+copy_from_pipe() { # URL
+    exec "$PENSTOCK" copy - "$1" <>host.in
+}
+
+# The host stays connected, and idle, while it waits for its input.
+connect_host() { # URL_UP_TO_THE_PORT
+    rm -f host.in && mkfifo host.in
+    start_process host copy_from_pipe "$1/$NQN/1?host_nqn=$NVME_HOST"
+    wait_until 30 status_is 'any(.connections[]; .queue == 1)'
+}
+
+options_serve_both_ways() {
+    local default=nqn.2026-12.local.penstock:disks
+    start_server main ram:1M ram:2M --port "$PORT" --nvme-port "$NVME_PORT"
+    expect_equal "$(server_output main | grep ^nvme)" "$RDMA/$default/1
+$RDMA/$default/2
+nvme connect -t rdma -a 127.0.0.1 -s $NVME_PORT -n $default
+$TCP/$default/1
+$TCP/$default/2
+nvme connect -t tcp -a 127.0.0.1 -s $NVME_PORT -n $default"
+    head -c 2M /dev/urandom >data
+    "$PENSTOCK" copy data "$TCP/$default/2"
+    "$PENSTOCK" compare data "$RDMA/$default/2"
+    "$PENSTOCK" compare data "$(server_url main iscsi 2)"
+    expect_no_match "$(iscsi-ls "iscsi://127.0.0.1:$PORT")" nqn
+    expect_failure iscsi-inq "iscsi://127.0.0.1:$PORT/$default/1"
+    expect_no_match "$("$PENSTOCK" info "$TCP")" iqn
+    expect_failure "$PENSTOCK" info "$TCP/iqn.2026-12.local.penstock:disks/1"
+}
+
+odd_name_stays_text() {
+    local name="a b/'\$(c)?é" words
+    start_server main ram:1M --port "$PORT" --nvme-port "$NVME_PORT" --nqn "$name"
+    eval "words=($(server_output main | grep -m1 '^nvme connect'))"
+    expect_equal "${words[-1]}" "$name"
+    expect_equal "$(namespace_bytes "$(server_output main | grep ^nvme+tcp)")" 1048576
+}
+
+names_of_one_protocol_close_the_other() {
+    local options=(ram:1M --port "$PORT" --name "$TARGET" --nvme-port "$NVME_PORT" --nqn "$NQN")
+    start_server main "${options[@]}" --allow "$NVME_HOST"
+    expect_equal "$(namespace_bytes "$TCP/$NQN/1?host_nqn=$NVME_HOST")" 1048576
+    expect_failure namespace_bytes "$TCP/$NQN/1"
+    expect_failure iscsi-inq "$LUN/0"
+    stop_server main
+    start_server main "${options[@]}" --allow "$HOST1"
+    iscsi-inq -i "$HOST1" "$LUN/0"
+    expect_failure namespace_bytes "$TCP/$NQN/1"
+}
+
+other_users_are_refused() {
+    local url
+    start_server main ram:1M --port "$PORT" --nvme-port "$NVME_PORT" --nqn "$NQN"
+    for url in "$TCP" "$RDMA"; do
+        expect_failure setpriv --reuid 65534 --regid 65534 --clear-groups /proc/self/fd/3 \
+            info --timeout 1 "$url/$NQN/1" 3<"$PENSTOCK"
+    done
+    logged "to 127.0.0.1:$NVME_PORT: it belongs to user 65534"
+}
+
+apply_adds_grows_and_guards() {
+    serve "$A" "$A1"
+    connect_host "$TCP"
+    write_subsystem "${A/1M/3M}, $B" "$A1, $B2"
+    expect_match "$(control apply "$CONFIG")" "^\+ namespace 2 of $NQN: \{nsid: 2, disk: b\}$"
+    expect_equal "$(namespace_bytes "$TCP/$NQN/1") $(namespace_bytes "$RDMA/$NQN/2")" '3145728 2097152'
+    write_subsystem "${A/1M/3M}, ${B/\}/, eui64: 0011223344556677\}}" "$A1, $B2"
+    expect_match "$(control apply "$CONFIG" --dry-run)" "would reopen the disk 'b', which $NVME_HOST is using"
+    write_subsystem "${A/1M/3M}, $B" '{nsid: 2, disk: a}'
+    expect_match "$(control apply "$CONFIG" --dry-run)" "a namespace of $NVME_HOST would lead to another disk"
+    write_subsystem "${A/1M/3M}, $B" "$A1"
+    expect_status 1 control apply "$CONFIG" >refusal
+    expect_equal "$(<refusal)" "- namespace 2 of $NQN
+! this would unmap the disk 'b', which $NVME_HOST is using"
+    control apply "$CONFIG" --force
+    expect_failure namespace_bytes "$TCP/$NQN/2"
+    expect_equal "$(status_of '[.connections[] | select(.host == "'"$NVME_HOST"'").controller] | unique')" \
+        "$(jq -n '[1]')"
+    write_config "${A/1M/3M}" ''
+    expect_status 1 control apply "$CONFIG"
+    control apply "$CONFIG" --force
+    wait_until 30 status_is '.connections == [] and .subsystems == [] and (.listeners | length) == 1'
+}
+
+secrets_are_never_shown() {
+    serve "$A" "$A1" "{name: '*', dhchap: {secret: '$SECRET'}}"
+    echo "$OTHER_SECRET" >secret
+    expect_failure namespace_bytes "$TCP/$NQN/1?secret_file=secret"
+    write_subsystem "$A" "$A1" "{name: '*', dhchap: {secret: '$OTHER_SECRET'}}"
+    expect_equal "$(control apply "$CONFIG")" "~ host * of $NQN: a secret changes"
+    expect_equal "$(namespace_bytes "$TCP/$NQN/1?secret_file=secret")" 1048576
+    write_subsystem "$A" "$A1" "{name: '*', dhchap: {secret_file: secret}, mutual_dhchap: {secret: '$SECRET'}}"
+    expect_no_match "$(control apply "$CONFIG" && control status && control status --json &&
+        server_log main && server_output main)" 'AAECAwQF|QEFCQ0RF'
+}
+
+controller_is_one_entry() {
+    serve "$A" "$A1"
+    connect_host "$RDMA"
+    expect_equal "$(status_of '.subsystems | tojson')" "[{\"name\":\"$NQN\",\"namespaces\":[{\"nsid\":1,\"disk\":\"a\"}]}]"
+    expect_equal "$(status_of '.listeners[1].protocols | tojson')" '["nvme-rdma","nvme-tcp"]'
+    expect_equal "$(status_of '[.connections[] | [.controller, .queue]] | sort | tojson')" '[[1,0],[1,1]]'
+    control status >text
+    expect_equal "$(grep -c "$NVME_HOST" text)" 1
+    expect_match "$(<text)" '^    namespace 1: a$'
+    expect_match "$(<text)" '^    controller 1, with 2 queues$'
+    expect_match "$(<text)" '^    ledger of queue [01] on '
+    expect_equal "$(control top --count 2 | grep -c "$NVME_HOST controller 1")" 2
+    expect_equal "$(control disconnect "$NVME_HOST")" 'ended 2 connections'
+}
+
+trace_speaks_nvme() {
+    serve "$A" "$A1"
+    start_process trace "$PENSTOCK" trace --state main.state --disk a
+    wait_until 30 grep -qs tracing trace.log
+    head -c 512 /dev/urandom >data
+    "$PENSTOCK" copy data "$TCP/$NQN/1?host_nqn=$NVME_HOST"
+    wait_until 30 grep -qiE "^$NVME_HOST a nsid=1 write lba=0 bytes=512 good total=" trace.out
+    connect_host "$TCP"
+    control offline a
+    head -c 1M /dev/urandom 1<>host.in
+    end_process host >/dev/null
+    wait_until 30 grep -qE "^$NVME_HOST a nsid=1 .* failed status=302 total=" trace.out
+    control online a
+    "$PENSTOCK" copy data "$TCP/$NQN/1"
+}
+
+hosts_wait_for_a_slow_disk() {
+    write_config "$B" ''
+    SERVER_WRAPPER="env ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$BUILD/tests/interop/held_sync.so" \
+        start_server main --config "$CONFIG"
+    write_subsystem "$B, {name: slow, path: slow.img, size: 1M, create: true}" "{nsid: 1, disk: slow}, $B2"
+    touch hold
+    start_process apply "$PENSTOCK" apply --state main.state "$CONFIG"
+    wait_until 30 status_is '.listeners[1] | .state == "waiting" and (.problem | test("the disk .slow."))'
+    expect_failure namespace_bytes "$TCP/$NQN/2"
+    expect_failure namespace_bytes "$RDMA/$NQN/2"
+    rm hold
+    wait_until 30 process_ended apply
+    expect_equal "$(namespace_bytes "$TCP/$NQN/1")" 1048576
+}
+
+check "the options serve each disk as a LUN and a namespace, under separate names" options_serve_both_ways
+check "an odd NQN stays text in the announcement" odd_name_stays_text
+check "naming the hosts of one protocol closes the other" names_of_one_protocol_close_the_other
+if ((EUID == 0)); then
+    check "other users are refused by default" other_users_are_refused
+else
+    skip "other users are refused by default" "it needs root, to act as another user"
+fi
+check "apply adds and grows namespaces, and needs force to take one away" apply_adds_grows_and_guards
+check "secrets change, and are never shown" secrets_are_never_shown
+check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
+check "trace speaks of NSIDs and NVMe statuses" trace_speaks_nvme
+check "hosts are turned away until a slow disk has opened" hosts_wait_for_a_slow_disk
+finish
