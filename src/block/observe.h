@@ -71,6 +71,7 @@ struct block_trace_record {
 
     /* From the front end. */
     const char *operation; /* such as "READ_10" */
+    bool is_nvme;          /* otherwise SCSI */
     uint16_t disk_number;
     uint32_t bytes;         /* that the host expects to move */
     uint8_t status;         /* the protocol's, and 0 for success */

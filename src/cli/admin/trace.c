@@ -32,12 +32,16 @@ static uint64_t duration_option(const char *value) {
 
 static void print_record(json_t *record) {
     const char *state, *outcome = json_text_at(record, "outcome");
+    bool is_nvme = json_object_get(record, "nsid");
+    const char *number_key = is_nvme ? "nsid" : "lun";
     json_t *spent;
-    print_text("%s %s lun=%lld %s lba=%lld bytes=%lld %s", json_text_at(record, "host"),
-               *json_text_at(record, "disk") ? json_text_at(record, "disk") : "-",
-               json_integer_at(record, "lun"), json_text_at(record, "operation"),
+    print_text("%s %s %s=%lld %s lba=%lld bytes=%lld %s", json_text_at(record, "host"),
+               *json_text_at(record, "disk") ? json_text_at(record, "disk") : "-", number_key,
+               json_integer_at(record, number_key), json_text_at(record, "operation"),
                json_integer_at(record, "lba"), json_integer_at(record, "bytes"), outcome);
-    if (strcmp(outcome, "failed") == 0)
+    if (strcmp(outcome, "failed") == 0 && is_nvme)
+        printf(" status=%03llx", json_integer_at(record, "status"));
+    else if (strcmp(outcome, "failed") == 0)
         printf(" status=%02llx sense=%06llx", json_integer_at(record, "status"),
                json_integer_at(record, "sense"));
     if (*json_text_at(record, "state"))
@@ -110,7 +114,8 @@ static int run(int argc, char **argv) {
     control_operand(&trace_command, argc, argv, NULL);
     struct address address;
     if (tracing.host && address_parse(&address, tracing.host, 0))
-        exit_with_usage_error("--host takes an initiator's name; 'penstock status' lists them");
+        exit_with_usage_error(
+            "--host takes an initiator's name or an NQN; 'penstock status' lists them");
     json_t *reply;
     /* The server needs a moment to end a trace whose client has just left. */
     while (json_object_get(reply = follow(&tracing), "again")) {
@@ -122,11 +127,11 @@ static int run(int argc, char **argv) {
 
 const struct command trace_command = {
     .name = "trace",
-    .summary = "print SCSI commands with the time spent in each state",
+    .summary = "print SCSI and NVMe commands with the time spent in each state",
     .help = "Usage: penstock trace [OPTION]...\n"
-            "Prints each SCSI command as it ends, with the time that it spent in each state, and\n"
-            "once a second those that have been running for a second or more.\n\n"
-            "  --host NAME                only this initiator's\n"
+            "Prints each command to a disk as it ends, with the time that it spent in each state,\n"
+            "and once a second those that have been running for a second or more.\n\n"
+            "  --host NAME                only this host's, by initiator name or NQN\n"
             "  --disk DISK                only this disk's, by name or path\n"
             "  --slower-than TIME         only those that take this long: 500us, 10ms, 2s\n"
             "  --count N                  stop after N commands\n"

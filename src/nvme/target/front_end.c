@@ -106,6 +106,7 @@ static void describe(const struct block_task *task, struct block_trace_record *r
     const struct nvme_command *command = nvme_command_of(task);
     uint16_t status = nvme_task_status(task) & NVME_STATUS_MASK;
     record->operation = nvme_operation_name(command);
+    record->is_nvme = true;
     record->disk_number = (uint16_t)nvme_dword(command, NVME_NSID);
     record->bytes = command->data_bytes;
     record->status = (uint8_t)(status ? max32(status & 0xff, 1) : 0);

@@ -54,13 +54,14 @@ static json_t *describe(const struct block_trace_record *record) {
     json_t *entry = json_object(), *states = json_object();
     json_set_text(entry, "host", record->host);
     json_set_text(entry, "disk", record->disk);
-    json_set_count(entry, "lun", record->disk_number);
+    json_set_count(entry, record->is_nvme ? "nsid" : "lun", record->disk_number);
     json_set_text(entry, "operation", record->operation);
     json_set_count(entry, "lba", min64(record->lba, INT64_MAX));
     json_set_count(entry, "bytes", record->bytes);
     json_set_text(entry, "outcome", outcome_of(record));
-    json_set_count(entry, "status", record->status);
-    json_set_count(entry, "sense", record->status_detail);
+    json_set_count(entry, "status", record->is_nvme ? record->status_detail : record->status);
+    if (!record->is_nvme)
+        json_set_count(entry, "sense", record->status_detail);
     json_set_text(entry, "state", record->is_finished ? NULL : wait_reason_name(record->state));
     json_set_count(entry, "total_ns", record->total_ns);
     for (unsigned state = 0; state < WAIT_REASONS; state++)
