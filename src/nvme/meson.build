@@ -36,6 +36,7 @@ core_sources += files(
   'target/io_commands.c',
   'target/lifetime.c',
   'target/rdma.c',
+  'target/rdma_sizes.c',
   'target/reservations.c',
   'target/service.c',
   'target/status.c',

@@ -27,6 +27,7 @@ struct channel_demand {
     bool is_client;                     /* registers memory for the peer, and issues no READ */
     bool needs_all_credits;             /* it fails rather than take fewer */
     uint32_t usual_send_bytes;          /* of most messages, if that is far less than the largest */
+    uint32_t send_slots_max;            /* 0 for as many as the credits can use */
 
     /* A server's. The channel makes the connection's whole reservation, of which the owner's part
      * is given here, and its pool grows with the load. The account must outlast the channel. */
@@ -34,6 +35,7 @@ struct channel_demand {
     size_t owner_bytes, owner_bytes_per_credit;
     bool needs_whole_buffers; /* the owner cannot move a large transfer through small buffers */
     size_t held_pool_bytes;   /* a small buffer that the owner takes for good */
+    bool is_lean;             /* its pool has the least fixed part, however much memory there is */
 };
 
 /* What the device and the limits on memory allow. Offer the peer no more than this. */

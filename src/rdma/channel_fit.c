@@ -100,6 +100,8 @@ static bool fit_device(struct channel *channel, struct error *error) {
     /* Every send and every receive can have a completion waiting, so that queue cannot overflow. */
     budget->send_slots = min32(SLOTS_PER_CREDIT * wanted_credits + EXTRA_SLOTS,
                                min32(limits->send_slots, limits->completion_entries / 2));
+    if (demand->send_slots_max)
+        budget->send_slots = min32(budget->send_slots, demand->send_slots_max);
     uint32_t receives =
         min32(limits->receive_slots, limits->completion_entries - budget->send_slots);
     budget->spare_receives = min32(demand->spare_receives, receives / 4);
@@ -131,6 +133,7 @@ static bool fit_device_and_locked_memory(struct channel *channel, struct error *
     if (!fit_device(channel, error))
         return false;
     plan_pool(channel);
+    channel->is_short_of_memory = channel->demand.is_lean;
     channel->receive_stride_bytes = round_up(channel->demand.receive_bytes, CACHE_LINE_BYTES);
     while (queues_and_messages_bytes(channel) + channel->pool_limit_bytes >
                channel->pair->limits.locked_bytes &&
@@ -142,7 +145,7 @@ static bool fit_device_and_locked_memory(struct channel *channel, struct error *
 /* The pool gives way first, because it can grow again and the credits cannot. */
 static bool fit_account(struct channel *channel, struct error *error) {
     size_t allowance_bytes = memory_allowance_bytes(channel->demand.account);
-    channel->is_short_of_memory = reserved_bytes(channel) > allowance_bytes;
+    channel->is_short_of_memory |= reserved_bytes(channel) > allowance_bytes;
     while (reserved_bytes(channel) > allowance_bytes && can_lower_credits(channel)) {
         lower_credits(channel);
         channel->budget.shortage = MEMORY_SHORTAGE;
@@ -164,4 +167,19 @@ bool channel_predict(const char *device_name, const struct device_limits *limits
         return false;
     *budget = channel.budget;
     return true;
+}
+
+struct channel_cost channel_cost(const struct queue_pair *like,
+                                 const struct channel_demand *demand) {
+    struct queue_pair pair = {.device_name = like->device_name, .limits = like->limits};
+    struct channel channel = {.pair = &pair, .demand = *demand};
+    struct error error;
+    channel.demand.needs_all_credits = false;
+    if (!fit_device_and_locked_memory(&channel, &error))
+        return (struct channel_cost){0};
+    return (struct channel_cost){
+        .credits = channel.budget.credits,
+        .reserved_bytes = reserved_bytes(&channel),
+        .pinned_bytes = queues_and_messages_bytes(&channel) + channel_fixed_pool_bytes(&channel),
+    };
 }

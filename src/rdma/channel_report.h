@@ -22,3 +22,14 @@ struct channel_report channel_report(const struct channel *channel);
 bool channel_predict(const char *device_name, const struct device_limits *limits,
                      const struct channel_demand *demand, struct channel_budget *budget,
                      struct error *error);
+
+struct channel_cost {
+    uint32_t
+        credits; /* that the device and the limit on locked memory allow; 0 if it is too small */
+    size_t reserved_bytes;
+    size_t pinned_bytes; /* the part of that which an adapter would pin */
+};
+
+/* What a server's channel would take on the device that `like` is on. It reserves nothing. */
+struct channel_cost channel_cost(const struct queue_pair *like,
+                                 const struct channel_demand *demand);

@@ -100,6 +100,28 @@ bool nvme_controller_find(struct nvme_queue *queue, uint16_t id) {
     return queue->controller != NULL;
 }
 
+/* A host nearly always connects its I/O queues from the address of its admin queue. */
+uint32_t nvme_promised_capsule_bytes(struct nvme_service *service, enum nvme_protocol protocol,
+                                     const struct address *remote, uint16_t id) {
+    uint32_t any_bytes = 0, near_bytes = 0;
+    bool is_any_near = false;
+    pthread_mutex_lock(&service->lock);
+    list_each (node, &service->controllers) {
+        const struct nvme_controller *controller = container_of(node, struct nvme_controller, node);
+        const struct nvme_queue *admin = controller->queues[0];
+        if (!admin || controller->protocol != protocol || (id && controller->id != id) ||
+            strcmp(controller->subsystem_name, NVME_DISCOVERY_NQN) == 0)
+            continue;
+        any_bytes = max32(any_bytes, controller->plan.capsule_bytes);
+        if (address_same_host(&admin->host.remote, remote)) {
+            near_bytes = max32(near_bytes, controller->plan.capsule_bytes);
+            is_any_near = true;
+        }
+    }
+    pthread_mutex_unlock(&service->lock);
+    return is_any_near ? near_bytes : any_bytes;
+}
+
 enum nvme_claim nvme_controller_claim(struct nvme_queue *queue) {
     pthread_mutex_lock(&queue->service->lock);
     enum nvme_claim result = claim(queue->controller, queue);

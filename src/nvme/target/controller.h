@@ -88,6 +88,11 @@ struct nvme_controller {
 const char *nvme_controller_create(struct nvme_queue *queue, const char *subsystem_name);
 bool nvme_controller_find(struct nvme_queue *queue, uint16_t id);
 
+/* The most in-capsule data that a new I/O queue could have been promised, before its Connect has
+ * come. `id` is its controller's, or 0 if the host has not said. */
+uint32_t nvme_promised_capsule_bytes(struct nvme_service *service, enum nvme_protocol protocol,
+                                     const struct address *remote, uint16_t id);
+
 enum nvme_claim { CLAIM_GRANTED, CLAIM_ID_IN_USE, CLAIM_NO_SUCH_ID, CLAIM_NOT_ENABLED };
 
 /* Makes a queue that has joined the host table its controller's queue of that id. */

@@ -1,5 +1,6 @@
 # One line for each NAME_test.c. With scsi_rig, a test can put SCSI hosts on the same disks.
 nvme_tests = [
+  'rdma',
 ]
 
 # The same, for tests that start threads of their own or use file stores.
