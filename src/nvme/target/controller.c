@@ -68,6 +68,8 @@ const char *nvme_controller_create(struct nvme_queue *queue, const char *subsyst
                                            .reference_count = 1,
                                            .queues = {queue}};
     controller->granted_queue_count = controller->plan.queue_count;
+    if (!queue->is_discovery)
+        controller->relative_port = queue->host.access.portal->relative_port;
     memcpy(controller->host_id, queue->host.port_id, sizeof controller->host_id);
     text_copy(controller->host_name, sizeof controller->host_name, queue->host.name);
     text_copy(controller->subsystem_name, sizeof controller->subsystem_name, subsystem_name);
@@ -87,10 +89,13 @@ const char *nvme_controller_create(struct nvme_queue *queue, const char *subsyst
     return NULL;
 }
 
+/* Through another port, a queue could have other namespaces and ANA states than its controller
+ * reports. */
 bool nvme_controller_find(struct nvme_queue *queue, uint16_t id) {
     pthread_mutex_lock(&queue->service->lock);
     struct nvme_controller *controller = find(queue->service, queue->host.access.target->name, id);
     if (controller && controller->protocol == queue->mover->protocol &&
+        controller->relative_port == queue->host.access.portal->relative_port &&
         strcasecmp(controller->host_name, queue->host.name) == 0 &&
         memcmp(controller->host_id, queue->host.port_id, sizeof controller->host_id) == 0) {
         controller->reference_count++;

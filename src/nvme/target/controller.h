@@ -66,7 +66,7 @@ struct nvme_controller {
     atomic_bool is_cache_disabled, takes_retry_delays;
 
     /* These do not change once another queue can find the controller. */
-    uint16_t id;
+    uint16_t id, relative_port;
     enum nvme_protocol protocol;
     struct nvme_queue_plan plan;
     uint8_t host_id[NVME_HOST_ID_BYTES];
