@@ -39,6 +39,7 @@ core_sources += files(
   'target/rdma_sizes.c',
   'target/reservations.c',
   'target/service.c',
+  'target/shutdown.c',
   'target/status.c',
   'target/submit.c',
   'target/tcp.c',

@@ -200,6 +200,7 @@ enum {
     NVME_CC_ENTRY_SIZES = 6 << 16 | 4 << 20,
     NVME_CSTS_READY = 0x1,
     NVME_CSTS_FATAL = 0x2,
+    NVME_CSTS_SHUTTING_DOWN = 0x4,
     NVME_CSTS_SHUT_DOWN = 0x8,
 };
 

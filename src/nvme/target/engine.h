@@ -64,6 +64,10 @@ void nvme_transfer_init(struct nvme_queue *queue, nvme_server *serve);
 void nvme_transfer_start(struct nvme_command *command, const uint8_t *capsule_data);
 void nvme_transfer_stop(struct nvme_queue *queue); /* for a closing queue; it may repeat */
 
+/* ---- shutdown.c ---- */
+
+task_step nvme_serve_shutdown;
+
 /* ---- io_commands.c ---- */
 
 task_step nvme_dispatch;

@@ -125,7 +125,7 @@ static void deallocate_ranges(struct block_task *task) {
     }
     if (ranges && deallocates(command) && path->medium.is_thin)
         task_discard(task);
-    else if (ranges && cluster_confirm_task(task))
+    else if (ranges && (!path->cluster || cluster_confirm_task(task)))
         task_finish(task);
 }
 
@@ -175,6 +175,8 @@ void nvme_dispatch(struct block_task *task) {
         task_abort(task, true);
     else if (queue->id && !nvme_io_effects(opcode))
         nvme_task_fail(task, NVME_INVALID_OPCODE);
+    else if (opcode == NVME_FABRICS)
+        nvme_serve_shutdown(task);
     else if (task->path->conditions & STOP_ABSENT)
         task_end(task, BLOCK_NO_SUCH_DISK);
     else if (queue->id)

@@ -69,6 +69,8 @@ const char *nvme_operation_name(const struct nvme_command *command) {
         [NVME_RESERVATION_RELEASE] = "RESERVATION_RELEASE",
     };
     uint8_t opcode = command->entry[NVME_OPCODE];
+    if (opcode == NVME_FABRICS)
+        return "SHUTDOWN";
     if (!command->queue->id)
         return opcode == NVME_GET_FEATURES ? "GET_FEATURES" : "SET_FEATURES";
     if (command->paired)

@@ -26,7 +26,22 @@ static void reset(struct nvme_queue *queue) {
     queue->controller->is_cache_disabled = queue->controller->takes_retry_delays = false;
 }
 
-static void configure(struct nvme_queue *queue, uint32_t configuration) {
+/* False if a task will answer the command. */
+static bool shut_down(struct nvme_command *command) {
+    struct nvme_queue *queue = command->queue;
+    struct nvme_admin *admin = nvme_admin_of(queue);
+    nvme_controller_end_io_queues(queue, "its host shut the controller down");
+    if (queue->is_discovery || admin->status & NVME_CSTS_SHUT_DOWN) {
+        admin->status |= NVME_CSTS_SHUT_DOWN;
+        return true;
+    }
+    admin->status |= NVME_CSTS_SHUTTING_DOWN;
+    nvme_task_start(command, NULL);
+    return false;
+}
+
+static bool configure(struct nvme_command *command, uint32_t configuration) {
+    struct nvme_queue *queue = command->queue;
     struct nvme_admin *admin = nvme_admin_of(queue);
     uint32_t changes = admin->configuration ^ configuration;
     admin->configuration = configuration;
@@ -34,10 +49,7 @@ static void configure(struct nvme_queue *queue, uint32_t configuration) {
         enable(queue, configuration);
     else if (changes & NVME_CC_ENABLE)
         reset(queue);
-    if (configuration & NVME_CC_SHUTDOWN_MASK) {
-        nvme_controller_end_io_queues(queue, "its host shut the controller down");
-        admin->status |= NVME_CSTS_SHUT_DOWN;
-    }
+    return !(configuration & NVME_CC_SHUTDOWN_MASK) || shut_down(command);
 }
 
 bool nvme_serve_property(struct nvme_command *command) {
@@ -48,8 +60,8 @@ bool nvme_serve_property(struct nvme_command *command) {
         (is_set && property != NVME_CC))
         return nvme_refuse(command, NVME_INVALID_FIELD);
     if (is_set)
-        configure(queue, nvme_dword(command, NVME_PROPERTY_VALUE));
-    else if (property == NVME_CAP)
+        return configure(command, nvme_dword(command, NVME_PROPERTY_VALUE));
+    if (property == NVME_CAP)
         command->result = capabilities(queue->controller);
     else if (property == NVME_VS)
         command->result = NVME_VERSION;
