@@ -146,13 +146,23 @@ static bool has_reconfigured(struct nvme_rig *rig) {
     return is_done;
 }
 
-void nvme_rig_apply(struct nvme_rig *rig) {
-    struct catalog *old = rig->applied;
+void nvme_rig_begin_apply(struct nvme_rig *rig) {
+    rig->replaced = rig->applied;
     rig->applied = copy_catalog(&rig->catalog);
     nvme_service_set_catalog(rig->service, rig->applied);
-    nvme_await(has_reconfigured(rig));
-    free_catalog(old);
+    has_reconfigured(rig);
     nvme_settle();
+}
+
+void nvme_rig_finish_apply(struct nvme_rig *rig) {
+    nvme_await(has_reconfigured(rig));
+    free_catalog(rig->replaced);
+    nvme_settle();
+}
+
+void nvme_rig_apply(struct nvme_rig *rig) {
+    nvme_rig_begin_apply(rig);
+    nvme_rig_finish_apply(rig);
 }
 
 static void describe_catalog(struct nvme_rig *rig) {

@@ -54,7 +54,7 @@ struct nvme_rig {
     struct nvme_subsystem subsystem;
 
     /* The rig's own. */
-    struct catalog *applied;
+    struct catalog *applied, *replaced;
     struct file_io *file_io;
     struct provider_listener *listeners[NVME_RIG_PORTALS];
     unsigned incoming_shard;
@@ -79,6 +79,9 @@ void nvme_rig_close(struct nvme_rig *rig); /* fails on a connection that stays, 
 /* Serves a copy of the catalog, reconfigures every connection and frees the last copy. Names,
  * accounts, networks and settings are not copied. */
 void nvme_rig_apply(struct nvme_rig *rig);
+/* Its two halves. The second waits for every command on a disk that was removed. */
+void nvme_rig_begin_apply(struct nvme_rig *rig);
+void nvme_rig_finish_apply(struct nvme_rig *rig);
 
 void nvme_rig_detach(struct nvme_rig *rig, unsigned disk);
 void nvme_rig_attach(struct nvme_rig *rig, unsigned disk);
