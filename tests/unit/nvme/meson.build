@@ -1,17 +1,20 @@
 # One line for each NAME_test.c. With scsi_rig, a test can put SCSI hosts on the same disks.
 nvme_tests = [
+  'authentication',
   'rdma',
 ]
 
 # The same, for tests that start threads of their own or use file stores.
 threaded_nvme_tests = [
+  'reservations',
+  'shared_disk',
 ]
 
 foreach name : nvme_tests
   test_programs += executable(name + '_test', name + '_test.c',
-    dependencies: [test_dependency, scsi_rig])
+    dependencies: [scsi_rig, test_dependency])
 endforeach
 foreach name : threaded_nvme_tests
   threaded_test_programs += executable(name + '_test', name + '_test.c',
-    dependencies: [test_dependency, scsi_rig])
+    dependencies: [scsi_rig, test_dependency])
 endforeach
