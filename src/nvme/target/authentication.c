@@ -250,11 +250,11 @@ static bool check_reply(struct exchange *exchange, const uint8_t *reply, uint32_
 
 static bool check_response(struct nvme_authentication *own, const uint8_t *response) {
     struct exchange *exchange = own->exchange;
-    const struct host_connection *host = &own->queue->host;
+    const struct nvme_queue *queue = own->queue;
     for (const struct catalog_account *account = &rule_of(own)->account; account;
          account = account->next) {
-        struct dhchap_prover prover = {false, account->secret, host->name,
-                                       host->access.target->name};
+        struct dhchap_prover prover = {false, account->secret, queue->host.name,
+                                       queue->subsystem_nqn};
         uint8_t expected[DHCHAP_HASH_BYTES_MAX];
         bool matches = dhchap_respond(&exchange->terms, &prover, &exchange->challenge, expected) &&
                        !CRYPTO_memcmp(response, expected, dhchap_hash_bytes(exchange->terms.hash));
@@ -271,7 +271,7 @@ static bool check_response(struct nvme_authentication *own, const uint8_t *respo
 
 static void write_success(struct nvme_authentication *own, const uint8_t *reply) {
     struct exchange *exchange = own->exchange;
-    const struct host_connection *host = &own->queue->host;
+    const struct nvme_queue *queue = own->queue;
     uint8_t *answer = exchange->answer, hash_bytes = reply[DHCHAP_HASH_LENGTH];
     bool is_mutual = reply[DHCHAP_IS_MUTUAL];
     exchange->awaited = DHCHAP_SUCCESS_2;
@@ -284,8 +284,8 @@ static void write_success(struct nvme_authentication *own, const uint8_t *reply)
         return;
     struct dhchap_challenge challenge = {.sequence = get_le32(reply + DHCHAP_SEQUENCE)};
     memcpy(challenge.value, reply + DHCHAP_HEADER_BYTES + hash_bytes, hash_bytes);
-    struct dhchap_prover prover = {true, rule_of(own)->mutual_account.secret,
-                                   host->access.target->name, host->name};
+    struct dhchap_prover prover = {true, rule_of(own)->mutual_account.secret, queue->subsystem_nqn,
+                                   queue->host.name};
     if (!prover.secret)
         refuse(exchange, DHCHAP_NOT_AUTHENTIC,
                "it asked for mutual DH-HMAC-CHAP, and no controller secret is configured for it");
@@ -362,9 +362,8 @@ static enum nvme_authentication_outcome give_answer(struct nvme_command *command
 enum nvme_authentication_outcome nvme_authenticate(struct nvme_command *command, uint8_t *data,
                                                    const char **refusal) {
     struct nvme_queue *queue = command->queue;
-    const struct host_rule *rule = queue->host.access.rule;
     const uint8_t *entry = command->entry;
-    if (!rule || !nvme_must_authenticate(rule))
+    if (!nvme_must_authenticate(queue->host.access.rule))
         return refuse_command(command, NVME_SEQUENCE_ERROR);
     if (get_le32(entry + DHCHAP_COMMAND_PROTOCOL) >> 8 != DHCHAP_SECURITY_PROTOCOL >> 8 ||
         !command->data_bytes)

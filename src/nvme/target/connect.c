@@ -209,9 +209,11 @@ bool nvme_serve_connect(struct nvme_command *command, uint8_t *data) {
         return true;
     queue->id = get_le16(command->entry + NVME_CONNECT_QUEUE_ID);
     text_copy(queue->host.name, sizeof queue->host.name, (char *)data + NVME_CONNECT_HOST_NQN);
+    text_copy(queue->subsystem_nqn, sizeof queue->subsystem_nqn,
+              (char *)data + NVME_CONNECT_SUBSYSTEM_NQN);
     memcpy(queue->host.port_id, data + NVME_CONNECT_HOST_ID, NVME_HOST_ID_BYTES);
     uint16_t controller_id = get_le16(data + NVME_CONNECT_CONTROLLER_ID);
-    bool is_open = admit(command, (char *)data + NVME_CONNECT_SUBSYSTEM_NQN) &&
+    bool is_open = admit(command, queue->subsystem_nqn) &&
                    (queue->id ? open_io_queue(command, controller_id)
                               : open_admin_queue(command, controller_id));
     return !is_open || join(command);

@@ -166,6 +166,7 @@ struct nvme_queue {
     struct timer timer;
     struct deferred wind_down;
     char close_reason[NVME_REASON_BYTES];
+    char subsystem_nqn[NAME_BYTES_MAX]; /* as Connect spelled it, which authentication covers */
 };
 
 /* ---- For the movers ---- */
