@@ -420,10 +420,10 @@ static void a_change_during_the_first_exchange_lets_no_old_secret_in(void **stat
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        NVME_TEST(each_queue_serves_nothing_until_it_has_authenticated),
-        NVME_TEST(every_hash_works_with_every_group),
+        NVME_TESTS(each_queue_serves_nothing_until_it_has_authenticated),
+        NVME_TESTS(every_hash_works_with_every_group),
         NVME_TEST(the_smallest_group_is_preferred_to_none),
-        NVME_TEST(a_wrong_secret_at_either_end_ends_the_queue),
+        NVME_TESTS(a_wrong_secret_at_either_end_ends_the_queue),
         NVME_TEST(a_host_that_has_not_authenticated_cannot_evict_one_that_has),
         NVME_TEST(the_subsystem_may_be_named_in_another_letter_case),
         NVME_TEST(a_reply_is_of_no_use_a_second_time),
@@ -432,7 +432,7 @@ int main(void) {
         NVME_TEST(a_step_out_of_turn_gets_failure_1),
         NVME_TEST(a_bad_command_gets_a_status_and_changes_nothing),
         NVME_TEST(without_a_secret_the_commands_are_refused),
-        NVME_TEST(a_live_queue_serves_on_while_it_authenticates_again),
+        NVME_TESTS(a_live_queue_serves_on_while_it_authenticates_again),
         NVME_TEST(a_host_cannot_stay_by_leaving_an_exchange_half_done),
         NVME_TEST(a_new_secret_ends_the_queues_that_never_authenticated),
         NVME_TEST(a_changed_secret_must_be_proved_within_a_minute),

@@ -275,16 +275,16 @@ static void persistence_and_writers_are_safe_from_a_host_that_only_reads(void **
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        NVME_TEST(each_type_keeps_out_whom_it_should),
+        NVME_TESTS(each_type_keeps_out_whom_it_should),
         NVME_TEST(a_registration_belongs_to_a_name_and_an_id_at_every_port),
-        NVME_TEST(register_follows_nvme_and_not_scsi),
+        NVME_TESTS(register_follows_nvme_and_not_scsi),
         NVME_TEST(a_host_id_of_zero_cannot_register),
         NVME_TEST(bad_fields_and_keys_change_nothing),
         NVME_TEST(preempting_and_clearing_notify_the_others),
         NVME_TEST(a_key_of_zero_preempts_all_where_all_hold),
         NVME_TEST(a_host_can_preempt_and_abort_itself),
         NVME_TEST(a_write_that_was_aborted_never_lands),
-        NVME_TEST(a_report_has_the_length_asked_for_and_the_full_count),
+        NVME_TESTS(a_report_has_the_length_asked_for_and_the_full_count),
         NVME_TEST(a_disk_that_cannot_persist_still_lets_linux_register),
         NVME_TEST(an_offline_disk_sends_the_host_to_another_path),
         PERSISTENCE_TEST(persistent_reservations_outlast_a_restart),

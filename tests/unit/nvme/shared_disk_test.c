@@ -229,6 +229,25 @@ static void scsi_cannot_register_an_nvme_host_by_its_transport_id(void **state) 
     assert_int_equal(report(nvme).count, 0);
 }
 
+static void both_protocols_share_the_limit_on_registrations(void **state) {
+    static uint8_t list[28 + 24 * (REGISTRATIONS_MAX - 1)] = {
+        [8] = BE64(SCSI_KEY), [20] = SPEC_I_PT};
+    static uint8_t page[64 * (REGISTRATIONS_MAX + 1)];
+    put_be32(list + 24, sizeof list - 28);
+    for (size_t offset = 28; offset < sizeof list; offset += 24) {
+        put_be32(list + offset, 0x05000000 | 20);
+        (void)snprintf((char *)list + offset + 4, 20, "host%zu", offset);
+    }
+    expect(run(&scsi, 0,
+               CDB(SCSI_OP_PERSISTENT_RESERVE_OUT, SCSI_ACTION_REGISTER, [5] = BE32(sizeof list)),
+               SCSI_DATA_OUT, list, sizeof list),
+           GOOD);
+    expect_status(register_key(nvme, REGISTER, 0, NVME_KEY), NVME_INTERNAL_ERROR);
+    expect_success(raw_run(report_command(nvme, page, sizeof page)));
+    assert_int_equal(get_le16(page + 5), REGISTRATIONS_MAX);
+    assert_int_equal(get_le64(page + sizeof page - 64 + 8), SCSI_KEY);
+}
+
 #define SHARED_TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void) {
@@ -243,6 +262,7 @@ int main(void) {
         SHARED_TEST(each_report_shows_both_hosts_before_and_after_a_restart),
         SHARED_TEST(aptpl_keeps_an_nvme_host_fenced_across_a_restart),
         SHARED_TEST(scsi_cannot_register_an_nvme_host_by_its_transport_id),
+        SHARED_TEST(both_protocols_share_the_limit_on_registrations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
