@@ -2,12 +2,20 @@
 nvme_tests = [
   'authentication',
   'rdma',
+  'nvme_admin',
+  'nvme_bad_input',
+  'nvme_controller',
+  'nvme_events',
+  'nvme_lost_controller',
 ]
 
 # The same, for tests that start threads of their own or use file stores.
 threaded_nvme_tests = [
   'reservations',
   'shared_disk',
+  'nvme_fused',
+  'nvme_io',
+  'nvme_shards',
 ]
 
 foreach name : nvme_tests
