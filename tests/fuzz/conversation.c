@@ -11,7 +11,7 @@ enum edit_kind { SET_BYTE, ADD_TO_BYTE, SET_WORD, SET_ONES, SET_ZEROS, CUT, REPE
 
 static struct edit { uint8_t write_number, kind, offset[2], value[4]; } edits[EDITS_MAX];
 static size_t edit_count;
-static unsigned write_count;
+static unsigned write_count, write_span; /* an edit can reach the first `write_span` writes */
 
 static size_t apply(const struct edit *edit, uint8_t *bytes, size_t length_bytes) {
     /* Headers come first, so most edits stay near the start. */
@@ -44,7 +44,7 @@ static size_t apply(const struct edit *edit, uint8_t *bytes, size_t length_bytes
 static size_t tamper(uint8_t *bytes, size_t length_bytes) {
     size_t new_bytes = length_bytes;
     for (size_t i = 0; i < edit_count && new_bytes == length_bytes; i++)
-        if (edits[i].write_number % 64 == write_count && length_bytes)
+        if (edits[i].write_number % write_span == write_count && length_bytes)
             new_bytes = apply(&edits[i], bytes, length_bytes);
     write_count++;
     return new_bytes;
@@ -92,6 +92,7 @@ static void run_client(const char *url, struct input input) {
     for (edit_count = 0; edit_count < EDITS_MAX && input.length_bytes; edit_count++)
         input_take(&input, &edits[edit_count], sizeof edits[0]);
     write_count = 0;
+    write_span = strncmp(url, "nvme", 4) == 0 ? 128 : 64;
     harness_open(strncmp(url, "nfs", 3) == 0);
     harness.tamper = tamper;
     struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
@@ -130,6 +131,22 @@ void fuzz_iser(struct input input) {
 void fuzz_srp(struct input input) {
     input_byte(&input);
     run_client("srp://127.0.0.1:3/0000000000000001/0", input);
+}
+
+void fuzz_nvme_tcp(struct input input) {
+    static const char *const urls[] = {
+        HARNESS_NVME_TCP_URL,
+        HARNESS_NVME_TCP_URL "?header_digest=on&data_digest=on",
+        HARNESS_NVME_TCP_URL HARNESS_DHCHAP_OPTIONS,
+    };
+    const char *url = urls[input_byte(&input) % array_length(urls)];
+    run_client(url, input);
+}
+
+void fuzz_nvme_rdma(struct input input) {
+    const char *url = input_byte(&input) % 2 ? HARNESS_NVME_RDMA_URL HARNESS_DHCHAP_OPTIONS
+                                             : HARNESS_NVME_RDMA_URL;
+    run_client(url, input);
 }
 
 void fuzz_rpc(struct input input) {

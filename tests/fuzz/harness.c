@@ -6,6 +6,7 @@
 #include "block/disk.h"
 #include "iscsi/target/service.h"
 #include "nfs/server.h"
+#include "nvme/target/service.h"
 #include "rdma/iwarp/iwarp.h"
 #include "srp/target/service.h"
 #include "store/file_io.h"
@@ -33,6 +34,7 @@ static struct nfs_server *nfs;
 static struct block_server *scsi;
 static struct iscsi_service *iscsi;
 static struct srp_service *srp;
+static struct nvme_service *nvme;
 static struct store *stores[DISKS];
 static struct disk_mapping luns[DISKS];
 static char directory[64];
@@ -116,6 +118,8 @@ static void serve_pair(void *context, struct queue_pair *pair) {
         iscsi_serve_queue_pair(iscsi, &harness.shard, pair);
     else if (address_port(&pair->local) == PORT_SRP)
         srp_serve_queue_pair(srp, &harness.shard, pair);
+    else if (address_port(&pair->local) == PORT_NVME_RDMA)
+        nvme_serve_queue_pair(nvme, &harness.shard, pair);
     else
         rpc_serve_queue_pair(nfs_server_service(nfs), &harness.shard, pair);
 }
@@ -130,7 +134,10 @@ int harness_connect(uint16_t port) {
         iscsi_serve_socket(iscsi, &harness.shard, fds[1], &address, &address);
     else if (port == PORT_NFS && nfs)
         rpc_serve_socket(nfs_server_service(nfs), &harness.shard, fds[1], &address, &address);
-    else if (port == PORT_ISER || port == PORT_SRP || (port == PORT_NFS_RDMA && nfs))
+    else if (port == PORT_NVME)
+        nvme_serve_socket(nvme, &harness.shard, fds[1], &address, &address);
+    else if (port == PORT_ISER || port == PORT_SRP || port == PORT_NVME_RDMA ||
+             (port == PORT_NFS_RDMA && nfs))
         iwarp_adopt_socket(iwarp_provider(false), NULL, &harness.shard, fds[1], serve_pair, NULL);
     else
         close(fds[1]);
@@ -237,6 +244,34 @@ static void open_disks(void) {
     srp = srp_service_create(scsi, &catalog, &error);
 }
 
+static void open_subsystem(void) {
+    static const char *names[] = {"*", HARNESS_GUARDED_NQN};
+    static const struct nvme_subsystem settings;
+    static struct disk_mapping namespaces[DISKS];
+    static struct catalog_portal portals[2];
+    static struct host_rule rules[] = {
+        {.names = &names[0], .name_count = 1, .map = {namespaces, DISKS}},
+        {.names = &names[1],
+         .name_count = 1,
+         .account = {"host", HARNESS_DHCHAP_SECRET},
+         .mutual_account = {"store", HARNESS_DHCHAP_MUTUAL_SECRET},
+         .map = {namespaces, DISKS}},
+    };
+    static struct catalog_target target = {.name = HARNESS_SUBSYSTEM,
+                                           .settings = &settings,
+                                           .portals = portals,
+                                           .portal_count = array_length(portals),
+                                           .rules = rules,
+                                           .rule_count = array_length(rules)};
+    static const struct catalog catalog = {&target, 1};
+    struct error error;
+    portals[0] = (struct catalog_portal){address_at(PORT_NVME), PROTOCOL_NVME_TCP, 1, 1};
+    portals[1] = (struct catalog_portal){address_at(PORT_NVME_RDMA), PROTOCOL_NVME_RDMA, 2, 2};
+    for (unsigned i = 0; i < DISKS; i++)
+        namespaces[i] = (struct disk_mapping){.number = i + 1, .disk = luns[i].disk};
+    nvme = nvme_service_create(scsi, &catalog, &error);
+}
+
 static void open_export(void) {
     static const struct export_client anyone = {.is_anyone = true};
     char path[80];
@@ -258,6 +293,7 @@ void harness_open(bool with_nfs) {
     harness = (struct harness){.loop = loop_create_simulated()};
     shard_init(&harness.shard, 0, harness.loop);
     open_disks();
+    open_subsystem();
     if (with_nfs)
         open_export();
 }
@@ -287,6 +323,7 @@ void harness_close(void) {
     }
     iscsi_service_destroy(iscsi);
     srp_service_destroy(srp);
+    nvme_service_destroy(nvme);
     for (unsigned i = 0; i < DISKS; i++) {
         block_disk_destroy(luns[i].disk);
         /* A closed RAM disk keeps its addresses, and a long run would use up the mappings. */

@@ -9,7 +9,17 @@
 
 #define HARNESS_TARGET "iqn.2026-12.test:store"
 #define HARNESS_GUARDED_HOST "iqn.2026-12.test:guarded" /* needs CHAP */
-enum { PORT_ISCSI = 1, PORT_ISER, PORT_SRP, PORT_NFS, PORT_NFS_RDMA };
+#define HARNESS_SUBSYSTEM "nqn.2026-12.test:store"
+#define HARNESS_GUARDED_NQN "nqn.2026-12.test:guarded" /* needs DH-HMAC-CHAP */
+#define HARNESS_DHCHAP_SECRET "DHHC-1:00:QUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUEebzGt:"
+#define HARNESS_DHCHAP_MUTUAL_SECRET "DHHC-1:01:QEFCQ0RFRkdISUpLTE1OT1BRUlNUVVZXWFlaW1xdXl9YjiZe:"
+enum { PORT_ISCSI = 1, PORT_ISER, PORT_SRP, PORT_NFS, PORT_NFS_RDMA, PORT_NVME, PORT_NVME_RDMA };
+
+#define HARNESS_NVME_TCP_URL "nvme+tcp://127.0.0.1:6/" HARNESS_SUBSYSTEM "/1"
+#define HARNESS_NVME_RDMA_URL "nvme+rdma://127.0.0.1:7/" HARNESS_SUBSYSTEM "/1"
+#define HARNESS_DHCHAP_OPTIONS                                        \
+    "?host_nqn=" HARNESS_GUARDED_NQN "&secret=" HARNESS_DHCHAP_SECRET \
+    "&target_secret=" HARNESS_DHCHAP_MUTUAL_SECRET
 
 #define require(condition)                                                  \
     do {                                                                    \

@@ -1,4 +1,6 @@
-fuzz_sources = files('calls.c', 'commands.c', 'conversation.c', 'fuzzer.c', 'harness.c', 'text.c')
+fuzz_sources = files(
+  'calls.c', 'commands.c', 'conversation.c', 'fuzzer.c', 'harness.c', 'nvme_commands.c', 'text.c',
+)
 fuzz_wrappers = []
 foreach function : [
   'job_submit', 'pool_take', 'sendmsg', 'socket_addresses', 'socket_connect', 'socket_connect_privileged',
@@ -7,10 +9,10 @@ foreach function : [
 endforeach
 
 interop_programs += executable('replay', fuzz_sources, 'replay.c',
-  link_args: fuzz_wrappers, dependencies: test_base)
+  link_args: fuzz_wrappers, dependencies: test_dependency)
 if meson.get_compiler('c').get_id() == 'clang'
   executable('fuzzer', fuzz_sources,
-    link_args: fuzz_wrappers + '-fsanitize=fuzzer', dependencies: test_base)
+    link_args: fuzz_wrappers + '-fsanitize=fuzzer', dependencies: test_dependency)
 endif
 
 test_programs += executable('silence_test', 'silence_test.c', 'harness.c',

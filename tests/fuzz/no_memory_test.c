@@ -114,6 +114,8 @@ int main(void) {
         TEST("iSCSI", "iscsi://127.0.0.1:1/" HARNESS_TARGET "/0"),
         TEST("iSER", "iser://127.0.0.1:2/" HARNESS_TARGET "/0"),
         TEST("SRP", "srp://127.0.0.1:3/0000000000000001/0"),
+        TEST("NVMe/TCP", HARNESS_NVME_TCP_URL),
+        TEST("NVMe/RDMA", HARNESS_NVME_RDMA_URL),
         TEST("NFS 4.1 over TCP", "nfs://127.0.0.1:4%s/export/file?proto=tcp&version=4.1"),
         TEST("NFS 3 over RDMA", "nfs://127.0.0.1:5%s/export/file?proto=rdma&version=3"),
     };

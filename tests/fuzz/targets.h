@@ -7,10 +7,13 @@
 void fuzz_iscsi(struct input input);
 void fuzz_iser(struct input input);
 void fuzz_srp(struct input input);
+void fuzz_nvme_tcp(struct input input);
+void fuzz_nvme_rdma(struct input input);
 void fuzz_rpc(struct input input);
 
 /* The input is a host's commands, or a client's calls, after a good login. */
 void fuzz_scsi(struct input input);
+void fuzz_nvme(struct input input);
 void fuzz_nfs(struct input input);
 
 /* The input is a URL, a configuration or a file to import. */
