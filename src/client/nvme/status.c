@@ -48,6 +48,11 @@ struct driver_result nvme_status_classify(const struct nvme_request *request, st
     fail(error, meanings[i].code, "%s (NVMe status %#x)", meanings[i].text, status);
     struct driver_result result = {
         .status = meanings[i].meaning, .disk_may_differ = meanings[i].needs_check, .error = error};
+    /* Penstock says this when it is busy, because Linux sets no limit on retries of it. */
+    if (status == NVME_INTERNAL_PATH_ERROR && !(request->status & NVME_DO_NOT_RETRY)) {
+        fail(error, EBUSY, "the disk stayed busy (NVMe status %#x)", status);
+        result.status = DRIVER_BUSY;
+    }
     /* Only a status that asks for a pause, and does not forbid it, has a failure tried again. */
     if (result.status == DRIVER_FAILED && request->status & RETRY_DELAY_MASK &&
         !(request->status & NVME_DO_NOT_RETRY))
