@@ -88,6 +88,11 @@ struct block_session_options {
     enum registrant_kind host_kind;
     uint8_t host_id[REGISTRANT_ID_BYTES];
     const char *host_name;
+
+    /* For a host that gives up several sessions together, and at once sends their writes again
+     * through others of the same nexus, this numbers each such group. Otherwise it is 0. The front
+     * end's `written_range` must then know of every command that writes. */
+    uint32_t route;
 };
 
 struct block_session *block_session_open(struct block_server *server,

@@ -39,6 +39,7 @@ core_sources += files(
   'task/path.c',
   'task/quota.c',
   'task/range_lock.c',
+  'task/routes.c',
   'task/task.c',
   'task/task_barrier.c',
   'task/trace.c',

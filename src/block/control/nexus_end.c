@@ -27,6 +27,7 @@ void nexus_leave(struct block_server *server, struct nexus *nexus, struct update
         list_each (node, &nexus->itl_nexuses)
             itl_destroy(container_of(node, struct itl_nexus, nexus_node), waiter);
         list_remove(&nexus->node);
+        pthread_mutex_destroy(&nexus->route_lock);
         free(nexus);
     }
     server_unlock(server);

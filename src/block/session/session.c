@@ -6,6 +6,7 @@
 #include "block/task/late_writes.h"
 #include "block/task/lifecycle.h"
 #include "block/task/quota.h"
+#include "block/task/routes.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -35,6 +36,7 @@ static void free_session(struct update_waiter *logout_wait) {
 static void destroy(struct block_session *session) {
     if (session->mapping)
         munmap(session->mapping, session->mapping_bytes);
+    route_leave(session);
     if (session->nexus)
         nexus_leave(session->server, session->nexus, &session->logout_wait);
     list_remove(&session->node);
@@ -137,7 +139,8 @@ static bool session_init(struct block_session *session, struct block_server *ser
     path_init_absent(&session->absent, session);
     buffers_init(session);
     late_writes_init(session);
-    return session->paths && session->free_first_buffers && session->nexus && map_memory(session);
+    return session->paths && session->free_first_buffers && session->nexus &&
+           route_join(session, options->route) && map_memory(session);
 }
 
 struct block_session *block_session_open(struct block_server *server,

@@ -20,6 +20,8 @@ static struct nexus *nexus_obtain(struct block_server *server, const struct regi
         return NULL;
     nexus->id = *id;
     list_init(&nexus->itl_nexuses);
+    list_init(&nexus->routes);
+    pthread_mutex_init(&nexus->route_lock, NULL);
     list_append(&server->nexuses, &nexus->node);
     return nexus;
 }

@@ -13,6 +13,12 @@ struct nexus {
     unsigned session_count;
     struct list itl_nexuses;
     struct list_node node;
+
+    /* See task/routes.c. The counts may be read without its lock. */
+    _Atomic uint32_t route_count, listed_count;
+    pthread_mutex_t route_lock;
+    struct list routes;
+    uint64_t write_sequence;
 };
 
 /* It is made at the nexus's first command to the disk, and starts with EVENT_POWER_ON pending. That

@@ -5,6 +5,7 @@
 #include "block/task/gate.h"
 #include "block/task/late_writes.h"
 #include "block/task/quota.h"
+#include "block/task/routes.h"
 #include "block/task/task_barrier.h"
 #include "block/task/trace.h"
 
@@ -112,6 +113,8 @@ static bool end_store_side(struct block_task *task) {
         range_unlock(task);
     if ((task->in_store_count || task->late.disk) && must_wait_for_store(task))
         return false;
+    if (task->listed.is_listed)
+        route_end_write(task);
     if (task->store_state == STORE_STATE_IO || task->store_state == STORE_STATE_COMMITTING)
         return true;
     /* Otherwise it is in the barrier, or must wait for a change of state that it asked for. */
@@ -156,6 +159,7 @@ void task_run(struct block_task *task) {
     task->run = RUN_ASLEEP;
     if (task->first_data && !task_is_ending(task))
         task_keep_first_data(task);
+    route_note_waiting(task);
     if (task->is_traced)
         trace_state(task, task_wait_reason(task));
 }
@@ -193,7 +197,7 @@ struct block_task *task_take_unused(struct block_session *session) {
 
 static void await_turn(struct block_task *task) {
     path_update(task->path);
-    if (quota_enable(task))
+    if (route_admits(task) && quota_enable(task))
         task->session->front_end->dispatch(task);
 }
 

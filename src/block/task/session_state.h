@@ -63,6 +63,12 @@ struct block_session {
     struct timer late_timer;
     struct list following_tasks;
 
+    /* See routes.c. */
+    struct route *route; /* or NULL */
+    struct listed_write unlisted_writes;
+    struct timer route_timer;
+    struct list route_waiters;
+
     /* See zero_copy.c. */
     struct timer zero_copy_timer;
     bool host_has_read;

@@ -155,6 +155,19 @@ struct late_write {
     uint64_t running_since_ns; /* its `received_ns` while it is under way here, and otherwise 0 */
 };
 
+/* See routes.c. */
+struct listed_write {
+    bool is_listed;
+    atomic_bool is_awaited; /* by a write of another route */
+    uint64_t active_ns;     /* when it was last seen to be waiting for the disk, not for its host */
+
+    /* Other shards read these, under the nexus's `route_lock`. */
+    struct list_node node;
+    const struct block_disk *disk; /* NULL stands for every range of every disk */
+    struct byte_range range;
+    uint64_t sequence;
+};
+
 struct task_trace {
     enum wait_reason state;
     uint64_t since_ns, state_ns[WAIT_REASONS];
@@ -213,6 +226,7 @@ struct block_task {
     struct token_pin *pin; /* lasts as long as its ACCESS_SOURCE */
     struct range_claim claim;
     struct late_write late;
+    struct listed_write listed;
 
     /* ---- This part is set before it is read. ---- */
     struct block_session *session;

@@ -192,6 +192,7 @@ bool nvme_session_open(struct nvme_queue *queue) {
         .map = &access->rule->map,
         .host_kind = REGISTRANT_WHOLE_HOST,
         .host_name = queue->host.name,
+        .route = queue->controller->id,
     };
     memcpy(options.host_id, queue->host.port_id, sizeof options.host_id);
     queue->unpark.run = unpark;

@@ -1,6 +1,7 @@
 # One line for each NAME_test.c. With scsi_rig, a test can put SCSI hosts on the same disks.
 nvme_tests = [
   'authentication',
+  'nvme_resend',
   'rdma',
   'nvme_admin',
   'nvme_bad_input',
