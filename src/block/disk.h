@@ -104,6 +104,15 @@ bool block_disk_attach(struct block_disk *disk, struct store *store, struct erro
 /* From any thread; hosts get an event. A size that is no larger is ignored. */
 void block_disk_grow(struct block_disk *disk, uint64_t size_bytes);
 
+/* Lists the `id_digest` of every other gateway that has ever served the disk, and returns how many.
+ * There are none unless it is shared and online. From any thread, with room for
+ * CLUSTER_GATEWAYS_MAX. */
+size_t block_disk_other_gateways(struct block_disk *disk, uint32_t *id_digests);
+
+/* Tells a shared disk, every few seconds and from any thread, whether its cluster `holds_lease`. An
+ * owner that is cut off from the cluster then sends its hosts to the gateway that replaces it. */
+void block_disk_note_lease(struct block_disk *disk, bool holds_lease);
+
 /* An implicit transition, from any thread. False without memory. */
 bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_options *group);
 

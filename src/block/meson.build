@@ -5,6 +5,7 @@ core_sources += files(
   'control/disk.c',
   'control/disk_flush.c',
   'control/nexus_end.c',
+  'control/ownership.c',
   'control/state_change.c',
   'control/task_change.c',
   'io/compare.c',

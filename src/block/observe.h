@@ -105,6 +105,7 @@ struct registration_report {
 
 struct block_disk_report {
     bool is_online, is_read_only, is_thin;
+    bool is_owned_here;                /* of a shared disk: see control/ownership.h */
     enum write_cache_mode write_cache; /* off too where the store has none, or a host said so */
     uint64_t size_bytes;               /* as last seen; 0 if it has never been online */
     uint32_t block_bytes;

@@ -15,3 +15,8 @@ struct block_server *block_server_create(struct shard *const *shards, unsigned s
 void block_server_destroy(struct block_server *server);
 
 unsigned block_server_shard_count(const struct block_server *server);
+
+/* The digest of the id under which this server joins clusters: see store/cluster.h. Set it before
+ * any session opens. It is 0 otherwise. */
+void block_server_set_gateway_digest(struct block_server *server, uint32_t id_digest);
+uint32_t block_server_gateway_digest(const struct block_server *server);

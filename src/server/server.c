@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/log_writer.h"
 #include "base/memory/budget.h"
+#include "base/text.h"
 #include "server/admin/control.h"
 #include "server/admin/dispatch.h"
 #include "server/admin/metrics.h"
@@ -12,6 +13,7 @@
 #include "server/instance/memory.h"
 #include "server/instance/readiness.h"
 #include "server/instance/reconfigure.h"
+#include "store/cluster.h"
 #include "store/rbd.h"
 
 #include <errno.h>
@@ -169,6 +171,8 @@ static bool start_runtime(struct server *server, struct error *error) {
                             runtime->workers, error);
     if (!runtime->block)
         return false;
+    struct hexadecimal_text id = hexadecimal_text(runtime->state.server_id, SERVER_ID_BYTES);
+    block_server_set_gateway_digest(runtime->block, gateway_id_digest(id.text));
     server->disks = disks_create(runtime, error);
     return server->disks != NULL;
 }

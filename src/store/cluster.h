@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "base/common.h"
+#include "base/crc32c.h"
 
 #include <stdatomic.h>
 
@@ -34,6 +34,21 @@ struct cluster_gateway {
     unsigned number;
     bool is_serving;
     char name[CLUSTER_NAME_BYTES_MAX]; /* its machine's */
+    uint32_t id_digest;                /* unlike its number, the same in every store's cluster */
+};
+
+static inline uint32_t gateway_id_digest(const char *gateway_id) {
+    return crc32c_add(CRC32C_START, gateway_id, strlen(gateway_id));
+}
+
+/* A heartbeat may carry a bid, which every other gateway answers. The highest answer counts, and a
+ * gateway that has no listener, or knows nothing of bids, grants them all. Gateways exchange these
+ * numbers, so they are fixed. */
+enum bid_answer {
+    BID_GRANTED,
+    BID_DEFERRED,  /* a bid may be granted shortly, so the next heartbeat follows soon */
+    BID_REFUSED,   /* this also stands for a heartbeat that failed */
+    BID_CONTESTED, /* refused, although the bidder has a need that the other cannot meet */
 };
 
 /* Called on a thread of the cluster's, one call at a time, and may block. The announcer waits for
@@ -44,6 +59,14 @@ struct cluster_listener {
     /* The earliest `received_ns` of a command that is under way and may write more, or UINT64_MAX.
      * This one comes at any time, and must not block. */
     uint64_t (*writing_since_ns)(void *context);
+
+    /* These three also come at any time and must not block, but they may call `gateways`.
+     * `make_bid` is called about every second, and returns NULL or bytes for the cluster to free.
+     * `bid_ended` follows once every other gateway has answered, or is fenced and known by all to
+     * be. There is one bid at a time. */
+    uint8_t *(*make_bid)(void *context, size_t *length_bytes);
+    enum bid_answer (*answer_bid)(void *context, const uint8_t *bytes, size_t length_bytes);
+    void (*bid_ended)(void *context, enum bid_answer answer);
 };
 
 struct cluster {
@@ -67,4 +90,6 @@ struct cluster_operations {
     bool (*holds_lease)(struct cluster *cluster);
     /* Every gateway that has ever joined, as last seen. Returns how many. Does not block. */
     size_t (*gateways)(struct cluster *cluster, struct cluster_gateway *gateways);
+    /* Asks for the next heartbeat to be sent soon. Does not block. */
+    void (*request_heartbeat)(struct cluster *cluster);
 };

@@ -1,6 +1,7 @@
 #include "block/control/cluster.h"
 
 #include "base/log.h"
+#include "block/control/ownership.h"
 #include "block/control/state_change.h"
 #include "block/state/cluster_record.h"
 #include "block/task/late_writes.h"
@@ -105,7 +106,12 @@ static uint64_t writing_since_ns(void *disk) {
 }
 
 bool cluster_join(struct block_disk *disk, struct cluster *cluster, struct error *error) {
-    static const struct cluster_listener listener = {notified, resized, writing_since_ns};
+    static const struct cluster_listener listener = {.notified = notified,
+                                                     .resized = resized,
+                                                     .writing_since_ns = writing_since_ns,
+                                                     .make_bid = ownership_make_bid,
+                                                     .answer_bid = ownership_answer_bid,
+                                                     .bid_ended = ownership_bid_ended};
     server_lock(disk->server);
     disk->cluster = cluster;
     /* Shards read the number without the lock, so it is written only if it has changed. */
@@ -236,4 +242,18 @@ size_t cluster_gateway_numbers(const struct block_disk *disk,
     if (!memchr(numbers, disk->gateway, count) && count < CLUSTER_GATEWAYS_MAX)
         numbers[count++] = disk->gateway;
     return count;
+}
+
+size_t block_disk_other_gateways(struct block_disk *disk, uint32_t *id_digests) {
+    struct cluster_gateway members[CLUSTER_GATEWAYS_MAX];
+    if (!disk->is_shared)
+        return 0;
+    server_lock(disk->server);
+    size_t count = disk->store ? disk->cluster->operations->gateways(disk->cluster, members) : 0;
+    size_t other_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (members[i].number != disk->gateway)
+            id_digests[other_count++] = members[i].id_digest;
+    server_unlock(disk->server);
+    return other_count;
 }

@@ -1,6 +1,7 @@
 /* Creating a disk, bringing it online, and destroying it. */
 #include "block/control/cluster.h"
 #include "block/control/nexus_end.h"
+#include "block/control/ownership.h"
 #include "block/state/medium.h"
 #include "block/state/reservation_file.h"
 #include "block/state/token.h"
@@ -49,6 +50,7 @@ static bool disk_init(struct block_disk *disk, struct block_server *server,
     list_init(&disk->token_pins);
     list_init(&disk->barriers);
     list_init(&disk->late_writes);
+    list_init(&disk->ownership.paths);
     pthread_mutex_init(&disk->late_lock, NULL);
     init_io_channels(disk);
     range_locks_init(disk);
@@ -134,6 +136,7 @@ bool block_disk_attach(struct block_disk *disk, struct store *store, struct erro
     disk->medium = medium;
     disk->store = store;
     disk->is_detaching = false;
+    ownership_reset(disk);
     if (disk->owes_release)
         cluster_update_release(disk, NULL);
     server_unlock(disk->server);

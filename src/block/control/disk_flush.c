@@ -1,5 +1,6 @@
 /* Flushing a disk for the server, and taking it offline. Both happen inside the barrier, where no
  * other detachment can take the store away. */
+#include "block/control/ownership.h"
 #include "block/state/token.h"
 #include "block/task/barrier.h"
 
@@ -31,6 +32,7 @@ static void start_flush(struct barrier *barrier) {
         flush->cluster = store ? store->cluster : NULL;
         disk->store = NULL;
         tokens_forget(disk);
+        ownership_reset(disk);
         disk_changed(disk);
     }
     server_unlock(disk->server);

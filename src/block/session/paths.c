@@ -1,6 +1,7 @@
 #include "block/session/paths.h"
 
 #include "block/control/nexus_end.h"
+#include "block/control/ownership.h"
 #include "block/task/quota.h"
 
 #include <stdlib.h>
@@ -26,6 +27,7 @@ void path_init_absent(struct path *path, struct block_session *session) {
 
 /* It is offline too, because that stops even a task that has already reached the medium. */
 void path_retire(struct path *path) {
+    ownership_remove_path(path);
     make_absent(path);
     path->conditions |= STOP_OFFLINE;
     path->cluster = NULL;
@@ -58,6 +60,8 @@ static struct path *path_create(struct block_session *session, const struct disk
     path->io_channel = channel;
     path->counts = channel->counts;
     list_append(&channel->paths, &path->io_channel_node);
+    path->needs_owner = disk->is_shared && session->nexus->id.kind == REGISTRANT_WHOLE_HOST;
+    ownership_add_path(path);
     path_refresh(path);
     return path;
 }

@@ -1,5 +1,6 @@
 /* Opening and closing a session. */
 #include "block/control/nexus_end.h"
+#include "block/control/ownership.h"
 #include "block/session/management.h"
 #include "block/session/paths.h"
 #include "block/session/watch.h"
@@ -76,6 +77,9 @@ void block_session_close(struct block_session *session, void (*closed)(void *con
                          void *context) {
     session->closed = closed;
     session->closed_context = context;
+    for (size_t i = 0; i < session->map.count; i++)
+        if (session->paths[i])
+            ownership_remove_path(session->paths[i]);
     session_abort_tasks(session, NULL, true);
     session_check_completions(session);
 }

@@ -50,6 +50,7 @@ static struct block_disk_report *describe(const struct block_disk *disk) {
         .is_online = disk->store && !disk->is_out_of_step,
         .is_read_only = disk->read_only || medium->read_only || disk->settings.write_protected,
         .is_thin = medium->is_thin,
+        .is_owned_here = disk_is_owned_here(disk),
         .write_cache = disk_write_cache(disk),
         .size_bytes = medium->block_count << medium->block_shift,
         .block_bytes = UINT32_C(1) << medium->block_shift,

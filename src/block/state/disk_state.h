@@ -35,6 +35,7 @@ struct block_server {
     pthread_mutex_t lock;
     struct workers *workers;
     struct list nexuses;
+    uint32_t gateway_digest;
     unsigned shard_count;
     struct server_shard shards[];
 };
@@ -95,6 +96,21 @@ struct range_locks {
     struct list queue;
 };
 
+/* See control/ownership.h. NONE leads to BIDDING, and that back to NONE or on to HELD, DRAINING and
+ * NONE. Going offline leads from any to NONE. */
+enum ownership_state { OWNERSHIP_NONE, OWNERSHIP_BIDDING, OWNERSHIP_HELD, OWNERSHIP_DRAINING };
+
+struct disk_ownership {
+    enum ownership_state state;
+    bool has_bid;             /* since the disk came online */
+    bool lacks_lease;         /* another gateway may have fenced this one, and taken over */
+    unsigned contested_count; /* of its latest bids, in a row */
+    uint64_t last_bid, last_decided_bid; /* numbered from 1; a deferred bid decides nothing */
+    uint64_t awaited_bid;                /* the first that includes the newest host */
+    struct list paths;                   /* that need an owner, and whose sessions are open */
+    size_t path_count;
+};
+
 struct block_disk {
     /* Every command reads these without the lock, and they are rarely written. */
     _Alignas(CACHE_LINE_BYTES) _Atomic uint32_t generation;
@@ -136,6 +152,7 @@ struct block_disk {
     bool is_detaching;
     bool owes_release; /* the record has a transient reservation of one of our ended nexuses */
     atomic_bool owes_announcement; /* its last one failed; read without the lock */
+    struct disk_ownership ownership;
 
     pthread_mutex_t late_lock; /* guards the list: see task/late_writes.c */
     struct list late_writes;
@@ -163,11 +180,15 @@ static inline bool disk_can_keep_reservations(const struct block_disk *disk) {
     return disk->reservation_path || disk->is_shared;
 }
 
-/* These two need the lock. */
+/* These need the lock. */
 
 /* Makes every path read the disk's state again before its next command or access, and tells the
  * sessions that watch their disks. */
 void disk_changed(struct block_disk *disk);
+
+static inline bool disk_is_owned_here(const struct block_disk *disk) {
+    return disk->ownership.state == OWNERSHIP_HELD && !disk->ownership.lacks_lease;
+}
 
 static inline enum write_cache_mode disk_write_cache(const struct block_disk *disk) {
     bool lacks_cache = disk->medium.serial && !disk->medium.has_write_cache;

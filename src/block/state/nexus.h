@@ -31,6 +31,7 @@ struct itl_nexus {
     unsigned reset_count; /* how often EVENT_DISK_RESET has been raised */
     /* How often each has been raised, modulo 256, for front ends that never take events. */
     uint8_t event_counts[DISK_EVENT_COUNT];
+    uint64_t first_bid; /* the first for the disk's ownership that can include it, or 0 */
     /* What the front end keeps here. Each record is one allocation that begins with its list node,
      * and is freed with this structure. */
     struct list records;

@@ -44,3 +44,11 @@ void disk_changed(struct block_disk *disk) {
         }
     }
 }
+
+void block_server_set_gateway_digest(struct block_server *server, uint32_t id_digest) {
+    server->gateway_digest = id_digest;
+}
+
+uint32_t block_server_gateway_digest(const struct block_server *server) {
+    return server->gateway_digest;
+}

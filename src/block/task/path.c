@@ -17,6 +17,15 @@ static void disconnect_for_new_file(struct block_session *session) {
         timer_start(session->shard->loop, &session->disconnect_timer, 0);
 }
 
+/* A host that has just arrived is told to wait until it is known whether the disk follows it. */
+static unsigned conditions_without_ownership(const struct path *path, unsigned port_conditions) {
+    const struct disk_ownership *ownership = &path->disk->ownership;
+    bool is_undecided = ownership->last_decided_bid < path->itl->first_bid &&
+                        !ownership->lacks_lease &&
+                        !(port_conditions & (STOP_STANDBY | STOP_UNAVAILABLE));
+    return is_undecided ? STOP_TRANSITIONING : STOP_STANDBY;
+}
+
 static unsigned current_conditions(const struct path *path) {
     const struct block_disk *disk = path->disk;
     struct registrant id = itl_registrant(path->itl);
@@ -29,6 +38,8 @@ static unsigned current_conditions(const struct path *path) {
         conditions |= STOP_NO_COPIES;
     if (disk->is_shared)
         conditions |= STOP_SHARED;
+    if (path->needs_owner && disk->store && !disk_is_owned_here(disk))
+        conditions |= conditions_without_ownership(path, conditions);
     if (disk->is_reserved && !itl_is_reserver(path->itl))
         conditions |= STOP_RESERVED;
     if (disk->reservations)
@@ -50,12 +61,18 @@ static unsigned current_conditions(const struct path *path) {
     return conditions;
 }
 
+void path_note_portal(struct path *path) {
+    path->portal_port = path->session->portal->relative_port;
+    path->portal_group = path->session->portal->port_group;
+}
+
 void path_refresh(struct path *path) {
     struct block_disk *disk = path->disk;
     server_lock(disk->server);
     struct store *store = disk->store;
     path->generation = atomic_load(&disk->generation);
     path->port_group = port_group_of(disk, path->session->portal);
+    path_note_portal(path);
     path->has_lost_its_file |=
         path->medium.serial && path->medium.file_digest != disk->medium.file_digest;
     path->conditions = current_conditions(path);

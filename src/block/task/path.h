@@ -33,9 +33,15 @@ struct path {
     struct io_channel *io_channel;
     struct block_counts *counts;
     struct list_node io_channel_node, retired_node, written_node;
+
+    /* See control/ownership.h. Other threads read these, under the server's lock. */
+    bool needs_owner;
+    uint16_t portal_port, portal_group; /* as the session's portal gives them */
+    struct list_node ownership_node;
 };
 
 void path_refresh(struct path *path);
+void path_note_portal(struct path *path); /* the part of that which bids use; needs the lock */
 
 /* Refreshes the copy if the disk has changed. */
 static inline void path_update(struct path *path) {

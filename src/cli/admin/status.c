@@ -76,6 +76,8 @@ static void print_disk(const json_t *disk) {
                    json_text_at(gateway, "name"),
                    json_is_true(json_object_get(gateway, "serving")) ? "serving" : "away",
                    json_is_true(json_object_get(gateway, "self")) ? " (this one)" : "");
+    if (json_is_true(json_object_get(disk, "owner")))
+        print_line("    this gateway is the owner, through which NVMe hosts use the disk");
     if (json_integer_at(disk, "commands") == 0)
         return;
     print_rates(disk);

@@ -415,6 +415,8 @@ static void watch_clusters(struct timer *timer) {
         if (!state->disk.cluster)
             continue;
         timer_start(disks->runtime->control, timer, RETRY_NS);
+        block_disk_note_lease(state->disk.block,
+                              state->disk.cluster->operations->holds_lease(state->disk.cluster));
         if (!state->is_lost && state->disk.cluster->is_lost) {
             log_warning("the disk '%s' has lost its place among the gateways, and will be reopened",
                         name_of(state));

@@ -18,7 +18,7 @@
 
 enum { WATCH_SECONDS = 30 };
 #define PING_INTERVAL_NS SECOND_NS
-#define HELD_INTERVAL_NS (50 * MILLISECOND_NS) /* between pings, while writes stay held */
+#define HELD_INTERVAL_NS (50 * MILLISECOND_NS) /* between pings, while writes or a bid wait */
 
 /* A notification that waits for the notification thread. */
 struct queued_notification {
@@ -42,6 +42,16 @@ static void note_membership_change(struct ceph_gateway *gateway) {
     pthread_mutex_unlock(&gateway->lock);
 }
 
+static enum bid_answer answer_bid(struct ceph_gateway *gateway, const uint8_t *bid,
+                                  size_t length_bytes) {
+    enum bid_answer answer = BID_GRANTED;
+    pthread_mutex_lock(&gateway->bid_lock);
+    if (gateway->listener)
+        answer = gateway->listener->answer_bid(gateway->context, bid, length_bytes);
+    pthread_mutex_unlock(&gateway->bid_lock);
+    return answer;
+}
+
 /* Runs on Ceph's thread, which must not block. A notification that cannot be handled is not
  * acknowledged, so the others fence this gateway. */
 static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t caller, void *data,
@@ -53,7 +63,10 @@ static void notified(void *context, uint64_t id, uint64_t cookie, uint64_t calle
     if (kind == NOTIFY_MEMBERSHIP)
         note_membership_change(gateway);
     if (caller == gateway->instance || kind == NOTIFY_PING || kind == NOTIFY_MEMBERSHIP) {
-        heartbeat_acknowledge(gateway, id, cookie);
+        bool has_bid = caller != gateway->instance && kind == NOTIFY_PING && length_bytes > 1;
+        heartbeat_acknowledge(gateway, id, cookie,
+                              has_bid ? answer_bid(gateway, (uint8_t *)data + 1, length_bytes - 1)
+                                      : BID_GRANTED);
         return;
     }
     struct queued_notification *notification = malloc(sizeof *notification + length_bytes);
@@ -100,7 +113,7 @@ static void *run_notification_thread(void *context) {
     for (struct queued_notification *notification; (notification = await_notification(gateway));
          free(notification))
         if (handle_notification(gateway, notification))
-            heartbeat_acknowledge(gateway, notification->id, notification->cookie);
+            heartbeat_acknowledge(gateway, notification->id, notification->cookie, BID_GRANTED);
     return NULL;
 }
 
@@ -115,12 +128,12 @@ void gateway_request_heartbeat(struct cluster *cluster) {
 }
 
 /* Returns false once the gateway is leaving or lost. */
-static bool await_heartbeat_time(struct ceph_gateway *gateway, bool *has_peers) {
+static bool await_heartbeat_time(struct ceph_gateway *gateway, bool is_deferred, bool *has_peers) {
     pthread_mutex_lock(&gateway->lock);
-    bool still_holds = admission_holds_writes(gateway->options.admission);
-    uint64_t due_ns = monotonic_ns() + (still_holds ? HELD_INTERVAL_NS : PING_INTERVAL_NS);
+    bool still_waits = is_deferred || admission_holds_writes(gateway->options.admission);
+    uint64_t due_ns = monotonic_ns() + (still_waits ? HELD_INTERVAL_NS : PING_INTERVAL_NS);
     struct timespec due = {(time_t)(due_ns / SECOND_NS), (long)(due_ns % SECOND_NS)};
-    while (!gateway->is_leaving && (still_holds || !gateway->wants_heartbeat) &&
+    while (!gateway->is_leaving && (still_waits || !gateway->wants_heartbeat) &&
            pthread_cond_clockwait(&gateway->changed, &gateway->lock, CLOCK_MONOTONIC, &due) == 0)
         continue;
     bool stays = !gateway->is_leaving;
@@ -165,15 +178,37 @@ static void follow_size(struct ceph_gateway *gateway) {
     pthread_mutex_unlock(&gateway->listener_lock);
 }
 
+/* False if the listener has no bid to make. */
+static bool send_bid(struct ceph_gateway *gateway, enum bid_answer *answer) {
+    size_t length_bytes = 0;
+    pthread_mutex_lock(&gateway->bid_lock);
+    uint8_t *bid =
+        gateway->listener ? gateway->listener->make_bid(gateway->context, &length_bytes) : NULL;
+    pthread_mutex_unlock(&gateway->bid_lock);
+    if (!bid)
+        return false;
+    *answer = heartbeat_send_bid(gateway, bid, length_bytes);
+    free(bid);
+    pthread_mutex_lock(&gateway->bid_lock);
+    if (gateway->listener)
+        gateway->listener->bid_ended(gateway->context, *answer);
+    pthread_mutex_unlock(&gateway->bid_lock);
+    return true;
+}
+
 static void *run_heartbeat_thread(void *context) {
     struct ceph_gateway *gateway = context;
     struct admission *admission = gateway->options.admission;
-    for (bool has_peers; await_heartbeat_time(gateway, &has_peers);) {
+    enum bid_answer answer = BID_REFUSED;
+    for (bool has_peers; await_heartbeat_time(gateway, answer == BID_DEFERRED, &has_peers);) {
         int age_ms = ceph.rados_watch_check(gateway->options.pool, gateway->watch);
         if (age_ms < 0)
             gateway_mark_lost(gateway, -age_ms);
         follow_size(gateway);
         follow_membership(gateway);
+        answer = BID_REFUSED;
+        if (send_bid(gateway, &answer))
+            continue;
         bool is_due = monotonic_ns() - gateway->last_heartbeat_ns > PING_INTERVAL_NS * 5 / 4 ||
                       admission_expects_writes(admission);
         if ((has_peers && is_due) || admission_holds_writes(admission))
@@ -210,10 +245,12 @@ static void set_listener(struct cluster *cluster, const struct cluster_listener 
                          void *context) {
     struct ceph_gateway *gateway = gateway_of(cluster);
     pthread_mutex_lock(&gateway->listener_lock);
+    pthread_mutex_lock(&gateway->bid_lock);
     pthread_mutex_lock(&gateway->lock);
     gateway->listener = listener;
     gateway->context = context;
     pthread_mutex_unlock(&gateway->lock);
+    pthread_mutex_unlock(&gateway->bid_lock);
     pthread_mutex_unlock(&gateway->listener_lock);
 }
 
@@ -339,7 +376,9 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
                                                          .announce = announce,
                                                          .listen = set_listener,
                                                          .holds_lease = holds_lease,
-                                                         .gateways = list_gateways};
+                                                         .gateways = list_gateways,
+                                                         .request_heartbeat =
+                                                             gateway_request_heartbeat};
     struct ceph_gateway *gateway = calloc(1, sizeof *gateway);
     if (!gateway) {
         fail_errno(error, "cannot join the gateways of %s", options->image_name);
@@ -354,6 +393,7 @@ struct cluster *gateway_join(const struct gateway_options *options, struct error
                    options->image_id);
     pthread_mutex_init(&gateway->lock, NULL);
     pthread_mutex_init(&gateway->listener_lock, NULL);
+    pthread_mutex_init(&gateway->bid_lock, NULL);
     pthread_cond_init(&gateway->changed, NULL);
     list_init(&gateway->notifications);
     int code = join(gateway);
@@ -385,6 +425,7 @@ void gateway_leave(struct cluster *cluster) {
     for (struct list_node *node; (node = list_pop(&gateway->notifications));)
         free(container_of(node, struct queued_notification, node));
     pthread_cond_destroy(&gateway->changed);
+    pthread_mutex_destroy(&gateway->bid_lock);
     pthread_mutex_destroy(&gateway->listener_lock);
     pthread_mutex_destroy(&gateway->lock);
     free(gateway);

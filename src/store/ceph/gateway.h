@@ -19,5 +19,5 @@ struct gateway_options {
 struct cluster *gateway_join(const struct gateway_options *options, struct error *error);
 void gateway_leave(struct cluster *cluster);
 
-/* Asks for a heartbeat soon, for a write that is held until the next one. It does not block. */
+/* Asks for a heartbeat soon, for a bid or for a write that is held. It does not block. */
 void gateway_request_heartbeat(struct cluster *cluster);

@@ -6,19 +6,28 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A paused process may wake at any time with writes still in its queues. */
 enum { BLOCKLIST_SECONDS = 365 * 24 * 3600 };
 
-/* An acknowledgement is a write_report, as four big-endian numbers. Later versions may add to it.
- */
-enum { OLDEST_AT = 0, STUCK_AT = 8, OFFSET_AT = 16, LENGTH_AT = 24, ACK_BYTES = 32 };
+/* An acknowledgement is a write_report, as four big-endian numbers, and then the answer to any bid.
+ * Release 0.1 sends an empty one, and later versions may add to it. */
+enum {
+    OLDEST_AT = 0,
+    STUCK_AT = 8,
+    OFFSET_AT = 16,
+    LENGTH_AT = 24,
+    ANSWER_AT = 32,
+    ACK_BYTES = 33
+};
 
 struct heartbeat_round {
     uint64_t start_ns;
     uint64_t oldest_ns; /* of the writes that the others reported */
     bool probes;
+    enum bid_answer answer; /* the highest */
     struct membership fenced;
 };
 
@@ -30,7 +39,8 @@ void gateway_mark_lost(struct ceph_gateway *gateway, int code) {
     admission_mark_lost(gateway->options.admission);
 }
 
-void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t cookie) {
+void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t cookie,
+                           enum bid_answer answer) {
     pthread_mutex_lock(&gateway->lock);
     uint64_t since_ns =
         gateway->listener ? gateway->listener->writing_since_ns(gateway->context) : UINT64_MAX;
@@ -43,6 +53,7 @@ void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t c
     put_be64(ack + STUCK_AT, report.stuck_ns);
     put_be64(ack + OFFSET_AT, report.offset_bytes);
     put_be64(ack + LENGTH_AT, report.length_bytes);
+    ack[ANSWER_AT] = (uint8_t)answer;
     ceph.rados_notify_ack(gateway->options.pool, gateway->membership_object, id, cookie,
                           (const char *)ack, sizeof ack);
 }
@@ -52,7 +63,7 @@ void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t c
 static bool accept_ack(struct ceph_gateway *gateway, const struct notify_ack_t *ack,
                        struct heartbeat_round *round) {
     const uint8_t *bytes = (const uint8_t *)ack->payload;
-    if (ack->notifier_id == gateway->instance || ack->payload_len < ACK_BYTES)
+    if (ack->notifier_id == gateway->instance || ack->payload_len < ANSWER_AT)
         return true;
     struct write_report report = {get_be64(bytes + OLDEST_AT), get_be64(bytes + STUCK_AT),
                                   get_be64(bytes + OFFSET_AT), get_be64(bytes + LENGTH_AT)};
@@ -60,6 +71,8 @@ static bool accept_ack(struct ceph_gateway *gateway, const struct notify_ack_t *
                                              ack->notifier_id, &report, round->start_ns))
         return false;
     round->oldest_ns = max64(round->oldest_ns, report.oldest_ns);
+    if (ack->payload_len > ANSWER_AT && bytes[ANSWER_AT] > round->answer)
+        round->answer = bytes[ANSWER_AT];
     return true;
 }
 
@@ -72,7 +85,10 @@ int gateway_load_members(struct ceph_gateway *gateway, struct membership *member
     gateway->serving_count = 0;
     for (unsigned number = 0; number < members->count; number++) {
         struct cluster_gateway *known = &gateway->known[number];
-        *known = (struct cluster_gateway){number, members->entries[number].instance != 0, ""};
+        *known =
+            (struct cluster_gateway){.number = number,
+                                     .is_serving = members->entries[number].instance != 0,
+                                     .id_digest = gateway_id_digest(members->entries[number].id)};
         memcpy(known->name, members->entries[number].name, sizeof known->name);
         gateway->serving_count += known->is_serving;
     }
@@ -144,30 +160,49 @@ static int notify_and_fence(struct ceph_gateway *gateway, const uint8_t *notific
 /* An OSD refuses a blocklisted client once it has the new OSD map, and it fetches that map before
  * it serves any client that has it. So a fenced gateway stays in the membership until all the
  * others have the map. */
-int heartbeat_send(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes) {
-    /* Only one thread pings while writes can be held, so only one probes. */
-    struct heartbeat_round round = {.start_ns = monotonic_ns(),
-                                    .probes = notification[0] == NOTIFY_PING &&
-                                              admission_holds_writes(gateway->options.admission)};
-    const struct membership *fenced = &round.fenced;
-    int code = notify_and_fence(gateway, notification, length_bytes, &round);
-    round.probes = false;
-    uint64_t oldest_ns = min64(round.oldest_ns, round.start_ns);
+static int run_round(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes,
+                     struct heartbeat_round *round) {
+    const struct membership *fenced = &round->fenced;
+    int code = notify_and_fence(gateway, notification, length_bytes, round);
+    round->probes = false;
+    uint64_t oldest_ns = min64(round->oldest_ns, round->start_ns);
     for (size_t handled_count = 0; !code && handled_count < fenced->count;) {
         handled_count = fenced->count;
         code = -ceph.rados_wait_for_latest_osdmap(gateway->options.client);
         if (!code)
-            code = notify_and_fence(gateway, &(uint8_t){NOTIFY_OSD_MAP}, 1, &round);
+            code = notify_and_fence(gateway, &(uint8_t){NOTIFY_OSD_MAP}, 1, round);
     }
     for (size_t number = 0; !code && fenced->count && number < CLUSTER_GATEWAYS_MAX; number++)
         if (fenced->entries[number].instance)
             code = membership_remove(gateway->options.pool, gateway->membership_object,
                                      fenced->entries[number].instance);
     if (!code)
-        admission_set_horizon(gateway->options.admission, round.start_ns - oldest_ns);
+        admission_set_horizon(gateway->options.admission, round->start_ns - oldest_ns);
     if (!code && fenced->count)
         heartbeat_announce_membership(gateway);
     if (code == ESHUTDOWN)
         gateway_mark_lost(gateway, code);
     return code;
+}
+
+/* Only one thread pings while writes can be held, and the same one bids, so only one probes. */
+int heartbeat_send(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes) {
+    struct heartbeat_round round = {.start_ns = monotonic_ns(),
+                                    .probes = notification[0] == NOTIFY_PING &&
+                                              admission_holds_writes(gateway->options.admission)};
+    return run_round(gateway, notification, length_bytes, &round);
+}
+
+/* A bid always probes, because an owner that is cut off from an OSD can never drain its writes. */
+enum bid_answer heartbeat_send_bid(struct ceph_gateway *gateway, const uint8_t *bid,
+                                   size_t length_bytes) {
+    struct heartbeat_round round = {.start_ns = monotonic_ns(), .probes = true};
+    uint8_t *ping = malloc(1 + length_bytes);
+    if (!ping)
+        return BID_REFUSED;
+    ping[0] = NOTIFY_PING;
+    memcpy(ping + 1, bid, length_bytes);
+    int code = run_round(gateway, ping, 1 + length_bytes, &round);
+    free(ping);
+    return code ? BID_REFUSED : round.answer;
 }

@@ -18,7 +18,7 @@ enum { ACK_TIMEOUT_MS = 4000 };
 
 /* The first byte of a notification. */
 enum {
-    NOTIFY_PING = 'P',
+    NOTIFY_PING = 'P',       /* any bytes that follow are a bid */
     NOTIFY_MEMBERSHIP = 'R', /* the membership has changed */
     NOTIFY_OSD_MAP = 'M',    /* acknowledge once you have the latest OSD map */
     NOTIFY_ANNOUNCEMENT = 'A',
@@ -42,9 +42,9 @@ struct ceph_gateway {
     struct cluster_gateway known[CLUSTER_GATEWAYS_MAX];
     size_t known_count, serving_count;
 
-    /* The listener's blocking calls are made under this lock. Changing the listener needs both
-     * locks. */
-    pthread_mutex_t listener_lock;
+    /* The listener's blocking calls are made under the first of these, and its calls about bids
+     * under the second. Changing the listener needs both, and then `lock`. */
+    pthread_mutex_t listener_lock, bid_lock;
     const struct cluster_listener *listener;
     void *context;
 };
@@ -55,5 +55,10 @@ void gateway_mark_lost(struct ceph_gateway *gateway, int code);
 int gateway_load_members(struct ceph_gateway *gateway, struct membership *members);
 int heartbeat_send(struct ceph_gateway *gateway, const uint8_t *notification, size_t length_bytes);
 
+/* Sends a ping with a bid, and returns the highest answer. It blocks too. */
+enum bid_answer heartbeat_send_bid(struct ceph_gateway *gateway, const uint8_t *bid,
+                                   size_t length_bytes);
+
 void heartbeat_announce_membership(struct ceph_gateway *gateway); /* fences nobody */
-void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t cookie);
+void heartbeat_acknowledge(struct ceph_gateway *gateway, uint64_t id, uint64_t cookie,
+                           enum bid_answer answer);

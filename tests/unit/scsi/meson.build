@@ -1,5 +1,5 @@
 scsi_rig = declare_dependency(
-  link_with: static_library('scsi_rig', 'rig.c', dependencies: test_base),
+  link_with: static_library('scsi_rig', 'fake_cluster.c', 'rig.c', dependencies: test_base),
   dependencies: test_base,
 )
 

@@ -1,120 +1,37 @@
 /* Two device servers on one store, joined by a cluster that lives in memory. */
 #include "block/control/cluster.h"
+#include "unit/scsi/fake_cluster.h"
 #include "unit/scsi/rig.h"
 
 #include <errno.h>
 
-struct gateway {
-    struct cluster cluster;
-    struct rig *rig;
-    uint8_t *own_bytes;
-    pthread_mutex_t listener_lock;
-    const struct cluster_listener *listener;
-    void *context;
-    atomic_bool is_fenced, is_mute;
-};
-
-static struct gateway gateways[2];
+static struct fake_cluster cluster;
+static struct fake_gateway *const gateways = cluster.gateways;
 static struct rig *left, *right;
-static pthread_mutex_t record_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct cluster_record stored;
+static uint8_t *right_bytes; /* that it was opened with */
 static uint8_t reply[PAGE_BYTES];
 
-static struct gateway *gateway_of(struct cluster *cluster) {
-    return container_of(cluster, struct gateway, cluster);
-}
-
-static void copy_record(struct cluster_record *to, const struct cluster_record *from) {
-    *to = *from;
-    to->bytes = malloc(from->length_bytes + 1);
-    if (from->length_bytes)
-        memcpy(to->bytes, from->bytes, from->length_bytes);
-}
-
-static int load(struct cluster *cluster, struct cluster_record *record) {
-    if (gateway_of(cluster)->is_fenced)
-        return ESHUTDOWN;
-    pthread_mutex_lock(&record_lock);
-    copy_record(record, &stored);
-    pthread_mutex_unlock(&record_lock);
-    return 0;
-}
-
-static int swap(struct cluster *cluster, const struct cluster_record *record) {
-    pthread_mutex_lock(&record_lock);
-    bool is_latest = record->generation == stored.generation;
-    if (is_latest) {
-        free(stored.bytes);
-        copy_record(&stored, record);
-        stored.generation++;
-    }
-    pthread_mutex_unlock(&record_lock);
-    return is_latest ? 0 : ESTALE;
-}
-
-static int announce(struct cluster *cluster, const uint8_t *bytes, size_t length_bytes) {
-    struct gateway *other = &gateways[!cluster->gateway_number];
-    if (gateway_of(cluster)->is_mute)
-        return ETIMEDOUT;
-    pthread_mutex_lock(&other->listener_lock);
-    if (other->listener && !other->is_fenced)
-        other->listener->notified(other->context, bytes, length_bytes);
-    pthread_mutex_unlock(&other->listener_lock);
-    return 0;
-}
-
-static void set_listener(struct cluster *cluster, const struct cluster_listener *listener,
-                         void *context) {
-    struct gateway *gateway = gateway_of(cluster);
-    pthread_mutex_lock(&gateway->listener_lock);
-    gateway->listener = listener;
-    gateway->context = context;
-    pthread_mutex_unlock(&gateway->listener_lock);
-}
-
-static bool holds_lease(struct cluster *cluster) {
-    return !gateway_of(cluster)->is_fenced;
-}
-
-static size_t list_gateways(struct cluster *cluster, struct cluster_gateway *list) {
-    for (unsigned number = 0; number < 2; number++)
-        list[number] = (struct cluster_gateway){number, !gateways[number].is_fenced};
-    return 2;
+static struct rig *open_gateway(unsigned number) {
+    struct rig *own = rig_open(&(struct block_disk_options){.name = "shared", .shared = true});
+    own->stores[0].store.cluster = &gateways[number].cluster;
+    rig_attach(own, 0);
+    return own;
 }
 
 static int set_up(void **state) {
-    static const struct cluster_operations operations = {.load = load,
-                                                         .swap = swap,
-                                                         .announce = announce,
-                                                         .listen = set_listener,
-                                                         .holds_lease = holds_lease,
-                                                         .gateways = list_gateways};
-    for (unsigned number = 0; number < 2; number++) {
-        struct gateway *gateway = &gateways[number];
-        *gateway = (struct gateway){
-            .cluster = {.operations = &operations,
-                        .store_id = {0xab, [15] = 1},
-                        .gateway_number = number},
-            .rig = rig_open(&(struct block_disk_options){.name = "shared", .shared = true}),
-            .listener_lock = PTHREAD_MUTEX_INITIALIZER,
-        };
-        struct test_store *store = &gateway->rig->stores[0];
-        gateway->own_bytes = store->bytes;
-        store->bytes = gateways[0].own_bytes;
-        store->store.cluster = &gateway->cluster;
-        rig_attach(gateway->rig, 0);
-    }
-    left = gateways[0].rig;
-    right = gateways[1].rig;
+    fake_cluster_init(&cluster, 2);
+    left = open_gateway(0);
+    right = open_gateway(1);
+    right_bytes = right->stores[0].bytes;
+    right->stores[0].bytes = left->stores[0].bytes;
     return 0;
 }
 
 static int tear_down(void **state) {
-    right->stores[0].bytes = gateways[1].own_bytes;
+    right->stores[0].bytes = right_bytes;
     rig_close(right);
     rig_close(left);
-    free(stored.bytes);
-    stored = (struct cluster_record){0};
+    fake_cluster_destroy(&cluster);
     return 0;
 }
 
@@ -284,7 +201,7 @@ static void logout_awaits_only_its_own_release_and_not_for_ever(void **state) {
     pool_destroy(holder->pool);
 }
 
-static uint64_t writing_since_ns(const struct gateway *gateway) {
+static uint64_t writing_since_ns(const struct fake_gateway *gateway) {
     return gateway->listener->writing_since_ns(gateway->context);
 }
 
@@ -363,7 +280,7 @@ static void damaged_record_stops_the_disk(void **state) {
     struct error error;
     struct host *host = registered_host(right, 0, 10);
     rig_detach(left, 0);
-    stored.bytes[stored.length_bytes / 2] ^= 1;
+    cluster.record.bytes[cluster.record.length_bytes / 2] ^= 1;
     assert_false(block_disk_attach(left->disks[0], &left->stores[0].store, &error));
     assert_non_null(strstr(error.message, "damaged"));
     expect(reserve_out(host, 0, SCSI_ACTION_CLEAR, 0, 10, 0, 0), SENSE_OFFLINE);
