@@ -1,5 +1,6 @@
 /* What every part of the target may do to a queue: size it, keep it alive and end it. */
 #include "base/text.h"
+#include "nvme/target/controller_ids.h"
 #include "nvme/target/engine.h"
 
 /* A host may report a closed connection in place of the status that it has just been sent. */
@@ -74,6 +75,12 @@ static void keep_alive_expired(struct timer *timer) {
     nvme_queue_fail(controller->queues[0], SILENCE_TEXT);
 }
 
+static bool has_foreign_id(const struct nvme_queue *queue) {
+    return queue->session &&
+           nvme_controller_id_is_foreign(queue->service->server, queue->session->target,
+                                         &queue->session->map, queue->controller->id);
+}
+
 /* A Keep Alive that is read late must not revive the controller: the server may have been stopped
  * for so long that the host has moved its writes to another path. */
 void nvme_queue_keep_alive(struct nvme_queue *queue) {
@@ -84,6 +91,8 @@ void nvme_queue_keep_alive(struct nvme_queue *queue) {
         timeout_ms = DISCOVERY_KEEP_ALIVE_MS;
     if (nvme_controller_is_lost(queue)) {
         nvme_queue_fail(queue, SILENCE_TEXT);
+    } else if (has_foreign_id(queue)) {
+        nvme_queue_close(queue, "its controller id belongs to another gateway");
     } else if (timeout_ms) {
         controller->deadline_ns = loop_now_ns(loop) + timeout_ms * MILLISECOND_NS;
         controller->admin.keep_alive.expired = keep_alive_expired;

@@ -28,20 +28,14 @@ static struct nvme_controller *find(const struct nvme_service *service, const ch
 
 /* 0 if they are all in use. */
 static uint16_t choose_id(struct nvme_service *service, const char *subsystem_name,
-                          struct nvme_id_range range) {
+                          const struct nvme_controller_ids *ids) {
     uint64_t used[(UINT16_MAX + 1) / 64] = {0};
     list_each (node, &service->controllers) {
         const struct nvme_controller *other = container_of(node, struct nvme_controller, node);
         if (strcasecmp(other->subsystem_name, subsystem_name) == 0)
             used[other->id / 64] |= UINT64_C(1) << other->id % 64;
     }
-    uint32_t count = range.first <= range.last ? range.last - range.first + 1U : 0;
-    for (uint32_t tries = 0; tries < count; tries++) {
-        uint32_t id = range.first + service->controller_count++ % count;
-        if (!(used[id / 64] >> id % 64 & 1))
-            return (uint16_t)id;
-    }
-    return 0;
+    return nvme_controller_ids_choose(ids, used, service->controller_count++);
 }
 
 static enum nvme_claim claim(struct nvme_controller *controller, struct nvme_queue *queue) {
@@ -75,9 +69,10 @@ const char *nvme_controller_create(struct nvme_queue *queue, const char *subsyst
     text_copy(controller->subsystem_name, sizeof controller->subsystem_name, subsystem_name);
     list_init(&controller->admin.event_requests);
 
-    struct nvme_id_range range = nvme_controller_ids(queue->host.access.target);
+    struct nvme_controller_ids ids;
+    nvme_controller_ids_init(&ids, service->server, queue->host.access.target);
     pthread_mutex_lock(&service->lock);
-    controller->id = choose_id(service, subsystem_name, range);
+    controller->id = choose_id(service, subsystem_name, &ids);
     if (controller->id)
         list_append(&service->controllers, &controller->node);
     pthread_mutex_unlock(&service->lock);

@@ -12,6 +12,7 @@ nvme_tests = [
 
 # The same, for tests that start threads of their own or use file stores.
 threaded_nvme_tests = [
+  'nvme_controller_ids',
   'nvme_gateways',
   'reservations',
   'shared_disk',
