@@ -45,4 +45,5 @@ core_sources += files(
   'target/tcp.c',
   'target/tcp_receive.c',
   'target/transfer.c',
+  'target/unique_ids.c',
 )

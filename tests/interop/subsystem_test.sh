@@ -31,7 +31,7 @@ serve() { # DISKS NAMESPACES [HOSTS [OPTION...]]
 }
 
 namespace_bytes() { # URL
-    "$PENSTOCK" info --json --timeout 2 "$1" | jq .size_bytes
+    "$PENSTOCK" info --json --timeout 2 "$1" | jq .size
 }
 
 status_is() { # JQ_CONDITION
@@ -122,6 +122,24 @@ apply_adds_grows_and_guards() {
     wait_until 30 status_is '.connections == [] and .subsystems == [] and (.listeners | length) == 1'
 }
 
+identity_of() { # NSID
+    "$PENSTOCK" info --json "$TCP/$NQN/$1" | jq -r .identity | tr -d -
+}
+
+identifiers_are_those_that_hosts_see() {
+    local naa=60014051111111111111111111111111 uuid
+    local a="${A/\}/, naa: $naa\}}"
+    serve "$a, {name: b, ram: 1M, eui64: 0011223344556677}" "$A1, $B2"
+    uuid=$(status_of '.disks[0].uuid')
+    expect_equal "$uuid $(status_of '.disks[0].nguid')" "35149f628dd785bc970575f61bd7029b $naa"
+    expect_equal "$(identity_of 1) $(identity_of 2)" "uuid.$uuid eui.0011223344556677"
+    expect_equal "$(status_of '.disks[1] | [.uuid, .nguid, .eui64] | tojson')" '[null,null,"0011223344556677"]'
+    write_subsystem "$a, {name: b, ram: 1M, uuid: $uuid}" "$A1, $B2"
+    expect_refusal 2 'duplicate identity; change the uuid' apply --state main.state "$CONFIG"
+    write_subsystem "$a, {name: b, ram: 1M, nguid: $naa}" "$A1, $B2"
+    expect_refusal 2 'duplicate identity; change the nguid' apply --state main.state "$CONFIG"
+}
+
 secrets_are_never_shown() {
     serve "$A" "$A1" "{name: '*', dhchap: {secret: '$SECRET'}}"
     echo "$OTHER_SECRET" >secret
@@ -189,6 +207,7 @@ else
     skip "other users are refused by default" "it needs root, to act as another user"
 fi
 check "apply adds and grows namespaces, and needs force to take one away" apply_adds_grows_and_guards
+check "identifiers are those that hosts see, and none may repeat a derived one" identifiers_are_those_that_hosts_see
 check "secrets change, and are never shown" secrets_are_never_shown
 check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
 check "trace speaks of NSIDs and NVMe statuses" trace_speaks_nvme

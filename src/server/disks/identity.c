@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "nvme/target/unique_ids.h"
 #include "server/runtime/state.h"
 
 /* The newer interface loads a whole provider, which costs megabytes, and can fail. */
@@ -51,6 +52,7 @@ struct derived_identity identify_disk(const struct config_disk *disk, const uint
     }
     if (!disk->naa.text)
         derive_naa(&identity);
+    identity.unique_ids = nvme_unique_ids(&disk->options.unique_ids, identity.naa);
     return identity;
 }
 

@@ -9,6 +9,7 @@ enum { DIGEST_BYTES = 32 };
 struct derived_identity {
     char serial[DISK_SERIAL_CHARACTERS_MAX + 1];
     uint8_t naa[DISK_NAA_BYTES_MAX];
+    struct disk_unique_ids unique_ids;
 };
 
 /* `server_id` has SERVER_ID_BYTES. */

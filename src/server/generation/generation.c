@@ -1,5 +1,7 @@
 #include "server/generation/generation.h"
 
+#include "base/bytes.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -109,10 +111,33 @@ static int compare_naas(const void *a, const void *b) {
                   (*(struct disk *const *)b)->identity.naa, DISK_NAA_BYTES_MAX);
 }
 
+/* Disks that lack an identifier do not repeat each other's. */
+static int compare_unique_ids(const uint8_t *a, const uint8_t *b, size_t id_bytes) {
+    if (is_all_zero(a, id_bytes) && is_all_zero(b, id_bytes))
+        return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+    return memcmp(a, b, id_bytes);
+}
+
+static int compare_uuids(const void *a, const void *b) {
+    const struct disk_unique_ids *first = &(*(struct disk *const *)a)->identity.unique_ids,
+                                 *second = &(*(struct disk *const *)b)->identity.unique_ids;
+    return compare_unique_ids(first->uuid, second->uuid, sizeof first->uuid);
+}
+
+static int compare_nguids(const void *a, const void *b) {
+    const struct disk_unique_ids *first = &(*(struct disk *const *)a)->identity.unique_ids,
+                                 *second = &(*(struct disk *const *)b)->identity.unique_ids;
+    return compare_unique_ids(first->nguid, second->nguid, sizeof first->nguid);
+}
+
+static bool has_configured_identity(const struct config_disk *disk) {
+    return disk->serial.text || disk->naa.text || disk->uuid.text || disk->nguid.text;
+}
+
 /* Validation cannot see a configured identity that repeats a derived one. */
 static bool refuse_duplicate_identities(const struct generation *generation,
                                         int (*compare)(const void *, const void *),
-                                        struct error *error) {
+                                        const char *keys, struct error *error) {
     size_t count = generation->config->disks_count;
     struct disk **sorted = arena_array(generation->config->arena, count, sizeof *sorted);
     if (!sorted)
@@ -124,11 +149,11 @@ static bool refuse_duplicate_identities(const struct generation *generation,
             continue;
         const struct disk *first = sorted[index - 1], *second = sorted[index];
         const struct config_disk *culprit =
-            first->config->serial.text || first->config->naa.text ? first->config : second->config;
-        return fail_at(error, &culprit->place,
-                       "the disks '%.80s' and '%.80s' have a duplicate identity; change the serial "
-                       "or naa of one",
-                       first->config->name.text, second->config->name.text);
+            has_configured_identity(first->config) ? first->config : second->config;
+        return fail_at(
+            error, &culprit->place,
+            "the disks '%.80s' and '%.80s' have a duplicate identity; change the %s of one",
+            first->config->name.text, second->config->name.text, keys);
     }
     return true;
 }
@@ -153,8 +178,10 @@ static bool gather_disks(struct generation *generation, const struct generation 
     }
     if (!has_new_disk)
         return true;
-    return refuse_duplicate_identities(generation, compare_serials, error) &&
-           refuse_duplicate_identities(generation, compare_naas, error);
+    return refuse_duplicate_identities(generation, compare_serials, "serial or naa", error) &&
+           refuse_duplicate_identities(generation, compare_naas, "serial or naa", error) &&
+           refuse_duplicate_identities(generation, compare_uuids, "uuid", error) &&
+           refuse_duplicate_identities(generation, compare_nguids, "nguid", error);
 }
 
 struct generation *generation_create(struct config *config, const struct generation *running,

@@ -3,6 +3,7 @@
 #include "block/io/compare.h"
 #include "nvme/target/admin/admin.h"
 #include "nvme/target/reservations.h"
+#include "nvme/target/unique_ids.h"
 
 #include <openssl/sha.h>
 
@@ -96,20 +97,6 @@ static void describe_limits(uint8_t *data) {
 
 /* ---- Namespaces ---- */
 
-/* The UUID is of version 8, so that it cannot be mistaken for one that was made in another way. */
-static struct disk_unique_ids unique_ids_of(const struct disk_identity *identity) {
-    struct disk_unique_ids ids = identity->unique_ids;
-    if (!is_all_zero((const uint8_t *)&ids, sizeof ids))
-        return ids;
-    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
-    SHA256(identity->naa, sizeof identity->naa, digest);
-    memcpy(ids.nguid, identity->naa, sizeof ids.nguid);
-    memcpy(ids.uuid, digest, sizeof ids.uuid);
-    ids.uuid[6] = (ids.uuid[6] & 0x0f) | 0x80;
-    ids.uuid[8] = (ids.uuid[8] & 0x3f) | 0x80;
-    return ids;
-}
-
 static uint8_t *put_descriptor(uint8_t *at, enum nvme_descriptor_type type, const uint8_t *id,
                                uint8_t id_bytes) {
     if (is_all_zero(id, id_bytes))
@@ -120,7 +107,8 @@ static uint8_t *put_descriptor(uint8_t *at, enum nvme_descriptor_type type, cons
 }
 
 static void list_descriptors(const struct path *path, uint8_t *data) {
-    struct disk_unique_ids ids = unique_ids_of(&path->disk->identity);
+    const struct disk_identity *identity = &path->disk->identity;
+    struct disk_unique_ids ids = nvme_unique_ids(&identity->unique_ids, identity->naa);
     data = put_descriptor(data, NVME_ID_UUID, ids.uuid, sizeof ids.uuid);
     data = put_descriptor(data, NVME_ID_NGUID, ids.nguid, sizeof ids.nguid);
     put_descriptor(data, NVME_ID_EUI64, ids.eui64, sizeof ids.eui64);
@@ -156,7 +144,7 @@ static void describe_namespace(const struct path *path, uint32_t nsid, uint8_t *
     enum { SHARED = 0x01 };
     const struct medium *medium = &path->medium;
     const struct disk_identity *identity = &path->disk->identity;
-    struct disk_unique_ids ids = unique_ids_of(identity);
+    struct disk_unique_ids ids = nvme_unique_ids(&identity->unique_ids, identity->naa);
     put_le64(data + NVME_NS_NSZE, medium->block_count);
     put_le64(data + NVME_NS_NCAP, medium->block_count);
     put_le64(data + NVME_NS_NUSE, medium->block_count);
