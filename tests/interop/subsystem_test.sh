@@ -25,9 +25,10 @@ subsystems:
 EOF
 }
 
-serve() { # DISKS NAMESPACES [HOSTS [OPTION...]]
-    write_subsystem "${@:1:3}"
-    start_server main --config "$CONFIG" --threads 2 "${@:4}"
+serve() { # DISKS NAMESPACES [HOSTS]
+    write_subsystem "$@"
+    rm -f a.img && truncate -s 1M a.img
+    start_server main --config "$CONFIG" --threads 2
 }
 
 namespace_bytes() { # URL
@@ -177,25 +178,27 @@ trace_speaks_nvme() {
     connect_host "$TCP"
     control offline a
     head -c 1M /dev/urandom 1<>host.in
-    end_process host >/dev/null
     wait_until 30 grep -qE "^$NVME_HOST a nsid=1 .* failed status=302 total=" trace.out
     control online a
     "$PENSTOCK" copy data "$TCP/$NQN/1"
 }
 
+# Opening the disk reads its record, which is a pipe here. An empty record then makes it fail.
 hosts_wait_for_a_slow_disk() {
+    local naa=60014052222222222222222222222222
     write_config "$B" ''
-    SERVER_WRAPPER="env ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$BUILD/tests/interop/held_sync.so" \
-        start_server main --config "$CONFIG"
-    write_subsystem "$B, {name: slow, path: slow.img, size: 1M, create: true}" "{nsid: 1, disk: slow}, $B2"
-    touch hold
+    start_server main --config "$CONFIG"
+    write_subsystem "$B, ${A/\}/, naa: $naa\}}" "$A1, $B2"
+    mkdir -p main.state/media
+    mkfifo "main.state/media/$naa"
     start_process apply "$PENSTOCK" apply --state main.state "$CONFIG"
-    wait_until 30 status_is '.listeners[1] | .state == "waiting" and (.problem | test("the disk .slow."))'
+    wait_until 30 status_is '.listeners[1] | .state == "waiting" and (.problem | test("the disk .a."))'
     expect_failure namespace_bytes "$TCP/$NQN/2"
     expect_failure namespace_bytes "$RDMA/$NQN/2"
-    rm hold
+    mv "main.state/media/$naa" record
+    : >record
     wait_until 30 process_ended apply
-    expect_equal "$(namespace_bytes "$TCP/$NQN/1")" 1048576
+    expect_equal "$(namespace_bytes "$TCP/$NQN/2")" 2097152
 }
 
 check "the options serve each disk as a LUN and a namespace, under separate names" options_serve_both_ways
@@ -211,5 +214,5 @@ check "identifiers are those that hosts see, and none may repeat a derived one" 
 check "secrets change, and are never shown" secrets_are_never_shown
 check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
 check "trace speaks of NSIDs and NVMe statuses" trace_speaks_nvme
-check "hosts are turned away until a slow disk has opened" hosts_wait_for_a_slow_disk
+check "hosts are turned away until a slow disk has opened or failed" hosts_wait_for_a_slow_disk
 finish
