@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "config/load/load.h"
 #include "iscsi/target/service.h"
+#include "nvme/target/service.h"
 #include "rdma/channel_report.h"
 #include "rdma/verbs/verbs.h"
 #include "server/admin/control.h"
@@ -49,6 +50,9 @@ static void check_depth(struct findings *findings, const char *name,
             budget.credits, iser_demand.credits, budget.shortage);
     else
         report_finding(findings, SEVERITY_OK, "%s: queue depth %u", name, budget.credits);
+    uint32_t nvme_depth = nvme_rdma_depth(name, limits);
+    if (nvme_depth > 0)
+        report_finding(findings, SEVERITY_OK, "%s: NVMe queue depth %u", name, nvme_depth);
 }
 
 static void check_adapter(void *context, const struct verbs_adapter_info *adapter) {

@@ -13,5 +13,12 @@ zero_guid_is_named() {
     expect_equal "$(grep -c GUID "$SCRATCH/report")" 1
 }
 
+nvme_is_covered() {
+    doctor_on mlx5 || true # this machine may lack rdma_cm
+    expect_match "$(cat "$SCRATCH/report")" '^ok +[^ ]+: NVMe queue depth 128$'
+    expect_match "$(cat "$SCRATCH/report")" 'port 127.0.0.1:4420 '
+}
+
+check "doctor gives NVMe's queue depth, and checks its port" nvme_is_covered
 check "doctor names an adapter whose node GUID is 0" zero_guid_is_named
 finish

@@ -283,3 +283,8 @@ void nvme_serve_queue_pair(struct nvme_service *service, struct shard *shard,
     put_le16(private_data + NVME_RDMA_CONTROLLER_RECEIVES, (uint16_t)rdma->size.entries);
     channel_accept(rdma->channel, private_data, sizeof private_data);
 }
+
+uint32_t nvme_rdma_depth(const char *device_name, const struct device_limits *limits) {
+    return rdma_entries_max(&rdma_mover, NULL,
+                            &(struct queue_pair){.device_name = device_name, .limits = *limits});
+}

@@ -53,11 +53,15 @@ static size_t count_that_fit(const struct rdma_queue_size *size, struct nvme_que
                  pair->limits.locked_bytes / cost.pinned_bytes);
 }
 
-struct nvme_queue_plan rdma_plan_queues(struct nvme_queue *admin, const struct queue_pair *pair) {
+uint32_t rdma_entries_max(const struct nvme_mover *mover, struct memory_account *account,
+                          const struct queue_pair *pair) {
     struct rdma_queue_size size = {.is_lean = true, .entries = NVME_QUEUE_ENTRIES_MAX};
-    size.entries = size.tasks_max = cost_of(&size, admin->mover, &admin->account, pair).credits;
-    size.is_lean = false;
-    size.capsule_bytes = CAPSULE_BYTES_MAX;
+    return cost_of(&size, mover, account, pair).credits;
+}
+
+struct nvme_queue_plan rdma_plan_queues(struct nvme_queue *admin, const struct queue_pair *pair) {
+    struct rdma_queue_size size = {.capsule_bytes = CAPSULE_BYTES_MAX};
+    size.entries = size.tasks_max = rdma_entries_max(admin->mover, &admin->account, pair);
     while (size.capsule_bytes && !count_that_fit(&size, admin, pair))
         size.capsule_bytes = size.capsule_bytes > PAGE_BYTES ? size.capsule_bytes / 2 : 0;
     size_t count = max_size(count_that_fit(&size, admin, pair), 1);

@@ -10,6 +10,10 @@ struct rdma_queue_size {
     uint32_t entries, capsule_bytes, tasks_max;
 };
 
+/* The most entries that an I/O queue can have on the device of `pair`. `account` may be NULL. */
+uint32_t rdma_entries_max(const struct nvme_mover *mover, struct memory_account *account,
+                          const struct queue_pair *pair);
+
 /* For the I/O queues of a controller whose admin queue has come as `pair`. */
 struct nvme_queue_plan rdma_plan_queues(struct nvme_queue *admin, const struct queue_pair *pair);
 

@@ -21,3 +21,6 @@ void nvme_serve_socket(struct nvme_service *service, struct shard *shard, int fd
                        const struct address *local, const struct address *remote);
 void nvme_serve_queue_pair(struct nvme_service *service, struct shard *shard,
                            struct queue_pair *pair);
+
+/* The queue depth that a controller would publish on such a device, or 0 if none fits. */
+uint32_t nvme_rdma_depth(const char *device_name, const struct device_limits *limits);
