@@ -4,15 +4,15 @@
 
 #include <stdio.h>
 
-struct listing {
+struct discovery_listing {
     const struct nvme_queue *queue;
     const struct nvme_page *page; /* NULL to take the checksum instead */
     uint64_t entry_count;
     uint32_t checksum;
 };
 
-static void add_entry(struct listing *listing, const char *name, const struct address *address,
-                      unsigned protocol, uint16_t port_id) {
+static void add_entry(struct discovery_listing *listing, const char *name,
+                      const struct address *address, unsigned protocol, uint16_t port_id) {
     enum { RELIABLE_CONNECTED = 1, ANY_PROVIDER = 1, RDMA_CM = 1, SAME_LOG_EVERYWHERE = 1 };
     uint8_t entry[NVME_DISCOVERY_RECORD_BYTES] = {0};
     bool is_rdma = protocol == PROTOCOL_NVME_RDMA, is_subsystem = listing->entry_count > 0;
@@ -41,7 +41,7 @@ static void add_entry(struct listing *listing, const char *name, const struct ad
         listing->checksum = crc32c_add(listing->checksum, entry, sizeof entry);
 }
 
-static void list_subsystem(struct listing *listing, const struct catalog_target *target) {
+static void list_subsystem(struct discovery_listing *listing, const struct catalog_target *target) {
     static const unsigned protocols[] = {PROTOCOL_NVME_RDMA, PROTOCOL_NVME_TCP};
     const struct host_connection *host = &listing->queue->host;
     for (size_t i = 0; i < target->portal_count; i++) {
@@ -59,7 +59,7 @@ static void list_subsystem(struct listing *listing, const struct catalog_target 
 }
 
 /* The first entry is this discovery controller's own. */
-static void list_all(struct listing *listing, const struct catalog *catalog) {
+static void list_all(struct discovery_listing *listing, const struct catalog *catalog) {
     const struct host_connection *host = &listing->queue->host;
     add_entry(listing, NVME_DISCOVERY_NQN, &host->local, host->protocol, 0);
     for (size_t i = 0; i < catalog->target_count; i++)
@@ -68,7 +68,7 @@ static void list_all(struct listing *listing, const struct catalog *catalog) {
 
 uint64_t nvme_write_discovery_log(struct nvme_queue *queue, const struct nvme_page *page) {
     struct nvme_service *service = queue->service;
-    struct listing listing = {.queue = queue, .page = page};
+    struct discovery_listing listing = {.queue = queue, .page = page};
     uint8_t header[16];
     pthread_mutex_lock(&service->lock);
     const struct catalog *catalog = service->hosts.catalog;
@@ -81,7 +81,7 @@ uint64_t nvme_write_discovery_log(struct nvme_queue *queue, const struct nvme_pa
 }
 
 bool nvme_discovery_has_changed(struct nvme_queue *queue) {
-    struct listing listing = {.queue = queue, .checksum = CRC32C_START};
+    struct discovery_listing listing = {.queue = queue, .checksum = CRC32C_START};
     list_all(&listing, queue->service->hosts.catalog);
     uint32_t old_checksum = nvme_admin_of(queue)->discovery_checksum;
     nvme_admin_of(queue)->discovery_checksum = listing.checksum;
