@@ -83,6 +83,7 @@ struct driver_command {
 struct driver_description {
     struct backend_facts facts; /* all but the transport and the URL */
     size_t origin_server_bytes; /* the start of `facts.origin` that names the server */
+    bool is_inaccessible;       /* this path tells what the disk is, but takes no I/O for now */
     bool honours_fua;
     bool has_zero_deallocate;
     uint32_t discard_blocks_max; /* for one command */
@@ -121,6 +122,8 @@ struct driver {
     bool is_reinstated;
     uint32_t target_port; /* tells apart the target's ports that one path may reach */
 
+    /* The owner sets it before `identify`: how long to wait for a path that is inaccessible. */
+    uint64_t access_wait_ns;
     uint64_t fence_wait_ns; /* `fence` may set it: how long it has to wait, beside any answer */
 };
 

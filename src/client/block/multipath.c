@@ -178,12 +178,25 @@ static void end_check(struct multipath *multipath, const struct error *error) {
     }
 }
 
+/* An open prefers a path that takes I/O, but does not need one. */
+static bool suits_the_open(const struct multipath *multipath) {
+    const struct path_state *path = &multipath->paths[multipath->index];
+    for (size_t i = 0; i < multipath->setup.path_count; i++)
+        if (multipath->paths[i].is_accessible)
+            return path->is_accessible;
+    return path->is_identified;
+}
+
 static void identified(void *owner, const struct driver_description *description,
                        const struct error *error, bool was_powered_on) {
+    static const struct error inaccessible = {ENODEV,
+                                              "the disk is offline, or inaccessible on this path"};
     struct multipath *multipath = owner;
     bool is_check = multipath->state == MULTIPATH_CHECKING;
     if (multipath->state != MULTIPATH_CONNECTING && !is_check)
         return;
+    if (!error && description->is_inaccessible && multipath->is_open)
+        error = &inaccessible;
     /* After a login a power-on is expected, and the user is told of the reconnection anyway. */
     if (is_check && was_powered_on)
         multipath_notify_power_on(multipath);
@@ -200,18 +213,28 @@ static void identified(void *owner, const struct driver_description *description
     struct path_state *path = current_path(multipath);
     multipath->description = *description;
     multipath->has_description = path->is_identified = true;
+    path->is_accessible = !description->is_inaccessible;
     memcpy(path->origin, description->facts.origin, sizeof path->origin);
     if (is_check)
         end_check(multipath, NULL);
-    else if (multipath->is_scanning && multipath->index > 0)
+    else if (multipath->is_scanning && (multipath->index > 0 || !suits_the_open(multipath)))
         log_out(multipath);
     else
         fence_and_come_up(multipath);
 }
 
+/* A gateway takes a disk over only while a host is connected to it. So once every path has been
+ * tried, the connection stays on an inaccessible one for most of its time limit. */
+static void identify(struct multipath *multipath) {
+    size_t count = multipath->setup.path_count;
+    bool waits = multipath->is_open && (count == 1 || multipath->failures >= count);
+    multipath->driver->access_wait_ns = waits ? multipath_silence_limit_ns(multipath) / 4 * 3 : 0;
+    multipath->driver->operations->identify(multipath->driver);
+}
+
 void multipath_check(struct multipath *multipath) {
     await_target(multipath, MULTIPATH_CHECKING);
-    multipath->driver->operations->identify(multipath->driver);
+    identify(multipath);
 }
 
 static void may_differ(void *owner) {
@@ -225,7 +248,7 @@ static void may_differ(void *owner) {
 static void logged_in(void *owner) {
     struct multipath *multipath = owner;
     if (multipath->state == MULTIPATH_CONNECTING)
-        multipath->driver->operations->identify(multipath->driver);
+        identify(multipath);
 }
 
 /* ---- Choosing the next path ---- */
@@ -258,7 +281,7 @@ static void continue_scan(struct multipath *multipath) {
         multipath->index--;
     } else {
         multipath->is_scanning = false;
-        while (!current_path(multipath)->is_identified)
+        while (!suits_the_open(multipath))
             multipath->index++;
     }
     pause_for(multipath, 0);

@@ -210,7 +210,7 @@ static bool release(struct driver *driver, struct error *error) {
 
 static void identify(struct driver *driver) {
     struct nvme_driver *nvme = nvme_of(driver);
-    nvme_probe_start(&nvme->probe, nvme->association, nvme->url->lun);
+    nvme_probe_start(&nvme->probe, nvme->association, nvme->url->lun, driver->access_wait_ns);
 }
 
 static void fence(struct driver *driver) {

@@ -183,10 +183,10 @@ static uint8_t find_ana_state(const struct nvme_probe *probe, const uint8_t *dat
 
 static bool parse_ana_states(struct nvme_probe *probe, const uint8_t *data, struct error *error) {
     uint8_t state = find_ana_state(probe, data);
-    if (state == NVME_ANA_STATE_CHANGE)
-        return fail(error, EBUSY, "the path is changing state");
-    if (state == NVME_ANA_STATE_INACCESSIBLE || state == NVME_ANA_STATE_PERSISTENT_LOSS)
-        return fail(error, ENODEV, "the disk is offline, or inaccessible on this path (ANA)");
+    bool is_inaccessible = state == NVME_ANA_STATE_INACCESSIBLE || state == NVME_ANA_STATE_CHANGE;
+    if (is_inaccessible && loop_now_ns(probe->loop) < probe->wait_until_ns)
+        return fail(error, EBUSY, "the path is inaccessible");
+    probe->description.is_inaccessible = is_inaccessible || state == NVME_ANA_STATE_PERSISTENT_LOSS;
     return true;
 }
 
@@ -260,10 +260,11 @@ static void answered(struct nvme_request *request) {
     }
 }
 
-void nvme_probe_start(struct nvme_probe *probe, struct nvme_association *association,
-                      uint32_t nsid) {
+void nvme_probe_start(struct nvme_probe *probe, struct nvme_association *association, uint32_t nsid,
+                      uint64_t access_wait_ns) {
     probe->association = association;
     probe->nsid = nsid;
+    probe->wait_until_ns = loop_now_ns(probe->loop) + access_wait_ns;
     probe->pause.expired = pause_over;
     probe->request.answered = answered;
     start_over(probe);

@@ -18,6 +18,7 @@ struct nvme_probe {
 
     struct nvme_association *association; /* NULL unless it is running */
     uint32_t nsid, ana_group;
+    uint64_t wait_until_ns; /* for a path that is inaccessible */
     size_t step;
     bool is_outdated; /* the namespaces have changed since its first step */
     struct timer pause;
@@ -25,6 +26,6 @@ struct nvme_probe {
     uint8_t data[NVME_PROBE_BYTES];
 };
 
-void nvme_probe_start(struct nvme_probe *probe, struct nvme_association *association,
-                      uint32_t nsid);
+void nvme_probe_start(struct nvme_probe *probe, struct nvme_association *association, uint32_t nsid,
+                      uint64_t access_wait_ns);
 void nvme_probe_stop(struct nvme_probe *probe); /* once the association has closed */

@@ -18,6 +18,7 @@ static void authenticate(struct nvme_login *login) {
     if (action == DHCHAP_FAILED) {
         nvme_host_queue_fail(login->queue, error.code, "%s", error.message);
     } else if (action == DHCHAP_SUCCEEDED) {
+        login->is_authenticating = false;
         login->succeeded(login);
     } else {
         if (action == DHCHAP_RECEIVE)
@@ -47,6 +48,7 @@ static void start_authentication(struct nvme_login *login) {
                                          .subsystem_nqn = credentials->subsystem_nqn,
                                          .secret = credentials->secret,
                                          .controller_secret = credentials->controller_secret};
+    login->is_authenticating = true;
     login->request.answered = authentication_answered;
     authenticate(login);
 }
@@ -54,6 +56,11 @@ static void start_authentication(struct nvme_login *login) {
 void nvme_login_explain(const struct nvme_login *login, struct error *error) {
     if (login->dhchap.failure && error->code != ECANCELED && error->code != EINTR)
         fail(error, EACCES, "DH-HMAC-CHAP failed: %s", login->dhchap.failure);
+    else if (login->dhchap.state == DHCHAP_HOST_AWAITS_SUCCESS && login->is_authenticating &&
+             error->code == ECONNRESET)
+        fail(error, ECONNRESET,
+             "DH-HMAC-CHAP failed: the target ended the connection, as Linux's may for a wrong "
+             "secret; check the host's secret");
 }
 
 /* ---- Connect ---- */

@@ -19,6 +19,7 @@ struct nvme_login {
 
     struct nvme_host_queue *queue;
     uint16_t controller_id; /* once the admin queue has logged in */
+    bool is_authenticating;
     struct nvme_request request;
     struct dhchap_host dhchap;
     uint8_t data[DHCHAP_BUFFER_BYTES];
@@ -30,5 +31,5 @@ static inline bool nvme_is_discovery(const struct nvme_credentials *credentials)
 
 void nvme_login_start(struct nvme_login *login, struct nvme_host_queue *queue);
 
-/* Replaces the reason for which the queue ended, if authentication had already failed. */
+/* Replaces the reason for which the queue ended, if it was authentication. */
 void nvme_login_explain(const struct nvme_login *login, struct error *error);
