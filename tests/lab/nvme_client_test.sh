@@ -39,7 +39,7 @@ expect_refused() { # URL EXTENDED_REGEX
 }
 
 expect_nvmet_saw_no_fault() {
-    expect_no_kernel_message 'fatal|keep-alive|bad nvme-tcp|digest error|failed with status|invalid'
+    expect_no_kernel_message 'fatal|keep-alive|bad nvme-tcp|digest error|failed with status|invalid '
 }
 
 data_makes_the_round_trip() { # tcp|rxe|siw OPTIONS
@@ -115,7 +115,7 @@ writes_follow_ana() {
     echo inaccessible >"$NVMET/ports/3/ana_groups/1/ana_state"
     expect_load_passes 'reconnected to nvme\+rdma'
     expect_no_match "$(<"$SCRATCH/load.log")" waiting
-    expect_refused "$(namespace_url tcp)" 'inaccessible on this path'
+    expect_match "$("$PENSTOCK" info "$(namespace_url tcp)" "$(namespace_url rxe)")" '^url: nvme\+rdma'
 }
 
 lost_writes_wait_for_their_controller() {

@@ -29,3 +29,9 @@ foreach name : threaded_nvme_tests
   threaded_test_programs += executable(name + '_test', name + '_test.c',
     dependencies: [scsi_rig, test_dependency])
 endforeach
+
+# These give the client socket pairs in place of TCP.
+foreach name : ['nvme_bad_target', 'nvme_client']
+  test_programs += executable(name + '_test', name + '_test.c', 'mock_controller.c',
+    dependencies: test_dependency, link_args: '-Wl,--wrap=socket_connect')
+endforeach
