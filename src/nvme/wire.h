@@ -75,8 +75,9 @@ enum nvme_admin_opcode {
     NVME_EVENT_REQUEST = 0x0c,
     NVME_KEEP_ALIVE = 0x18,
     NVME_FABRICS = 0x7f, /* on any queue */
-    /* Penstock's own. Ends the asking host's controller whose id is in dword 10, if there is one,
-     * and is answered once none of that controller's writes can overtake a later one. */
+    /* Penstock's own. Ends the asking host's controller whose id is in dword 10, if there is one.
+     * The status is NVME_INTERRUPTED, which means "ask again", until none of that controller's
+     * writes can overtake a later one. */
     NVME_END_CONTROLLER = 0xc0,
 };
 

@@ -26,6 +26,12 @@ static struct nvme_controller *find(const struct nvme_service *service, const ch
     return NULL;
 }
 
+static bool has_same_host(const struct nvme_controller *controller,
+                          const struct nvme_queue *queue) {
+    return strcasecmp(controller->host_name, queue->host.name) == 0 &&
+           memcmp(controller->host_id, queue->host.port_id, sizeof controller->host_id) == 0;
+}
+
 /* 0 if they are all in use. */
 static uint16_t choose_id(struct nvme_service *service, const char *subsystem_name,
                           const struct nvme_controller_ids *ids) {
@@ -91,8 +97,7 @@ bool nvme_controller_find(struct nvme_queue *queue, uint16_t id) {
     struct nvme_controller *controller = find(queue->service, queue->host.access.target->name, id);
     if (controller && controller->protocol == queue->mover->protocol &&
         controller->relative_port == queue->host.access.portal->relative_port &&
-        strcasecmp(controller->host_name, queue->host.name) == 0 &&
-        memcmp(controller->host_id, queue->host.port_id, sizeof controller->host_id) == 0) {
+        has_same_host(controller, queue)) {
         controller->reference_count++;
         queue->controller = controller;
     }
@@ -172,6 +177,26 @@ void nvme_controller_end_io_queues(struct nvme_queue *queue, const char *reason)
         if (controller->queues[id])
             host_evict(&controller->queues[id]->host, reason);
     pthread_mutex_unlock(&queue->service->lock);
+}
+
+bool nvme_controller_end_other(struct nvme_queue *queue, uint16_t id) {
+    bool has_queues = false;
+    pthread_mutex_lock(&queue->service->lock);
+    struct nvme_controller *other = find(queue->service, queue->controller->subsystem_name, id);
+    if (other && other != queue->controller && has_same_host(other, queue)) {
+        bool was_enabled = other->takes_queues;
+        other->takes_queues = false;
+        for (size_t index = 0; index <= NVME_IO_QUEUES_MAX; index++) {
+            struct nvme_queue *old = other->queues[index];
+            /* An admin queue may not have joined the host table until it has enabled its
+             * controller. */
+            if (old && (index || was_enabled))
+                host_evict(&old->host, "its host replaced it");
+            has_queues |= old && index;
+        }
+    }
+    pthread_mutex_unlock(&queue->service->lock);
+    return !has_queues;
 }
 
 uint16_t nvme_controller_grant_queues(struct nvme_queue *queue, uint32_t count) {

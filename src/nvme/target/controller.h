@@ -107,6 +107,9 @@ void nvme_controller_release(struct nvme_queue *queue); /* its reference; harmle
 void nvme_controller_enable(struct nvme_queue *queue);
 void nvme_controller_end_io_queues(struct nvme_queue *queue, const char *reason);
 
+/* Ends another controller of the same host. False while that still has an I/O queue. */
+bool nvme_controller_end_other(struct nvme_queue *queue, uint16_t id);
+
 /* Grants up to `count` I/O queues, and returns how many. 0 if one has connected already. */
 uint16_t nvme_controller_grant_queues(struct nvme_queue *queue, uint32_t count);
 

@@ -2,6 +2,7 @@
 #include "nvme/target/admin/admin.h"
 
 #include "block/session/watch.h"
+#include "nvme/target/controller_ids.h"
 
 static bool review_namespaces(struct nvme_queue *queue, bool map_is_new) {
     if (nvme_namespaces_review(queue, map_is_new))
@@ -41,6 +42,20 @@ static bool serve_log(struct nvme_command *command, uint8_t *data) {
     return nvme_serve_log(command, data);
 }
 
+/* An id outside this server's range may be that of another gateway's controller. */
+static bool serve_end_controller(struct nvme_command *command) {
+    struct nvme_queue *queue = command->queue;
+    if (queue->is_discovery)
+        return nvme_refuse(command, NVME_INVALID_OPCODE);
+    uint32_t id = nvme_dword(command, NVME_DWORD_10);
+    struct nvme_id_range range = nvme_controller_ids(queue->host.access.target);
+    if (id < range.first || id > range.last)
+        return nvme_refuse(command, NVME_INVALID_FIELD);
+    if (!nvme_controller_end_other(queue, (uint16_t)id))
+        command->status = NVME_INTERRUPTED;
+    return true;
+}
+
 bool nvme_serve_admin(struct nvme_command *command, uint8_t *data) {
     enum { NOT_ABORTED = 1 };
     struct nvme_queue *queue = command->queue;
@@ -61,6 +76,8 @@ bool nvme_serve_admin(struct nvme_command *command, uint8_t *data) {
         return nvme_serve_set_features(command, data);
     case NVME_EVENT_REQUEST:
         return nvme_serve_event_request(command, data);
+    case NVME_END_CONTROLLER:
+        return serve_end_controller(command);
     case NVME_ABORT: /* a controller may always decline */
         command->result = NOT_ABORTED;
         return true;

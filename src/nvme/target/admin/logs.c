@@ -66,7 +66,7 @@ static uint64_t write_changed_namespaces(struct nvme_command *command,
 static uint64_t write_effects(UNUSED struct nvme_command *command, const struct nvme_page *page) {
     static const uint8_t admin_opcodes[] = {
         NVME_GET_LOG_PAGE, NVME_IDENTIFY,      NVME_ABORT,      NVME_SET_FEATURES,
-        NVME_GET_FEATURES, NVME_EVENT_REQUEST, NVME_KEEP_ALIVE,
+        NVME_GET_FEATURES, NVME_EVENT_REQUEST, NVME_KEEP_ALIVE, NVME_END_CONTROLLER,
     };
     for (size_t i = 0; i < array_length(admin_opcodes); i++)
         put_number(page, UINT64_C(4) * admin_opcodes[i], 1, 4);
