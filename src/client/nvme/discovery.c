@@ -239,13 +239,11 @@ static void timer_expired(struct timer *timer) {
 
 static void close_discovery(struct backend *backend) {
     struct nvme_discovery *discovery = container_of(backend, struct nvme_discovery, backend);
-    uint64_t wait_ns = 0;
     discovery->is_closing = true;
-    if (discovery->association && discovery->is_reported) {
-        nvme_association_shut_down(discovery->association);
-        wait_ns = min64(LOGOUT_WAIT_NS, silence_limit_ns(discovery));
-    }
-    timer_start(discovery->setup.loop, &discovery->timer, wait_ns);
+    if (discovery->association)
+        nvme_association_close(discovery->association, &(struct error){0, "logged out"});
+    else
+        timer_start(discovery->setup.loop, &discovery->timer, 0);
 }
 
 struct backend *nvme_discovery_open(const struct backend_setup *setup, struct error *error) {

@@ -224,7 +224,7 @@ static void ping(struct driver *driver) {
 }
 
 static void log_out(struct driver *driver) {
-    nvme_association_shut_down(nvme_of(driver)->association);
+    nvme_association_close(nvme_of(driver)->association, &(struct error){0, "logged out"});
 }
 
 static void disconnect(struct driver *driver, const struct error *why) {

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#define ASK_AGAIN_NS (2 * MILLISECOND_NS)
+
 static uint64_t remaining_ns(const struct nvme_fence *fence) {
     uint64_t now_ns = loop_now_ns(fence->setup->loop);
     return max64(fence->expires_ns, now_ns) - now_ns;
@@ -24,12 +26,21 @@ static void await_expiry(struct nvme_fence *fence) {
     backend_notify(fence->setup, event, fence->url->text);
 }
 
+static void ask(struct timer *timer) {
+    struct nvme_fence *fence = container_of(timer, struct nvme_fence, timer);
+    nvme_host_queue_submit(fence->association->admin, &fence->request);
+}
+
 static void answered(struct nvme_request *request) {
     struct nvme_fence *fence = container_of(request, struct nvme_fence, request);
-    if (nvme_request_status(request) == NVME_SUCCESS)
+    if (nvme_request_status(request) == NVME_SUCCESS) {
         fence->done(fence);
-    else
+    } else if (nvme_request_status(request) == NVME_INTERRUPTED) {
+        fence->timer.expired = ask;
+        timer_start(fence->setup->loop, &fence->timer, ASK_AGAIN_NS);
+    } else {
         await_expiry(fence);
+    }
 }
 
 void nvme_fence_note_loss(struct nvme_fence *fence, const struct url *url,
@@ -64,7 +75,8 @@ uint64_t nvme_fence_start(struct nvme_fence *fence, const struct url *url,
     nvme_request_prepare(&fence->request, NVME_END_CONTROLLER, NULL, 0);
     put_le32(fence->request.entry + NVME_DWORD_10, fence->controller_id);
     fence->request.answered = answered;
-    nvme_host_queue_submit(association->admin, &fence->request);
+    fence->association = association;
+    ask(&fence->timer);
     return remaining_ns(fence);
 }
 

@@ -18,6 +18,7 @@ struct nvme_fence {
     char origin[sizeof((struct backend_facts){0}).origin];
     uint64_t expires_ns;
 
+    struct nvme_association *association; /* the new one */
     struct timer timer;
     struct nvme_request request;
 };

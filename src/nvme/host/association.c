@@ -31,9 +31,7 @@ void nvme_association_close(struct nvme_association *association, const struct e
 
 static void explain_end(struct nvme_association *association, struct error *error) {
     bool was_ended_by_target = error->code == ECONNRESET || error->code == EPIPE;
-    if (was_ended_by_target && association->is_shutting_down)
-        error->code = 0;
-    else if (was_ended_by_target && nvme_keep_alive_is_late(&association->keep_alive))
+    if (was_ended_by_target && nvme_keep_alive_is_late(&association->keep_alive))
         fail(error, ECONNRESET,
              "the controller expired, because the program did not call the library within the "
              "%.3g s of the option keep_alive",
@@ -63,37 +61,6 @@ void nvme_association_destroy(struct nvme_association *association) {
     association->admin->mover->destroy(association->admin);
     explicit_bzero(&association->login, sizeof association->login);
     free(association);
-}
-
-static void prepare_property(struct nvme_association *association, enum nvme_fabrics_type type,
-                             enum nvme_property property) {
-    nvme_request_fabrics(&association->request, type, NULL, 0);
-    association->request.entry[NVME_PROPERTY_IS_WIDE] = property == NVME_CAP;
-    put_le32(association->request.entry + NVME_PROPERTY_OFFSET, property);
-}
-
-static uint32_t page_exponent(const struct nvme_association *association) {
-    return association->capabilities >> CAP_PAGE_SHIFT & 0xf;
-}
-
-static void prepare_configuration(struct nvme_association *association, uint32_t flags) {
-    prepare_property(association, NVME_PROPERTY_SET, NVME_CC);
-    put_le32(association->request.entry + NVME_PROPERTY_VALUE,
-             NVME_CC_ENABLE | NVME_CC_ENTRY_SIZES | page_exponent(association) << CC_PAGE_SHIFT |
-                 flags);
-}
-
-static void has_shut_down(struct nvme_request *request) {
-    nvme_association_close(association_of(request), &(struct error){0, "logged out"});
-}
-
-void nvme_association_shut_down(struct nvme_association *association) {
-    if (association->is_shutting_down)
-        return;
-    association->is_shutting_down = true;
-    prepare_configuration(association, NVME_CC_SHUTDOWN);
-    association->request.answered = has_shut_down;
-    nvme_host_queue_submit(association->admin, &association->request);
 }
 
 /* ---- The queues ---- */
@@ -164,6 +131,17 @@ static bool refuse(struct nvme_association *association, int code, const char *r
     return false;
 }
 
+static void prepare_property(struct nvme_association *association, enum nvme_fabrics_type type,
+                             enum nvme_property property) {
+    nvme_request_fabrics(&association->request, type, NULL, 0);
+    association->request.entry[NVME_PROPERTY_IS_WIDE] = property == NVME_CAP;
+    put_le32(association->request.entry + NVME_PROPERTY_OFFSET, property);
+}
+
+static uint32_t page_exponent(const struct nvme_association *association) {
+    return association->capabilities >> CAP_PAGE_SHIFT & 0xf;
+}
+
 static bool ask_capabilities(struct nvme_association *association) {
     prepare_property(association, NVME_PROPERTY_GET, NVME_CAP);
     return true;
@@ -176,7 +154,9 @@ static bool take_capabilities(struct nvme_association *association, uint64_t res
 }
 
 static bool enable(struct nvme_association *association) {
-    prepare_configuration(association, 0);
+    prepare_property(association, NVME_PROPERTY_SET, NVME_CC);
+    put_le32(association->request.entry + NVME_PROPERTY_VALUE,
+             NVME_CC_ENABLE | NVME_CC_ENTRY_SIZES | page_exponent(association) << CC_PAGE_SHIFT);
     return true;
 }
 

@@ -14,7 +14,7 @@ struct nvme_association_handler {
     void (*ready)(void *owner);
     void (*namespaces_changed)(void *owner); /* only with an I/O queue */
     /* Once, last of all, after the end of every request. Codes: EACCES for a refused host, ENOENT
-     * for an unknown subsystem, EPROTO for a malformed reply, and 0 after a shutdown. */
+     * for an unknown subsystem, and EPROTO for a malformed reply. */
     void (*closed)(void *owner, const struct error *error);
 };
 
@@ -41,11 +41,11 @@ struct nvme_association {
     struct nvme_login login;
     struct nvme_keep_alive keep_alive;
     struct nvme_event_watch events;
-    struct nvme_request request; /* of the start, and of the shutdown */
+    struct nvme_request request; /* of the steps before `ready` */
     size_t step;
     uint64_t capabilities;
     struct timer poll;
-    bool is_shutting_down, has_error;
+    bool has_error;
     struct error error;
 };
 
@@ -69,10 +69,8 @@ static inline uint64_t nvme_association_limit_bytes(const struct nvme_associatio
     return exponent && exponent < 32 ? (uint64_t)association->page_bytes << exponent : UINT64_MAX;
 }
 
-/* After `ready`, with no I/O in flight. `closed` follows if the target answers. */
-void nvme_association_shut_down(struct nvme_association *association);
-
-/* Does not wait for the target. It may repeat, and the first reason stands. */
+/* Does not wait for the target. It may repeat, and the first reason stands, whose code is 0 for an
+ * orderly end. The controller is not shut down first, because that would flush every namespace. */
 void nvme_association_close(struct nvme_association *association, const struct error *why);
 
 void nvme_association_destroy(struct nvme_association *association); /* from `closed` or later */

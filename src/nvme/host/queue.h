@@ -70,7 +70,7 @@ struct nvme_host_queue {
     uint64_t messages_received;
     bool is_paused; /* requests wait, and are not sent */
     bool is_closing, is_closed;
-    struct error error; /* why it is closing; the code is 0 after a shutdown */
+    struct error error; /* why it is closing; the code is 0 for an orderly end */
 
     uint32_t busy_count;
     struct list free_slots, waiting;

@@ -305,6 +305,7 @@ static bool lose_the_first_path(struct fake_queue *queue, const uint8_t *entry) 
     if (!queue->id && entry[NVME_OPCODE] == NVME_END_CONTROLLER) {
         ended_id = get_le32(entry + NVME_DWORD_10);
         fake_complete(queue, entry, next_status, 0);
+        next_status = NVME_SUCCESS;
         return true;
     }
     if (!queue->id || entry[NVME_OPCODE] == NVME_FABRICS || queue->path != fake.paths)
@@ -336,8 +337,8 @@ static void a_lost_write_waits_until_its_controller_has_expired(void **state) {
 
 static void a_penstock_server_is_asked_to_end_the_controller(void **state) {
     fake.paths[0].server = fake.paths[1].server = 7;
-    next_status = NVME_SUCCESS;
-    assert_in_range(lose_a_write(TCP_1, RDMA_2, "write1 connect2 end2 write2 "), 0, 100);
+    next_status = NVME_INTERRUPTED;
+    assert_in_range(lose_a_write(TCP_1, RDMA_2, "write1 connect2 end2 end2 write2 "), 0, 100);
     assert_int_equal(ended_id, 3); /* the third connection, after the second path's two */
     start_over();
     fake.paths[0].server = fake.paths[1].server = 7;
