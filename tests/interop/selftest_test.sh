@@ -44,11 +44,11 @@ it_passes_beside_a_server() {
     nothing_is_left
     expect_json '.passed and .adapter == null and .error == null and .server_log == []'
     expect_json '[.protocols[] | select(.passed and .server_log == []).name] == ["iSER", "SRP",
-        "NFS 3 over RDMA", "NFS 4.1 over RDMA", "iSCSI over TCP", "NFS 4.1 over TCP"]'
+        "NVMe over RDMA", "NFS 3 over RDMA", "NFS 4.1 over RDMA", "iSCSI over TCP", "NFS 4.1 over TCP"]'
     expect_json 'all(.protocols[]; [.steps[] | select(.verified_bytes > 0).name] ==
         ["F1", "F2", "F3", "F4", "F5", "buffers"] and
         ([.steps[] | select(.iops > 0)] | length) == 5)'
-    expect_json '[.protocols[].ledgers | map(select(.credits > 1)) | length] == [2, 2, 2, 2, 0, 0]'
+    expect_json '[.protocols[].ledgers | map(select(.credits > 1)) | length] == [2, 2, 4, 2, 2, 0, 0]'
     expect_no_match "$(server_log main)" 'logged in|connection from'
 }
 
@@ -82,7 +82,7 @@ wrong_data_fails_one_protocol() {
     expect_match "$(<damaged.out)" '^  FAILED +.*wrong data: byte [0-9]+ of LUN [01] .*as 0x00'
     expect_match "$(<damaged.out)" '^  server: NFS: connection from .* closed'
     expect_match "$(tail -n 1 damaged.out)" '^FAILED: NFS'
-    expect_no_match "$(tail -n 1 damaged.out)" 'iSER|SRP|iSCSI'
+    expect_no_match "$(tail -n 1 damaged.out)" 'iSER|SRP|NVMe|iSCSI'
     expect_match "$(grep -A 12 '^iSCSI' damaged.out)" '^  ok +speed +1 MiB writes'
 }
 
@@ -119,6 +119,8 @@ others_are_refused() {
     expect_failure "$PENSTOCK" info "iser://$(portal_of iser)/$target/0" 2>report
     expect_match "$(<report)" 'refused|not allowed|denied|authori'
     expect_failure "$PENSTOCK" info "srp://$(portal_of srp)/00000000005e1f00/0"
+    expect_failure "$PENSTOCK" info "nvme+rdma://$(portal_of nvme-rdma)/n${target#i}/1" 2>report
+    expect_match "$(<report)" 'does not admit'
     "$PENSTOCK" info "nfs://$(portal_of nfs)$file"
     expect_failure "$PENSTOCK" info "nfs://$(portal_of nfs)$directory"
     expect_failure "${OTHER_USER[@]}" "$PENSTOCK" info --timeout 2 "nfs://$(portal_of nfs)$file"
@@ -183,14 +185,14 @@ it_passes_on() { # MODEL LOCKED_MEMORY
     on_adapters "mlx4,name=other0,address=192.0.2.9 $1,name=tested0,address=192.0.2.1 locked=$2" --json
     expect_json '.passed and .adapter.name == "tested0" and .adapter.limits.send_slots > 0'
     expect_json '.adapter | .vendor_id > 0 and .firmware != "" and .ports[0].active'
-    expect_json '[.protocols[].ledgers[].device] | length == 8 and all(. == "tested0")'
+    expect_json '[.protocols[].ledgers[].device] | length == 12 and all(. == "tested0")'
 }
 
 a_damaging_adapter_fails() {
     expect_status 1 on_adapters mlx5,address=192.0.2.1,damages-data
     expect_match "$(<report)" '^adapter: +mlx5_0, vendor 0x02c9'
-    expect_equal "$(grep -c '^  FAILED .*wrong data.*differs in 1 of 512 bytes$' report)" 4
-    expect_equal "$(tail -n 1 report)" "FAILED: iSER, SRP, NFS 3 over RDMA, NFS 4.1 over RDMA"
+    expect_equal "$(grep -c '^  FAILED .*wrong data.*differs in 1 of 512 bytes$' report)" 5
+    expect_equal "$(tail -n 1 report)" "FAILED: iSER, SRP, NVMe over RDMA, NFS 3 over RDMA, NFS 4.1 over RDMA"
 }
 
 an_unusable_adapter_gets_a_cure() {

@@ -24,9 +24,9 @@ passes() { # AS_WHOM FABRIC LOCKED_MEMORY
     expect_match "$report" "^locked memory: +$3\$"
     expect_match "$report" "^driver: +.*${RDMA_DEVICE%0}"
     expect_match "$report" '^rdma-core: +[0-9]+\.[0-9]+$'
-    expect_equal "$(grep -c "^  ok  *connect .* on $RDMA_DEVICE\$" <<<"$report")" 4
-    expect_equal "$(grep -c '^  ok  *.*iB verified$' <<<"$report")" 36
-    expect_equal "$(grep -c '^  granted: ' <<<"$report")" 8
+    expect_equal "$(grep -c "^  ok  *connect .* on $RDMA_DEVICE\$" <<<"$report")" 5
+    expect_equal "$(grep -c '^  ok  *.*iB verified$' <<<"$report")" 42
+    expect_equal "$(grep -c '^  granted: ' <<<"$report")" 12
     expect_no_match "$report" 'NO ADAPTER|server:'
     expect_equal "$(ls -A /dev/shm)" ""
 }

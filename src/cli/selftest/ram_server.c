@@ -120,6 +120,8 @@ static bool describe(struct ram_server *server, struct error *error) {
     const char *allowed[] = {
         arena_format(arena, RAM_SERVER_HOST_PREFIX "%s", server->keys[0].text),
         arena_format(arena, RAM_SERVER_HOST_PREFIX "%s", server->keys[1].text),
+        arena_format(arena, RAM_SERVER_NQN_PREFIX "%s", server->keys[0].text),
+        arena_format(arena, RAM_SERVER_NQN_PREFIX "%s", server->keys[1].text),
         arena_format(arena, "ib.%s", server->keys[0].text),
         arena_format(arena, "ib.%s", server->keys[1].text),
         arena_format(arena, "%s", address_host_text(&machine->source).text),
@@ -137,10 +139,12 @@ static bool describe(struct ram_server *server, struct error *error) {
         .listen = {&address, 1},
         .allow = {allowed, array_length(allowed) - repeats_address},
         .name = RAM_SERVER_TARGET,
+        .nqn = RAM_SERVER_SUBSYSTEM,
         .srp_guid = RAM_SERVER_SRP_GUID,
         .port = server->ports[SERVICE_ISCSI],
         .iser_port = server->ports[SERVICE_ISER],
         .srp_port = server->ports[SERVICE_SRP],
+        .nvme_port = server->ports[SERVICE_NVME],
         .nfs_port = nfs_ports[0],
         .nfs_rdma_port = nfs_ports[1],
         .insecure = true,
@@ -156,12 +160,19 @@ static void shut_out_other_users(const struct ram_server *server) {
         config->exports->clients[index].all_squash.text = "true";
 }
 
+static void serve_nvme_on_rdma_alone(struct config *config) {
+    static struct setting rdma = {.text = "rdma"};
+    config->subsystems->portals->protocols = &rdma;
+    config->subsystems->portals->protocols_count = 1;
+}
+
 static bool configure(struct ram_server *server, struct error *error) {
     server->config = config_create();
     if (!server->config)
         return fail_for_memory(error);
     if (find_free_ports(server, error) && describe(server, error)) {
         shut_out_other_users(server);
+        serve_nvme_on_rdma_alone(server->config);
         if (config_validate(server->config, error))
             return true;
     }

@@ -15,17 +15,26 @@ enum { LUN_COUNT = 2 };
 #define RAM_SERVER_SCRATCH_BYTES (FIRST_LUN_BYTES + SECOND_LUN_BYTES + MIB)
 
 #define RAM_SERVER_TARGET "iqn.2026-12.local.penstock:selftest"
+#define RAM_SERVER_SUBSYSTEM "nqn.2026-12.local.penstock:selftest"
 #define RAM_SERVER_SRP_GUID "00000000005e1f00"
 
 /* Each has its own, because an iWARP adapter cannot share a port with TCP. */
-enum service { SERVICE_ISCSI, SERVICE_ISER, SERVICE_SRP, SERVICE_NFS, SERVICE_NFS_RDMA, SERVICES };
+enum service {
+    SERVICE_ISCSI,
+    SERVICE_ISER,
+    SERVICE_SRP,
+    SERVICE_NVME,
+    SERVICE_NFS,
+    SERVICE_NFS_RDMA,
+    SERVICES
+};
 
 struct ram_server {
     const struct machine *machine;
     uint16_t ports[SERVICES];
     char export_path[PATH_MAX + sizeof "/export"];
     /* A random word for each LUN. It is the name of its file, and the SRP port id and the end of
-     * the iSCSI name that the server admits. */
+     * the iSCSI name and the NQN that the server admits. */
     struct hexadecimal_text keys[LUN_COUNT];
 
     char state_path[PATH_MAX + sizeof "/state"];
@@ -38,6 +47,7 @@ struct ram_server {
 };
 
 #define RAM_SERVER_HOST_PREFIX "iqn.2026-12.invalid.penstock:"
+#define RAM_SERVER_NQN_PREFIX "nqn.2026-12.invalid.penstock:"
 
 /* It takes the log over. Keep `server` for as long as the process, in case it never stops. */
 bool ram_server_start(struct ram_server *server, const struct machine *machine,

@@ -133,7 +133,8 @@ json_t *steps_run(const struct tested_protocol *protocol, const struct ram_serve
     for (size_t index = 0; index < WORKLOAD_COUNT && !client->has_failed; index++)
         run_workload(&test, &workloads[index]);
     test_client_close(client, 1);
-    await_connection_count(server, 1);
+    await_connection_count(server,
+                           protocol->service == SERVICE_NVME ? 2 : 1); /* it has two queues */
     for (size_t index = 0; index < array_length(speed_tests) && !client->has_failed; index++)
         measure_speed(&test, &speed_tests[index]);
     test_client_close(client, 0);

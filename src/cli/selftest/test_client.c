@@ -10,6 +10,7 @@
 const struct tested_protocol tested_protocols[] = {
     {"iSER", "iser", SERVICE_ISER, RAM_SERVER_TARGET, ""},
     {"SRP", "srp", SERVICE_SRP, RAM_SERVER_SRP_GUID, ""},
+    {"NVMe over RDMA", "nvme+rdma", SERVICE_NVME, RAM_SERVER_SUBSYSTEM, ""},
     {"NFS 3 over RDMA", "nfs", SERVICE_NFS_RDMA, NULL, "?proto=rdma&version=3"},
     {"NFS 4.1 over RDMA", "nfs", SERVICE_NFS_RDMA, NULL, "?proto=rdma&version=4.1"},
     {"iSCSI over TCP", "iscsi", SERVICE_ISCSI, RAM_SERVER_TARGET, ""},
@@ -36,11 +37,15 @@ static bool set_options(struct penstock *disk, const struct ram_server *server, 
     const struct rdma_options *rdma = &server->machine->rdma;
     char name[sizeof RAM_SERVER_HOST_PREFIX + sizeof server->keys[lun].text];
     (void)snprintf(name, sizeof name, RAM_SERVER_HOST_PREFIX "%s", server->keys[lun].text);
+    char nqn[sizeof RAM_SERVER_NQN_PREFIX + sizeof server->keys[lun].text];
+    (void)snprintf(nqn, sizeof nqn, RAM_SERVER_NQN_PREFIX "%s", server->keys[lun].text);
     const char *const options[][2] = {
         {"rdma", rdma->mode == RDMA_VERBS ? "verbs" : "builtin"},
         {"rdma_profile", rdma->profile ? rdma->profile->name : NULL},
         {"mpa_crc", rdma->without_mpa_crc ? "off" : "on"},
         {"initiator_name", name},
+        {"host_nqn", nqn},
+        {"keep_alive", "600"}, /* a handle lies idle while the other's data is checked */
         {"port_id", server->keys[lun].text},
     };
     for (size_t index = 0; index < array_length(options); index++)
@@ -58,7 +63,8 @@ static bool open_lun(struct penstock *disk, const struct tested_protocol *protoc
     text_percent_encode(path, sizeof path, server->export_path, "/");
     if (protocol->target)
         (void)snprintf(url, sizeof url, "%s://%s/%s/%u%s", protocol->scheme,
-                       address_text(&address).text, protocol->target, lun, protocol->options);
+                       address_text(&address).text, protocol->target,
+                       lun + (protocol->service == SERVICE_NVME), protocol->options);
     else
         (void)snprintf(url, sizeof url, "%s://%s%s/%s%s", protocol->scheme,
                        address_text(&address).text, path, server->keys[lun].text,
