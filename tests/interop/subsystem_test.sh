@@ -115,8 +115,7 @@ apply_adds_grows_and_guards() {
 ! this would unmap the disk 'b', which $NVME_HOST is using"
     control apply "$CONFIG" --force
     expect_failure namespace_bytes "$TCP/$NQN/2"
-    expect_equal "$(status_of '[.connections[] | select(.host == "'"$NVME_HOST"'").controller] | unique')" \
-        "$(jq -n '[1]')"
+    expect_equal "$(server_log main | grep -c "$NVME_HOST from .* connected")" 1
     write_config "${A/1M/3M}" ''
     expect_status 1 control apply "$CONFIG"
     control apply "$CONFIG" --force
@@ -154,17 +153,24 @@ secrets_are_never_shown() {
 }
 
 controller_is_one_entry() {
-    serve "$A" "$A1"
+    local metrics_port
+    metrics_port=$(free_port)
+    write_subsystem "$B" '{nsid: 1, disk: b}'
+    echo '    first_controller_id: 65519' >>"$CONFIG"
+    start_server main --config "$CONFIG" --metrics "127.0.0.1:$metrics_port"
     connect_host "$RDMA"
-    expect_equal "$(status_of '.subsystems | tojson')" "[{\"name\":\"$NQN\",\"namespaces\":[{\"nsid\":1,\"disk\":\"a\"}]}]"
+    expect_equal "$(status_of '.subsystems | tojson')" "[{\"name\":\"$NQN\",\"namespaces\":[{\"nsid\":1,\"disk\":\"b\"}]}]"
     expect_equal "$(status_of '.listeners[1].protocols | tojson')" '["nvme-rdma","nvme-tcp"]'
-    expect_equal "$(status_of '[.connections[] | [.controller, .queue]] | sort | tojson')" '[[1,0],[1,1]]'
+    expect_equal "$(status_of '[.connections[] | [.controller, .queue]] | sort | tojson')" '[[65519,0],[65519,1]]'
     control status >text
     expect_equal "$(grep -c "$NVME_HOST" text)" 1
-    expect_match "$(<text)" '^    namespace 1: a$'
-    expect_match "$(<text)" '^    controller 1, with 2 queues$'
+    expect_match "$(<text)" '^    namespace 1: b$'
+    expect_match "$(<text)" '^    controller 65519, with 2 queues$'
     expect_match "$(<text)" '^    ledger of queue [01] on '
-    expect_equal "$(control top --count 2 | grep -c "$NVME_HOST controller 1")" 2
+    expect_equal "$(control top --count 2 | grep -c "$NVME_HOST controller 65519")" 2
+    exec 3<>"/dev/tcp/127.0.0.1/$metrics_port"
+    printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
+    expect_equal "$(grep -c '^penstock_connection_commands_total.*protocol="nvme-rdma"' <&3)" 2
     expect_equal "$(control disconnect "$NVME_HOST")" 'ended 2 connections'
 }
 
