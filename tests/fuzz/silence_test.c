@@ -2,6 +2,7 @@
  */
 #include "client/embedded.h"
 #include "fuzz/harness.h"
+#include "nvme/wire.h"
 #include "rdma/iwarp/iwarp.h"
 #include "support/test.h"
 
@@ -101,6 +102,45 @@ static void the_logout_wait_for_an_nfs_server_ends_after_2_seconds(void **state)
     assert_int_equal(await_ms(), 2000);
 }
 
+/* The state is a URL. */
+static void a_silent_nvme_path_fails_its_write_and_ends_its_controller(void **state) {
+    static uint8_t block[512];
+    const char *url = *state;
+    struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
+    penstock_set_option(disk, "timeout", "30");
+    assert_int_equal(penstock_queue_open(disk, &url, 1, ended, NULL), 0);
+    await_ms();
+    assert_int_equal(last_result, 0);
+    pass_time(60 * SECOND_NS);
+    assert_int_equal(harness.shard.peer_count, 2); /* Keep Alive has kept both queues */
+    harness.tamper = lose_everything;
+    assert_int_equal(penstock_queue_write(disk, block, sizeof block, 0, 0, ended, NULL), 0);
+    assert_in_range(await_ms(), 1, 30000);
+    assert_true(last_result < 0);
+    client_start_destroy(disk, ended, NULL);
+    await_ms();
+    pass_time(SECOND_NS);
+    assert_int_equal(harness.shard.peer_count, 0);
+}
+
+static size_t lose_nvme_challenges(uint8_t *bytes, size_t length_bytes) {
+    return length_bytes > 4096 && bytes[0] == NVME_PDU_CONTROLLER_DATA ? 0 : length_bytes;
+}
+
+static void an_nvme_authentication_that_stalls_ends_at_both_ends(void **state) {
+    const char *url = HARNESS_NVME_TCP_URL HARNESS_DHCHAP_OPTIONS "&timeout=100";
+    struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
+    harness.tamper = lose_nvme_challenges;
+    assert_int_equal(penstock_queue_open(disk, &url, 1, ended, NULL), 0);
+    assert_in_range(await_ms(), 1, 30000);
+    assert_true(last_result < 0);
+    client_start_destroy(disk, ended, NULL);
+    await_ms();
+    assert_int_equal(harness.shard.peer_count, 0);
+}
+
+#define TEST_AT(name, transport, url) \
+    { #name " on " transport, name, set_up, tear_down, url }
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -109,6 +149,11 @@ int main(void) {
         TEST(a_stop_ends_a_wait_for_an_mpa_request),
         TEST(an_mpa_reply_must_come_in_10_seconds),
         TEST(the_logout_wait_for_an_nfs_server_ends_after_2_seconds),
+        TEST_AT(a_silent_nvme_path_fails_its_write_and_ends_its_controller, "TCP",
+                HARNESS_NVME_TCP_URL),
+        TEST_AT(a_silent_nvme_path_fails_its_write_and_ends_its_controller, "RDMA",
+                HARNESS_NVME_RDMA_URL),
+        TEST(an_nvme_authentication_that_stalls_ends_at_both_ends),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,6 +7,7 @@ nvme_tests = [
   'nvme_bad_input',
   'nvme_controller',
   'nvme_events',
+  'nvme_limits',
   'nvme_lost_controller',
 ]
 

@@ -1,4 +1,5 @@
 /* Controllers that span shards with threads of their own, for ThreadSanitizer. */
+#include "support/gate.h"
 #include "support/nvme_host.h"
 
 #include <unistd.h>
@@ -45,6 +46,64 @@ static void keep_alive_ends_a_busy_queue_of_another_shard(void **state) {
     }
     nvme_await(nvme_rig_peer_count(nvme_rig) == 0);
 }
+
+/* ---- A shard that stalls, as in a long page fault ---- */
+
+static struct gate stall;
+
+static void stall_here(struct message *message) {
+    gate_pass(&stall);
+}
+
+static void stall_shard(unsigned index) {
+    static struct message message = {stall_here};
+    stall.arrived_count = 0;
+    stall.is_open = false;
+    loop_post(nvme_rig->shards[index].loop, &message);
+    nvme_await(stall.arrived_count);
+}
+
+static int open_and_tear_down(void **state) {
+    stall.is_open = true;
+    return nvme_rig_tear_down(state);
+}
+
+static void the_keep_alive_timeout_holds_while_the_admin_queues_shard_stalls(void **state) {
+    struct raw_queue *admin = raw_admin(NULL), *io = raw_io_queue(admin, 1, 1);
+    struct raw_command *long_write =
+        raw_describe(raw_io(io, NVME_WRITE, 1, 1, memset(block, 1, BLOCK), BLOCK), false);
+    struct raw_queue *second = raw_io_queue(admin, 2, 1);
+    raw_post(long_write)->withholds = true;
+    nvme_await(long_write->asked_bytes);
+    expect_success(raw_set_feature(admin, NVME_FEATURE_KEEP_ALIVE, 300));
+    stall_shard(0);
+    struct raw_command *keep_alive = raw_post(raw_command(admin, NVME_KEEP_ALIVE, 0, NULL, 0));
+    usleep(310000);
+    raw_answer(long_write);
+    expect_status(raw_finish(long_write), RAW_UNANSWERED);
+    expect_status(raw_write_block(second, 1, 0, 1), RAW_UNANSWERED);
+    stall.is_open = true;
+    raw_finish(keep_alive);
+    nvme_await(nvme_rig_peer_count(nvme_rig) == 0);
+    assert_int_equal(nvme_rig->stores[0].counts[STORE_WRITE], 0);
+}
+
+static void the_next_connect_waits_for_a_stalled_shard(void **state) {
+    uint8_t data[NVME_CONNECT_DATA_BYTES];
+    struct raw_queue *admin = raw_admin(NULL), *io = raw_io_queue(admin, 1, 1);
+    stall_shard(1);
+    raw_post(raw_io(io, NVME_WRITE, 1, 0, memset(block, 1, BLOCK), BLOCK));
+    raw_close(admin);
+    nvme_await(nvme_rig_peer_count(nvme_rig) == 1);
+    struct raw_command *connect = raw_post(raw_connect_command(raw_dial(NULL, 0), data));
+    usleep(100000);
+    assert_true(raw_is_pending(connect));
+    stall.is_open = true;
+    expect_success(raw_finish(connect));
+    assert_int_equal(nvme_rig->stores[0].counts[STORE_WRITE], 0);
+}
+
+/* ---- Races ---- */
 
 static void no_fused_increment_is_lost(void **state) {
     enum { RACERS = 4 };
@@ -96,12 +155,17 @@ static void a_controller_is_changed_and_reset_while_its_queues_work(void **state
     }
 }
 
-#define THREADED(function) NVME_TEST_WITH(function, "", .store = WATCHED_FILE, .is_threaded = true)
+static struct nvme_rig_options threaded = {.store = WATCHED_FILE, .is_threaded = true};
+
+#define THREADED(function) \
+    { #function, function, nvme_rig_set_up, open_and_tear_down, &threaded }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         THREADED(no_write_of_a_lost_controller_lands_late),
         THREADED(keep_alive_ends_a_busy_queue_of_another_shard),
+        THREADED(the_keep_alive_timeout_holds_while_the_admin_queues_shard_stalls),
+        THREADED(the_next_connect_waits_for_a_stalled_shard),
         THREADED(no_fused_increment_is_lost),
         THREADED(a_controller_is_changed_and_reset_while_its_queues_work),
     };
