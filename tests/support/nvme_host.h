@@ -107,7 +107,7 @@ struct raw_queue *raw_host(const struct raw_options *options, struct raw_queue *
 
 /* The steps of those. The first makes only the structure, and the second also sets up its
  * transport, which may refuse it: see `has_ended`. */
-struct raw_queue *raw_create(const struct raw_options *options, uint16_t id);
+struct raw_queue *raw_create(const struct raw_options *given, uint16_t id);
 struct raw_queue *raw_dial(const struct raw_options *options, uint16_t id);
 struct raw_queue *raw_dial_io(struct raw_queue *admin, uint16_t id, unsigned shard);
 uint16_t raw_connect(struct raw_queue *queue); /* sets `controller_id`; the result is in `last` */

@@ -167,7 +167,7 @@ void nvme_rig_apply(struct nvme_rig *rig) {
 
 static void describe_catalog(struct nvme_rig *rig) {
     static const char *anyone[] = {"*"};
-    for (uint16_t i = 0; i < NVME_RIG_PORTALS; i++) {
+    for (unsigned i = 0; i < NVME_RIG_PORTALS; i++) {
         rig->portals[i] =
             (struct catalog_portal){.protocols = PROTOCOL_NVME_TCP | PROTOCOL_NVME_RDMA,
                                     .tag = i + 1,
@@ -175,7 +175,7 @@ static void describe_catalog(struct nvme_rig *rig) {
                                     .port_group = i + 1};
         address_parse(&rig->portals[i].address, i ? "127.0.0.2" : "127.0.0.1", NVME_DEFAULT_PORT);
     }
-    for (uint16_t i = 0; i < NVME_RIG_DISKS; i++)
+    for (unsigned i = 0; i < NVME_RIG_DISKS; i++)
         rig->namespaces[i] = (struct disk_mapping){.number = i + 1, .disk = rig->disks[i]};
     rig->rules[0] = (struct host_rule){
         .names = anyone, .name_count = 1, .map = {rig->namespaces, NVME_RIG_DISKS}};

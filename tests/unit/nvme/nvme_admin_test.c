@@ -155,7 +155,7 @@ static void an_inactive_namespace_is_zeros_and_an_invalid_one_is_refused(void **
 
 static void a_host_may_have_the_most_namespaces(void **state) {
     static struct disk_mapping many[NVME_NAMESPACES_MAX];
-    for (uint16_t i = 0; i < NVME_NAMESPACES_MAX; i++)
+    for (unsigned i = 0; i < NVME_NAMESPACES_MAX; i++)
         many[i] = (struct disk_mapping){.number = 2 * i + 1, .disk = nvme_rig->disks[i % 3]};
     nvme_rig->rules[0].map = (struct disk_map){many, NVME_NAMESPACES_MAX};
     nvme_rig_apply(nvme_rig);
@@ -211,7 +211,7 @@ static void a_feature_has_only_its_current_value(void **state) {
 
 static void the_hosts_behavior_is_kept(void **state) {
     struct raw_queue *admin = raw_admin(NULL);
-    for (uint8_t opcode = NVME_SET_FEATURES; opcode <= NVME_GET_FEATURES; opcode++) {
+    for (unsigned opcode = NVME_SET_FEATURES; opcode <= NVME_GET_FEATURES; opcode++) {
         struct raw_command *command = raw_command(admin, opcode, 0, memset(data, 0, 512), 512);
         data[0] = opcode == NVME_SET_FEATURES; /* it takes retry delays */
         expect_success(raw_run(raw_dword(command, 10, NVME_FEATURE_HOST_BEHAVIOR)));

@@ -98,7 +98,7 @@ static void compare_finds_any_difference_and_writes_nothing(void **state) {
 
 static void write_zeroes_clears_exactly_its_blocks(void **state) {
     struct raw_queue *io = raw_host(NULL, NULL);
-    for (uint16_t control = 0; control <= NVME_IO_DEALLOCATE; control += NVME_IO_DEALLOCATE) {
+    for (unsigned control = 0; control <= NVME_IO_DEALLOCATE; control += NVME_IO_DEALLOCATE) {
         for (uint32_t count = 1; count < DISK_BLOCKS; count *= 101) {
             memset(STORE->bytes, 1, (count + 4) * BLOCK);
             expect_success(raw_run(
@@ -271,7 +271,7 @@ static void pdus_may_be_cut_anywhere(void **state) {
 }
 
 static void the_controller_aligns_its_data_as_the_host_asks(void **state) {
-    for (uint8_t alignment = 0; alignment <= NVME_PDU_ALIGNMENT_MAX; alignment++) {
+    for (unsigned alignment = 0; alignment <= NVME_PDU_ALIGNMENT_MAX; alignment++) {
         struct raw_queue *io = raw_host(
             RAW(.alignment = alignment, .header_digest = alignment % 3, .data_digest = true), NULL);
         round_trip(io, 0, 300 * KIB);

@@ -2,6 +2,7 @@
 #include "support/gate.h"
 #include "support/nvme_host.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum { BLOCK = RAW_BLOCK_BYTES, ROUNDS = 40 };
@@ -11,6 +12,13 @@ static uint8_t block[BLOCK];
 static uint8_t first_byte(struct raw_queue *io) {
     expect_success(raw_run(raw_io(io, NVME_READ, 1, 0, block, BLOCK)));
     return block[0];
+}
+
+/* Returns once the admin queue's shard has seen the end, which the other may not have. */
+static void lose_controller(struct raw_queue *admin) {
+    shutdown(admin->fd, SHUT_WR);
+    nvme_await(admin->has_ended);
+    raw_close(raw_dial(&admin->options, 0));
 }
 
 static void no_write_of_a_lost_controller_lands_late(void **state) {
@@ -25,7 +33,7 @@ static void no_write_of_a_lost_controller_lands_late(void **state) {
             raw_close(queues[0]);
             raw_close(queues[1]);
         }
-        raw_close(admin);
+        lose_controller(admin);
         struct raw_queue *io = raw_host(RAW(.shard = round / 2 % 2), &admin);
         expect_success(raw_write_block(io, 1, 0, 1));
         nvme_await(nvme_rig_peer_count(nvme_rig) == 2);
