@@ -2,7 +2,6 @@
 #include "nvme/target/admin/admin.h"
 
 #include "block/session/watch.h"
-#include "nvme/target/controller_ids.h"
 
 static bool review_namespaces(struct nvme_queue *queue, bool map_is_new) {
     if (nvme_namespaces_review(queue, map_is_new))
@@ -42,14 +41,13 @@ static bool serve_log(struct nvme_command *command, uint8_t *data) {
     return nvme_serve_log(command, data);
 }
 
-/* An id outside this server's range may be that of another gateway's controller. */
+/* This says nothing of another gateway's controllers. A host tells gateways apart by the origin. */
 static bool serve_end_controller(struct nvme_command *command) {
     struct nvme_queue *queue = command->queue;
     if (queue->is_discovery)
         return nvme_refuse(command, NVME_INVALID_OPCODE);
     uint32_t id = nvme_dword(command, NVME_DWORD_10);
-    struct nvme_id_range range = nvme_controller_ids(queue->host.access.target);
-    if (id < range.first || id > range.last)
+    if (id > NVME_CONTROLLER_ID_MAX)
         return nvme_refuse(command, NVME_INVALID_FIELD);
     if (!nvme_controller_end_other(queue, (uint16_t)id))
         command->status = NVME_INTERRUPTED;
