@@ -116,11 +116,14 @@ static void finish(struct nvme_driver_command *command, const struct driver_resu
 }
 
 static void answered(struct nvme_request *request) {
+    struct nvme_driver_command *command =
+        container_of(request, struct nvme_driver_command, request);
     struct driver_result result = {.status = DRIVER_GOOD, .is_short = request->is_short};
     struct error error;
     if (nvme_request_status(request) != NVME_SUCCESS)
-        result = nvme_status_classify(request, &error);
-    finish(container_of(request, struct nvme_driver_command, request), &result);
+        result =
+            nvme_status_classify(request, nvme_probe_found_penstock(&command->nvme->probe), &error);
+    finish(command, &result);
 }
 
 static void unanswered(struct nvme_request *request, bool was_sent) {
@@ -139,7 +142,7 @@ static void answer_locally(struct deferred *deferred) {
 static void abort_command(struct driver *driver, struct driver_command *command) {
     struct nvme_driver *nvme = nvme_of(driver);
     nvme->overdue = command;
-    if (!nvme->writes_in_flight || *nvme->probe.description.facts.origin)
+    if (!nvme->writes_in_flight || nvme_probe_found_penstock(&nvme->probe))
         nvme_association_close(nvme->association,
                                &(struct error){ETIMEDOUT, "timed out: a command is overdue"});
 }

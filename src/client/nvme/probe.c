@@ -237,7 +237,8 @@ static bool accept_answer(struct nvme_probe *probe, struct error *error) {
     const struct namespace_step *step = &steps[probe->step];
     if (nvme_request_status(&probe->request) == NVME_SUCCESS)
         return step->parse(probe, probe->data, error);
-    enum driver_status status = nvme_status_classify(&probe->request, error).status;
+    enum driver_status status =
+        nvme_status_classify(&probe->request, nvme_probe_found_penstock(probe), error).status;
     if (status == DRIVER_BUSY)
         error->code = EBUSY;
     if (error->code == ENXIO && step->is_required)

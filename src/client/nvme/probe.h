@@ -26,6 +26,10 @@ struct nvme_probe {
     uint8_t data[NVME_PROBE_BYTES];
 };
 
+static inline bool nvme_probe_found_penstock(const struct nvme_probe *probe) {
+    return *probe->description.facts.origin;
+}
+
 void nvme_probe_start(struct nvme_probe *probe, struct nvme_association *association, uint32_t nsid,
                       uint64_t access_wait_ns);
 void nvme_probe_stop(struct nvme_probe *probe); /* once the association has closed */

@@ -40,7 +40,8 @@ static const struct {
     {0, 0, DRIVER_FAILED, false, EIO, "the disk reported an error"},
 };
 
-struct driver_result nvme_status_classify(const struct nvme_request *request, struct error *error) {
+struct driver_result nvme_status_classify(const struct nvme_request *request, bool is_penstock,
+                                          struct error *error) {
     enum nvme_status status = nvme_request_status(request);
     size_t i = 0;
     while ((status ^ meanings[i].status) & meanings[i].mask)
@@ -49,7 +50,8 @@ struct driver_result nvme_status_classify(const struct nvme_request *request, st
     struct driver_result result = {
         .status = meanings[i].meaning, .disk_may_differ = meanings[i].needs_check, .error = error};
     /* Penstock says this when it is busy, because Linux sets no limit on retries of it. */
-    if (status == NVME_INTERNAL_PATH_ERROR && !(request->status & NVME_DO_NOT_RETRY)) {
+    if (is_penstock && status == NVME_INTERNAL_PATH_ERROR &&
+        !(request->status & NVME_DO_NOT_RETRY)) {
         fail(error, EBUSY, "the disk stayed busy (NVMe status %#x)", status);
         result.status = DRIVER_BUSY;
     }

@@ -6,6 +6,7 @@ nvme_tests = [
   'nvme_admin',
   'nvme_bad_input',
   'nvme_controller',
+  'nvme_end_controller',
   'nvme_events',
   'nvme_limits',
   'nvme_lost_controller',

@@ -135,6 +135,17 @@ static void statuses_become_errors_or_retries(void **state) {
     assert_string_equal(fake.notices, "");
 }
 
+static void a_path_error_means_busy_only_from_penstock(void **state) {
+    for (uint32_t server = 0; server < 2; server++, start_over()) {
+        fake.paths[0].server = fake.paths[1].server = server;
+        assert_int_equal(fake_open(TCP_1, TCP_2), 0);
+        next_status = NVME_INTERNAL_PATH_ERROR;
+        fake.intercept = refuse_one_write;
+        assert_int_equal(fake_write(FAKE_BLOCK_BYTES, 0), 0);
+        assert_string_equal(fake.journal, server ? "write1 write1 " : "write1 connect2 write2 ");
+    }
+}
+
 /* ---- Opening ---- */
 
 static void unusable_namespaces_are_refused_with_the_cause(void **state) {
@@ -401,6 +412,7 @@ int main(void) {
         FAKE_TEST(each_request_gets_its_command),
         FAKE_TEST(a_disk_without_the_commands_gets_plain_writes),
         FAKE_TEST(statuses_become_errors_or_retries),
+        FAKE_TEST(a_path_error_means_busy_only_from_penstock),
         FAKE_TEST(unusable_namespaces_are_refused_with_the_cause),
         FAKE_TEST(a_target_must_prove_the_secret_that_is_given_for_it),
         FAKE_TEST(bad_urls_name_their_fault),
