@@ -122,6 +122,16 @@ apply_adds_grows_and_guards() {
     wait_until 30 status_is '.connections == [] and .subsystems == [] and (.listeners | length) == 1'
 }
 
+apply_changes_the_ana_state() {
+    serve "${B/\}/, port_groups: [{id: 0, state: standby\}]\}}" "$B2"
+    head -c 512 /dev/urandom >data
+    expect_failure "$PENSTOCK" copy --timeout 1 data "$TCP/$NQN/2" 2>refusal
+    expect_match "$(<refusal)" inaccessible
+    write_subsystem "$B" "$B2"
+    control apply "$CONFIG"
+    "$PENSTOCK" copy data "$TCP/$NQN/2"
+}
+
 identity_of() { # NSID
     "$PENSTOCK" info --json "$TCP/$NQN/$1" | jq -r .identity | tr -d -
 }
@@ -216,6 +226,7 @@ else
     skip "other users are refused by default" "it needs root, to act as another user"
 fi
 check "apply adds and grows namespaces, and needs force to take one away" apply_adds_grows_and_guards
+check "apply changes a namespace's ANA state through its port group" apply_changes_the_ana_state
 check "identifiers are those that hosts see, and none may repeat a derived one" identifiers_are_those_that_hosts_see
 check "secrets change, and are never shown" secrets_are_never_shown
 check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
