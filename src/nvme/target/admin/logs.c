@@ -111,8 +111,10 @@ static uint64_t write_reservation_notice(struct nvme_command *command,
     return 64;
 }
 
+/* libnvme 1.3 asks by mistake to retain the event whenever the log is longer than 4 KiB, and would
+ * never hear of a second change. So any read clears it. */
 static uint64_t write_discovery(struct nvme_command *command, const struct nvme_page *page) {
-    clear_event(command, ON_DISCOVERY);
+    nvme_event_clear(command->queue, ON_DISCOVERY);
     return nvme_write_discovery_log(command->queue, page);
 }
 
