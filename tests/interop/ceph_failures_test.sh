@@ -20,27 +20,6 @@ daemon() { # mon|OSD_NUMBER
     if [[ $1 == mon ]]; then echo "${ids[0]}"; else echo "${ids[$1 + 1]}"; fi
 }
 
-osd_of() { # OBJECT
-    in_ceph ceph osd map rbd "$1" --format json | jq .acting_primary
-}
-
-# Sets `membership_osd` and `other_osd`, and `offset`, which lies on the latter. The pool has few
-# placement groups, unevenly shared, so it takes an image of 128 objects to be sure of one there.
-locate_objects() { # IMAGE
-    local id number
-    id=$(in_ceph rbd info --format json "$1" | jq -r .id)
-    membership_osd=$(osd_of "penstock_gateways.$id") other_osd=$((1 - membership_osd))
-    for number in {0..127}; do
-        offset=$((number * 4))M
-        [[ $(osd_of "$(printf 'rbd_data.%s.%016x' "$id" "$number")") != "$other_osd" ]] || return 0
-    done
-    fail "all of the image lies on one OSD"
-}
-
-io() { # GATEWAY COMMAND
-    qemu-io -f raw -c "$2" "$(url "$1")"
-}
-
 in_background() { # NAME GATEWAY COMMAND
     start_process "$1" qemu-io -f raw -c "$3" "$(url "$2")"
 }
@@ -54,28 +33,19 @@ is_in_store() { # GATEWAY
     "$PENSTOCK" status --state "$1.state" --json | jq -e '[.connections[].waiting.store] | add > 0' >/dev/null
 }
 
-# The rule drops what the gateway sends to that OSD, and TCP sends it again once the rule has gone.
-cut_off() { # GATEWAY OSD
-    local address source
-    address=$(in_ceph ceph osd find "$2" --format json | jq -r '.addrs.addrvec[0].addr')
-    source=$(ss -Htnp dst "$address" | awk "/pid=$(process_id "$1"),/ { print \$4 }")
-    ip rule add preference 1 ipproto tcp sport "${source##*:}" blackhole
-}
-
 a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent() {
     two_gateways parted 512M
     locate_objects parted
     io a "write -P 1 $offset 4k"
     cut_off a "$other_osd"
-    trap 'ip rule delete preference 1' EXIT
+    trap reconnect_all EXIT
     in_background old a "write -P 2 $offset 4k"
     wait_until 30 is_in_store a
     end_process old KILL
     sleep "$FAILOVER_SECONDS"
     io b "write -P 3 $offset 4k"
     has_logged b fencing
-    trap - EXIT
-    ip rule delete preference 1
+    reconnect_all
     wait_until 90 has_logged a 'lost its place'
     wait_until 90 is_online a
     io a "read -P 3 $offset 4k"
@@ -160,10 +130,7 @@ a_full_pool_fails_writes_and_can_be_emptied() {
     timeout 30 qemu-io -f raw -d unmap -c 'discard 0 32M' -c 'read -P 0 0 32M' "$(url b)"
 }
 
-# Rules come after the table of local addresses, unless that is moved.
-ip rule add preference 2 lookup local && ip rule delete preference 0
-CEPH_OSDS=2 start_ceph || exit
-in_ceph ceph osd set nodown
+start_ceph_to_cut || exit
 check "a gateway that lost one OSD is fenced before its write is resent" \
     a_gateway_that_lost_one_osd_is_fenced_before_its_write_is_resent
 check "writes wait while a silent gateway cannot be fenced" writes_wait_while_a_silent_gateway_cannot_be_fenced

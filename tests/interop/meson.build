@@ -3,6 +3,7 @@ foreach name : [
   'every_size',
   'file_exercise',
   'busy_host',
+  'held_controller',
   'crowd',
   'without_io_uring',
   'library_user',

@@ -21,7 +21,8 @@ create_image() { # NAME SIZE
 }
 
 # start_gateway NAME IMAGE ADDRESS PORT [DISK_KEYS]: serves the image as LUN 0 over iSCSI and iSER,
-# and over SRP on the next port. Ceph's libraries keep memory until the process ends.
+# and over SRP on the next port. If GATEWAY_SUBSYSTEM is set, that has it on the port after. Ceph's
+# libraries keep memory until the process ends.
 start_gateway() {
     cat >"$SCRATCH/$1.yaml" <<END
 version: 1
@@ -33,6 +34,13 @@ targets:
       - {listen: "$3:$(($4 + 1))", protocols: [srp]}
     luns: [{lun: 0, disk: image}, {lun: 1, disk: other}]
     initiators: [{name: "*"}]
+END
+    [[ -z ${GATEWAY_SUBSYSTEM:-} ]] || cat >>"$SCRATCH/$1.yaml" <<END
+subsystems:
+  - name: $GATEWAY_SUBSYSTEM
+    portals: [{listen: "$3:$(($4 + 2))", protocols: [tcp]}]
+    namespaces: [{nsid: 1, disk: image}]
+    hosts: [{name: "*"}]
 END
     LSAN_OPTIONS=suppressions=$ROOT/tests/support/ceph.leaks \
         start_server "$1" --config "$SCRATCH/$1.yaml" --threads "${GATEWAY_THREADS:-2}" --rdma builtin

@@ -1,7 +1,6 @@
 # One line for each NAME_test.c. With scsi_rig, a test can put SCSI hosts on the same disks.
 nvme_tests = [
   'authentication',
-  'nvme_resend',
   'rdma',
   'nvme_admin',
   'nvme_bad_input',
@@ -16,6 +15,7 @@ nvme_tests = [
 threaded_nvme_tests = [
   'nvme_controller_ids',
   'nvme_gateways',
+  'nvme_resend',
   'reservations',
   'shared_disk',
   'nvme_fused',

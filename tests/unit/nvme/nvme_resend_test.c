@@ -161,6 +161,21 @@ static void a_sound_hosts_overlapping_writes_all_succeed(void **state) {
         expect_success(writes[i]->status);
 }
 
+static void overlapping_writes_on_two_threads_all_succeed(void **state) {
+    struct raw_command *writes[64];
+    connect_first();
+    for (unsigned round = 0; round < 10; round++) {
+        for (size_t i = 0; i < array_length(writes); i++) {
+            if (!round && i == array_length(writes) / 2)
+                connect_second();
+            bool has_second = round || i >= array_length(writes) / 2;
+            writes[i] = post_write(has_second && i % 2 ? second : first, i % 5, new_data);
+        }
+        for (size_t i = 0; i < array_length(writes); i++)
+            expect_success(raw_finish(writes[i]));
+    }
+}
+
 static uint64_t listings(void) {
     return container_of(list_first(&nvme_rig->server->nexuses), struct nexus, node)->write_sequence;
 }
@@ -190,6 +205,7 @@ int main(void) {
         NVME_TEST(a_slow_write_that_holds_up_nothing_is_left_alone),
         NVME_TEST(other_hosts_and_queues_of_the_same_controller_do_not_wait),
         NVME_TEST(a_sound_hosts_overlapping_writes_all_succeed),
+        NVME_TEST_WITH(overlapping_writes_on_two_threads_all_succeed, "", .is_threaded = true),
         NVME_TEST(writes_are_listed_only_with_two_controllers_and_a_store),
         RAM_TEST(writes_are_listed_only_with_two_controllers_and_a_store),
     };
