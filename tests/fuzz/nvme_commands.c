@@ -102,6 +102,7 @@ static void disturb(struct raw_queue *queue, unsigned action, uint8_t value) {
         for (size_t i = 0; i < QUEUE_COUNT; i++)
             if (queues[i])
                 answer_all(queues[i]);
+        nvme_pass(SECOND_NS); /* a connection that was refused lingers for that long */
         nvme_rig_finish_apply(nvme_rig);
         break;
     case SET_STATE:
