@@ -276,6 +276,16 @@ static void a_log_may_be_read_in_parts_and_is_padded_with_zeros(void **state) {
     }
 }
 
+static void the_first_log_lists_exactly_the_logs_that_are_served(void **state) {
+    struct raw_queue *admins[] = {raw_admin(NULL), raw_admin(RAW(.subsystem = NVME_DISCOVERY_NQN))};
+    for (size_t i = 0; i < array_length(admins); i++) {
+        read_log(admins[i], NVME_LOG_SUPPORTED, 1024);
+        for (unsigned log = 0; log < 256; log++)
+            expect_status(raw_run(raw_log(admins[i], log, 0, data + 1024, 64)),
+                          data[4 * log] & 1 ? NVME_SUCCESS : NVME_INVALID_LOG_PAGE);
+    }
+}
+
 static void an_unknown_log_or_a_wrong_length_is_refused(void **state) {
     struct raw_queue *admin = raw_admin(NULL);
     expect_status(raw_run(raw_log(admin, 0x6b, 0, data, 512)), NVME_INVALID_LOG_PAGE);
@@ -333,6 +343,7 @@ int main(void) {
         NVME_TEST(a_write_cache_that_is_said_to_be_off_is_off),
         NVME_TESTS(the_effects_log_lists_exactly_the_commands_that_are_served),
         NVME_TESTS(a_log_may_be_read_in_parts_and_is_padded_with_zeros),
+        NVME_TEST(the_first_log_lists_exactly_the_logs_that_are_served),
         NVME_TEST(an_unknown_log_or_a_wrong_length_is_refused),
         NVME_TEST(the_health_log_counts_the_hosts_io),
         NVME_TEST(an_abort_that_does_nothing_says_so),

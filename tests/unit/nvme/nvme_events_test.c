@@ -1,5 +1,5 @@
 /* Changes under a running host: asynchronous events, namespaces, ANA states and discovery. */
-#include "support/nvme_host.h"
+#include "unit/nvme/reservation_host.h"
 
 #define DISCOVERY(...) RAW(.subsystem = NVME_DISCOVERY_NQN, __VA_ARGS__)
 
@@ -65,6 +65,16 @@ static void a_namespace_is_added_and_removed(void **state) {
     assert_int_equal(get_le32(raw_identify(admin, NVME_IDENTIFY_NAMESPACE_LIST, 1)), 0);
     assert_int_equal(nvme_rig->stores[2].bytes[0], 1);
     raw_expect_alive(io);
+}
+
+/* Its admin queue may have told the host of it before this shard is reconfigured. */
+static void a_new_namespace_can_be_used_as_soon_as_it_is_served(void **state) {
+    show_namespaces(2);
+    struct raw_queue *io = raw_host(NULL, NULL);
+    nvme_rig->rules[0].map.count = 3;
+    nvme_service_set_catalog(nvme_rig->service, &nvme_rig->catalog);
+    expect_success(raw_read_block(io, 3, 0));
+    nvme_rig_apply(nvme_rig);
 }
 
 static void a_host_may_begin_with_no_namespace(void **state) {
@@ -194,6 +204,32 @@ static void requests_are_limited_and_a_reset_drops_them(void **state) {
         expect_success(raw_set_property(admin, NVME_CC, 0));
         raw_enable(admin);
     }
+}
+
+static uint16_t notice_mask(struct raw_queue *admin, uint8_t opcode, uint32_t nsid, uint32_t mask) {
+    struct raw_command *command = raw_command(admin, opcode, nsid, NULL, 0);
+    return raw_run(raw_dword(raw_dword(command, 10, NVME_FEATURE_RESERVATION_MASK), 11, mask));
+}
+
+static void a_reservation_notice_can_be_masked_for_each_namespace(void **state) {
+    enum { REGISTRATION_PREEMPTED = 1 };
+    struct raw_queue *admin, *victim = registrant(1, &admin), *other = registrant(2, NULL);
+    struct raw_command *request = await_event(admin);
+    expect_status(notice_mask(admin, NVME_SET_FEATURES, 4, 0), NVME_INVALID_NAMESPACE);
+    expect_status(notice_mask(admin, NVME_GET_FEATURES, 4, 0), NVME_INVALID_NAMESPACE);
+    expect_success(
+        notice_mask(admin, NVME_SET_FEATURES, NVME_ALL_NAMESPACES, 1 << REGISTRATION_PREEMPTED));
+    expect_success(acquire(other, PREEMPT | WRITES, 2, 1));
+    assert_true(raw_is_pending(request));
+    assert_int_equal(next_notification(admin), 0);
+
+    expect_success(notice_mask(admin, NVME_SET_FEATURES, 1, 0));
+    expect_success(notice_mask(admin, NVME_GET_FEATURES, 2, 0));
+    assert_int_equal(admin->last->result, 1 << REGISTRATION_PREEMPTED);
+    expect_success(register_key(victim, REGISTER, 0, 1));
+    expect_success(acquire(other, PREEMPT | WRITES, 2, 1));
+    expect_event(request, NVME_EVENT_RESERVATION);
+    assert_int_equal(next_notification(admin), REGISTRATION_PREEMPTED);
 }
 
 /* ---- ANA ---- */
@@ -427,6 +463,7 @@ static void a_discovery_controller_reaches_no_disk(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         NVME_TESTS(a_namespace_is_added_and_removed),
+        NVME_TEST(a_new_namespace_can_be_used_as_soon_as_it_is_served),
         NVME_TEST(a_host_may_begin_with_no_namespace),
         NVME_TEST(a_namespace_is_removed_under_its_io),
         NVME_TEST_WITH(a_namespace_grows, "", .prepare_disk = prepare_half),
@@ -437,6 +474,7 @@ int main(void) {
         NVME_TEST(an_event_waits_for_a_request),
         NVME_TEST(an_event_that_is_not_enabled_is_not_sent),
         NVME_TESTS(requests_are_limited_and_a_reset_drops_them),
+        NVME_TEST(a_reservation_notice_can_be_masked_for_each_namespace),
         NVME_TESTS(a_port_groups_state_is_the_ana_state_of_its_portals),
         NVME_TEST(an_offline_disk_is_inaccessible_and_stays_listed),
         NVME_TEST(a_state_that_comes_and_goes_between_two_reads_of_the_log_is_reported),

@@ -283,6 +283,26 @@ static void a_connection_may_end_at_any_stage_of_a_pair(void **state) {
     }
 }
 
+static void an_rdma_controller_may_end_at_any_moment_of_its_pairs(void **state) {
+    static struct fused_pair pairs[3];
+    for (uint64_t moment_ns = 0; moment_ns < 200000; moment_ns += 4000) {
+        struct raw_queue *admin, *io = raw_host(RAW(.avoids_capsule_data = true), &admin);
+        memset(STORE->bytes, 0, BLOCK);
+        for (size_t i = 0; i < array_length(pairs); i++) {
+            make_pair(&pairs[i], io, 0, i + 1);
+            post_pair(&pairs[i]);
+        }
+        nvme_pass(moment_ns);
+        raw_close(admin);
+        nvme_await(nvme_rig_peer_count(nvme_rig) == 0);
+        assert_memory_equal(STORE->bytes, STORE->bytes + 1, BLOCK - 1);
+        for (size_t i = 0; i < array_length(pairs); i++)
+            if (pairs[i].write->status == NVME_SUCCESS)
+                assert_int_equal(STORE->bytes[0], i + 1);
+        raw_close(io);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         NVME_TESTS(the_write_happens_only_if_the_compare_matches),
@@ -303,6 +323,8 @@ int main(void) {
         NVME_TEST(a_pair_that_waits_for_its_data_locks_nothing),
         NVME_TESTS(a_queue_full_of_pairs_has_one_winner),
         NVME_TEST(a_connection_may_end_at_any_stage_of_a_pair),
+        NVME_TEST_WITH(an_rdma_controller_may_end_at_any_moment_of_its_pairs, "", .is_rdma = true,
+                       .network = {.seed = 1, .delay_ns_max = 20000}),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -120,6 +120,23 @@ static void data_that_answers_an_old_r2t_is_dropped(void **state) {
     assert_true(is_zeroed(STORE->bytes + BLOCK, 64 * KIB));
 }
 
+static void the_rest_of_a_capsule_is_dropped(void **state) {
+    for (int turn_count = 1; turn_count < 4; turn_count++) {
+        struct raw_queue *admin = raw_admin(NULL), *io = raw_io_queue(admin, 1, 1);
+        io->fragment_bytes = SIZE_MAX; /* it is only queued */
+        raw_post(stale_write(io, 8 * KIB));
+        io->output.end -= KIB;
+        nvme_settle();
+        raw_close(admin);
+        for (int i = 0; i < turn_count; i++)
+            loop_turn(nvme_loop, 0);
+        io->fragment_bytes = 0;
+        raw_tcp_send(io, stale, KIB);
+        assert_true(raw_was_dropped(io));
+        assert_true(is_zeroed(STORE->bytes, 8 * KIB));
+    }
+}
+
 static void unread_input_of_a_closed_socket_is_dropped(void **state) {
     struct raw_queue *admin = raw_admin(NULL), *io = raw_io_queue(admin, 1, 1);
     for (int i = 0; i < 8; i++)
@@ -209,6 +226,7 @@ int main(void) {
         NVME_TESTS(another_path_may_get_the_write_at_once),
         NVME_TESTS(a_write_that_is_stuck_does_not_keep_the_host_out),
         NVME_TEST(data_that_answers_an_old_r2t_is_dropped),
+        NVME_TEST(the_rest_of_a_capsule_is_dropped),
         NVME_TEST(unread_input_of_a_closed_socket_is_dropped),
         NVME_TEST_WITH(unread_input_of_a_closed_socket_is_dropped, " on RAM", .store = WATCHED_RAM),
         NVME_TESTS(a_write_that_was_delayed_past_the_keep_alive_timeout_is_dropped),
