@@ -296,6 +296,17 @@ bool memory_reserve(struct memory_account *account, size_t total_bytes, struct e
     return fits;
 }
 
+bool memory_has_room(const struct memory_account *account, size_t more_bytes, struct error *error) {
+    struct memory_budget *budget = account->budget;
+    if (!budget)
+        return true;
+    pthread_mutex_lock(&budget->lock);
+    bool fits = check_room(account, more_bytes, error);
+    budget->refused_logins += !fits;
+    pthread_mutex_unlock(&budget->lock);
+    return fits;
+}
+
 size_t memory_account_bytes(const struct memory_account *account) {
     if (!account->budget)
         return account->reserved_bytes;

@@ -70,6 +70,9 @@ size_t memory_allowance_bytes(const struct memory_account *account);
 /* Changes the reservation to `total_bytes`. The error names the limit that refused it. */
 bool memory_reserve(struct memory_account *account, size_t total_bytes, struct error *error);
 
+/* Whether its address could reserve this much more now. The error is as above. */
+bool memory_has_room(const struct memory_account *account, size_t more_bytes, struct error *error);
+
 size_t memory_account_bytes(const struct memory_account *account); /* reserved and borrowed */
 
 /* ---- Borrowing ---- */

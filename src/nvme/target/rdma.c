@@ -163,7 +163,8 @@ static bool open_queue(struct nvme_queue *queue, struct error *error) {
         return fail(error, EAGAIN,
                     "it asked RDMA/CM for a queue of another controller, which takes less "
                     "in-capsule data");
-    return true;
+    return queue->id || queue->is_discovery ||
+           rdma_check_plan(queue, channel_pair(rdma->channel), error);
 }
 
 static void close_channel(struct nvme_queue *queue, bool gracefully) {

@@ -86,3 +86,11 @@ struct channel_demand rdma_fit_queue(struct rdma_queue_size *size, const struct 
         size->tasks_max /= 2;
     return demand_for(size, mover, account);
 }
+
+bool rdma_check_plan(struct nvme_queue *admin, const struct queue_pair *pair, struct error *error) {
+    struct nvme_queue_plan plan = rdma_plan_queues(admin, pair);
+    struct rdma_queue_size size = {.entries = plan.entries, .capsule_bytes = plan.capsule_bytes};
+    struct channel_demand demand = rdma_fit_queue(&size, admin->mover, &admin->account, pair);
+    return memory_has_room(&admin->account,
+                           plan.queue_count * channel_cost(pair, &demand).reserved_bytes, error);
+}

@@ -21,3 +21,6 @@ struct nvme_queue_plan rdma_plan_queues(struct nvme_queue *admin, const struct q
  * Returns what to ask of the channel. */
 struct channel_demand rdma_fit_queue(struct rdma_queue_size *size, const struct nvme_mover *mover,
                                      struct memory_account *account, const struct queue_pair *pair);
+
+/* False if the memory limit would now refuse the I/O queues that such a controller offers. */
+bool rdma_check_plan(struct nvme_queue *admin, const struct queue_pair *pair, struct error *error);

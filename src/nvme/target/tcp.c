@@ -54,6 +54,13 @@ static size_t fit_io_queue(struct nvme_queue *queue, size_t *fixed_bytes) {
     return size_bytes + *fixed_bytes;
 }
 
+/* A controller offers at least one I/O queue, even if that exceeds its allowance. */
+static bool has_room_for_io_queue(struct nvme_queue *admin, struct error *error) {
+    size_t least_bytes =
+        io_queue_bytes(NVME_QUEUE_ENTRIES_MAX, TASKS_MIN, 0) + GROWTH_FIXED_BYTES_MIN;
+    return memory_has_room(&admin->account, least_bytes, error);
+}
+
 /* An admin queue's tasks move no data, so its pool is never used. */
 static bool open_queue(struct nvme_queue *queue, struct error *error) {
     struct pool_growth *growth = &nvme_tcp_queue_of(queue)->growth;
@@ -62,7 +69,8 @@ static bool open_queue(struct nvme_queue *queue, struct error *error) {
     size_t size_bytes = queue->id ? fit_io_queue(queue, &fixed_bytes)
                                   : LOGIN_BYTES + nvme_queue_bytes(&tcp_mover, true, queue->entries,
                                                                    ADMIN_TASKS, 0);
-    if (!memory_reserve(&queue->account, size_bytes, error))
+    if (!memory_reserve(&queue->account, size_bytes, error) ||
+        (!queue->id && !queue->is_discovery && !has_room_for_io_queue(queue, error)))
         return false;
     *growth = (struct pool_growth){.account = &queue->account, .use = MEMORY_FOR_TRANSFERS};
     queue->pool = growing_pool_create(growth, fixed_bytes, POOL_BYTES);
