@@ -9,6 +9,7 @@ nvme_tests = [
   'nvme_events',
   'nvme_limits',
   'nvme_lost_controller',
+  'rdma_failures',
 ]
 
 # The same, for tests that start threads of their own or use file stores.

@@ -280,7 +280,7 @@ static void keep_alive_passes_transfers(void **state) {
 }
 
 #define WITH(function, suffix, ...) NVME_TEST_WITH(function, suffix, .is_rdma = true, __VA_ARGS__)
-#define ON(function, name) WITH(function, " on " name, .profile = name)
+#define ON(function, name) WITH(function, " on " name, .profile = (name))
 
 int main(void) {
     const struct CMUnitTest tests[] = {
