@@ -32,6 +32,8 @@ struct sim_driver *library_driver_create(struct sim_world *world, struct sim_hos
                                          unsigned number);
 struct sim_driver *initiator_driver_create(struct sim_world *world, struct sim_host *host,
                                            unsigned number);
+struct sim_driver *nvme_driver_create(struct sim_world *world, struct sim_host *host,
+                                      unsigned number);
 struct sim_driver *rpc_driver_create(struct sim_world *world, struct sim_host *host,
                                      unsigned number);
 

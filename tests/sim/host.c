@@ -207,7 +207,10 @@ void host_start(struct sim_host *host) {
     static struct sim_driver *(*const creators[])(struct sim_world *, struct sim_host *,
                                                   unsigned) = {
         library_driver_create, initiator_driver_create, rpc_driver_create};
-    host->driver = creators[host->plan->driver](host->world, host, host->number);
+    if (host->plan->driver == DRIVER_INITIATOR && transport_is_nvme(host->plan->transports[0]))
+        host->driver = nvme_driver_create(host->world, host, host->number);
+    else
+        host->driver = creators[host->plan->driver](host->world, host, host->number);
     host->limit = host->plan->request_count;
     start_requests(host);
 }

@@ -10,19 +10,21 @@ simulator_sources = files(
   'medium.c',
   'model.c',
   'network.c',
+  'nvme_driver.c',
   'plan.c',
   'rpc_driver.c',
   'rpc_program.c',
   'runner.c',
   'server.c',
+  'tcp.c',
   'world.c',
 )
 
-# channels.c and estimate.c stand in for these.
+# channels.c, estimate.c and tcp.c stand in for these.
 wrap_arguments = []
 foreach function : [
   'channel_adopt', 'channel_cancel', 'channel_destroy', 'channel_dial', 'channel_register',
-  'channel_deregister', 'srp_write_command',
+  'channel_deregister', 'srp_write_command', 'socket_connect',
 ]
   wrap_arguments += '-Wl,--wrap=' + function
 endforeach
@@ -34,6 +36,6 @@ simulator = declare_dependency(
 )
 
 executable('simulate', 'simulate.c', dependencies: simulator)
-foreach name : ['adapter_seeds', 'five_failures', 'scattered', 'seeds']
+foreach name : ['adapter_seeds', 'five_failures', 'nvme_seeds', 'scattered', 'seeds']
   test_programs += executable(name + '_test', name + '_test.c', dependencies: simulator)
 endforeach

@@ -3,6 +3,7 @@
 
 #include "adapters/adapters.h"
 #include "rdma/verbs/verbs.h"
+#include "sim/tcp.h"
 
 #include <stdlib.h>
 
@@ -87,6 +88,7 @@ static void stop_adapters(struct sim_world *world) {
 
 void network_create(struct sim_world *world) {
     const struct plan *plan = world->plan;
+    tcp_start(world);
     if (plan->server_adapter) {
         start_adapters(world);
         return;
@@ -118,26 +120,37 @@ bool network_pins_server_memory(const struct sim_world *world) {
     return !world->loopback || world->plan->server_profile || world->plan->network.pins_memory;
 }
 
-size_t network_connection_count(const struct sim_world *world) {
+static size_t rdma_connection_count(const struct sim_world *world) {
     return world->loopback ? loopback_provider_connection_count(world->loopback)
                            : adapters_connection_count();
 }
 
+size_t network_connection_count(const struct sim_world *world) {
+    return tcp_connection_count() + rdma_connection_count(world);
+}
+
 void network_cut(struct sim_world *world, size_t index) {
-    if (world->loopback)
-        loopback_provider_cut(world->loopback, index);
+    size_t tcp_count = tcp_connection_count();
+    if (index < tcp_count)
+        tcp_cut(index);
+    else if (world->loopback)
+        loopback_provider_cut(world->loopback, index - tcp_count);
     else
-        adapters_cut(index);
+        adapters_cut(index - tcp_count);
 }
 
 void network_silence(struct sim_world *world, size_t index) {
-    if (world->loopback)
-        loopback_provider_silence(world->loopback, index);
+    size_t tcp_count = tcp_connection_count();
+    if (index < tcp_count)
+        tcp_silence(index);
+    else if (world->loopback)
+        loopback_provider_silence(world->loopback, index - tcp_count);
     else
-        adapters_silence(index);
+        adapters_silence(index - tcp_count);
 }
 
 void network_set_cut_rate(struct sim_world *world, uint32_t cut_one_in) {
+    tcp_set_cut_rate(cut_one_in);
     if (world->loopback)
         loopback_provider_set_cut_rate(world->loopback, cut_one_in);
     else

@@ -1,5 +1,5 @@
 /* What lies between the hosts and the server: the loopback provider under a strict device at each
- * end, or the verbs provider on two simulated adapters. */
+ * end, or the verbs provider on two simulated adapters. TCP runs beside either. */
 #pragma once
 
 #include "sim/world.h"
@@ -11,7 +11,7 @@ void network_destroy(struct sim_world *world); /* and checks that nothing is lef
 void network_check_rules(struct sim_world *world);
 bool network_pins_server_memory(const struct sim_world *world);
 
-/* Connections whose ends are both alive, oldest first. The next two take an index below this. */
+/* The connections, on TCP and then on RDMA. The next two take an index below this. */
 size_t network_connection_count(const struct sim_world *world);
 void network_cut(struct sim_world *world, size_t index);
 void network_silence(struct sim_world *world, size_t index);

@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-static const char *const transport_names[TRANSPORT_COUNT] = {"iser", "srp", "rpc"};
+static const char *const transport_names[TRANSPORT_COUNT] = {"iser", "srp", "rpc", "nvme-rdma",
+                                                             "nvme-tcp"};
 
 #define PICK(random, ...)                          \
     ((const uint64_t[]){__VA_ARGS__}[seeded_below( \
@@ -240,7 +241,26 @@ static bool apply_scenario(struct plan *plan, const char *name) {
     return false;
 }
 
-static bool fix_transport(struct plan *plan, const char *name) {
+static void move_to_nvme(struct host_plan *host, struct seeded *random) {
+    if (host->driver == DRIVER_RPC)
+        host->driver = DRIVER_LIBRARY;
+    for (unsigned path = 0; path < PATHS_MAX; path++)
+        host->transports[path] = PICK(random, TRANSPORT_NVME_RDMA, TRANSPORT_NVME_TCP);
+}
+
+/* Some hosts reach a disk as a namespace, while others may have it as a LUN. */
+static void mix_in_nvme(struct plan *plan, struct seeded *random) {
+    for (unsigned i = 0; i < plan->host_count; i++)
+        if (plan->hosts[i].driver != DRIVER_RPC && one_in(random, 4))
+            move_to_nvme(&plan->hosts[i], random);
+}
+
+static bool fix_transport(struct plan *plan, struct seeded *random, const char *name) {
+    if (strcmp(name, "nvme") == 0) {
+        for (unsigned i = 0; i < plan->host_count; i++)
+            move_to_nvme(&plan->hosts[i], random);
+        return true;
+    }
     enum transport transport = 0;
     while (transport < TRANSPORT_COUNT && strcmp(name, transport_names[transport]) != 0)
         transport++;
@@ -313,8 +333,10 @@ bool plan_make(struct plan *plan, uint64_t seed, const struct choices *choices) 
         if (!plan->server_profile && strcmp(choices->profile, "none") != 0)
             return false;
     }
-    if (choices->transport && !fix_transport(plan, choices->transport))
+    if (choices->transport && !fix_transport(plan, &random, choices->transport))
         return false;
+    if (!choices->transport && !choices->scenario)
+        mix_in_nvme(plan, &random);
     if (choices->is_on_adapters)
         return move_to_adapters(plan, &random, choices) && !plan->estimates_regions;
     if (!plan->streams && !plan->client_profile && uses_only_srp(plan))

@@ -7,11 +7,22 @@
 
 enum { HOSTS_MAX = 3, DISKS_MAX = 2, PATHS_MAX = 2, PLAN_SHARDS_MAX = 3 };
 
-enum transport { TRANSPORT_ISER, TRANSPORT_SRP, TRANSPORT_RPC, TRANSPORT_COUNT };
+enum transport {
+    TRANSPORT_ISER,
+    TRANSPORT_SRP,
+    TRANSPORT_RPC,
+    TRANSPORT_NVME_RDMA,
+    TRANSPORT_NVME_TCP,
+    TRANSPORT_COUNT,
+};
+
+static inline bool transport_is_nvme(enum transport transport) {
+    return transport == TRANSPORT_NVME_RDMA || transport == TRANSPORT_NVME_TCP;
+}
 
 enum driver_kind {
     DRIVER_LIBRARY,   /* a handle of the client library */
-    DRIVER_INITIATOR, /* a bare SCSI initiator, which can abort a command at any moment */
+    DRIVER_INITIATOR, /* a bare NVMe host, or a bare SCSI initiator that aborts at any moment */
     DRIVER_RPC,
 };
 

@@ -3,6 +3,8 @@
 
 #include "sim/world.h"
 
+#define SIM_SUBSYSTEM_NAME "nqn.2026-12.invalid.penstock:simulated"
+
 struct sim_server *sim_server_create(struct sim_world *world);
 
 /* Closes every connection and takes the disks offline, as `serve` does before it exits. */

@@ -42,9 +42,10 @@ int main(int argc, char **argv) {
         !parse_count(argv[optind], &first_seed) ||
         (argv[optind + 1] && !parse_count(argv[optind + 1], &count)) ||
         !plan_make(&(struct plan){0}, 0, &choices)) {
-        (void)fputs("usage: tests/sim/run [-O] [-v] [-a] [-s SCENARIO] [-t iser|srp|rpc] "
-                    "[-p PROFILE|none] FIRST_SEED [COUNT]\n",
-                    stderr);
+        (void)fputs(
+            "usage: tests/sim/run [-O] [-v] [-a] [-s SCENARIO] "
+            "[-t iser|srp|rpc|nvme|nvme-rdma|nvme-tcp] [-p PROFILE|none] FIRST_SEED [COUNT]\n",
+            stderr);
         return 2;
     }
     struct sim_statistics statistics = {0};

@@ -9,6 +9,7 @@
 #include "sim/medium.h"
 #include "sim/network.h"
 #include "sim/server.h"
+#include "sim/tcp.h"
 
 /* Longer than every timeout of the product and every fault, one after the other. */
 #define PROGRESS_TIMEOUT_NS (900 * SECOND_NS)
@@ -74,7 +75,7 @@ static bool faults_are_over(const void *subject) {
 }
 
 static bool sim_server_is_gone(const void *subject) {
-    return sim_server_has_stopped(subject);
+    return sim_server_has_stopped(subject) && !tcp_connection_count();
 }
 
 static void for_each_host(struct sim_world *world, struct sim_host **hosts,

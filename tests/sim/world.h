@@ -8,8 +8,9 @@
 
 /* What runs have done, so that a test can tell that they reached the hard cases. */
 struct sim_statistics {
-    uint64_t requests, failed_requests, sectors_checked, connections;
+    uint64_t requests, failed_requests, sectors_checked, connections, tcp_connections;
     uint64_t aborted_commands, aborted_transfers; /* the second were cut off part-way */
+    uint64_t lost_writes; /* that a bare NVMe host had sent when its controller ended */
     uint64_t faults[FAULT_KINDS];
     uint64_t adapter_reads, adapter_writes, adapter_binds; /* on simulated adapters */
     uint64_t violation;                                    /* the last that failed a seed */
