@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define TARGET_NAME "iqn.2026-12.invalid.penstock:crowd"
+#define SUBSYSTEM_NAME "nqn.2026-12.invalid.penstock:crowd"
 #define SRP_GUID "0002c90300a1b2c3"
 #ifdef __SANITIZE_THREAD__
 enum { HANDLES_EACH = 50 }; /* a connection costs far more there */
@@ -25,9 +26,10 @@ enum { HANDLES_EACH = 50 }; /* a connection costs far more there */
 enum { HANDLES_EACH = 250 };
 #endif
 enum { THREADS = 4, HANDLES = THREADS * HANDLES_EACH, SRP_PORT = 5555 };
+enum { NVME_ONE_IN = 5, CONNECTIONS = HANDLES + HANDLES / NVME_ONE_IN }; /* NVMe has two queues */
 enum { REQUEST_BYTES = 32 * KIB };
 
-static uint16_t port;
+static uint16_t port, nvme_port;
 static sem_t server_is_ready;
 
 static struct client_thread {
@@ -60,7 +62,9 @@ static void *serve(void *context) {
                                 .name = TARGET_NAME,
                                 .srp_guid = SRP_GUID,
                                 .port = port,
-                                .srp_port = SRP_PORT};
+                                .srp_port = SRP_PORT,
+                                .nvme_port = nvme_port,
+                                .nqn = SUBSYSTEM_NAME};
     struct config *config = config_create();
     struct error *error = &options->embedding->error;
     if (config_from_flags(config, &flags, error) && config_validate(config, error) &&
@@ -74,11 +78,14 @@ static void *serve(void *context) {
 
 static bool open_handle(struct penstock *handle, unsigned number) {
     char url[128];
-    if (number % 2)
+    if (number % NVME_ONE_IN == 0)
+        (void)snprintf(url, sizeof url, "nvme+rdma://127.0.0.1:%u/" SUBSYSTEM_NAME "/1", nvme_port);
+    else if (number % 2)
         (void)snprintf(url, sizeof url, "iser://127.0.0.1:%u/" TARGET_NAME "/0", port);
     else
         (void)snprintf(url, sizeof url, "srp://127.0.0.1:%u/" SRP_GUID "/0", SRP_PORT);
     return penstock_set_option(handle, "rdma", "verbs") == 0 &&
+           penstock_set_option(handle, "keep_alive", "600") == 0 &&
            penstock_set_option(handle, "timeout", "120") == 0 && penstock_open(handle, url) == 0;
 }
 
@@ -145,15 +152,17 @@ static void every_connection_comes_back_after_a_reset(void **state) {
     struct adapter *adapter =
         adapter_add(&(struct adapter_options){"mlx5", .addresses = {"127.0.0.1"}});
     port = free_tcp_port();
+    while (!nvme_port || nvme_port == port)
+        nvme_port = free_tcp_port();
     sem_init(&server_is_ready, 0, 0);
     assert_int_equal(pthread_create(&server, NULL, serve, &options), 0);
     sem_wait(&server_is_ready);
 
     run_clients();
-    assert_int_equal(adapter_usage(adapter).queue_pairs, 2 * HANDLES);
+    assert_int_equal(adapter_usage(adapter).queue_pairs, 2 * CONNECTIONS);
     adapter_reset(adapter);
     run_clients();
-    assert_int_equal(adapters_connection_count(), HANDLES);
+    assert_int_equal(adapters_connection_count(), CONNECTIONS);
 
     for (unsigned i = 0; i < HANDLES; i++)
         penstock_destroy(clients[i / HANDLES_EACH].handles[i % HANDLES_EACH]);

@@ -3,3 +3,5 @@ foreach name : ['budget', 'sessions']
 endforeach
 threaded_test_programs += executable('on_adapters_test', 'on_adapters_test.c',
   dependencies: adapters_dependency)
+test_programs += executable('controllers_test', 'controllers_test.c', dependencies: test_dependency,
+  link_args: '-Wl,--wrap=mmap64,--wrap=munmap')

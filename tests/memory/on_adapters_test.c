@@ -18,7 +18,7 @@
 #include <sys/eventfd.h>
 
 #define GUID "0002c90300a1b2c3"
-enum { ISER, SRP, NFS, PROTOCOL_COUNT };
+enum { ISER, SRP, NFS, NVME, PROTOCOL_COUNT };
 
 static struct adapter *server_adapter;
 static char scratch[64], share[80], urls[PROTOCOL_COUNT][256];
@@ -55,11 +55,14 @@ static struct config *configure(void) {
                                 .nfs_rdma_port = "32050",
                                 .no_root_squash = true,
                                 .port = 32260,
-                                .srp_port = 32261};
+                                .srp_port = 32261,
+                                .nvme_port = 32420,
+                                .nqn = "nqn.2026-12.test:a"};
     (void)snprintf(urls[ISER], sizeof urls[0], "iser://%s:32260/%s/0", address, flags.name);
     (void)snprintf(urls[SRP], sizeof urls[0], "srp://%s:32261/" GUID "/0", address);
     (void)snprintf(urls[NFS], sizeof urls[0], "nfs://%s:32050%s/file?proto=rdma&version=4.1",
                    address, share);
+    (void)snprintf(urls[NVME], sizeof urls[0], "nvme+rdma://%s:32420/%s/1", address, flags.nqn);
     server_adapter =
         adapter_add(&(struct adapter_options){.model = "mlx5", .addresses = {address}});
     adapter_add(&(struct adapter_options){.model = "mlx5", .is_default_route = true});
@@ -121,6 +124,20 @@ static void an_idle_connection_pins_two_mebibytes_at_most_before_and_after_load(
         crowd_work(crowds[protocol], MIB, 8, 1);
         crowd_close(crowds[protocol]);
     }
+}
+
+static void an_idle_controller_pins_less_than_one_iser_connection(void **state) {
+    start(0, &(struct adapters_options){0});
+    struct crowd *iser = crowd_open(urls[ISER], "verbs", 1);
+    uint64_t iser_bytes = pinned_bytes();
+    struct crowd *nvme = crowd_open(urls[NVME], "verbs", 1);
+    uint64_t nvme_bytes = pinned_bytes() - iser_bytes;
+    assert_int_equal(adapter_usage(server_adapter).queue_pairs, 3);
+    print_message("iSER pins %llu KiB, and an admin queue and an I/O queue pin %llu KiB\n",
+                  (unsigned long long)(iser_bytes / KIB), (unsigned long long)(nvme_bytes / KIB));
+    assert_in_range(nvme_bytes, MIB, iser_bytes);
+    crowd_close(iser);
+    crowd_close(nvme);
 }
 
 /* The RAM disk's own pages are not a connection's memory, so it is read with a copy here. */
@@ -246,6 +263,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(
             an_idle_connection_pins_two_mebibytes_at_most_before_and_after_load, stop),
+        cmocka_unit_test_teardown(an_idle_controller_pins_less_than_one_iser_connection, stop),
         cmocka_unit_test(a_thousand_busy_connections_stay_within_two_gibibytes),
         cmocka_unit_test(all_make_progress_at_the_limit_where_logins_are_refused),
         cmocka_unit_test_teardown(io_goes_on_when_the_adapter_will_register_no_more, stop),

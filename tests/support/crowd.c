@@ -40,6 +40,7 @@ static void fail_at_notice(void *context, const char *text) {
 static bool open_member(struct member *member, const char *url, const char *rdma) {
     member->disk = penstock_create();
     if (!member->disk || penstock_set_option(member->disk, "timeout", "600") != 0 ||
+        penstock_set_option(member->disk, "keep_alive", "600") != 0 ||
         penstock_set_option(member->disk, "rdma", rdma) != 0)
         errx(1, "cannot make a handle");
     if (penstock_open(member->disk, url) != 0) {
