@@ -2,15 +2,7 @@
 # timeout: 600
 # Two gateways while parts of a Ceph cluster with two OSDs fail, and hosts fail over after 5 s.
 . "$(dirname "$0")/lib.sh"
-. "$ROOT/tests/support/peers.sh"
-
-if ! unshare --net --mount true 2>/dev/null; then
-    skip "gateways while Ceph fails" "they need root, to cut a connection"
-    finish
-fi
-ceph_root >/dev/null # while there is still a network
-enter_private_network "$@"
-. "$ROOT/tests/interop/ceph_lib.sh"
+. "$ROOT/tests/interop/ceph_cut_lib.sh"
 
 FAILOVER_SECONDS=5
 

@@ -2,15 +2,7 @@
 # timeout: 600
 # Two gateways make one NVMe subsystem, and hosts resend their writes without any delay.
 . "$(dirname "$0")/lib.sh"
-. "$ROOT/tests/support/peers.sh"
-
-if ! unshare --net --mount true 2>/dev/null; then
-    skip "NVMe through gateways" "it needs root, to cut a connection"
-    finish
-fi
-ceph_root >/dev/null # while there is still a network
-enter_private_network "$@"
-. "$ROOT/tests/interop/ceph_lib.sh"
+. "$ROOT/tests/interop/ceph_cut_lib.sh"
 
 INACCESSIBLE=0x302
 
