@@ -127,6 +127,31 @@ a_program_may_stay_away() {
     expect_equal "$(head -c 3 a.img)" xxx
 }
 
+a_slow_pipe_keeps_the_controller() {
+    serve_subsystem
+    put_noise source 2
+    { head -c 1M source && sleep 3 && tail -c 1M source; } |
+        "$PENSTOCK" copy - "$(url tcp)?keep_alive=2" 2>complaint
+    cmp -n 2M source a.img
+    expect_no_match "$(<complaint)" 'lost the connection'
+}
+
+# The server restarts between two writes, and the first is taken away as a cache would lose it.
+copy_notices_a_lost_cache() {
+    serve_subsystem
+    put_noise source 16
+    start_process copy "$PENSTOCK" copy --rate 8M source "$(url rdma)"
+    wait_until 30 cmp -s -n 1M source a.img
+    kill -STOP "$(process_id copy)"
+    kill_server main
+    fallocate --punch-hole --length 1M a.img
+    start_server main --config config.yaml
+    kill -CONT "$(process_id copy)"
+    wait_until 60 process_ended copy
+    expect_equal "$(end_process copy)" 0
+    cmp -n 16M source a.img
+}
+
 a_new_disk_behind_the_namespace_is_not_written() {
     serve_subsystem
     start_user "$(url tcp)?keep_alive=60" absence
@@ -206,6 +231,8 @@ check "rdma: data makes the round trip, on tiny" data_makes_the_round_trip rdma 
 check "a disk is not copied onto itself, as a LUN or a namespace" one_disk_is_not_copied_onto_itself
 check "a namespace that grows is seen to" growth_is_seen
 check "a program may stay away for longer than the keep-alive timeout" a_program_may_stay_away
+check "copy keeps its controller while it waits for a pipe" a_slow_pipe_keeps_the_controller
+check "copy sends again what a restart may have lost" copy_notices_a_lost_cache
 check "a new disk behind the namespace is not written" a_new_disk_behind_the_namespace_is_not_written
 check "an interrupted write does not hold up the next" an_interrupted_write_does_not_hold_up_the_next
 check "an offline disk is waited for" an_offline_disk_is_waited_for
