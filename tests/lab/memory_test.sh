@@ -6,6 +6,7 @@
 
 PENSTOCK=$ROOT/build/penstock
 TARGET=iqn.2026-12.test:a
+SUBSYSTEM=nqn.2026-12.test:a
 GUID=0002c90300a1b2c3
 CGROUP=/sys/fs/cgroup/penstock
 
@@ -15,7 +16,8 @@ serve_file() { # SIZE
     fallocate -l "$1" "$SCRATCH/disk"
     fallocate -l 32M "$SCRATCH/share/file"
     serve main "$SCRATCH/disk" --name "$TARGET" --srp-port 5555 --srp-guid "$GUID" \
-        --export "$SCRATCH/share" --no-root-squash --insecure --threads 2
+        --nvme-port 4420 --nqn "$SUBSYSTEM" --export "$SCRATCH/share" --no-root-squash \
+        --insecure --threads 2
 }
 
 pinned_kib() {
@@ -58,6 +60,24 @@ srp_pins_little() {
     stop_after_clean_run main 2
 }
 
+no_queue_costs_more_than_iser() {
+    control status --json | jq -c '[.connections[] | {protocol, memory_bytes}]' >"$SCRATCH/costs"
+    jq -e '(.[] | select(.protocol == "iser").memory_bytes) as $iser |
+        length == 4 and all(.memory_bytes <= $iser)' "$SCRATCH/costs" >/dev/null
+}
+
+# The controller has an admin queue, and an I/O queue for each of the guest's two processors.
+nvme_pins_little() {
+    use_fabric rxe
+    serve_file 32M
+    iscsi_login iser "$ADDRESS:3260" "$TARGET"
+    find_disk 0
+    nvme_connect rdma "$ADDRESS:4420" "$SUBSYSTEM"
+    pins_little_when_idle 4 "$(find_namespace 1)"
+    wait_until 30 no_queue_costs_more_than_iser || fail "$(<"$SCRATCH/costs")"
+    echo "Idle connections: $(<"$SCRATCH/costs")" | tee -a "$SHARED/figures"
+}
+
 nfs_pins_little() {
     use_fabric rxe
     serve_file 32M
@@ -94,6 +114,7 @@ thousand_fit_a_cgroup() { # URL
 
 check "iSER pins little when idle, and more under load" iser_pins_little
 check "SRP pins little when idle, on no more channels than threads" srp_pins_little
+check "NVMe pins little when idle, and no queue costs more than an iSER connection" nvme_pins_little
 check "NFS pins little when idle, and more under load" nfs_pins_little
 fits="a thousand busy connections fit a cgroup of 512 MiB"
 check "iscsi: $fits" thousand_fit_a_cgroup "iscsi://$GUEST/$TARGET/0"
