@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <strings.h>
 
 /* A host may connect a queue again before this end has seen it close. */
@@ -45,13 +46,25 @@ static bool has_nqn(const uint8_t *field) {
     return field[0] && memchr(field, 0, NAME_BYTES_MAX);
 }
 
+/* spdk_nvme_perf sends no NQN unless it is given one. Such a host gets the usual name for its id.
+ */
+static void take_host_name(struct host_connection *host, const uint8_t *data) {
+    text_copy(host->name, sizeof host->name, (const char *)data + NVME_CONNECT_HOST_NQN);
+    if (host->name[0])
+        return;
+    struct hexadecimal_text id = hexadecimal_text(data + NVME_CONNECT_HOST_ID, NVME_HOST_ID_BYTES);
+    (void)snprintf(host->name, sizeof host->name,
+                   "nqn.2014-08.org.nvmexpress:uuid:%.8s-%.4s-%.4s-%.4s-%.12s", id.text,
+                   id.text + 8, id.text + 12, id.text + 16, id.text + 20);
+}
+
 static bool check_form(struct nvme_command *command, const uint8_t *data) {
     if (command->data_bytes != NVME_CONNECT_DATA_BYTES)
         return refuse(command, NVME_SGL_LENGTH_INVALID, "its Connect had the wrong length");
     if (get_le16(command->entry + NVME_CONNECT_FORMAT))
         return refuse(command, NVME_CONNECT_INCOMPATIBLE_FORMAT, "its Connect had another format");
-    if (!has_nqn(data + NVME_CONNECT_HOST_NQN))
-        return refuse_data(command, NVME_CONNECT_HOST_NQN, "its NQN was empty or too long");
+    if (!memchr(data + NVME_CONNECT_HOST_NQN, 0, NAME_BYTES_MAX))
+        return refuse_data(command, NVME_CONNECT_HOST_NQN, "its NQN was too long");
     if (!has_nqn(data + NVME_CONNECT_SUBSYSTEM_NQN))
         return refuse_data(command, NVME_CONNECT_SUBSYSTEM_NQN, "it named no subsystem");
     return true;
@@ -208,7 +221,7 @@ bool nvme_serve_connect(struct nvme_command *command, uint8_t *data) {
     if (!check_form(command, data))
         return true;
     queue->id = get_le16(command->entry + NVME_CONNECT_QUEUE_ID);
-    text_copy(queue->host.name, sizeof queue->host.name, (char *)data + NVME_CONNECT_HOST_NQN);
+    take_host_name(&queue->host, data);
     text_copy(queue->subsystem_nqn, sizeof queue->subsystem_nqn,
               (char *)data + NVME_CONNECT_SUBSYSTEM_NQN);
     memcpy(queue->host.port_id, data + NVME_CONNECT_HOST_ID, NVME_HOST_ID_BYTES);

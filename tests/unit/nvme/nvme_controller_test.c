@@ -55,7 +55,6 @@ static void connect_names_the_parameter_that_is_wrong(void **state) {
     enum { IN_DATA = NVME_CONNECT_FAULT_IS_IN_DATA };
     expect_invalid(admin_connect(RAW(.subsystem = "nqn.2026-12.test:absent")),
                    IN_DATA | NVME_CONNECT_SUBSYSTEM_NQN);
-    expect_invalid(admin_connect(RAW(.host = "")), IN_DATA | NVME_CONNECT_HOST_NQN);
 
     struct raw_command *connect = admin_connect(NULL);
     memset(data + NVME_CONNECT_HOST_NQN, 'n', NVME_NQN_FIELD_BYTES);
@@ -84,6 +83,16 @@ static void a_host_name_may_have_223_bytes(void **state) {
     raw_expect_alive(raw_host(RAW(.host = memset(name, 'n', 223)), NULL));
     expect_invalid(admin_connect(RAW(.host = memset(name, 'n', 224))),
                    NVME_CONNECT_FAULT_IS_IN_DATA | NVME_CONNECT_HOST_NQN);
+}
+
+static void a_host_without_a_name_is_named_after_its_id(void **state) {
+    static const char *names[] = {
+        "nqn.2014-08.org.nvmexpress:uuid:abababab-abab-abab-abab-abababababab"};
+    struct host_rule *rule = &nvme_rig->rules[0];
+    *rule = (struct host_rule){names, 1, .map = rule->map};
+    nvme_rig_apply(nvme_rig);
+    raw_expect_alive(raw_host(RAW(.host = "", .host_id = 0xab), NULL));
+    expect_refusal(admin_connect(RAW(.host = "", .host_id = 0xac)), NVME_CONNECT_INVALID_HOST);
 }
 
 static void hosts_are_admitted_by_name_address_and_portal(void **state) {
@@ -374,6 +383,7 @@ int main(void) {
         NVME_TEST(a_full_range_of_ids_refuses_until_one_is_free),
         NVME_TESTS(connect_names_the_parameter_that_is_wrong),
         NVME_TEST(a_host_name_may_have_223_bytes),
+        NVME_TEST(a_host_without_a_name_is_named_after_its_id),
         NVME_TESTS(hosts_are_admitted_by_name_address_and_portal),
         NVME_TESTS(a_subsystem_is_served_only_on_its_own_protocols),
         NVME_TESTS(an_io_queue_joins_only_its_own_hosts_controller),
