@@ -3,6 +3,7 @@
  * and trusts the server. */
 #include "nvme/host/association.h"
 #include "sim/driver.h"
+#include "sim/network.h"
 #include "sim/server.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@ struct bare_host {
     struct list waiting, sent;
     struct list refused; /* to send again at the next tick */
     uint32_t sent_count, silent_ticks;
-    struct timer tick, connecting;
+    struct timer tick, unplugging, connecting;
 };
 
 struct bare_command {
@@ -68,6 +69,9 @@ static void send_command(struct bare_host *owner, struct bare_command *command) 
     list_append(&owner->sent, &command->node);
     owner->sent_count++;
     nvme_association_submit(owner->association, nvme);
+    if (!owner->unplugging.running && request->number < owner->plan->request_count &&
+        world_one_in(owner->world, owner->plan->unplug_one_in))
+        timer_start(owner->world->loop, &owner->unplugging, world_moment_ns(owner->world));
 }
 
 static void send_commands(struct bare_host *owner) {
@@ -122,6 +126,15 @@ static void submit(struct sim_driver *driver, struct sim_request *request) {
     send_commands(owner);
 }
 
+static void unplug(struct timer *timer) {
+    struct bare_host *owner = container_of(timer, struct bare_host, unplugging);
+    trace("fault: the host's link goes down");
+    for (size_t i = 0; i < network_connection_count(owner->world); i++)
+        network_silence(owner->world, i);
+    owner->is_ready = false;
+    nvme_association_close(owner->association, &(struct error){ENETDOWN, "its link went down"});
+}
+
 static void tick(struct timer *timer) {
     struct bare_host *owner = container_of(timer, struct bare_host, tick);
     timer_start(owner->world->loop, timer, TICK_NS);
@@ -159,6 +172,7 @@ static void closed(void *context, const struct error *error) {
     owner->silent_ticks = 0;
     list_splice(&owner->waiting, &owner->refused);
     timer_cancel(owner->world->loop, &owner->tick);
+    timer_cancel(owner->world->loop, &owner->unplugging);
     timer_start(owner->world->loop, &owner->connecting,
                 reconnects_at_once ? world_moment_ns(owner->world) : TICK_NS);
 }
@@ -218,6 +232,7 @@ struct sim_driver *nvme_driver_create(struct sim_world *world, struct sim_host *
         .plan = &world->plan->hosts[number],
         .number = number,
         .tick.expired = tick,
+        .unplugging.expired = unplug,
         .connecting.expired = connect_or_finish,
     };
     (void)snprintf(owner->name, sizeof owner->name, "nqn.2026-12.invalid.penstock:host%u", number);

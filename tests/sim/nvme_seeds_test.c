@@ -18,8 +18,8 @@ static void seeds_pass_and_reach_the_hard_cases(void **state) {
 }
 
 static void no_write_of_a_lost_controller_lands_late(void **state) {
-    struct sim_statistics statistics = run(0, 100, (struct choices){"multipath", "nvme"});
-    assert_true(statistics.faults[FAULT_STALL] > 0 && statistics.faults[FAULT_SILENCE] > 0);
+    struct sim_statistics statistics = run(0, 100, (struct choices){*state, "nvme"});
+    assert_true(statistics.faults[FAULT_CUT] > 0 && statistics.faults[FAULT_SILENCE] > 0);
     assert_true(statistics.lost_writes > 100);
     assert_in_range(statistics.tcp_connections, 1, statistics.connections - 1);
 }
@@ -60,7 +60,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         {"seeds_pass_on_rdma", seeds_pass_and_reach_the_hard_cases, .initial_state = "nvme-rdma"},
         {"seeds_pass_on_tcp", seeds_pass_and_reach_the_hard_cases, .initial_state = "nvme-tcp"},
-        cmocka_unit_test(no_write_of_a_lost_controller_lands_late),
+        {"no_write_of_a_lost_controller_lands_after_a_stall",
+         no_write_of_a_lost_controller_lands_late, .initial_state = "multipath"},
+        {"no_write_of_a_lost_controller_lands_after_a_quick_return",
+         no_write_of_a_lost_controller_lands_late, .initial_state = "reconnect"},
         cmocka_unit_test(the_library_fences_writes_that_the_server_has_yet_to_read),
         cmocka_unit_test(a_small_server_offers_only_what_fits),
         cmocka_unit_test(every_model_of_adapter_carries_it),

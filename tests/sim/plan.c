@@ -220,6 +220,23 @@ static void make_multipath(struct plan *plan) {
     host->timeout_seconds = 10;
 }
 
+/* The same, but the host is back while its lost writes are too young to be listed as late for their
+ * age, and often before the server knows that their controller is lost. The server polls promptly:
+ * it could not tell an old copy that it had yet to read from a new write. */
+static void make_reconnect(struct plan *plan) {
+    make_multipath(plan);
+    plan->faults = 1 << FAULT_CUT | 1 << FAULT_SILENCE;
+    plan->fault_one_in = 2;
+    plan->network.delay_ns_max = 2 * MICROSECOND_NS;
+    plan->network.listener_lag_ns = 0;
+    struct host_plan *host = &plan->hosts[0];
+    plan->disks[host->disk].delay_ns_max = 200 * MILLISECOND_NS;
+    host->depth = 8;
+    host->request_count = 100;
+    host->unplug_one_in = 20;
+    host->request_bytes_max = min32(host->request_bytes_max, 80 * KIB);
+}
+
 static bool apply_scenario(struct plan *plan, const char *name) {
     static const struct {
         const char *name;
@@ -230,7 +247,7 @@ static bool apply_scenario(struct plan *plan, const char *name) {
         {"estimated", make_estimated}, {"estimated-whole", make_estimated_whole},
         {"multipath", make_multipath}, {"huge", make_huge},
         {"backlog", make_backlog},     {"deep", make_deep},
-        {"immediate", make_immediate},
+        {"immediate", make_immediate}, {"reconnect", make_reconnect},
     };
     for (size_t i = 0; i < array_length(scenarios); i++) {
         if (strcmp(name, scenarios[i].name) == 0) {

@@ -46,6 +46,9 @@ struct host_plan {
     unsigned depth, request_count;
     uint32_t request_bytes_max, abort_one_in;
     unsigned timeout_seconds;
+    /* A bare NVMe host, alone in its world, sees its link go down after one command in this many.
+     * The server is not told. */
+    uint32_t unplug_one_in;
     bool leaves_early; /* with requests still in flight */
 };
 

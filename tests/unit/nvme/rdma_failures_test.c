@@ -237,12 +237,12 @@ int main(void) {
         ON(commands_that_overtake_send_completions_wait_for_a_response, "mlx5", JITTER),
         ON(commands_that_overtake_send_completions_wait_for_a_response, "tiny", JITTER),
         ON(mebibyte_commands_at_full_depth_never_run_out_of_regions, "tiny", .store = WATCHED_RAM),
-        ON(a_host_ends_a_command_only_after_its_send_has_completed, "mlx4", JITTER),
         ON(the_response_to_a_write_waits_for_a_send_slot, "tiny", LATE_TARGET),
         ON(a_long_write_posts_its_reads_as_the_hosts_limit_allows, "cxgb4", LATE_TARGET),
         ON(failed_reads_and_commands_without_data_give_back_their_slots, "tiny", LATE_TARGET),
         ON(queued_responses_go_out_though_no_further_command_comes, "tiny", LATE_TARGET),
         ON(a_new_queue_needs_no_room_in_the_completion_queues_of_others, "tiny", LATE_TARGET),
+        ON(a_host_ends_a_command_only_after_its_send_has_completed, "mlx4", JITTER),
     };
     fill_seeded(written, sizeof written, 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
