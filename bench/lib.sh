@@ -46,3 +46,14 @@ measure_load() {
     fi
     record "$1, server CPU microseconds per I/O" "$2" "$cpu_us"
 }
+
+# measure_with_client LABEL FIELD PATTERN SIZE DEPTH CONTENDER...: records that field of what
+# `penstock bench` reports for each contender's entry in the caller's array url.
+# shellcheck disable=SC2154
+measure_with_client() {
+    local contender
+    for contender in "${@:6}"; do
+        record "$1" "$contender" "$(on_client_core "$PENSTOCK" bench "${url[$contender]}" --json \
+            --rw "$3" --bs "$4" --depth "$5" --seconds "$BENCH_SECONDS" 2>"$SCRATCH/bench.log" | jq ".$2")"
+    done
+}

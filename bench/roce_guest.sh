@@ -1,8 +1,9 @@
 # shellcheck shell=bash
-# The guest's half of roce_bench.sh. BENCH_PROTOCOLS may name just "iser" or "srp".
+# The guest's half of roce_bench.sh. BENCH_PROTOCOLS may name some of "iser", "srp" and "nvme".
 . "$ROOT/bench/guest_lib.sh"
 
 NAME=iqn.2026-12.test:penstock
+NQN=nqn.2026-12.test:penstock
 GUID=0002c90300a1b2c3
 declare -A disks
 
@@ -11,13 +12,13 @@ round() { # CONTENDER...
     for contender; do measure_with_fio "$contender" "${disks[$contender]}" 128m; done
 }
 
-compare() { # TITLE CONTENDER...
+compare() { # TITLE PEER CONTENDER...
     local contender
-    for contender in "${@:2}"; do
+    for contender in "${@:3}"; do
         run_fio --name=fill --filename="${disks[$contender]}" --size=128m --direct=1 --rw=write --bs=4m
     done
-    each_round round "${@:2}"
-    report "$1 on soft-RoCE, emulated: RAM disks, nothing pinned" LIO
+    each_round round "${@:3}"
+    report "$1 on soft-RoCE, emulated: RAM disks, nothing pinned" "$2"
     detach_everything
     stop_peer_targets
     stop_server penstock
@@ -32,7 +33,7 @@ compare_iser() {
     start_tgt_iser
     iscsi_login iser "$ROCE:3260" "$TGT_NAME"
     disks[tgt]=$(find_disk 2)
-    compare iSER penstock LIO tgt
+    compare iSER LIO penstock LIO tgt
 }
 
 compare_srp() {
@@ -41,8 +42,19 @@ compare_srp() {
     start_lio_srp
     srp_login rxe0 "$ROCE:5555" "$LIO_GUID" ,max_sect=8192
     disks=([penstock]=$(find_disk 0 1) [LIO]=$(find_disk 0 2))
-    compare SRP penstock LIO
+    compare SRP LIO penstock LIO
+}
+
+compare_nvme() {
+    serve penstock ram:256M --name $NAME --nvme-port 4430 --nqn $NQN
+    nvme_connect rdma "$ROCE:4430" $NQN >/dev/null
+    iscsi_login iser "$ROCE:3260" $NAME
+    start_nvmet
+    nvme_connect rdma "$ROCE:4420" "$NVMET_NQN" >/dev/null
+    disks=([penstock]=$(find_namespace 1 $NQN) [nvmet]=$(find_namespace 1 "$NVMET_NQN")
+        [penstock iSER]=$(find_disk 0))
+    compare NVMe/RDMA nvmet penstock nvmet "penstock iSER"
 }
 
 use_fabric rxe
-for protocol in ${BENCH_PROTOCOLS:-iser srp}; do "compare_$protocol"; done
+for protocol in ${BENCH_PROTOCOLS:-iser srp nvme}; do "compare_$protocol"; done

@@ -14,20 +14,12 @@ declare -A url=(
     [SRP with CRC]=$(server_url main srp)
 )
 
-measure() { # LABEL FIELD PATTERN SIZE DEPTH CONTENDER...
-    local contender
-    for contender in "${@:6}"; do
-        record "$1" "$contender" "$(on_client_core "$PENSTOCK" bench "${url[$contender]}" --json \
-            --rw "$3" --bs "$4" --depth "$5" --seconds "$BENCH_SECONDS" 2>"$SCRATCH/bench.log" | jq ".$2")"
-    done
-}
-
 round() {
     local plain=(TCP iSER SRP) checked=("TCP with digests" "iSER with CRC" "SRP with CRC")
-    measure "4 KiB random reads at depth 32, IOPS" iops randread 4k 32 "${plain[@]}"
-    measure "4 KiB random writes at depth 32, IOPS" iops randwrite 4k 32 "${plain[@]}"
-    measure "1 MiB reads at depth 8, MiB/s" mib_per_s read 1M 8 "${plain[@]}" "${checked[@]}"
-    measure "1 MiB writes at depth 8, MiB/s" mib_per_s write 1M 8 "${plain[@]}" "${checked[@]}"
+    measure_with_client "4 KiB random reads at depth 32, IOPS" iops randread 4k 32 "${plain[@]}"
+    measure_with_client "4 KiB random writes at depth 32, IOPS" iops randwrite 4k 32 "${plain[@]}"
+    measure_with_client "1 MiB reads at depth 8, MiB/s" mib_per_s read 1M 8 "${plain[@]}" "${checked[@]}"
+    measure_with_client "1 MiB writes at depth 8, MiB/s" mib_per_s write 1M 8 "${plain[@]}" "${checked[@]}"
 }
 
 fill_disk "${url[TCP]}"
