@@ -118,11 +118,17 @@ static void receive_keys(struct block_task *task, uint32_t key_count, unsigned s
 
 /* ---- Register ---- */
 
+/* 0 to unregister. Linux's programs ask for that as SCSI does, with a new key of zero, which it
+ * sends as Register or Replace. Nobody may have that key, since SCSI hosts could not preempt it. */
+static uint64_t new_key_of(const struct block_task *task) {
+    return action_of(task) == UNREGISTER ? 0 : get_le64(task->buffer + OTHER_KEY);
+}
+
 static bool may_register(const struct block_task *task, const struct registration *own) {
     bool ignores_key = options_of(task) & IGNORE_KEY;
-    switch (action_of(task)) {
+    switch (new_key_of(task) ? action_of(task) : UNREGISTER) {
     case REGISTER:
-        return !own || own->key == get_le64(task->buffer + OTHER_KEY);
+        return !own || own->key == new_key_of(task);
     case UNREGISTER:
         return own && (ignores_key || has_given_key(task, own));
     default: /* this is how a host registers without knowing whether it already has */
@@ -148,16 +154,11 @@ static bool edit_registration(struct block_task *task, struct draft *draft) {
         return task_end(task, BLOCK_CONFLICT);
     reservations->generation++;
     change_persistence(task, reservations);
-    uint64_t key = action_of(task) == UNREGISTER ? 0 : get_le64(task->buffer + OTHER_KEY);
-    return accept_result(task, draft_register(reservations, &id, key));
+    return accept_result(task, draft_register(reservations, &id, new_key_of(task)));
 }
 
 static void start_registration(struct block_task *task) {
-    /* SCSI cannot name a key of zero, so its hosts could not preempt that registrant. */
-    if (action_of(task) != UNREGISTER && !get_le64(task->buffer + OTHER_KEY))
-        nvme_task_fail(task, NVME_INVALID_FIELD);
-    else
-        task_change_state(task, HOLD_WRITES, edit_registration, NULL);
+    task_change_state(task, HOLD_WRITES, edit_registration, NULL);
 }
 
 void nvme_serve_reservation_register(struct block_task *task) {

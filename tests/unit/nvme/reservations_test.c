@@ -55,7 +55,7 @@ static void register_follows_nvme_and_not_scsi(void **state) {
     struct raw_queue *host = raw_host(NULL, NULL);
     expect_conflict(register_key(host, UNREGISTER | IEKEY, 0, 0));
     expect_conflict(register_key(host, REPLACE, 0, 5));
-    expect_status(register_key(host, REGISTER, 0, 0), NVME_INVALID_FIELD);
+    expect_conflict(register_key(host, REGISTER, 0, 0));
     expect_success(register_key(host, REGISTER, 99, 5));
     expect_success(register_key(host, REGISTER, 0, 5));
     expect_conflict(register_key(host, REGISTER, 5, 6));
@@ -63,7 +63,6 @@ static void register_follows_nvme_and_not_scsi(void **state) {
     expect_success(acquire(host, ACQUIRE | WRITES, 5, 0));
 
     expect_conflict(register_key(host, REPLACE, 4, 6));
-    expect_status(register_key(host, REPLACE, 5, 0), NVME_INVALID_FIELD);
     expect_success(register_key(host, REPLACE, 5, 6));
     expect_success(register_key(host, REPLACE | IEKEY, 0, 7));
     struct report seen = report(host);
@@ -78,6 +77,20 @@ static void register_follows_nvme_and_not_scsi(void **state) {
     assert_int_equal(report(host).entries[0].key, 9);
     expect_success(register_key(host, UNREGISTER | IEKEY, 0, 0));
     assert_int_equal(report(host).count, 0);
+}
+
+/* These are what Linux makes of IOC_PR_REGISTER, without and with PR_FL_IGNORE_KEY. */
+static void a_new_key_of_zero_unregisters(void **state) {
+    struct raw_queue *first = registrant(1, NULL), *second = registrant(2, NULL);
+    expect_success(acquire(first, ACQUIRE | WRITES, 1, 0));
+    expect_conflict(register_key(first, REPLACE | PERSIST, 2, 0));
+    expect_conflict(register_key(first, REGISTER | PERSIST, 0, 0));
+    assert_int_equal(report(first).count, 2);
+    expect_success(register_key(first, REPLACE | PERSIST, 1, 0));
+    assert_true(report(first).count == 1 && report(first).type == 0);
+    expect_success(register_key(second, REGISTER | IEKEY | PERSIST, 0, 0));
+    expect_conflict(register_key(second, REPLACE | IEKEY | PERSIST, 2, 0));
+    assert_int_equal(report(first).count, 0);
 }
 
 static struct raw_queue *connect_with_no_id(struct raw_queue *queue) {
@@ -278,6 +291,7 @@ int main(void) {
         NVME_TESTS(each_type_keeps_out_whom_it_should),
         NVME_TEST(a_registration_belongs_to_a_name_and_an_id_at_every_port),
         NVME_TESTS(register_follows_nvme_and_not_scsi),
+        NVME_TEST(a_new_key_of_zero_unregisters),
         NVME_TEST(a_host_id_of_zero_cannot_register),
         NVME_TEST(bad_fields_and_keys_change_nothing),
         NVME_TEST(preempting_and_clearing_notify_the_others),
