@@ -156,10 +156,23 @@ static bool log_in(struct nvme_queue *queue) {
     return true;
 }
 
+static bool must_authenticate(const struct nvme_queue *queue) {
+    return !queue->is_discovery && nvme_must_authenticate(queue->host.access.rule);
+}
+
+static void refuse_claim(struct nvme_command *command, enum nvme_claim claim) {
+    if (claim == CLAIM_ID_IN_USE)
+        refuse(command, NVME_SEQUENCE_ERROR, "its controller already has a queue of that id");
+    else if (claim == CLAIM_NO_SUCH_ID)
+        refuse_parameter(command, NVME_CONNECT_QUEUE_ID, "it was not granted a queue of that id");
+    else
+        refuse_with(command, NVME_SEQUENCE_ERROR, "its controller is not enabled");
+}
+
 static void accept_queue(struct nvme_command *command) {
     struct nvme_queue *queue = command->queue;
     command->result = queue->controller->id;
-    if (!queue->is_discovery && nvme_must_authenticate(queue->host.access.rule)) {
+    if (must_authenticate(queue)) {
         command->result |= NVME_CONNECT_MUST_AUTHENTICATE;
         queue->phase = QUEUE_AUTHENTICATING;
         timer_start(queue->shard->loop, &queue->timer, NVME_CONNECT_TIMEOUT_NS);
@@ -172,7 +185,7 @@ static void accept_queue(struct nvme_command *command) {
 static bool complete(struct nvme_command *command) {
     struct nvme_queue *queue = command->queue;
     struct loop *loop = queue->shard->loop;
-    enum nvme_claim claim = queue->id ? nvme_controller_claim(queue) : CLAIM_GRANTED;
+    enum nvme_claim claim = nvme_controller_claim(queue, must_authenticate(queue));
     if (!queue->claim_deadline_ns)
         queue->claim_deadline_ns = loop_now_ns(loop) + CLAIM_WAIT_NS;
     if (claim == CLAIM_ID_IN_USE && loop_now_ns(loop) < queue->claim_deadline_ns) {
@@ -181,12 +194,8 @@ static bool complete(struct nvme_command *command) {
     }
     if (claim == CLAIM_GRANTED)
         accept_queue(command);
-    else if (claim == CLAIM_ID_IN_USE)
-        refuse(command, NVME_SEQUENCE_ERROR, "its controller already has a queue of that id");
-    else if (claim == CLAIM_NO_SUCH_ID)
-        refuse_parameter(command, NVME_CONNECT_QUEUE_ID, "it was not granted a queue of that id");
     else
-        refuse_with(command, NVME_SEQUENCE_ERROR, "its controller is not enabled");
+        refuse_claim(command, claim);
     return true;
 }
 
@@ -232,6 +241,14 @@ bool nvme_serve_connect(struct nvme_command *command, uint8_t *data) {
     return !is_open || join(command);
 }
 
+static void accept_authenticated(struct nvme_command *command) {
+    enum nvme_claim claim = nvme_controller_claim(command->queue, false);
+    if (claim != CLAIM_GRANTED)
+        refuse_claim(command, claim);
+    else if (!log_in(command->queue))
+        refuse_with(command, NVME_INTERNAL_ERROR, "the server is out of memory");
+}
+
 bool nvme_serve_authentication(struct nvme_command *command, uint8_t *data) {
     struct nvme_queue *queue = command->queue;
     if (queue->is_discovery)
@@ -240,8 +257,7 @@ bool nvme_serve_authentication(struct nvme_command *command, uint8_t *data) {
     enum nvme_authentication_outcome outcome = nvme_authenticate(command, data, &refusal);
     if (outcome == AUTHENTICATION_FAILED)
         nvme_queue_refuse(queue, refusal);
-    else if (outcome == AUTHENTICATION_SUCCEEDED && queue->phase == QUEUE_AUTHENTICATING &&
-             !log_in(queue))
-        refuse_with(command, NVME_INTERNAL_ERROR, "the server is out of memory");
+    else if (outcome == AUTHENTICATION_SUCCEEDED && queue->phase == QUEUE_AUTHENTICATING)
+        accept_authenticated(command);
     return true;
 }

@@ -44,15 +44,13 @@ static uint16_t choose_id(struct nvme_service *service, const char *subsystem_na
     return nvme_controller_ids_choose(ids, used, service->controller_count++);
 }
 
-static enum nvme_claim claim(struct nvme_controller *controller, struct nvme_queue *queue) {
+static enum nvme_claim check_claim(const struct nvme_queue *queue) {
+    const struct nvme_controller *controller = queue->controller;
     if (!controller->takes_queues)
         return CLAIM_NOT_ENABLED;
     if (queue->id > controller->granted_queue_count)
         return CLAIM_NO_SUCH_ID;
-    if (controller->queues[queue->id])
-        return CLAIM_ID_IN_USE;
-    controller->queues[queue->id] = queue;
-    return CLAIM_GRANTED;
+    return controller->queues[queue->id] ? CLAIM_ID_IN_USE : CLAIM_GRANTED;
 }
 
 /* ---- Any queue ---- */
@@ -127,9 +125,13 @@ uint32_t nvme_promised_capsule_bytes(struct nvme_service *service, enum nvme_pro
     return is_any_near ? near_bytes : any_bytes;
 }
 
-enum nvme_claim nvme_controller_claim(struct nvme_queue *queue) {
+enum nvme_claim nvme_controller_claim(struct nvme_queue *queue, bool only_asks) {
+    if (!queue->id)
+        return CLAIM_GRANTED;
     pthread_mutex_lock(&queue->service->lock);
-    enum nvme_claim result = claim(queue->controller, queue);
+    enum nvme_claim result = check_claim(queue);
+    if (result == CLAIM_GRANTED && !only_asks)
+        queue->controller->queues[queue->id] = queue;
     pthread_mutex_unlock(&queue->service->lock);
     return result;
 }

@@ -95,8 +95,9 @@ uint32_t nvme_promised_capsule_bytes(struct nvme_service *service, enum nvme_pro
 
 enum nvme_claim { CLAIM_GRANTED, CLAIM_ID_IN_USE, CLAIM_NO_SUCH_ID, CLAIM_NOT_ENABLED };
 
-/* Makes a queue that has joined the host table its controller's queue of that id. */
-enum nvme_claim nvme_controller_claim(struct nvme_queue *queue);
+/* Makes a queue that has joined the host table its controller's queue of that id. One that has yet
+ * to authenticate only asks, so that a stranger cannot keep the id from its host. */
+enum nvme_claim nvme_controller_claim(struct nvme_queue *queue, bool only_asks);
 
 /* The queue is no longer one of its controller's, before it leaves the host table. */
 void nvme_controller_leave(struct nvme_queue *queue);

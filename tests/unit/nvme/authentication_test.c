@@ -190,6 +190,26 @@ static void a_host_that_has_not_authenticated_cannot_evict_one_that_has(void **s
     raw_expect_alive(queue);
 }
 
+/* Linux would give up for good if it were told that its queue's id is in use. */
+static void a_queue_has_no_id_until_it_has_authenticated(void **state) {
+    set_secrets(SECRET, NULL);
+    struct raw_queue *admin = connect_admin();
+    assert_true(authenticate(admin, SECRET, NULL));
+    raw_enable(admin);
+    struct raw_queue *silent = connect_queue(raw_dial_io(admin, 1, 0));
+    expect_success(raw_set_feature(admin, NVME_FEATURE_QUEUE_COUNT, 0));
+    struct raw_queue *queue = connect_queue(raw_dial_io(admin, 1, 1));
+    assert_true(authenticate(queue, SECRET, NULL));
+
+    begin(SECRET, NULL);
+    go_to_reply(silent);
+    send_message(silent);
+    expect_status(raw_run(make_command(silent, NVME_AUTHENTICATION_RECEIVE, sizeof message)),
+                  NVME_SEQUENCE_ERROR);
+    expect_dropped(silent, "already has a queue of that id");
+    raw_expect_alive(queue);
+}
+
 /* The response covers the name as the host spelled it. */
 static void the_subsystem_may_be_named_in_another_letter_case(void **state) {
     set_secrets(SECRET, CONTROLLER_SECRET);
@@ -425,6 +445,7 @@ int main(void) {
         NVME_TEST(the_smallest_group_is_preferred_to_none),
         NVME_TESTS(a_wrong_secret_at_either_end_ends_the_queue),
         NVME_TEST(a_host_that_has_not_authenticated_cannot_evict_one_that_has),
+        NVME_TEST(a_queue_has_no_id_until_it_has_authenticated),
         NVME_TEST(the_subsystem_may_be_named_in_another_letter_case),
         NVME_TEST(a_reply_is_of_no_use_a_second_time),
         NVME_TEST(a_reflected_challenge_is_refused),
