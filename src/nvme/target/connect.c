@@ -141,11 +141,11 @@ static bool open_io_queue(struct nvme_command *command, uint16_t controller_id) 
 static bool log_in(struct nvme_queue *queue) {
     if (!queue->is_discovery && !nvme_session_open(queue))
         return false;
+    queue->phase = QUEUE_CONNECTED; /* first, because an admin queue may close as it starts */
     if (!queue->id && !nvme_admin_start(queue))
         return false;
     if (!queue->is_discovery)
         memory_log_in(&queue->account);
-    queue->phase = QUEUE_CONNECTED;
     queue->has_logged_in = true;
     timer_cancel(queue->shard->loop, &queue->timer);
     if (!queue->id && !queue->is_discovery)
