@@ -52,6 +52,7 @@ struct medium {
     uint8_t block_shift;
     bool read_only, is_thin, is_sparse, is_rotational;
     bool has_write_cache, syncs_durable_writes, cannot_compare;
+    bool has_atomic_pages; /* a loss of power cannot leave a part of a write of one aligned page */
 };
 
 /* The settings that hosts can change, and that a reset clears. They bind every host. */

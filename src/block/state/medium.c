@@ -35,6 +35,8 @@ bool medium_describe(const struct block_disk *disk, const struct store *store,
         .cannot_compare = store->uncomparable_bytes && block_bytes >= store->uncomparable_bytes,
         .has_write_cache = store->has_write_cache,
         .syncs_durable_writes = store->syncs_durable_writes,
+        .has_atomic_pages = store->memory || (store->has_physical_blocks &&
+                                              store->physical_block_bytes >= PAGE_BYTES),
     };
     uint32_t least_bytes = max32(store->physical_block_bytes, medium->physical_block_bytes);
     medium->layout.chunk_bytes = max32(store->layout.chunk_bytes, least_bytes);

@@ -77,6 +77,23 @@ static void prepare_geometry(struct nvme_rig *rig, unsigned index,
     options->read_only = index == 2;
 }
 
+/* A file, a device of 512-byte sectors and one of 4 KiB, each configured with 4 KiB. */
+static void prepare_physical_blocks(struct nvme_rig *rig, unsigned index,
+                                    struct block_disk_options *options) {
+    options->physical_block_bytes = 4096;
+    rig->stores[index].store.has_physical_blocks = index > 0;
+    rig->stores[index].store.physical_block_bytes = index == 1 ? 512 : 4096;
+}
+
+static void only_the_store_can_make_a_physical_block_atomic(void **state) {
+    struct raw_queue *admin = raw_admin(NULL);
+    for (uint32_t nsid = 1; nsid <= 3; nsid++) {
+        const uint8_t *page = raw_identify(admin, NVME_IDENTIFY_NAMESPACE, nsid);
+        assert_int_equal(get_le16(page + NVME_NS_NPWG), 7);
+        assert_int_equal(get_le16(page + NVME_NS_NAWUPF), nsid == 3 ? 7 : 0);
+    }
+}
+
 static void a_namespace_has_its_disks_geometry(void **state) {
     struct raw_queue *admin, *io = raw_host(NULL, &admin);
     for (uint32_t nsid = 1; nsid <= 3; nsid++) {
@@ -330,7 +347,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         NVME_TESTS(the_controller_is_one_that_linux_accepts),
         NVME_TEST(a_subsystem_has_the_identity_that_it_was_given),
-        NVME_TEST_WITH(a_namespace_has_its_disks_geometry, "", .prepare_disk = prepare_geometry),
+        NVME_TEST_WITH(a_namespace_has_its_disks_geometry, "", .prepare_disk = prepare_geometry,
+                       .store = WATCHED_RAM),
+        NVME_TEST_WITH(only_the_store_can_make_a_physical_block_atomic, "",
+                       .prepare_disk = prepare_physical_blocks),
         NVME_TEST_WITH(identifiers_are_exactly_those_configured, "", .prepare_disk = prepare_ids),
         NVME_TEST(the_list_of_namespaces_starts_after_the_one_named),
         NVME_TEST(an_inactive_namespace_is_zeros_and_an_invalid_one_is_refused),

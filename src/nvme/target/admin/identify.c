@@ -125,7 +125,7 @@ static void describe_geometry(const struct path *path, uint8_t *data) {
     const struct medium *medium = &path->medium;
     uint32_t physical_bytes = medium->physical_block_bytes;
     uint32_t atomic_bytes = min32(physical_bytes, PAGE_BYTES);
-    if (medium->layout.alignment_bytes % atomic_bytes)
+    if (!medium->has_atomic_pages || medium->layout.alignment_bytes % atomic_bytes)
         atomic_bytes = path_block_bytes(path);
     data[NVME_NS_NSFEAT] = NVME_NSFEAT_ATOMICS | NVME_NSFEAT_PREFERENCES;
     put_blocks(data + NVME_NS_NAWUN, medium, atomic_bytes);
