@@ -140,9 +140,16 @@ static bool describe(const struct peer *peer, struct peer_report *report) {
     return true;
 }
 
+/* A host that keeps trying may always have one refused queue, which must not keep the disks of an
+ * older catalog open. */
+static bool was_refused_by_this_catalog(const struct nvme_queue *queue) {
+    return queue->phase == QUEUE_REFUSED && !queue->session &&
+           (!queue->catalog || queue->catalog == queue->service->hosts.catalog);
+}
+
 static bool reconfigure(struct peer *peer) {
     struct nvme_queue *queue = container_of(peer, struct nvme_queue, peer);
-    if (queue->phase == QUEUE_AWAITS_CONNECT)
+    if (queue->phase == QUEUE_AWAITS_CONNECT || was_refused_by_this_catalog(queue))
         return true;
     if (queue->phase >= QUEUE_REFUSED)
         return false;

@@ -114,6 +114,7 @@ struct nvme_transfer {
     uint32_t moved_bytes, window_bytes;
     struct pool_waiter waiter;
     struct deferred proceed;
+    struct timer retry; /* runs while the first of `commands` waits for memory */
 };
 
 /* For the health log. Only the queue's shard writes it, and the admin queue's reads it. */

@@ -9,6 +9,7 @@
 
 /* What the queue's reservation covers. A longer reply is borrowed. */
 enum { RESERVED_BYTES = NVME_TCP_CONTROL_DATA_BYTES };
+#define BORROW_RETRY_NS (20 * MILLISECOND_NS)
 
 static struct nvme_queue *queue_of(struct nvme_transfer *transfer) {
     return container_of(transfer, struct nvme_queue, transfer);
@@ -103,13 +104,25 @@ static void move_more(struct nvme_transfer *transfer) {
     start_step(transfer);
 }
 
-/* The command may be answered at once instead. */
+/* Linux does not repeat an admin command that fails. If that was a read of the ANA log, its paths
+ * would keep their old states for good. So only a host that has not logged in is refused. */
+static void handle_shortage(struct nvme_transfer *transfer, struct nvme_command *command) {
+    struct nvme_queue *queue = command->queue;
+    if (queue->account.is_logged_in) {
+        list_prepend(&transfer->commands, &command->node);
+        timer_start(queue->shard->loop, &transfer->retry, BORROW_RETRY_NS);
+    } else {
+        command->status = NVME_INTERNAL_ERROR;
+        nvme_respond(command);
+    }
+}
+
+/* The command may be answered at once instead, or put back. */
 static void begin_turn(struct nvme_transfer *transfer, struct nvme_command *command) {
     uint32_t length_bytes = command->data_bytes;
     if (length_bytes > RESERVED_BYTES &&
         !memory_borrow_heap(&command->queue->account, length_bytes)) {
-        command->status = NVME_INTERNAL_ERROR;
-        nvme_respond(command);
+        handle_shortage(transfer, command);
         return;
     }
     transfer->command = command;
@@ -132,16 +145,21 @@ static void proceed(struct deferred *deferred) {
     struct nvme_transfer *transfer = container_of(deferred, struct nvme_transfer, proceed);
     if (queue_of(transfer)->phase == QUEUE_CLOSING)
         return;
-    for (struct list_node *node; !transfer->command && (node = list_pop(&transfer->commands));)
-        begin_turn(transfer, container_of(node, struct nvme_command, node));
+    while (!transfer->command && !transfer->retry.running && !list_is_empty(&transfer->commands))
+        begin_turn(transfer, container_of(list_pop(&transfer->commands), struct nvme_command, node));
     if (transfer->command && !is_waiting(transfer))
         move_more(transfer);
+}
+
+static void retry(struct timer *timer) {
+    proceed(&container_of(timer, struct nvme_transfer, retry)->proceed);
 }
 
 void nvme_transfer_init(struct nvme_queue *queue, nvme_server *serve) {
     queue->transfer.serve = serve;
     queue->transfer.waiter.granted = window_granted;
     queue->transfer.proceed.run = proceed;
+    queue->transfer.retry.expired = retry;
     list_init(&queue->transfer.commands);
 }
 
@@ -173,4 +191,5 @@ void nvme_transfer_stop(struct nvme_queue *queue) {
     if (transfer->command && !transfer->command->step_done)
         nvme_command_free(end_turn(transfer));
     deferred_cancel(&transfer->proceed);
+    timer_cancel(queue->shard->loop, &transfer->retry);
 }

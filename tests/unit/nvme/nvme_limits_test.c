@@ -134,6 +134,40 @@ static void a_controller_may_end_while_its_replies_wait(void **state) {
     }
 }
 
+/* Linux does not ask again, and would get no further event until it had read the log. */
+static void the_ana_log_waits_for_memory(void **state) {
+    struct raw_queue *admin = raw_admin(NULL), *leaving = raw_admin(NULL);
+    struct memory_account other = {0};
+    struct peer peer = {0};
+    struct error error;
+    assert_true(memory_open(&other, &nvme_rig->shards[0], &peer, &nvme_rig->portals[1].address, 1,
+                            0, &error));
+    memory_log_in(&other);
+    assert_true(memory_borrow_heap(&other, 64 * MIB));
+    struct raw_command *log = raw_post(raw_log(admin, NVME_LOG_ANA, 0, read_back, 36 * KIB));
+    raw_post(raw_log(leaving, NVME_LOG_ANA, 0, written, 36 * KIB));
+    nvme_pass(SECOND_NS);
+    bool has_waited = raw_is_pending(log);
+    raw_expect_alive(admin);
+    raw_close(leaving);
+    nvme_settle();
+    memory_return_heap(&other, 64 * MIB);
+    memory_close(&other);
+    nvme_pass(SECOND_NS);
+    assert_true(has_waited);
+    expect_success(log->status);
+}
+
+static void a_host_that_is_refused_again_and_again_keeps_no_old_catalog(void **state) {
+    nvme_rig_begin_apply(nvme_rig);
+    struct raw_queue *refused = raw_dial(RAW(.subsystem = "nqn.2026-12.test:absent"), 0);
+    expect_status(raw_connect(refused), NVME_CONNECT_INVALID_PARAMETERS);
+    struct peer *peer = container_of(list_first(&nvme_rig->shards[0].peers), struct peer, node);
+    bool is_current = peer->reconfigure(peer);
+    nvme_rig_finish_apply(nvme_rig);
+    assert_true(is_current);
+}
+
 #define SHORT(function, suffix, ...) \
     NVME_TEST_WITH(function, suffix, .memory_limit_bytes = 64 * MIB, __VA_ARGS__)
 
@@ -144,6 +178,8 @@ int main(void) {
         NVME_TEST(a_host_has_20_seconds_for_each_part_of_a_writes_data),
         NVME_TEST(a_host_that_reads_no_reply_is_not_read_either),
         NVME_TESTS(a_queue_can_be_connected_again_before_its_end_is_seen),
+        SHORT(the_ana_log_waits_for_memory, ""),
+        NVME_TEST(a_host_that_is_refused_again_and_again_keeps_no_old_catalog),
         SHORT(a_controller_may_end_while_its_replies_wait, ""),
         SHORT(a_controller_may_end_while_its_replies_wait, " on RDMA", .is_rdma = true),
     };
