@@ -39,24 +39,20 @@ static void note_reason(struct nvme_queue *queue, const char *reason, bool is_fa
 }
 
 /* The block layer may be on the stack, so the session is closed later in the turn. */
-static void end(struct nvme_queue *queue, const char *reason, bool is_fault, bool gracefully) {
+static void end(struct nvme_queue *queue, const char *reason, bool is_fault) {
     note_reason(queue, reason, is_fault);
     queue->phase = QUEUE_CLOSING;
     if (!queue->has_mover_closed)
-        queue->mover->close(queue, gracefully);
+        queue->mover->close(queue);
     loop_defer(queue->shard->loop, &queue->wind_down);
 }
 
 void nvme_queue_close(struct nvme_queue *queue, const char *reason) {
-    end(queue, reason, false, false);
+    end(queue, reason, false);
 }
 
 void nvme_queue_fail(struct nvme_queue *queue, const char *reason) {
-    end(queue, reason, true, false);
-}
-
-void nvme_queue_finish(struct nvme_queue *queue, const char *reason) {
-    end(queue, reason, false, true);
+    end(queue, reason, true);
 }
 
 void nvme_queue_refuse(struct nvme_queue *queue, const char *reason) {

@@ -85,10 +85,9 @@ struct nvme_mover {
     bool (*tick)(struct nvme_queue *queue); /* each second while it is busy; true if it still is */
     void (*trim)(struct nvme_queue *queue); /* it has become idle */
 
-    /* Ends the connection, at once or when what was queued has been sent. Every step then ends, and
-     * the mover calls nvme_queue_mover_closed, though never from inside this call. It may repeat.
-     */
-    void (*close)(struct nvme_queue *queue, bool gracefully);
+    /* Ends the connection at once. Every step then ends, and the mover calls
+     * nvme_queue_mover_closed, though never from inside this call. It may repeat. */
+    void (*close)(struct nvme_queue *queue);
     void (*destroy)(struct nvme_queue *queue); /* the last call; it closes `account` and frees */
 };
 
@@ -185,7 +184,6 @@ void nvme_queue_start(struct nvme_queue *queue, const struct nvme_mover *mover,
 /* Each may repeat, and the first reason stands. A fault is logged as a warning. */
 void nvme_queue_close(struct nvme_queue *queue, const char *reason);
 void nvme_queue_fail(struct nvme_queue *queue, const char *reason);
-void nvme_queue_finish(struct nvme_queue *queue, const char *reason); /* sends what is queued */
 
 /* Once, after the last nvme_step_done. From then on, each new step must end at once as lost. */
 void nvme_queue_mover_closed(struct nvme_queue *queue, int code, const char *reason);

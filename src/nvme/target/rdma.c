@@ -167,11 +167,8 @@ static bool open_queue(struct nvme_queue *queue, struct error *error) {
            rdma_check_plan(queue, channel_pair(rdma->channel), error);
 }
 
-static void close_channel(struct nvme_queue *queue, bool gracefully) {
-    if (gracefully)
-        channel_finish(rdma_of(queue)->channel, queue->close_reason);
-    else
-        channel_close(rdma_of(queue)->channel, ECONNABORTED, queue->close_reason);
+static void close_channel(struct nvme_queue *queue) {
+    channel_close(rdma_of(queue)->channel, ECONNABORTED, queue->close_reason);
 }
 
 static void closed(void *owner, int code, const char *reason) {

@@ -169,12 +169,8 @@ static bool tick(struct nvme_queue *queue) {
     return !list_is_empty(&tcp->receiving);
 }
 
-static void close_stream(struct nvme_queue *queue, bool gracefully) {
-    struct stream *stream = nvme_tcp_queue_of(queue)->pdus.stream;
-    if (gracefully)
-        stream_finish(stream);
-    else
-        stream_close(stream, ECONNABORTED);
+static void close_stream(struct nvme_queue *queue) {
+    stream_close(nvme_tcp_queue_of(queue)->pdus.stream, ECONNABORTED);
 }
 
 static void destroy(struct nvme_queue *queue) {
