@@ -4,6 +4,7 @@
 #include "client/nvme/path.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -120,8 +121,8 @@ static void report_entry(struct nvme_discovery *discovery, const uint8_t *entry)
     if (parse_number(service, UINT16_MAX, &port) && port)
         url.port = (uint16_t)port;
     if (subtype == NVME_SUBTYPE_NVM)
-        memcpy(url.target, entry + NVME_DISCOVERY_SUBNQN,
-               strnlen((const char *)entry + NVME_DISCOVERY_SUBNQN, URL_NAME_BYTES_MAX));
+        (void)snprintf(url.target, sizeof url.target, "%.*s", URL_NAME_BYTES_MAX,
+                       (const char *)entry + NVME_DISCOVERY_SUBNQN);
     report_url(discovery, &url);
 }
 

@@ -218,6 +218,13 @@ static void the_discovery_log_becomes_urls(void **state) {
     assert_int_equal(strcspn(found, " "), strlen("nvme+tcp://127.0.0.1:1/") + URL_NAME_BYTES_MAX);
 }
 
+static void the_discovery_subsystem_may_be_named(void **state) {
+    memset(listing, 0, sizeof listing);
+    list_entry(NVME_TRTYPE_TCP, NVME_SUBTYPE_NVM, "127.0.0.1", "short");
+    assert_int_equal(discover("nvme+tcp://127.0.0.1:1/" NVME_DISCOVERY_NQN), 0);
+    assert_string_equal(found, "nvme+tcp://127.0.0.1:4420/short ");
+}
+
 static void endless_lists_are_refused(void **state) {
     memset(listing, 0, sizeof listing);
     list_entry(NVME_TRTYPE_RDMA, NVME_SUBTYPE_NVM, "192.0.2.1", "a");
@@ -264,6 +271,7 @@ int main(void) {
         FAKE_TEST(only_the_commands_own_key_may_be_invalidated),
         FAKE_TEST(impossible_descriptions_fail_the_open),
         FAKE_TEST(the_discovery_log_becomes_urls),
+        FAKE_TEST(the_discovery_subsystem_may_be_named),
         FAKE_TEST(endless_lists_are_refused),
         cmocka_unit_test(every_request_ends_under_random_damage),
     };
