@@ -8,9 +8,14 @@
 
 #define WRITEBACK_BYTES (32 * MIB)
 
+/* The library's message has a URL only if the fault is a path's. */
 bool copy_check_remote(struct copy_end *end, int result) {
-    return result >= 0 ||
-           copy_fail(end->job, -result, "%.200s: %.300s", end->name, penstock_error(end->remote));
+    if (result >= 0)
+        return true;
+    const char *message = penstock_error(end->remote);
+    if (strstr(message, end->name))
+        return copy_fail(end->job, -result, "%s", message);
+    return copy_fail(end->job, -result, "%.200s: %.300s", end->name, message);
 }
 
 /* A request is cancelled only by the closing of its handle, which is no failure of the copy. */
