@@ -98,6 +98,9 @@ static int run(int argc, char **argv) {
     penstock_set_option(disk, "read_only", "on");
     size_t url_count = (size_t)(argc - optind);
     int result = penstock_open_paths(disk, (const char *const *)argv + optind, url_count);
+    if (result == 0 && client_facts(disk)->access >= PATH_CHANGING)
+        report_notice("the disk takes no I/O for now: it is offline, or inaccessible on %s",
+                      url_count > 1 ? "every path that answers" : "this path");
     if (result == 0 && in_json)
         describe_in_json(disk);
     else if (result == 0)
@@ -115,10 +118,9 @@ const struct command info_command = {
     .help =
         "Usage: penstock info [OPTION]... URL...\n"
         "Describes a disk or file. For a URL with no target it lists the targets, and for one\n"
-        "with no LUN, the LUNs. NVMe's subsystems and namespaces are listed in the same way. On "
-        "NFS\n"
-        "it lists a server's exports, or a directory. Several URLs are checked to be paths to one\n"
-        "disk.\n\n"
+        "with no LUN, the LUNs. NVMe's subsystems and namespaces are listed in the same way. On\n"
+        "NFS it lists a server's exports, or a directory. Several URLs are checked to be paths to\n"
+        "one disk.\n\n"
         "  --json                     print JSON\n" CLIENT_OPTIONS_HELP,
     .run = run,
 };

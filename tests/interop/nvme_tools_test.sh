@@ -200,8 +200,11 @@ an_interrupted_write_does_not_hold_up_the_next() {
 an_offline_disk_is_waited_for() {
     serve_subsystem
     administer offline a
+    expect_refusal 0 'offline' info "$(url tcp)"
     expect_refusal 1 'offline' copy --timeout 1 "$(url tcp)" copied
+    expect_no_match "$(<"$SCRATCH/complaint")" "$NQN.*$NQN"
     start_process copy "$PENSTOCK" copy "$(url tcp)" copied
+    sleep 1
     administer online a
     wait_until 60 process_ended copy
     expect_equal "$(end_process copy)" 0

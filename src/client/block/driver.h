@@ -83,7 +83,6 @@ struct driver_command {
 struct driver_description {
     struct backend_facts facts; /* all but the transport and the URL */
     size_t origin_server_bytes; /* the start of `facts.origin` that names the server */
-    bool is_inaccessible;       /* this path tells what the disk is, but takes no I/O for now */
     bool honours_fua;
     bool has_zero_deallocate;
     uint32_t discard_blocks_max; /* for one command */

@@ -178,25 +178,35 @@ static void end_check(struct multipath *multipath, const struct error *error) {
     }
 }
 
-/* An open prefers a path that takes I/O, but does not need one. */
-static bool suits_the_open(const struct multipath *multipath) {
-    const struct path_state *path = &multipath->paths[multipath->index];
-    for (size_t i = 0; i < multipath->setup.path_count; i++)
-        if (multipath->paths[i].is_accessible)
-            return path->is_accessible;
-    return path->is_identified;
+/* The earliest of the paths with the best access, which need not take I/O. It is the count of paths
+ * if none has led to the disk. */
+static size_t best_path_index(const struct multipath *multipath) {
+    const struct path_state *paths = multipath->paths;
+    size_t count = multipath->setup.path_count, best = count;
+    for (size_t i = 0; i < count; i++)
+        if (paths[i].is_identified && (best == count || paths[i].access < paths[best].access))
+            best = i;
+    return best;
+}
+
+/* NULL for a path that takes I/O. */
+static const struct error *access_error(enum path_access access) {
+    static const struct error changing = {EBUSY, "the path is changing state"};
+    static const struct error inaccessible = {ENODEV,
+                                              "the disk is offline, or inaccessible on this path"};
+    if (access == PATH_CHANGING)
+        return &changing;
+    return access == PATH_INACCESSIBLE ? &inaccessible : NULL;
 }
 
 static void identified(void *owner, const struct driver_description *description,
                        const struct error *error, bool was_powered_on) {
-    static const struct error inaccessible = {ENODEV,
-                                              "the disk is offline, or inaccessible on this path"};
     struct multipath *multipath = owner;
     bool is_check = multipath->state == MULTIPATH_CHECKING;
     if (multipath->state != MULTIPATH_CONNECTING && !is_check)
         return;
-    if (!error && description->is_inaccessible && multipath->is_open)
-        error = &inaccessible;
+    if (!error && multipath->is_open)
+        error = access_error(description->facts.access);
     /* After a login a power-on is expected, and the user is told of the reconnection anyway. */
     if (is_check && was_powered_on)
         multipath_notify_power_on(multipath);
@@ -213,11 +223,11 @@ static void identified(void *owner, const struct driver_description *description
     struct path_state *path = current_path(multipath);
     multipath->description = *description;
     multipath->has_description = path->is_identified = true;
-    path->is_accessible = !description->is_inaccessible;
+    path->access = description->facts.access;
     memcpy(path->origin, description->facts.origin, sizeof path->origin);
     if (is_check)
         end_check(multipath, NULL);
-    else if (multipath->is_scanning && (multipath->index > 0 || !suits_the_open(multipath)))
+    else if (multipath->is_scanning && (multipath->index > 0 || best_path_index(multipath) > 0))
         log_out(multipath);
     else
         fence_and_come_up(multipath);
@@ -262,27 +272,28 @@ static bool ends_the_open(const struct multipath *multipath) {
     int code = multipath->error.code;
     if (is_permanent(code) || code == ENOENT || code == ENXIO)
         return true;
-    bool is_last_chance = multipath->index == 0 && !multipath->has_description;
-    return !multipath->is_scanning || is_last_chance;
+    bool has_tried_all = !multipath->is_scanning || multipath->index == 0;
+    return has_tried_all && best_path_index(multipath) == multipath->setup.path_count;
 }
 
-/* The scan runs from the last path to the first, so that it can stay on the first if that answers.
- * Otherwise it returns to the earliest that did. */
+/* The scan runs from the last path to the first, so that it can stay on the first if that is the
+ * best. Otherwise it returns to the best, or to the next best if that has failed meanwhile. */
 static void continue_scan(struct multipath *multipath) {
     const struct backend_setup *setup = &multipath->setup;
-    bool has_failed = !multipath->is_scanning || !current_path(multipath)->is_identified;
+    if (!multipath->is_scanning)
+        current_path(multipath)->is_identified = false;
+    bool has_failed = !current_path(multipath)->is_identified;
     if (has_failed && ends_the_open(multipath)) {
         setup->handler->opened(setup->owner, &multipath->error);
         return;
     }
     if (has_failed)
         backend_notify(setup, "cannot use", multipath->error.message);
-    if (multipath->index > 0) {
+    if (multipath->is_scanning && multipath->index > 0) {
         multipath->index--;
     } else {
         multipath->is_scanning = false;
-        while (!suits_the_open(multipath))
-            multipath->index++;
+        multipath->index = best_path_index(multipath);
     }
     pause_for(multipath, 0);
 }
@@ -302,7 +313,7 @@ static void fail_over(struct multipath *multipath) {
         is_permanent(code) ||
         ((code == EPROTO || code == ENODEV) && multipath->failures >= TRANSIENT_FAILURES_MAX);
     /* A path that broke rather than fell silent gets a second try, which may need no fence. */
-    if (multipath->failures > 1 || code == ETIMEDOUT || code == ENODEV)
+    if (multipath->failures > 1 || code == ETIMEDOUT || code == ENODEV || code == EBUSY)
         multipath->index = multipath->index + 1 < count ? multipath->index + 1 : 0;
     if (multipath->was_up) {
         backend_notify(&multipath->setup, "lost the connection to", multipath->error.message);

@@ -30,9 +30,9 @@ enum multipath_state {
 };
 
 struct path_state {
-    bool is_identified; /* it has led to the disk at least once */
-    bool is_accessible; /* it took I/O when it was last identified */
-    bool is_refused;    /* its last failure is one that will recur */
+    bool is_identified;      /* it has led to the disk at least once */
+    enum path_access access; /* when it last did */
+    bool is_refused;         /* its last failure is one that will recur */
     bool has_unfenced_writes;
     uint32_t target_port; /* of the session that lost those writes */
     char origin[sizeof((struct backend_facts){0}).origin];

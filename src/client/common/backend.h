@@ -98,6 +98,9 @@ static inline void client_request_add_child(struct client_request *request, uint
 /* ---- Back ends ---- */
 
 /* Known from `opened` on. Text is empty where there is none. */
+/* From the best to the worst. On the last two, a path describes the disk but takes no I/O. */
+enum path_access { PATH_OPTIMIZED, PATH_NON_OPTIMIZED, PATH_CHANGING, PATH_INACCESSIBLE };
+
 struct backend_facts {
     uint64_t size_bytes;
     uint32_t block_bytes;        /* 1 for a file */
@@ -110,6 +113,7 @@ struct backend_facts {
     char lun_identity[40]; /* of a Penstock namespace: the identity that its disk has as a LUN */
     char transport[96];    /* for people: "iSER on rxe0" */
     const struct url *url; /* of the path in use */
+    enum path_access access;
     char origin[32];  /* names a Penstock server, and the storage that it serves the disk from */
     char version[64]; /* of a file when it was opened or refreshed: any change alters it */
 };

@@ -123,6 +123,9 @@ static void answered(struct nvme_request *request) {
     if (nvme_request_status(request) != NVME_SUCCESS)
         result =
             nvme_status_classify(request, nvme_probe_found_penstock(&command->nvme->probe), &error);
+    /* A change may outlast the timeout, so the check moves on if there is another path. */
+    if (nvme_request_status(request) == NVME_ANA_TRANSITION)
+        result.disk_may_differ = command->nvme->setup.path_count > 1;
     finish(command, &result);
 }
 

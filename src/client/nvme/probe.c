@@ -181,12 +181,30 @@ static uint8_t find_ana_state(const struct nvme_probe *probe, const uint8_t *dat
     return 0;
 }
 
+static enum path_access access_in(uint8_t ana_state) {
+    switch (ana_state) {
+    case NVME_ANA_STATE_NON_OPTIMIZED:
+        return PATH_NON_OPTIMIZED;
+    case NVME_ANA_STATE_CHANGE:
+        return PATH_CHANGING;
+    case NVME_ANA_STATE_INACCESSIBLE:
+    case NVME_ANA_STATE_PERSISTENT_LOSS:
+        return PATH_INACCESSIBLE;
+    default:
+        return PATH_OPTIMIZED;
+    }
+}
+
+static bool awaits_access(const struct nvme_probe *probe) {
+    return loop_now_ns(probe->loop) < probe->wait_until_ns;
+}
+
 static bool parse_ana_states(struct nvme_probe *probe, const uint8_t *data, struct error *error) {
     uint8_t state = find_ana_state(probe, data);
-    bool is_inaccessible = state == NVME_ANA_STATE_INACCESSIBLE || state == NVME_ANA_STATE_CHANGE;
-    if (is_inaccessible && loop_now_ns(probe->loop) < probe->wait_until_ns)
+    bool may_return = state == NVME_ANA_STATE_INACCESSIBLE || state == NVME_ANA_STATE_CHANGE;
+    if (may_return && awaits_access(probe))
         return fail(error, EBUSY, "the path is inaccessible");
-    probe->description.is_inaccessible = is_inaccessible || state == NVME_ANA_STATE_PERSISTENT_LOSS;
+    probe->description.facts.access = access_in(state);
     return true;
 }
 
@@ -239,7 +257,9 @@ static bool accept_answer(struct nvme_probe *probe, struct error *error) {
         return step->parse(probe, probe->data, error);
     enum driver_status status =
         nvme_status_classify(&probe->request, nvme_probe_found_penstock(probe), error).status;
-    if (status == DRIVER_BUSY)
+    /* Penstock cannot describe a disk that has not been online since it started. */
+    if (status == DRIVER_BUSY ||
+        (nvme_request_status(&probe->request) == NVME_ANA_INACCESSIBLE && awaits_access(probe)))
         error->code = EBUSY;
     if (error->code == ENXIO && step->is_required)
         return fail_for_missing_namespace(error);

@@ -158,6 +158,8 @@ static void answer_io(struct fake_queue *queue, const uint8_t *entry, const uint
                       uint32_t data_bytes) {
     if (queue->path->ana_state == NVME_ANA_STATE_INACCESSIBLE) {
         fake_complete(queue, entry, NVME_ANA_INACCESSIBLE, 0);
+    } else if (queue->path->ana_state == NVME_ANA_STATE_CHANGE) {
+        fake_complete(queue, entry, NVME_ANA_TRANSITION, 0);
     } else if (entry[NVME_OPCODE] == NVME_READ) {
         fake_reply(queue, entry, blocks_of(entry));
     } else if (entry[NVME_SGL_TYPE] == NVME_SGL_TRANSPORT && data_bytes_of(entry)) {

@@ -276,6 +276,58 @@ static void an_open_prefers_an_accessible_path(void **state) {
     assert_string_equal(fake.notices, "");
 }
 
+static void an_open_prefers_an_optimized_path(void **state) {
+    static const struct {
+        uint8_t first, second;
+        const char *journal;
+    } cases[] = {
+        {NVME_ANA_STATE_NON_OPTIMIZED, NVME_ANA_STATE_OPTIMIZED, "write2 "},
+        {NVME_ANA_STATE_NON_OPTIMIZED, NVME_ANA_STATE_NON_OPTIMIZED, "write1 "},
+        {NVME_ANA_STATE_NON_OPTIMIZED, NVME_ANA_STATE_INACCESSIBLE, "write1 "},
+        {NVME_ANA_STATE_INACCESSIBLE, NVME_ANA_STATE_NON_OPTIMIZED, "write2 "},
+    };
+    for (size_t i = 0; i < array_length(cases); i++, start_over()) {
+        fake.paths[0].ana_state = cases[i].first;
+        fake.paths[1].ana_state = cases[i].second;
+        assert_int_equal(fake_open(TCP_1, RDMA_2), 0);
+        assert_int_equal(fake_write(FAKE_BLOCK_BYTES, 0), 0);
+        assert_string_equal(fake.journal, cases[i].journal);
+    }
+}
+
+static bool refuse_once_seen(struct fake_queue *queue, const uint8_t *entry) {
+    if (queue->path == fake.paths)
+        fake.paths[1].refuses = true;
+    return false;
+}
+
+static void an_open_falls_back_if_the_better_path_has_just_gone(void **state) {
+    fake.paths[0].ana_state = NVME_ANA_STATE_NON_OPTIMIZED;
+    fake.intercept = refuse_once_seen;
+    assert_int_equal(fake_open(TCP_1, TCP_2), 0);
+    assert_contains(fake.notices, "cannot use " TCP_2);
+    assert_int_equal(fake_write(FAKE_BLOCK_BYTES, 0), 0);
+    assert_string_equal(fake.journal, "write1 ");
+}
+
+static void writes_leave_a_path_that_is_changing_state(void **state) {
+    assert_int_equal(fake_open(TCP_1, TCP_2), 0);
+    fake.paths[0].ana_state = NVME_ANA_STATE_CHANGE;
+    assert_int_equal(fake_write(FAKE_BLOCK_BYTES, 0), 0);
+    assert_string_equal(fake.journal, "write1 connect2 write2 ");
+}
+
+static void a_change_on_every_path_is_waited_for(void **state) {
+    for (int has_second = 0; has_second < 2; has_second++, start_over()) {
+        assert_int_equal(fake_open(TCP_1, has_second ? TCP_2 : NULL), 0);
+        fake.paths[0].ana_state = fake.paths[1].ana_state = NVME_ANA_STATE_CHANGE;
+        penstock_queue_read(fake.disk, buffer, FAKE_BLOCK_BYTES, 0, FAKE_DONE);
+        fake_pass_time(25 * SECOND_NS);
+        fake.paths[0].ana_state = fake.paths[1].ana_state = NVME_ANA_STATE_OPTIMIZED;
+        assert_int_equal(fake_await(0), 0);
+    }
+}
+
 static void writes_leave_an_inaccessible_path_with_no_fence(void **state) {
     assert_int_equal(fake_open(RDMA_1, TCP_2), 0);
     fake.paths[0].ana_state = NVME_ANA_STATE_INACCESSIBLE;
@@ -297,6 +349,26 @@ static void it_stays_connected_while_a_gateway_takes_the_disk_over(void **state)
     fake.paths[1].ana_state = NVME_ANA_STATE_OPTIMIZED;
     assert_int_equal(fake_await(0), 0);
     assert_string_equal(fake.journal, "connect2 read2 ");
+}
+
+static bool withhold_the_namespace(struct fake_queue *queue, const uint8_t *entry) {
+    if (queue->id || entry[NVME_OPCODE] != NVME_IDENTIFY ||
+        entry[NVME_DWORD_10] != NVME_IDENTIFY_NAMESPACE)
+        return false;
+    fake_complete(queue, entry, NVME_ANA_INACCESSIBLE, 0);
+    return true;
+}
+
+static void a_disk_that_a_restarted_server_has_not_yet_opened_is_waited_for(void **state) {
+    assert_int_equal(fake_open(TCP_1, NULL), 0);
+    fake.intercept = withhold_the_namespace;
+    fake_cut(fake.paths[0].admin);
+    fake_pass_time(MILLISECOND_NS);
+    penstock_queue_read(fake.disk, buffer, FAKE_BLOCK_BYTES, 0, FAKE_DONE);
+    fake_pass_time(5 * SECOND_NS);
+    fake.intercept = NULL;
+    assert_int_equal(fake_await(0), 0);
+    assert_string_equal(fake.journal, "connect1 read1 ");
 }
 
 static void a_disk_that_stays_inaccessible_is_offline(void **state) {
@@ -422,8 +494,13 @@ int main(void) {
         FAKE_TEST(an_idle_handle_sends_only_keep_alives),
         FAKE_TEST(no_write_goes_to_a_controller_that_may_have_expired),
         FAKE_TEST(an_open_prefers_an_accessible_path),
+        FAKE_TEST(an_open_prefers_an_optimized_path),
+        FAKE_TEST(an_open_falls_back_if_the_better_path_has_just_gone),
+        FAKE_TEST(writes_leave_a_path_that_is_changing_state),
+        FAKE_TEST(a_change_on_every_path_is_waited_for),
         FAKE_TEST(writes_leave_an_inaccessible_path_with_no_fence),
         FAKE_TEST(it_stays_connected_while_a_gateway_takes_the_disk_over),
+        FAKE_TEST(a_disk_that_a_restarted_server_has_not_yet_opened_is_waited_for),
         FAKE_TEST(a_disk_that_stays_inaccessible_is_offline),
         FAKE_TEST(a_lost_write_waits_until_its_controller_has_expired),
         FAKE_TEST(a_penstock_server_is_asked_to_end_the_controller),
