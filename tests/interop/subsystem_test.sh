@@ -200,7 +200,7 @@ trace_speaks_nvme() {
 }
 
 # Opening the disk reads its record, which is a pipe here. An empty record then makes it fail.
-hosts_wait_for_a_slow_disk() {
+hung_disk_keeps_no_host_from_the_others() {
     local naa=60014052222222222222222222222222
     write_config "$B" ''
     start_server main --config "$CONFIG"
@@ -208,13 +208,13 @@ hosts_wait_for_a_slow_disk() {
     mkdir -p main.state/media
     mkfifo "main.state/media/$naa"
     start_process apply "$PENSTOCK" apply --state main.state "$CONFIG"
-    wait_until 30 status_is '.listeners[1] | .state == "waiting" and (.problem | test("the disk .a."))'
-    expect_failure namespace_bytes "$TCP/$NQN/2"
-    expect_failure namespace_bytes "$RDMA/$NQN/2"
+    wait_until 30 namespace_bytes "$TCP/$NQN/2"
+    expect_equal "$(namespace_bytes "$RDMA/$NQN/2")" 2097152
+    expect_failure namespace_bytes "$TCP/$NQN/1" 2>refusal
+    expect_match "$(<refusal)" inaccessible
     mv "main.state/media/$naa" record
     : >record
     wait_until 30 process_ended apply
-    expect_equal "$(namespace_bytes "$TCP/$NQN/2")" 2097152
 }
 
 check "the options serve each disk as a LUN and a namespace, under separate names" options_serve_both_ways
@@ -231,5 +231,5 @@ check "identifiers are those that hosts see, and none may repeat a derived one" 
 check "secrets change, and are never shown" secrets_are_never_shown
 check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
 check "trace speaks of NSIDs and NVMe statuses" trace_speaks_nvme
-check "hosts are turned away until a slow disk has opened or failed" hosts_wait_for_a_slow_disk
+check "a disk that hangs while it opens keeps no host from the others" hung_disk_keeps_no_host_from_the_others
 finish

@@ -497,17 +497,6 @@ bool disks_have_finished_opening(const struct disks *disks) {
     return true;
 }
 
-const struct disk *disks_find_unopened_namespace(const struct disks *disks) {
-    list_each (node, &disks->all) {
-        const struct disk *disk = &container_of(node, struct disk_state, node)->disk;
-        bool is_wanted =
-            disk->desired_state == DISK_UNSTARTED || disk->desired_state == DISK_SERVED;
-        if (is_wanted && disk->config->subsystem && disk->size_bytes == 0 && !disk->failure)
-            return disk;
-    }
-    return NULL;
-}
-
 void disks_stop(struct disks *disks) {
     disks->is_stopping = true;
     timer_cancel(disks->runtime->control, &disks->check);

@@ -40,10 +40,6 @@ bool disks_are_idle(const struct disks *disks);
  * which can take long. */
 bool disks_have_finished_opening(const struct disks *disks);
 
-/* A disk that is to be served as a namespace, and that has neither opened nor failed to, or NULL.
- */
-const struct disk *disks_find_unopened_namespace(const struct disks *disks);
-
 /* After disks_stop: logs, and returns false, if any disk may have unflushed data. */
 bool disks_report_flush(const struct disks *disks);
 const char *flush_failure_text(int code);

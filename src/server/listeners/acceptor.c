@@ -168,37 +168,22 @@ static bool is_own_user_or_root(int fd) {
     return false;
 }
 
-bool acceptor_is_ready(const struct acceptor *acceptor, struct error *why_not) {
-    if (!(acceptor->uses & USES_OF_NVME) || acceptor->stage == ACCEPTOR_READY)
-        return true;
-    if (acceptor->stage == ACCEPTOR_AWAITS_CATALOG)
-        return fail(why_not, EAGAIN, "its subsystems are still being applied");
-    const struct disk *disk = disks_find_unopened_namespace(acceptor->disks);
-    return !disk || fail(why_not, EAGAIN,
-                         "NVMe hosts are turned away until the disk '%.200s' has opened, or is "
-                         "taken offline",
-                         disk->config->name.text);
+/* An NVMe host gives up for good on a subsystem that it does not find, but dials again if it cannot
+ * connect. A disk that is still opening is no reason to wait: its namespace is inaccessible. */
+static bool is_ready(const struct acceptor *acceptor) {
+    return acceptor->has_catalog || !(acceptor->uses & USES_OF_NVME);
 }
 
-static bool check_readiness(struct acceptor *acceptor) {
-    struct error why_not;
-    if (!acceptor_is_ready(acceptor, &why_not)) {
-        log_warning("refused a connection: %s", why_not.message);
-        return false;
-    }
-    acceptor->stage = ACCEPTOR_READY;
-    return true;
-}
-
-void acceptor_admit_socket(struct acceptor *acceptor, const struct rdma_choice *builtin, int fd) {
-    if ((acceptor->is_private && !is_own_user_or_root(fd)) || !check_readiness(acceptor) ||
+void acceptor_admit_socket(const struct acceptor *acceptor, const struct rdma_choice *builtin,
+                           int fd) {
+    if ((acceptor->is_private && !is_own_user_or_root(fd)) || !is_ready(acceptor) ||
         !send_to_shard(
             &(struct pending_connection){.acceptor = acceptor, .builtin = builtin, .watch.fd = fd}))
         close(fd);
 }
 
 void acceptor_admit_pair(void *acceptor, struct queue_pair *pair) {
-    if (check_readiness(acceptor) &&
+    if (is_ready(acceptor) &&
         send_to_shard(&(struct pending_connection){.acceptor = acceptor, .pair = pair}))
         return;
     pair->operations->reject(pair, NULL, 0);

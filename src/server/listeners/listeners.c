@@ -412,7 +412,7 @@ bool listeners_set(struct listeners *listeners, const struct config *config, str
         if (listener->is_wanted)
             continue;
         close_listener(listener);
-        listener->acceptor.stage = ACCEPTOR_AWAITS_CATALOG;
+        listener->acceptor.has_catalog = false;
     }
     bool succeeded = open_wanted(listeners, error);
     take_up_adapters(&listeners->changes);
@@ -422,8 +422,7 @@ bool listeners_set(struct listeners *listeners, const struct config *config, str
 void listeners_note_catalog(struct listeners *listeners) {
     list_each (node, &listeners->all) {
         struct listener *listener = container_of(node, struct listener, node);
-        if (listener->is_wanted && listener->acceptor.stage == ACCEPTOR_AWAITS_CATALOG)
-            listener->acceptor.stage = ACCEPTOR_AWAITS_DISKS;
+        listener->acceptor.has_catalog = listener->is_wanted;
     }
 }
 
@@ -432,13 +431,11 @@ void listeners_each(const struct listeners *listeners,
                     void *context) {
     list_each (node, &listeners->all) {
         const struct listener *listener = container_of(node, struct listener, node);
-        if (!listener->is_wanted)
-            continue;
-        struct error problem = listener->problem;
-        bool is_serving = listener->is_open && acceptor_is_ready(&listener->acceptor, &problem);
-        callback(context, &(struct listener_report){
-                              &listener->endpoint, is_serving ? NULL : problem.message,
-                              listener->adapter.description, builtin_description(listener)});
+        if (listener->is_wanted)
+            callback(context,
+                     &(struct listener_report){
+                         &listener->endpoint, listener->is_open ? NULL : listener->problem.message,
+                         listener->adapter.description, builtin_description(listener)});
     }
 }
 
