@@ -21,7 +21,7 @@ import() { # JQ_FILTER [WRAPPER...]
 }
 
 after_case() { # STATUS
-    rm -f "$DISKS"/*
+    rm -rf "${DISKS:?}"/* kernel
 }
 
 has() { # TEXT
@@ -131,6 +131,27 @@ running_target_fills_the_gaps() {
     has "$HOST1 dhchap: {secret: $SECRET}"
 }
 
+replaced_secret_stays_replaced() {
+    local newer
+    newer=$(jq -r '.hosts[0].dhchap.ctrl_key' "$SAMPLES/nvmet.json")
+    set_running "hosts/$HOST1/dhchap_key" "$newer"
+    set_running "hosts/$HOST1/dhchap_ctrl_key" ''
+    import . beside_running_target
+    has "dhchap: {secret: $newer} mutual_dhchap: {secret: $newer}"
+    expect_match "$notes" "the secrets of the host $HOST1 come from the running target"
+}
+
+withdrawn_access_stays_withdrawn() {
+    set_running "subsystems/$STORE/attr_allow_any_host" 0
+    set_running subsystems/testnqn/attr_allow_any_host 0
+    mkdir -p "kernel/config/nvmet/subsystems/$STORE/allowed_hosts/$HOST1"
+    import . beside_running_target
+    has "$HOST1"
+    expect_no_match "$result" 'host2|\*'
+    expect_match "$notes" "omitted: .*host2 to $STORE, which the running target refuses"
+    expect_match "$notes" 'omitted: .*any host to testnqn, which the running target refuses'
+}
+
 device_gives_its_size() {
     local namespace=subsystems/testnqn/namespaces/1 change
     truncate -s 1M device.img
@@ -153,6 +174,8 @@ check "omissions are named" omissions_are_named
 check "broken files are refused" broken_files_are_refused
 if unshare --mount true 2>/dev/null && losetup --find &>/dev/null; then
     check "a running target fills the gaps" running_target_fills_the_gaps
+    check "a secret that was replaced after the file was saved stays replaced" replaced_secret_stays_replaced
+    check "access that was withdrawn after the file was saved stays withdrawn" withdrawn_access_stays_withdrawn
     check "a device gives its own block size, unless it was buffered" device_gives_its_size
 else
     skip "a running target, and a device" "they need root, to mount and to make a loop device"

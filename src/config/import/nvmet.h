@@ -25,6 +25,10 @@ json_t *nvmet_import_hosts(struct nvmet *nvmet, const json_t *saved_subsystem);
 const char *nvmet_running_value(struct nvmet *nvmet, const char *list, const char *nqn,
                                 const char *attribute);
 
+/* Whether the running target has this subsystem, and keeps the host out of it. A NULL host stands
+ * for one that it has never heard of. */
+bool nvmet_running_refuses(struct nvmet *nvmet, const char *subsystem, const char *host);
+
 enum nvmet_buffering { BUFFERING_UNKNOWN, BUFFERING_OFF, BUFFERING_ON };
 
 /* The size of the blocks that hosts saw, or 0 if nothing here shows it. Notes say how it was found.

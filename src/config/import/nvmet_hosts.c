@@ -5,20 +5,19 @@
 
 #include <string.h>
 
-/* "" if the host has none, and NULL if nothing says. A secret that was set after the file was saved
- * is in force all the same. */
+/* "" if the host has none, and NULL if nothing says. A secret that was set or replaced after the
+ * file was saved is in force all the same. */
 static const char *find_secret(struct nvmet *nvmet, const char *nqn, const char *key) {
     const json_t *secrets = json_object_get(json_object_get(nvmet->hosts, nqn), "dhchap");
+    const char *saved = json_text_at(secrets, key);
     const char *running =
         nvmet_running_value(nvmet, "hosts", nqn, import_format(nvmet->import, "dhchap_%s", key));
-    if (*json_text_at(secrets, key))
-        return json_text_at(secrets, key);
-    if (running && *running && import_claim(nvmet->import, "running secret", nqn))
+    if (!running || !*running)
+        return running || json_is_object(secrets) ? saved : NULL;
+    if (strcmp(running, saved) != 0 && import_claim(nvmet->import, "running secret", nqn))
         import_warn(nvmet->import, &nvmet->place,
                     "the secrets of the host %.223s come from the running target", nqn);
-    if (running)
-        return running;
-    return json_is_object(secrets) ? "" : NULL;
+    return running;
 }
 
 static json_t *secret_entry(const char *secret) {
@@ -50,20 +49,33 @@ static json_t *import_host(struct nvmet *nvmet, const char *nqn) {
     return NULL;
 }
 
+/* The file may be older than the withdrawal of a host's access. A NULL host stands for any. */
+static bool is_still_admitted(struct nvmet *nvmet, const char *subsystem, const char *host) {
+    if (!nvmet_running_refuses(nvmet, subsystem, host))
+        return true;
+    import_omit(nvmet->import, &nvmet->place,
+                "the access of %.223s to %s, which the running target refuses; run 'nvmetcli save' "
+                "again",
+                host ? host : "any host", subsystem);
+    return false;
+}
+
 json_t *nvmet_import_hosts(struct nvmet *nvmet, const json_t *saved_subsystem) {
+    const char *subsystem = json_text_at(saved_subsystem, "nqn");
     const json_t *names = json_object_get(saved_subsystem, "allowed_hosts");
     bool admits_anyone =
         saved_number(json_object_get(saved_subsystem, "attr"), "allow_any_host", 0) > 0;
-    if (admits_anyone && json_array_size(names) == 0)
-        return json_pack("[{s:s}]", "name", "*");
-    if (admits_anyone)
+    if (admits_anyone && json_array_size(names) > 0)
         import_omit(nvmet->import, &nvmet->place,
                     "allow_any_host of %s, which nvmet too refuses beside allowed_hosts",
-                    json_text_at(saved_subsystem, "nqn"));
+                    subsystem);
+    else if (admits_anyone && is_still_admitted(nvmet, subsystem, NULL))
+        return json_pack("[{s:s}]", "name", "*");
     json_t *hosts = json_array(), *name;
     size_t index;
     json_array_foreach(names, index, name) {
-        json_t *host = import_host(nvmet, json_string_value(name));
+        const char *nqn = json_string_value(name);
+        json_t *host = is_still_admitted(nvmet, subsystem, nqn) ? import_host(nvmet, nqn) : NULL;
         if (host)
             json_array_append_new(hosts, host);
     }

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CONFIGFS "/sys/kernel/config/nvmet"
 
@@ -16,4 +17,14 @@ const char *nvmet_running_value(struct nvmet *nvmet, const char *list, const cha
     char *value = line ? trim_blanks(import_format(nvmet->import, "%s", line)) : NULL;
     free(line);
     return value;
+}
+
+bool nvmet_running_refuses(struct nvmet *nvmet, const char *subsystem, const char *host) {
+    const char *admits_any =
+        nvmet_running_value(nvmet, "subsystems", subsystem, "attr_allow_any_host");
+    if (!admits_any || strcmp(admits_any, "0") != 0)
+        return false;
+    return !host || access(import_format(nvmet->import, CONFIGFS "/subsystems/%s/allowed_hosts/%s",
+                                         subsystem, host),
+                           F_OK) != 0;
 }
