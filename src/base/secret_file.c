@@ -29,7 +29,10 @@ enum secret_file_result secret_file_read(struct secret_file *file, const char *p
                                          enum secret_file_rule rule, struct error *error) {
     FILE *stream = fopen(path, "re");
     if (!stream) {
-        fail_errno(error, "cannot open %s", path);
+        if (strstr(path, "DHHC-1:")) /* how every DH-HMAC-CHAP secret begins */
+            fail(error, errno, "a secret stands where the name of its file belongs");
+        else
+            fail_errno(error, "cannot open %s", path);
         return SECRET_FILE_UNOPENED;
     }
     /* One byte past the limit shows that the file is too large. */

@@ -90,6 +90,9 @@ authentication_works() { # tcp|rdma
     expect_refusal 1 'DH-HMAC-CHAP failed' info \
         "$url&secret_file=host.key&target_secret=${HOST_SECRET/:01:/:00:}"
     expect_no_match "$(<"$SCRATCH/complaint")" AAECAwQF
+    expect_failure "$PENSTOCK" info "$url&secret_file=$HOST_SECRET" 2>misplaced
+    expect_match "$(<misplaced)" 'a secret stands where'
+    expect_no_match "$(<misplaced)" AAECAwQF
     expect_no_match "$("$PENSTOCK" info "$url&secret=$HOST_SECRET")" AAECAwQF
     # What discovery prints opens the namespace, with both secrets still in their files.
     listed="nvme+$1://127.0.0.1:$FIRST?host_nqn=$CLIENT&secret_file=host.key&target_secret_file=store.key"

@@ -71,6 +71,7 @@ secrets() {
     echo "${SECRET/AAE/BAE}" >secret
     refused_beside_portal 'the secret in secret does not match' 'hosts: [{name: h, dhchap: {secret_file: secret}}]'
     refused_beside_portal 'the secret of dhchap ' "hosts: [{name: h, dhchap: {secret: '${SECRET#DHHC}'}}]"
+    refused_beside_portal 'a secret stands where' "hosts: [{name: h, dhchap: {secret_file: '$SECRET'}}]"
     refused_beside_portal 'needs dhchap too' "hosts: [{name: h, mutual_dhchap: {secret: '$SECRET'}}]"
     refused_beside_portal 'exactly one of secret' 'hosts: [{name: h, dhchap: {}}]'
     refused_beside_portal "dhchap needs 'key: value'" "hosts: [{name: h, dhchap: '$SECRET'}]"

@@ -41,7 +41,7 @@ static bool refuse_key(const struct outline_walk *walk, const struct schema *sch
     /* An unquoted comma turns the rest of a secret into a key. */
     if (schema_holds_secret(schema))
         return fail_at(walk->error, &place,
-                       "unknown key in a CHAP account; use %s, and put a secret in quotes",
+                       "unknown key beside a secret; use %s, and put a secret in quotes",
                        list_keys(schema).text);
     const char *text = outline_text(walk->outline, key), *colon = strchr(text, ':');
     if (colon) /* what follows is a value, and may be a secret */
