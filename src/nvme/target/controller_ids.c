@@ -88,8 +88,13 @@ static bool has_narrow_range(const struct nvme_controller_ids *ids) {
 void nvme_controller_ids_init(struct nvme_controller_ids *ids, const struct block_server *server,
                               const struct catalog_target *subsystem) {
     init_alone(ids, server, subsystem);
-    for (size_t i = 0; subsystem && i < subsystem->rule_count; i++)
-        add_gateways_of(ids, &subsystem->rules[i].map);
+    /* Thousands of hosts may have the subsystem's own list of namespaces. */
+    for (size_t i = 0; subsystem && i < subsystem->rule_count; i++) {
+        const struct host_rule *rule = &subsystem->rules[i];
+        if (i == 0 || rule->map.entries != rule[-1].map.entries ||
+            rule->map.count != rule[-1].map.count)
+            add_gateways_of(ids, &rule->map);
+    }
 }
 
 /* ---- Choosing ---- */
