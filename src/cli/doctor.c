@@ -159,9 +159,8 @@ static void check_port(struct findings *findings, const struct address *address,
                        text.text);
     else if (code == EADDRINUSE)
         report_finding(findings, severity,
-                       "port %s is in use; stop what holds it (LIO, tgt, nvmet or nfsd: see 'ss "
-                       "-ltnp'), or choose "
-                       "another port",
+                       "port %s is in use; stop what holds it (LIO, tgt, nvmet or nfsd: see "
+                       "'ss -ltnp'), or choose another port",
                        text.text);
     else
         report_finding(

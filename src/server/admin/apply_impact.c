@@ -20,9 +20,8 @@ struct connected_host {
 struct impact {
     const struct generation *running, *next;
     struct connected_host *hosts[SHARDS_MAX];
-    json_t *affected; /* maps what would be done to a disk to the set of hosts that are using it */
-    json_t
-        *repointed; /* maps each host with a number that would lead to another disk to its noun */
+    json_t *affected;  /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t *repointed; /* maps a host to "LUN" or "namespace", if one would lead to another disk */
     atomic_bool lacks_memory;
 };
 
