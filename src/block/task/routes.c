@@ -17,19 +17,29 @@ struct route {
 
 /* ---- The lists ---- */
 
+enum write_stage { STAGE_PARKED, STAGE_NEW, STAGE_BEGUN };
+
+static void check_soon(struct block_session *session) {
+    if (!session->route_timer.running)
+        timer_start(session->shard->loop, &session->route_timer, CHECK_NS);
+}
+
 /* A write that has already been let through has sequence 0, so that it comes before all others. */
 static void list_write(struct block_session *session, struct listed_write *write,
-                       const struct block_disk *disk, struct byte_range range, bool has_begun) {
+                       const struct block_disk *disk, struct byte_range range,
+                       enum write_stage stage) {
     struct nexus *nexus = session->nexus;
-    *write = (struct listed_write){
-        .is_listed = true, .active_ns = session_now_ns(session), .disk = disk, .range = range};
+    *write = (struct listed_write){.is_listed = true,
+                                   .is_parked = stage == STAGE_PARKED,
+                                   .active_ns = session_now_ns(session),
+                                   .disk = disk,
+                                   .range = range};
     pthread_mutex_lock(&nexus->route_lock);
-    write->sequence = has_begun ? 0 : ++nexus->write_sequence;
+    write->sequence = stage == STAGE_BEGUN ? 0 : ++nexus->write_sequence;
     list_append(&session->route->writes, &write->node);
     atomic_fetch_add(&nexus->listed_count, 1);
     pthread_mutex_unlock(&nexus->route_lock);
-    if (!session->route_timer.running)
-        timer_start(session->shard->loop, &session->route_timer, CHECK_NS);
+    check_soon(session);
 }
 
 static void unlist_write(struct nexus *nexus, struct listed_write *write) {
@@ -48,7 +58,7 @@ static bool may_write(const struct block_task *task, struct byte_range *range) {
 static void list_if_writing(struct block_task *task) {
     struct byte_range range;
     if ((!task_is_ending(task) || task_has_write_in_store(task)) && may_write(task, &range))
-        list_write(task->session, &task->listed, task->path->disk, range, true);
+        list_write(task->session, &task->listed, task->path->disk, range, STAGE_BEGUN);
 }
 
 void route_list_waiting(struct block_task *task) {
@@ -57,11 +67,38 @@ void route_list_waiting(struct block_task *task) {
     if (has_several_routes(session))
         list_if_writing(task);
     else if (!session->unlisted_writes.is_listed && may_write(task, &range))
-        list_write(session, &session->unlisted_writes, NULL, range, true);
+        list_write(session, &session->unlisted_writes, NULL, range, STAGE_BEGUN);
 }
 
 void route_end_write(struct block_task *task) {
     unlist_write(task->session->nexus, &task->listed);
+}
+
+/* ---- Writes that have no task yet ---- */
+
+void route_park(struct path *path, struct listed_write *write, struct byte_range range) {
+    list_write(path->session, write, path->disk, range, STAGE_PARKED);
+}
+
+void route_drop_parked(struct block_session *session, struct listed_write *write) {
+    unlist_write(session->nexus, write);
+}
+
+/* In one hold of the lock, so that a newer write finds either the parked write or its task. */
+bool route_unpark(struct block_task *task, struct listed_write *write) {
+    struct block_session *session = task->session;
+    task->listed = (struct listed_write){.is_listed = true,
+                                         .active_ns = session_now_ns(session),
+                                         .disk = write->disk,
+                                         .range = write->range,
+                                         .sequence = write->sequence};
+    pthread_mutex_lock(&session->nexus->route_lock);
+    list_remove(&write->node);
+    list_append(&session->route->writes, &task->listed.node);
+    pthread_mutex_unlock(&session->nexus->route_lock);
+    write->is_listed = false;
+    check_soon(session);
+    return !atomic_load(&write->is_awaited);
 }
 
 /* ---- Waiting ---- */
@@ -75,7 +112,7 @@ static bool await_writes_of(struct route *route, const struct listed_write *own)
             !other->disk || (other->disk == own->disk && ranges_overlap(other->range, own->range));
         if (overlaps && other->sequence < own->sequence) {
             atomic_store(&other->is_awaited, true);
-            must_wait = true;
+            must_wait |= !other->is_parked;
         }
     }
     return must_wait;
@@ -88,7 +125,7 @@ bool route_follow_others(struct block_task *task) {
         struct byte_range range;
         if (!may_write(task, &range))
             return true;
-        list_write(session, &task->listed, task->path->disk, range, false);
+        list_write(session, &task->listed, task->path->disk, range, STAGE_NEW);
     }
     bool must_wait = false;
     pthread_mutex_lock(&nexus->route_lock);

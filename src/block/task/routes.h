@@ -47,3 +47,10 @@ static inline void route_note_waiting(struct block_task *task) {
 
 /* For a listed task that can write no more. */
 void route_end_write(struct block_task *task);
+
+/* For a write that its front end keeps until a task is free. Its task then takes over its place in
+ * the order, before task_start, and must not write if route_unpark returns false: a newer write of
+ * another route has overtaken it. */
+void route_park(struct path *path, struct listed_write *write, struct byte_range range);
+bool route_unpark(struct block_task *task, struct listed_write *write);
+void route_drop_parked(struct block_session *session, struct listed_write *write);

@@ -158,6 +158,7 @@ struct late_write {
 /* See routes.c. */
 struct listed_write {
     bool is_listed;
+    bool is_parked;         /* it has no task yet, and others overtake it rather than wait */
     atomic_bool is_awaited; /* by a write of another route */
     uint64_t active_ns;     /* when it was last seen to be waiting for the disk, not for its host */
 

@@ -71,6 +71,7 @@ task_step nvme_serve_shutdown;
 /* ---- io_commands.c ---- */
 
 task_step nvme_dispatch;
+struct byte_range nvme_block_range(const struct nvme_command *command, const struct path *path);
 bool nvme_written_range(const struct block_task *task, struct byte_range *range);
 
 /* The command's entry in the log of effects; 0 if it is not served. */
@@ -90,6 +91,7 @@ bool nvme_fused_cancel(struct block_task *task);
 
 bool nvme_session_open(struct nvme_queue *queue);
 void nvme_task_start(struct nvme_command *command, const uint8_t *capsule_data);
+void nvme_drop_parked_commands(struct nvme_queue *queue);
 
 /* ---- connect.c ---- */
 

@@ -1,5 +1,6 @@
 /* NVMe as a front end of the block layer: starting tasks, and what the block layer calls. */
 #include "block/session/paths.h"
+#include "block/task/routes.h"
 #include "nvme/target/engine.h"
 #include "nvme/target/task.h"
 
@@ -139,6 +140,8 @@ static inline void start(struct nvme_command *command, const uint8_t *capsule_da
         task->path = &session->absent;
         task_end(task, BLOCK_BUSY);
     }
+    if (command->parked.is_listed && !route_unpark(task, &command->parked))
+        task_end(task, BLOCK_BUSY);
     task_start(task);
 }
 
@@ -149,6 +152,32 @@ static void unpark(struct deferred *deferred) {
         start(container_of(list_pop(&queue->parked_commands), struct nvme_command, node), NULL);
 }
 
+/* Any other write has yet to fetch its data, which it cannot do once its host has given up. */
+static void park(struct nvme_command *command) {
+    struct nvme_queue *queue = command->queue;
+    if (queue->id && command->entry[NVME_OPCODE] == NVME_WRITE_ZEROES) {
+        struct path *path = path_of(queue->session, command);
+        if (!path) {
+            command->status = NVME_INTERNAL_PATH_ERROR;
+            put_off(command);
+            return;
+        }
+        path_update(path);
+        if (path->disk)
+            route_park(path, &command->parked, nvme_block_range(command, path));
+    }
+    list_append(&queue->parked_commands, &command->node);
+}
+
+void nvme_drop_parked_commands(struct nvme_queue *queue) {
+    list_each (node, &queue->parked_commands) {
+        struct nvme_command *command = container_of(node, struct nvme_command, node);
+        if (command->parked.is_listed)
+            route_drop_parked(queue->session, &command->parked);
+    }
+    nvme_commands_drop(&queue->parked_commands);
+}
+
 /* A queue has fewer tasks than entries only if it takes no in-capsule data. A command that waits
  * for one then costs little more than its entry, so the depth need not shrink with the memory. */
 void nvme_task_start(struct nvme_command *command, const uint8_t *capsule_data) {
@@ -156,7 +185,7 @@ void nvme_task_start(struct nvme_command *command, const uint8_t *capsule_data) 
     if (queue->task_count < queue->tasks_max && list_is_empty(&queue->parked_commands))
         start(command, capsule_data);
     else
-        list_append(&queue->parked_commands, &command->node);
+        park(command);
 }
 
 /* ---- Sessions ---- */

@@ -185,6 +185,11 @@ void nvme_dispatch(struct block_task *task) {
         nvme_serve_reservation_persistence(task);
 }
 
+struct byte_range nvme_block_range(const struct nvme_command *command, const struct path *path) {
+    unsigned shift = path->medium.block_shift;
+    return (struct byte_range){lba_of(command) << shift, block_count_of(command) << shift};
+}
+
 /* The ranges of a deallocation are not known yet, so it may be anywhere. */
 bool nvme_written_range(const struct block_task *task, struct byte_range *range) {
     const struct nvme_command *command = nvme_command_of(task);
@@ -195,6 +200,6 @@ bool nvme_written_range(const struct block_task *task, struct byte_range *range)
     if (opcode == NVME_DATASET_MANAGEMENT)
         *range = (struct byte_range){0, task->path->medium.block_count << shift};
     else
-        *range = (struct byte_range){lba_of(command) << shift, block_count_of(command) << shift};
+        *range = nvme_block_range(command, task->path);
     return true;
 }

@@ -58,7 +58,7 @@ static void left_table(struct host_connection *host) {
  * host from its others. */
 static void stop_work(struct nvme_queue *queue) {
     queue->has_wound_down = true;
-    nvme_commands_drop(&queue->parked_commands);
+    nvme_drop_parked_commands(queue);
     nvme_commands_drop(&queue->put_off_commands);
     nvme_transfer_stop(queue);
     if (queue->session)

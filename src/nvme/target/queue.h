@@ -40,6 +40,7 @@ struct nvme_command {
     struct block_task *task;
     uint8_t *capsule_buffer;     /* see nvme_command_buffer */
     struct nvme_command *paired; /* the other half of a fused pair */
+    struct listed_write parked;  /* see nvme_task_start */
     struct list_node node;
 };
 

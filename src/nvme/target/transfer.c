@@ -146,7 +146,8 @@ static void proceed(struct deferred *deferred) {
     if (queue_of(transfer)->phase == QUEUE_CLOSING)
         return;
     while (!transfer->command && !transfer->retry.running && !list_is_empty(&transfer->commands))
-        begin_turn(transfer, container_of(list_pop(&transfer->commands), struct nvme_command, node));
+        begin_turn(transfer,
+                   container_of(list_pop(&transfer->commands), struct nvme_command, node));
     if (transfer->command && !is_waiting(transfer))
         move_more(transfer);
 }

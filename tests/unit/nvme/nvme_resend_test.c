@@ -2,6 +2,7 @@
  * through the other. */
 #include "base/random.h"
 #include "block/task/session_state.h"
+#include "nvme/target/queue.h"
 #include "support/nvme_host.h"
 
 #define STORE (&nvme_rig->stores[0])
@@ -87,6 +88,32 @@ static void a_write_from_before_the_second_controller_lands_first(void **state) 
     connect_first();
     post_stuck(raw_io(first, NVME_WRITE, 1, 0, old_data, RAW_BLOCK_BYTES));
     connect_second();
+    expect_newer_data_to_survive(release_store, 10 * MILLISECOND_NS);
+}
+
+/* As when memory is short. The queue's one task is a read that the store keeps. */
+static struct raw_command *park_write_zeroes(uint64_t lba) {
+    static uint8_t block[RAW_BLOCK_BYTES];
+    if (!STORE->held_count) {
+        list_each (node, &nvme_rig->shards[0].peers)
+            container_of(node, struct nvme_queue, peer.node)->tasks_max = 1;
+        post_stuck(raw_io(first, NVME_READ, 1, 99, block, sizeof block));
+    }
+    struct raw_command *zeroes = raw_io(first, NVME_WRITE_ZEROES, 1, lba, NULL, RAW_BLOCK_BYTES);
+    assert_true(raw_is_pending(raw_post(zeroes)));
+    return zeroes;
+}
+
+static void write_zeroes_that_waits_for_a_task_yields_to_newer_data(void **state) {
+    connect_first();
+    struct raw_command *overtaken = park_write_zeroes(0), *elsewhere = park_write_zeroes(1);
+    connect_second();
+    expect_newer_data_to_survive(release_store, 300 * MILLISECOND_NS);
+    expect_status(overtaken->status, NVME_INTERNAL_PATH_ERROR);
+    expect_success(elsewhere->status);
+
+    park_write_zeroes(0);
+    raw_close(first);
     expect_newer_data_to_survive(release_store, 10 * MILLISECOND_NS);
 }
 
@@ -199,6 +226,7 @@ int main(void) {
         NVME_TEST(deallocation_in_the_store_lands_before_newer_data),
         NVME_TEST(a_write_from_before_the_second_controller_holds_up_only_its_blocks),
         NVME_TEST(a_write_from_before_the_second_controller_lands_first),
+        NVME_TEST(write_zeroes_that_waits_for_a_task_yields_to_newer_data),
         NVME_TEST(a_write_whose_data_is_delayed_lands_before_its_second_copy),
         RAM_TEST(a_write_whose_data_is_delayed_lands_before_its_second_copy),
         NVME_TEST(a_write_whose_data_does_not_come_is_aborted_within_a_second),
