@@ -125,6 +125,12 @@ void socket_reset_at_close(int fd) {
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
 }
 
+bool socket_is_retransmitting(int fd) {
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_retransmits > 0;
+}
+
 bool socket_local_address(int fd, struct address *local) {
     struct address raw = {.v6 = {0}};
     socklen_t length = sizeof raw;

@@ -15,6 +15,10 @@ int socket_connect_privileged(const struct address *address, const struct origin
  * writes after the close, and they could land after those that are sent again on another path. */
 void socket_reset_at_close(int fd);
 
+/* Whether sent data has timed out, and is still not acknowledged. That is the network's doing: a
+ * peer that has only stopped reading closes its window instead. */
+bool socket_is_retransmitting(int fd);
+
 bool socket_local_address(int fd, struct address *local);
 bool socket_addresses(int fd, struct address *local, struct address *remote);
 

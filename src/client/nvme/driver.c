@@ -237,8 +237,14 @@ static void disconnect(struct driver *driver, const struct error *why) {
     nvme_association_close(nvme_of(driver)->association, why);
 }
 
+/* The admin queue shows that a target is alive while its disk is slow. But it has a connection of
+ * its own, so it says nothing for an I/O queue that the network has cut off. */
 static uint64_t messages_received(const struct driver *driver) {
-    return nvme_association_messages(nvme_of(driver)->association);
+    const struct nvme_association *association = nvme_of(driver)->association;
+    struct nvme_host_queue *io = association->io;
+    if (io && io->mover->is_cut_off && io->mover->is_cut_off(io))
+        return io->messages_received;
+    return nvme_association_messages(association);
 }
 
 static void destroy(struct driver *driver) {

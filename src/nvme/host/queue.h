@@ -55,6 +55,8 @@ struct nvme_host_mover {
     bool (*release)(struct nvme_host_queue *queue, struct nvme_slot *slot);
     void (*close)(struct nvme_host_queue *queue); /* nvme_host_queue_closed follows */
     void (*destroy)(struct nvme_host_queue *queue);
+    /* Whether the network is losing what is sent. NULL if the mover cannot tell. */
+    bool (*is_cut_off)(struct nvme_host_queue *queue);
 };
 
 /* A mover embeds this in its own connection, zeroed. */

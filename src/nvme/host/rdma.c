@@ -182,7 +182,7 @@ static void destroy(struct nvme_host_queue *queue) {
 struct nvme_host_queue *nvme_dial_rdma(const struct nvme_host_queue_setup *setup,
                                        struct error *error) {
     static const struct channel_handler handler = {resolved, established, received, closed};
-    static const struct nvme_host_mover mover = {start, release, close_channel, destroy};
+    static const struct nvme_host_mover mover = {start, release, close_channel, destroy, NULL};
     const struct nvme_route *route = setup->route;
     struct rdma_host_queue *rdma = calloc(1, sizeof *rdma);
     if (!rdma) {

@@ -243,6 +243,10 @@ static void destroy(struct nvme_host_queue *queue) {
     free(tcp);
 }
 
+static bool is_cut_off(struct nvme_host_queue *queue) {
+    return socket_is_retransmitting(tcp_of(queue)->fd);
+}
+
 static void request_initialization(struct tcp_host_queue *tcp) {
     const struct nvme_route *route = tcp->queue.setup.route;
     uint8_t header[NVME_PDU_INITIALIZE_BYTES] = {NVME_PDU_INITIALIZE_REQUEST};
@@ -254,7 +258,7 @@ static void request_initialization(struct tcp_host_queue *tcp) {
 struct nvme_host_queue *nvme_dial_tcp(const struct nvme_host_queue_setup *setup,
                                       struct error *error) {
     static const struct pdu_handler handler = {whole, begin, destination, end, closed};
-    static const struct nvme_host_mover mover = {start, release, close_stream, destroy};
+    static const struct nvme_host_mover mover = {start, release, close_stream, destroy, is_cut_off};
     const struct nvme_route *route = setup->route;
     struct tcp_host_queue *tcp = calloc(1, sizeof *tcp);
     if (!tcp) {

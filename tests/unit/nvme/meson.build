@@ -36,5 +36,6 @@ endforeach
 # These give the client socket pairs in place of TCP.
 foreach name : ['nvme_bad_target', 'nvme_client']
   test_programs += executable(name + '_test', name + '_test.c', 'mock_controller.c',
-    dependencies: test_dependency, link_args: '-Wl,--wrap=socket_connect')
+    dependencies: test_dependency,
+    link_args: '-Wl,--wrap=socket_connect,--wrap=socket_is_retransmitting')
 endforeach

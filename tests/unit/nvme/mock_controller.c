@@ -291,6 +291,10 @@ int __wrap_socket_connect(const struct address *address, const struct origin *or
     return ends[1];
 }
 
+bool __wrap_socket_is_retransmitting(int fd) {
+    return fake.is_retransmitting;
+}
+
 static bool take_capsule(void *owner, const struct channel_message *message) {
     take_command(owner, message->bytes, message->bytes + NVME_ENTRY_BYTES,
                  message->length_bytes - NVME_ENTRY_BYTES);

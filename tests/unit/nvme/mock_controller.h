@@ -1,5 +1,6 @@
 /* The real client, on a simulated clock, against a small NVMe target that a test can make
- * misbehave. It has two paths, each with a TCP and an RDMA URL. Link with --wrap=socket_connect. */
+ * misbehave. It has two paths, each with a TCP and an RDMA URL. Link with --wrap for
+ * socket_connect and socket_is_retransmitting. */
 #pragma once
 
 #include "client/embedded.h"
@@ -44,6 +45,7 @@ extern struct fake_target {
     uint8_t controller[NVME_IDENTIFY_BYTES], namespace[NVME_IDENTIFY_BYTES];
     uint64_t capabilities;
     uint32_t connect_flags;
+    bool is_retransmitting; /* what the client's kernel says of each of its sockets */
     uint8_t content[FAKE_DISK_BYTES];
 
     /* Sees each command first. True if it has dealt with it. */

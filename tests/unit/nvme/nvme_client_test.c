@@ -476,6 +476,16 @@ static void a_slow_write_is_sent_again_only_where_it_can_be_fenced(void **state)
     assert_string_equal(fake.journal, "write1 connect2 end2 write2 ");
 }
 
+static void writes_leave_an_io_connection_that_alone_is_cut_off(void **state) {
+    fake.controller[NVME_CTRL_CTRATT] = NVME_CTRATT_TRAFFIC_KEEPS;
+    assert_int_equal(fake_open(TCP_1, TCP_2), 0);
+    fake.intercept = hold_writes;
+    fake.is_retransmitting = true;
+    assert_int_equal(fake_write(FAKE_BLOCK_BYTES, 0), 0);
+    assert_string_equal(fake.journal, "write1 connect2 write2 ");
+    assert_contains(fake.notices, "waiting 15 s");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FAKE_TEST(writes_keep_to_the_limits_of_the_target),
@@ -508,6 +518,7 @@ int main(void) {
         FAKE_TEST(a_lost_read_does_not_wait),
         FAKE_TEST(a_silent_path_is_left_within_the_timeout),
         FAKE_TEST(a_slow_write_is_sent_again_only_where_it_can_be_fenced),
+        FAKE_TEST(writes_leave_an_io_connection_that_alone_is_cut_off),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
