@@ -34,10 +34,11 @@ connect() { # [OPTION...]
 }
 
 # Disconnects and stops the server, and checks that neither end saw an error, a reconnection or a
-# violation of the strict device's limits.
+# violation of the strict device's limits. The kernel's log comes first, because Linux reports a
+# keep-alive that its own disconnection cancels as a failure.
 stop_after_clean_nvme_run() {
-    detach_everything
     expect_no_kernel_message 'error, dev|nvme.*([Ee]rror|[Ff]ail|timeout|[Rr]econnect|digest)'
+    detach_everything
     at_server stop_server main
     expect_no_match "$(at_server server_log main)" 'violation|aborts=[1-9]|errors=[1-9]'
 }
