@@ -25,13 +25,14 @@ designators() { # GATEWAY ASSOCIATION
 }
 
 hosts_see_one_disk_and_two_ports() {
-    two_gateways named
+    GATEWAY_SUBSYSTEM='' two_gateways named
     local identity port_b
     identity=$(designators a 0) port_b=$(designators b 1)
     expect_equal "$(designators b 0)" "$identity"
     [[ $(designators a 1) != "$port_b" ]] || fail "both gateways have the port $port_b"
     expect_match "$("$PENSTOCK" status --state b.state --json | jq -c '.disks[0].gateways')" \
         '^\[\{.*\},\{.*\}\]$'
+    expect_no_match "$("$PENSTOCK" status --state a.state && "$PENSTOCK" status --state b.state)" NVMe
     stop_server a
     stop_server b
     gateway b named

@@ -76,7 +76,8 @@ static void add_counts(json_t *disk, const struct block_counts *counts) {
     json_object_set_new(disk, "histogram", histogram);
 }
 
-static void add_block_report(json_t *disk, struct block_disk *block, enum disk_kind kind) {
+static void add_block_report(json_t *disk, struct block_disk *block,
+                             const struct config_disk *config) {
     static const char *const cache_words[] = {[WRITE_CACHE_AFTER_FLUSH] = "after-flush",
                                               [WRITE_CACHE_ON] = "on",
                                               [WRITE_CACHE_OFF] = "off"};
@@ -87,8 +88,8 @@ static void add_block_report(json_t *disk, struct block_disk *block, enum disk_k
     json_set_count(disk, "block_bytes", report->block_bytes);
     json_object_set_new(disk, "read_only", json_boolean(report->is_read_only));
     json_set_text(disk, "write_cache",
-                  kind == DISK_PASSTHROUGH ? NULL : cache_words[report->write_cache]);
-    if (kind == DISK_RBD)
+                  config->kind == DISK_PASSTHROUGH ? NULL : cache_words[report->write_cache]);
+    if (config->kind == DISK_RBD && config->subsystem)
         json_object_set_new(disk, "owner", json_boolean(report->is_owned_here));
     json_t *groups = json_array();
     for (size_t index = 0; index < report->port_group_count; index++) {
@@ -155,7 +156,7 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
     add_identity(entry, disk);
     if (config->kind == DISK_RBD)
         json_object_set_new(entry, "gateways", describe_gateways(disk->cluster));
-    add_block_report(entry, disk->block, config->kind);
+    add_block_report(entry, disk->block, config);
     add_counts(entry, &totals->counts);
     return entry;
 }
