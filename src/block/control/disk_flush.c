@@ -84,6 +84,8 @@ static bool queue_flush(struct block_disk *disk, struct shard *shard, bool detac
     };
     server_lock(disk->server);
     disk->is_detaching |= detaches;
+    if (detaches) /* first, because a read that hangs must not keep the disk from other gateways */
+        ownership_give_up(disk);
     barrier_enter_with_lock(&flush->barrier);
     server_unlock(disk->server);
     return true;

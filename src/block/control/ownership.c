@@ -113,12 +113,12 @@ static void drained(struct barrier *barrier) {
 
 /* New commands are refused from now on. The rest are aborted, because one that is waiting for its
  * data could otherwise write when the disk has come back, on top of what was written meanwhile.
- * Without memory, the next bid tries again. */
-static void start_draining(struct block_disk *disk, unsigned bidder) {
-    struct barrier *barrier = malloc(sizeof *barrier);
+ * Without memory, the disk stays until the next bid, or until it is offline. */
+void ownership_give_up(struct block_disk *disk) {
+    struct barrier *barrier =
+        disk->ownership.state == OWNERSHIP_HELD ? malloc(sizeof *barrier) : NULL;
     if (!barrier)
         return;
-    log_info("disk %s: this gateway gives up its ownership, for gateway %u", disk->name, bidder);
     disk->ownership.state = OWNERSHIP_DRAINING;
     disk->ownership.last_decided_bid = ++disk->ownership.last_bid; /* as if it had lost one */
     disk_changed(disk);
@@ -138,7 +138,9 @@ static enum bid_answer answer_as_owner(struct block_disk *disk, struct bid their
         return BID_DEFERRED;
     if (!outbids(theirs, own))
         return has_all_hosts_of(own, theirs) ? BID_REFUSED : BID_CONTESTED;
-    start_draining(disk, theirs.bytes[GATEWAY_AT]);
+    log_info("disk %s: this gateway gives up its ownership, for gateway %u", disk->name,
+             theirs.bytes[GATEWAY_AT]);
+    ownership_give_up(disk);
     return BID_DEFERRED;
 }
 

@@ -13,6 +13,9 @@ uint8_t *ownership_make_bid(void *context, size_t *length_bytes);
 enum bid_answer ownership_answer_bid(void *context, const uint8_t *bytes, size_t length_bytes);
 void ownership_bid_ended(void *context, enum bid_answer answer);
 
+/* Starts to drain, if this gateway is the owner. That waits for no read. Needs the lock. */
+void ownership_give_up(struct block_disk *disk);
+
 /* For a disk that has just come online, or has gone offline and has no I/O left. Needs the lock. */
 void ownership_reset(struct block_disk *disk);
 

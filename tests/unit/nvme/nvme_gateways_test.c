@@ -314,6 +314,24 @@ static void going_offline_moves_the_disk_after_a_drain(void **state) {
     expect_inaccessible(at_a);
 }
 
+/* Only stuck writes get a gateway fenced, so nothing else would end the wait. */
+static void a_stuck_read_does_not_keep_the_disk_at_an_owner_that_goes_offline(void **state) {
+    static uint8_t block[RAW_BLOCK_BYTES];
+    static bool is_offline;
+    is_offline = false;
+    connect_to_both();
+    STORE(A)->is_held = true;
+    raw_post(raw_io(at_a.io, NVME_READ, 1, 0, block, sizeof block));
+    nvme_await(STORE(A)->held_count == 1);
+    assert_true(block_disk_detach(rigs[A]->disks[0], &rigs[A]->shards[0], note_done, &is_offline));
+    send_heartbeats();
+    expect_accessible(at_b);
+    assert_false(is_offline);
+    watched_store_release(STORE(A));
+    nvme_await(is_offline);
+    nvme_rig_attach(rigs[A], 0);
+}
+
 static void a_fenced_owner_is_replaced_and_sends_its_hosts_away(void **state) {
     connect_to_both();
     GATEWAY(A)->is_fenced = true;
@@ -411,6 +429,7 @@ int main(void) {
         GATEWAY_TEST(a_preferred_gateway_takes_over_after_a_drain),
         GATEWAY_TEST(standby_moves_the_disk_and_it_stays_there),
         GATEWAY_TEST(going_offline_moves_the_disk_after_a_drain),
+        GATEWAY_TEST(a_stuck_read_does_not_keep_the_disk_at_an_owner_that_goes_offline),
         GATEWAY_TEST(a_fenced_owner_is_replaced_and_sends_its_hosts_away),
         GATEWAY_TEST(a_write_that_awaited_its_data_does_not_land_when_the_disk_returns),
         GATEWAY_TEST(only_one_gateway_ever_has_writes_in_the_store),
