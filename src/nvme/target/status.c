@@ -7,24 +7,23 @@ static uint16_t final(enum nvme_status status) {
 }
 
 /* Linux fails a command after five tries, except that it tries a path's error for as long as it has
- * a path. A busy server must not cost a file system an error. */
-static uint16_t busy_status(const struct nvme_queue *queue) {
+ * a path. Neither a busy server nor an abort that the host did not ask for may cost a file system
+ * an error. */
+static uint16_t retry_status(const struct nvme_queue *queue) {
     return NVME_INTERNAL_PATH_ERROR |
            (queue->controller->takes_retry_delays ? NVME_RETRY_DELAY_1 : 0);
 }
 
 uint16_t nvme_task_status(const struct block_task *task) {
     const struct nvme_command *command = nvme_command_of(task);
-    if (nvme_task_was_busy(task))
-        return busy_status(command->queue);
+    if (nvme_task_was_busy(task) || task->result == BLOCK_ABORTED)
+        return retry_status(command->queue);
     switch (task->result) {
     case BLOCK_OK:
         return NVME_SUCCESS;
     case BLOCK_FRONT_END_STATUS:
     case BLOCK_FRONT_END_ERROR:
         return command->status;
-    case BLOCK_ABORTED:
-        return NVME_ABORT_REQUESTED;
     case BLOCK_CONFLICT:
         return final(NVME_RESERVATION_CONFLICT);
     case BLOCK_NO_SUCH_DISK:

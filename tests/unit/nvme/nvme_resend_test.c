@@ -148,6 +148,22 @@ static void a_write_whose_data_does_not_come_is_aborted_within_a_second(void **s
     assert_true(withheld->status != NVME_SUCCESS && withheld->may_retry);
 }
 
+/* A deallocation overlaps every write, so fstrim may do this to a slow path's write many times.
+ * Linux fails a command after five tries, unless its status is a path's error. */
+static void a_slow_write_that_gives_way_gets_a_path_error(void **state) {
+    static uint8_t range[16] = {[4] = 1, [8] = 9};
+    connect_first();
+    connect_second();
+    post_without_data();
+    struct raw_command *deallocation = raw_post(
+        raw_dword(raw_command(second, NVME_DATASET_MANAGEMENT, 1, range, sizeof range), 11, 4));
+    nvme_pass(SECOND_NS);
+    expect_success(raw_finish(deallocation));
+    deliver_data();
+    assert_int_equal(raw_finish(withheld), NVME_INTERNAL_PATH_ERROR);
+    assert_true(withheld->may_retry);
+}
+
 static void a_slow_write_that_holds_up_nothing_is_left_alone(void **state) {
     connect_first();
     connect_second();
@@ -230,6 +246,7 @@ int main(void) {
         NVME_TEST(a_write_whose_data_is_delayed_lands_before_its_second_copy),
         RAM_TEST(a_write_whose_data_is_delayed_lands_before_its_second_copy),
         NVME_TEST(a_write_whose_data_does_not_come_is_aborted_within_a_second),
+        NVME_TEST(a_slow_write_that_gives_way_gets_a_path_error),
         NVME_TEST(a_slow_write_that_holds_up_nothing_is_left_alone),
         NVME_TEST(other_hosts_and_queues_of_the_same_controller_do_not_wait),
         NVME_TEST(a_sound_hosts_overlapping_writes_all_succeed),
