@@ -149,10 +149,12 @@ static bool log_in(struct nvme_queue *queue) {
     queue->has_logged_in = true;
     timer_cancel(queue->shard->loop, &queue->timer);
     if (!queue->id && !queue->is_discovery)
-        log_info("%s from %s connected to %s over %s, as controller %u with up to %u queues of %u",
+        log_info("%s from %s connected to %s over %s, as controller %u with up to %u queue%s of %u",
                  queue->host.name, address_text(&queue->host.remote).text,
                  queue->controller->subsystem_name, queue->mover->name, queue->controller->id,
-                 queue->controller->plan.queue_count, queue->controller->plan.entries);
+                 queue->controller->plan.queue_count,
+                 queue->controller->plan.queue_count == 1 ? "" : "s",
+                 queue->controller->plan.entries);
     return true;
 }
 
