@@ -87,6 +87,16 @@ omissions_are_named() {
     expect_equal "$("$PENSTOCK" check result.yaml)" 'valid: 1 disk, 0 targets, 0 exports, 1 subsystem'
 }
 
+conflicts_name_what_the_user_can_find() {
+    import '.subsystems[1].namespaces[0].device.path = .subsystems[0].namespaces[0].device.path'
+    expect_match "$notes" "namespace 1 of testnqn: an earlier namespace has .*/vm1.img too"
+    import '.subsystems[0].namespaces |= (.[1].device.uuid = .[0].device.uuid)'
+    expect_match "$notes" 'cannot be served before you edit it.* is a duplicate; change or remove one'
+    expect_no_match "$notes" /proc/
+    import '.ports[0].addr.traddr = "fe80::1%eth0"'
+    expect_match "$notes" "port 0: .*without a zone.*'fe80::1%eth0'"
+}
+
 refused() { # MESSAGE_REGEX COMMAND...
     "${@:2}" "$SAMPLES/nvmet.json" >bad.json
     expect_status 2 "$PENSTOCK" import nvmet bad.json >output 2>notes
@@ -171,6 +181,7 @@ check "a block size is never guessed" block_size_is_never_guessed
 check "what the file lacks is named" what_the_file_lacks_is_named
 check "access is never widened" access_is_never_widened
 check "omissions are named" omissions_are_named
+check "conflicts name what the user can find" conflicts_name_what_the_user_can_find
 check "broken files are refused" broken_files_are_refused
 if unshare --mount true 2>/dev/null && losetup --find &>/dev/null; then
     check "a running target fills the gaps" running_target_fills_the_gaps

@@ -7,6 +7,17 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* The message without its places, because the user's copy of the result has another name and has
+ * the notes at its top. */
+static const char *without_places(struct import *import, const char *message, const char *path) {
+    message += strcspn(message, " ");
+    const char *place = strstr(message, import_format(import, " of the one at %s:", path));
+    if (!place)
+        return message;
+    return import_format(import, "%.*s%s", (int)(place - message), message,
+                         place + strcspn(place, ";"));
+}
+
 /* Loads the result as the server would, which checks the limits and the conflicts between entries.
  */
 static void check_result(struct import *import) {
@@ -23,7 +34,7 @@ static void check_result(struct import *import) {
             import_omit(import, NULL,
                         "the result cannot be served before you edit it, and 'penstock check' "
                         "gives the line:%s",
-                        error.message + strcspn(error.message, " "));
+                        without_places(import, error.message, path));
     }
     (void)fclose(file);
 }

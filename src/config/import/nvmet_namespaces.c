@@ -73,12 +73,19 @@ static json_t *describe_disk(struct nvmet *nvmet, const struct saved_namespace *
     return disk;
 }
 
-static const char *obstacle_to(const struct saved_namespace *namespace) {
+static const char *obstacle_to(struct import *import, const struct saved_namespace *namespace) {
     if (saved_number(namespace->saved, "enable", 0) <= 0)
         return "it is not enabled";
     if (namespace->nsid < 1 || namespace->nsid > NVME_NSID_MAX)
         return "its nsid is not from 1 to 65535";
-    return namespace->path[0] == '/' ? NULL : "it has no absolute path";
+    if (namespace->path[0] != '/')
+        return "it has no absolute path";
+    if (import_claim(import, "namespace path", namespace->path))
+        return NULL;
+    return import_format(import,
+                         "an earlier namespace has %s too, and a disk has only one UUID; "
+                         "another subsystem may list that namespace's disk instead",
+                         namespace->path);
 }
 
 static void import_namespace(struct nvmet *nvmet, const char *nqn, const json_t *saved,
@@ -89,7 +96,7 @@ static void import_namespace(struct nvmet *nvmet, const char *nqn, const json_t 
                                         .nsid = saved_number(saved, "nsid", 0)};
     namespace.path = json_text_at(namespace.device, "path");
     namespace.label = import_format(nvmet->import, "namespace %lld of %s", namespace.nsid, nqn);
-    const char *obstacle = obstacle_to(&namespace);
+    const char *obstacle = obstacle_to(nvmet->import, &namespace);
     if (obstacle) {
         import_omit(nvmet->import, &nvmet->place, "%s: %s", namespace.label, obstacle);
         return;

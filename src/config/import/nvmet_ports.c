@@ -32,7 +32,10 @@ static const char *read_address(struct import *import, const json_t *saved,
         return "it requires TLS, which Penstock lacks, and it is not opened without";
     if (port < 1 || port > UINT16_MAX ||
         !address_parse(address, json_text_at(saved, "traddr"), (uint16_t)port))
-        return "it has no numeric IP address and port";
+        return import_format(import,
+                             "it needs a port number and a numeric IP address without a zone, "
+                             "but has '%.20s' and '%.80s'",
+                             json_text_at(saved, "trsvcid"), json_text_at(saved, "traddr"));
     return NULL;
 }
 
