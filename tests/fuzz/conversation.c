@@ -71,8 +71,8 @@ static int await(struct fuzz_request *request, int queued_result) {
     return request->result;
 }
 
-static bool work(struct penstock *disk) {
-    static const size_t sizes[] = {512, 12 * KIB};
+static bool work(struct penstock *disk, size_t long_bytes) {
+    const size_t sizes[] = {512, long_bytes};
     struct fuzz_request first = {0}, second = {0};
     int failures = 0;
     for (size_t i = 0; i < array_length(sizes); i++) {
@@ -92,13 +92,14 @@ static void run_client(const char *url, struct input input) {
     for (edit_count = 0; edit_count < EDITS_MAX && input.length_bytes; edit_count++)
         input_take(&input, &edits[edit_count], sizeof edits[0]);
     write_count = 0;
-    write_span = strncmp(url, "nvme", 4) == 0 ? 128 : 64;
+    bool is_nvme = strncmp(url, "nvme", 4) == 0;
+    write_span = is_nvme ? 128 : 64;
     harness_open(strncmp(url, "nfs", 3) == 0);
     harness.tamper = tamper;
     struct penstock *disk = client_create_embedded(harness.loop, iwarp_provider(false));
     penstock_set_option(disk, "timeout", "3");
-    bool worked =
-        await(&request, penstock_queue_open(disk, &url, 1, ended, &request)) == 0 && work(disk);
+    bool worked = await(&request, penstock_queue_open(disk, &url, 1, ended, &request)) == 0 &&
+                  work(disk, is_nvme ? 20 * KIB : 12 * KIB); /* more than fits in a capsule */
     if (!worked && !edit_count)
         fprintf(stderr, "%s\n", penstock_error(disk));
     require(worked || edit_count);

@@ -8,7 +8,7 @@
 #include <errno.h>
 
 enum { ON_RDMA = 1, ON_RAM = 2, WITH_DIGESTS = 4, WITHOUT_FLOW_CONTROL = 8 };
-enum { QUEUE_MASK = 7, OUTSIDE_CAPSULE = 8, WITHHOLDS = 16, IS_BATCHED = 32 };
+enum { QUEUE_MASK = 7, OUTSIDE_CAPSULE = 8, WITHHOLDS = 16, IS_BATCHED = 32, IS_CUT = 64 };
 enum { HOLD = 8, FAIL, WAIT, CLOSE, REMAP, SET_STATE, ANSWER, DETACH, ACTION_COUNT };
 enum { STEPS_MAX = 30, QUEUE_COUNT = 7, DATA_BYTES_MAX = 64 * KIB };
 
@@ -62,6 +62,7 @@ static void send_command(struct raw_queue *queue, uint8_t choices, struct input 
     if (choices & OUTSIDE_CAPSULE)
         raw_describe(command, false);
     command->withholds = choices & WITHHOLDS;
+    queue->fragment_bytes = choices & IS_CUT ? 300 : 0;
     raw_post(command);
 }
 
