@@ -4,6 +4,13 @@
 
 #include <errno.h>
 
+/* A device knows its own sectors. What lies under a file, only the administrator can say. */
+static bool has_atomic_pages(const struct block_disk *disk, const struct store *store) {
+    uint32_t physical_bytes =
+        store->has_physical_blocks ? store->physical_block_bytes : disk->physical_block_bytes;
+    return store->memory || physical_bytes >= PAGE_BYTES;
+}
+
 bool medium_describe(const struct block_disk *disk, const struct store *store,
                      struct medium *medium, struct error *error) {
     uint32_t block_bytes =
@@ -35,8 +42,7 @@ bool medium_describe(const struct block_disk *disk, const struct store *store,
         .cannot_compare = store->uncomparable_bytes && block_bytes >= store->uncomparable_bytes,
         .has_write_cache = store->has_write_cache,
         .syncs_durable_writes = store->syncs_durable_writes,
-        .has_atomic_pages = store->memory || (store->has_physical_blocks &&
-                                              store->physical_block_bytes >= PAGE_BYTES),
+        .has_atomic_pages = has_atomic_pages(disk, store),
     };
     uint32_t least_bytes = max32(store->physical_block_bytes, medium->physical_block_bytes);
     medium->layout.chunk_bytes = max32(store->layout.chunk_bytes, least_bytes);

@@ -85,12 +85,12 @@ static void prepare_physical_blocks(struct nvme_rig *rig, unsigned index,
     rig->stores[index].store.physical_block_bytes = index == 1 ? 512 : 4096;
 }
 
-static void only_the_store_can_make_a_physical_block_atomic(void **state) {
+static void a_device_of_small_sectors_has_no_atomic_pages(void **state) {
     struct raw_queue *admin = raw_admin(NULL);
     for (uint32_t nsid = 1; nsid <= 3; nsid++) {
         const uint8_t *page = raw_identify(admin, NVME_IDENTIFY_NAMESPACE, nsid);
         assert_int_equal(get_le16(page + NVME_NS_NPWG), 7);
-        assert_int_equal(get_le16(page + NVME_NS_NAWUPF), nsid == 3 ? 7 : 0);
+        assert_int_equal(get_le16(page + NVME_NS_NAWUPF), nsid == 2 ? 0 : 7);
     }
 }
 
@@ -349,7 +349,7 @@ int main(void) {
         NVME_TEST(a_subsystem_has_the_identity_that_it_was_given),
         NVME_TEST_WITH(a_namespace_has_its_disks_geometry, "", .prepare_disk = prepare_geometry,
                        .store = WATCHED_RAM),
-        NVME_TEST_WITH(only_the_store_can_make_a_physical_block_atomic, "",
+        NVME_TEST_WITH(a_device_of_small_sectors_has_no_atomic_pages, "",
                        .prepare_disk = prepare_physical_blocks),
         NVME_TEST_WITH(identifiers_are_exactly_those_configured, "", .prepare_disk = prepare_ids),
         NVME_TEST(the_list_of_namespaces_starts_after_the_one_named),
