@@ -144,6 +144,19 @@ static void the_count_covers_all_that_a_busy_controller_has_allocated(void **sta
     }
 }
 
+static void the_count_covers_a_controllers_namespaces(void **state) {
+    static struct disk_mapping many[NVME_NAMESPACES_MAX];
+    for (unsigned i = 0; i < NVME_NAMESPACES_MAX; i++)
+        many[i] = (struct disk_mapping){.number = i + 1, .disk = nvme_rig->disks[0]};
+    nvme_rig->rules[0].map = (struct disk_map){many, NVME_NAMESPACES_MAX};
+    nvme_rig_apply(nvme_rig);
+    raw_admin(NULL);
+    size_t count_bytes = counted_bytes(), before_bytes = allocated_bytes();
+    shard_close_peers(&nvme_rig->shards[0], "the test is over", NULL);
+    nvme_await(!nvme_rig_peer_count(nvme_rig));
+    assert_in_range(before_bytes - allocated_bytes(), 256 * KIB, count_bytes);
+}
+
 #define ON_BOTH(function)                                                \
     NVME_TEST_WITH(function, " on TCP", .memory_limit_bytes = 16 * MIB), \
         NVME_TEST_WITH(function, " on RDMA", .memory_limit_bytes = 16 * MIB, .is_rdma = true)
@@ -152,6 +165,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH(at_the_limit_hosts_are_refused_and_the_rest_keep_their_whole_depth),
         ON_BOTH(the_count_covers_all_that_a_busy_controller_has_allocated),
+        NVME_TEST_WITH(the_count_covers_a_controllers_namespaces, "", .memory_limit_bytes = GIB),
     };
     fill_seeded(written, sizeof written, 1);
     return cmocka_run_group_tests(tests, NULL, NULL);

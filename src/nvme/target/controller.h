@@ -51,7 +51,7 @@ struct nvme_admin {
     unsigned pending_events, masked_events;
 
     struct nvme_namespace *namespaces; /* one for each entry of the session's map */
-    size_t namespace_count;
+    size_t namespace_count, reserved_namespace_count;
     uint16_t changed_nsids[NVME_NAMESPACES_MAX];
     size_t changed_count; /* one more than fits means too many to list */
     uint64_t ana_change_count, notice_count;

@@ -119,16 +119,34 @@ static unsigned merge(struct nvme_queue *queue, struct nvme_namespace *next, boo
     return events;
 }
 
+/* A review has two records of each namespace at once. */
+static bool reserve_namespaces(struct nvme_queue *queue, size_t count) {
+    const size_t each_bytes = 2 * sizeof(struct nvme_namespace) + sizeof(struct path *) +
+                              sizeof(struct path) + sizeof(struct itl_nexus);
+    struct nvme_admin *admin = nvme_admin_of(queue);
+    struct error unused;
+    if (count <= admin->reserved_namespace_count)
+        return true;
+    size_t more_bytes = (count - admin->reserved_namespace_count) * each_bytes;
+    if (!memory_reserve(&queue->account, queue->account.reserved_bytes + more_bytes, &unused))
+        return false;
+    admin->reserved_namespace_count = count;
+    return true;
+}
+
+/* A host that is connected does not lose its controller to the limit when it is given more disks. */
 bool nvme_namespaces_review(struct nvme_queue *queue, bool map_is_new) {
     struct nvme_admin *admin = nvme_admin_of(queue);
     struct block_session *session = queue->session;
+    bool is_first = !admin->namespaces;
+    if (map_is_new && !reserve_namespaces(queue, session->map.count) && is_first)
+        return false;
     for (size_t i = 0; i < session->map.count; i++)
         if (!path_at(session, i))
             return false;
     struct nvme_namespace *next = calloc(session->map.count + 1, sizeof *next);
     if (!next)
         return false;
-    bool is_first = !admin->namespaces;
     unsigned events = merge(queue, next, map_is_new);
     free(admin->namespaces);
     admin->namespaces = next;
