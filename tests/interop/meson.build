@@ -1,5 +1,6 @@
 # One sorted line for each NAME.c that a script runs as $BUILD/tests/interop/NAME.
 foreach name : [
+  'admin_queues',
   'every_size',
   'file_exercise',
   'busy_host',

@@ -94,8 +94,8 @@ static void move_more(struct nvme_transfer *transfer) {
     struct nvme_queue *queue = queue_of(transfer);
     transfer->window_bytes = transfer->command->data_bytes - transfer->moved_bytes;
     if (queue->mover->protocol == PROTOCOL_NVME_RDMA) {
-        size_t limit_bytes = min_size(pool_largest_bytes(queue->pool), POOL_SMALL_BYTES);
-        transfer->window_bytes = (uint32_t)min_size(transfer->window_bytes, limit_bytes);
+        /* The pages of a window stay resident for as long as the queue. */
+        transfer->window_bytes = min32(transfer->window_bytes, RESERVED_BYTES);
         transfer->waiter.size_bytes = transfer->window_bytes;
         transfer->window = pool_take(queue->pool, transfer->window_bytes, &transfer->waiter);
         if (!transfer->window)

@@ -313,7 +313,7 @@ static void keep_inline_data(struct iwarp_pair *pair, uint64_t number) {
     if (!request->is_inline || !request->length_bytes)
         return;
     if (!pair->inline_data)
-        pair->inline_data = calloc((size_t)pair->queued.send_mask + 1, IWARP_INLINE_BYTES);
+        pair->inline_data = malloc(((size_t)pair->queued.send_mask + 1) * IWARP_INLINE_BYTES);
     if (pair->inline_data)
         request->local = memcpy(pair->inline_data[number & pair->queued.send_mask], request->local,
                                 request->length_bytes);
