@@ -36,6 +36,10 @@ struct channel_demand {
     bool needs_whole_buffers; /* the owner cannot move a large transfer through small buffers */
     size_t held_pool_bytes;   /* a small buffer that the owner takes for good */
     bool is_lean;             /* its pool has the least fixed part, however much memory there is */
+    /* The private data of a rejection, should the queues fail after channel_accept. It must last.
+     */
+    const void *rejection;
+    size_t rejection_bytes;
 };
 
 /* What the device and the limits on memory allow. Offer the peer no more than this. */

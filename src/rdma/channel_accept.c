@@ -34,7 +34,8 @@ static void prepare(struct job *job) {
     if (preparation->is_accepted)
         accept_pair(channel, preparation->private_data, preparation->private_bytes);
     else
-        channel->pair->operations->reject(channel->pair, NULL, 0);
+        channel->pair->operations->reject(channel->pair, channel->demand.rejection,
+                                          channel->demand.rejection_bytes);
 }
 
 static void prepared(struct job *job) {

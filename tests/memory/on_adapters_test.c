@@ -10,6 +10,7 @@
 #include "support/test.h"
 
 #include <fcntl.h>
+#include <penstock.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -259,6 +260,19 @@ static void a_failure_on_the_worker_costs_only_that_connection(void **state) {
     crowd_close(settled);
 }
 
+static void an_nvme_host_is_told_that_the_worker_had_no_resources(void **state) {
+    is_host = true;
+    start(0, &(struct adapters_options){.before_call = fail_on_the_server});
+    struct crowd *settled = crowd_open(urls[ISER], "verbs", 1); /* this one probes the adapter */
+    struct penstock *disk = penstock_create();
+    assert_int_equal(penstock_set_option(disk, "rdma", "verbs"), 0);
+    calls_until_failure = 1;
+    assert_true(penstock_open(disk, urls[NVME]) < 0);
+    assert_non_null(strstr(penstock_error(disk), "no resources"));
+    penstock_destroy(disk);
+    crowd_close(settled);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(
@@ -269,6 +283,7 @@ int main(void) {
         cmocka_unit_test_teardown(io_goes_on_when_the_adapter_will_register_no_more, stop),
         cmocka_unit_test_teardown(hosts_are_served_while_the_adapter_makes_queues_for_others, stop),
         cmocka_unit_test_teardown(a_failure_on_the_worker_costs_only_that_connection, stop),
+        cmocka_unit_test_teardown(an_nvme_host_is_told_that_the_worker_had_no_resources, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

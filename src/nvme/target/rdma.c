@@ -238,6 +238,8 @@ static bool check_request(const struct queue_pair *pair, struct error *refusal) 
 static bool adopt(struct rdma_queue *rdma, struct nvme_service *service, struct shard *shard,
                   struct queue_pair *pair, struct error *error) {
     static const struct channel_handler handler = {.received = received, .closed = closed};
+    static const uint8_t no_resources[NVME_RDMA_REJECT_BYTES] = {[NVME_RDMA_REJECT_STATUS] =
+                                                                     NVME_RDMA_NO_RESOURCES};
     struct nvme_queue *queue = &rdma->queue;
     if (!channel_open_account(&queue->account, shard, &queue->peer, pair, error))
         return false;
@@ -250,6 +252,8 @@ static bool adopt(struct rdma_queue *rdma, struct nvme_service *service, struct 
             nvme_promised_capsule_bytes(service, PROTOCOL_NVME_RDMA, &pair->remote,
                                         get_le16(pair->peer_data + NVME_RDMA_CONTROLLER_ID));
     struct channel_demand demand = rdma_fit_queue(&rdma->size, &rdma_mover, &queue->account, pair);
+    demand.rejection = no_resources;
+    demand.rejection_bytes = sizeof no_resources;
     rdma->channel = channel_adopt(shard->loop, pair, &demand, &handler, queue, error);
     if (!rdma->channel)
         memory_close(&queue->account);
