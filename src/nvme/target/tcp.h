@@ -46,6 +46,6 @@ static inline struct nvme_tcp_command *nvme_tcp_command_of(struct nvme_command *
 
 /* tcp_receive.c */
 extern const struct pdu_handler nvme_tcp_pdu_handler;
-void nvme_tcp_receive(struct nvme_command *command, uint8_t *buffer, uint32_t offset_bytes,
+void nvme_tcp_receive(struct nvme_command *base, uint8_t *buffer, uint32_t offset_bytes,
                       uint32_t length_bytes);
 void nvme_tcp_stop_receiving(struct nvme_tcp_command *command);

@@ -46,11 +46,11 @@ static bool start_persistence_task(struct nvme_command *command) {
 /* ---- Getting ---- */
 
 static bool get_reservation_mask(struct nvme_command *command) {
-    const struct nvme_namespace *namespace =
+    const struct nvme_namespace *record =
         nvme_namespace_find(command->queue, nvme_dword(command, NVME_NSID));
-    if (!namespace)
+    if (!record)
         return nvme_refuse(command, NVME_INVALID_NAMESPACE);
-    command->result = namespace->masked_notices;
+    command->result = record->masked_notices;
     return true;
 }
 

@@ -82,12 +82,12 @@ static uint64_t write_ana(struct nvme_command *command, const struct nvme_page *
     put_number(page, 0, admin->ana_change_count, 8);
     put_number(page, NVME_ANA_GROUP_COUNT, admin->namespace_count, 2);
     for (size_t i = 0; i < admin->namespace_count; i++) {
-        const struct nvme_namespace *namespace = &admin->namespaces[i];
-        put_number(page, at + NVME_ANA_GROUP_ID, namespace->nsid, 4);
+        const struct nvme_namespace *record = &admin->namespaces[i];
+        put_number(page, at + NVME_ANA_GROUP_ID, record->nsid, 4);
         put_number(page, at + NVME_ANA_NSID_COUNT, nsid_count, 4);
-        put_number(page, at + NVME_ANA_CHANGE_COUNT, namespace->ana_change_count, 8);
-        put_number(page, at + NVME_ANA_STATE, namespace->ana_state, 1);
-        put_number(page, at + NVME_ANA_GROUP_BYTES, namespace->nsid, 4 * nsid_count);
+        put_number(page, at + NVME_ANA_CHANGE_COUNT, record->ana_change_count, 8);
+        put_number(page, at + NVME_ANA_STATE, record->ana_state, 1);
+        put_number(page, at + NVME_ANA_GROUP_BYTES, record->nsid, 4 * nsid_count);
         at += NVME_ANA_GROUP_BYTES + 4 * nsid_count;
     }
     clear_event(command, ON_ANA);

@@ -27,15 +27,15 @@ static enum nvme_ana_state ana_state(const struct path *path) {
                : NVME_ANA_STATE_OPTIMIZED;
 }
 
-static void observe(struct path *path, struct nvme_namespace *namespace) {
+static void observe(struct path *path, struct nvme_namespace *record) {
     path_update(path);
-    namespace->generation = path->generation;
-    namespace->block_count = path->medium.block_count;
-    namespace->is_read_only = path->conditions & (STOP_READ_ONLY | STOP_SOFTWARE_PROTECTED);
+    record->generation = path->generation;
+    record->block_count = path->medium.block_count;
+    record->is_read_only = path->conditions & (STOP_READ_ONLY | STOP_SOFTWARE_PROTECTED);
     server_lock(path->disk->server);
-    namespace->ana_state = ana_state(path);
+    record->ana_state = ana_state(path);
     for (size_t kind = 1; kind < array_length(notice_events); kind++)
-    namespace->notice_counts[kind] = path->itl->event_counts[notice_events[kind]];
+        record->notice_counts[kind] = path->itl->event_counts[notice_events[kind]];
     server_unlock(path->disk->server);
 }
 
@@ -134,11 +134,11 @@ static bool reserve_namespaces(struct nvme_queue *queue, size_t count) {
     return true;
 }
 
-/* A host that is connected does not lose its controller to the limit when it is given more disks. */
+/* A connected host does not lose its controller to the limit when it is given more disks. */
 bool nvme_namespaces_review(struct nvme_queue *queue, bool map_is_new) {
     struct nvme_admin *admin = nvme_admin_of(queue);
     struct block_session *session = queue->session;
-    bool is_first = !admin->namespaces;
+    bool is_first = !queue->has_logged_in;
     if (map_is_new && !reserve_namespaces(queue, session->map.count) && is_first)
         return false;
     for (size_t i = 0; i < session->map.count; i++)
@@ -167,10 +167,10 @@ struct nvme_namespace *nvme_namespace_find(const struct nvme_queue *queue, uint3
 }
 
 struct path *nvme_namespace_path(const struct nvme_queue *queue, uint32_t nsid) {
-    const struct nvme_namespace *namespace = nvme_namespace_find(queue, nsid);
-    if (!namespace)
+    const struct nvme_namespace *record = nvme_namespace_find(queue, nsid);
+    if (!record)
         return NULL;
-    struct path *path = queue->session->paths[namespace - nvme_admin_of(queue)->namespaces];
+    struct path *path = queue->session->paths[record - nvme_admin_of(queue)->namespaces];
     path_update(path);
     return path;
 }
