@@ -42,6 +42,11 @@ static int open_socket(const struct address *address) {
     return fd;
 }
 
+/* Reno is the one algorithm that every kernel has, and lets any user choose. */
+void socket_stop_pacing(int fd) {
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno" - 1);
+}
+
 /* To any address if `source` is NULL, and to any port if `port` is 0. */
 static bool bind_source(int fd, sa_family_t family, const struct address *source, uint16_t port) {
     struct address local = {.v6 = {0}};

@@ -35,3 +35,7 @@ struct tcp_listener {
 bool tcp_listener_open(struct tcp_listener *listener, struct loop *loop,
                        const struct address *address, struct error *error);
 void tcp_listener_close(struct tcp_listener *listener);
+
+/* For a connection that crosses no network. Where the machine's default is BBR, each segment would
+ * otherwise wait for a timer, which takes up to a third of a large transfer's time. */
+void socket_stop_pacing(int fd);

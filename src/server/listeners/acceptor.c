@@ -41,6 +41,8 @@ static void serve_pair(void *context, struct queue_pair *pair) {
 static void serve_socket(const struct pending_connection *pending, bool speaks_mpa) {
     const struct acceptor *acceptor = pending->acceptor;
     int fd = pending->watch.fd;
+    if (address_is_loopback(&pending->remote))
+        socket_stop_pacing(fd);
     if (!speaks_mpa) {
         services_serve_socket(acceptor->services, acceptor->uses, this_shard, fd, &pending->local,
                               &pending->remote);
