@@ -80,6 +80,7 @@ struct block_session_options {
     struct memory_account *account; /* the same, or NULL */
     uint32_t commands_max;          /* the front end never has more started and not released */
     uint32_t first_data_bytes_max;
+    bool is_stream; /* this shard copies what it receives, as from a socket */
     const struct catalog_target *target;
     const struct catalog_portal *portal;
     const struct disk_map *map;

@@ -129,6 +129,7 @@ static bool session_init(struct block_session *session, struct block_server *ser
         .commands_max = options->commands_max,
         .pool = options->pool,
         .account = options->account,
+        .is_stream = options->is_stream,
         .first_buffer_bytes = round_up(max32(options->first_data_bytes_max, 1), PAGE_BYTES),
         .free_first_buffers = calloc(options->commands_max, sizeof(uint32_t)),
         .stall_timer.expired = check_for_stalls,

@@ -20,11 +20,22 @@ void buffers_init(struct block_session *session) {
     session->memory_window_bytes = power_of_two_within(size_bytes / 4, POOL_ROW_BYTES);
 }
 
+/* A stream's writes to a RAM disk ask for about this much data between them. The bytes then pass
+ * through the socket and the window without leaving the processor's cache. */
+static uint32_t stream_window_bytes(const struct block_session *session) {
+    enum { TOTAL_BYTES = 640 * KIB, LEAST_BYTES = 64 * KIB };
+    uint32_t share_bytes = TOTAL_BYTES / session->task_count & ~(uint32_t)(PAGE_BYTES - 1);
+    return min32(max32(share_bytes, LEAST_BYTES), session->memory_window_bytes);
+}
+
 static uint32_t window_limit(const struct block_task *task) {
     const struct block_session *session = task->session;
     if (session->has_stalled_disk)
         return POOL_SMALL_BYTES;
-    return task->path->medium.memory ? session->memory_window_bytes : session->window_bytes;
+    if (!task->path->medium.memory)
+        return session->window_bytes;
+    return session->is_stream && task->kind == TASK_WRITE ? stream_window_bytes(session)
+                                                          : session->memory_window_bytes;
 }
 
 static void count_window(struct block_task *task, uint32_t length_bytes) {

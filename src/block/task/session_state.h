@@ -48,7 +48,7 @@ struct block_session {
     uint8_t *spare_window;
     uint32_t last_borrower; /* of the spare window: an index in `tasks` */
     uint32_t window_bytes, memory_window_bytes;
-    bool spare_is_lent;
+    bool spare_is_lent, is_stream;
     size_t reserved_heap_bytes; /* in use */
     size_t first_buffer_bytes;
     uint32_t used_first_buffers, free_first_count;

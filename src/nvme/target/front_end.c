@@ -216,6 +216,7 @@ bool nvme_session_open(struct nvme_queue *queue) {
         .account = &queue->account,
         .commands_max = queue->tasks_max,
         .first_data_bytes_max = queue->capsule_bytes,
+        .is_stream = !queue->channel,
         .target = access->target,
         .portal = access->portal,
         .map = &access->rule->map,

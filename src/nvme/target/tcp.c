@@ -9,6 +9,7 @@
 
 #define POOL_BYTES (16 * MIB) /* the most that a pool grows to */
 #define CAPSULE_BYTES (16 * KIB)
+#define ZERO_COPY_BYTES_MAX (32 * KIB)
 #define HOST_DATA_TIMEOUT_NS (20 * SECOND_NS)
 
 /* Until Connect: the stream, its buffers and a command or two. */
@@ -130,11 +131,13 @@ static void send_data(struct nvme_command *base, const uint8_t *data, uint32_t o
     stream_mark(tcp->pdus.stream, &command->sent);
 }
 
-/* A digest would be wrong if the bytes changed between its computation and the send. */
+/* A digest would be wrong if the bytes changed between its computation and the send. And the kernel
+ * reads a long run of uncached memory so slowly that it is quicker to copy that to a window first.
+ */
 static bool allows_zero_copy(struct nvme_queue *queue, UNUSED uint8_t *memory,
                              UNUSED uint64_t memory_bytes, UNUSED uint64_t offset_bytes,
-                             UNUSED uint32_t length_bytes) {
-    return !nvme_tcp_queue_of(queue)->pdus.data_digest;
+                             uint32_t length_bytes) {
+    return length_bytes <= ZERO_COPY_BYTES_MAX && !nvme_tcp_queue_of(queue)->pdus.data_digest;
 }
 
 /* ---- Cancelling and closing ---- */
