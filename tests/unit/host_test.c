@@ -60,11 +60,16 @@ static void build_catalog(struct test_catalog *own) {
     static const char *anyone[] = {"*"};
     *own = (struct test_catalog){
         .catalog = {.targets = own->targets, .target_count = 2},
-        .targets = {{"first", 1, &own->portal, 1, &own->rule, 1},
-                    {"second", 2, &own->portal, 1, &own->rule, 1}},
         .portal = {.protocols = PROTOCOL, .tag = 1, .relative_port = 1},
         .rule = {.names = anyone, .name_count = 1},
     };
+    for (unsigned i = 0; i < 2; i++)
+        own->targets[i] = (struct catalog_target){.name = i ? "second" : "first",
+                                                  .guid = i + 1,
+                                                  .portals = &own->portal,
+                                                  .portal_count = 1,
+                                                  .rules = &own->rule,
+                                                  .rule_count = 1};
     address_parse(&own->portal.address, "127.0.0.1", 1000);
 }
 
