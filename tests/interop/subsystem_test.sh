@@ -162,6 +162,12 @@ secrets_are_never_shown() {
         server_log main && server_output main)" 'AAECAwQF|QEFCQ0RF'
 }
 
+loopback_is_not_paced() {
+    serve "$B" '{nsid: 1, disk: b}'
+    connect_host "$TCP"
+    expect_equal "$(ss -Hti state established "sport = :$NVME_PORT" | grep -cw reno)" 2
+}
+
 controller_is_one_entry() {
     local metrics_port
     metrics_port=$(free_port)
@@ -230,6 +236,7 @@ check "apply changes a namespace's ANA state through its port group" apply_chang
 check "identifiers are those that hosts see, and none may repeat a derived one" identifiers_are_those_that_hosts_see
 check "secrets change, and are never shown" secrets_are_never_shown
 check "a controller is one entry for a person, and its queues are there for scripts" controller_is_one_entry
+check "a connection from loopback is not paced" loopback_is_not_paced
 check "trace speaks of NSIDs and NVMe statuses" trace_speaks_nvme
 check "a disk that hangs while it opens keeps no host from the others" hung_disk_keeps_no_host_from_the_others
 finish

@@ -85,6 +85,19 @@ static void a_stalled_disk_leaves_room_for_the_others(void **state) {
     assert_int_not_equal(refused_count, 0);
 }
 
+static void many_writes_to_a_ram_disk_are_asked_for_in_smaller_parts(void **state) {
+    struct raw_queue *io = raw_host(NULL, NULL);
+    struct raw_command *writes[16];
+    for (size_t i = 0; i < array_length(writes); i++) {
+        writes[i] = raw_post(raw_io(io, NVME_WRITE, 1, i * MIB / BLOCK, written, MIB));
+        writes[i]->withholds = true;
+    }
+    nvme_settle();
+    assert_int_equal(writes[0]->asked_bytes, 256 * KIB);
+    assert_int_equal(writes[7]->asked_bytes, 80 * KIB);
+    assert_int_equal(writes[15]->asked_bytes, 64 * KIB);
+}
+
 static void a_host_has_20_seconds_for_each_part_of_a_writes_data(void **state) {
     struct raw_queue *admin, *io = raw_host(NULL, &admin);
     struct raw_command *write = raw_io(io, NVME_WRITE, 1, 0, written, 64 * KIB);
@@ -176,6 +189,8 @@ int main(void) {
         SHORT(hosts_keep_their_depth_until_memory_runs_out, ""),
         NVME_TESTS(a_stalled_disk_leaves_room_for_the_others),
         NVME_TEST(a_host_has_20_seconds_for_each_part_of_a_writes_data),
+        NVME_TEST_WITH(many_writes_to_a_ram_disk_are_asked_for_in_smaller_parts, "",
+                       .store = WATCHED_RAM),
         NVME_TEST(a_host_that_reads_no_reply_is_not_read_either),
         NVME_TESTS(a_queue_can_be_connected_again_before_its_end_is_seen),
         SHORT(the_ana_log_waits_for_memory, ""),
