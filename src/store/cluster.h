@@ -74,6 +74,7 @@ struct cluster {
     uint8_t store_id[CLUSTER_ID_BYTES]; /* the same on every gateway, and for no other store */
     unsigned gateway_number;            /* this gateway's number from 0, kept across restarts */
     _Atomic uint64_t size_bytes;        /* as last seen; a store that shrinks is lost */
+    atomic_bool has_unread_gateways;    /* one has joined or left, and `gateways` may not show it */
     atomic_bool is_lost;                /* for good: close the store, and open it again */
 };
 

@@ -113,6 +113,21 @@ a_cut_off_owners_write_does_not_land() { # one|both
     expect_old_write_to_fail "$lba"
 }
 
+# It reads the list of gateways up to a second after it has heard of a change.
+an_owner_that_is_cut_off_as_another_joins_steps_back() {
+    create_image joined 512M
+    locate_objects joined
+    gateway a joined
+    wait_until 60 is_online a
+    controller at_a a
+    wait_until 30 answers at_a state optimized
+    gateway b joined
+    wait_until 60 is_online b
+    cut_off a "$membership_osd"
+    trap reconnect_all EXIT
+    wait_until 30 answers at_a state inaccessible
+}
+
 our_clients_verified_writes_survive_the_owner() {
     two_gateways survivor
     start_process host "$BUILD/tests/interop/busy_host" rewrite stop 30 "$(nvme_url a)" "$(nvme_url b)"
@@ -136,5 +151,7 @@ check "the write of an owner that lost one OSD does not land" \
     a_cut_off_owners_write_does_not_land one
 check "the write of an owner that is cut off does not land" \
     a_cut_off_owners_write_does_not_land both
+check "an owner that is cut off as another gateway joins steps back" \
+    an_owner_that_is_cut_off_as_another_joins_steps_back
 check "our client's verified writes survive the owner" our_clients_verified_writes_survive_the_owner
 finish

@@ -264,13 +264,14 @@ void ownership_remove_path(struct path *path) {
     server_unlock(path->disk->server);
 }
 
-/* A gateway that is alone cannot be replaced, so its hosts may as well go on. */
+/* A gateway that is alone cannot be replaced, so its hosts may as well go on. One that is cut off
+ * just after another has joined has heard of that, but cannot read the list any more. */
 void block_disk_note_lease(struct block_disk *disk, bool holds_lease) {
     struct cluster_gateway members[CLUSTER_GATEWAYS_MAX];
     server_lock(disk->server);
     struct cluster *cluster = disk->store && !holds_lease ? disk->cluster : NULL;
+    bool lacks_lease = cluster && cluster->has_unread_gateways;
     size_t count = cluster ? cluster->operations->gateways(cluster, members) : 0;
-    bool lacks_lease = false;
     for (size_t i = 0; i < count; i++)
         lacks_lease |= members[i].is_serving && members[i].number != disk->gateway;
     if (disk->ownership.lacks_lease != lacks_lease) {

@@ -38,6 +38,7 @@ static struct ceph_gateway *gateway_of(struct cluster *cluster) {
 static void note_membership_change(struct ceph_gateway *gateway) {
     pthread_mutex_lock(&gateway->lock);
     gateway->membership_changed = true;
+    gateway->cluster.has_unread_gateways = true;
     admission_set_alone(gateway->options.admission, false);
     pthread_mutex_unlock(&gateway->lock);
 }
@@ -156,6 +157,7 @@ static void follow_membership(struct ceph_gateway *gateway) {
         is_alone &= !members.entries[number].instance || number == gateway->cluster.gateway_number;
     pthread_mutex_lock(&gateway->lock);
     admission_set_alone(gateway->options.admission, is_alone && !gateway->membership_changed);
+    gateway->cluster.has_unread_gateways = gateway->membership_changed;
     pthread_mutex_unlock(&gateway->lock);
 }
 
