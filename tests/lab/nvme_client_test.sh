@@ -90,7 +90,7 @@ the_builtin_iwarp_reaches_siw() {
     expect_nvmet_saw_no_fault
 }
 
-start_verified_load() { # SECONDS URL...
+start_verified_load() { # SECONDS [OPTION...] URL...
     local before
     before=$(cksum <<<"$(read_direct /dev/ram2 1 | od -N 64)")
     start_process load "$PENSTOCK" bench --rw randwrite --verify --bs 16k --depth 8 --size 1M \
@@ -118,9 +118,11 @@ writes_follow_ana() {
     expect_match "$("$PENSTOCK" info "$(namespace_url tcp)" "$(namespace_url rxe)")" '^url: nvme\+rdma'
 }
 
+# The load only reads between its passes, so the first pass must outlast the cut.
 lost_writes_wait_for_their_controller() {
     start_nvmet
-    start_verified_load 6 "$(namespace_url tcp)?keep_alive=3" "$(namespace_url rxe)?$PATIENT"
+    start_verified_load 6 --rw write --bs 512 --size 64M \
+        "$(namespace_url tcp)?keep_alive=3" "$(namespace_url rxe)?$PATIENT"
     rm "$NVMET/ports/3/subsystems/$NVMET_NQN"
     expect_load_passes 'reconnected to nvme\+rdma'
     expect_match "$(<"$SCRATCH/load.log")" '^penstock: waiting [0-9.]+ s, until no lost write'
