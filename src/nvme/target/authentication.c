@@ -337,7 +337,7 @@ static enum nvme_authentication_outcome take_message(struct nvme_authentication 
 
 static enum nvme_authentication_outcome refuse_command(struct nvme_command *command,
                                                        enum nvme_status status) {
-    command->status = (uint16_t)(status | NVME_DO_NOT_RETRY);
+    command->status = nvme_final(status);
     return AUTHENTICATION_GOES_ON;
 }
 

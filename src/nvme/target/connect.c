@@ -23,7 +23,7 @@ static bool refuse_with(struct nvme_command *command, uint16_t status, const cha
 }
 
 static bool refuse(struct nvme_command *command, enum nvme_status status, const char *reason) {
-    return refuse_with(command, (uint16_t)(status | NVME_DO_NOT_RETRY), reason);
+    return refuse_with(command, nvme_final(status), reason);
 }
 
 /* Linux deletes a controller for good if it is told not to retry. */

@@ -19,12 +19,6 @@ bool nvme_queue_may_write(struct nvme_queue *queue);
 
 /* ---- command.c ---- */
 
-/* Sets a status that the host must not retry. Returns true, as an nvme_server then does. */
-static inline bool nvme_refuse(struct nvme_command *command, enum nvme_status status) {
-    command->status = (uint16_t)(status | NVME_DO_NOT_RETRY);
-    return true;
-}
-
 static inline uint32_t nvme_dword(const struct nvme_command *command, size_t offset_bytes) {
     return get_le32(command->entry + offset_bytes);
 }

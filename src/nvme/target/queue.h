@@ -204,6 +204,16 @@ uint8_t *nvme_command_buffer(struct nvme_command *command);
  * and is needed only during the call. */
 void nvme_command_submit(struct nvme_command *command, const uint8_t *capsule_data);
 
+static inline uint16_t nvme_final(enum nvme_status status) {
+    return (uint16_t)(status | NVME_DO_NOT_RETRY);
+}
+
+/* Sets a status that the host must not retry. Returns true, as an nvme_server then does. */
+static inline bool nvme_refuse(struct nvme_command *command, enum nvme_status status) {
+    command->status = nvme_final(status);
+    return true;
+}
+
 static inline void nvme_step_done(struct nvme_command *command, enum step_result result) {
     command->step_done(command, result);
 }

@@ -109,9 +109,9 @@ static const uint8_t *read_capsule_descriptor(struct nvme_command *command,
     if (!length_bytes)
         return NULL;
     if (offset_bytes > carried_bytes)
-        command->status = NVME_SGL_OFFSET_INVALID | NVME_DO_NOT_RETRY;
+        nvme_refuse(command, NVME_SGL_OFFSET_INVALID);
     else if (length_bytes > carried_bytes - offset_bytes)
-        command->status = NVME_SGL_LENGTH_INVALID | NVME_DO_NOT_RETRY;
+        nvme_refuse(command, NVME_SGL_LENGTH_INVALID);
     if (command->status)
         return NULL;
     command->data_bytes = length_bytes;
@@ -136,7 +136,7 @@ static bool received(void *owner, const struct channel_message *message) {
     else if (type == NVME_SGL_IN_CAPSULE)
         capsule_data = read_capsule_descriptor(command, message);
     else if (get_le32(command->entry + NVME_SGL_LENGTH))
-        command->status = NVME_SGL_TYPE_INVALID | NVME_DO_NOT_RETRY;
+        nvme_refuse(command, NVME_SGL_TYPE_INVALID);
     nvme_command_submit(command, capsule_data);
     return true;
 }

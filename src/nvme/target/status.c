@@ -2,10 +2,6 @@
 #include "nvme/target/engine.h"
 #include "nvme/target/task.h"
 
-static uint16_t final(enum nvme_status status) {
-    return (uint16_t)(status | NVME_DO_NOT_RETRY);
-}
-
 /* Linux fails a command after five tries, except that it tries a path's error for as long as it has
  * a path. Neither a busy server nor an abort that the host did not ask for may cost a file system
  * an error. */
@@ -25,11 +21,11 @@ uint16_t nvme_task_status(const struct block_task *task) {
     case BLOCK_FRONT_END_ERROR:
         return command->status;
     case BLOCK_CONFLICT:
-        return final(NVME_RESERVATION_CONFLICT);
+        return nvme_final(NVME_RESERVATION_CONFLICT);
     case BLOCK_NO_SUCH_DISK:
-        return final(NVME_INVALID_NAMESPACE);
+        return nvme_final(NVME_INVALID_NAMESPACE);
     case BLOCK_UNSUPPORTED:
-        return final(NVME_INVALID_FIELD);
+        return nvme_final(NVME_INVALID_FIELD);
     case BLOCK_PORT_TRANSITIONING:
         return NVME_ANA_TRANSITION;
     case BLOCK_PORT_UNAVAILABLE:
@@ -38,17 +34,17 @@ uint16_t nvme_task_status(const struct block_task *task) {
         return NVME_ANA_INACCESSIBLE;
     case BLOCK_READ_ONLY:
     case BLOCK_WRITE_PROTECTED:
-        return final(NVME_WRITE_PROTECTED);
+        return nvme_final(NVME_WRITE_PROTECTED);
     case BLOCK_READ_FAILED:
-        return final(NVME_READ_ERROR);
+        return nvme_final(NVME_READ_ERROR);
     case BLOCK_WRITE_FAILED:
-        return final(NVME_WRITE_FAULT);
+        return nvme_final(NVME_WRITE_FAULT);
     case BLOCK_NO_SPACE:
-        return final(NVME_CAPACITY_EXCEEDED);
+        return nvme_final(NVME_CAPACITY_EXCEEDED);
     case BLOCK_DATA_CORRUPT:
         return NVME_TRANSIENT_TRANSPORT_ERROR;
     case BLOCK_MISCOMPARE:
-        return final(NVME_COMPARE_FAILED);
+        return nvme_final(NVME_COMPARE_FAILED);
     default:
         return NVME_INTERNAL_ERROR;
     }

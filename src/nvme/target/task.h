@@ -16,7 +16,7 @@ static inline struct nvme_command *nvme_command_of(const struct block_task *task
 /* Ends the task with this status, which the host must not retry. Returns false. */
 static inline bool nvme_task_fail(struct block_task *task, enum nvme_status status) {
     if (!task_is_ending(task))
-        nvme_command_of(task)->status = (uint16_t)(status | NVME_DO_NOT_RETRY);
+        nvme_command_of(task)->status = nvme_final(status);
     return task_end(task, BLOCK_FRONT_END_ERROR);
 }
 

@@ -61,7 +61,7 @@ static inline struct nvme_command *take_capsule(struct nvme_tcp_queue *tcp, cons
     struct nvme_command *command = nvme_command_take(&tcp->queue, header + NVME_PDU_COMMON_BYTES);
     if (command) {
         enum nvme_status status = check_descriptor(command, capsule_bytes);
-        command->status = status ? (uint16_t)(status | NVME_DO_NOT_RETRY) : NVME_SUCCESS;
+        command->status = status ? nvme_final(status) : NVME_SUCCESS;
     } else if (tcp->queue.phase != QUEUE_CLOSING) {
         terminate(tcp, header, NVME_FATAL_SEQUENCE, 0,
                   "it sent more commands than its queue holds");

@@ -26,8 +26,7 @@ void services_set_catalog(struct services *services, const struct catalog *catal
 void services_destroy(struct services *services) {
     iscsi_service_destroy(services->iscsi);
     srp_service_destroy(services->srp);
-    if (services->nvme)
-        nvme_service_destroy(services->nvme);
+    nvme_service_destroy(services->nvme);
     if (services->nfs)
         nfs_server_destroy(services->nfs);
 }
