@@ -55,6 +55,13 @@ struct disk_unique_ids {
     uint8_t uuid[16], nguid[16], eui64[8];
 };
 
+enum { DISK_IOPS_MIN = 10, DISK_IOPS_MAX = 10000000, DISK_MIB_PER_S_MAX = 1000000 };
+
+/* What all hosts together may ask of a disk in a second. 0 is no limit. */
+struct disk_limits {
+    uint32_t iops, mib_per_s;
+};
+
 /* Everything is copied. */
 struct block_disk_options {
     const char *name;                        /* for the log */
@@ -73,6 +80,7 @@ struct block_disk_options {
     uint32_t physical_block_bytes;
     bool read_only; /* a read-only store makes it so too */
     enum write_cache_mode write_cache;
+    struct disk_limits limits;
     /* Its store has a `cluster`, which then keeps its reservations, and gives whichever of `serial`
      * and `naa` is left empty. It must be detached before that store is closed. */
     bool shared;

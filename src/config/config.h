@@ -51,7 +51,7 @@ struct config_disk {
     struct place place;
     struct setting name, path, ram, passthrough, rbd, ceph_config, ceph_user;
     struct setting size, capacity, create, block_size, read_only, write_cache, direct;
-    struct setting physical_block_size, share_blocks;
+    struct setting physical_block_size, share_blocks, max_iops, max_mib_per_s;
     struct setting vendor, product, revision, serial, serial_nul, naa, alua;
     struct setting uuid, nguid, eui64;
     struct config_designator *designators;

@@ -63,6 +63,8 @@ static const struct field disk_fields[] = {
     FLAG(config_disk, write_cache),
     FLAG(config_disk, direct),
     FLAG(config_disk, share_blocks),
+    OPTIONAL(config_disk, max_iops),
+    OPTIONAL(config_disk, max_mib_per_s),
     OPTIONAL(config_disk, vendor),
     OPTIONAL(config_disk, product),
     OPTIONAL(config_disk, revision),

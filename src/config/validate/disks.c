@@ -34,16 +34,27 @@ static bool refuse_unused_settings(const struct config_disk *disk, struct error 
         const struct setting *setting;
         unsigned kinds;
     } uses[] = {
-        {&disk->size, FILES},          {&disk->create, FILES},
-        {&disk->direct, FILES},        {&disk->share_blocks, FILES},
-        {&disk->ceph_config, CEPH},    {&disk->ceph_user, CEPH},
-        {&disk->block_size, EMULATED}, {&disk->write_cache, EMULATED},
-        {&disk->vendor, EMULATED},     {&disk->product, EMULATED},
-        {&disk->revision, EMULATED},   {&disk->serial, EMULATED},
-        {&disk->naa, EMULATED},        {&disk->capacity, FILES},
-        {&disk->serial_nul, EMULATED}, {&disk->physical_block_size, EMULATED},
-        {&disk->uuid, EMULATED},       {&disk->nguid, EMULATED},
+        {&disk->size, FILES},
+        {&disk->create, FILES},
+        {&disk->direct, FILES},
+        {&disk->share_blocks, FILES},
+        {&disk->ceph_config, CEPH},
+        {&disk->ceph_user, CEPH},
+        {&disk->block_size, EMULATED},
+        {&disk->write_cache, EMULATED},
+        {&disk->vendor, EMULATED},
+        {&disk->product, EMULATED},
+        {&disk->revision, EMULATED},
+        {&disk->serial, EMULATED},
+        {&disk->naa, EMULATED},
+        {&disk->capacity, FILES},
+        {&disk->serial_nul, EMULATED},
+        {&disk->physical_block_size, EMULATED},
+        {&disk->uuid, EMULATED},
+        {&disk->nguid, EMULATED},
         {&disk->eui64, EMULATED},
+        {&disk->max_iops, EMULATED},
+        {&disk->max_mib_per_s, EMULATED},
     };
     for (size_t index = 0; index < array_length(uses); index++) {
         const struct setting *setting = uses[index].setting;
@@ -112,6 +123,15 @@ static bool read_flags(struct config_disk *disk, struct error *error) {
     if (is_device_path(disk->location))
         return fail_at(error, &disk->create.place, "a device cannot be created; remove create");
     return true;
+}
+
+static bool read_limits(struct config_disk *disk, struct error *error) {
+    struct disk_limits *limits = &disk->options.limits;
+    if (!setting_number(&disk->max_iops, 0, DISK_IOPS_MAX, &limits->iops, error) ||
+        (limits->iops > 0 && limits->iops < DISK_IOPS_MIN))
+        return setting_refuse(&disk->max_iops, "a number from 10 to 10000000, or 0 for no limit",
+                              error);
+    return setting_number(&disk->max_mib_per_s, 0, DISK_MIB_PER_S_MAX, &limits->mib_per_s, error);
 }
 
 static bool read_port_groups(struct validation *validation, struct config_disk *disk) {
@@ -204,8 +224,8 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
     disk->options.name = disk->name.text;
     disk->options.passthrough = disk->kind == DISK_PASSTHROUGH;
     return read_sizes(disk, error) && read_physical_block_size(disk, error) &&
-           read_flags(disk, error) && validate_identity(validation, disk) &&
-           read_port_groups(validation, disk);
+           read_flags(disk, error) && read_limits(disk, error) &&
+           validate_identity(validation, disk) && read_port_groups(validation, disk);
 }
 
 /* Compares what two disks made of the same setting. */

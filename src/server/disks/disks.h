@@ -28,6 +28,9 @@ struct disk {
     uint64_t size_bytes;
     struct cluster *cluster;   /* while it is online and shared with other gateways */
     unsigned generation_count; /* how many generations list it */
+    /* While it is pinned, it must keep its store and its size. */
+    unsigned pin_count;
+    const char *pinned_for; /* "frozen" or "being cloned", to follow "the disk is" */
 };
 
 struct disks *disks_create(const struct runtime *runtime, struct error *error);
