@@ -188,6 +188,8 @@ struct config {
     struct setting_set disk_names;
     const struct outline **outlines; /* its parsed files, in order of digest */
     size_t outline_count;
+    const char **problems; /* why some of what commands have provisioned is not being served */
+    size_t problem_count;
 };
 
 /* An empty configuration, or NULL without memory. */

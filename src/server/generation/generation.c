@@ -194,7 +194,7 @@ struct generation *generation_create(struct config *config, const struct generat
         fail_for_memory(error);
         return NULL;
     }
-    *generation = (struct generation){.config = config, .disks = list};
+    *generation = (struct generation){.base = config, .config = config, .disks = list};
     if (gather_disks(generation, running, disks, error)) {
         if (generation_build_catalog(generation, runtime))
             return generation;

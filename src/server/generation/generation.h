@@ -7,7 +7,8 @@
 #include "server/disks/disks.h"
 
 struct generation {
-    struct config *config;
+    struct config *base;   /* the administrator's configuration alone */
+    struct config *config; /* that, with what commands have provisioned */
     struct disk **disks; /* in the order of `config->disks` */
     struct catalog catalog;
     struct list_node node;
