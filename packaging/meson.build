@@ -8,12 +8,24 @@ install_data('completion.bash',
   rename: 'penstock',
   install_dir: get_option('datadir') / 'bash-completion/completions',
 )
-configure_file(
-  input: 'penstock.service.in',
-  output: 'penstock.service',
-  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
-  install_dir: 'lib/systemd/system',
-)
+
+# penstock@NAME is one of several servers on a machine. It differs only in these words.
+foreach unit, words : {
+  'penstock.service': ['Penstock storage server', 'penstock', 'penstock'],
+  'penstock@.service': ['Penstock storage server %i', '%i', 'penstock-%i'],
+}
+  configure_file(
+    input: 'penstock.service.in',
+    output: unit,
+    configuration: {
+      'bindir': get_option('prefix') / get_option('bindir'),
+      'description': words[0],
+      'config_name': words[1],
+      'state_name': words[2],
+    },
+    install_dir: 'lib/systemd/system',
+  )
+endforeach
 
 # The pages are made from the program's help and from docs/, so each fact is written once.
 if find_program('scdoc', required: false).found() and meson.can_run_host_binaries()
