@@ -93,6 +93,7 @@ struct block_disk_options {
     /* The file, in an existing directory, for reservations that outlive the process. With NULL,
      * hosts are told that none can. */
     const char *reservation_path;
+    bool keeps_every_reservation; /* in that file, even if no host asks for it */
 };
 
 struct block_disk;

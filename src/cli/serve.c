@@ -13,6 +13,7 @@ enum {
     OPTION_CONFIG,
     OPTION_METRICS,
     OPTION_MEMORY,
+    OPTION_FAILOVER,
     /* Those that a configuration file replaces. */
     OPTION_LISTEN,
     OPTION_ALLOW,
@@ -36,6 +37,7 @@ static const struct option options[] = {
     {"config", required_argument, NULL, OPTION_CONFIG},
     {"metrics", required_argument, NULL, OPTION_METRICS},
     {"memory", required_argument, NULL, OPTION_MEMORY},
+    {"failover", no_argument, NULL, OPTION_FAILOVER},
     {"listen", required_argument, NULL, OPTION_LISTEN},
     {"allow", required_argument, NULL, OPTION_ALLOW},
     {"name", required_argument, NULL, OPTION_NAME},
@@ -97,6 +99,9 @@ static void take_option(struct invocation *invocation, int option) {
         invocation->server.memory_bytes = size_option("--memory", optarg);
         if (invocation->server.memory_bytes < MEMORY_LIMIT_BYTES_MIN)
             exit_with_usage_error("--memory is '%s', but must be at least 16M", optarg);
+        break;
+    case OPTION_FAILOVER:
+        invocation->server.may_fail_over = true;
         break;
     case OPTION_LISTEN:
         add_word(&flags->listen, optarg);
@@ -232,6 +237,8 @@ const struct command serve_command = {
         "  --threads N                threads that serve connections (one for each core)\n"
         "  --memory SIZE              the most that connections may use (half of RAM, or two\n"
         "                             thirds of the cgroup's limit)\n"
+        "  --failover                 for a store that another machine may take over: keeps every\n"
+        "                             reservation, and caches no write unless write_cache is true\n"
         "  --metrics ADDRESS:PORT     serves Prometheus metrics at /metrics\n"
         "  --state DIR                keeps identities and reservations (/var/lib/penstock for\n"
         "                             root, and otherwise "

@@ -293,6 +293,7 @@ enum server_outcome server_run(struct config *config, const struct server_option
     struct server server = {
         .options = *options,
         .runtime = {.rdma = options->rdma,
+                    .may_fail_over = options->may_fail_over,
                     .retries = options->config_path != NULL,
                     .is_embedded = options->embedding != NULL},
         .signals.fd = -1,

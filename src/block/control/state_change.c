@@ -158,6 +158,8 @@ static void edit(struct state_change *change) {
         change->code = ENOMEM;
     else if (disk->is_shared && !change->cluster) /* even a reset must reach the others */
         change->code = ENOTCONN;
+    if (change->next && change->next->count > 0 && disk->keeps_every_reservation)
+        change->next->persistent = true;
 
     if (change->code)
         barrier_leave(&change->barrier);

@@ -126,7 +126,7 @@ struct block_disk {
     uint8_t transitions;
     uint32_t block_bytes, physical_block_bytes; /* as configured, so perhaps 0 */
     enum write_cache_mode write_cache;
-    bool read_only, passthrough, is_shared;
+    bool read_only, passthrough, is_shared, keeps_every_reservation;
 
     struct store *store; /* NULL while the disk is offline */
     struct medium medium;

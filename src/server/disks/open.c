@@ -33,6 +33,9 @@ struct block_disk *disk_create_block(const struct runtime *runtime,
         state_path(&runtime->state, "reservations/%s", naa_text(options.naa).text);
     if (config->kind != DISK_RAM && config->kind != DISK_RBD)
         options.reservation_path = reservations.text;
+    options.keeps_every_reservation = runtime->may_fail_over && options.reservation_path;
+    if (runtime->may_fail_over && config->kind == DISK_FILE && !config->write_cache.text)
+        options.write_cache = WRITE_CACHE_OFF;
     return block_disk_create(runtime->block, &options, error);
 }
 

@@ -17,6 +17,7 @@ struct server_options {
     unsigned threads;            /* 0 for one on each core */
     uint64_t memory_bytes;       /* 0 to follow the configuration */
     struct rdma_options rdma;
+    bool may_fail_over; /* see `struct runtime` */
     bool has_metrics;
     struct address metrics_address;
     const char *config_path; /* absolute; NULL if the command line is the configuration */

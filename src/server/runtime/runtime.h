@@ -14,6 +14,9 @@ struct runtime {
     struct rdma_options rdma;
     bool retries;     /* a missing disk, address or adapter is awaited instead of being an error */
     bool is_embedded; /* it runs inside another command, and takes no well-known port */
+    /* Another machine may take the store over at any moment, while hosts carry on. They cannot know
+     * what this machine had only in memory, so writes and reservations are stored at once. */
+    bool may_fail_over;
     struct state state;
     struct loop *control; /* the main thread's, for signals, listeners and the disks' states */
     struct reactors *reactors;
