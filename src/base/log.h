@@ -30,4 +30,11 @@ void log_line(struct log_site *site, enum log_level level, const char *format, .
 void log_set_sink(void (*sink)(enum log_level level, const char *line));
 void log_to_standard_error(enum log_level level, const char *line); /* may block */
 
-const char *log_prefix(enum log_level level); /* of a line on standard error */
+/* If standard error is systemd's journal, makes each line there start with its priority, and
+ * returns true. Call it before any thread starts. */
+bool log_detect_journal(void);
+
+/* A line on standard error starts with its priority, which is empty except in the journal, and then
+ * its prefix. */
+const char *log_priority(enum log_level level);
+const char *log_prefix(enum log_level level);

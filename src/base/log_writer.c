@@ -25,8 +25,9 @@ static bool is_writing;
 static void collect(enum log_level level, const char *line) {
     pthread_mutex_lock(&lock);
     size_t room_bytes = LOG_BACKLOG_BYTES - collected_bytes;
-    size_t length_bytes = (size_t)snprintf(buffers[collecting] + collected_bytes, room_bytes,
-                                           "%s%s\n", log_prefix(level), line);
+    size_t length_bytes =
+        (size_t)snprintf(buffers[collecting] + collected_bytes, room_bytes, "%s%s%s\n",
+                         log_priority(level), log_prefix(level), line);
     /* Once a line has been dropped, later ones are too, even if they would fit. The note that
      * counts them then stands exactly where the gap is. */
     if (dropped_lines || length_bytes >= room_bytes)
@@ -68,10 +69,10 @@ static void *write_lines(UNUSED void *context) {
         char *text = buffers[collecting];
         size_t length_bytes = collected_bytes;
         if (dropped_lines)
-            length_bytes +=
-                (size_t)snprintf(text + length_bytes, NOTE_BYTES,
-                                 "%s%zu lines were left out, because the log was not read\n",
-                                 log_prefix(LOG_LEVEL_WARNING), dropped_lines);
+            length_bytes += (size_t)snprintf(
+                text + length_bytes, NOTE_BYTES,
+                "%s%s%zu lines were left out, because the log was not read\n",
+                log_priority(LOG_LEVEL_WARNING), log_prefix(LOG_LEVEL_WARNING), dropped_lines);
         collecting = !collecting;
         collected_bytes = dropped_lines = 0;
         is_writing = true;

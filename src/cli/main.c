@@ -84,6 +84,10 @@ int main(int argc, char **argv) {
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
     verbs_allow_freeing_after_reset();
+    /* Standard output is usually the same stream, and a line of the log must not land inside one of
+     * its lines. */
+    if (log_detect_journal())
+        (void)setvbuf(stdout, NULL, _IOLBF, 0);
     log_set_sink(log_to_standard_error);
     int status = run(argc, argv);
     if (fflush(stdout) != 0 && status == EXIT_SUCCESS)

@@ -1,4 +1,5 @@
 /* Parsing options, and reporting failures, for every subcommand. */
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -11,7 +12,7 @@ static void print_message(const char *format, va_list arguments) {
     char message[1024], escaped[2048];
     (void)vsnprintf(message, sizeof message, format, arguments);
     text_escape(escaped, sizeof escaped, message);
-    (void)fprintf(stderr, "penstock: %s\n", escaped);
+    (void)fprintf(stderr, "%spenstock: %s\n", log_priority(LOG_LEVEL_ERROR), escaped);
 }
 
 void exit_with_usage_error(const char *format, ...) {
