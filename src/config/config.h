@@ -171,7 +171,7 @@ struct config_endpoint {
 
 struct config {
     struct place place;
-    struct setting version, include, memory;
+    struct setting version, include, memory, metrics;
     struct config_disk *disks;
     struct config_target *targets, *subsystems;
     struct config_export *exports;
@@ -182,7 +182,8 @@ struct config {
     struct arena *arena; /* holds all of this */
     struct config_endpoint *endpoints;
     size_t endpoint_count;
-    uint64_t memory_bytes; /* 0 for the default */
+    uint64_t memory_bytes;          /* 0 for the default */
+    struct address metrics_address; /* if `metrics` is set */
     uint16_t nfs_port, nfs_rdma_port;
     unsigned private_uses; /* endpoints with these admit only the server's own user and root */
     struct setting_set disk_names;

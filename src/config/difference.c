@@ -305,9 +305,26 @@ static bool compare_memory(const struct difference *difference, const struct con
     return json_array_append_new(difference->others, line) == 0;
 }
 
+static struct address_text metrics_text(const struct config *config) {
+    return config->metrics.text ? address_text(&config->metrics_address)
+                                : (struct address_text){""};
+}
+
+static bool compare_metrics(const struct difference *difference, const struct config *from,
+                            const struct config *to) {
+    struct address_text old = metrics_text(from), new = metrics_text(to);
+    if (strcmp(old.text, new.text) == 0)
+        return true;
+    if (!*new.text)
+        return json_array_append_new(difference->removals, json_string("- metrics")) == 0;
+    json_t *line = *old.text ? json_sprintf("~ metrics: %s becomes %s", old.text, new.text)
+                             : json_sprintf("+ metrics: %s", new.text);
+    return json_array_append_new(difference->others, line) == 0;
+}
+
 json_t *config_difference(const struct config *from, const struct config *to) {
     struct difference difference = {json_array(), json_array()};
-    if (!compare_memory(&difference, from, to) ||
+    if (!compare_memory(&difference, from, to) || !compare_metrics(&difference, from, to) ||
         !compare_parts(&difference, &config_schema, (const void *)from, (const void *)to, "") ||
         json_array_extend(difference.removals, difference.others) != 0) {
         json_decref(difference.removals);
@@ -344,6 +361,8 @@ bool config_digest(const struct config *config, uint8_t digest[CONFIG_DIGEST_BYT
     SHA256_CTX context;
     SHA256_Init(&context);
     SHA256_Update(&context, &config->memory_bytes, sizeof config->memory_bytes);
+    struct address_text metrics = metrics_text(config);
+    SHA256_Update(&context, metrics.text, strlen(metrics.text));
     bool succeeded = digest_parts(&context, &config_schema, (const void *)config);
     SHA256_Final(digest, &context);
     return succeeded;

@@ -221,6 +221,7 @@ static const struct field config_fields[] = {
     OPTIONAL(config, version),
     OPTIONAL(config, include),
     OPTIONAL(config, memory),
+    OPTIONAL(config, metrics),
     LIST(config, disks, disk),
     LIST(config, targets, target),
     LIST(config, subsystems, subsystem),

@@ -29,6 +29,7 @@ core_sources += files(
   'instance/reconfigure.c',
   'listeners/acceptor.c',
   'listeners/listeners.c',
+  'listeners/metrics_listener.c',
   'listeners/services.c',
   'listeners/spare_memory.c',
   'runtime/placement.c',

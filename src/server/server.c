@@ -203,11 +203,8 @@ static bool start_services(struct server *server, struct error *error) {
     if (!server->listeners || !listeners_set(server->listeners, config, error))
         return false;
     listeners_note_catalog(server->listeners);
-    if (server->options.has_metrics) {
-        server->metrics = metrics_open(server, error);
-        if (!server->metrics)
-            return false;
-    }
+    if (!metrics_start(server, error))
+        return false;
     server->control =
         control_open(&runtime->state, runtime->control, actions_receive, server, error);
     return server->control != NULL;
@@ -255,8 +252,7 @@ static void stop_reporting(struct server *server) {
     if (server->trace)
         trace_stop(server->trace);
     server_await_uninterrupted(server, has_no_report, server, LOOP_FOREVER);
-    if (server->metrics)
-        metrics_close(server->metrics);
+    metrics_stop(server);
     if (server->control)
         control_close(server->control);
 }

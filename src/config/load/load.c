@@ -208,6 +208,9 @@ static bool include_file(struct config_loader *loader, const char *directory,
     if (part.memory.text)
         return fail_at(loader->error, &part.memory.place,
                        "memory belongs in the main file; move it there");
+    if (part.metrics.text)
+        return fail_at(loader->error, &part.metrics.place,
+                       "metrics belongs in the main file; move it there");
     if (part.discovery || part.nfs)
         return fail_at(loader->error, part.nfs ? &part.nfs->place : &part.discovery->place,
                        "discovery and nfs belong in the main file; move them there");

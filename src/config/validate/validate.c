@@ -11,11 +11,30 @@ static bool validate_memory(struct config *config, struct error *error) {
                           "a size of at least 16M, in whole units, such as 1536M or 4G", error);
 }
 
+/* Once the endpoints are known. */
+static bool validate_metrics(struct config *config, struct error *error) {
+    struct address *address = &config->metrics_address;
+    if (!config->metrics.text)
+        return true;
+    if (!address_parse(address, config->metrics.text, 0) || address_port(address) == 0)
+        return setting_refuse(&config->metrics,
+                              "a numeric address and a port, such as \"127.0.0.1:9287\"", error);
+    for (size_t index = 0; index < config->endpoint_count; index++) {
+        const struct address *taken = &config->endpoints[index].address;
+        if (address_covers(taken, address) || address_covers(address, taken))
+            return fail_at(error, &config->metrics.place,
+                           "metrics cannot share %s with hosts; choose another port",
+                           address_text(taken).text);
+    }
+    return true;
+}
+
 bool config_validate(struct config *config, struct error *error) {
     struct validation validation = {.config = config, .error = error};
     config->disk_names.compare = compare_settings;
     if (!validate_memory(config, error) || !validate_disks(&validation) ||
-        !validate_targets(&validation) || !validate_exports(&validation))
+        !validate_targets(&validation) || !validate_exports(&validation) ||
+        !validate_metrics(config, error))
         return false;
     return !config->discovery || validate_authentication(&validation, config->discovery);
 }

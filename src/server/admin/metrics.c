@@ -2,13 +2,14 @@
  * text. Scrapes that wait together get the same page. */
 #include "server/admin/metrics.h"
 
-#include "base/net/socket.h"
+#include "base/log.h"
 #include "server/admin/status.h"
 
 #include <malloc.h>
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 30 };
 /* While slow readers hold this much text, no more is made: later scrapes get the newest. */
@@ -28,7 +29,6 @@ struct metrics_page {
 struct metrics {
     struct server *server;
     struct MHD_Daemon *daemon;
-    struct tcp_listener tcp_listener;
     struct watch watch;
     struct timer timer, next_collection;
     struct work_queue work_queue;
@@ -176,6 +176,11 @@ static enum MHD_Result handle_request(void *context, struct MHD_Connection *conn
     struct scrape *scrape = *request_state;
     if (scrape)
         return scrape->page ? respond(connection, MHD_HTTP_OK, scrape->page->text) : MHD_NO;
+    /* Prometheus keeps its connection, and would go on using an address that has been removed. */
+    if (!metrics_listener_covers(
+            &metrics->server->metrics_listener,
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd))
+        return MHD_NO;
     if (strcmp(url, "/metrics") != 0)
         return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics.\n");
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
@@ -197,15 +202,6 @@ static void completed(void *context UNUSED, struct MHD_Connection *connection UN
     free(scrape);
 }
 
-/* The library closes the descriptor even if it refuses it. */
-static void accepted(struct tcp_listener *tcp_listener, int fd) {
-    struct metrics *metrics = container_of(tcp_listener, struct metrics, tcp_listener);
-    struct address local, remote = tcp_listener->address;
-    socket_addresses(fd, &local, &remote);
-    MHD_add_connection(metrics->daemon, fd, &remote.any, address_bytes(&remote));
-    run_soon(metrics, 0);
-}
-
 static bool start_daemon(struct metrics *metrics, struct error *error) {
     metrics->daemon =
         MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0,
@@ -220,32 +216,8 @@ static bool start_daemon(struct metrics *metrics, struct error *error) {
            fail_errno(error, "cannot serve metrics");
 }
 
-struct metrics *metrics_open(struct server *server, struct error *error) {
-    struct metrics *metrics = malloc(sizeof *metrics);
-    if (!metrics) {
-        fail_for_memory(error);
-        return NULL;
-    }
-    *metrics = (struct metrics){.server = server,
-                                .tcp_listener.accepted = accepted,
-                                .watch.ready = run_for_event,
-                                .timer.expired = run_for_timer,
-                                .next_collection.expired = start_collection};
-    work_queue_init(&metrics->work_queue, server->runtime.workers, 1);
-    list_init(&metrics->waiting);
-    list_init(&metrics->collecting);
-    list_init(&metrics->pages);
-    if (start_daemon(metrics, error) &&
-        tcp_listener_open(&metrics->tcp_listener, server->runtime.control,
-                          &server->options.metrics_address, error))
-        return metrics;
-    metrics_close(metrics);
-    return NULL;
-}
-
-void metrics_close(struct metrics *metrics) {
+static void destroy(struct metrics *metrics) {
     struct loop *loop = metrics->server->runtime.control;
-    tcp_listener_close(&metrics->tcp_listener);
     loop_unwatch(loop, &metrics->watch);
     resume_scrapes(metrics, &metrics->waiting, NULL); /* the library stops with none suspended */
     timer_cancel(loop, &metrics->next_collection);
@@ -253,4 +225,53 @@ void metrics_close(struct metrics *metrics) {
     if (metrics->daemon)
         MHD_stop_daemon(metrics->daemon);
     free(metrics);
+}
+
+static struct metrics *create(struct server *server, struct error *error) {
+    struct metrics *metrics = malloc(sizeof *metrics);
+    if (!metrics) {
+        fail_for_memory(error);
+        return NULL;
+    }
+    *metrics = (struct metrics){.server = server,
+                                .watch.ready = run_for_event,
+                                .timer.expired = run_for_timer,
+                                .next_collection.expired = start_collection};
+    work_queue_init(&metrics->work_queue, server->runtime.workers, 1);
+    list_init(&metrics->waiting);
+    list_init(&metrics->collecting);
+    list_init(&metrics->pages);
+    if (start_daemon(metrics, error))
+        return metrics;
+    destroy(metrics);
+    return NULL;
+}
+
+/* The library closes the descriptor even if it refuses it. */
+static void accepted(struct tcp_listener *tcp_listener, int fd) {
+    struct server *server =
+        container_of(tcp_listener, struct server, metrics_listener.tcp_listener);
+    struct error error;
+    if (!server->metrics && !(server->metrics = create(server, &error))) {
+        log_warning("%s", error.message);
+        close(fd);
+        return;
+    }
+    struct address local, remote = tcp_listener->address;
+    socket_addresses(fd, &local, &remote);
+    MHD_add_connection(server->metrics->daemon, fd, &remote.any, address_bytes(&remote));
+    run_soon(server->metrics, 0);
+}
+
+bool metrics_start(struct server *server, struct error *error) {
+    server->metrics_listener =
+        (struct metrics_listener){.runtime = &server->runtime, .tcp_listener.accepted = accepted};
+    return metrics_listener_set(&server->metrics_listener,
+                                server_metrics_address(server, server->generation->config), error);
+}
+
+void metrics_stop(struct server *server) {
+    metrics_listener_close_unless_at(&server->metrics_listener, NULL);
+    if (server->metrics)
+        destroy(server->metrics);
 }

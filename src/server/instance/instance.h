@@ -7,6 +7,7 @@
 #include "server/generation/generation.h"
 #include "server/instance/options.h"
 #include "server/listeners/listeners.h"
+#include "server/listeners/metrics_listener.h"
 
 struct server {
     struct server_options options;
@@ -18,8 +19,9 @@ struct server {
     struct work_queue work_queue; /* for server_run_blocking */
     struct watch signals;
     struct control_socket *control;
-    struct metrics *metrics;
-    struct trace *trace; /* the one that is running, or NULL */
+    struct metrics_listener metrics_listener;
+    struct metrics *metrics; /* NULL until the first scrape */
+    struct trace *trace;     /* the one that is running, or NULL */
     uint64_t start_ns;
     bool was_changed; /* an `apply` has changed the configuration since the start */
 
@@ -36,6 +38,14 @@ struct server {
     /* Flushes what it can and ends the process, when a blocking call hangs during a stop. */
     void (*stop_and_exit)(struct server *server);
 };
+
+/* Where metrics are to be served under `config`, or NULL. The option overrules the key. */
+static inline const struct address *server_metrics_address(const struct server *server,
+                                                           const struct config *config) {
+    if (server->options.has_metrics)
+        return &server->options.metrics_address;
+    return config->metrics.text ? &config->metrics_address : NULL;
+}
 
 typedef bool server_condition(const void *context);
 

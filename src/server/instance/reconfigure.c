@@ -14,12 +14,19 @@
 
 bool server_set_endpoints(struct server *server, const struct config *config, struct error *error) {
     bool had_retries = server->runtime.retries;
+    struct metrics_listener *metrics = &server->metrics_listener;
+    const struct address *old_address = server_metrics_address(server, server->generation->config),
+                         *new_address = server_metrics_address(server, config);
     server->runtime.retries = true;
+    metrics_listener_close_unless_at(metrics, new_address);
     if (exports_prepare(server, config, error) && listeners_set(server->listeners, config, error) &&
-        exports_set(server, config, error))
+        metrics_listener_set(metrics, new_address, error) && exports_set(server, config, error))
         return true;
     struct error restoring;
+    metrics_listener_close_unless_at(metrics, old_address);
     if (!listeners_set(server->listeners, server->generation->config, &restoring))
+        log_error("%s", restoring.message);
+    if (!metrics_listener_set(metrics, old_address, &restoring))
         log_error("%s", restoring.message);
     listeners_note_catalog(server->listeners);
     server->runtime.retries = had_retries;
