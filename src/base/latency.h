@@ -25,3 +25,31 @@ static inline uint64_t latency_limit_ns(unsigned bucket) {
         return UINT64_MAX;
     return (uint64_t)(4 + bucket % 4) << (LATENCY_FIRST_OCTAVE - 2 + bucket / 4);
 }
+
+/* Reads and writes are also counted apart, in a few buckets whose limits grow eightfold from 33
+ * microseconds to a second. Full histograms would treble the memory of every disk's counters. */
+enum { COARSE_BUCKETS = 7, COARSE_FIRST_OCTAVE = 15, COARSE_OCTAVES_PER_BUCKET = 3 };
+
+struct coarse_latencies {
+    uint64_t sum_ns;
+    uint64_t counts[COARSE_BUCKETS];
+};
+
+static inline void coarse_latencies_count(struct coarse_latencies *latencies, uint64_t latency_ns) {
+    unsigned below = COARSE_FIRST_OCTAVE - COARSE_OCTAVES_PER_BUCKET;
+    unsigned octave = 63U - (unsigned)__builtin_clzll(latency_ns >> below | 1);
+    latencies->sum_ns += latency_ns;
+    latencies->counts[min32(octave / COARSE_OCTAVES_PER_BUCKET, COARSE_BUCKETS - 1)]++;
+}
+
+static inline void coarse_latencies_add(struct coarse_latencies *sum,
+                                        const struct coarse_latencies *latencies) {
+    sum->sum_ns += latencies->sum_ns;
+    for (unsigned bucket = 0; bucket < COARSE_BUCKETS; bucket++)
+        sum->counts[bucket] += latencies->counts[bucket];
+}
+
+/* The last bucket also holds everything above its limit. */
+static inline uint64_t coarse_limit_ns(unsigned bucket) {
+    return UINT64_C(1) << (COARSE_FIRST_OCTAVE + bucket * COARSE_OCTAVES_PER_BUCKET);
+}

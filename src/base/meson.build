@@ -10,6 +10,7 @@ core_sources += files(
   'event/workers.c',
   'log.c',
   'log_writer.c',
+  'login_failures.c',
   'memory/account.c',
   'memory/budget.c',
   'memory/growth.c',

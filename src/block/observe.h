@@ -20,6 +20,7 @@ struct block_traffic {
 struct block_counts {
     struct block_traffic traffic;
     uint64_t latency_ns; /* the sum */
+    struct coarse_latencies read_latencies, write_latencies;
     uint64_t latencies[LATENCY_BUCKETS];
 };
 
@@ -54,7 +55,11 @@ typedef void block_caching_callback(void *context, const char *disk_name, bool i
 void block_session_list_caching(const struct block_session *session,
                                 block_caching_callback *callback, void *context);
 
-/* How long the store has owed this shard an answer without giving any; 0 if it owes none. */
+/* A store that completes no request for this long has stalled. */
+#define STORE_STALL_NS (5 * SECOND_NS)
+
+/* How long the store has owed this shard an answer without giving any; 0 if it owes none. A stall
+ * that this finds is counted without waiting for its end. */
 uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard);
 
 /* ---- Tracing: on the shard's thread ---- */
@@ -107,6 +112,7 @@ struct block_disk_report {
     uint32_t block_bytes;
     struct port_group_options *port_groups; /* with no lists of ports */
     size_t port_group_count;
+    uint64_t io_failures, space_failures, stalls; /* of its store, since the disk was made */
 
     char reserver[NAME_BYTES_MAX]; /* of the transient reservation; empty for none */
     unsigned reservation_type;     /* an enum reservation_type; 0 for none */

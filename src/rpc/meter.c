@@ -145,6 +145,10 @@ void rpc_counts_add(struct rpc_counts *sum, const struct rpc_counts *counts) {
         return;
     add_traffic(&sum->traffic, &counts->traffic);
     sum->latency_ns += counts->latency_ns;
+    coarse_latencies_add(&sum->read_latencies, &counts->read_latencies);
+    coarse_latencies_add(&sum->write_latencies, &counts->write_latencies);
+    for (size_t failure = 0; failure < RPC_FAILURES; failure++)
+        sum->failures[failure] += counts->failures[failure];
     sum->nfs_versions |= counts->nfs_versions;
     sum->answered_ns = max64(sum->answered_ns, counts->answered_ns);
     for (size_t bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
@@ -182,6 +186,12 @@ static void count_call(struct rpc_counts *counts, const struct rpc_traffic *traf
     add_traffic(&counts->traffic, traffic);
     counts->latency_ns += now_ns - arrival_ns;
     counts->latencies[latency_bucket(now_ns - arrival_ns)]++;
+    if (traffic->reads)
+        coarse_latencies_count(&counts->read_latencies, now_ns - arrival_ns);
+    if (traffic->writes)
+        coarse_latencies_count(&counts->write_latencies, now_ns - arrival_ns);
+    if (state->call.report.failure)
+        counts->failures[state->call.report.failure]++;
     if (!traffic->delays)
         counts->answered_ns = now_ns;
 }

@@ -19,7 +19,9 @@ struct rpc_traffic {
 struct rpc_counts {
     struct rpc_traffic traffic;
     uint64_t latency_ns; /* the sum */
+    struct coarse_latencies read_latencies, write_latencies;
     uint64_t latencies[LATENCY_BUCKETS];
+    uint64_t failures[RPC_FAILURES];
     uint32_t nfs_versions; /* a bit for each that has been used */
     uint64_t answered_ns;  /* when the last call ended that was not delayed */
 };

@@ -30,12 +30,22 @@ enum rpc_outcome {
     RPC_OUTCOME_ERROR,    /* worth an administrator's attention */
 };
 
+/* How an export's file system failed a call. */
+enum rpc_failure {
+    RPC_NO_FAILURE,
+    RPC_FAILURE_IO,
+    RPC_FAILURE_SPACE,
+    RPC_FAILURE_QUOTA,
+    RPC_FAILURES
+};
+
 /* What a call is counted and traced as. It starts zeroed, and changes only on the shard. */
 struct rpc_call_report {
     struct rpc_export *export; /* or NULL */
     const char *operation;     /* a constant; NULL if the program names none */
     uint32_t nfs_version;      /* 0 for the programs beside NFS */
     enum rpc_outcome outcome;
+    enum rpc_failure failure;
     uint32_t status; /* the program's */
     uint32_t read_count, write_count;
     uint64_t offset_bytes, read_bytes, written_bytes;

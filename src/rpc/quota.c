@@ -243,8 +243,11 @@ void rpc_end_turn(struct rpc_call *call) {
     struct rpc_share *share = state->share;
     if (!state->is_running)
         return;
-    if (rpc_quota_held_ns(state) >= RPC_STALL_NS)
+    if (rpc_quota_held_ns(state) >= RPC_STALL_NS) {
         state->turn.export->stalled_until_ns = 0;
+        stall_counter_note(&state->turn.export->stalls, state->stage_since_ns,
+                           loop_now_ns(connection->loop));
+    }
     state->is_running = false;
     if (!share)
         return;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/stall_counter.h"
 #include "rpc/program.h"
 
 #include <stdatomic.h>
@@ -22,6 +23,7 @@ struct rpc_export {
     uint32_t number;                   /* consecutive among the server's exports */
     atomic_bool is_paused;             /* every call is refused */
     _Atomic uint64_t stalled_until_ns; /* is in the future while a call is known to be stalled */
+    struct stall_counter stalls;
     struct rpc_counts *counts[SHARDS_MAX];
 };
 

@@ -233,6 +233,15 @@ int backing_measure(const struct backing *backing, uint64_t *size_bytes) {
     return 0;
 }
 
+int64_t backing_allocated_bytes(const struct backing *backing) {
+    enum { STAT_BLOCK_BYTES = 512 };
+    struct statx file;
+    if (backing->is_device || statx(backing->fd, "", AT_EMPTY_PATH, STATX_BLOCKS, &file) != 0 ||
+        !(file.stx_mask & STATX_BLOCKS))
+        return -1;
+    return (int64_t)file.stx_blocks * STAT_BLOCK_BYTES;
+}
+
 int backing_extend(const struct backing *backing, uint64_t size_bytes) {
     return ftruncate(backing->fd, (off_t)size_bytes) == 0 && fsync(backing->fd) == 0 ? 0 : errno;
 }

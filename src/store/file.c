@@ -336,6 +336,10 @@ bool file_store_was_replaced(struct store *base) {
     return store->fault == FILE_PATH_LOST && !backing_has_name(&store->backing, store->path);
 }
 
+int64_t file_store_allocated_bytes(struct store *base) {
+    return backing_allocated_bytes(&container_of(base, struct file_store, base)->backing);
+}
+
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes) {
     struct file_store *store = container_of(base, struct file_store, base);
     int code = store->fault ? EMEDIUMTYPE : inspect(store, size_bytes);

@@ -37,7 +37,8 @@ enum file_fault { FILE_HEALTHY, FILE_SYNC_FAILED, FILE_TRUNCATED, FILE_PATH_LOST
 /* These block, and may be called from any thread. An int is 0 or an errno value. */
 struct store *file_store_open(const struct file_store_options *options, struct error *error);
 bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *error);
-bool file_store_was_replaced(struct store *base); /* and has not been put back */
+bool file_store_was_replaced(struct store *base);       /* and has not been put back */
+int64_t file_store_allocated_bytes(struct store *base); /* see backing_allocated_bytes */
 int file_store_sync(struct store *base);
 /* Measures the file, and checks it for faults. The size that it gives, at most `limit_bytes`, is
  * served from then on, so a later truncation below it is a fault. */

@@ -3,6 +3,7 @@
 #include "block/control/ownership.h"
 #include "block/state/token.h"
 #include "block/task/barrier.h"
+#include "block/task/counters.h"
 
 #include <stdlib.h>
 
@@ -20,6 +21,8 @@ struct disk_flush {
 static void flushed(struct store_request *request, int code) {
     struct disk_flush *flush = container_of(request, struct disk_flush, request);
     flush->code = code;
+    if (code)
+        count_store_failure(flush->barrier.disk, code);
     barrier_leave(&flush->barrier);
 }
 

@@ -56,6 +56,9 @@ static struct block_disk_report *describe(const struct block_disk *disk) {
         .block_bytes = UINT32_C(1) << medium->block_shift,
         .port_groups = (void *)&report->registrations[reservations->count],
         .port_group_count = disk->port_group_count,
+        .io_failures = disk->io_failures,
+        .space_failures = disk->space_failures,
+        .stalls = disk->stalls.count,
     };
     for (size_t i = 0; i < disk->port_group_count; i++) {
         const struct port_group_options *group = &disk->port_groups[i].settings;

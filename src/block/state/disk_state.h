@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/event/workers.h"
+#include "base/stall_counter.h"
 #include "block/observe.h"
 #include "block/range.h"
 #include "block/result.h"
@@ -162,7 +163,9 @@ struct block_disk {
     struct barrier *barrier;
     atomic_uint shards_pending;
 
-    _Atomic uint64_t read_errors, write_errors;
+    _Atomic uint64_t read_errors, write_errors;   /* for hosts */
+    _Atomic uint64_t io_failures, space_failures; /* for the administrator */
+    struct stall_counter stalls;
     struct work_queue save_queue, announce_queue;
     struct range_locks range_locks;
     struct io_channel io_channels[];

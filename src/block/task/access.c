@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "block/state/token.h"
+#include "block/task/counters.h"
 #include "block/task/gate.h"
 #include "block/task/late_writes.h"
 #include "store/cluster.h"
@@ -128,8 +129,10 @@ static void enter_store(struct access *access, enum access_state state) {
 
 static void leave_store(struct access *access, enum access_state state) {
     struct io_channel *channel = access->path->io_channel;
+    uint64_t now_ns = loop_now_ns(channel->shard->loop);
+    count_any_stall(channel, now_ns);
     channel->store_count--;
-    channel->progress_ns = loop_now_ns(channel->shard->loop);
+    channel->progress_ns = now_ns;
     leave_channel(access, state);
 }
 
@@ -159,6 +162,7 @@ static bool is_reading(const struct store_request *request) {
 
 static void log_failure(struct block_disk *disk, const struct store_request *request, int code) {
     atomic_fetch_add(is_reading(request) ? &disk->read_errors : &disk->write_errors, 1);
+    count_store_failure(disk, code);
     if (code == EMEDIUMTYPE)
         log_error("disk %s: its store no longer holds what it did", disk->name);
     else if (request->action == STORE_FLUSH)

@@ -1,5 +1,7 @@
 #include "block/task/counters.h"
 
+#include <errno.h>
+
 static uint64_t recent_ns(struct block_session *session) {
     if (session->clock_ns < session_now_ns(session) ||
         ++session->clock_uses % LATENCY_REQUESTS_PER_CLOCK_READING == 0)
@@ -32,6 +34,15 @@ void count_release(struct block_task *task) {
     count_traffic(&counts->traffic, task);
     counts->latency_ns += latency_ns;
     counts->latencies[latency_bucket(latency_ns)]++;
+    if (task->kind != TASK_OTHER)
+        coarse_latencies_count(task->kind == TASK_READ ? &counts->read_latencies
+                                                       : &counts->write_latencies,
+                               latency_ns);
+}
+
+void count_store_failure(struct block_disk *disk, int code) {
+    atomic_fetch_add(code == ENOSPC || code == EDQUOT ? &disk->space_failures : &disk->io_failures,
+                     1);
 }
 
 void block_disk_count(const struct block_disk *disk, const struct shard *shard,
@@ -47,13 +58,18 @@ void block_disk_count(const struct block_disk *disk, const struct shard *shard,
     sum->traffic.errors += counts->traffic.errors;
     sum->traffic.aborts += counts->traffic.aborts;
     sum->latency_ns += counts->latency_ns;
+    coarse_latencies_add(&sum->read_latencies, &counts->read_latencies);
+    coarse_latencies_add(&sum->write_latencies, &counts->write_latencies);
     for (size_t i = 0; i < LATENCY_BUCKETS; i++)
         sum->latencies[i] += counts->latencies[i];
 }
 
 uint64_t block_disk_silence_ns(const struct block_disk *disk, const struct shard *shard) {
     const struct io_channel *io_channel = &disk->io_channels[shard->index];
-    return io_channel->store_count ? loop_now_ns(shard->loop) - io_channel->progress_ns : 0;
+    if (!io_channel->store_count)
+        return 0;
+    count_any_stall(io_channel, loop_now_ns(shard->loop));
+    return loop_now_ns(shard->loop) - io_channel->progress_ns;
 }
 
 enum wait_reason task_wait_reason(const struct block_task *task) {

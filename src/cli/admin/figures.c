@@ -78,7 +78,11 @@ void status_drop_histograms(json_t *status) {
     const char *name;
     json_t *list;
     json_object_foreach(status, name, list) {
-        for (size_t index = 0; index < json_array_size(list); index++)
-            json_object_del(json_array_get(list, index), "histogram");
+        for (size_t index = 0; index < json_array_size(list); index++) {
+            json_t *entry = json_array_get(list, index);
+            json_object_del(entry, "histogram");
+            json_object_del(entry, "read_histogram");
+            json_object_del(entry, "write_histogram");
+        }
     }
 }

@@ -2,6 +2,7 @@
 #include "iscsi/target/connection.h"
 
 #include "base/log.h"
+#include "base/login_failures.h"
 
 enum { LOGIN_REQUESTS_MAX = 32 };
 
@@ -39,6 +40,8 @@ static void refuse(struct iscsi_connection *connection, enum iscsi_login_status 
     log_warning("refused %s from %s access to %.223s: %s",
                 *connection->host.name ? connection->host.name : "a host",
                 address_text(&connection->host.remote).text, wanted_name(connection), reason);
+    login_failure_add(connection->mover->protocol == PROTOCOL_ISER ? LOGIN_OVER_ISER
+                                                                   : LOGIN_OVER_ISCSI);
     respond(connection, status, false);
     iscsi_connection_finish(connection, reason);
 }

@@ -1,6 +1,7 @@
 /* Logs who was refused, from where, by which rule, and the cure. */
 #include "base/crc32c.h"
 #include "base/log.h"
+#include "base/login_failures.h"
 #include "base/text.h"
 #include "nfs/files/export_access.h"
 
@@ -32,6 +33,7 @@ void file_log_refusal(const struct file_caller *caller, const char *what, const 
     va_start(arguments, format);
     (void)vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
+    login_failure_add(caller->origin->is_rdma ? LOGIN_OVER_NFS_RDMA : LOGIN_OVER_NFS_TCP);
     if (is_repeated(caller, what, reason))
         return;
     if (caller->credential->flavour == RPC_AUTH_SYS)

@@ -1,4 +1,5 @@
 /* What every part of the target may do to a queue: size it, keep it alive and end it. */
+#include "base/login_failures.h"
 #include "base/text.h"
 #include "nvme/target/controller_ids.h"
 #include "nvme/target/engine.h"
@@ -58,6 +59,8 @@ void nvme_queue_fail(struct nvme_queue *queue, const char *reason) {
 void nvme_queue_refuse(struct nvme_queue *queue, const char *reason) {
     if (queue->phase >= QUEUE_REFUSED)
         return;
+    login_failure_add(queue->mover->protocol == PROTOCOL_NVME_RDMA ? LOGIN_OVER_NVME_RDMA
+                                                                   : LOGIN_OVER_NVME_TCP);
     note_reason(queue, reason, true);
     queue->phase = QUEUE_REFUSED;
     timer_start(queue->shard->loop, &queue->timer, REFUSAL_LINGER_NS);

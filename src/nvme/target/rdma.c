@@ -5,6 +5,7 @@
 #include "nvme/target/rdma_sizes.h"
 
 #include "base/log.h"
+#include "base/login_failures.h"
 #include "nvme/target/controller.h"
 
 #include <errno.h>
@@ -205,6 +206,7 @@ static void reject(struct queue_pair *pair, const struct error *refusal) {
     uint8_t private_data[NVME_RDMA_REJECT_BYTES] = {0};
     log_warning("refused an NVMe connection from %s: %s", address_text(&pair->remote).text,
                 refusal->message);
+    login_failure_add(LOGIN_OVER_NVME_RDMA);
     put_le16(private_data + NVME_RDMA_REJECT_STATUS, (uint16_t)refusal->code);
     channel_refuse(pair, private_data, sizeof private_data);
 }

@@ -1,10 +1,13 @@
 #include "scsi/target/passthrough.h"
 
 #include "block/task/access.h"
+#include "block/task/counters.h"
 #include "block/task/gate.h"
 #include "scsi/command/transfer.h"
 #include "scsi/sbc/blocks.h"
 #include "store/sg_device.h"
+
+#include <errno.h>
 
 struct relay {
     struct sg_command call;
@@ -74,6 +77,12 @@ static enum block_result result_of_status(const struct scsi_command *command) {
     return is_error ? BLOCK_FRONT_END_ERROR : BLOCK_FRONT_END_STATUS;
 }
 
+/* Its other errors are answers to what the host asked. */
+static bool has_device_failed(const struct scsi_command *command) {
+    unsigned key = scsi_sense_key(scsi_sense_parse(command->sense, command->sense_bytes));
+    return key == SCSI_KEY_MEDIUM_ERROR || key == SCSI_KEY_HARDWARE_ERROR;
+}
+
 static void answer(struct block_task *task) {
     const struct relay *relay = task->work;
     const struct sg_io_hdr *header = &relay->call.header;
@@ -83,6 +92,8 @@ static void answer(struct block_task *task) {
     command->sense_bytes = header->status == SCSI_STATUS_CHECK_CONDITION ? header->sb_len_wr : 0;
     memcpy(command->sense, relay->sense, command->sense_bytes);
     task->result = result_of_status(command);
+    if (task->result == BLOCK_FRONT_END_ERROR && has_device_failed(command))
+        count_store_failure(task->path->disk, EIO);
     if (command->direction != SCSI_DATA_IN) {
         command->wanted_bytes = length_bytes;
         task_finish(task);

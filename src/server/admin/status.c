@@ -3,6 +3,7 @@
 #include "server/admin/status.h"
 
 #include "base/bytes.h"
+#include "base/login_failures.h"
 #include "base/memory/budget.h"
 #include "block/observe.h"
 #include "config/difference.h"
@@ -14,9 +15,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* A store that completes no request for this long is reported as stalled. */
-#define STALL_NS (5 * SECOND_NS)
 
 struct disk_statistics {
     struct block_counts counts;
@@ -65,6 +63,7 @@ static void add_counts(json_t *disk, const struct block_counts *counts) {
     json_set_count(disk, "errors", traffic->errors);
     json_set_count(disk, "aborts", traffic->aborts);
     status_add_latencies(disk, counts->latency_ns, counts->latencies);
+    status_add_transfer_latencies(disk, &counts->read_latencies, &counts->write_latencies);
 }
 
 static void add_block_report(json_t *disk, struct block_disk *block,
@@ -90,6 +89,10 @@ static void add_block_report(json_t *disk, struct block_disk *block,
                                                 "preferred", group->preferred));
     }
     json_object_set_new(disk, "port_groups", groups);
+    json_object_set_new(disk, "store_failures",
+                        json_pack("{sIsI}", "io", (json_int_t)report->io_failures, "no_space",
+                                  (json_int_t)report->space_failures));
+    json_set_count(disk, "stalls", report->stalls);
     free(report);
 }
 
@@ -132,7 +135,7 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
     }
     if (disk->desired_state == DISK_OFFLINE)
         problem = "it was taken offline; 'penstock online' serves it again";
-    if (totals->silence_ns >= STALL_NS) {
+    if (totals->silence_ns >= STORE_STALL_NS) {
         (void)snprintf(silence, sizeof silence, "its store has not answered for %" PRIu64 " s",
                        totals->silence_ns / SECOND_NS);
         state = "stalled";
@@ -148,6 +151,10 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
     if (config->kind == DISK_RBD)
         json_object_set_new(entry, "gateways", describe_gateways(disk->cluster));
     add_block_report(entry, disk->block, config);
+    json_object_set_new(entry, "allocated_bytes",
+                        disk->is_online && disk->allocated_bytes >= 0
+                            ? json_integer(disk->allocated_bytes)
+                            : json_null());
     add_counts(entry, &totals->counts);
     return entry;
 }
@@ -183,6 +190,23 @@ static void add_listener(void *listeners, const struct listener_report *report) 
     json_array_append_new(listeners, listener);
 }
 
+static json_t *describe_metrics(const struct metrics_listener *listener) {
+    if (!listener->is_wanted)
+        return json_null();
+    json_t *metrics = json_object();
+    json_set_text(metrics, "address", address_text(&listener->address).text);
+    json_set_text(metrics, "state", listener->is_open ? "open" : "waiting");
+    json_set_text(metrics, "problem", listener->is_open ? NULL : listener->problem.message);
+    return metrics;
+}
+
+static json_t *describe_login_failures(void) {
+    json_t *failures = json_object();
+    for (enum login_protocol protocol = 0; protocol < LOGIN_PROTOCOLS; protocol++)
+        json_set_count(failures, login_protocol_name(protocol), login_failure_count(protocol));
+    return failures;
+}
+
 static json_t *describe_memory(struct memory_budget *budget) {
     struct memory_report report = memory_budget_report(budget);
     json_t *memory = json_object();
@@ -216,6 +240,8 @@ static json_t *describe_server(const struct statistics *statistics) {
                         json_pack("{sosbsn}", "file", json_text(server->options.config_path),
                                   "differs", server->was_changed, "problem"));
     json_object_set_new(status, "memory", describe_memory(server->runtime.budget));
+    json_object_set_new(status, "metrics", describe_metrics(&server->metrics_listener));
+    json_object_set_new(status, "login_failures", describe_login_failures());
     json_t *list = add_list(status, "disks");
     for (size_t index = 0; index < config->disks_count; index++)
         json_array_append_new(list, describe_disk(statistics->generation->disks[index],
@@ -263,6 +289,7 @@ bool status_collect(struct server *server, void (*done)(void *context, json_t *s
     statistics->context = context;
     pthread_mutex_init(&statistics->lock, NULL);
     server->report_count++;
+    disks_check_soon(server->disks); /* for a later report, so that no report waits for a disk */
     reactors_for_each(server->runtime.reactors, &statistics->iteration);
     return true;
 }
@@ -277,7 +304,6 @@ static void send_status(void *request, json_t *status) {
 /* With the digest a client can tell whether a file holds the running configuration. */
 void status_reply(struct server *server, struct control_request *request) {
     uint8_t digest[CONFIG_DIGEST_BYTES];
-    disks_check_soon(server->disks);
     if (json_is_true(json_object_get(request->body, "digest")) &&
         config_digest(server->generation->config, digest))
         json_set_text(request->body, "digest", hexadecimal_text(digest, sizeof digest).text);

@@ -78,6 +78,10 @@ static void add_call(void *context, const struct rpc_trace_record *record) {
     struct export_totals *totals = totals_of(statistics, record->report->export);
     if (!totals)
         return;
+    if (record->held_ns >= RPC_STALL_NS) {
+        uint64_t now_ns = monotonic_ns();
+        stall_counter_note(&record->report->export->stalls, now_ns - record->held_ns, now_ns);
+    }
     pthread_mutex_lock(&statistics->lock);
     totals->call_count++;
     totals->refuses_calls |= record->is_stalled;
@@ -153,6 +157,17 @@ static void add_state(json_t *entry, struct file_layer *layer, size_t index,
     json_set_text(entry, "problem", problem);
 }
 
+static void add_store_counts(json_t *entry, const struct export_totals *totals) {
+    const struct rpc_counts *counts = &totals->counts;
+    json_t *failures = json_object();
+    json_set_count(failures, "io", counts->failures[RPC_FAILURE_IO]);
+    json_set_count(failures, "no_space", counts->failures[RPC_FAILURE_SPACE]);
+    json_set_count(failures, "quota", counts->failures[RPC_FAILURE_QUOTA]);
+    json_object_set_new(entry, "store_failures", failures);
+    json_set_count(entry, "stalls", totals->export->stalls.count);
+    status_add_transfer_latencies(entry, &counts->read_latencies, &counts->write_latencies);
+}
+
 json_t *nfs_statistics_exports(const struct nfs_statistics *statistics) {
     json_t *list = json_array();
     const struct rpc_export *export;
@@ -168,6 +183,7 @@ json_t *nfs_statistics_exports(const struct nfs_statistics *statistics) {
         add_state(entry, statistics->layer, index, totals);
         json_set_count(entry, "in_flight", totals->call_count);
         add_counts(entry, &totals->counts);
+        add_store_counts(entry, totals);
         json_array_append_new(list, entry);
     }
     return list;

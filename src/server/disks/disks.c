@@ -43,6 +43,7 @@ struct disk_state {
     struct job job;
     struct disk_call call;
     uint64_t size_bytes;
+    int64_t allocated_bytes;
     uint64_t saved_bytes; /* the size in its record */
     struct error *fault;  /* why it must not be opened, or NULL */
     bool accepts;
@@ -151,6 +152,11 @@ static void save_medium(struct disk_state *state, const struct medium_record *re
     state->saved_bytes = is_saved ? record->size_bytes : 0;
 }
 
+static void measure_allocation(struct disk_state *state) {
+    state->allocated_bytes =
+        state->config->kind == DISK_FILE ? file_store_allocated_bytes(state->store) : -1;
+}
+
 /* A RAM disk that was taken offline still has its store, and needs no record. */
 static bool open_and_attach(struct disk_state *state, struct error *error) {
     const struct runtime *runtime = state->all->runtime;
@@ -166,6 +172,7 @@ static bool open_and_attach(struct disk_state *state, struct error *error) {
         state->store = disk_open_store(runtime, config, &known, state->accepts, error);
     if (!state->store || !block_disk_attach(state->disk.block, state->store, error))
         return false;
+    measure_allocation(state);
     struct medium_record found = medium_of(config, state->store);
     state->saved_bytes = known.size_bytes;
     if (config->kind != DISK_RAM && !medium_equals(&known, &found))
@@ -202,6 +209,7 @@ static void finish_open(struct disk_state *state) {
     if (disk->cluster && !state->all->watch_clusters.running)
         timer_start(state->all->runtime->control, &state->all->watch_clusters, RETRY_NS);
     disk->size_bytes = store->size_bytes;
+    disk->allocated_bytes = state->allocated_bytes;
     uint32_t block_bytes = max32(disk->config->options.block_bytes, max32(store->block_bytes, 1));
     if (store->size_bytes % block_bytes != 0)
         log_warning("the last %u bytes of the disk '%s' are less than a block, and are not served",
@@ -214,6 +222,7 @@ static void finish_open(struct disk_state *state) {
 static void run_measure(struct disk_state *state) {
     const struct config_disk *config = state->config;
     uint64_t limit_bytes = config->capacity.text ? config->size_bytes : UINT64_MAX;
+    measure_allocation(state);
     if (state->store->cluster)
         state->size_bytes = state->store->cluster->size_bytes;
     else if (file_store_measure(state->store, limit_bytes, &state->size_bytes) != 0)
@@ -227,6 +236,7 @@ static void run_measure(struct disk_state *state) {
 
 static void finish_measure(struct disk_state *state) {
     uint64_t size_bytes = state->size_bytes;
+    state->disk.allocated_bytes = state->allocated_bytes;
     if (size_bytes <= state->disk.size_bytes)
         return;
     block_disk_grow(state->disk.block, size_bytes);
@@ -399,13 +409,14 @@ static void check_disks(struct disks *disks, bool measures) {
         state->wants_measure = measures;
         advance(state);
     }
-    if (measures)
-        schedule_check(disks);
 }
 
+/* The check that follows the last host's departure still measures, to find what that host wrote. */
 static void check_again(struct timer *timer) {
     struct disks *disks = container_of(timer, struct disks, check);
-    check_disks(disks, disks->file_count > 0 && reactors_have_peers(disks->runtime->reactors));
+    check_disks(disks, true);
+    if (disks->file_count > 0 && reactors_have_peers(disks->runtime->reactors))
+        schedule_check(disks);
 }
 
 static void watch_clusters(struct timer *timer) {
@@ -427,8 +438,10 @@ static void watch_clusters(struct timer *timer) {
 }
 
 void disks_check_soon(struct disks *disks) {
-    if (disks->file_count > 0 && !disks->check.running)
-        check_disks(disks, true);
+    if (disks->file_count == 0 || disks->check.running)
+        return;
+    check_disks(disks, true);
+    schedule_check(disks);
 }
 
 void disk_set_desired_state(struct disk *disk, enum disk_desired_state desired_state) {

@@ -26,6 +26,7 @@ struct disk {
     struct error *failure;      /* why it did not open or grow, or NULL */
     int flush_code, clear_code; /* errno values of its latest flush and clearing of reservations */
     uint64_t size_bytes;
+    int64_t allocated_bytes;   /* at the latest check, while it is online; -1 unless it is a file */
     struct cluster *cluster;   /* while it is online and shared with other gateways */
     unsigned generation_count; /* how many generations list it */
     /* While it is pinned, it must keep its store and its size. */

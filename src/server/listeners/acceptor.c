@@ -1,6 +1,7 @@
 #include "server/listeners/acceptor.h"
 
 #include "base/log.h"
+#include "base/login_failures.h"
 #include "base/memory/budget.h"
 #include "base/net/socket.h"
 #include "base/net/socket_owner.h"
@@ -153,7 +154,18 @@ static bool send_to_shard(const struct pending_connection *model) {
     return true;
 }
 
-static bool is_own_user_or_root(int fd) {
+/* Before a connection's first byte, a port that serves both TCP and RDMA is taken for TCP. */
+static enum login_protocol likely_protocol(unsigned uses) {
+    if (uses & (USE_ISCSI | USE_ISER))
+        return uses & USE_ISCSI ? LOGIN_OVER_ISCSI : LOGIN_OVER_ISER;
+    if (uses & USES_OF_NVME)
+        return uses & USE_NVME_TCP ? LOGIN_OVER_NVME_TCP : LOGIN_OVER_NVME_RDMA;
+    if (uses & USE_SRP)
+        return LOGIN_OVER_SRP;
+    return uses & USE_NFS_TCP ? LOGIN_OVER_NFS_TCP : LOGIN_OVER_NFS_RDMA;
+}
+
+static bool is_own_user_or_root(const struct acceptor *acceptor, int fd) {
     uid_t owner = 0;
     struct error why;
     if (socket_peer_owner(fd, &owner, &why)) {
@@ -167,6 +179,7 @@ static bool is_own_user_or_root(int fd) {
                     "are admitted, unless you add --allow 127.0.0.1 (for root's exports, with "
                     "--insecure)",
                     address_text(&remote).text, address_text(&local).text, why.message);
+    login_failure_add(likely_protocol(acceptor->uses));
     return false;
 }
 
@@ -178,7 +191,7 @@ static bool is_ready(const struct acceptor *acceptor) {
 
 void acceptor_admit_socket(const struct acceptor *acceptor, const struct rdma_choice *builtin,
                            int fd) {
-    if ((acceptor->is_private && !is_own_user_or_root(fd)) || !is_ready(acceptor) ||
+    if ((acceptor->is_private && !is_own_user_or_root(acceptor, fd)) || !is_ready(acceptor) ||
         !send_to_shard(
             &(struct pending_connection){.acceptor = acceptor, .builtin = builtin, .watch.fd = fd}))
         close(fd);

@@ -3,6 +3,7 @@
 #include "srp/target/connection.h"
 
 #include "base/log.h"
+#include "base/login_failures.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -16,6 +17,7 @@ static void reject(struct queue_pair *pair, const char *host_name, const struct 
     uint8_t iu[SRP_REJECT_BYTES];
     log_warning("refused the SRP login of %s from %s: %s", host_name,
                 address_text(&pair->remote).text, refusal->message);
+    login_failure_add(LOGIN_OVER_SRP);
     srp_start_iu(iu, sizeof iu, SRP_LOGIN_REJ, get_be64(pair->peer_data + SRP_LOGIN_TAG));
     put_be32(iu + SRP_REASON, (uint32_t)refusal->code);
     put_be16(iu + SRP_REJECT_FORMATS, FORMATS);

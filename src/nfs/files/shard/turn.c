@@ -31,9 +31,23 @@ static enum rpc_outcome outcome_of(uint32_t status) {
     }
 }
 
+static enum rpc_failure failure_of(uint32_t status) {
+    switch (status) {
+    case NFS4ERR_IO:
+        return RPC_FAILURE_IO;
+    case NFS4ERR_NOSPC:
+        return RPC_FAILURE_SPACE;
+    case NFS4ERR_DQUOT:
+        return RPC_FAILURE_QUOTA;
+    default:
+        return RPC_NO_FAILURE;
+    }
+}
+
 void file_report_status(struct rpc_call_report *report, uint32_t status) {
     report->status = status;
     report->outcome = outcome_of(status);
+    report->failure = failure_of(status);
 }
 
 void file_report_transfer(struct rpc_call_report *report, const struct file_transfer *transfer) {
