@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { CLIENTS_MAX = 64, REQUEST_BYTES_MAX = 16384 };
+enum { CLIENTS_MAX = 1024, REQUEST_BYTES_MAX = 16384 };
 #define REQUEST_NS (10 * SECOND_NS)
 #define ACCEPT_PAUSE_NS SECOND_NS
 #define SOCKET_NAME "control"
