@@ -8,6 +8,7 @@ core_sources += files(
   'event/spin.c',
   'event/timer_heap.c',
   'event/workers.c',
+  'hash/digest.c',
   'log.c',
   'log_writer.c',
   'login_failures.c',

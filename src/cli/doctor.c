@@ -1,7 +1,10 @@
 /* `penstock doctor`: checks this machine's adapters, limits and ports. */
+#include "base/hash/digest.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/print.h"
 #include "config/load/load.h"
+#include "iscsi/chap.h"
 #include "iscsi/target/service.h"
 #include "nfs/wire/nlm.h"
 #include "nfs/wire/v3.h"
@@ -14,7 +17,6 @@
 
 #include <errno.h>
 #include <liburing.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -27,19 +29,14 @@ struct findings {
     bool server_is_running;
 };
 
-PRINTF_LIKE(3)
-static void report_finding(struct findings *findings, enum severity severity, const char *format,
-                           ...) {
+static void begin_finding(struct findings *findings, enum severity severity) {
     static const char *const words[] = {"ok", "warning", "problem"};
-    char line[1024], escaped[4 * sizeof line];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    text_escape(escaped, sizeof escaped, line);
-    printf("%-8s %s\n", words[severity], escaped);
+    printf("%-8s ", words[severity]);
     findings->problem_count += severity == SEVERITY_PROBLEM;
 }
+
+#define report_finding(findings, severity, ...) \
+    (begin_finding(findings, severity), print_line(__VA_ARGS__))
 
 static void check_depth(struct findings *findings, const char *name,
                         const struct device_limits *limits) {
@@ -142,6 +139,18 @@ static void check_io_uring(struct findings *findings) {
     }
     io_uring_queue_exit(&ring);
     report_finding(findings, SEVERITY_OK, "io_uring is available");
+}
+
+static void check_openssl(struct findings *findings) {
+    if (!chap_can_use(CHAP_SHA256))
+        report_finding(findings, SEVERITY_WARNING,
+                       "OpenSSL does not allow SHA-256, so hosts cannot authenticate" OPENSSL_CURE);
+    else if (!chap_can_use(CHAP_MD5))
+        report_finding(findings, SEVERITY_WARNING,
+                       "OpenSSL does not allow MD5, as in FIPS mode; have CHAP hosts offer SHA-256 "
+                       "(in open-iscsi, node.session.auth.chap_algs)");
+    else
+        report_finding(findings, SEVERITY_OK, "OpenSSL allows MD5 and SHA-256 for CHAP");
 }
 
 /* It binds without listening, so no host can connect meanwhile. */
@@ -285,6 +294,7 @@ static int run(int argc, char **argv) {
     check_locked_memory(&findings);
     check_adapters(&findings);
     check_io_uring(&findings);
+    check_openssl(&findings);
     check_ports(&findings, config);
     check_nfs(&findings, config);
     config_destroy(config);
@@ -296,9 +306,9 @@ const struct command doctor_command = {
     .summary = "check this machine's adapters, limits and ports",
     .help =
         "Usage: penstock doctor [--config FILE] [--state DIR]\n"
-        "Checks adapters and the queue depth that they allow, locked memory, io_uring, ports,\n"
-        "rpcbind and statd, and gives each finding's cure. It exits 1 for a problem, and 0 for\n"
-        "warnings.\n\n"
+        "Checks adapters and the queue depth that they allow, locked memory, io_uring, OpenSSL,\n"
+        "ports, rpcbind and statd, and gives each finding's cure. It exits 1 for a problem, and 0\n"
+        "for warnings.\n\n"
         "  --config FILE              check this file's addresses, not the default ports\n"
         "  --state DIR                of a server that may be holding those ports\n",
     .run = run,

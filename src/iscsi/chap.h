@@ -6,15 +6,25 @@
 
 enum { CHAP_DIGEST_BYTES_MAX = 32 };
 
+/* The values of CHAP_A. */
+enum chap_algorithm { CHAP_MD5 = 5, CHAP_SHA1, CHAP_SHA256, CHAP_SHA3_256 };
+
 /* Zeroed at first. */
 struct chap {
-    unsigned algorithm; /* CHAP_A */
+    enum chap_algorithm algorithm;
     uint8_t identifier, challenge[CHAP_DIGEST_BYTES_MAX];
     size_t challenge_bytes; /* 0 until this end has challenged */
 };
 
-/* Takes the first algorithm of a CHAP_A list that we have. */
-bool chap_choose(struct chap *chap, const char *list);
+/* Whether OpenSSL's configuration allows the hash. FIPS mode does not allow MD5. */
+bool chap_can_use(enum chap_algorithm algorithm);
+
+/* Adds a CHAP_A list of the hashes that we can use, or just `only` unless that is 0. Returns NULL,
+ * or why there is nothing to offer. */
+const char *chap_offer(enum chap_algorithm only, struct keys_text *out);
+
+/* Takes the first hash of a CHAP_A list that we can use. Returns NULL, or why there is none. */
+const char *chap_choose(struct chap *chap, const char *list);
 
 /* Adds CHAP_I and CHAP_C. */
 void chap_challenge(struct chap *chap, struct keys_text *out);

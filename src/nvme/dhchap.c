@@ -30,14 +30,31 @@ void dhchap_make_challenge(struct dhchap_challenge *challenge) {
     while (challenge->sequence == 0); /* which would mean that there is no challenge */
 }
 
+static EVP_PKEY_CTX *key_generator(enum dhchap_group group) {
+    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(NULL, "DH", NULL);
+    if (context && EVP_PKEY_keygen_init(context) > 0 &&
+        EVP_PKEY_CTX_set_group_name(context, groups[group].name) > 0)
+        return context;
+    EVP_PKEY_CTX_free(context);
+    ERR_clear_error();
+    return NULL;
+}
+
+bool dhchap_can_use_group(unsigned group) {
+    if (group == DHCHAP_NO_GROUP || group >= array_length(groups))
+        return group == DHCHAP_NO_GROUP;
+    EVP_PKEY_CTX *context = key_generator(group);
+    bool is_allowed = context != NULL;
+    EVP_PKEY_CTX_free(context);
+    return is_allowed;
+}
+
 EVP_PKEY *dhchap_make_key(enum dhchap_group group, uint8_t *public_value) {
     EVP_PKEY *key = NULL;
     size_t length_bytes;
-    EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(NULL, "DH", NULL);
+    EVP_PKEY_CTX *context = key_generator(group);
     bool is_made =
-        context && EVP_PKEY_keygen_init(context) > 0 &&
-        EVP_PKEY_CTX_set_group_name(context, groups[group].name) > 0 &&
-        EVP_PKEY_generate(context, &key) > 0 &&
+        context && EVP_PKEY_generate(context, &key) > 0 &&
         EVP_PKEY_get_octet_string_param(key, OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY, public_value,
                                         groups[group].size_bytes, &length_bytes);
     EVP_PKEY_CTX_free(context);
@@ -98,7 +115,15 @@ static bool hmac(unsigned hash, const uint8_t *key, size_t key_bytes, const stru
     is_sound = is_sound && EVP_MAC_final(context, digest, &digest_bytes, hashes[hash].size_bytes);
     EVP_MAC_CTX_free(context);
     EVP_MAC_free(algorithm);
+    if (!is_sound)
+        ERR_clear_error();
     return is_sound;
+}
+
+/* FIPS mode refuses keys under 14 bytes, but no key of DH-HMAC-CHAP is shorter than this one. */
+bool dhchap_can_use_hash(unsigned hash) {
+    uint8_t key[32] = {0}, digest[DHCHAP_HASH_BYTES_MAX];
+    return dhchap_hash_bytes(hash) && hmac(hash, key, sizeof key, NULL, 0, digest);
 }
 
 static bool bind_to_owner(struct dhchap_secret *secret, const char *nqn) {

@@ -22,6 +22,10 @@ enum { DHCHAP_HASH_BYTES_MAX = 64, DHCHAP_PUBLIC_BYTES_MAX = 1024 };
 uint8_t dhchap_hash_bytes(unsigned hash); /* 0 if it is unknown */
 uint16_t dhchap_public_bytes(enum dhchap_group group);
 
+/* Whether OpenSSL's configuration allows it. Neither end offers or picks any other. */
+bool dhchap_can_use_hash(unsigned hash);
+bool dhchap_can_use_group(unsigned group);
+
 /* What both ends have agreed on in one exchange. Its owner wipes it. */
 struct dhchap_terms {
     enum dhchap_hash hash;

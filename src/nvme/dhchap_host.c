@@ -1,6 +1,7 @@
 /* Each function that returns a length has written the next message, and has set the state. */
 #include "nvme/dhchap_host.h"
 
+#include "base/hash/digest.h"
 #include "base/random.h"
 #include "nvme/dhchap_secret.h"
 
@@ -18,19 +19,26 @@ static bool check_secrets(const struct dhchap_host *host, struct error *error) {
     return !problem || fail(error, EACCES, "the controller's DH-HMAC-CHAP secret %s", problem);
 }
 
-static uint32_t write_negotiate(struct dhchap_host *host, uint8_t *message) {
+static bool write_negotiate(struct dhchap_host *host, uint8_t *message, uint32_t *length_bytes,
+                            struct error *error) {
     random_secret(&host->transaction, sizeof host->transaction);
-    uint32_t length_bytes = dhchap_begin_message(message, DHCHAP_NEGOTIATE, host->transaction,
-                                                 DHCHAP_SHORT_BYTES + DHCHAP_DESCRIPTOR_BYTES);
+    *length_bytes = dhchap_begin_message(message, DHCHAP_NEGOTIATE, host->transaction,
+                                         DHCHAP_SHORT_BYTES + DHCHAP_DESCRIPTOR_BYTES);
     message[DHCHAP_NEGOTIATE_DESCRIPTOR_COUNT] = 1;
     uint8_t *offer = message + DHCHAP_SHORT_BYTES;
     offer[DHCHAP_DESCRIPTOR_PROTOCOL] = DHCHAP_PROTOCOL_ID;
     for (unsigned hash = DHCHAP_SHA_256; hash <= DHCHAP_SHA_512; hash++)
-        offer[DHCHAP_DESCRIPTOR_HASHES + offer[DHCHAP_DESCRIPTOR_HASH_COUNT]++] = (uint8_t)hash;
+        if (dhchap_can_use_hash(hash))
+            offer[DHCHAP_DESCRIPTOR_HASHES + offer[DHCHAP_DESCRIPTOR_HASH_COUNT]++] = (uint8_t)hash;
     for (unsigned group = DHCHAP_NO_GROUP; group <= DHCHAP_FFDHE_8192; group++)
-        offer[DHCHAP_DESCRIPTOR_GROUPS + offer[DHCHAP_DESCRIPTOR_GROUP_COUNT]++] = (uint8_t)group;
+        if (dhchap_can_use_group(group))
+            offer[DHCHAP_DESCRIPTOR_GROUPS + offer[DHCHAP_DESCRIPTOR_GROUP_COUNT]++] =
+                (uint8_t)group;
+    if (!offer[DHCHAP_DESCRIPTOR_HASH_COUNT])
+        return fail(error, EACCES,
+                    "this system's OpenSSL allows no hash of DH-HMAC-CHAP" OPENSSL_CURE);
     host->state = DHCHAP_HOST_SENT_NEGOTIATE;
-    return length_bytes;
+    return true;
 }
 
 static uint32_t give_up(struct dhchap_host *host, uint8_t *message, enum dhchap_reason reason,
@@ -66,7 +74,8 @@ static uint32_t write_reply(struct dhchap_host *host, uint8_t *message,
         is_sound = dhchap_respond(terms, &prover, &challenge, host->expected_response);
     }
     if (!is_sound)
-        return give_up(host, message, DHCHAP_HASH_UNUSABLE, "OpenSSL could not compute a response");
+        return give_up(host, message, DHCHAP_HASH_UNUSABLE,
+                       "OpenSSL could not compute a response" OPENSSL_CURE);
     host->state = DHCHAP_HOST_SENT_REPLY;
     return length_bytes;
 }
@@ -88,11 +97,12 @@ static uint32_t answer_challenge(struct dhchap_host *host, uint8_t *message) {
         .transaction = host->transaction,
     };
     host->hash_bytes = dhchap_hash_bytes(terms.hash);
-    if (!host->hash_bytes)
-        return give_up(host, message, DHCHAP_HASH_UNUSABLE, "the controller chose an unknown hash");
-    if (terms.group > DHCHAP_FFDHE_8192)
+    if (!dhchap_can_use_hash(terms.hash))
+        return give_up(host, message, DHCHAP_HASH_UNUSABLE,
+                       "the controller chose a hash that was not offered");
+    if (!dhchap_can_use_group(terms.group))
         return give_up(host, message, DHCHAP_GROUP_UNUSABLE,
-                       "the controller chose an unknown Diffie-Hellman group");
+                       "the controller chose a Diffie-Hellman group that was not offered");
     if (message[DHCHAP_HASH_LENGTH] != host->hash_bytes ||
         get_le16(message + DHCHAP_PUBLIC_LENGTH) != dhchap_public_bytes(terms.group))
         return give_up(host, message, DHCHAP_INCORRECT_PAYLOAD,
@@ -131,7 +141,7 @@ static const char *explain_refusal(const struct dhchap_host *host, unsigned reas
     case DHCHAP_SECURE_CHANNEL_MISMATCH:
         return "the controller requires TLS";
     case DHCHAP_HASH_UNUSABLE:
-        return "the controller accepts none of SHA-256, SHA-384 and SHA-512";
+        return "the controller accepts none of our hashes";
     case DHCHAP_GROUP_UNUSABLE:
         return "the controller accepts none of our Diffie-Hellman groups";
     default:
@@ -169,9 +179,8 @@ enum dhchap_action dhchap_host_step(struct dhchap_host *host, uint8_t *buffer,
                                     uint32_t *length_bytes, struct error *error) {
     switch (host->state) {
     case DHCHAP_HOST_STARTS:
-        if (!check_secrets(host, error))
+        if (!check_secrets(host, error) || !write_negotiate(host, buffer, length_bytes, error))
             return DHCHAP_FAILED;
-        *length_bytes = write_negotiate(host, buffer);
         return DHCHAP_SEND;
     case DHCHAP_HOST_SENT_NEGOTIATE:
     case DHCHAP_HOST_SENT_REPLY:

@@ -266,8 +266,8 @@ static void the_host_refuses_a_malformed_challenge(void **state) {
         uint8_t offset, value, reason;
         const char *words;
     } cases[] = {
-        {4, 7, 6, "another exchange"}, {6, 255, 6, "malformed"},    {8, 0, 4, "unknown hash"},
-        {8, 4, 4, "unknown hash"},     {9, 6, 5, "unknown Diffie"}, {9, 1, 6, "malformed"},
+        {4, 7, 6, "another exchange"}, {6, 255, 6, "malformed"}, {8, 0, 4, "a hash that"},
+        {8, 4, 4, "a hash that"},      {9, 6, 5, "group that"},  {9, 1, 6, "malformed"},
         {11, 255, 6, "malformed"},
     };
     for (size_t i = 0; i < array_length(cases); i++) {

@@ -3,6 +3,7 @@ unit_tests = [
   'client_block',
   'cold_copy',
   'dhchap',
+  'digest',
   'power_loss',
   'url',
   'srp_initiator',

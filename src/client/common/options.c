@@ -4,6 +4,7 @@
 #include "base/secret_file.h"
 #include "base/text.h"
 #include "client/common/url.h"
+#include "iscsi/chap.h"
 #include "rdma/select.h"
 
 #include <errno.h>
@@ -123,11 +124,10 @@ static bool set_host_id(void *field, const char *value, struct error *error) {
 
 static bool set_chap_algorithm(void *field, const char *value, struct error *error) {
     static const char *const names[] = {"md5", "sha1", "sha256", "sha3-256"};
-    enum { FIRST_NUMBER = 5 };
     int choice = find_choice(value, names, array_length(names));
     if (choice < 0)
         return fail(error, EINVAL, "use md5, sha1, sha256 or sha3-256");
-    *(unsigned *)field = FIRST_NUMBER + (unsigned)choice;
+    *(unsigned *)field = CHAP_MD5 + (unsigned)choice;
     return true;
 }
 

@@ -1,12 +1,13 @@
 #include "client/scsi/login.h"
 
+#include "iscsi/chap.h"
 #include "iscsi/initiator/connect.h"
 #include "srp/initiator/connect.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum { REDIRECTS_MAX = 8, CHAP_MD5 = 5 };
+enum { REDIRECTS_MAX = 8 };
 
 struct initiator *login_connect(struct loop *loop, struct login_history *history,
                                 const struct initiator_handler *handler, portal_function *found,

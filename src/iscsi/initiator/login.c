@@ -12,9 +12,6 @@ enum { LOGIN_ROUNDS_MAX = 32, ISID_RANDOM_FORMAT = 0x80, LENGTH_KEY_MIN = 512 };
 #define MAX_BURST_BYTES (16U * 1024 * 1024 - 4096)
 #define TCP_SEGMENT_BYTES (1024U * 1024)
 
-/* SHA3-256, SHA-1, MD5, and only then SHA-256, because tgt takes its number to mean SHA-1. */
-#define CHAP_OFFER "8,6,5,7"
-
 static bool is_discovery(const struct iscsi_session *session) {
     return session->options.found != NULL;
 }
@@ -68,13 +65,12 @@ static void choose_method(struct iscsi_session *session) {
     struct iscsi_initiator_login *login = &session->login;
     if (*options->user && response_has(login, "AuthMethod", "CHAP")) {
         login->security = AWAITS_CHALLENGE;
-        if (options->chap_algorithm) {
-            keys_add(&login->request, "CHAP_A", "%u", options->chap_algorithm);
-        } else {
-            keys_add(&login->request, "CHAP_A", CHAP_OFFER);
-            /* Some targets read only the first of a list, and then refuse or hang up. */
+        const char *problem = chap_offer(options->chap_algorithm, &login->request);
+        if (problem)
+            iscsi_session_fail(session, EACCES, "CHAP failed: %s", problem);
+        /* Some targets read only the first of a list, and then refuse or hang up. */
+        else if (!options->chap_algorithm && chap_can_use(CHAP_MD5))
             session->initiator.advice = LOGIN_TRY_MD5;
-        }
     } else if (response_value(login, "AuthMethod") && !response_has(login, "AuthMethod", "None")) {
         iscsi_session_fail(session, EACCES, "login refused: the target wants %s",
                            *options->user ? "a method other than CHAP"
@@ -86,14 +82,22 @@ static void choose_method(struct iscsi_session *session) {
     }
 }
 
+static void report_no_shared_hash(struct iscsi_session *session) {
+    const char *cure = "enable another on the target, or change chap_algorithm";
+    if (!chap_can_use(CHAP_MD5))
+        cure = "it may have only MD5, which this system's OpenSSL does not allow, as in FIPS mode; "
+               "enable SHA-256 on the target, or name its hash with chap_algorithm";
+    iscsi_session_fail(session, EACCES,
+                       "CHAP failed: the target has none of the offered hashes; %s", cure);
+}
+
 static void answer_challenge(struct iscsi_session *session) {
     const struct iscsi_initiator_options *options = &session->options;
     struct iscsi_initiator_login *login = &session->login;
     const char *algorithm = response_value(login, "CHAP_A");
-    if (!algorithm || !chap_choose(&login->chap, algorithm) ||
+    if (!algorithm || chap_choose(&login->chap, algorithm) != NULL ||
         (options->chap_algorithm && login->chap.algorithm != options->chap_algorithm)) {
-        iscsi_session_fail(session, EACCES,
-                           "CHAP failed: the target has none of the offered hashes");
+        report_no_shared_hash(session);
         return;
     }
     session->initiator.advice = LOGIN_NO_ADVICE;
@@ -306,7 +310,17 @@ static void report_move(struct iscsi_session *session, bool is_permanent) {
 
 static void report_refusal(struct iscsi_session *session, unsigned status) {
     const char *initiator_name = session->options.initiator_name;
-    if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED)
+    const struct iscsi_initiator_login *login = &session->login;
+    bool is_vague = status == ISCSI_LOGIN_INITIATOR_ERROR;
+    if ((is_vague || status == ISCSI_LOGIN_AUTHENTICATION_FAILED) &&
+        login->security == AWAITS_CHALLENGE)
+        report_no_shared_hash(session); /* no secret has been used yet */
+    else if (is_vague && login->security == AWAITS_RESULT && login->chap.algorithm == CHAP_SHA256)
+        iscsi_session_fail(
+            session, EACCES,
+            "CHAP failed: the target chose SHA-256 and cannot read it, like tgt; such "
+            "a target needs MD5, so use neither FIPS mode nor chap_algorithm");
+    else if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED)
         iscsi_session_fail(session, EACCES, "login refused: authentication failed, so %s",
                            *session->options.user ? "check the CHAP users, secrets and hash"
                                                   : "put USER%SECRET@ before the host for CHAP");

@@ -78,8 +78,9 @@ static const char *choose_method(struct iscsi_connection *connection, bool wants
 static const char *send_challenge(struct iscsi_connection *connection) {
     struct iscsi_login *login = &connection->login;
     const char *offer = iscsi_connection_find_key(connection, "CHAP_A");
-    if (!offer || !chap_choose(&login->chap, offer))
-        return "it offered none of the CHAP hashes MD5, SHA-1, SHA-256 and SHA3-256";
+    const char *refusal = chap_choose(&login->chap, offer ? offer : "");
+    if (refusal)
+        return refusal;
     keys_add(&connection->text_out, "CHAP_A", "%u", login->chap.algorithm);
     chap_challenge(&login->chap, &connection->text_out);
     login->authentication = AUTH_AWAITS_RESPONSE;

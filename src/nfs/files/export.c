@@ -28,14 +28,11 @@ void exports_free(struct file_layer *layer) {
 static struct export_tree *tree_for(struct file_layer *layer,
                                     const struct export_description *export) {
     char *name;
-    uint64_t id;
     if (asprintf(&name, "%s=%s", export->fsid ? "fsid" : "path",
                  export->fsid ? export->fsid : export->path) < 0)
         return NULL;
-    bool hashed = handle_key_hash(layer->key, name, strlen(name), &id);
+    uint64_t id = handle_key_hash(&layer->key, name, strlen(name));
     free(name);
-    if (!hashed)
-        return NULL;
     list_each (node, &layer->trees) {
         struct export_tree *tree = container_of(node, struct export_tree, node);
         if (tree->id == id && strcmp(tree->path, export->path) == 0)

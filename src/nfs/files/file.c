@@ -103,10 +103,10 @@ int file_adopt(struct file *file, struct volume *volume, int fd, const struct st
     attach_descriptor(file, volume, fd, status);
     file->before.mode = 0;
     int code = volume_identify(volume, fd, status, &fields);
-    if (!code)
-        code = handle_sign(&file->handle, &fields, file->caller.layer->key);
     if (code)
         file_close(file);
+    else
+        handle_sign(&file->handle, &fields, &file->caller.layer->key);
     return code;
 }
 
@@ -162,11 +162,10 @@ int file_open(struct file *file) {
     struct volume *volume;
     struct statx status;
     int fd = -1;
-    if (!handle_parse(&file->handle, &fields))
+    if (!handle_parse(&file->handle, &fields) ||
+        !handle_is_authentic(&file->handle, &file->caller.layer->key))
         return EBADF;
-    int code = handle_verify(&file->handle, file->caller.layer->key);
-    if (!code)
-        code = export_tree_find_volume(file->entry->tree, &fields, &volume);
+    int code = export_tree_find_volume(file->entry->tree, &fields, &volume);
     if (code)
         return code;
     if (volume->needs_crossmnt && !file->entry->description.crossmnt)

@@ -9,8 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <openssl/core_names.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -29,11 +27,7 @@ enum {
 };
 
 /* The key's file is a version word and the secret. */
-enum { KEY_VERSION = 1, SECRET_AT = 4, SECRET_BYTES = 16, KEY_FILE_BYTES = 20 };
-
-struct handle_key {
-    EVP_MAC_CTX *keyed; /* each hash works on a copy, so threads need no lock */
-};
+enum { KEY_VERSION = 1, SECRET_AT = 4, KEY_FILE_BYTES = SECRET_AT + SIPHASH_KEY_BYTES };
 
 union kernel_handle {
     struct file_handle handle;
@@ -45,7 +39,7 @@ static bool load_key_file(const char *path, uint8_t *stored, struct error *error
     uint8_t *bytes = (uint8_t *)state_file_read(path, PAGE_BYTES, &length_bytes, error);
     if (!bytes) {
         put_be32(stored, KEY_VERSION);
-        random_secret(stored + SECRET_AT, SECRET_BYTES);
+        random_secret(stored + SECRET_AT, SIPHASH_KEY_BYTES);
         if (error->code != ENOENT)
             return false;
         /* A full state directory must not stop the start, which would take every disk with it. */
@@ -63,42 +57,19 @@ static bool load_key_file(const char *path, uint8_t *stored, struct error *error
                             path);
 }
 
-struct handle_key *handle_key_load(const char *state_directory, struct error *error) {
+bool handle_key_load(struct handle_key *key, const char *state_directory, struct error *error) {
     char path[PATH_MAX];
     uint8_t stored[KEY_FILE_BYTES];
     snprintf(path, sizeof path, "%s/handle-key", state_directory);
     if (!load_key_file(path, stored, error))
-        return NULL;
-    size_t hash_bytes = SIGNATURE_BYTES;
-    OSSL_PARAM settings[] = {OSSL_PARAM_size_t(OSSL_MAC_PARAM_SIZE, &hash_bytes), OSSL_PARAM_END};
-    struct handle_key *key = calloc(1, sizeof *key);
-    EVP_MAC *siphash = EVP_MAC_fetch(NULL, "SIPHASH", NULL);
-    if (key && siphash)
-        key->keyed = EVP_MAC_CTX_new(siphash);
-    EVP_MAC_free(siphash);
-    if (key && key->keyed && EVP_MAC_init(key->keyed, stored + SECRET_AT, SECRET_BYTES, settings))
-        return key;
-    handle_key_free(key);
-    fail(error, ENOTSUP, "OpenSSL offers no SipHash for NFS handles: enable its default provider");
-    return NULL;
+        return false;
+    memcpy(key->secret, stored + SECRET_AT, sizeof key->secret);
+    return true;
 }
 
-void handle_key_free(struct handle_key *key) {
-    if (key)
-        EVP_MAC_CTX_free(key->keyed);
-    free(key);
-}
-
-bool handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes,
-                     uint64_t *hash) {
-    uint8_t digest[SIGNATURE_BYTES] = {0};
-    size_t digest_bytes;
-    EVP_MAC_CTX *context = EVP_MAC_CTX_dup(key->keyed);
-    bool hashed = context && EVP_MAC_update(context, bytes, length_bytes) &&
-                  EVP_MAC_final(context, digest, &digest_bytes, sizeof digest);
-    EVP_MAC_CTX_free(context);
-    *hash = get_be64(digest);
-    return hashed;
+/* Handles hold this number in big-endian order, which leaves SipHash's bytes in their own. */
+uint64_t handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes) {
+    return __builtin_bswap64(siphash(key->secret, bytes, length_bytes));
 }
 
 int handle_identify(struct handle_fields *fields, int fd, const struct statx *status) {
@@ -124,13 +95,11 @@ int handle_identify_by_file_id(struct handle_fields *fields, int fd, const struc
     } kernel = {.room = {0}};
     kernel.handle.handle_bytes = MAX_HANDLE_SZ;
     int mount_id;
-    uint64_t hash;
     if (name_to_handle_at(fd, "", &kernel.handle, &mount_id,
                           AT_EMPTY_PATH | HANDLE_ONLY_IDENTIFIES) != 0)
         return errno;
-    if (!handle_key_hash(key, kernel.room, sizeof kernel.handle + kernel.handle.handle_bytes,
-                         &hash))
-        return EAGAIN;
+    uint64_t hash =
+        handle_key_hash(key, kernel.room, sizeof kernel.handle + kernel.handle.handle_bytes);
     fields->inode = status->stx_ino;
     fields->identity_type = HANDLE_TYPE_FILE_ID;
     fields->identity_bytes = sizeof hash;
@@ -159,8 +128,8 @@ int handle_open(const struct handle_fields *fields, int volume_fd) {
     return open_by_handle_at(volume_fd, &kernel.handle, O_PATH | O_CLOEXEC);
 }
 
-int handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
-                const struct handle_key *key) {
+void handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
+                 const struct handle_key *key) {
     uint8_t *bytes = handle->bytes;
     bytes[VERSION_AT] = HANDLE_VERSION;
     bytes[IDENTITY_BYTES_AT] = fields->identity_bytes;
@@ -170,12 +139,8 @@ int handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
     put_be64(bytes + INODE_AT, fields->inode);
     memcpy(bytes + IDENTITY_AT, fields->identity, fields->identity_bytes);
     uint32_t signed_bytes = IDENTITY_AT + (uint32_t)fields->identity_bytes;
-    uint64_t signature;
-    if (!handle_key_hash(key, bytes, signed_bytes, &signature))
-        return EAGAIN;
-    put_be64(bytes + signed_bytes, signature);
+    put_be64(bytes + signed_bytes, handle_key_hash(key, bytes, signed_bytes));
     handle->length_bytes = signed_bytes + SIGNATURE_BYTES;
-    return 0;
 }
 
 bool handle_parse(const struct nfs_handle *handle, struct handle_fields *fields) {
@@ -196,9 +161,7 @@ uint64_t handle_signature(const struct nfs_handle *handle) {
     return get_be64(handle->bytes + handle->length_bytes - SIGNATURE_BYTES);
 }
 
-int handle_verify(const struct nfs_handle *handle, const struct handle_key *key) {
-    uint64_t signature;
-    if (!handle_key_hash(key, handle->bytes, handle->length_bytes - SIGNATURE_BYTES, &signature))
-        return EAGAIN;
-    return signature == handle_signature(handle) ? 0 : EBADF;
+bool handle_is_authentic(const struct nfs_handle *handle, const struct handle_key *key) {
+    return handle_signature(handle) ==
+           handle_key_hash(key, handle->bytes, handle->length_bytes - SIGNATURE_BYTES);
 }

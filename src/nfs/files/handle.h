@@ -2,6 +2,7 @@
  * it. */
 #pragma once
 
+#include "base/hash/digest.h"
 #include "nfs/files/file.h"
 
 enum {
@@ -21,15 +22,15 @@ struct handle_fields {
     uint8_t identity[HANDLE_IDENTITY_BYTES_MAX];
 };
 
-struct handle_key;
+struct handle_key {
+    uint8_t secret[SIPHASH_KEY_BYTES];
+};
 
 /* Reads the key, or makes and stores one. Blocks. */
-struct handle_key *handle_key_load(const char *state_directory, struct error *error);
-void handle_key_free(struct handle_key *key);
+bool handle_key_load(struct handle_key *key, const char *state_directory, struct error *error);
 
-/* A keyed hash that never changes. False without memory. */
-bool handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes,
-                     uint64_t *hash);
+/* A keyed hash that never changes. */
+uint64_t handle_key_hash(const struct handle_key *key, const void *bytes, size_t length_bytes);
 
 /* These fill in the inode and the identity. `status` is that of `fd`. */
 int handle_identify(struct handle_fields *fields, int fd, const struct statx *status);
@@ -42,10 +43,10 @@ bool handle_same_identity(const struct handle_fields *a, const struct handle_fie
 /* Needs CAP_DAC_READ_SEARCH. Returns an O_PATH descriptor, or -1 with errno. */
 int handle_open(const struct handle_fields *fields, int volume_fd);
 
-int handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
-                const struct handle_key *key);
+void handle_sign(struct nfs_handle *handle, const struct handle_fields *fields,
+                 const struct handle_key *key);
 bool handle_parse(const struct nfs_handle *handle, struct handle_fields *fields);
 
 /* These need a handle that handle_parse accepts. The signature also serves as the handle's hash. */
-int handle_verify(const struct nfs_handle *handle, const struct handle_key *key);
+bool handle_is_authentic(const struct nfs_handle *handle, const struct handle_key *key);
 uint64_t handle_signature(const struct nfs_handle *handle);

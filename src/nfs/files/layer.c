@@ -44,14 +44,13 @@ static bool prepare(struct file_layer *layer, const struct file_layer_options *o
     const char *state_directory = options->state_directory;
     if (access("/proc/self/fd", X_OK) != 0)
         return fail_errno(error, "NFS needs /proc to be mounted");
-    layer->key = handle_key_load(state_directory, error);
-    if (!layer->key)
+    if (!handle_key_load(&layer->key, state_directory, error))
         return false;
+    layer->server_id = handle_key_hash(&layer->key, "server", strlen("server"));
     layer->state_directory = strdup(state_directory);
     layer->paths = path_table_create();
     layer->resolver = resolver_create(&options->resolver);
-    if (!layer->state_directory || !layer->resolver || !layer->paths || !read_server_user(layer) ||
-        !handle_key_hash(layer->key, "server", strlen("server"), &layer->server_id))
+    if (!layer->state_directory || !layer->resolver || !layer->paths || !read_server_user(layer))
         return fail(error, ENOMEM, "no memory for the NFS server");
     return true;
 }
@@ -86,7 +85,6 @@ void file_layer_destroy(struct file_layer *layer) {
     exports_free(layer);
     resolver_destroy(layer->resolver);
     path_table_free(layer->paths);
-    handle_key_free(layer->key);
     pthread_mutex_destroy(&layer->writers_lock);
     free(layer->groups);
     free(layer->state_directory);

@@ -35,7 +35,7 @@ struct file_layer {
     char *state_directory;
     struct workers *workers;
     struct file_io *io;
-    struct handle_key *key;
+    struct handle_key key;
     uint64_t server_id;
     uid_t uid;
     gid_t gid, *groups;

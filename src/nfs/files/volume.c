@@ -149,7 +149,7 @@ static int identify_as(const struct volume *volume, bool by_birth, int fd,
     if (volume->has_kernel_handles)
         return handle_identify(fields, fd, status);
     if (volume->has_file_ids && !by_birth)
-        return handle_identify_by_file_id(fields, fd, status, volume->layer->key);
+        return handle_identify_by_file_id(fields, fd, status, &volume->layer->key);
     handle_identify_by_birth(fields, status);
     return 0;
 }
@@ -199,7 +199,7 @@ static void probe_file_system(struct volume *volume, const struct statfs *system
         system->f_type != FUSE_SUPER_MAGIC && handle_identify(&top, volume->fd, &volume->top) == 0;
     volume->has_file_ids =
         !volume->has_kernel_handles && volume->is_overlay &&
-        handle_identify_by_file_id(&top, volume->fd, &volume->top, volume->layer->key) == 0;
+        handle_identify_by_file_id(&top, volume->fd, &volume->top, &volume->layer->key) == 0;
     volume->detects_inode_reuse =
         volume->has_kernel_handles || volume->has_file_ids ||
         (volume->top.stx_mask & STATX_BTIME && volume->top.stx_btime.tv_sec);
@@ -211,15 +211,14 @@ static void probe_file_system(struct volume *volume, const struct statfs *system
     }
 }
 
-static bool hash_top(const struct volume *volume, bool with_identity, const char *path,
-                     uint64_t *hash) {
+static uint64_t hash_top(const struct volume *volume, bool with_identity, const char *path) {
     const struct handle_fields *top = &volume->top_identity;
     uint8_t text[PATH_MAX + 2 * FILE_HANDLE_BYTES_MAX];
     struct xdr_writer writer = xdr_writer(text, sizeof text);
     xdr_put64(&writer, top->inode);
     xdr_put_opaque(&writer, top->identity, with_identity ? top->identity_bytes : 0);
     xdr_put_string(&writer, path);
-    return handle_key_hash(volume->layer->key, text, xdr_written_bytes(&writer), hash);
+    return handle_key_hash(&volume->layer->key, text, xdr_written_bytes(&writer));
 }
 
 /* Sets the id and the fsid from a hash of the top's path and identity. A subvolume's path can
@@ -227,17 +226,15 @@ static bool hash_top(const struct volume *volume, bool with_identity, const char
  * in the state directory, under a key that leaves out what can change. */
 static int name_volume(struct volume *volume, const struct export_tree *tree,
                        const struct statfs *system) {
-    uint64_t name, key;
+    uint64_t key;
     char system_id[32];
     memcpy(&key, &system->f_fsid, sizeof key);
     snprintf(system_id, sizeof system_id, "%016" PRIx64, key);
     int code = identify_as(volume, true, volume->fd, &volume->top, &volume->top_identity);
     if (code)
         return code;
-    if (!hash_top(volume, true, volume->path, &name) ||
-        !hash_top(volume, volume->is_subvolume, volume->is_subvolume ? system_id : volume->path,
-                  &key))
-        return EAGAIN;
+    uint64_t name = hash_top(volume, true, volume->path);
+    key = hash_top(volume, volume->is_subvolume, volume->is_subvolume ? system_id : volume->path);
     if (volume->is_subvolume || volume->is_overlay)
         export_record_keep_name(tree, key, &name);
     volume->id = (uint32_t)name;

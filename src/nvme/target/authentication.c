@@ -5,13 +5,13 @@
  * sure that this ends, and that a host whose secret was changed proves the new one. */
 #include "nvme/target/authentication.h"
 
+#include "base/hash/digest.h"
 #include "nvme/dhchap.h"
 #include "nvme/dhchap_secret.h"
 #include "nvme/dhchap_wire.h"
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 
 struct exchange {
     enum dhchap_kind awaited; /* the host's next message, once it has fetched our answer */
@@ -29,7 +29,7 @@ struct nvme_authentication {
     struct timer timer;
     uint64_t exchange_deadline_ns, new_secret_deadline_ns; /* 0 for none */
     bool has_proved;
-    uint8_t proved_digest[SHA256_DIGEST_LENGTH]; /* of the secret that the host last proved */
+    uint8_t proved_digest[SHA256_BYTES]; /* of the secret that the host last proved */
 };
 
 static const struct host_rule *rule_of(const struct nvme_authentication *authentication) {
@@ -65,15 +65,16 @@ static void set_timer(struct nvme_authentication *own) {
 /* It is of the key, so that another spelling of a secret is no change. */
 static bool digest_secret(const char *text, uint8_t *digest) {
     struct dhchap_secret secret;
-    bool is_made = !dhchap_parse_secret(text, &secret) &&
-                   SHA256((const uint8_t *)&secret, sizeof secret, digest);
+    bool is_made = !dhchap_parse_secret(text, &secret);
+    if (is_made)
+        sha256_digest(digest, &secret, sizeof secret);
     OPENSSL_cleanse(&secret, sizeof secret);
     return is_made;
 }
 
 static bool has_proved_one_of(const struct nvme_authentication *own,
                               const struct catalog_account *accounts) {
-    uint8_t digest[SHA256_DIGEST_LENGTH];
+    uint8_t digest[SHA256_BYTES];
     for (const struct catalog_account *account = accounts; account; account = account->next)
         if (digest_secret(account->secret, digest) &&
             CRYPTO_memcmp(digest, own->proved_digest, sizeof digest) == 0)
@@ -166,13 +167,15 @@ static bool refuse_out_of_turn(struct exchange *exchange) {
 /* ---- Negotiate ---- */
 
 static bool choose_hash(struct exchange *exchange, const uint8_t *offer) {
+    const char *refusal = "it offered none of the hashes SHA-256, SHA-384 and SHA-512";
     for (size_t i = 0; i < offer[DHCHAP_DESCRIPTOR_HASH_COUNT]; i++) {
         exchange->terms.hash = offer[DHCHAP_DESCRIPTOR_HASHES + i];
-        if (dhchap_hash_bytes(exchange->terms.hash))
+        if (dhchap_can_use_hash(exchange->terms.hash))
             return true;
+        if (dhchap_hash_bytes(exchange->terms.hash))
+            refusal = "this system's OpenSSL allows no HMAC that it offered" OPENSSL_CURE;
     }
-    return refuse(exchange, DHCHAP_HASH_UNUSABLE,
-                  "it offered none of the hashes SHA-256, SHA-384 and SHA-512");
+    return refuse(exchange, DHCHAP_HASH_UNUSABLE, refusal);
 }
 
 /* Any group is better than none. The smallest is best, because the arithmetic runs on the loop and
@@ -180,13 +183,18 @@ static bool choose_hash(struct exchange *exchange, const uint8_t *offer) {
 static bool choose_group(struct exchange *exchange, const uint8_t *offer) {
     static const uint8_t preferred[] = {DHCHAP_FFDHE_2048, DHCHAP_FFDHE_3072, DHCHAP_FFDHE_4096,
                                         DHCHAP_FFDHE_6144, DHCHAP_FFDHE_8192, DHCHAP_NO_GROUP};
+    const char *refusal = "it offered no known Diffie-Hellman group";
     for (size_t i = 0; i < array_length(preferred); i++) {
         exchange->terms.group = preferred[i];
-        if (memchr(offer + DHCHAP_DESCRIPTOR_GROUPS, preferred[i],
-                   offer[DHCHAP_DESCRIPTOR_GROUP_COUNT]))
+        if (!memchr(offer + DHCHAP_DESCRIPTOR_GROUPS, preferred[i],
+                    offer[DHCHAP_DESCRIPTOR_GROUP_COUNT]))
+            continue;
+        if (dhchap_can_use_group(exchange->terms.group))
             return true;
+        refusal =
+            "this system's OpenSSL allows no Diffie-Hellman group that it offered" OPENSSL_CURE;
     }
-    return refuse(exchange, DHCHAP_GROUP_UNUSABLE, "it offered no known Diffie-Hellman group");
+    return refuse(exchange, DHCHAP_GROUP_UNUSABLE, refusal);
 }
 
 static bool choose_terms(struct exchange *exchange, const uint8_t *message, uint32_t length_bytes) {
@@ -227,7 +235,8 @@ static void write_challenge(struct exchange *exchange) {
         return;
     exchange->key = dhchap_make_key(terms->group, answer + DHCHAP_HEADER_BYTES + hash_bytes);
     if (!exchange->key)
-        refuse(exchange, DHCHAP_GROUP_UNUSABLE, "OpenSSL could not make a Diffie-Hellman key");
+        refuse(exchange, DHCHAP_GROUP_UNUSABLE,
+               "OpenSSL could not make a Diffie-Hellman key" OPENSSL_CURE);
 }
 
 /* ---- Reply ---- */
@@ -251,12 +260,17 @@ static bool check_reply(struct exchange *exchange, const uint8_t *reply, uint32_
 static bool check_response(struct nvme_authentication *own, const uint8_t *response) {
     struct exchange *exchange = own->exchange;
     const struct nvme_queue *queue = own->queue;
+    const char *refusal = "its DH-HMAC-CHAP secret is wrong";
     for (const struct catalog_account *account = &rule_of(own)->account; account;
          account = account->next) {
         struct dhchap_prover prover = {false, account->secret, queue->host.name,
                                        queue->subsystem_nqn};
         uint8_t expected[DHCHAP_HASH_BYTES_MAX];
-        bool matches = dhchap_respond(&exchange->terms, &prover, &exchange->challenge, expected) &&
+        bool is_computed =
+            dhchap_respond(&exchange->terms, &prover, &exchange->challenge, expected);
+        if (!is_computed)
+            refusal = "OpenSSL could not compute the HMAC that checks its secret" OPENSSL_CURE;
+        bool matches = is_computed &&
                        !CRYPTO_memcmp(response, expected, dhchap_hash_bytes(exchange->terms.hash));
         OPENSSL_cleanse(expected, sizeof expected);
         if (matches && digest_secret(account->secret, own->proved_digest)) {
@@ -266,7 +280,7 @@ static bool check_response(struct nvme_authentication *own, const uint8_t *respo
             return true;
         }
     }
-    return refuse(exchange, DHCHAP_NOT_AUTHENTIC, "its DH-HMAC-CHAP secret is wrong");
+    return refuse(exchange, DHCHAP_NOT_AUTHENTIC, refusal);
 }
 
 static void write_success(struct nvme_authentication *own, const uint8_t *reply) {
@@ -290,7 +304,8 @@ static void write_success(struct nvme_authentication *own, const uint8_t *reply)
         refuse(exchange, DHCHAP_NOT_AUTHENTIC,
                "it asked for mutual DH-HMAC-CHAP, and no controller secret is configured for it");
     else if (!dhchap_respond(&exchange->terms, &prover, &challenge, answer + DHCHAP_HEADER_BYTES))
-        refuse(exchange, DHCHAP_NOT_AUTHENTIC, "OpenSSL could not compute our response");
+        refuse(exchange, DHCHAP_NOT_AUTHENTIC,
+               "OpenSSL could not compute our response" OPENSSL_CURE);
 }
 
 /* ---- The two commands ---- */

@@ -2,12 +2,11 @@
  * except for those of Register, where NVMe has separate actions for what SCSI tells by the keys. */
 #include "nvme/target/reservations.h"
 
+#include "base/hash/digest.h"
 #include "block/control/task_change.h"
 #include "block/io/parameters.h"
 #include "block/task/buffers.h"
 #include "nvme/target/task.h"
-
-#include <openssl/sha.h>
 
 enum {
     /* In dword 10 of the commands that change something. */
@@ -230,10 +229,10 @@ void nvme_serve_reservation_release(struct block_task *task) {
 
 /* A host of another protocol has no such id, so it gets one that is made from its name. */
 static void write_host_id(uint8_t *field, const struct registrant *id) {
-    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
+    uint8_t digest[SHA256_BYTES] = {0};
     bool has_own = id->kind == REGISTRANT_WHOLE_HOST;
     if (!has_own)
-        SHA256((const uint8_t *)id->host_name, strlen(id->host_name), digest);
+        sha256_digest(digest, id->host_name, strlen(id->host_name));
     memcpy(field, has_own ? id->id : digest, NVME_HOST_ID_BYTES);
 }
 

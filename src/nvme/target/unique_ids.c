@@ -1,9 +1,7 @@
 #include "nvme/target/unique_ids.h"
 
 #include "base/bytes.h"
-
-#define OPENSSL_SUPPRESS_DEPRECATED /* the newer interface loads megabytes */
-#include <openssl/sha.h>
+#include "base/hash/digest.h"
 
 /* The UUID is of version 8, so that it cannot be mistaken for one that was made in another way. */
 struct disk_unique_ids nvme_unique_ids(const struct disk_unique_ids *configured,
@@ -11,11 +9,8 @@ struct disk_unique_ids nvme_unique_ids(const struct disk_unique_ids *configured,
     struct disk_unique_ids ids = *configured;
     if (!is_all_zero((const uint8_t *)&ids, sizeof ids))
         return ids;
-    uint8_t digest[SHA256_DIGEST_LENGTH];
-    SHA256_CTX context;
-    SHA256_Init(&context);
-    SHA256_Update(&context, naa, DISK_NAA_BYTES_MAX);
-    SHA256_Final(digest, &context);
+    uint8_t digest[SHA256_BYTES];
+    sha256_digest(digest, naa, DISK_NAA_BYTES_MAX);
     memcpy(ids.nguid, naa, sizeof ids.nguid);
     memcpy(ids.uuid, digest, sizeof ids.uuid);
     ids.uuid[6] = (ids.uuid[6] & 0x0f) | 0x80;

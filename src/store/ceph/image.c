@@ -1,13 +1,13 @@
 /* Opening and closing an RBD image. */
 #include "store/ceph/image.h"
 
+#include "base/hash/digest.h"
 #include "base/thread.h"
 #include "store/ceph/gateway.h"
 #include "store/cluster.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <openssl/sha.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,10 +122,10 @@ static void read_striping(struct ceph_image *image) {
 /* Sets the store's id. Hosts know a disk by it, so it must never change. */
 static void identify(struct ceph_image *image, const char *fsid, const char *image_id) {
     char text[256];
-    uint8_t digest[SHA256_DIGEST_LENGTH];
+    uint8_t digest[SHA256_BYTES];
     (void)snprintf(text, sizeof text, "%s/%" PRId64 "/%s", fsid,
                    ceph.rados_ioctx_get_id(image->pool), image_id);
-    SHA256((const uint8_t *)text, strlen(text), digest);
+    sha256_digest(digest, text, strlen(text));
     memcpy(image->base.cluster->store_id, digest, CLUSTER_ID_BYTES);
 }
 

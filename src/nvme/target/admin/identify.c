@@ -5,7 +5,7 @@
 #include "nvme/target/reservations.h"
 #include "nvme/target/unique_ids.h"
 
-#include <openssl/sha.h>
+#include "base/hash/digest.h"
 
 enum { TRANSFER_PAGES_SHIFT = 10, REPLY_PAGES_SHIFT = 8 }; /* 4 MiB, and NVME_REPLY_BYTES_MAX */
 
@@ -18,8 +18,8 @@ static void put_serial(uint8_t *field, const struct nvme_queue *queue, const cha
         return;
     }
     const char *name = queue->controller->subsystem_name;
-    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
-    SHA256((const uint8_t *)name, strlen(name), digest);
+    uint8_t digest[SHA256_BYTES];
+    sha256_digest(digest, name, strlen(name));
     nvme_put_padded(field, NVME_SERIAL_CHARACTERS, hexadecimal_text(digest, sizeof digest).text);
 }
 
