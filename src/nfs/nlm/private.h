@@ -253,6 +253,7 @@ uint32_t nlm_lock_digest(const struct nlm_host *host);
 
 /* Brings the host's record up to date. If it has none, one is made durable if `must_exist`. */
 bool nlm_record_save(struct nlm_host *host, bool must_exist);
+void nlm_record_finish(struct nlm_host *host); /* once its locks can no longer change */
 void nlm_record_remove(struct nlm_host *host);
 void nlm_records_sync(struct nlm_server *server); /* makes the removals durable */
 

@@ -6,10 +6,11 @@
  *
  * The file is durable before the host's first lock. The head is then rewritten before each reply
  * that changes it, without a sync. That survives the end of the process but not of the machine, so
- * the digest counts only while the boot id is the same.
+ * the digest counts only while the boot id is the same, or if an orderly stop has marked it final.
  */
 #include "nfs/nlm/private.h"
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "store/state_file.h"
@@ -23,6 +24,9 @@
 #include <unistd.h>
 
 enum { RECORD_VERSION = 1, RECORD_BYTES_MAX = 2048, RECORD_NAME_BYTES = 16 };
+enum { HEAD_DIGEST = 4, HEAD_BOOT_ID = 12, HEAD_BYTES = HEAD_BOOT_ID + NLM_BOOT_ID_BYTES };
+
+static const char final_mark[NLM_BOOT_ID_BYTES] = "final"; /* in place of a boot id */
 
 struct record_path {
     char text[PATH_MAX];
@@ -34,13 +38,39 @@ static struct record_path path_of(const struct nlm_server *server, uint64_t id) 
     return path;
 }
 
+static bool overwrite(const char *path, off_t offset_bytes, const void *bytes, size_t length_bytes,
+                      int flags) {
+    int fd = open(path, O_WRONLY | O_CLOEXEC | flags);
+    if (fd < 0)
+        return false;
+    bool is_written = pwrite(fd, bytes, length_bytes, offset_bytes) == (ssize_t)length_bytes;
+    close(fd);
+    return is_written;
+}
+
+/* Durably puts this boot's id in a record. Otherwise a loss of power here would leave the old head,
+ * and the machine that wrote it would believe its digest if the store went back there. */
+static void take_over(const struct nlm_server *server, uint64_t id, const uint8_t *old_head,
+                      uint32_t digest) {
+    struct record_path path = path_of(server, id);
+    uint8_t head[HEAD_BYTES];
+    memcpy(head, old_head, sizeof head);
+    put_be32(head + HEAD_DIGEST, digest);
+    memcpy(head + HEAD_BOOT_ID, server->boot_id, NLM_BOOT_ID_BYTES);
+    if (memcmp(head, old_head, sizeof head) != 0 &&
+        !overwrite(path.text, 0, head, sizeof head, O_DSYNC))
+        log_warning("NFS: cannot write %s: %s; a loss of power may cost its client its locks",
+                    path.text, errno_text(errno));
+}
+
 static bool get_address(struct xdr_reader *reader, struct address *address) {
     struct address_text text = {""};
     xdr_get_fixed(reader, text.text, xdr_get_at_most(reader, sizeof text.text - 1));
     return address_parse(address, text.text, 0);
 }
 
-static bool add_host(struct nlm_server *server, uint64_t id, struct xdr_reader *reader) {
+static bool add_host(struct nlm_server *server, uint64_t id, const uint8_t *head,
+                     struct xdr_reader *reader) {
     char boot_id[NLM_BOOT_ID_BYTES];
     struct address address, local;
     if (xdr_get32(reader) != RECORD_VERSION)
@@ -55,7 +85,8 @@ static bool add_host(struct nlm_server *server, uint64_t id, struct xdr_reader *
         return false;
     if (address.any.sa_family == AF_INET6)
         address.v6.sin6_scope_id = local.v6.sin6_scope_id = scope;
-    if (!server->boot_id[0] || memcmp(boot_id, server->boot_id, sizeof boot_id) != 0)
+    bool is_this_boot = server->boot_id[0] && memcmp(boot_id, server->boot_id, sizeof boot_id) == 0;
+    if (!is_this_boot && memcmp(boot_id, final_mark, sizeof boot_id) != 0)
         digest = UINT32_MAX;
     struct nlm_host *host = nlm_host_find(server, &address, &local, name);
     if (host) { /* a crash has left it two records */
@@ -64,6 +95,7 @@ static bool add_host(struct nlm_server *server, uint64_t id, struct xdr_reader *
     } else if (!(host = nlm_host_create(server, &address, &local, name))) {
         return false;
     }
+    take_over(server, id, head, digest);
     host->record.id = id;
     host->record.is_stored = host->must_be_told = true;
     host->record.digest = UINT32_MAX;
@@ -82,7 +114,7 @@ static bool load(struct nlm_server *server, uint64_t id, struct error *error) {
     if (!bytes)
         return false;
     struct xdr_reader reader = xdr_reader((const uint8_t *)bytes, length_bytes);
-    bool is_whole = add_host(server, id, &reader);
+    bool is_whole = add_host(server, id, (const uint8_t *)bytes, &reader);
     free(bytes);
     return is_whole || fail(error, EINVAL,
                             "%.300s is damaged, or from a later release: delete it, at the cost "
@@ -116,16 +148,6 @@ bool nlm_records_load(struct nlm_server *server, struct error *error) {
     return is_loaded;
 }
 
-static bool write_head(const char *path, const struct xdr_writer *head) {
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    size_t length_bytes = xdr_written_bytes(head);
-    bool is_written = pwrite(fd, head->start, length_bytes, 0) == (ssize_t)length_bytes;
-    close(fd);
-    return is_written;
-}
-
 static bool store(struct nlm_host *host, uint32_t digest, uint32_t state) {
     struct record_path path = path_of(host->server, host->record.id);
     struct error error;
@@ -135,7 +157,7 @@ static bool store(struct nlm_host *host, uint32_t digest, uint32_t state) {
     xdr_put32(&writer, digest);
     xdr_put32(&writer, state);
     xdr_put_fixed(&writer, host->server->boot_id, NLM_BOOT_ID_BYTES);
-    if (host->record.is_stored && write_head(path.text, &writer))
+    if (host->record.is_stored && overwrite(path.text, 0, bytes, HEAD_BYTES, 0))
         return true;
     xdr_put_string(&writer, address_host_text(&host->address).text);
     xdr_put_string(&writer, address_host_text(&host->local).text);
@@ -171,6 +193,14 @@ bool nlm_record_save(struct nlm_host *host, bool must_exist) {
     }
     pthread_mutex_unlock(&record->mutex);
     return is_saved;
+}
+
+/* The mark needs no sync: it reaches the disk together with the digest, or not at all. */
+void nlm_record_finish(struct nlm_host *host) {
+    const struct nlm_record *record = &host->record;
+    if (record->is_stored && (host->is_earlier || record->digest != UINT32_MAX))
+        overwrite(path_of(host->server, record->id).text, HEAD_BOOT_ID, final_mark,
+                  sizeof final_mark, 0);
 }
 
 void nlm_record_remove(struct nlm_host *host) {

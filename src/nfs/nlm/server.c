@@ -250,6 +250,7 @@ static void remove_if_idle(struct nlm_host *host) {
 void nlm_destroy(struct nlm_server *server) {
     await_idle(server);
     nlm_each_host(server, remove_if_idle);
+    nlm_each_host(server, nlm_record_finish);
     if (server->host_count)
         nlm_records_sync(server);
     nlm_each_host(server, destroy_host);

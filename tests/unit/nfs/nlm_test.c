@@ -208,6 +208,17 @@ static void change_record(off_t offset_bytes, const char *text) {
     globfree(&found);
 }
 
+static bool record_has_boot_id(const char *text) {
+    glob_t found;
+    char boot_id[36];
+    expect(glob("state/nlm/*", 0, NULL, &found), 0);
+    int fd = open(found.gl_pathv[0], O_RDONLY);
+    expect(pread(fd, boot_id, sizeof boot_id, 12), sizeof boot_id);
+    close(fd);
+    globfree(&found);
+    return strncmp(boot_id, text, strlen(text)) == 0;
+}
+
 static void apply_export(void) {
     struct error error;
     assert_true(nfs_server_set_exports(nfs, &export_rig.export, 1, &error));
@@ -707,6 +718,26 @@ static void after_a_boot_the_whole_grace_period_passes(void **state) {
     expect(test_lock(two, 1), NLM4_DENIED);
 }
 
+static void a_record_is_final_only_while_the_server_is_stopped(void **state) {
+    expect(lock(one, 1, 0, 1), NLM4_GRANTED);
+    stop_server();
+    assert_true(record_has_boot_id("final"));
+    start_server();
+    assert_false(record_has_boot_id("final"));
+}
+
+static void another_machines_record_is_taken_over_and_stays_in_doubt(void **state) {
+    expect(lock(one, 1, 0, 1), NLM4_GRANTED);
+    stop_server();
+    change_record(12, "another boot");
+    start_server();
+    assert_false(record_has_boot_id("another boot"));
+    restart();
+    expect(lock(one, 1, 0, 1, .is_reclaim = true), NLM4_GRANTED);
+    pass_time(20 * SECOND_NS);
+    expect(test_lock(two, 1), NLM4_DENIED_GRACE_PERIOD);
+}
+
 static void a_client_that_missed_one_grace_period_reclaims_in_no_other(void **state) {
     expect(lock(one, 1), NLM4_GRANTED);
     one.is_unreachable = true;
@@ -863,6 +894,8 @@ int main(void) {
         test(a_waiter_is_told_of_a_restart_but_not_awaited),
         test(the_grace_period_ends_with_the_last_reclaim),
         test(after_a_boot_the_whole_grace_period_passes),
+        test(a_record_is_final_only_while_the_server_is_stopped),
+        test(another_machines_record_is_taken_over_and_stays_in_doubt),
         test(a_client_that_missed_one_grace_period_reclaims_in_no_other),
         test(a_client_that_reboots_ends_the_grace_period),
         test(a_new_lock_does_not_let_its_owner_reclaim_a_lost_one),
