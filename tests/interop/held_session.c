@@ -1,15 +1,16 @@
 /* held_session PORTAL TARGET HOST: a libiscsi session that never reconnects. It answers each line
- * of its input, "ready LUN", "write LUN", "unmap LUN" (the first 64 MiB) or "reserve LUN", with
- * "good", the status and sense, or "lost". */
+ * of its input, "ready LUN", "write LUN", "unmap LUN" (the first 64 MiB), "reserve LUN" or
+ * "reserve-without-aptpl LUN", with "good", the status and sense, or "lost". */
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static struct scsi_task *reserve(struct iscsi_context *iscsi, int lun) {
+static struct scsi_task *reserve(struct iscsi_context *iscsi, int lun, bool persists) {
     struct scsi_persistent_reserve_out_basic keys = {.service_action_reservation_key = 0xabc,
-                                                     .aptpl = 1};
+                                                     .aptpl = persists};
     struct scsi_task *task = iscsi_persistent_reserve_out_sync(
         iscsi, lun, SCSI_PERSISTENT_RESERVE_REGISTER, 0, 0, &keys);
     if (!task || task->status != SCSI_STATUS_GOOD)
@@ -28,7 +29,7 @@ static struct scsi_task *perform(struct iscsi_context *iscsi, const char *line) 
     if (strncmp(line, "unmap", 5) == 0)
         return iscsi_unmap_sync(iscsi, lun, 0, 0, &(struct unmap_list){0, 64 * 2048}, 1);
     if (strncmp(line, "reserve", 7) == 0)
-        return reserve(iscsi, lun);
+        return reserve(iscsi, lun, !strstr(line, "without-aptpl"));
     return iscsi_testunitready_sync(iscsi, lun);
 }
 
