@@ -27,6 +27,24 @@ foreach unit, words : {
   )
 endforeach
 
+# Pacemaker looks for agents only under /usr/lib/ocf, whatever the library directory is.
+install_data('ocf/penstock', install_dir: 'lib/ocf/resource.d/penstock', install_mode: 'rwxr-xr-x')
+
+install_data('srp/srp-attach',
+  install_dir: get_option('libexecdir') / 'penstock',
+  install_mode: 'rwxr-xr-x',
+)
+install_data('srp/srp-targets.conf', install_dir: documents / 'examples')
+configure_file(
+  input: 'srp/penstock-srp-attach.service.in',
+  output: 'penstock-srp-attach.service',
+  configuration: {
+    'libexecdir': get_option('prefix') / get_option('libexecdir'),
+    'documents': get_option('prefix') / documents,
+  },
+  install_dir: 'lib/systemd/system',
+)
+
 # The pages are made from the program's help and from docs/, so each fact is written once.
 if find_program('scdoc', required: false).found() and meson.can_run_host_binaries()
   foreach page, source : {
