@@ -36,8 +36,7 @@ mkdir /run/rpcbind /var/lib/nfs/{sm,sm.bak,nfsdcld}
 END
 }
 
-# Call this once, outside any case and before any NFS mount.
-make_machines() {
+prepare_machines() {
     modprobe -a veth nfsd nfsv3 nfsv4 rpcrdma
     mkdir -p $MACHINES /run/rpcbind /var/lib/nfs/{sm,sm.bak}
     cp /usr/share/nfs-common/conffiles/nfs.conf /etc/ # as Debian's package does
@@ -45,9 +44,14 @@ make_machines() {
     printf '%s\n' '_rpc:x:199:65534::/run/rpcbind:/bin/false' \
         'statd:x:198:65534::/var/lib/nfs:/bin/false' >>/etc/passwd
     echo client >/proc/sys/kernel/hostname
-    use_server penstock
     mount --bind /srv /srv
     mount --make-shared /srv
+}
+
+# Call this once, outside any case and before any NFS mount.
+make_machines() {
+    prepare_machines
+    use_server penstock
     make_machine kernel
     make_machine penstock
     rpcbind
