@@ -50,6 +50,8 @@ completion_and_manual_know_the_commands() {
     expect_equal "$(completions serve --srp)" '--srp-guid --srp-port'
     expect_match "$(<prefix/share/man/man1/penstock.1)" 'Usage: penstock import'
     expect_match "$(<prefix/share/man/man5/penstock.yaml.5)" 'write_cache'
+    expect_match "$(<prefix/share/man/man5/penstock.yaml.5)" '^Required\.'
+    expect_no_match "$(cat prefix/share/man/man*/*)" 'Default: (required|unset|none|.*default\.)'
 }
 
 unit_is_sound() {
