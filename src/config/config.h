@@ -90,7 +90,7 @@ struct config_lun {
 
 struct config_account {
     struct place place;
-    struct setting user, secret, secret_file;
+    struct setting user, secret, secret_file, withheld;
 };
 
 struct config_authentication {
@@ -172,6 +172,7 @@ struct config_endpoint {
 struct config {
     struct place place;
     struct setting version, include, memory, metrics;
+    struct setting private_disks, private_exports;
     struct config_disk *disks;
     struct config_target *targets, *subsystems;
     struct config_export *exports;

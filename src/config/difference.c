@@ -13,30 +13,8 @@
 /* The schema bounds the depth of the recursion here. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
-/* Every kind of field starts with a pointer, which is NULL if it was not given. */
-static const void *value_of(const struct field *field, const uint8_t *structure) {
-    return structure ? *(const void *const *)(const void *)(structure + field->offset_bytes) : NULL;
-}
-
-/* A section is a list of one entry, or of none. */
-static size_t count_of(const struct field *field, const uint8_t *structure) {
-    if (structure && field->kind == FIELD_LIST)
-        return *(const size_t *)(const void *)(structure + field->count_offset_bytes);
-    return value_of(field, structure) != NULL;
-}
-
-static const uint8_t *entry_of(const struct field *field, const uint8_t *structure, size_t index) {
-    return (const uint8_t *)value_of(field, structure) + index * field->schema->size_bytes;
-}
-
-/* However a flag was spelt, it is true or false. */
 static const char *text_of(const struct field *field, const uint8_t *structure) {
-    const struct setting *setting = (const void *)(structure + field->offset_bytes);
-    struct error error;
-    bool flag = false;
-    if (field->is_flag && setting_flag(setting, &flag, &error))
-        return flag ? "true" : "false";
-    return setting->text;
+    return field_text(field, field_setting(field, structure));
 }
 
 /* The lists of a target or subsystem are compared and printed entry by entry. Every other list is
@@ -49,15 +27,16 @@ static bool same_entry(const struct schema *schema, const uint8_t *a, const uint
                        bool with_lists);
 
 static bool same_field(const struct field *field, const uint8_t *a, const uint8_t *b) {
-    if (!value_of(field, a) || !value_of(field, b))
-        return value_of(field, a) == value_of(field, b);
+    if (!field_value(field, a) || !field_value(field, b))
+        return field_value(field, a) == field_value(field, b);
     if (field->kind == FIELD_SCALAR)
         return strcmp(text_of(field, a), text_of(field, b)) == 0;
-    size_t count = count_of(field, a);
-    if (count != count_of(field, b))
+    size_t count = field_count(field, a);
+    if (count != field_count(field, b))
         return false;
     for (size_t index = 0; index < count; index++)
-        if (!same_entry(field->schema, entry_of(field, a, index), entry_of(field, b, index), true))
+        if (!same_entry(field->schema, field_entry(field, a, index), field_entry(field, b, index),
+                        true))
             return false;
     return true;
 }
@@ -90,12 +69,12 @@ static void write_value(const struct entry_writer *writer, const struct field *f
     } else if (text) {
         (void)fputs(text, writer->out);
     } else {
-        bool has_brackets =
-            field->kind == FIELD_LIST && !(field->may_be_single && count_of(field, structure) == 1);
+        bool has_brackets = field->kind == FIELD_LIST &&
+                            !(field->may_be_single && field_count(field, structure) == 1);
         (void)fputs(has_brackets ? "[" : "", writer->out);
-        for (size_t index = 0; index < count_of(field, structure); index++) {
+        for (size_t index = 0; index < field_count(field, structure); index++) {
             (void)fputs(index ? ", " : "", writer->out);
-            write_entry(writer, field->schema, entry_of(field, structure, index), true);
+            write_entry(writer, field->schema, field_entry(field, structure, index), true);
         }
         (void)fputs(has_brackets ? "]" : "", writer->out);
     }
@@ -110,7 +89,7 @@ static void write_entry(const struct entry_writer *writer, const struct schema *
     const char *separator = "";
     (void)fputc('{', writer->out);
     for (const struct field *field = schema->fields; field->key; field++) {
-        if (!value_of(field, structure) || (field->kind == FIELD_LIST && !with_lists))
+        if (!field_value(field, structure) || (field->kind == FIELD_LIST && !with_lists))
             continue;
         (void)fprintf(writer->out, "%s%s: ", separator, field->key);
         separator = ", ";
@@ -140,10 +119,10 @@ static const char *name_of(const struct field *list, const uint8_t *structure) {
     if (list->kind == FIELD_SECTION)
         return "";
     for (const struct field *field = list->schema->fields; field->key; field++) {
-        const void *value = value_of(field, structure);
+        const void *value = field_value(field, structure);
         if (value && field->kind == FIELD_SCALAR)
             return value;
-        if (value && field->kind == FIELD_LIST && count_of(field, structure) > 0)
+        if (value && field->kind == FIELD_LIST && field_count(field, structure) > 0)
             return ((const struct setting *)value)->text;
     }
     return "";
@@ -176,7 +155,7 @@ static void listing_free(struct listing *listing) {
 /* `structure` may be NULL. The listing must be freed even if this fails. */
 static bool list_entries(struct listing *listing, const struct field *field,
                          const uint8_t *structure) {
-    size_t count = count_of(field, structure);
+    size_t count = field_count(field, structure);
     *listing =
         (struct listing){count, calloc(count + 1, sizeof(struct listed_entry)),
                          (struct listed_entry **)calloc(count + 1, sizeof(struct listed_entry *))};
@@ -184,7 +163,7 @@ static bool list_entries(struct listing *listing, const struct field *field,
         return false;
     for (size_t index = 0; index < count; index++) {
         struct listed_entry *entry = listing->by_name[index] = &listing->entries[index];
-        entry->structure = entry_of(field, structure, index);
+        entry->structure = field_entry(field, structure, index);
         entry->name = name_of(field, entry->structure);
     }
     qsort((void *)listing->by_name, count, sizeof(struct listed_entry *), compare_names);
@@ -322,9 +301,28 @@ static bool compare_metrics(const struct difference *difference, const struct co
     return json_array_append_new(difference->others, line) == 0;
 }
 
+static const char *flag_text(const struct field *field, const struct config *config) {
+    return field_value(field, config) ? text_of(field, (const void *)config) : "false";
+}
+
+static bool compare_flags(const struct difference *difference, const struct config *from,
+                          const struct config *to) {
+    for (const struct field *field = config_schema.fields; field->key; field++) {
+        if (!field->is_flag)
+            continue;
+        const char *old = flag_text(field, from), *new = flag_text(field, to);
+        if (strcmp(old, new) != 0 &&
+            json_array_append_new(difference->others,
+                                  json_sprintf("~ %s: %s becomes %s", field->key, old, new)) != 0)
+            return false;
+    }
+    return true;
+}
+
 json_t *config_difference(const struct config *from, const struct config *to) {
     struct difference difference = {json_array(), json_array()};
     if (!compare_memory(&difference, from, to) || !compare_metrics(&difference, from, to) ||
+        !compare_flags(&difference, from, to) ||
         !compare_parts(&difference, &config_schema, (const void *)from, (const void *)to, "") ||
         json_array_extend(difference.removals, difference.others) != 0) {
         json_decref(difference.removals);
@@ -363,6 +361,7 @@ bool config_digest(const struct config *config, uint8_t digest[CONFIG_DIGEST_BYT
     SHA256_Update(&context, &config->memory_bytes, sizeof config->memory_bytes);
     struct address_text metrics = metrics_text(config);
     SHA256_Update(&context, metrics.text, strlen(metrics.text));
+    SHA256_Update(&context, &config->private_uses, sizeof config->private_uses);
     bool succeeded = digest_parts(&context, &config_schema, (const void *)config);
     SHA256_Final(digest, &context);
     return succeeded;

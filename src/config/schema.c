@@ -10,6 +10,7 @@
     { .key = name, .offset_bytes = offsetof(struct type, member), __VA_ARGS__ }
 #define REQUIRED(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_required = true)
 #define OPTIONAL(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR)
+#define PATH(type, key) FIELD(type, #key, key, .kind = FIELD_SCALAR, .is_path = true)
 #define NAMED_FLAG(type, key, member) \
     FIELD(type, key, member, .kind = FIELD_SCALAR, .is_flag = true)
 #define FLAG(type, key) NAMED_FLAG(type, #key, key)
@@ -48,11 +49,11 @@ static const struct schema port_group = ENTRY(config_port_group, port_group_fiel
 
 static const struct field disk_fields[] = {
     REQUIRED(config_disk, name),
-    OPTIONAL(config_disk, path),
+    PATH(config_disk, path),
     OPTIONAL(config_disk, ram),
-    OPTIONAL(config_disk, passthrough),
+    PATH(config_disk, passthrough),
     OPTIONAL(config_disk, rbd),
-    OPTIONAL(config_disk, ceph_config),
+    PATH(config_disk, ceph_config),
     OPTIONAL(config_disk, ceph_user),
     OPTIONAL(config_disk, size),
     OPTIONAL(config_disk, capacity),
@@ -103,7 +104,8 @@ static const struct schema lun = ENTRY(config_lun, lun_fields);
 static const struct field account_fields[] = {
     REQUIRED(config_account, user),
     OPTIONAL(config_account, secret),
-    OPTIONAL(config_account, secret_file),
+    PATH(config_account, secret_file),
+    FLAG(config_account, withheld),
     LAST_FIELD,
 };
 static const struct schema account = ENTRY(config_account, account_fields);
@@ -157,7 +159,8 @@ static const struct schema namespace = ENTRY(config_lun, namespace_fields);
 
 static const struct field dhchap_fields[] = {
     OPTIONAL(config_account, secret),
-    OPTIONAL(config_account, secret_file),
+    PATH(config_account, secret_file),
+    FLAG(config_account, withheld),
     LAST_FIELD,
 };
 
@@ -222,6 +225,8 @@ static const struct field config_fields[] = {
     OPTIONAL(config, include),
     OPTIONAL(config, memory),
     OPTIONAL(config, metrics),
+    FLAG(config, private_disks),
+    FLAG(config, private_exports),
     LIST(config, disks, disk),
     LIST(config, targets, target),
     LIST(config, subsystems, subsystem),
@@ -242,4 +247,12 @@ const struct field *schema_find(const struct schema *schema, const char *key) {
         if (field->key[0] == tolower((unsigned char)key[0]) && strcasecmp(field->key, key) == 0)
             return field;
     return NULL;
+}
+
+const char *field_text(const struct field *field, const struct setting *setting) {
+    struct error error;
+    bool flag = false;
+    if (field->is_flag && setting_flag(setting, &flag, &error))
+        return flag ? "true" : "false";
+    return setting->text;
 }

@@ -43,6 +43,13 @@ void warn_at(const struct place *place, const char *format, ...) {
     log_warning("%s", warning.message);
 }
 
+struct place_text place_text(const struct place *place) {
+    struct place_text result = {""};
+    if (place->file)
+        (void)snprintf(result.text, sizeof result.text, " (%s:%u)", place->file, place->line);
+    return result;
+}
+
 bool setting_refuse(const struct setting *setting, const char *expected, struct error *error) {
     return fail_at(error, &setting->place, "%s is '%.80s', but must be %s", setting->key,
                    setting->text, expected);

@@ -21,6 +21,13 @@ bool fail_at(struct error *error, const struct place *place, const char *format,
     PRINTF_LIKE(3);
 void warn_at(const struct place *place, const char *format, ...) PRINTF_LIKE(2);
 
+/* " (FILE:LINE)", to name the other party to a conflict. It is empty for the command line. */
+struct place_text {
+    char text[256];
+};
+
+struct place_text place_text(const struct place *place);
+
 /* Fails with "KEY is 'TEXT', but must be EXPECTED". */
 bool setting_refuse(const struct setting *setting, const char *expected, struct error *error);
 

@@ -3,6 +3,7 @@
 #include "nvme/dhchap_secret.h"
 
 #include "base/bytes.h"
+#include "base/random.h"
 
 #include <isa-l/crc.h>
 #include <openssl/crypto.h>
@@ -59,4 +60,14 @@ const char *dhchap_check_secret(const char *text) {
     const char *problem = dhchap_parse_secret(text, &secret);
     OPENSSL_cleanse(&secret, sizeof secret);
     return problem;
+}
+
+void dhchap_invent_secret(char text[DHCHAP_INVENTED_BYTES]) {
+    enum { KEY_BYTES = 32 };
+    uint8_t key[KEY_BYTES + CHECKSUM_BYTES];
+    random_secret(key, KEY_BYTES);
+    put_le32(key + KEY_BYTES, crc32_gzip_refl(0, key, KEY_BYTES));
+    char *digits = stpcpy(text, PREFIX "00:");
+    memcpy(digits + EVP_EncodeBlock((uint8_t *)digits, key, sizeof key), ":", sizeof ":");
+    OPENSSL_cleanse(key, sizeof key);
 }

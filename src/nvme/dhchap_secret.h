@@ -17,3 +17,8 @@ const char *dhchap_parse_secret(const char *text, struct dhchap_secret *secret);
 
 /* The same, for a caller that only checks the text. */
 const char *dhchap_check_secret(const char *text);
+
+enum { DHCHAP_INVENTED_BYTES = 60 };
+
+/* Writes a random secret, with its terminator. */
+void dhchap_invent_secret(char text[DHCHAP_INVENTED_BYTES]);

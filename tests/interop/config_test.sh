@@ -11,9 +11,9 @@ refused() {
 examples_in_the_manual_are_valid() {
     mkdir -p manual/conf.d
     awk '/^```/ { file = "" } file { print > file }
-         /^```yaml/ { file = count++ ? "manual/conf.d/more.yaml" : "manual/main.yaml" }' \
+         /^```yaml/ { file = count++ ? "manual/conf.d/" count ".yaml" : "manual/main.yaml" }' \
         "$ROOT/docs/reference/configuration.md"
-    expect_equal "$("$PENSTOCK" check manual/main.yaml 2>&1)" "valid: 3 disks, 1 target, 1 export, 1 subsystem"
+    expect_equal "$("$PENSTOCK" check manual/main.yaml 2>&1)" "valid: 4 disks, 1 target, 1 export, 1 subsystem"
 }
 
 file_as_people_save_it() {

@@ -40,7 +40,7 @@ portals_and_namespaces() {
     refused_beside_portal "unknown key 'luns'.*namespaces" 'luns: []'
     refused_beside_portal "nsid is '0', but must be a number from 1 to 65535" 'namespaces: [{nsid: 0, disk: a}]'
     refused_beside_portal 'takes only SCSI commands' 'hosts: [{name: h, namespaces: [{nsid: 1, disk: sg}]}]'
-    refused_beside_portal 'both namespace 1 and namespace 9' 'namespaces: [{nsid: 9, disk: a}, {nsid: 1, disk: a}]'
+    refused_beside_portal 'both namespace 1 .* and namespace 9' 'namespaces: [{nsid: 9, disk: a}, {nsid: 1, disk: a}]'
     refused_beside_portal 'more than 1024 namespaces' "namespaces: [$(printf '{nsid: %d, disk: a},' {1..1025})]"
     local rest="$NVME_PORTALS, namespaces: [{nsid: 1, disk: a}], hosts: [{name: '*'}]"
     write_subsystem "name: one, $rest" "- {name: two, $rest}"
@@ -69,7 +69,7 @@ secrets() {
     write_subsystem "name: a, $NVME_PORTALS, hosts: [{name: h, dhchap: {secret_file: secret}}]"
     "$PENSTOCK" check "$CONFIG"
     echo "${SECRET/AAE/BAE}" >secret
-    refused_beside_portal 'the secret in secret does not match' 'hosts: [{name: h, dhchap: {secret_file: secret}}]'
+    refused_beside_portal 'the secret in .*secret does not match' 'hosts: [{name: h, dhchap: {secret_file: secret}}]'
     refused_beside_portal 'the secret of dhchap ' "hosts: [{name: h, dhchap: {secret: '${SECRET#DHHC}'}}]"
     refused_beside_portal 'a secret stands where' "hosts: [{name: h, dhchap: {secret_file: '$SECRET'}}]"
     refused_beside_portal 'needs dhchap too' "hosts: [{name: h, mutual_dhchap: {secret: '$SECRET'}}]"
@@ -84,7 +84,7 @@ included_files_add_to_a_subsystem() {
     echo 'subsystems: [{name: testnqn, namespaces: [{nsid: 1, disk: a}]}]' >more/1.yaml
     expect_match "$("$PENSTOCK" check "$CONFIG" 2>&1)" '^valid: .* 1 subsystem$'
     echo 'subsystems: [{name: testnqn, namespaces: [{nsid: 2, disk: a}]}]' >more/2.yaml
-    expect_refusal 2 'both namespace 1 and namespace 2' check "$CONFIG"
+    expect_refusal 2 'both namespace 1 .* and namespace 2' check "$CONFIG"
     echo 'subsystems: [{name: testnqn, serial: t}]' >more/2.yaml
     expect_refusal 2 "2.yaml:1: serial 't' is a duplicate" check "$CONFIG"
 }

@@ -2,6 +2,7 @@
 unit_tests = [
   'client_block',
   'cold_copy',
+  'config_print',
   'dhchap',
   'digest',
   'power_loss',

@@ -234,10 +234,12 @@ static bool listens_beyond_loopback(const struct flags_builder *builder) {
 
 /* Other users of this machine are hosts like any other, and get in only if --allow covers them.
  * An initiator's name means nothing to NFS, so it opens no export. */
-static unsigned private_uses(const struct flags_builder *builder) {
-    unsigned uses = builder->flags->allow.count ? 0 : USE_ISCSI | USE_ISER | USE_SRP | USES_OF_NVME;
-    bool allows_networks = builder->allows_all || builder->allowed.from_count > 0;
-    return allows_networks ? uses : uses | USE_NFS_TCP | USE_NFS_RDMA;
+static void keep_private(const struct flags_builder *builder) {
+    const struct serve_flags *flags = builder->flags;
+    if (flags->disks.count > 0 && flags->allow.count == 0)
+        builder->config->private_disks.text = "true";
+    if (flags->exports.count > 0 && !builder->allows_all && builder->allowed.from_count == 0)
+        builder->config->private_exports.text = "true";
 }
 
 /* A server that runs as root acts as whichever user a call names. So by default only a client's
@@ -313,7 +315,7 @@ bool config_from_flags(struct config *config, const struct serve_flags *flags,
                     "'penstock serve ram:1G'");
     if (!read_addresses(&builder) || !read_allowed(&builder))
         return false;
-    config->private_uses = private_uses(&builder);
+    keep_private(&builder);
     if (!add_target(&builder) || !add_subsystem(&builder) || !add_exports(&builder))
         return false;
     if (builder.lacks_memory)

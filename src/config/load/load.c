@@ -2,7 +2,9 @@
 #include "config/load/load.h"
 
 #include "base/text.h"
+#include "config/load/hosts.h"
 #include "config/load/outline.h"
+#include "config/schema.h"
 #include "config/validate/validate.h"
 #include "store/state_file.h"
 
@@ -205,12 +207,11 @@ static bool include_file(struct config_loader *loader, const char *directory,
         return fail_at(loader->error, &part.include.place,
                        "an included file cannot include, which could make a loop; remove this "
                        "line, and keep the main file out of the included directory");
-    if (part.memory.text)
-        return fail_at(loader->error, &part.memory.place,
-                       "memory belongs in the main file; move it there");
-    if (part.metrics.text)
-        return fail_at(loader->error, &part.metrics.place,
-                       "metrics belongs in the main file; move it there");
+    for (const struct field *field = config_schema.fields; field->key; field++)
+        if (field->kind == FIELD_SCALAR && field_value(field, &part) &&
+            field_setting(field, &part) != &part.version)
+            return fail_at(loader->error, &field_setting(field, &part)->place,
+                           "%s belongs in the main file; move it there", field->key);
     if (part.discovery || part.nfs)
         return fail_at(loader->error, part.nfs ? &part.nfs->place : &part.discovery->place,
                        "discovery and nfs belong in the main file; move them there");
@@ -228,6 +229,13 @@ static int is_yaml_file(const struct dirent *entry) {
     const char *ending = strrchr(entry->d_name, '.');
     return entry->d_name[0] != '.' && ending &&
            (strcasecmp(ending, ".yaml") == 0 || strcasecmp(ending, ".yml") == 0);
+}
+
+static bool join_hosts(struct config_loader *loader, const struct target_list *list) {
+    for (size_t index = 0; index < *list->count; index++)
+        if (!join_host_entries(&(*list->entries)[index], loader->config->arena, loader->error))
+            return false;
+    return true;
 }
 
 static bool include_directory(struct config_loader *loader, const struct setting *include) {
@@ -257,7 +265,8 @@ static bool include_directory(struct config_loader *loader, const struct setting
     free((void *)entries);
     setting_set_clear(&loader->targets.names);
     setting_set_clear(&loader->subsystems.names);
-    return included;
+    return included && join_hosts(loader, &loader->targets) &&
+           join_hosts(loader, &loader->subsystems);
 }
 
 static bool load(struct config_loader *loader, const char *path) {

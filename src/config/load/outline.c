@@ -1,6 +1,8 @@
 /* Builds an outline from libyaml's events. This is the only place that parses YAML. */
 #include "config/load/outline.h"
 
+#include "config/schema.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -134,7 +136,7 @@ static bool open_node(struct outline_builder *builder, const yaml_event_t *event
 }
 
 static bool take_event(struct outline_builder *builder, const yaml_event_t *event) {
-    if (++builder->event_count > OUTLINE_VALUES_MAX)
+    if (++builder->event_count > SCHEMA_VALUES_MAX)
         return refuse(builder, event,
                       "the file has over a million values, which is the limit; split it with "
                       "include");

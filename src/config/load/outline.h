@@ -5,7 +5,7 @@
 
 #include "config/config.h"
 
-enum { OUTLINE_VALUES_MAX = 1 << 20, OUTLINE_DIGEST_BYTES = 32 };
+enum { OUTLINE_DIGEST_BYTES = 32 };
 
 enum outline_kind { OUTLINE_SCALAR, OUTLINE_LIST, OUTLINE_MAPPING, OUTLINE_ALIAS };
 

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SCALAR_BYTES_MAX = 4096 };
-
 /* The schema bounds the depth of the recursion here. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
@@ -117,18 +115,18 @@ static bool check_scalar(struct outline_walk *walk, const char *key,
         (node->is_plain && (strcmp(text, "~") == 0 || strcmp(text, "null") == 0)))
         return fail_at(walk->error, &place, "%s has no value; give one, or remove the key", key);
     walk->text_bytes += node->length;
-    if (strnlen(text, SCALAR_BYTES_MAX) == node->length)
+    if (strnlen(text, SCHEMA_SCALAR_BYTES_MAX) == node->length)
         return true;
     return fail_at(walk->error, &place,
                    "%s holds a NUL or is over the limit of %d bytes; shorten it", key,
-                   SCALAR_BYTES_MAX);
+                   SCHEMA_SCALAR_BYTES_MAX);
 }
 
 /* For a list, `schema` is that of its entries. */
 static bool check_value(struct outline_walk *walk, const struct schema *schema, bool is_list,
                         const char *key, const struct outline_node *node) {
     node = outline_resolve(walk->outline, node);
-    if (++walk->value_count > OUTLINE_VALUES_MAX || walk->text_bytes > CONFIG_TEXT_BYTES_MAX) {
+    if (++walk->value_count > SCHEMA_VALUES_MAX || walk->text_bytes > CONFIG_TEXT_BYTES_MAX) {
         struct place place = place_of(walk, node);
         return fail_at(walk->error, &place,
                        "aliases expand the file beyond the limit of a million values or 16 MiB; "

@@ -4,10 +4,18 @@
 #include "nvme/dhchap_secret.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 enum { ADVISED_SECRET_BYTES = 12 };
 
-static const char *read_secret_file(struct validation *validation, const struct setting *setting) {
+static void warn_if_public(const struct setting *setting) {
+    struct stat file;
+    if (stat(setting->text, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & S_IROTH)
+        warn_at(&setting->place, "every user may read the secret in %.300s; use 'chmod o-r' on it",
+                setting->text);
+}
+
+static const char *read_secret_file(struct validation *validation, struct setting *setting) {
     struct arena *arena = validation->config->arena;
     struct error *error = validation->error;
     const char *path = setting_path(setting, arena);
@@ -15,6 +23,7 @@ static const char *read_secret_file(struct validation *validation, const struct 
         fail_for_memory(error);
         return NULL;
     }
+    setting->text = path;
     struct secret_file file;
     const char *secret = NULL;
     enum secret_file_result result = secret_file_read(&file, path, SECRET_ALONE, error);
@@ -26,19 +35,40 @@ static const char *read_secret_file(struct validation *validation, const struct 
                 error->message);
     else if (!(secret = arena_format(arena, "%s", file.secret)))
         fail_for_memory(error);
+    else
+        warn_if_public(setting);
     explicit_bzero(&file, sizeof file);
     return secret;
 }
 
+/* A secret that nobody knows, in a form that suits CHAP as well as DH-HMAC-CHAP. */
+static const char *invent_secret(struct validation *validation,
+                                 const struct config_account *written) {
+    warn_at(&written->place, "this secret is withheld, so nobody can authenticate with it; give "
+                             "secret or secret_file in place of withheld");
+    char *secret = arena_array(validation->config->arena, DHCHAP_INVENTED_BYTES, 1);
+    if (secret)
+        dhchap_invent_secret(secret);
+    else
+        fail_for_memory(validation->error);
+    return secret;
+}
+
 /* Leaves a file's secret in `secret`, so that a change of the file counts as a difference. */
-static bool read_secret(struct validation *validation, struct config_account *written,
-                        const char *what) {
-    if (!written->secret.text == !written->secret_file.text)
-        return fail_at(validation->error, &written->place,
-                       "%s needs exactly one of secret and secret_file", what);
+static const char *read_secret(struct validation *validation, struct config_account *written,
+                               const char *what) {
+    bool is_withheld = false;
+    if (!setting_flag(&written->withheld, &is_withheld, validation->error))
+        return NULL;
+    if (!!written->secret.text + !!written->secret_file.text + is_withheld != 1) {
+        fail_at(validation->error, &written->place,
+                "%s needs exactly one of secret and secret_file%s", what,
+                is_withheld ? ", in place of withheld" : "");
+        return NULL;
+    }
     if (written->secret_file.text)
         written->secret.text = read_secret_file(validation, &written->secret_file);
-    return written->secret.text != NULL;
+    return is_withheld ? invent_secret(validation, written) : written->secret.text;
 }
 
 static bool read_account(struct validation *validation, struct config_account *written,
@@ -46,9 +76,9 @@ static bool read_account(struct validation *validation, struct config_account *w
     struct error *error = validation->error;
     if (!written)
         return true;
-    if (!read_secret(validation, written, "a CHAP account"))
+    const char *secret = read_secret(validation, written, "a CHAP account");
+    if (!secret)
         return false;
-    const char *secret = written->secret.text;
     size_t length_bytes = strlen(secret);
     if (strlen(written->user.text) > CONFIG_CHAP_BYTES_MAX || length_bytes > CONFIG_CHAP_BYTES_MAX)
         return fail_at(error, &written->place,
@@ -118,14 +148,15 @@ static bool read_dhchap(struct validation *validation, struct config_account *wr
                         const char *key, struct catalog_account *account) {
     if (!written)
         return true;
-    if (!read_secret(validation, written, key))
+    const char *secret = read_secret(validation, written, key);
+    if (!secret)
         return false;
-    const char *problem = dhchap_check_secret(written->secret.text);
+    const char *problem = dhchap_check_secret(secret);
     if (problem)
         return fail_at(validation->error, &written->place, "the secret %s%.200s %s",
                        written->secret_file.text ? "in " : "of ",
                        written->secret_file.text ? written->secret_file.text : key, problem);
-    *account = (struct catalog_account){.user = key, .secret = written->secret.text};
+    *account = (struct catalog_account){.user = key, .secret = secret};
     return true;
 }
 

@@ -174,7 +174,7 @@ static bool read_port_groups(struct validation *validation, struct config_disk *
     return true;
 }
 
-static const struct setting *location_setting(const struct config_disk *disk) {
+static struct setting *location_setting(struct config_disk *disk) {
     return disk->kind == DISK_PASSTHROUGH ? &disk->passthrough : &disk->path;
 }
 
@@ -206,7 +206,7 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
     struct error *error = validation->error;
     if (!choose_kind(disk, error) || !refuse_unused_settings(disk, error))
         return false;
-    const struct setting *location = location_setting(disk);
+    struct setting *location = location_setting(disk);
     if (location->text) {
         disk->location = setting_path(location, validation->config->arena);
         if (!disk->location)
@@ -215,11 +215,10 @@ static bool validate_disk(struct validation *validation, struct config_disk *dis
             return setting_refuse(location, "shorter than 4096 bytes", error);
         if (!normalize_location(validation, disk))
             return false;
+        location->text = disk->location; /* so that configurations compare by what they open */
     }
     if (disk->kind == DISK_RBD && !read_image(validation, disk))
         return false;
-    if (disk->path.text)
-        disk->path.text = disk->location; /* so that configurations compare by what they open */
     disk->owner = validation->config;
     disk->options.name = disk->name.text;
     disk->options.passthrough = disk->kind == DISK_PASSTHROUGH;

@@ -10,14 +10,16 @@ static bool can_use_one_port(unsigned uses, unsigned more_uses) {
 
 static bool merge_endpoint(struct config_endpoint *into, const struct config_endpoint *from,
                            const struct place *place, struct error *error) {
+    /* `place` is that of the newer one. */
+    const struct place *other = place == &into->place ? &from->place : &into->place;
     if (!can_use_one_port(into->uses, from->uses))
         return fail_at(error, place,
-                       "%s is given to two protocols, and only iSCSI and iSER can share a port, "
+                       "%s%s is given to two protocols, and only iSCSI and iSER can share a port, "
                        "or NVMe's two transports; choose another port",
-                       address_text(&into->address).text);
+                       address_text(&into->address).text, place_text(other).text);
     if (into->has_rdma_mode && from->has_rdma_mode && into->rdma_mode != from->rdma_mode)
-        return fail_at(error, place, "%s has two different 'rdma' settings; make them agree",
-                       address_text(&into->address).text);
+        return fail_at(error, place, "%s%s has two different 'rdma' settings; make them agree",
+                       address_text(&into->address).text, place_text(other).text);
     into->uses |= from->uses;
     if (from->has_rdma_mode) {
         into->has_rdma_mode = true;
@@ -41,10 +43,10 @@ bool config_add_endpoint(struct validation *validation, const struct place *plac
     for (size_t index = 0; index < config->endpoint_count; index++) {
         struct config_endpoint *old = &config->endpoints[index];
         if (address_covers(&old->address, address))
-            return merge_endpoint(old, &added, place, validation->error);
+            return merge_endpoint(old, &added, &added.place, validation->error);
         if (!address_covers(address, &old->address))
             config->endpoints[kept++] = *old;
-        else if (!merge_endpoint(&added, old, place, validation->error))
+        else if (!merge_endpoint(&added, old, &added.place, validation->error))
             return false;
     }
     if (kept == CONFIG_ENDPOINTS_MAX)

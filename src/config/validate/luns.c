@@ -48,10 +48,10 @@ static bool check_namespace(struct validation *validation, const struct config_t
     const struct setting *earlier = setting_set_find(disks, &namespace->disk);
     if (earlier)
         return fail_at(validation->error, &namespace->disk.place,
-                       "the disk '%.80s' is both namespace %u and namespace %u, and Linux would "
+                       "the disk '%.80s' is both namespace %u%s and namespace %u, and Linux would "
                        "hide one; remove one",
                        disk->name.text, container_of(earlier, struct config_lun, disk)->number,
-                       namespace->number);
+                       place_text(&earlier->place).text, namespace->number);
     if (!disk->subsystem)
         disk->subsystem = subsystem;
     else if (disk->subsystem != subsystem)

@@ -85,15 +85,15 @@ static bool portals_agree(const struct config_portal *portal, const struct confi
         a->tag == b->tag && (a->protocols == PROTOCOL_SRP) == (b->protocols == PROTOCOL_SRP);
     if (same_port && (a->relative_port != b->relative_port || a->port_group != b->port_group))
         return fail_at(error, &portal->place,
-                       "this portal has the same tag as %s, but another relative_port or "
+                       "this portal has the same tag as %s%s, but another relative_port or "
                        "port_group; give it a tag of its own",
-                       earlier->listen.text);
+                       earlier->listen.text, place_text(&earlier->place).text);
     if (same_port || a->relative_port != b->relative_port)
         return true;
     return fail_at(error, &portal->place,
-                   "this portal has the same relative_port as %s, which is another port; set a "
+                   "this portal has the same relative_port as %s%s, which is another port; set a "
                    "different one",
-                   earlier->listen.text);
+                   earlier->listen.text, place_text(&earlier->place).text);
 }
 
 static bool validate_portals(struct validation *validation, struct config_target *target) {
@@ -138,29 +138,30 @@ static int compare_guids(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-static bool has_shared_disk(const struct config *config, const struct config_lun *luns,
-                            size_t count) {
+static const struct config_lun *find_shared_disk(const struct config *config,
+                                                 const struct config_lun *luns, size_t count) {
     for (size_t index = 0; index < count; index++)
         if (config->disks[luns[index].disk_index].kind == DISK_RBD)
-            return true;
-    return false;
+            return &luns[index];
+    return NULL;
 }
 
 /* Each gateway of a Ceph disk numbers its ports in a range of 256 of its own, so a larger number
  * would belong to another gateway. */
 static bool ports_suit_gateways(struct validation *validation, const struct config_target *target) {
     const struct config *config = validation->config;
-    bool is_shared = has_shared_disk(config, target->luns, target->luns_count);
-    for (size_t index = 0; !is_shared && index < target->initiators_count; index++)
-        is_shared = has_shared_disk(config, target->initiators[index].luns,
-                                    target->initiators[index].luns_count);
-    for (size_t index = 0; is_shared && index < target->portals_count; index++) {
+    const struct config_lun *shared = find_shared_disk(config, target->luns, target->luns_count);
+    for (size_t index = 0; !shared && index < target->initiators_count; index++)
+        shared = find_shared_disk(config, target->initiators[index].luns,
+                                  target->initiators[index].luns_count);
+    for (size_t index = 0; shared && index < target->portals_count; index++) {
         const struct config_portal *portal = &target->portals[index];
         if (portal->catalog_entry.tag > UINT8_MAX ||
             portal->catalog_entry.relative_port % SRP_RELATIVE_PORT_BASE > UINT8_MAX)
             return fail_at(validation->error, &portal->place,
-                           "the gateways of an rbd disk number their ports 256 apart; give this "
+                           "the gateways of an rbd disk%s number their ports 256 apart; give this "
                            "portal %s",
+                           place_text(&shared->place).text,
                            target->is_subsystem
                                ? "a relative_port below 256"
                                : "a tag below 256, and likewise any relative_port");

@@ -23,9 +23,28 @@ static bool validate_metrics(struct config *config, struct error *error) {
         const struct address *taken = &config->endpoints[index].address;
         if (address_covers(taken, address) || address_covers(address, taken))
             return fail_at(error, &config->metrics.place,
-                           "metrics cannot share %s with hosts; choose another port",
-                           address_text(taken).text);
+                           "metrics cannot share %s%s with hosts; choose another port",
+                           address_text(taken).text,
+                           place_text(&config->endpoints[index].place).text);
     }
+    return true;
+}
+
+/* Only a socket on this machine tells which user is at its other end. */
+static bool validate_privacy(struct config *config, const struct setting *setting, unsigned uses,
+                             struct error *error) {
+    bool is_private = false;
+    if (!setting_flag(setting, &is_private, error))
+        return false;
+    for (size_t index = 0; is_private && index < config->endpoint_count; index++) {
+        const struct config_endpoint *endpoint = &config->endpoints[index];
+        if (endpoint->uses & uses && !address_is_loopback(&endpoint->address))
+            return fail_at(error, &endpoint->place,
+                           "%s admits only users of this machine, and %s is not a loopback "
+                           "address; listen on 127.0.0.1, or remove that key",
+                           setting->key, address_text(&endpoint->address).text);
+    }
+    config->private_uses |= is_private ? uses : 0;
     return true;
 }
 
@@ -35,6 +54,10 @@ bool config_validate(struct config *config, struct error *error) {
     if (!validate_memory(config, error) || !validate_disks(&validation) ||
         !validate_targets(&validation) || !validate_exports(&validation) ||
         !validate_metrics(config, error))
+        return false;
+    if (!validate_privacy(config, &config->private_disks,
+                          USE_ISCSI | USE_ISER | USE_SRP | USES_OF_NVME, error) ||
+        !validate_privacy(config, &config->private_exports, USE_NFS_TCP | USE_NFS_RDMA, error))
         return false;
     return !config->discovery || validate_authentication(&validation, config->discovery);
 }
