@@ -11,12 +11,31 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &info_command,         &copy_command,   &compare_command, &bench_command,
-    &serve_command,        &check_command,  &import_command,  &doctor_command,
-    &selftest_command,     &status_command, &top_command,     &trace_command,
-    &clients_command,      &locks_command,  &apply_command,   &offline_command,
-    &online_command,       &accept_command, &flush_command,   &disconnect_command,
-    &reservations_command, &disk_command,   &export_command,  NULL,
+    &info_command,
+    &copy_command,
+    &compare_command,
+    &bench_command,
+    &serve_command,
+    &check_command,
+    &import_command,
+    &doctor_command,
+    &selftest_command,
+    &status_command,
+    &top_command,
+    &trace_command,
+    &clients_command,
+    &locks_command,
+    &apply_command,
+    &config_command,
+    &offline_command,
+    &online_command,
+    &accept_command,
+    &flush_command,
+    &disconnect_command,
+    &reservations_command,
+    &disk_command,
+    &export_command,
+    NULL,
 };
 
 static void print_help(FILE *out) {

@@ -11,6 +11,7 @@ cli_sources += files(
   'print.c',
   'serve.c',
   'admin/apply.c',
+  'admin/config.c',
   'admin/control.c',
   'admin/controllers.c',
   'admin/figures.c',

@@ -6,6 +6,8 @@
 #include "config/validate/validate.h"
 #include "server/server.h"
 
+#include <errno.h>
+
 enum {
     /* Those that both forms take. */
     OPTION_THREADS = OPTION_FIRST_OWN,
@@ -14,6 +16,7 @@ enum {
     OPTION_METRICS,
     OPTION_MEMORY,
     OPTION_FAILOVER,
+    OPTION_FALLBACK,
     /* Those that a configuration file replaces. */
     OPTION_LISTEN,
     OPTION_ALLOW,
@@ -38,6 +41,7 @@ static const struct option options[] = {
     {"metrics", required_argument, NULL, OPTION_METRICS},
     {"memory", required_argument, NULL, OPTION_MEMORY},
     {"failover", no_argument, NULL, OPTION_FAILOVER},
+    {"fallback", no_argument, NULL, OPTION_FALLBACK},
     {"listen", required_argument, NULL, OPTION_LISTEN},
     {"allow", required_argument, NULL, OPTION_ALLOW},
     {"name", required_argument, NULL, OPTION_NAME},
@@ -103,6 +107,9 @@ static void take_option(struct invocation *invocation, int option) {
     case OPTION_FAILOVER:
         invocation->server.may_fail_over = true;
         break;
+    case OPTION_FALLBACK:
+        invocation->server.falls_back = true;
+        break;
     case OPTION_LISTEN:
         add_word(&flags->listen, optarg);
         break;
@@ -154,8 +161,9 @@ static struct config *configure(struct invocation *invocation, struct arena *are
                                 struct error *error) {
     const char **path = &invocation->server.config_path;
     if (*path) {
-        *path = absolute_path(arena, *path, error);
-        return *path ? config_load(*path, error) : NULL;
+        const char *absolute = absolute_path(arena, *path, error);
+        *path = absolute ? absolute : *path;
+        return absolute ? config_load(*path, error) : NULL;
     }
     struct config *config = config_create();
     if (!config)
@@ -182,11 +190,14 @@ static int serve(struct arena *arena, int argc, char **argv) {
     if (invocation.server.config_path && (invocation.has_flags || flags->disks.count > 0))
         return report_failure(EXIT_USAGE, "with --config, disks, exports, addresses, ports and "
                                           "access rules go in the file; move them there");
+    if (invocation.server.falls_back && !invocation.server.config_path)
+        return report_failure(EXIT_USAGE, "--fallback needs --config FILE");
 
     struct error error;
     struct config *config = configure(&invocation, arena, &error);
-    if (!config)
+    if (!config && (!invocation.server.falls_back || error.code == ENOMEM))
         return report_failure(EXIT_USAGE, "%s", error.message);
+    invocation.server.config_error = config ? NULL : &error;
     enum server_outcome outcome = server_run(config, &invocation.server);
     if (outcome == SERVER_MISCONFIGURED)
         return EXIT_USAGE;
@@ -234,6 +245,7 @@ const struct command serve_command = {
         "too\n"
         "\n"
         "With --config, only these:\n"
+        "  --fallback                 if FILE is invalid, starts the last good configuration\n"
         "  --threads N                threads that serve connections (one for each core)\n"
         "  --memory SIZE              the most that connections may use (half of RAM, or two\n"
         "                             thirds of the cgroup's limit)\n"

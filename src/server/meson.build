@@ -1,7 +1,10 @@
 core_sources += files(
   'admin/action.c',
   'admin/apply.c',
+  'admin/apply_creation.c',
   'admin/apply_impact.c',
+  'admin/apply_report.c',
+  'admin/config.c',
   'admin/control.c',
   'admin/dispatch.c',
   'admin/exports.c',
@@ -25,6 +28,7 @@ core_sources += files(
   'generation/generation.c',
   'instance/exports.c',
   'instance/instance.c',
+  'instance/last_good.c',
   'instance/memory.c',
   'instance/reconfigure.c',
   'listeners/acceptor.c',

@@ -10,6 +10,7 @@
 #include "server/admin/trace.h"
 #include "server/announce.h"
 #include "server/instance/exports.h"
+#include "server/instance/last_good.h"
 #include "server/instance/memory.h"
 #include "server/instance/readiness.h"
 #include "server/instance/reconfigure.h"
@@ -217,8 +218,7 @@ static enum server_outcome serve(struct server *server, struct config *config,
         config_destroy(config);
         return SERVER_FAILED;
     }
-    server->generation = generation_create(config, NULL, &server->runtime, server->disks, error);
-    if (!server->generation)
+    if (!server_create_first_generation(server, config, error))
         return error->code == EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
     server_open_disks(server);
     if (server->must_stop)
@@ -226,6 +226,8 @@ static enum server_outcome serve(struct server *server, struct config *config,
     if ((!server->runtime.retries && !disks_are_online(server->generation, error)) ||
         !start_services(server, error))
         return SERVER_FAILED;
+    if (server->options.config_path && !server->fallback_reason.code)
+        server_save_last_good(server, server->generation->base);
     malloc_trim(0); /* reading a large configuration leaves much free memory behind */
     if (server->options.embedding) {
         server->options.embedding->ready(server->options.embedding);
@@ -234,7 +236,7 @@ static enum server_outcome serve(struct server *server, struct config *config,
     }
     log_writer_flush();
     announce_targets(stdout, &server->generation->catalog);
-    announce_exports(stdout, config);
+    announce_exports(stdout, server->generation->config);
     puts("ready");
     (void)fflush(stdout);
     notify_systemd("READY=1");

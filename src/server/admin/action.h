@@ -22,8 +22,8 @@ void action_print(struct action *action, const char *format, ...) PRINTF_LIKE(2)
 /* apply.c */
 bool apply_action(struct action *action);
 
-/* apply_impact.c: prints which hosts would lose a disk, and fails with EBUSY if any would. */
-bool apply_check_impact(struct action *action, const struct generation *next);
+/* config.c */
+bool config_action(struct action *action);
 
 /* nfs_lists.c */
 bool clients_action(struct action *action);

@@ -1,12 +1,14 @@
 /* `penstock apply`: loads a configuration, prints how it differs from the running one, and switches
  * to it unless that would take a disk from a connected host. */
+#include "server/admin/apply.h"
 #include "base/log.h"
 #include "config/difference.h"
 #include "config/load/load.h"
-#include "server/admin/action.h"
+#include "server/instance/last_good.h"
 #include "server/instance/reconfigure.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct loading {
@@ -23,7 +25,7 @@ static void load(void *context) {
 
 static void print_listener_problem(void *context, const struct listener_report *listener) {
     if (listener->problem)
-        action_print(context, "! %s; it will be retried", listener->problem);
+        apply_report(context, "problems", "%s; it will be retried", listener->problem);
 }
 
 static void print_problems(struct action *action) {
@@ -31,59 +33,79 @@ static void print_problems(struct action *action) {
     for (size_t index = 0; index < generation->config->disks_count; index++) {
         const struct disk *disk = generation->disks[index];
         if (disk->desired_state == DISK_SERVED && (disk->failure || !disk->is_online))
-            action_print(action, "! the disk '%s' %s: %s", disk->config->name.text,
+            apply_report(action, "problems", "the disk '%s' %s: %s", disk->config->name.text,
                          disk->is_online ? "did not grow" : "is offline, and will be retried",
                          disk->failure ? disk->failure->message : "it is slow to open");
     }
     listeners_each(action->server->listeners, print_listener_problem, action);
+    if (action->server->last_good_problem.code)
+        apply_report(action, "problems", "%s", action->server->last_good_problem.message);
 }
 
 static bool has_flag(const struct action *action, const char *name) {
     return json_is_true(json_object_get(action->request, name));
 }
 
-static bool may_apply(struct action *action, const struct generation *next, size_t *change_count) {
-    json_t *difference = config_difference(action->server->generation->config, next->config);
-    *change_count = json_array_size(difference);
-    bool is_listed = json_array_extend(action->lines, difference) == 0;
-    json_decref(difference);
-    if (!is_listed)
+static bool list_changes(struct action *action, const struct generation *next) {
+    json_t *changes = config_difference(action->server->generation->base, next->base);
+    if (json_object_set_new(action->result, "changes", changes) != 0 ||
+        json_array_extend(action->lines, changes) != 0)
         return fail_for_memory(&action->error);
-    if (*change_count == 0)
+    if (json_array_size(changes) == 0)
         action_print(action, "no difference");
-    return apply_check_impact(action, next) || has_flag(action, "force");
+    return true;
 }
 
-bool apply_action(struct action *action) {
+static struct generation *load_generation(struct action *action) {
     struct server *server = action->server;
     struct loading loading = {.path = json_text_at(action->request, "file"),
-                              .running = server->generation->config,
+                              .running = server->generation->base,
                               .error = &action->error};
     server_run_blocking(server, load, &loading);
     struct generation *next = NULL;
     if (loading.config)
         next = generation_create(loading.config, server->generation, &server->runtime,
                                  server->disks, &action->error);
-    if (!next) {
+    if (!next)
         action->failure_status = ACTION_REFUSED;
-        return false;
-    }
-    size_t change_count = 0;
-    bool is_dry_run = has_flag(action, "dry_run");
-    bool allowed = may_apply(action, next, &change_count);
-    if (is_dry_run) {
-        generation_destroy(next);
-        return allowed || action->error.code == EBUSY; /* a refusal is part of what it prints */
-    }
-    if (!allowed || !server_set_endpoints(server, next->config, &action->error)) {
-        generation_destroy(next);
-        return false;
-    }
+    return next;
+}
+
+/* The copy is saved before hosts get the new disks, so that no crash leaves an older one. */
+static void switch_to(struct action *action, struct generation *next, struct remade_disks *remade) {
+    struct server *server = action->server;
+    const json_t *changes = json_object_get(action->result, "changes");
+    size_t count = json_array_size(changes);
+    server_save_last_good(server, next->base);
+    apply_permit_creations(action, remade);
     server_switch_generation(server, next);
-    server->was_changed |= change_count > 0;
-    for (size_t index = 0; index < change_count; index++)
-        log_info("%s", json_string_value(json_array_get(action->lines, index)));
-    log_info("applied %s: %zu change%s", loading.path, change_count, change_count == 1 ? "" : "s");
+    server->was_changed |= count > 0;
+    json_object_set_new(action->result, "changed", json_boolean(count > 0));
+    for (size_t index = 0; index < count; index++)
+        log_info("%s", json_string_value(json_array_get(changes, index)));
+    log_info("applied %s: %zu change%s", json_text_at(action->request, "file"), count,
+             count == 1 ? "" : "s");
     print_problems(action);
-    return true;
+}
+
+bool apply_action(struct action *action) {
+    struct generation *next = apply_start_report(action) ? load_generation(action) : NULL;
+    if (!next)
+        return false;
+    struct remade_disks remade = {0};
+    bool succeeded = list_changes(action, next) && apply_check_impact(action, next) &&
+                     apply_check_creations(action, next, &remade);
+    bool is_dry_run = has_flag(action, "dry_run");
+    if (!succeeded && action->error.code == EBUSY) {
+        json_set_text(action->result, "refusal", action->error.message);
+        succeeded = is_dry_run; /* a refusal is part of what it prints */
+    }
+    if (succeeded && !is_dry_run)
+        succeeded = server_set_endpoints(action->server, next->config, &action->error);
+    if (succeeded && !is_dry_run)
+        switch_to(action, next, &remade);
+    else
+        generation_destroy(next);
+    free((void *)remade.disks);
+    return succeeded;
 }

@@ -2,7 +2,7 @@
  * its hosts, and the main thread compares their LUN maps, so that I/O does not wait for that. */
 #include "block/peer_report.h"
 #include "block/session.h"
-#include "server/admin/action.h"
+#include "server/admin/apply.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -20,7 +20,8 @@ struct connected_host {
 struct impact {
     const struct generation *running, *next;
     struct connected_host *hosts[SHARDS_MAX];
-    json_t *affected;  /* maps what would be done to a disk to the set of hosts that are using it */
+    json_t
+        *affected; /* maps a disk's name to what would be done to it, and that to a set of hosts */
     json_t *repointed; /* maps a host to "LUN" or "namespace", if one would lead to another disk */
     atomic_bool lacks_memory;
 };
@@ -67,15 +68,16 @@ static void list_hosts(void *context, struct shard *shard) {
     }
 }
 
+static json_t *member_of(json_t *object, const char *key) {
+    if (!json_object_get(object, key))
+        json_object_set_new_nocheck(object, key, json_object());
+    return json_object_get(object, key);
+}
+
 static void note_affected_host(struct impact *impact, const char *change, const struct disk *disk,
                                const struct connected_host *connected) {
-    char description[512], name[NAME_BYTES_MAX];
-    text_escape(name, sizeof name, disk->config->name.text);
-    (void)snprintf(description, sizeof description, "%s the disk '%s'", change, name);
-    if (!json_object_get(impact->affected, description))
-        json_object_set_new(impact->affected, description, json_object());
-    impact->lacks_memory |= json_object_set_new(json_object_get(impact->affected, description),
-                                                connected->name, json_null()) != 0;
+    json_t *hosts = member_of(member_of(impact->affected, disk->config->name.text), change);
+    impact->lacks_memory |= json_object_set_new(hosts, connected->name, json_null()) != 0;
 }
 
 static int compare_disks(const void *left, const void *right) {
@@ -141,32 +143,92 @@ static void assess(struct server *server, struct impact *impact) {
     }
 }
 
+static const struct disk *resolve(const struct generation *generation, const json_t *forced) {
+    return generation_resolve_disk(generation, json_text_at(forced, "name"),
+                                   json_text_at(forced, "path"));
+}
+
+bool apply_names_disk(const struct action *action, const struct generation *generation,
+                      const struct disk *disk) {
+    size_t index;
+    json_t *forced;
+    json_array_foreach(json_object_get(action->request, "forced_disks"), index, forced) {
+        if (resolve(generation, forced) == disk)
+            return true;
+    }
+    return false;
+}
+
+/* Returns the set of the running disks that `--force DISK` names. A word that names none is no
+ * failure, so that a command which has removed its disk can be repeated. */
+static json_t *find_forced_disks(struct action *action, struct impact *impact) {
+    size_t index;
+    json_t *forced, *names = json_object();
+    json_array_foreach(json_object_get(action->request, "forced_disks"), index, forced) {
+        const struct disk *disk = resolve(impact->running, forced);
+        if (disk)
+            member_of(names, disk->config->name.text);
+        else if (!resolve(impact->next, forced))
+            apply_report(action, "warnings", "there is no disk '%s' to force",
+                         json_text_at(forced, "name"));
+    }
+    return names;
+}
+
+/* Returns the refusal that the change earns unless it is forced. */
+static struct error report_use(struct action *action, const char *disk, const char *change,
+                               json_t *hosts, bool is_forced) {
+    char names[260] = "";
+    const char *host;
+    json_t *unused, *list = json_array();
+    json_object_foreach(hosts, host, unused) {
+        action_print(action, "! this would %s the disk '%s', which %s is using", change, disk,
+                     host);
+        (void)snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
+                       *names ? ", " : "", host);
+        json_array_append_new(list, json_text(host));
+    }
+    json_array_append_new(json_object_get(action->result, "in_use"),
+                          json_pack("{sosssosb}", "disk", json_text(disk), "change", change,
+                                    "hosts", list, "forced", is_forced));
+    struct error refusal;
+    fail(&refusal, EBUSY,
+         "this would %s the disk '%.70s', which is in use by %s; log those hosts out, or use "
+         "'penstock apply --force %.70s'",
+         change, disk, names, disk);
+    return refusal;
+}
+
+static bool report_uses(struct action *action, struct impact *impact) {
+    json_t *changes, *hosts, *forced = find_forced_disks(action, impact);
+    const char *disk, *change;
+    bool is_safe = true, forces_all = json_is_true(json_object_get(action->request, "force"));
+    json_object_foreach(impact->affected, disk, changes) {
+        bool is_forced = forces_all || json_object_get(forced, disk);
+        json_object_foreach(changes, change, hosts) {
+            struct error refusal = report_use(action, disk, change, hosts, is_forced);
+            if (is_safe && !is_forced)
+                action->error = refusal;
+            is_safe &= is_forced;
+        }
+    }
+    json_decref(forced);
+    return is_safe;
+}
+
 bool apply_check_impact(struct action *action, const struct generation *next) {
     struct impact impact = {.running = action->server->generation,
                             .next = next,
                             .affected = json_object(),
                             .repointed = json_object()};
-    const char *description, *host;
-    json_t *hosts, *noun, *unused;
-    bool is_safe = true;
+    const char *host;
+    json_t *noun;
     assess(action->server, &impact);
-    json_object_foreach(impact.affected, description, hosts) {
-        char names[300] = "";
-        json_object_foreach(hosts, host, unused) {
-            action_print(action, "! this would %s, which %s is using", description, host);
-            (void)snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
-                           *names ? ", " : "", host);
-        }
-        if (is_safe)
-            is_safe = fail(&action->error, EBUSY,
-                           "this would %s, which is in use by %s; log those hosts out, or use "
-                           "'penstock apply --force'",
-                           description, names);
-    }
+    bool is_safe = report_uses(action, &impact);
     json_object_foreach(impact.repointed, host, noun) {
-        action_print(
-            action,
-            "! warning: a %s of %s would lead to another disk, which ends its connections. "
+        apply_report(
+            action, "warnings",
+            "a %s of %s would lead to another disk, which ends its connections. "
             "Penstock's client then checks the disk, but other hosts do not, and may write "
             "to the new one: remove the device on the host first",
             json_string_value(noun), host);

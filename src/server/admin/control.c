@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { CLIENTS_MAX = 1024, REQUEST_BYTES_MAX = 16384 };
+enum { CLIENTS_MAX = 1024 };
 #define REQUEST_NS (10 * SECOND_NS)
 #define ACCEPT_PAUSE_NS SECOND_NS
 #define SOCKET_NAME "control"
@@ -38,7 +38,7 @@ struct control_client {
     struct list_node node;
     bool is_handled;
     size_t length_bytes;
-    char text[REQUEST_BYTES_MAX];
+    char text[CONTROL_REQUEST_BYTES_MAX];
 };
 
 /* Binds or connects to the socket in `directory`. A socket's address holds far less than a path

@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "server/runtime/state.h"
 
+enum { CONTROL_REQUEST_BYTES_MAX = 16384 };
+
 struct control_socket;
 
 struct control_request {

@@ -31,7 +31,7 @@ static bool dispatch(struct action *action, const char *command) {
         {"online", online_action},         {"flush", flush_action},
         {"disconnect", disconnect_action}, {"reservations", reservations_action},
         {"accept", accept_action},         {"clients", clients_action},
-        {"locks", locks_action},
+        {"locks", locks_action},           {"config", config_action},
     };
     for (size_t index = 0; index < array_length(table); index++)
         if (strcmp(command, table[index].command) == 0)
@@ -49,12 +49,11 @@ static json_t *perform(struct server *server, const json_t *request) {
     const char *command = json_text_at(request, "command");
     if (dispatch(&action, command))
         return json_pack("{soso*}", "lines", action.lines, "result", action.result);
-    json_decref(action.result);
     log_warning("%s failed%s: %s", command,
                 strcmp(command, "apply") == 0 ? ", and nothing was changed" : "",
                 action.error.message);
-    return json_pack("{sososi}", "lines", action.lines, "error", json_text(action.error.message),
-                     "status", action.failure_status);
+    return json_pack("{soso*sosi}", "lines", action.lines, "result", action.result, "error",
+                     json_text(action.error.message), "status", action.failure_status);
 }
 
 static void reload(struct server *server) {

@@ -305,7 +305,7 @@ static void send_status(void *request, json_t *status) {
 void status_reply(struct server *server, struct control_request *request) {
     uint8_t digest[CONFIG_DIGEST_BYTES];
     if (json_is_true(json_object_get(request->body, "digest")) &&
-        config_digest(server->generation->config, digest))
+        config_digest(server->generation->base, digest))
         json_set_text(request->body, "digest", hexadecimal_text(digest, sizeof digest).text);
     if (!status_collect(server, send_status, request))
         control_request_finish(request, NULL);

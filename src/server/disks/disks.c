@@ -462,6 +462,10 @@ void disk_forget_failed_flush(struct disk *disk) {
     disk_faults_forget(&state_of(disk)->all->faults, disk, true);
 }
 
+void disk_forget_faults(struct disk *disk) {
+    disk_faults_forget(&state_of(disk)->all->faults, disk, false);
+}
+
 bool disk_has_fault(struct disk *disk) {
     struct disk_state *state = state_of(disk);
     bool has_fault = detect_fault(state);

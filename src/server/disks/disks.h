@@ -64,6 +64,9 @@ void disk_accept(struct disk *disk);
 /* Call it once the administrator has been told of the failure. */
 void disk_forget_failed_flush(struct disk *disk);
 
+/* For a new disk at the path of one that went offline with a fault. */
+void disk_forget_faults(struct disk *disk);
+
 /* Whether a disk that `is_online` has just stopped serving. Then `failure` says why. */
 bool disk_has_fault(struct disk *disk);
 bool disk_awaits_acceptance(const struct disk *disk);

@@ -51,6 +51,24 @@ bool disk_record_creation(const struct state *state, const char *path, struct er
            state_file_replace(record.text, path, strlen(path), error);
 }
 
+bool disk_forget_creation(const struct state *state, const char *path, struct error *error) {
+    return state_file_remove(creation_record(state, path).text, error);
+}
+
+/* It follows open_or_create. The disk's path is looked at last, because its file system may hang.
+ */
+enum file_loss disk_find_loss(const struct state *state, const struct config_disk *config,
+                              const struct derived_identity *identity) {
+    struct medium_record known;
+    bool is_damaged = !medium_load(state, identity, &known, &(struct error){0});
+    bool is_known = is_damaged || known.size_bytes > 0;
+    bool may_create = access(creation_record(state, config->location).text, F_OK) != 0 &&
+                      (!is_known || known.path_digest == medium_path_digest(config));
+    if (may_create || access(config->location, F_OK) == 0 || errno != ENOENT)
+        return NO_LOSS;
+    return is_known ? LOSS_OF_KNOWN_DISK : LOSS_OF_PATH;
+}
+
 /* Opens a disk that has `create`. Its file is created only once, and a record in created/ says that
  * it was. Removing that record asks for a blank disk, but only if `was_here`: the disk was last
  * served with `create` from this same path. */

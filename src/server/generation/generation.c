@@ -15,11 +15,17 @@ static bool same_bytes(const void *a, size_t a_bytes, const void *b, size_t b_by
 
 static bool same_identity(const struct block_disk_options *a, const struct block_disk_options *b) {
     return same_text(a->vendor, b->vendor) && same_text(a->product, b->product) &&
-           same_text(a->revision, b->revision) && same_text(a->serial, b->serial) &&
-           a->serial_ends_in_nul == b->serial_ends_in_nul &&
+           same_text(a->revision, b->revision) && a->serial_ends_in_nul == b->serial_ends_in_nul &&
            memcmp(a->naa, b->naa, sizeof a->naa) == 0 &&
            memcmp(&a->unique_ids, &b->unique_ids, sizeof a->unique_ids) == 0 &&
            same_bytes(a->designators, a->designator_bytes, b->designators, b->designator_bytes);
+}
+
+/* Writing out the serial number that was derived, as `penstock config` does, changes nothing. */
+static bool same_serial(const struct disk *disk, const struct config_disk *wanted) {
+    return same_text(disk->config->serial.text, wanted->serial.text) ||
+           (!identity_comes_from_store(disk->config) &&
+            same_text(disk->identity.serial, wanted->serial.text));
 }
 
 static bool has_ports_of(const struct block_disk_options *disk,
@@ -63,7 +69,7 @@ static const char *change_between(const struct disk *disk, const struct config_d
         return "shrink";
     if ((old->kind == DISK_RAM && old->size_bytes != wanted->size_bytes) ||
         old->direct_io != wanted->direct_io || old->never_shares != wanted->never_shares ||
-        !same_text(old->ceph_user.text, wanted->ceph_user.text) ||
+        !same_text(old->ceph_user.text, wanted->ceph_user.text) || !same_serial(disk, wanted) ||
         !same_identity(&old->options, &wanted->options) ||
         !same_behaviour(&old->options, &wanted->options))
         return "reopen";

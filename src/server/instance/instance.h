@@ -24,6 +24,9 @@ struct server {
     struct trace *trace;     /* the one that is running, or NULL */
     uint64_t start_ns;
     bool was_changed; /* an `apply` has changed the configuration since the start */
+    /* Why it runs the last good configuration, and why that could not be saved. Each has the code 0
+     * unless that is so. */
+    struct error fallback_reason, last_good_problem;
 
     struct list earlier_generations; /* oldest first */
     struct timer reclaim, heap_trim;

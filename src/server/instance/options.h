@@ -17,7 +17,9 @@ struct server_options {
     unsigned threads;            /* 0 for one on each core */
     uint64_t memory_bytes;       /* 0 to follow the configuration */
     struct rdma_options rdma;
-    bool may_fail_over; /* see `struct runtime` */
+    bool may_fail_over;               /* see `struct runtime` */
+    bool falls_back;                  /* to the last good configuration, if the file is invalid */
+    const struct error *config_error; /* why the file could not be loaded, or NULL */
     bool has_metrics;
     struct address metrics_address;
     const char *config_path; /* absolute; NULL if the command line is the configuration */
