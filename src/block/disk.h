@@ -125,6 +125,9 @@ void block_disk_note_lease(struct block_disk *disk, bool holds_lease);
 /* An implicit transition, from any thread. False without memory. */
 bool block_disk_set_port_group(struct block_disk *disk, const struct port_group_options *group);
 
+/* From any thread. Commands that are waiting follow the new limits within 20 ms. */
+void block_disk_set_limits(struct block_disk *disk, struct disk_limits limits);
+
 /* These three are called on `shard`'s thread, and `done` follows there, never from inside the call,
  * with 0 or an errno value. They return false, and do nothing, without memory. */
 typedef void block_disk_done(void *context, int code);

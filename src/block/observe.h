@@ -19,6 +19,7 @@ struct block_traffic {
 /* Latency runs from the loop's turn in which a command arrived until its status has gone. */
 struct block_counts {
     struct block_traffic traffic;
+    uint64_t limited_ns; /* the sum of the commands' waits for the disk's limits */
     uint64_t latency_ns; /* the sum */
     struct coarse_latencies read_latencies, write_latencies;
     uint64_t latencies[LATENCY_BUCKETS];
@@ -33,8 +34,9 @@ enum wait_reason {
     AWAITS_STORE,
     AWAITS_HOST,    /* its data or status is on the wire */
     AWAITS_MEMORY,  /* of its connection's pool */
-    AWAITS_BARRIER, /* a barrier or a range lock, its own or another's */
+    AWAITS_BARRIER, /* a barrier or a range lock, its own or another's, a freeze or a snapshot */
     AWAITS_ORDER,   /* an ordered command, or its disk's quota of the connection */
+    AWAITS_LIMIT,   /* its disk's limit on operations or bytes */
     AWAITS_NOTHING,
     WAIT_REASONS,
 };

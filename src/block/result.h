@@ -8,7 +8,7 @@ enum block_result {
     /* These are part of normal operation, so they are not counted as errors. */
     BLOCK_ABORTED,          /* the host may send the command again */
     BLOCK_BUSY,             /* memory is short, or the command waited too long to be safe */
-    BLOCK_QUEUE_FULL,       /* the disk has stalled, and the session has other disks to serve */
+    BLOCK_QUEUE_FULL,       /* the disk has stalled, or has more commands than it can queue */
     BLOCK_CONFLICT,         /* a reservation keeps the host out */
     BLOCK_EVENT,            /* the host gets the event in the task's `detail` instead */
     BLOCK_FRONT_END_STATUS, /* the front end has chosen the status itself */

@@ -6,6 +6,7 @@
 #include "block/state/reservation_file.h"
 #include "block/state/token.h"
 #include "block/task/range_lock.h"
+#include "block/task/throttle.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -50,11 +51,13 @@ static bool disk_init(struct block_disk *disk, struct block_server *server,
     list_init(&disk->tokens);
     list_init(&disk->token_pins);
     list_init(&disk->barriers);
+    list_init(&disk->snapshots);
     list_init(&disk->late_writes);
     list_init(&disk->ownership.paths);
     pthread_mutex_init(&disk->late_lock, NULL);
     init_io_channels(disk);
     range_locks_init(disk);
+    throttle_init(disk, options->limits);
     work_queue_init(&disk->save_queue, server->workers, 1);
     work_queue_init(&disk->announce_queue, server->workers, 1);
     return disk->name && (!path || disk->reservation_path) &&
@@ -85,6 +88,7 @@ void block_disk_destroy(struct block_disk *disk) {
     for (unsigned i = 0; i < disk->server->shard_count; i++)
         free(disk->io_channels[i].counts);
     range_locks_destroy(disk);
+    pthread_mutex_destroy(&disk->throttle.lock);
     pthread_mutex_destroy(&disk->late_lock);
     free(disk->reservations);
     free(disk->identity.designators);

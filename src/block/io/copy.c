@@ -5,6 +5,7 @@
 #include "block/task/buffers.h"
 #include "block/task/gate.h"
 #include "block/task/late_writes.h"
+#include "block/task/throttle.h"
 
 struct copy *copy_create(struct block_task *task) {
     task->uses_other_paths = true;
@@ -58,6 +59,7 @@ static task_step start_chunk;
 static void finish_chunk(struct block_task *task) {
     struct copy *copy = task->work;
     copy->is_source_flushed = false;
+    copy->admitted_ends = 0;
     copy->extent_done_bytes += copy->chunk_bytes;
     if (copy->extent_done_bytes == copy->extents[copy->extent_index].length_bytes) {
         copy->extent_index++;
@@ -139,6 +141,19 @@ static bool pin_token(struct block_task *task, const struct extent_end *from) {
     return true;
 }
 
+/* Shared blocks count as read at one disk and as written at the other. */
+static bool is_within_limits(struct block_task *task, const struct copy_extent *extent) {
+    struct copy *copy = task->work;
+    for (; copy->admitted_ends < 2; copy->admitted_ends++) {
+        const struct extent_end *end = copy->admitted_ends ? &extent->to : &extent->from;
+        if ((end->path->is_limited || task->ticket.path) &&
+            !throttle_admit(task, end->path, copy->admitted_ends ? STORE_SHARE : STORE_READ,
+                            chunk_at(copy, end)))
+            return false;
+    }
+    return true;
+}
+
 /* If the task must wait for either end, it starts the chunk afresh when it is woken. */
 static void share_chunk(struct block_task *task, uint64_t limit_bytes) {
     struct copy *copy = task->work;
@@ -146,6 +161,8 @@ static void share_chunk(struct block_task *task, uint64_t limit_bytes) {
     const struct extent_end *from = &extent->from, *to = &extent->to;
     copy->chunk_bytes = (uint32_t)min64(limit_bytes, SLICE_BYTES);
     late_write_expect(task, to->path->disk, chunk_at(copy, to));
+    if (!is_within_limits(task, extent))
+        return;
     if (!copy->is_source_flushed) {
         copy->is_source_flushed = true;
         end_io(task, from, STORE_FLUSH, start_chunk);

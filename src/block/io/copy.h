@@ -42,6 +42,7 @@ struct copy {
     uint64_t extent_done_bytes;
     uint32_t chunk_bytes;
     bool is_source_flushed; /* for the present chunk */
+    uint8_t admitted_ends;  /* how many of its two disks' limits have let that chunk be shared */
     bool store_has_refused; /* to share a chunk, so the copy asks no more */
     struct token_pin pin;
 };

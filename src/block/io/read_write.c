@@ -3,6 +3,7 @@
 #include "base/cold_copy.h"
 #include "block/task/access.h"
 #include "block/task/lifecycle.h"
+#include "block/task/throttle.h"
 
 /* Up to `length_bytes` of the transfer, from the first byte that the store has not been given. */
 static struct byte_range next_range(const struct block_task *task, uint32_t length_bytes) {
@@ -91,7 +92,7 @@ static void read_store(struct block_task *task) {
     }
 }
 
-void task_read(struct block_task *task, bool flushes_first) {
+static inline void start_reading(struct block_task *task, bool flushes_first) {
     if (task->path->medium.memory) {
         task->advance = read_memory;
         read_memory(task);
@@ -100,6 +101,27 @@ void task_read(struct block_task *task, bool flushes_first) {
     } else {
         task_then(task, read_store);
     }
+}
+
+static bool is_within_limit(struct block_task *task, enum store_action action) {
+    return throttle_admit(task, task->path, action, next_range(task, task->total_bytes));
+}
+
+static void read_within_limit(struct block_task *task) {
+    if (is_within_limit(task, STORE_READ))
+        start_reading(task, false);
+}
+
+static void flush_and_read_within_limit(struct block_task *task) {
+    if (is_within_limit(task, STORE_READ))
+        start_reading(task, true);
+}
+
+void task_read(struct block_task *task, bool flushes_first) {
+    if (__builtin_expect(task->path->is_limited, false))
+        task_then(task, flushes_first ? flush_and_read_within_limit : read_within_limit);
+    else
+        start_reading(task, flushes_first);
 }
 
 /* ---- Writing ---- */
@@ -211,9 +233,18 @@ static bool writes_to(const struct block_task *task, UNUSED const struct block_d
     return ranges_overlap((struct byte_range){task->start_bytes, task->total_bytes}, range);
 }
 
+static void write_within_limit(struct block_task *task) {
+    if (is_within_limit(task, STORE_WRITE))
+        task_then(task, write_first_data);
+}
+
 void task_write(struct block_task *task) {
     task->writes_to = writes_to;
     task->moved_bytes = min32(task->first_bytes, task->total_bytes);
+    if (__builtin_expect(task->path->is_limited, false)) {
+        task_then(task, write_within_limit);
+        return;
+    }
     task->advance = write_first_data;
     write_first_data(task);
 }

@@ -66,7 +66,7 @@ struct host_settings {
 enum hold { HOLD_NOTHING, HOLD_WRITES, HOLD_EVERYTHING };
 
 /* A disk has one I/O channel for each shard, which lists that shard's I/O to it. Only that shard
- * touches it, apart from `message` and what `tracked_lock` guards. */
+ * touches it, apart from `message` and what a lock guards. */
 struct io_channel {
     _Alignas(CACHE_LINE_BYTES) struct list accesses; /* in the store, or in a zero-copy send */
     uint32_t store_count;                            /* those in the store */
@@ -82,6 +82,13 @@ struct io_channel {
     uint32_t awaited_count;
     struct list held_tasks;
     struct message message;
+    bool is_frozen;
+    bool is_guarded; /* it holds something, or is frozen, or its disk has a snapshot */
+
+    /* See task/throttle.c. */
+    uint32_t ticket_count;
+    struct timer throttle_timer;
+    struct list answered_tickets; /* under the throttle's lock */
 
     /* See task/range_lock.c. */
     bool is_tracked;
@@ -96,6 +103,15 @@ struct range_locks {
     atomic_bool are_wanted, are_ready;
     pthread_mutex_t lock; /* guards the queue */
     struct list queue;
+};
+
+/* See task/throttle.c. Its lock guards all of it. */
+struct throttle {
+    _Alignas(CACHE_LINE_BYTES) pthread_mutex_t lock;
+    struct disk_limits limits;
+    uint64_t operations_due_ns, bytes_due_ns; /* when each limit will have covered all so far */
+    uint64_t served_ns;                       /* of the share that was served last, before that */
+    struct list shares;                       /* those that have tickets */
 };
 
 /* See control/ownership.h. NONE leads to BIDDING, and that back to NONE or on to HELD, DRAINING and
@@ -137,6 +153,12 @@ struct block_disk {
     struct port_group *port_groups;
     size_t port_group_count;
     struct list barriers; /* the first is the active one */
+    bool is_limited;
+
+    /* These change only inside the barrier, which is all that guards them: see block/freeze.h and
+     * block/snapshot.h. */
+    unsigned freeze_count;
+    struct list snapshots;
 
     /* A transient reservation gives one nexus the whole disk, until that nexus ends or the disk is
      * reset. Persistent ones are in `reservations`. */
@@ -168,6 +190,7 @@ struct block_disk {
     struct stall_counter stalls;
     struct work_queue save_queue, announce_queue;
     struct range_locks range_locks;
+    struct throttle throttle;
     struct io_channel io_channels[];
 };
 

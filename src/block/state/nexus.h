@@ -21,6 +21,13 @@ struct nexus {
     uint64_t write_sequence;
 };
 
+/* A nexus's part of a disk's limits, under the throttle's lock: see task/throttle.c. */
+struct throttle_share {
+    struct list_node node; /* linked while it has tickets */
+    struct list tickets;
+    uint64_t served_ns; /* grows by the time that the limits take to cover what it is granted */
+};
+
 /* It is made at the nexus's first command to the disk, and starts with EVENT_POWER_ON pending. That
  * event makes a host read everything again, so no other is added while it is pending. */
 struct itl_nexus {
@@ -35,6 +42,7 @@ struct itl_nexus {
     /* What the front end keeps here. Each record is one allocation that begins with its list node,
      * and is freed with this structure. */
     struct list records;
+    struct throttle_share share;
     struct list_node nexus_node, disk_node;
 };
 

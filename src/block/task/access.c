@@ -5,17 +5,35 @@
 #include "block/task/counters.h"
 #include "block/task/gate.h"
 #include "block/task/late_writes.h"
+#include "block/task/quota.h"
+#include "block/task/snapshot_state.h"
+#include "block/task/throttle.h"
 #include "store/cluster.h"
 
 #include <errno.h>
 
 /* ---- Admission ---- */
 
-void access_wait_for_barrier(struct block_task *task, struct path *path, enum store_action action,
-                             struct byte_range range) {
-    task_wait_in(task, &path->io_channel->held_tasks);
+static bool is_new_write(const struct block_task *task) {
+    return task->kind == TASK_WRITE && !task->stored_bytes && !task->held_disk;
+}
+
+bool access_must_wait(struct block_task *task, struct path *path, enum store_action action,
+                      struct byte_range range) {
+    struct io_channel *channel = path->io_channel;
+    bool is_held =
+        hold_covers(channel->hold, action) ||
+        (action_writes(action) && (channel->is_frozen || snapshots_hold(channel, range)));
+    if (!is_held)
+        return false;
+    if (channel->is_frozen && is_new_write(task) && quota_is_needed_elsewhere(task)) {
+        task_end(task, BLOCK_QUEUE_FULL);
+        return true;
+    }
+    task_wait_in(task, &channel->held_tasks);
     if (action_writes(action))
         late_write_expect(task, path->disk, range);
+    return true;
 }
 
 static bool may_use_medium(struct block_task *task, struct path *path) {
@@ -254,6 +272,12 @@ static void start_io(struct block_task *task) {
     access_submit(access, request->buffer);
 }
 
+static void await_limit(struct block_task *task) {
+    const struct access *access = &task->accesses[0];
+    if (throttle_admit(task, access->path, access->request.action, access_range(access)))
+        task_then(task, start_io);
+}
+
 void task_io(struct block_task *task, struct path *path, enum store_action action,
              struct byte_range range, uint8_t *buffer, task_step *next) {
     struct store_request *request = task_io_request(task);
@@ -263,7 +287,7 @@ void task_io(struct block_task *task, struct path *path, enum store_action actio
     request->length_bytes = range.length_bytes;
     request->buffer = buffer;
     task->next = next;
-    task_then(task, start_io);
+    task_then(task, path->is_limited && action != STORE_FLUSH ? await_limit : start_io);
 }
 
 void task_share(struct block_task *task, struct access *access, task_step *next) {

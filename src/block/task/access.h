@@ -6,17 +6,16 @@
 #include "block/task/range_lock.h"
 
 /* The slow half of access_is_held. */
-void access_wait_for_barrier(struct block_task *task, struct path *path, enum store_action action,
-                             struct byte_range range);
+bool access_must_wait(struct block_task *task, struct path *path, enum store_action action,
+                      struct byte_range range);
 
-/* True if the barrier holds such an access back. The task is then woken when it no longer does.
- * access_admit checks this too. A task asks beforehand so as not to wait with a window in hand. */
+/* True if the barrier, a freeze or a snapshot holds such an access back. The task is then woken
+ * when it should ask again, or has been ended. access_admit checks this too. A task asks beforehand
+ * so as not to wait with a window in hand. */
 static inline bool access_is_held(struct block_task *task, struct path *path,
                                   enum store_action action, struct byte_range range) {
-    if (__builtin_expect(!hold_covers(path->io_channel->hold, action), true))
-        return false;
-    access_wait_for_barrier(task, path, action, range);
-    return true;
+    return __builtin_expect(path->io_channel->is_guarded, false) &&
+           access_must_wait(task, path, action, range);
 }
 
 /* Returns the task's next access, which the caller must pass at once to one of the three functions
@@ -47,8 +46,8 @@ void access_end_zero_copy(struct access *access);
  * retires it and returns it, and the caller takes over its window. Otherwise it returns NULL. */
 struct access *access_retire(struct block_task *task);
 
-/* All of that in one, for a task with no other access: makes one request of the store, and goes on
- * to `next` if it succeeds. */
+/* All of that in one, for a task with no other access: makes one request of the store, within
+ * the disk's limits, and goes on to `next` if it succeeds. */
 void task_io(struct block_task *task, struct path *path, enum store_action action,
              struct byte_range range, uint8_t *buffer, task_step *next);
 

@@ -60,6 +60,7 @@ static void hold_shard(struct message *message) {
     const struct barrier *barrier = channel->disk->barrier;
     channel->is_holding = true;
     channel->hold = barrier->hold;
+    channel->is_guarded = true;
     if (!channel->store_count)
         channel->progress_ns = loop_now_ns(channel->shard->loop);
     range_tracking_update(channel);
@@ -111,6 +112,8 @@ static void resume_shard(struct message *message) {
     struct io_channel *channel = container_of(message, struct io_channel, message);
     channel->is_holding = false;
     channel->hold = HOLD_NOTHING;
+    channel->is_frozen = channel->disk->freeze_count > 0;
+    channel->is_guarded = channel->is_frozen || !list_is_empty(&channel->disk->snapshots);
     task_wake_all(&channel->held_tasks);
     answer(channel, all_resumed);
 }

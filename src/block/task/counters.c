@@ -57,6 +57,7 @@ void block_disk_count(const struct block_disk *disk, const struct shard *shard,
     sum->traffic.written_bytes += counts->traffic.written_bytes;
     sum->traffic.errors += counts->traffic.errors;
     sum->traffic.aborts += counts->traffic.aborts;
+    sum->limited_ns += counts->limited_ns;
     sum->latency_ns += counts->latency_ns;
     coarse_latencies_add(&sum->read_latencies, &counts->read_latencies);
     coarse_latencies_add(&sum->write_latencies, &counts->write_latencies);
@@ -77,6 +78,8 @@ enum wait_reason task_wait_reason(const struct block_task *task) {
         return AWAITS_STORE;
     if (task->wire_state != WIRE_IDLE)
         return AWAITS_HOST;
+    if (task->ticket.path)
+        return AWAITS_LIMIT;
     if (task->turn == TURN_DORMANT)
         return AWAITS_ORDER;
     if (list_is_linked(&task->pool_waiter.node) || task_waits_in(task, &task->path->buffer_waiters))
@@ -87,7 +90,8 @@ enum wait_reason task_wait_reason(const struct block_task *task) {
 const char *wait_reason_name(enum wait_reason state) {
     static const char *const names[WAIT_REASONS] = {
         [AWAITS_STORE] = "store",     [AWAITS_HOST] = "host",   [AWAITS_MEMORY] = "memory",
-        [AWAITS_BARRIER] = "barrier", [AWAITS_ORDER] = "order", [AWAITS_NOTHING] = "running",
+        [AWAITS_BARRIER] = "barrier", [AWAITS_ORDER] = "order", [AWAITS_LIMIT] = "limit",
+        [AWAITS_NOTHING] = "running",
     };
     return names[state];
 }

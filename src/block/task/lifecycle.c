@@ -7,6 +7,7 @@
 #include "block/task/quota.h"
 #include "block/task/routes.h"
 #include "block/task/task_barrier.h"
+#include "block/task/throttle.h"
 #include "block/task/trace.h"
 
 #include <assert.h>
@@ -109,6 +110,8 @@ static bool must_keep_lock(const struct block_task *task) {
 /* True once the store side has let go of everything that others may be waiting for. */
 static bool end_store_side(struct block_task *task) {
     task->held_disk = NULL;
+    if (task->ticket.path)
+        throttle_withdraw(task);
     if (task->claim.state != CLAIM_NONE && !must_keep_lock(task))
         range_unlock(task);
     if ((task->in_store_count || task->late.disk) && must_wait_for_store(task))
@@ -205,6 +208,7 @@ void task_start(struct block_task *task) {
     struct block_session *session = task->session;
     task->advance = await_turn;
     task->arrival_ns = task->received_ns = session_now_ns(session);
+    quota_note_arrival(task);
     if (session->server_shard->tracer)
         trace_begin(task);
     if (session->closed)

@@ -79,6 +79,7 @@ void path_refresh(struct path *path) {
     path->medium = disk->medium;
     path->settings = disk->settings;
     path->cache_epoch = disk->cache_epoch;
+    path->is_limited = disk->is_limited;
     enum write_cache_mode cache = disk_write_cache(disk);
     server_unlock(disk->server);
     if (path->has_lost_its_file)

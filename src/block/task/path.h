@@ -14,7 +14,7 @@ struct path {
     struct host_settings settings;
     bool write_cache; /* a write of this session may be acknowledged before it is durable */
     uint32_t cache_epoch, flushed_epoch; /* the disk's, now and at this session's last flush */
-    bool read_only, passthrough;
+    bool read_only, passthrough, is_limited;
     bool has_lost_its_file; /* the disk came back online with another file */
     uint16_t port_group;
     struct store_queue *queue; /* NULL while the disk is offline */
@@ -22,6 +22,7 @@ struct path {
 
     /* See quota.c. */
     uint32_t enabled_count, blocking_count;
+    uint32_t throttled_count; /* enabled tasks that wait for a disk's limit */
     size_t pool_bytes;
     struct list dormant_tasks, buffer_waiters;
     struct deferred retry;

@@ -3,6 +3,8 @@
 #include "block/task/late_writes.h"
 
 #define STALL_NS (2 * SECOND_NS)
+/* A disk counts as in use for this long after a command. */
+#define IN_USE_NS (10 * SECOND_NS)
 
 /* A RAM disk never stalls, and a session with one disk has no other to protect. */
 static bool has_quota(const struct path *path) {
@@ -56,8 +58,19 @@ static bool must_wait(const struct block_task *task) {
         return true;
     if (task->order == ORDER_ORDERED)
         return path->enabled_count != 0;
-    return has_quota(path) &&
-           exceeds_quota(path->enabled_count, 1, session->enabled_count, session->commands_max);
+    return has_quota(path) && !path->io_channel->is_frozen &&
+           exceeds_quota(path->enabled_count - path->throttled_count, 1,
+                         session->enabled_count - path->throttled_count, session->commands_max);
+}
+
+/* A host gives up on a command that is refused too often, so none is refused without need. */
+bool quota_is_needed_elsewhere(const struct block_task *task) {
+    const struct block_session *session = task->session;
+    const struct path *path = task->path;
+    if (session->map.count == 1 || path->enabled_count <= max32(session->commands_max * 3 / 4, 1))
+        return false;
+    uint64_t used_ns = session->latest_path == path ? session->other_disk_ns : session->latest_ns;
+    return (used_ns && session_now_ns(session) - used_ns < IN_USE_NS) || quota_is_stalled(path);
 }
 
 static bool wait_or_refuse(struct block_task *task) {

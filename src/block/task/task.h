@@ -169,6 +169,18 @@ struct listed_write {
     uint64_t sequence;
 };
 
+/* A task's place among those that wait for a disk's limit: see throttle.c. */
+struct ticket {
+    struct path *path; /* NULL unless the task has a ticket */
+    uint64_t taken_ns;
+
+    /* Under the throttle's lock. */
+    enum { TICKET_NEW, TICKET_PARTLY_SERVED, TICKET_GRANTED, TICKET_EXPIRED } state;
+    struct list_node node;
+    uint64_t owed_bytes, deadline_ns;
+    bool is_indivisible, takes_turns;
+};
+
 struct task_trace {
     enum wait_reason state;
     uint64_t since_ns, state_ns[WAIT_REASONS];
@@ -213,6 +225,7 @@ struct block_task {
     bool is_durable;       /* its writes must reach stable storage before it ends */
     bool syncs_at_end;     /* one flush makes them all durable, so none need be so by itself */
     bool uses_other_paths; /* it is a copy */
+    bool has_passed_limit; /* of a disk, at least once */
     bool is_traced;
 
     /* ---- Ending a command leaves this part clear for the next. ---- */
@@ -228,6 +241,7 @@ struct block_task {
     struct range_claim claim;
     struct late_write late;
     struct listed_write listed;
+    struct ticket ticket;
 
     /* ---- This part is set before it is read. ---- */
     struct block_session *session;

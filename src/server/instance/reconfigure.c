@@ -6,6 +6,7 @@
 
 #include <malloc.h>
 #include <stdatomic.h>
+#include <string.h>
 
 /* How long disks may delay the new catalog by closing, and again by opening. */
 #define CATALOG_DELAY_NS (200 * MILLISECOND_NS)
@@ -58,6 +59,8 @@ static void update_disk(struct disk *disk, const struct config_disk *wanted) {
     const struct config_disk *old = disk->config;
     update_groups(disk, &wanted->options, &wanted->options);
     update_groups(disk, &wanted->options, &old->options);
+    if (memcmp(&wanted->options.limits, &old->options.limits, sizeof old->options.limits) != 0)
+        block_disk_set_limits(disk->block, wanted->options.limits);
     disk->config = wanted;
     if (wanted->size_bytes > old->size_bytes || (wanted->may_create && !old->may_create))
         disk_extend(disk);

@@ -9,6 +9,9 @@ foreach name : [
 ]
   test_programs += executable(name + '_test', name + '_test.c', dependencies: scsi_rig)
 endforeach
+foreach name : ['freeze', 'snapshot', 'throttle']
+  test_programs += executable(name + '_test', name + '_test.c', dependencies: scsi_rig)
+endforeach
 foreach name : ['scsi_gateways', 'scsi_passthrough', 'scsi_shards']
   threaded_test_programs += executable(name + '_test', name + '_test.c', dependencies: scsi_rig)
 endforeach
