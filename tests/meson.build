@@ -1,4 +1,6 @@
 test_arguments = ['-Wno-unused-parameter', '-Wno-sign-compare', '-Wno-missing-field-initializers']
+# Tests wait for variables that callbacks change.
+test_arguments += meson.get_compiler('c').get_supported_arguments('-Wno-for-loop-analysis')
 test_base = declare_dependency(
   compile_args: test_arguments,
   include_directories: include_directories('.'),

@@ -148,7 +148,7 @@ static inline void xdr_rewind(struct xdr_writer *writer, size_t written_bytes) {
 static inline uint8_t *xdr_reserve(struct xdr_writer *writer, size_t length_bytes) {
     uint8_t *field = writer->next;
     size_t padded_bytes = xdr_padded(length_bytes);
-    if (!field || writer->failed || padded_bytes > xdr_room_bytes(writer)) {
+    if (writer->failed || !field || padded_bytes > xdr_room_bytes(writer)) {
         writer->failed = true;
         return NULL;
     }

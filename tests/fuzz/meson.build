@@ -15,7 +15,7 @@ interop_programs += executable('replay', fuzz_sources, 'replay.c',
   link_args: fuzz_wrappers, dependencies: test_dependency)
 if meson.get_compiler('c').get_id() == 'clang'
   executable('fuzzer', fuzz_sources,
-    link_args: fuzz_wrappers + '-fsanitize=fuzzer', dependencies: test_dependency)
+    link_args: fuzz_wrappers + ['-fsanitize=fuzzer'], dependencies: test_dependency)
 endif
 
 test_programs += executable('silence_test', 'silence_test.c', 'harness.c',

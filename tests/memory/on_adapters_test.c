@@ -96,7 +96,8 @@ static int stop(void **state) {
     eventfd_write(embedding.stop_fd, 1);
     pthread_join(server_thread, NULL);
     close(embedding.stop_fd);
-    return !(remove_directory(scratch) & adapters_stop());
+    bool is_removed = remove_directory(scratch);
+    return !(adapters_stop() && is_removed);
 }
 
 static uint64_t pinned_bytes(void) {

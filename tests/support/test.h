@@ -9,7 +9,10 @@
 /* cmocka has a macro of the same name as the function in base/error.h. */
 #include "base/error.h"
 
+/* cmocka 2 deprecates assert_in_range, whose successors cmocka 1 lacks, and has a macro `stop`. */
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
 #include <cmocka.h>
+#undef stop
 #undef fail
 #undef fail_msg
 #define fail_msg(...)              \

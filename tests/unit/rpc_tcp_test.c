@@ -193,7 +193,7 @@ static void calls_beyond_the_limit_wait_and_outlive_their_connection(void **stat
 /* ---- The reply cache ---- */
 
 /* Returns the number of the call that the reply comes from. */
-static uint32_t call_once(const char *host, uint32_t xid, const char *arguments, bool keeps) {
+static uint32_t call_to_count(const char *host, uint32_t xid, const char *arguments, bool keeps) {
     int fd = rpc_rig_connect(host);
     size_t count_before = held_count;
     rpc_rig.xid = xid - 1;
@@ -210,20 +210,20 @@ static uint32_t call_once(const char *host, uint32_t xid, const char *arguments,
 }
 
 static void only_the_same_call_from_the_same_host_is_a_duplicate(void **state) {
-    assert_int_equal(call_once("192.0.2.1:700", 7, "a", true), 1);
-    assert_int_equal(call_once("192.0.2.1:701", 7, "a", true), 1);
-    assert_int_equal(call_once("192.0.2.33:700", 7, "a", true), 2);
-    assert_int_equal(call_once("192.0.2.1:700", 7, "b", true), 3);
-    assert_int_equal(call_once("192.0.2.1:700", 8, "a", false), 4);
-    assert_int_equal(call_once("192.0.2.1:700", 8, "a", true), 5);
+    assert_int_equal(call_to_count("192.0.2.1:700", 7, "a", true), 1);
+    assert_int_equal(call_to_count("192.0.2.1:701", 7, "a", true), 1);
+    assert_int_equal(call_to_count("192.0.2.33:700", 7, "a", true), 2);
+    assert_int_equal(call_to_count("192.0.2.1:700", 7, "b", true), 3);
+    assert_int_equal(call_to_count("192.0.2.1:700", 8, "a", false), 4);
+    assert_int_equal(call_to_count("192.0.2.1:700", 8, "a", true), 5);
 }
 
 static void the_oldest_reply_makes_way(void **state) {
     for (uint32_t xid = 1; xid <= REPLY_CACHE_GROUP_REPLIES + 1; xid++, held_count = 0)
-        call_once("192.0.2.1", xid, "a", true);
-    call_once("192.0.2.1", 2, "a", true);
+        call_to_count("192.0.2.1", xid, "a", true);
+    call_to_count("192.0.2.1", 2, "a", true);
     assert_int_equal(held_count, 0);
-    call_once("192.0.2.1", 1, "a", true);
+    call_to_count("192.0.2.1", 1, "a", true);
     assert_int_equal(held_count, 1);
 }
 
@@ -234,11 +234,11 @@ static void pass_time(uint64_t duration_ns) {
 }
 
 static void a_reply_is_kept_for_300_seconds(void **state) {
-    assert_int_equal(call_once("192.0.2.1", 7, "a", true), 1);
+    assert_int_equal(call_to_count("192.0.2.1", 7, "a", true), 1);
     pass_time(299 * SECOND_NS);
-    assert_int_equal(call_once("192.0.2.1", 7, "a", true), 1);
+    assert_int_equal(call_to_count("192.0.2.1", 7, "a", true), 1);
     pass_time(2 * SECOND_NS);
-    assert_int_equal(call_once("192.0.2.1", 7, "a", true), 2);
+    assert_int_equal(call_to_count("192.0.2.1", 7, "a", true), 2);
 }
 
 /* A little of the 8 MiB is kept for small replies. */

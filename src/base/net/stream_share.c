@@ -4,6 +4,11 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
+/* It came with Linux 5.15. An older kernel refuses it, and a socket then keeps its last size. */
+#ifndef SO_BUF_LOCK
+#define SO_BUF_LOCK 72
+#endif
+
 #define COPIES_BYTES_MAX (4 * MIB)
 #define SOCKET_BYTES_MIN (64 * KIB) /* each way; less would not hold one segment on loopback */
 /* A socket is given at most 1 MiB that it has not sent, and is read as data arrives, so with this

@@ -14,6 +14,10 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
+#ifndef FUSE_SUPER_MAGIC /* in the kernel's headers since Linux 5.17 */
+#define FUSE_SUPER_MAGIC 0x65735546
+#endif
+
 struct volume *volume_hold(struct volume *volume) {
     atomic_fetch_add(&volume->references, 1);
     return volume;

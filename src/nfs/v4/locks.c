@@ -167,8 +167,9 @@ nfs4_result nfs4_op_lock(struct nfs4_compound *compound) {
 
 nfs4_result nfs4_op_lockt(struct nfs4_compound *compound) {
     struct file *file = &compound->current.file;
-    struct lock_request request = {.owner = {LOCK_NFS4, compound->client_id},
-                                   .range.is_write = is_write(get_lock_type(compound->arguments))};
+    struct lock_request request = {
+        .owner = {.protocol = LOCK_NFS4, .client_id = compound->client_id},
+        .range.is_write = is_write(get_lock_type(compound->arguments))};
     struct lock_conflict conflict;
     bool is_valid = get_range(compound->arguments, &request.range);
     request.owner.name = get_lock_owner(compound->arguments);

@@ -203,7 +203,7 @@ static bool take_identity(struct nvme_association *association, UNUSED uint64_t 
 
 static bool prepare_feature(struct nvme_association *association, enum nvme_admin_opcode opcode,
                             enum nvme_feature feature, uint32_t value) {
-    nvme_request_prepare(&association->request, opcode, NULL, 0);
+    nvme_request_prepare(&association->request, (uint8_t)opcode, NULL, 0);
     put_le32(association->request.entry + NVME_DWORD_10, feature);
     put_le32(association->request.entry + NVME_DWORD_11, value);
     return association->setup.has_io_queue;

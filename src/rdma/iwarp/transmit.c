@@ -149,7 +149,7 @@ void iwarp_send_terminate(struct iwarp_pair *pair, enum terminate_cause cause) {
     uint8_t fpdu[FPDU_UNTAGGED_HEADER_BYTES + sizeof control + FPDU_CRC_BYTES];
     if (stream_unwritten_bytes(pair->stream))
         return;
-    put_be16(control, cause);
+    put_be16(control, (uint16_t)cause);
     put_short_message(pair, fpdu,
                       &(struct rdmap_message){.opcode = RDMAP_TERMINATE,
                                               .queue = DDP_QUEUE_TERMINATE,

@@ -71,8 +71,8 @@ static size_t serial_page(const struct path *path, uint8_t *page) {
 }
 
 static uint8_t port_protocol(const struct block_session *session) {
-    return (registrant_is_srp(&session->nexus->id) ? SCSI_PROTOCOL_ID_SRP : SCSI_PROTOCOL_ID_ISCSI)
-           << 4;
+    return registrant_is_srp(&session->nexus->id) ? SCSI_PROTOCOL_ID_SRP << 4
+                                                  : SCSI_PROTOCOL_ID_ISCSI << 4;
 }
 
 static size_t put_port_number(const struct block_session *session, uint8_t *designator,

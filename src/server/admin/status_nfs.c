@@ -38,8 +38,9 @@ static int compare_exports(const void *left, const void *right) {
 /* NULL if an `apply` has added or removed the export meanwhile. */
 static struct export_totals *totals_of(const struct nfs_statistics *statistics,
                                        const struct rpc_export *export) {
-    return bsearch((const void *)&export, statistics->exports, statistics->export_count,
-                   sizeof *statistics->exports, compare_exports);
+    return (struct export_totals *)bsearch((const void *)&export, statistics->exports,
+                                           statistics->export_count, sizeof *statistics->exports,
+                                           compare_exports);
 }
 
 struct nfs_statistics *nfs_statistics_create(struct nfs_server *nfs) {

@@ -31,7 +31,7 @@ static void the_controller_is_one_that_linux_accepts(void **state) {
     struct raw_queue *admin = raw_admin(NULL);
     uint32_t version = raw_get_property(admin, NVME_VS);
     const uint8_t *page = raw_identify(admin, NVME_IDENTIFY_CONTROLLER, 0);
-    assert_string_equal(page + NVME_CTRL_SUBNQN, NVME_RIG_SUBSYSTEM);
+    assert_string_equal((const char *)page + NVME_CTRL_SUBNQN, NVME_RIG_SUBSYSTEM);
     assert_int_equal(get_le32(page + NVME_CTRL_VER), version);
     assert_int_equal(page[NVME_CTRL_CNTRLTYPE], 1);
     assert_int_equal(page[NVME_CTRL_CMIC], 0x0b);

@@ -351,7 +351,7 @@ static void add_private_subsystem(void) {
 static void discovery_describes_each_port_of_a_subsystem(void **state) {
     struct raw_queue *admin = raw_admin(DISCOVERY());
     const uint8_t *identity = raw_identify(admin, NVME_IDENTIFY_CONTROLLER, 0);
-    assert_string_equal(identity + NVME_CTRL_SUBNQN, NVME_DISCOVERY_NQN);
+    assert_string_equal((const char *)identity + NVME_CTRL_SUBNQN, NVME_DISCOVERY_NQN);
     assert_int_equal(identity[NVME_CTRL_CNTRLTYPE], 2);
     assert_int_equal(get_le32(identity + NVME_CTRL_OAES), NVME_EVENTS_DISCOVERY);
     assert_true(identity[NVME_CTRL_LPA] & 4); /* offsets */
