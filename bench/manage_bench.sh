@@ -64,6 +64,7 @@ manage_round() {
     record_pause "Applying one more disk" "$PENSTOCK" apply penstock.yaml "${STATE[@]}"
     rm conf.d/more.yaml
     "$PENSTOCK" apply penstock.yaml --force "${STATE[@]}" >/dev/null
+    record_pause "Printing the configuration" "$PENSTOCK" config "${STATE[@]}"
     record_scrapes
 }
 

@@ -234,11 +234,35 @@ struct difference {
 static bool compare_parts(const struct difference *difference, const struct schema *schema,
                           const uint8_t *from, const uint8_t *to, const char *owner);
 
+static bool compare_lists(const struct difference *difference, const struct field *field,
+                          const uint8_t *from, const uint8_t *to, const char *owner);
+
+/* A host's own list of LUNs or namespaces, if nothing else differs. It may have thousands. */
+static const struct field *only_changed_map(const struct schema *schema, const uint8_t *from,
+                                            const uint8_t *to) {
+    const struct field *map = schema_find(schema, "luns");
+    if (!map)
+        map = schema_find(schema, "namespaces");
+    if (!map || !field_value(map, from) || !field_value(map, to))
+        return NULL;
+    for (const struct field *field = schema->fields; field->key; field++)
+        if (field != map && !same_field(field, from, to))
+            return NULL;
+    return map;
+}
+
 static bool compare_entries(const struct difference *difference, const struct field *field,
                             const struct listed_entry *old, const struct listed_entry *new,
                             const char *owner) {
     const uint8_t *from = old ? old->structure : NULL, *to = new ? new->structure : NULL;
     bool is_same = from && to && same_entry(field->schema, from, to, !has_parts(field));
+    const struct field *map =
+        is_same || has_parts(field) ? NULL : only_changed_map(field->schema, from, to);
+    if (map && old && new) {
+        char host[2 * NAME_BYTES_MAX + sizeof " in "];
+        (void)snprintf(host, sizeof host, "%s in %s", new->name, owner);
+        return compare_lists(difference, map, from, to, host);
+    }
     if (!is_same && json_array_append_new(new ? difference->others : difference->removals,
                                           describe_change(field, old, new, owner)) != 0)
         return false;

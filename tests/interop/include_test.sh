@@ -38,7 +38,7 @@ files_add_luns_to_one_host() {
     expect_equal "$(luns_of "$HOST2")" '7 8'
     expect_equal "$(control config | grep -c 'nsid: [15],')" 3
     rm conf.d/1.yaml
-    control apply "$CONFIG" --force
+    expect_match "$(control apply "$CONFIG" --force)" "^- lun 7 of $HOST2 in $TARGET$"
     expect_equal "$(luns_of "$HOST2")" 8
 }
 
