@@ -20,6 +20,10 @@ const char *path_below(const char *directory, const char *path) {
     return *rest == '\0' || *rest == '/' ? rest + strspn(rest, "/") : NULL;
 }
 
+bool is_device_path(const char *path) {
+    return strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0;
+}
+
 /* Adds one component to the resolved path `done`. That has no symbolic links, so ".." simply
  * removes its last component. */
 static bool append_name(char done[PATH_MAX], const char *name, size_t name_bytes) {
@@ -64,6 +68,25 @@ bool path_resolve(const char *path, link_check *may_follow, const void *context,
     if (!*location)
         text_copy(location, PATH_MAX, "/");
     return true;
+}
+
+static bool follow_any(UNUSED const void *context, UNUSED const char *link,
+                       UNUSED struct error *error) {
+    return true;
+}
+
+const char *path_read_only_hint(const char *path) {
+    static const char *const protected[] = {"/etc", "/usr", "/boot",
+                                            "/efi"}; /* ProtectSystem=full */
+    char location[PATH_MAX] = "";
+    if (!path_resolve(path, follow_any, NULL, location, &(struct error){0}))
+        return NULL;
+    for (size_t index = 0; index < array_length(protected); index++)
+        if (path_below(protected[index], location))
+            return "; the systemd unit makes /etc, /usr and /boot read-only, so use a path "
+                   "elsewhere, "
+                   "such as under /srv, or add this one to the unit's ReadWritePaths=";
+    return NULL;
 }
 
 int path_open_resolved(const char *location, int flags, mode_t mode) {

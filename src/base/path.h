@@ -12,6 +12,12 @@ enum { PATH_LINKS_MAX = 40 }; /* symbolic links followed in one path, as the ker
 /* What is left of `path` below `directory`, "" for the same, or NULL. Only the text counts. */
 const char *path_below(const char *directory, const char *path);
 
+bool is_device_path(const char *path); /* by its spelling alone */
+
+/* For a path that was found read-only. If the systemd unit would make it so, this is the end of a
+ * message that says that, and otherwise NULL. It blocks. */
+const char *path_read_only_hint(const char *path);
+
 /* Decides whether to follow a symbolic link, given the link's own real path. False, with the
  * reason, if it must not be followed. */
 typedef bool link_check(const void *context, const char *link, struct error *error);

@@ -14,9 +14,9 @@
 #include "rpc/callout.h"
 #include "rpc/rpcbind.h"
 #include "server/admin/control.h"
+#include "store/file_io.h"
 
 #include <errno.h>
-#include <liburing.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -25,6 +25,7 @@ enum { OPTION_CONFIG = OPTION_FIRST_OWN, OPTION_STATE };
 enum severity { SEVERITY_OK, SEVERITY_WARNING, SEVERITY_PROBLEM };
 
 struct findings {
+    const struct config *config; /* NULL without --config */
     unsigned adapter_count, problem_count;
     bool server_is_running;
 };
@@ -43,7 +44,7 @@ static void check_depth(struct findings *findings, const char *name,
     struct channel_budget budget;
     struct error error;
     if (!channel_predict(name, limits, &iser_demand, &budget, &error))
-        report_finding(findings, SEVERITY_PROBLEM, "%s; use --rdma builtin", error.message);
+        report_finding(findings, SEVERITY_PROBLEM, "%s; " BUILTIN_CURE, error.message);
     else if (budget.shortage)
         report_finding(
             findings, SEVERITY_WARNING,
@@ -54,6 +55,22 @@ static void check_depth(struct findings *findings, const char *name,
     uint32_t nvme_depth = nvme_rdma_depth(name, limits);
     if (nvme_depth > 0)
         report_finding(findings, SEVERITY_OK, "%s: NVMe queue depth %u", name, nvme_depth);
+}
+
+static void check_iwarp_ports(struct findings *findings, const char *name) {
+    const struct config *config = findings->config;
+    if (!config)
+        report_finding(findings, SEVERITY_WARNING,
+                       "adapter %s is iWARP, and cannot share a port with TCP; " OWN_PORT_CURE,
+                       name);
+    for (size_t index = 0; config && index < config->endpoint_count; index++) {
+        const struct config_endpoint *endpoint = &config->endpoints[index];
+        if (endpoint->uses & TCP_USES && endpoint->uses & RDMA_USES)
+            report_finding(findings, SEVERITY_WARNING,
+                           "adapter %s is iWARP, and cannot share %s with TCP; give RDMA a port of "
+                           "its own, with " OWN_PORT_PORTAL_TEXT,
+                           name, address_text(&endpoint->address).text);
+    }
 }
 
 static void check_adapter(void *context, const struct verbs_adapter_info *adapter) {
@@ -81,11 +98,7 @@ static void check_adapter(void *context, const struct verbs_adapter_info *adapte
             "adapter %s has no active port; check its cable, its link and any subnet manager",
             adapter->name);
     if (limits->is_iwarp)
-        report_finding(
-            findings, SEVERITY_WARNING,
-            "adapter %s is iWARP, and cannot share a port with TCP; give iSER its own with "
-            "--iser-port, and NVMe a portal with protocols: [rdma]",
-            adapter->name);
+        check_iwarp_ports(findings, adapter->name);
     check_depth(findings, adapter->name, limits);
 }
 
@@ -127,18 +140,11 @@ static void check_locked_memory(struct findings *findings) {
 }
 
 static void check_io_uring(struct findings *findings) {
-    struct io_uring ring;
-    int code = -io_uring_queue_init(1, &ring, 0);
-    if (code) {
-        report_finding(
-            findings, SEVERITY_WARNING,
-            "io_uring is not available (%s), so slower worker threads carry file data; allow it in "
-            "the container's seccomp profile or with sysctl kernel.io_uring_disabled=0",
-            errno_text(code));
-        return;
-    }
-    io_uring_queue_exit(&ring);
-    report_finding(findings, SEVERITY_OK, "io_uring is available");
+    struct error error;
+    if (file_io_check_io_uring(&error))
+        report_finding(findings, SEVERITY_OK, "io_uring is available");
+    else
+        report_finding(findings, SEVERITY_WARNING, "%s", error.message);
 }
 
 static void check_openssl(struct findings *findings) {
@@ -222,12 +228,12 @@ static void check_registration(struct findings *findings, struct loop *loop,
     if (listed_port(loop, &host, NFS3_PROGRAM, NFS3_VERSION) != address_port(listener))
         report_finding(findings, SEVERITY_WARNING,
                        "rpcbind does not lead NFS version 3 clients to %s; stop any other NFS "
-                       "server (see 'rpcinfo -p'), and run 'penstock apply'",
+                       "server (see 'rpcinfo -p'), and " RPCBIND_REGISTER_CURE,
                        address_text(listener).text);
     else if (listed_port(loop, &host, NLM_PROGRAM, NLM_VERSION) != address_port(listener))
         report_finding(findings, SEVERITY_WARNING,
                        "rpcbind lists another lock service, so NFS version 3 clients cannot lock; "
-                       "run Penstock as root, and run 'penstock apply'");
+                       "run Penstock as root, and " RPCBIND_REGISTER_CURE);
     else
         report_finding(findings, SEVERITY_OK, "rpcbind lists Penstock's NFS and lock services");
 }
@@ -288,7 +294,7 @@ static int run(int argc, char **argv) {
     if (config_path && !config)
         return report_failure(EXIT_USAGE, "%s", error.message);
     int fd = control_connect(state_directory, &error);
-    struct findings findings = {.server_is_running = fd >= 0};
+    struct findings findings = {.config = config, .server_is_running = fd >= 0};
     if (fd >= 0)
         close(fd);
     check_locked_memory(&findings);

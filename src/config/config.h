@@ -158,6 +158,8 @@ enum endpoint_use {
     USE_NVME_RDMA = PROTOCOL_NVME_RDMA,
     USE_NVME_TCP = PROTOCOL_NVME_TCP,
     USES_OF_NVME = USE_NVME_RDMA | USE_NVME_TCP,
+    TCP_USES = USE_ISCSI | USE_NFS_TCP | USE_NVME_TCP,
+    RDMA_USES = USE_ISER | USE_SRP | USE_NFS_RDMA | USE_NVME_RDMA,
 };
 
 /* An address to listen on, for all the portals and exports that it covers. */

@@ -192,10 +192,6 @@ char *absolute_path(struct arena *arena, const char *path, struct error *error) 
     return absolute;
 }
 
-bool is_device_path(const char *path) {
-    return strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0;
-}
-
 int compare_settings(const void *a, const void *b) {
     return strcmp(((const struct setting *)a)->text, ((const struct setting *)b)->text);
 }

@@ -61,8 +61,6 @@ const char *setting_path(const struct setting *setting, struct arena *arena);
  * /dev/disk/by-id/X is a stable name, and its target is not. */
 char *absolute_path(struct arena *arena, const char *path, struct error *error);
 
-bool is_device_path(const char *path); /* by its spelling alone */
-
 /* Settings that must differ from one another. Zero it, and then set `compare`. */
 struct setting_set {
     int (*compare)(const void *a, const void *b);

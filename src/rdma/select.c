@@ -1,5 +1,6 @@
 #include "rdma/select.h"
 
+#include "base/text.h"
 #include "rdma/iwarp/iwarp.h"
 #include "rdma/strict/strict.h"
 #include "rdma/verbs/verbs.h"
@@ -34,21 +35,32 @@ bool rdma_parse_mpa_crc(struct rdma_options *options, const char *text, struct e
     return fail(error, EINVAL, "'%s' is not a setting of the MPA CRC; choose on or off", text);
 }
 
-/* `verbs` and `adapter` are NULL for the built-in iWARP. `why` then gives the reason, unless the
- * user chose it.
+/* The adapters that a listener or a connection will use. */
+struct adapters {
+    struct provider *provider;
+    bool has_iwarp;
+    struct verbs_names names;
+};
+
+static struct adapters one_adapter(const struct verbs_adapter *adapter) {
+    struct adapters one = {verbs_provider(), adapter->is_iwarp, {.count = 1}};
+    text_copy(one.names.text, sizeof one.names.text, adapter->name);
+    return one;
+}
+
+/* `adapters` is NULL for the built-in iWARP. `why` then gives the reason, unless the user chose it.
  */
 static bool use_provider(struct rdma_choice *choice, const struct rdma_options *options,
-                         struct provider *verbs, const struct verbs_adapter *adapter,
-                         const char *why, struct error *error) {
-    *choice = (struct rdma_choice){.takes_tcp_port = adapter && adapter->is_iwarp};
-    if (adapter)
-        choice->provider = verbs;
+                         const struct adapters *adapters, const char *why, struct error *error) {
+    *choice = (struct rdma_choice){.takes_tcp_port = adapters && adapters->has_iwarp};
+    if (adapters)
+        choice->provider = adapters->provider;
     else if (options->is_privileged)
         choice->provider = choice->builtin = iwarp_privileged_provider(!options->without_mpa_crc);
     else
         choice->provider = choice->builtin = iwarp_provider(!options->without_mpa_crc);
-    snprintf(choice->description, sizeof choice->description, "%s%s%s%s",
-             adapter ? "adapter " : "built-in iWARP", adapter ? adapter->name : "",
+    snprintf(choice->description, sizeof choice->description, "%s%s%s",
+             adapters ? verbs_names_text(&adapters->names).text : "built-in iWARP",
              options->profile ? " with the profile " : "",
              options->profile ? options->profile->name : "");
     choice->name_bytes = strlen(choice->description);
@@ -63,10 +75,10 @@ static bool use_provider(struct rdma_choice *choice, const struct rdma_options *
 static bool do_without_adapter(struct rdma_choice *choice, const struct rdma_options *options,
                                const struct error *why, struct error *error) {
     if (options->mode != RDMA_VERBS)
-        return use_provider(choice, options, NULL, NULL, why->message, error);
+        return use_provider(choice, options, NULL, why->message, error);
     return fail(error, why->code, "cannot use verbs: %s; %s", why->message,
-                why->code == EADDRINUSE ? "give iSER a port of its own with --iser-port"
-                                        : "use an address on an adapter, or --rdma builtin");
+                why->code == EADDRINUSE ? OWN_PORT_CURE
+                                        : "use an address on an adapter, or " BUILTIN_CURE);
 }
 
 /* Loopback belongs to no adapter, so only `verbs` tries one there. */
@@ -77,18 +89,18 @@ static bool is_for_builtin(const struct rdma_options *options, const struct addr
 
 static bool use_builtin(struct rdma_choice *choice, const struct rdma_options *options,
                         struct error *error) {
-    return use_provider(choice, options, NULL, NULL,
-                        options->mode == RDMA_AUTO ? "on loopback" : NULL, error);
+    return use_provider(choice, options, NULL, options->mode == RDMA_AUTO ? "on loopback" : NULL,
+                        error);
 }
 
 static bool use_adapter(struct rdma_choice *choice, const struct rdma_options *options,
-                        const struct verbs_adapter *adapter, const struct address *local,
-                        bool port_serves_tcp, struct error *error) {
+                        struct adapters adapters, const struct address *local, bool port_serves_tcp,
+                        struct error *error) {
     struct error why;
-    if (!adapter->is_iwarp || !port_serves_tcp)
-        return use_provider(choice, options, verbs_provider(), adapter, NULL, error);
-    fail(&why, EADDRINUSE, "the iWARP adapter %s cannot share port %u with TCP", adapter->name,
-         address_port(local));
+    if (!adapters.has_iwarp || !port_serves_tcp)
+        return use_provider(choice, options, &adapters, NULL, error);
+    fail(&why, EADDRINUSE, "the iWARP %s cannot share port %u with TCP",
+         verbs_names_text(&adapters.names).text, address_port(local));
     return do_without_adapter(choice, options, &why, error);
 }
 
@@ -102,19 +114,19 @@ static bool choose_for_wildcard(struct rdma_choice *choice, const struct rdma_op
     if (!verbs_survey(&survey, &why))
         return do_without_adapter(choice, options, &why, error);
     bool is_auto = options->mode == RDMA_AUTO;
+    struct adapters all = {verbs_provider(), survey.iwarp.is_present, survey.usable};
     if (!port_serves_tcp && (!is_auto || survey.iwarp.has_active_port))
-        return use_adapter(choice, options,
-                           survey.iwarp.is_present ? &survey.iwarp.adapter : &survey.other.adapter,
-                           local, false, error);
+        return use_provider(choice, options, &all, NULL, error);
     if (survey.other.is_present) {
-        bool is_chosen = use_provider(choice, options, verbs_provider_beside_tcp(is_auto),
-                                      &survey.other.adapter, NULL, error);
+        struct adapters others = {verbs_provider_beside_tcp(is_auto), false, survey.other.names};
+        bool is_chosen = use_provider(choice, options, &others, NULL, error);
         choice->wants_builtin_too = is_auto;
         return is_chosen;
     }
     if (!is_auto || survey.iwarp.has_active_port)
-        return use_adapter(choice, options, &survey.iwarp.adapter, local, true, error);
-    fail(&why, ENODEV, "the iWARP adapter %s has no active port", survey.iwarp.adapter.name);
+        return use_adapter(choice, options, all, local, true, error);
+    fail(&why, ENODEV, "the iWARP %s %s no active port", verbs_names_text(&all.names).text,
+         all.names.count > 1 ? "have" : "has");
     return do_without_adapter(choice, options, &why, error);
 }
 
@@ -128,7 +140,7 @@ bool rdma_choose_local(struct rdma_choice *choice, const struct rdma_options *op
         return choose_for_wildcard(choice, options, local, port_serves_tcp, error);
     if (!verbs_find_local(local, &adapter, &why))
         return do_without_adapter(choice, options, &why, error);
-    return use_adapter(choice, options, &adapter, local, port_serves_tcp, error);
+    return use_adapter(choice, options, one_adapter(&adapter), local, port_serves_tcp, error);
 }
 
 bool rdma_choose_remote(struct rdma_choice *choice, const struct rdma_options *options,
@@ -142,7 +154,8 @@ bool rdma_choose_remote(struct rdma_choice *choice, const struct rdma_options *o
     if (!(source ? verbs_find_local(source, &adapter, &why)
                  : verbs_find_remote(remote, &adapter, &why)))
         return do_without_adapter(choice, options, &why, error);
-    return use_provider(choice, options, verbs_provider(), &adapter, NULL, error);
+    struct adapters one = one_adapter(&adapter);
+    return use_provider(choice, options, &one, NULL, error);
 }
 
 void rdma_choice_release(struct rdma_choice *choice) {

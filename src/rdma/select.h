@@ -26,7 +26,7 @@ struct rdma_choice {
      * second choice, of RDMA_BUILTIN, can serve the networks that have no adapter. */
     bool wants_builtin_too;
     bool takes_tcp_port;   /* the adapter is iWARP */
-    char description[192]; /* "adapter rxe0", "built-in iWARP (no adapter has 192.0.2.1)" */
+    char description[208]; /* "adapter rxe0", "built-in iWARP (no adapter has 192.0.2.1)" */
     size_t name_bytes;     /* of the description, without the reason in brackets */
 };
 

@@ -4,6 +4,10 @@
 #include "base/net/address.h"
 #include "rpc/message.h"
 
+/* A server that was started without a configuration file has none to apply. */
+#define RPCBIND_REGISTER_CURE \
+    "register again with 'penstock apply FILE', or by restarting the server"
+
 enum { RPCBIND_PROGRAM = 100000, RPCBIND_PORT = 111 };
 
 /* Version 2 knows only IPv4's ports, and the oldest servers know only version 2. */

@@ -4,6 +4,7 @@
 #include "rpc/rpcbind_watch.h"
 
 #include "base/log.h"
+#include "rpc/rpcbind.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -71,14 +72,13 @@ void rpcbind_watch_start(struct rpcbind_watch *watch, struct loop *loop) {
     watch->files = (struct watch){files_changed, .fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)};
     if (watch->files.fd < 0 || inotify_add_watch(watch->files.fd, "/run", IN_CREATE) < 0 ||
         !loop_watch(loop, &watch->files, EPOLLIN))
-        log_warning("cannot watch /run (%s); if rpcbind starts later, run 'penstock apply' to "
-                    "register with it",
+        log_warning("cannot watch /run (%s); if rpcbind starts later, " RPCBIND_REGISTER_CURE,
                     errno_text(errno));
     watch->mounts =
         (struct watch){mounts_changed, .fd = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC)};
     if (watch->mounts.fd < 0 || !loop_watch(loop, &watch->mounts, EPOLLPRI))
-        log_warning("cannot watch the mounts (%s); after this machine mounts NFS version 3, run "
-                    "'penstock apply' to register with rpcbind again",
+        log_warning("cannot watch the mounts (%s); after this machine mounts NFS version "
+                    "3, " RPCBIND_REGISTER_CURE,
                     errno_text(errno));
 }
 

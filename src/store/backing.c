@@ -31,12 +31,14 @@ static bool explain_open_failure(const char *path, struct error *error) {
                     "%s is in use: it is mounted, part of another device or already served; "
                     "unmount it, or stop what holds it",
                     path);
-    if (code == ENOENT)
+    if (code == ENOENT && is_device_path(path))
+        cure = "; check its name with 'lsblk', or attach or activate the device";
+    else if (code == ENOENT)
         cure = "; check the path, or make a new disk with 'truncate -s SIZE FILE'";
     else if (code == EACCES || code == EPERM)
         cure = "; give this user permission to read and write it";
-    else if (code == EROFS)
-        cure = "; remount its file system, or serve it with 'read_only: true'";
+    else if (code == EROFS && !(cure = path_read_only_hint(path)))
+        cure = "; make it writable, or serve it from a configuration file with 'read_only: true'";
     return fail(error, code, "cannot open the disk %s: %s%s", path, errno_text(code), cure);
 }
 
@@ -214,12 +216,14 @@ struct store_sharing backing_sharing(const struct backing *backing, uint32_t blo
 
 bool backing_create(const char *path, const char *location, struct error *error) {
     int fd = open_at(path, location, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int code = fd < 0 ? errno : 0;
     if (fd >= 0)
         close(fd);
-    else if (errno != EEXIST)
-        return fail(error, errno, "cannot create the disk %s: %s; check its directory", path,
-                    errno_text(errno));
-    return sync_parent_directory(path, error);
+    if (code == 0 || code == EEXIST)
+        return sync_parent_directory(path, error);
+    const char *hint = code == EROFS ? path_read_only_hint(path) : NULL;
+    return fail(error, code, "cannot create the disk %s: %s%s", path, errno_text(code),
+                hint ? hint : "; check its directory");
 }
 
 int backing_measure(const struct backing *backing, uint64_t *size_bytes) {

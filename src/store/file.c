@@ -402,7 +402,7 @@ static struct store *make_store(const struct backing *backing, uint64_t size_byt
                                                                      : backing->usual_block_bytes,
                                  .device_id = store->device_id,
                                  .physical_block_bytes = backing->physical_block_bytes,
-                                 .has_physical_blocks = backing->is_device,
+                                 .is_block_device = backing->is_device,
                                  .layout = backing->layout,
                                  .read_only = backing->is_read_only,
                                  .is_thin = backing->is_thin,

@@ -234,28 +234,50 @@ static int create_ring(struct io_uring *uring, unsigned flags) {
     return -io_uring_queue_init_params(RING_SUBMISSIONS, uring, &parameters);
 }
 
-/* Returns 0 or an errno value. */
-static int open_ring(struct file_ring *ring, struct loop *loop) {
+static bool open_uring(struct io_uring *uring, struct error *error) {
     /* A running loop enters the kernel on every turn, so a completion need not interrupt it. */
-    int code = create_ring(&ring->uring, IORING_SETUP_COOP_TASKRUN);
+    int code = create_ring(uring, IORING_SETUP_COOP_TASKRUN);
     if (code == EINVAL) /* before Linux 5.19 */
-        code = create_ring(&ring->uring, 0);
-    if (code)
-        return code;
+        code = create_ring(uring, 0);
+    /* By default all files share a few threads, and one stalled disk would take them all. With this
+     * limit lifted, the queues' own depths are the only one. Linux 5.15 was the first to allow
+     * that. */
+    unsigned threads_max[2] = {RING_COMPLETIONS, RING_COMPLETIONS};
+    if (!code && (code = -io_uring_register_iowq_max_workers(uring, threads_max)))
+        io_uring_queue_exit(uring);
+    if (!code)
+        return true;
+    const char *cure =
+        "allow it in the container's seccomp profile or with sysctl kernel.io_uring_disabled=0";
+    if (code == EINVAL)
+        cure = "it takes Linux 5.15 or later";
+    else if (code == ENOMEM || code == EMFILE)
+        cure = "raise the limits on locked memory and open files";
+    return fail(error, code,
+                "io_uring is not available (%s), so slower worker threads carry file data; %s",
+                errno_text(code), cure);
+}
+
+bool file_io_check_io_uring(struct error *error) {
+    struct io_uring uring;
+    if (!open_uring(&uring, error))
+        return false;
+    io_uring_queue_exit(&uring);
+    return true;
+}
+
+static bool open_ring(struct file_ring *ring, struct loop *loop, struct error *error) {
+    if (!open_uring(&ring->uring, error))
+        return false;
     ring->loop = loop;
     ring->submit.run = submit_ring;
     ring->resubmit.expired = resubmit_ring;
     ring->poller.poll = reap;
     ring->watch = (struct watch){.ready = ring_ready, .fd = ring->uring.ring_fd};
-    /* By default all files share a few threads, and one stalled disk would take them all. With this
-     * limit lifted, the queues' own depths are the only one. */
-    unsigned threads_max[2] = {RING_COMPLETIONS, RING_COMPLETIONS};
-    code = -io_uring_register_iowq_max_workers(&ring->uring, threads_max);
-    if (!code && !loop_watch(loop, &ring->watch, EPOLLIN))
-        code = ENOMEM;
-    if (code)
-        io_uring_queue_exit(&ring->uring);
-    return code;
+    if (loop_watch(loop, &ring->watch, EPOLLIN))
+        return true;
+    io_uring_queue_exit(&ring->uring);
+    return false;
 }
 
 static struct file_ring *ring_of(const struct file_queue *queue) {
@@ -264,13 +286,13 @@ static struct file_ring *ring_of(const struct file_queue *queue) {
     if (*entry || !atomic_load_explicit(&io->may_use_io_uring, memory_order_relaxed))
         return *entry;
     struct file_ring *ring = calloc(1, sizeof *ring);
-    int code = ring ? open_ring(ring, queue->shard->loop) : ENOMEM;
-    if (code == 0)
+    struct error error = {ENOMEM,
+                          "there is no memory for io_uring, so worker threads carry file data"};
+    if (ring && open_ring(ring, queue->shard->loop, &error))
         return *entry = ring;
     free(ring);
     if (atomic_exchange(&io->may_use_io_uring, false))
-        log_info("io_uring is not available (%s): worker threads carry file data",
-                 errno_text(code));
+        log_info("%s", error.message);
     return NULL;
 }
 

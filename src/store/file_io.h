@@ -19,6 +19,9 @@ struct file_io;
 
 struct file_io *file_io_create(bool may_use_io_uring, struct error *error);
 
+/* Whether this process can use io_uring. If not, the message has the cause and the cure. */
+bool file_io_check_io_uring(struct error *error);
+
 /* With no request in flight, once the shards' loops have stopped and before they are destroyed. */
 void file_io_destroy(struct file_io *io);
 

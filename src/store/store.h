@@ -84,7 +84,7 @@ struct store {
     uint64_t size_bytes;           /* when opened */
     uint32_t block_bytes;          /* the least block size that it can serve */
     uint32_t physical_block_bytes; /* also the least that a discard frees */
-    bool has_physical_blocks;      /* as a device does; for a file that size is only advice */
+    bool is_block_device;          /* otherwise `physical_block_bytes` is only advice */
     struct store_layout layout;
     struct store_sharing sharing;
     uint32_t uncomparable_bytes; /* unless 0, STORE_COMPARE_AND_WRITE takes only shorter blocks */

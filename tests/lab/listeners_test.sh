@@ -16,7 +16,7 @@ is_served() { # ADDRESS PROVIDER
 }
 
 has_taken_up() { # DEVICE
-    [[ $(server_log main) == *"uses adapter $1"* ]]
+    [[ $(server_log main) =~ uses\ adapters\ [[:alnum:],\ ]*$1 ]]
 }
 
 roce_is_served_beside_iwarp_devices() {
@@ -24,7 +24,7 @@ roce_is_served_beside_iwarp_devices() {
     use_fabric rxe
     rdma link delete rxe1
     start_server main ram:8M --name "$TARGET" --listen 0.0.0.0 --allow all
-    expect_match "$(server_log main)" 'leaves out the iWARP adapter siw'
+    expect_match "$(server_log main)" 'leaves out the iWARP adapters siw0, siw1'
     iscsi_login iser "$ROCE:3260" "$TARGET"
     disk=$(find_disk 0)
     write_random "$disk" 4

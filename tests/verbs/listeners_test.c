@@ -349,7 +349,7 @@ static void a_late_iwarp_adapter_joins_roce_on_a_wildcard_address(void **state) 
     add_roce(false);
     serve("0.0.0.0", OWN_PORT, RDMA_AUTO);
     load_driver(iwarp);
-    wait_until(has_logged("uses adapter irdma0\n"));
+    wait_until(has_logged("uses adapters irdma0, mlx5_0\n"));
     assert_true(is_served(IWARP ":3261", "verbs"));
     assert_true(is_served(ROCE ":3261", "verbs"));
 }
@@ -379,7 +379,7 @@ static void an_iwarp_adapter_takes_a_wildcard_port_only_once_it_is_plugged_in(vo
     assert_true(is_served(IWARP ":3261", "builtin"));
     assert_true(is_served(ROCE ":3261", "verbs"));
     plug_in(iwarp);
-    wait_until(has_logged("uses adapter irdma0\n"));
+    wait_until(has_logged("uses adapters irdma0, mlx5_0\n"));
     assert_true(is_served(IWARP ":3261", "verbs"));
     assert_true(is_served(ROCE ":3261", "verbs"));
 }

@@ -7,7 +7,7 @@
 /* A device knows its own sectors. What lies under a file, only the administrator can say. */
 static bool has_atomic_pages(const struct block_disk *disk, const struct store *store) {
     uint32_t physical_bytes =
-        store->has_physical_blocks ? store->physical_block_bytes : disk->physical_block_bytes;
+        store->is_block_device ? store->physical_block_bytes : disk->physical_block_bytes;
     return store->memory || physical_bytes >= PAGE_BYTES;
 }
 
@@ -25,7 +25,7 @@ bool medium_describe(const struct block_disk *disk, const struct store *store,
         return fail(error, EINVAL, "it is smaller than one block of %u bytes: make it larger",
                     block_bytes);
     uint32_t physical_bytes = disk->physical_block_bytes;
-    if (!physical_bytes && store->has_physical_blocks)
+    if (!physical_bytes && store->is_block_device)
         physical_bytes = store->physical_block_bytes;
     *medium = (struct medium){
         .memory = store->memory,

@@ -1,4 +1,5 @@
 /* Imports LIO's storage objects as disks, with the identities and ALUA groups that hosts know. */
+#include "base/path.h"
 #include "config/import/lio.h"
 
 #include <ctype.h>

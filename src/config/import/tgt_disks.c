@@ -1,4 +1,5 @@
 /* The disks of one tgt target: their numbers, their caching and their identities. */
+#include "base/path.h"
 #include "base/text.h"
 #include "config/import/tgt.h"
 

@@ -1,4 +1,5 @@
 /* Validates the disks: their kinds, sizes, flags and port groups, and that no two are the same. */
+#include "base/path.h"
 #include "base/text.h"
 #include "config/validate/parts.h"
 
@@ -59,8 +60,9 @@ static bool refuse_unused_settings(const struct config_disk *disk, struct error 
     for (size_t index = 0; index < array_length(uses); index++) {
         const struct setting *setting = uses[index].setting;
         if (setting->text && !(uses[index].kinds & 1U << disk->kind))
-            return fail_at(error, &setting->place, "%s does not apply to a '%s' disk; remove it",
-                           setting->key, choice_word(disk_kind_choices, disk->kind));
+            return fail_at(
+                error, &setting->place, "%s does not apply to a '%s' disk; remove it", setting->key,
+                disk->kind == DISK_FILE ? "path" : choice_word(disk_kind_choices, disk->kind));
     }
     return true;
 }

@@ -73,9 +73,10 @@ void export_log_refusal(const struct file_caller *caller, const struct export_de
     const struct rpc_origin *origin = caller->origin;
     const struct export_client *client = listing_of(caller, export);
     if (!export_is_served_on(export, origin->local))
-        file_log_refusal(caller, export->path,
-                         "the export is not served on %s; add that address to its 'listen'",
-                         address_host_text(&origin->local).text);
+        file_log_refusal(
+            caller, export->path,
+            "the export is not served on %s; add that address to its 'listen' or --listen",
+            address_host_text(&origin->local).text);
     else if (!client)
         log_unlisted(caller, export);
     else

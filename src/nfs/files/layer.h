@@ -49,8 +49,8 @@ const struct export_description *file_layer_export(struct file_layer *layer, siz
 
 #define EXPORT_READ_ONLY_REASON                                                                    \
     "its file system cannot tell a new file from a removed one, so a client could write into the " \
-    "wrong file; export the file system beneath it, or set 'trust_inode_numbers: true' if it "     \
-    "never reuses an inode number"
+    "wrong file; export the file system beneath it, or, if it never reuses an inode number, set "  \
+    "'trust_inode_numbers: true' in a configuration file"
 enum export_state { EXPORT_OFFLINE, EXPORT_ONLINE, EXPORT_READ_ONLY };
 enum export_state file_layer_export_state(struct file_layer *layer, size_t index);
 /* Why it was last found offline. False if it never was. */

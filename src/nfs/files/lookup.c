@@ -54,7 +54,7 @@ static void log_closed_mount(struct file *directory, const char *name) {
         !leads_to_admitting_export(&directory->caller, path))
         file_log_refusal(&directory->caller, path,
                          "it is a file system that is mounted inside the export %.500s; export it "
-                         "to this client too, or set 'crossmnt'",
+                         "to this client too, or set 'crossmnt' in a configuration file",
                          file_export_path(directory));
 }
 

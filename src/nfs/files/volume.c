@@ -11,6 +11,7 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
@@ -246,6 +247,12 @@ static int name_volume(struct volume *volume, const struct export_tree *tree,
     return 0;
 }
 
+static void warn_of_read_only_mount(const char *path) {
+    const char *hint = path_read_only_hint(path);
+    if (hint)
+        log_warning("clients cannot write to the export %s%s", path, hint);
+}
+
 int volume_open(struct export_tree *tree, int top_fd, const char *path, struct volume **opened) {
     struct volume *volume = malloc(sizeof *volume);
     if (!volume)
@@ -278,6 +285,9 @@ int volume_open(struct export_tree *tree, int top_fd, const char *path, struct v
     if (!volume->detects_inode_reuse && entry && !entry->description.trusts_inode_numbers)
         log_warning("export %s%s%s is read-only: " EXPORT_READ_ONLY_REASON, tree->path,
                     *path ? "/" : "", path);
+    if (volume->is_own && system.f_flags & ST_RDONLY && entry &&
+        export_has_writer(&entry->description))
+        warn_of_read_only_mount(tree->path);
     volume->is_listed = true;
     *opened = volume;
     return 0;

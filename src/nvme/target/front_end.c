@@ -201,7 +201,7 @@ static const struct block_front_end front_end = {
     .written_range = nvme_written_range,
     .describe = describe,
     .reasons = {.other_disk = "one of its namespaces now leads to another disk",
-                .other_file = "one of its namespaces now leads to another file",
+                .other_file = "one of its namespaces now leads to another file or device",
                 .no_memory_for_map = "there is no memory for its new namespaces"},
 };
 

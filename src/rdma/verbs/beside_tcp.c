@@ -30,6 +30,7 @@ struct listener_group {
     struct timer retry;
     int failure_code; /* of the last update, so that a lasting failure is logged once */
     bool has_named_iwarp;
+    bool has_started; /* its owner names the adapters that are there at the start */
 };
 
 static void close_member(struct group_member *member) {
@@ -54,6 +55,13 @@ static struct group_member *find_member(struct listener_group *group,
     return NULL;
 }
 
+static bool uses_adapter(struct listener_group *group, const struct verbs_adapter *adapter) {
+    list_each (node, &group->members)
+        if (strcmp(container_of(node, struct group_member, node)->adapter.name, adapter->name) == 0)
+            return true;
+    return false;
+}
+
 static bool add_member(struct listener_group *group, struct address address,
                        const struct verbs_adapter *adapter, struct error *error) {
     struct provider *verbs = verbs_provider();
@@ -68,6 +76,9 @@ static bool add_member(struct listener_group *group, struct address address,
         return false;
     }
     address_set_port(&group->listener.address, address_port(&member->listener->address));
+    if (group->has_started && !uses_adapter(group, adapter))
+        log_info("%s now listens on adapter %s", address_text(&group->listener.address).text,
+                 adapter->name);
     member->adapter = *adapter;
     member->is_wanted = true;
     list_append(&group->members, &member->node);
@@ -117,12 +128,12 @@ static bool listen_on_each_address(struct listener_group *group, struct error *e
 static void name_iwarp_adapter(struct listener_group *group, const struct verbs_surveyed *iwarp) {
     struct address_text text = address_text(&group->listener.address);
     if (iwarp->has_active_port)
-        log_warning("%s leaves out the iWARP adapter %s, which cannot share a port with TCP; to "
-                    "use it, give RDMA a port of its own (--iser-port)",
-                    text.text, iwarp->adapter.name);
+        log_warning(
+            "%s leaves out the iWARP %s, which cannot share a port with TCP; " OWN_PORT_CURE,
+            text.text, verbs_names_text(&iwarp->names).text);
     else
-        log_info("%s leaves out the iWARP adapter %s, which has no active port", text.text,
-                 iwarp->adapter.name);
+        log_info("%s leaves out the iWARP %s, which %s no active port", text.text,
+                 verbs_names_text(&iwarp->names).text, iwarp->names.count > 1 ? "have" : "has");
     group->has_named_iwarp = true;
 }
 
@@ -193,7 +204,8 @@ static struct provider_listener *listen_on(struct provider *provider, struct loo
     bool is_optional = container_of(provider, struct group_provider, provider)->is_optional;
     if (is_optional)
         update_or_retry(group);
-    if (is_optional || update(group, error))
+    group->has_started = is_optional || update(group, error);
+    if (group->has_started)
         return &group->listener;
     close_group(&group->listener);
     return NULL;

@@ -402,7 +402,7 @@ static bool check_locked_memory(struct error *error) {
         return true;
     return fail(error, ENOMEM,
                 "the locked-memory limit is %s, and an RDMA adapter needs at least %s for each "
-                "connection; raise it (ulimit -l, LimitMEMLOCK) or use --rdma builtin",
+                "connection; raise it (ulimit -l, LimitMEMLOCK) or " BUILTIN_CURE,
                 size_text(quota_bytes).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
 }
 

@@ -101,6 +101,28 @@ static void name_adapter(struct verbs_adapter *adapter, const struct ibv_context
     adapter->is_iwarp = verbs_is_iwarp(context);
 }
 
+static void add_name(struct verbs_names *names, struct ibv_context *context) {
+    const char *name = ibv_get_device_name(context->device);
+    size_t used_bytes = strlen(names->text);
+    if (used_bytes + sizeof ", " + strlen(name) <= sizeof names->text)
+        (void)snprintf(names->text + used_bytes, sizeof names->text - used_bytes, "%s%s",
+                       used_bytes ? ", " : "", name);
+    else
+        names->unnamed_count++;
+    names->count++;
+}
+
+struct verbs_names_text verbs_names_text(const struct verbs_names *names) {
+    struct verbs_names_text result;
+    if (names->unnamed_count)
+        (void)snprintf(result.text, sizeof result.text, "adapters %s and %u more", names->text,
+                       names->unnamed_count);
+    else
+        (void)snprintf(result.text, sizeof result.text, "adapter%s %s", names->count > 1 ? "s" : "",
+                       names->text);
+    return result;
+}
+
 static void add_to_survey(struct verbs_survey *survey, struct ibv_context *context) {
     struct ibv_device_attr attributes;
     struct verbs_adapter_info info = {0};
@@ -110,9 +132,12 @@ static void add_to_survey(struct verbs_survey *survey, struct ibv_context *conte
     struct verbs_surveyed *kind = verbs_is_iwarp(context) ? &survey->iwarp : &survey->other;
     if (!attributes.node_guid)
         kind = &survey->without_guid;
+    else
+        add_name(&survey->usable, context);
+    add_name(&kind->names, context);
     if (!kind->is_present || (info.has_active_port && !kind->has_active_port)) {
-        *kind =
-            (struct verbs_surveyed){.is_present = true, .has_active_port = info.has_active_port};
+        kind->is_present = true;
+        kind->has_active_port = info.has_active_port;
         name_adapter(&kind->adapter, context);
     }
 }

@@ -29,16 +29,37 @@ bool verbs_find_remote(const struct address *remote, struct verbs_adapter *adapt
  */
 bool verbs_iwarp_has_address(sa_family_t family);
 
+/* The names of as many adapters as fit, joined by commas. */
+struct verbs_names {
+    unsigned count, unnamed_count;
+    char text[120];
+};
+
+/* "adapter mlx5_0", or "adapters mlx5_0, mlx5_1 and 30 more". */
+struct verbs_names_text {
+    char text[sizeof((struct verbs_names *)0)->text + 32];
+};
+
+struct verbs_names_text verbs_names_text(const struct verbs_names *names);
+
 /* For each kind of adapter, the first that has an active port, or else the first. */
 struct verbs_survey {
     struct verbs_surveyed {
         bool is_present, has_active_port;
         struct verbs_adapter adapter;
+        struct verbs_names names; /* of all of this kind */
     } iwarp, other, without_guid;
+    struct verbs_names usable; /* iWARP and the others */
 };
 
 /* Fails with ENODEV if no adapter can be used. It may block briefly. */
 bool verbs_survey(struct verbs_survey *survey, struct error *error);
+
+/* Cures, for users of a configuration file and for users of options. */
+#define OWN_PORT_PORTAL_TEXT "a portal with 'protocols: [iser]' or, for NVMe, '[rdma]'"
+#define OWN_PORT_CURE \
+    "give RDMA a port of its own, with " OWN_PORT_PORTAL_TEXT " (without --config, --iser-port)"
+#define BUILTIN_CURE "use the built-in iWARP (--rdma builtin, or the key 'rdma')"
 
 /* Follows an adapter's name. */
 #define VERBS_ZERO_GUID_TEXT \

@@ -173,7 +173,7 @@ static const struct scsi_front_end front_end = {
               .describe = describe,
               .function_done = function_done,
               .reasons = {.other_disk = "one of its LUNs now leads to another disk",
-                          .other_file = "one of its LUNs now leads to another file",
+                          .other_file = "one of its LUNs now leads to another file or device",
                           .no_memory_for_map = "there is no memory for its new LUNs"}},
     .table = &scsi_operations,
 };

@@ -143,7 +143,7 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
     }
     json_t *entry = json_object();
     json_set_text(entry, "name", config->name.text);
-    json_set_text(entry, "kind", choice_word(disk_kind_choices, config->kind));
+    json_set_text(entry, "kind", disk_kind_word(disk));
     json_set_text(entry, "path", config->kind == DISK_RBD ? config->rbd.text : config->location);
     json_set_text(entry, "state", state);
     json_set_text(entry, "problem", problem);

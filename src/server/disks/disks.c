@@ -4,6 +4,7 @@
 #include "server/disks/disks.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "server/disks/faults.h"
 #include "server/disks/open.h"
@@ -203,6 +204,7 @@ static void finish_open(struct disk_state *state) {
         return;
     }
     disk->is_online = true;
+    disk->is_block_device = store->is_block_device;
     state->wants_accept = false; /* it would otherwise apply to some later change */
     disk->flush_code = 0;
     disk->cluster = store->cluster;
@@ -275,8 +277,18 @@ static void finish_clear(struct disk_state *state) {
     state->wants_open = true;
 }
 
+const char *disk_kind_word(const struct disk *disk) {
+    const struct config_disk *config = disk->config;
+    /* Until a disk has been online, only its path can tell. */
+    if (config->kind == DISK_FILE &&
+        (disk->size_bytes ? disk->is_block_device : is_device_path(config->location)))
+        return "device";
+    return choice_word(disk_kind_choices, config->kind);
+}
+
 const char *flush_failure_text(int code) {
-    return code == EMEDIUMTYPE ? "its file was cut, deleted or replaced" : errno_text(code);
+    return code == EMEDIUMTYPE ? "its file or device was cut, deleted or replaced"
+                               : errno_text(code);
 }
 
 static void finish_detach(struct disk_state *state) {

@@ -23,6 +23,7 @@ struct disk {
     struct block_disk *block;
     enum disk_desired_state desired_state;
     bool is_online;
+    bool is_block_device;       /* when it was last online */
     struct error *failure;      /* why it did not open or grow, or NULL */
     int flush_code, clear_code; /* errno values of its latest flush and clearing of reservations */
     uint64_t size_bytes;
@@ -70,6 +71,9 @@ void disk_forget_faults(struct disk *disk);
 /* Whether a disk that `is_online` has just stopped serving. Then `failure` says why. */
 bool disk_has_fault(struct disk *disk);
 bool disk_awaits_acceptance(const struct disk *disk);
+
+/* The word for its kind of store. Unlike the configuration, it tells a device from a file. */
+const char *disk_kind_word(const struct disk *disk);
 
 void disk_flush(struct disk *disk);
 void disk_clear_reservations(struct disk *disk);

@@ -25,7 +25,8 @@ static bool are_directories(const struct config *config, struct error *error) {
             return fail(error, errno, "cannot export %s: %s; check the path", path,
                         errno_text(errno));
         if (!S_ISDIR(found.st_mode))
-            return fail(error, ENOTDIR, "%s is not a directory; serve a file as a disk", path);
+            return fail(error, ENOTDIR, "%s is not a directory; serve a file or device as a disk",
+                        path);
     }
     return true;
 }

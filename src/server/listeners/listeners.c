@@ -14,8 +14,6 @@
 #include <sys/resource.h>
 
 enum {
-    TCP_USES = USE_ISCSI | USE_NFS_TCP | USE_NVME_TCP,
-    RDMA_USES = USE_ISER | USE_SRP | USE_NFS_RDMA | USE_NVME_RDMA,
     SERVED_ADDRESSES_MAX = 16,
 };
 
@@ -86,7 +84,7 @@ static bool check_locked_memory(struct error *error) {
     getrlimit(RLIMIT_MEMLOCK, &limit);
     return fail(error, ENOMEM,
                 "the locked-memory limit is %s, and each connection through an RDMA adapter needs "
-                "%s or more; raise it (ulimit -l, LimitMEMLOCK), or use --rdma builtin",
+                "%s or more; raise it (ulimit -l, LimitMEMLOCK), or " BUILTIN_CURE,
                 size_text(limit.rlim_cur).text, size_text(CHANNEL_LOCKED_BYTES_MIN).text);
 }
 

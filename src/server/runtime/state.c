@@ -1,6 +1,7 @@
 #include "server/runtime/state.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "config/setting.h"
@@ -79,8 +80,9 @@ static bool take_lock(struct state *state, struct error *error) {
                     "the state directory %s is in use, locked by another server; stop that one, or "
                     "give this one its own with --state DIR",
                     state->directory);
-    return fail(error, error->code,
-                "%s; give a state directory that you can write with --state DIR", error->message);
+    const char *hint = error->code == EROFS ? path_read_only_hint(state->directory) : NULL;
+    return fail(error, error->code, "%s%s", error->message,
+                hint ? hint : "; give a state directory that you can write with --state DIR");
 }
 
 static bool write_server_file(const struct state *state, const char *path, struct error *error) {

@@ -81,7 +81,7 @@ static void prepare_geometry(struct nvme_rig *rig, unsigned index,
 static void prepare_physical_blocks(struct nvme_rig *rig, unsigned index,
                                     struct block_disk_options *options) {
     options->physical_block_bytes = 4096;
-    rig->stores[index].store.has_physical_blocks = index > 0;
+    rig->stores[index].store.is_block_device = index > 0;
     rig->stores[index].store.physical_block_bytes = index == 1 ? 512 : 4096;
 }
 
