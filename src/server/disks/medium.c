@@ -109,9 +109,9 @@ bool medium_check_not_replaced(const struct medium_record *known, const struct c
                 config->location);
 }
 
-uint64_t medium_path_digest(const struct config_disk *config) {
+uint64_t medium_path_digest(const char *path) {
     uint8_t digest[DIGEST_BYTES];
-    derive_digest(digest, "path", NULL, config->location);
+    derive_digest(digest, "path", NULL, path);
     return get_be32(digest);
 }
 
@@ -124,7 +124,7 @@ struct medium_record medium_of(const struct config_disk *config, const struct st
     if (store->device_id)
         text_copy(found.device_id, sizeof found.device_id, store->device_id);
     if (*found.device_id || config->may_create)
-        found.path_digest = medium_path_digest(config);
+        found.path_digest = medium_path_digest(config->location);
     return found;
 }
 

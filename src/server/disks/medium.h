@@ -34,7 +34,7 @@ void medium_note_replacement(const struct state *state, const struct derived_ide
 bool medium_check_not_replaced(const struct medium_record *known, const struct config_disk *config,
                                struct error *error);
 
-uint64_t medium_path_digest(const struct config_disk *config);
+uint64_t medium_path_digest(const char *path);
 struct medium_record medium_of(const struct config_disk *config, const struct store *store);
 
 /* The least that the store must still hold. An administrator may lower it by setting `capacity`. */

@@ -57,14 +57,14 @@ bool disk_forget_creation(const struct state *state, const char *path, struct er
 
 /* It follows open_or_create. The disk's path is looked at last, because its file system may hang.
  */
-enum file_loss disk_find_loss(const struct state *state, const struct config_disk *config,
+enum file_loss disk_find_loss(const struct state *state, const char *path,
                               const struct derived_identity *identity) {
     struct medium_record known;
     bool is_damaged = !medium_load(state, identity, &known, &(struct error){0});
     bool is_known = is_damaged || known.size_bytes > 0;
-    bool may_create = access(creation_record(state, config->location).text, F_OK) != 0 &&
-                      (!is_known || known.path_digest == medium_path_digest(config));
-    if (may_create || access(config->location, F_OK) == 0 || errno != ENOENT)
+    bool may_create = access(creation_record(state, path).text, F_OK) != 0 &&
+                      (!is_known || known.path_digest == medium_path_digest(path));
+    if (may_create || access(path, F_OK) == 0 || errno != ENOENT)
         return NO_LOSS;
     return is_known ? LOSS_OF_KNOWN_DISK : LOSS_OF_PATH;
 }
@@ -130,7 +130,7 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
         .workers = runtime->workers};
     return config->may_create
                ? open_or_create(&runtime->state, &options,
-                                known->path_digest == medium_path_digest(config), error)
+                                known->path_digest == medium_path_digest(config->location), error)
                : file_store_open(&options, error);
 }
 

@@ -24,7 +24,7 @@ enum file_loss {
     LOSS_OF_KNOWN_DISK, /* hosts have had this disk */
 };
 
-enum file_loss disk_find_loss(const struct state *state, const struct config_disk *config,
+enum file_loss disk_find_loss(const struct state *state, const char *path,
                               const struct derived_identity *identity);
 
 /* Fails with EMEDIUMTYPE if the store is not what `known` describes, unless it `accepts` any.
