@@ -6,6 +6,7 @@
 #include "config/validate/validate.h"
 #include "penstock.h"
 #include "rdma/verbs/verbs.h"
+#include "server/admin/control.h"
 #include "server/server.h"
 #include "support/scratch.h"
 #include "support/test.h"
@@ -447,6 +448,29 @@ static int enter_namespaces(void **state) {
     return !mkdtemp(state_directory);
 }
 
+static bool status_calls_the_listener(const char *state) {
+    struct error error;
+    int fd = control_connect(state_directory, &error);
+    assert_true(fd >= 0 && dprintf(fd, "{\"command\": \"status\"}\n") > 0);
+    json_t *status = json_loadfd(fd, 0, NULL);
+    const json_t *listener = json_array_get(json_object_get(status, "listeners"), 0);
+    bool is_so = strcmp(json_text_at(listener, "state"), state) == 0;
+    json_decref(status);
+    close(fd);
+    return is_so;
+}
+
+static void status_shows_a_listener_whose_adapter_has_gone(void **state) {
+    need_namespaces();
+    struct adapter *roce = add_roce(false);
+    serve(ROCE, 0, RDMA_VERBS);
+    assert_true(status_calls_the_listener("open"));
+    adapter_remove(roce);
+    wait_until(status_calls_the_listener("waiting"));
+    adapter_insert(roce);
+    wait_until(status_calls_the_listener("open"));
+}
+
 static int remove_state(void **state) {
     return !remove_directory(state_directory);
 }
@@ -474,6 +498,7 @@ int main(void) {
         TEST(an_adapter_that_cannot_listen_leaves_the_builtin_iwarp_serving),
         TEST(a_client_keeps_off_a_route_through_an_adapter_with_no_guid),
         TEST(nothing_is_polled_while_no_adapter_comes),
+        TEST(status_shows_a_listener_whose_adapter_has_gone),
     };
     return cmocka_run_group_tests(tests, enter_namespaces, remove_state);
 }

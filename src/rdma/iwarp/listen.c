@@ -182,6 +182,7 @@ struct provider_listener *iwarp_listen(struct provider *provider, struct loop *l
         free(listener);
         return NULL;
     }
-    listener->listener = (struct provider_listener){close_listener, listener->tcp_listener.address};
+    listener->listener = (struct provider_listener){.close = close_listener,
+                                                    .address = listener->tcp_listener.address};
     return &listener->listener;
 }

@@ -302,8 +302,10 @@ static struct provider_listener *listen_on(struct provider *provider, UNUSED str
         fail_errno(error, "cannot listen on %s", address_text(address).text);
         return NULL;
     }
-    *listener = (struct loopback_listener){
-        .listener = {close_listener, *address}, .incoming = incoming, .context = context};
+    *listener =
+        (struct loopback_listener){.listener = {.close = close_listener, .address = *address},
+                                   .incoming = incoming,
+                                   .context = context};
     if (!address_port(address))
         address_set_port(&listener->listener.address, free_port(network));
     list_append(&network->listeners, &listener->node);

@@ -198,7 +198,13 @@ typedef void incoming_function(void *context, struct queue_pair *pair);
 struct provider_listener {
     void (*close)(struct provider_listener *listener);
     struct address address; /* as bound: port 0 is filled in */
+    /* Whether it is waiting for its adapter to return. May be NULL. */
+    bool (*lacks_adapter)(const struct provider_listener *listener);
 };
+
+static inline bool provider_listener_lacks_adapter(const struct provider_listener *listener) {
+    return listener && listener->lacks_adapter && listener->lacks_adapter(listener);
+}
 
 /* A provider may be used from several loops at once. It outlives its pairs and listeners. */
 struct provider {

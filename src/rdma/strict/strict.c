@@ -364,6 +364,11 @@ static void close_listener(struct provider_listener *base) {
     free(listener);
 }
 
+static bool lacks_adapter(const struct provider_listener *base) {
+    return provider_listener_lacks_adapter(
+        container_of(base, struct strict_listener, listener)->inner);
+}
+
 static struct provider_listener *listen_on(struct provider *provider, struct loop *loop,
                                            const struct address *address,
                                            incoming_function *incoming, void *context,
@@ -381,7 +386,8 @@ static struct provider_listener *listen_on(struct provider *provider, struct loo
         free(listener);
         return NULL;
     }
-    listener->listener = (struct provider_listener){close_listener, listener->inner->address};
+    listener->listener =
+        (struct provider_listener){close_listener, listener->inner->address, lacks_adapter};
     return &listener->listener;
 }
 

@@ -193,7 +193,7 @@ static struct provider_listener *listen_on(struct provider *provider, struct loo
         fail(error, ENOMEM, "no memory for a listener");
         return NULL;
     }
-    *group = (struct listener_group){.listener = {close_group, *address},
+    *group = (struct listener_group){.listener = {.close = close_group, .address = *address},
                                      .loop = loop,
                                      .incoming = incoming,
                                      .context = context,

@@ -385,6 +385,10 @@ static void read_listener_event(struct watch *watch, UNUSED uint32_t events) {
         await_adapter(listener);
 }
 
+static bool lacks_adapter(const struct provider_listener *base) {
+    return !container_of(base, struct verbs_listener, listener)->id;
+}
+
 static void close_listener(struct provider_listener *base) {
     struct verbs_listener *listener = container_of(base, struct verbs_listener, listener);
     timer_cancel(listener->loop, &listener->relisten);
@@ -420,7 +424,7 @@ static struct provider_listener *listen_on(UNUSED struct provider *provider, str
         return NULL;
     }
     *listener = (struct verbs_listener){
-        .listener = {close_listener, *address},
+        .listener = {close_listener, *address, lacks_adapter},
         .loop = loop,
         .events = events,
         .watch = {.ready = read_listener_event, .fd = events->fd},

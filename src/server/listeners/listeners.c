@@ -424,16 +424,23 @@ void listeners_note_catalog(struct listeners *listeners) {
     }
 }
 
+static const char *problem_of(const struct listener *listener) {
+    if (!listener->is_open)
+        return listener->problem.message;
+    return provider_listener_lacks_adapter(listener->adapter_listener)
+               ? "its RDMA adapter has gone, and is awaited"
+               : NULL;
+}
+
 void listeners_each(const struct listeners *listeners,
                     void (*callback)(void *context, const struct listener_report *report),
                     void *context) {
     list_each (node, &listeners->all) {
         const struct listener *listener = container_of(node, struct listener, node);
         if (listener->is_wanted)
-            callback(context,
-                     &(struct listener_report){
-                         &listener->endpoint, listener->is_open ? NULL : listener->problem.message,
-                         listener->adapter.description, builtin_description(listener)});
+            callback(context, &(struct listener_report){&listener->endpoint, problem_of(listener),
+                                                        listener->adapter.description,
+                                                        builtin_description(listener)});
     }
 }
 
