@@ -18,6 +18,7 @@ cli_sources += files(
   'admin/maintenance.c',
   'admin/nfs_lists.c',
   'admin/status.c',
+  'admin/status_check.c',
   'admin/top.c',
   'admin/trace.c',
   'copy/changes.c',

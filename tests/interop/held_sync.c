@@ -1,26 +1,31 @@
 /* For LD_PRELOAD. Files in the working directory change what fdatasync and msync do:
  *   hold    they wait until it has gone
  *   fail    they fail
- *   taken   they succeed whatever happens, as when another caller has been given their error */
+ *   taken   they succeed whatever happens, as when another caller has been given their error
+ * "hold_fsync" and "fail_fsync" do as the first two for fsync, which NFS and the state files use. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 static int sync_as_told(long call, long first, long second, long third) {
-    while (access("hold", F_OK) == 0)
+    while (access(call == SYS_fsync ? "hold_fsync" : "hold", F_OK) == 0)
         usleep(10000);
-    if (access("fail", F_OK) == 0) {
+    if (access(call == SYS_fsync ? "fail_fsync" : "fail", F_OK) == 0) {
         errno = EIO;
         return -1;
     }
-    int is_taken = access("taken", F_OK) == 0;
+    int is_taken = call != SYS_fsync && access("taken", F_OK) == 0;
     int result = (int)syscall(call, first, second, third);
     return is_taken ? 0 : result;
 }
 
 __attribute__((visibility("default"))) int fdatasync(int __fildes) {
     return sync_as_told(SYS_fdatasync, __fildes, 0, 0);
+}
+
+__attribute__((visibility("default"))) int fsync(int __fd) {
+    return sync_as_told(SYS_fsync, __fd, 0, 0);
 }
 
 __attribute__((visibility("default"))) int msync(void *__addr, size_t __len, int __flags) {

@@ -4,8 +4,10 @@
 #include "server/admin/control.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 static const char *state_directory;
@@ -26,29 +28,46 @@ const char *control_operand(const struct command *command, int argc, char **argv
     return argv[optind];
 }
 
-FILE *control_send(json_t *request) {
-    struct error error;
+const char *control_state_directory(void) {
+    return state_directory;
+}
+
+static FILE *send_request(json_t *request, struct error *error) {
     char *text = json_dumps(request, JSON_COMPACT);
     json_decref(request);
-    int fd = control_connect(state_directory, &error);
+    int fd = control_connect(state_directory, error);
     FILE *server = NULL;
     if (fd >= 0 && (!text || dprintf(fd, "%s\n", text) < 0 || !(server = fdopen(fd, "r")))) {
-        fail_errno(&error, "cannot send the request");
+        fail_errno(error, "cannot send the request");
         close(fd);
     }
     free(text);
+    return server;
+}
+
+FILE *control_send(json_t *request) {
+    struct error error;
+    FILE *server = send_request(request, &error);
     if (!server)
         report_failure(EXIT_FAILURE, "%s", error.message);
     return server;
 }
 
-json_t *control_receive(FILE *server) {
+static json_t *read_reply(FILE *server, struct error *error) {
     char *line = NULL;
     size_t capacity_bytes = 0;
     json_t *reply = getline(&line, &capacity_bytes, server) > 0 ? json_loads(line, 0, NULL) : NULL;
     free(line);
     if (!reply)
-        report_failure(EXIT_FAILURE, "the server hung up: it has stopped, or its log says why");
+        fail(error, ECONNRESET, "the server hung up: it has stopped, or its log says why");
+    return reply;
+}
+
+json_t *control_receive(FILE *server) {
+    struct error error;
+    json_t *reply = read_reply(server, &error);
+    if (!reply)
+        report_failure(EXIT_FAILURE, "%s", error.message);
     return reply;
 }
 
@@ -58,6 +77,32 @@ json_t *control_call(json_t *request) {
         return NULL;
     json_t *reply = control_receive(server);
     (void)fclose(server);
+    return reply;
+}
+
+static volatile sig_atomic_t has_timed_out;
+
+static void note_time_out(int signal_number UNUSED) {
+    has_timed_out = true;
+}
+
+/* Connecting can block as well as reading, and a signal interrupts both. It repeats, in case it
+ * comes between two calls. */
+json_t *control_call_within(json_t *request, unsigned limit_s, struct error *error) {
+    has_timed_out = false;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = note_time_out}, NULL);
+    setitimer(ITIMER_REAL,
+              &(struct itimerval){.it_value.tv_sec = limit_s, .it_interval.tv_usec = 100000}, NULL);
+    FILE *server = send_request(request, error);
+    json_t *reply = server ? read_reply(server, error) : NULL;
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    if (server)
+        (void)fclose(server);
+    if (!reply && has_timed_out)
+        fail(error, ETIMEDOUT,
+             "the server has not answered for %u s; see whether its process is stopped, and read "
+             "its log",
+             limit_s);
     return reply;
 }
 

@@ -25,6 +25,13 @@ FILE *control_send(json_t *request);
 json_t *control_receive(FILE *server);
 json_t *control_call(json_t *request);
 
+/* As control_call, but it gives up after `limit_s` unless that is 0, and reports nothing itself. It
+ * uses SIGALRM. */
+json_t *control_call_within(json_t *request, unsigned limit_s, struct error *error);
+
+/* The server's state directory, as it was given: NULL for the default. */
+const char *control_state_directory(void);
+
 /* Prints a reply's lines and any error, frees it, and returns the exit status. */
 int control_print_reply(json_t *reply);
 

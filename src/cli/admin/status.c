@@ -2,13 +2,16 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/admin/control.h"
+#include "cli/admin/status_check.h"
 #include "config/difference.h"
 #include "config/load/load.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { OPTION_JSON = OPTION_FIRST_CONTROL, SAMPLE_US = 250000 };
+enum { OPTION_JSON = OPTION_FIRST_CONTROL, OPTION_CHECK };
+enum { SAMPLE_US = 250000, CHECK_LIMIT_S = 10 };
 
 /* Replaces the digest, which depends on secrets, by whether the start-up file still gives it. */
 static void compare_with_file(json_t *configuration) {
@@ -41,6 +44,17 @@ static void print_configuration(const json_t *configuration) {
     else
         print_line("configuration: %s the command line", differs ? "differs from" : "from");
     print_problem(configuration);
+    if (json_is_true(json_object_get(configuration, "fallback")))
+        print_line(
+            "    FALLBACK: the server runs its last good configuration, because at its start: %s",
+            json_text_at(configuration, "fallback_reason"));
+    if (*json_text_at(configuration, "last_good_problem"))
+        print_line("    %s",
+                   json_text_at(configuration, "last_good_problem"));
+    size_t index;
+    json_t *text;
+    json_array_foreach(json_object_get(configuration, "record_problems"), index, text)
+        print_line("    a provisioned record is not served: %s", json_string_value(text));
 }
 
 static void print_rates(const json_t *entry) {
@@ -67,6 +81,26 @@ static void print_traffic(const json_t *entry) {
     putchar('\n');
 }
 
+static struct duration_text mean_latency(const json_t *entry, const char *sum_key,
+                                         const char *count_key) {
+    double count = json_number_at(entry, count_key);
+    return duration_text(count > 0 ? json_number_at(entry, sum_key) / count / 1000 : 0);
+}
+
+/* Of a disk or an export. */
+static void print_store(const json_t *entry) {
+    struct counts_text failures = counts_text(json_object_get(entry, "store_failures"));
+    if (json_integer_at(entry, "read_latency_sum_ns") ||
+        json_integer_at(entry, "write_latency_sum_ns"))
+        print_line("    mean latency of reads %s, of writes %s",
+                   mean_latency(entry, "read_latency_sum_ns", "reads").text,
+                   mean_latency(entry, "write_latency_sum_ns", "writes").text);
+    if (*failures.text)
+        print_line("    store failures: %s", failures.text);
+    if (json_integer_at(entry, "stalls") > 0)
+        print_line("    stalls: %lld", json_integer_at(entry, "stalls"));
+}
+
 static const char *cache_text(const json_t *entry) {
     const char *word = json_text_at(entry, "write_cache");
     if (strcmp(word, "after-flush") == 0)
@@ -81,6 +115,8 @@ static void print_disk(const json_t *disk) {
                size_at(disk, "size_bytes").text, json_text_at(disk, "kind"),
                json_text_at(disk, "path"));
     print_problem(disk);
+    if (json_is_integer(json_object_get(disk, "allocated_bytes")))
+        print_line("    %s allocated", size_at(disk, "allocated_bytes").text);
     if (*json_text_at(disk, "write_cache"))
         print_line("    write cache %s: %s", json_text_at(disk, "write_cache"), cache_text(disk));
     json_array_foreach(json_object_get(disk, "port_groups"), index, group) print_line(
@@ -93,6 +129,7 @@ static void print_disk(const json_t *disk) {
     if (json_is_true(json_object_get(disk, "owner")))
         print_line("    this gateway is the owner, through which NVMe hosts use the disk");
     print_traffic(disk);
+    print_store(disk);
 }
 
 static void print_target(const json_t *target) {
@@ -118,6 +155,7 @@ static void print_export(const json_t *export) {
         print_line("    clients mount it as %s", name);
     print_problem(export);
     print_traffic(export);
+    print_store(export);
 }
 
 static void print_nfs_client(const json_t *client) {
@@ -206,6 +244,13 @@ static void print_tree(const json_t *status) {
     print_configuration(json_object_get(status, "configuration"));
     if (json_object_get(status, "memory"))
         print_memory(json_object_get(status, "memory"));
+    struct counts_text refused = counts_text(json_object_get(status, "login_failures"));
+    if (*refused.text)
+        print_line("refused logins: %s", refused.text);
+    const json_t *metrics = json_object_get(status, "metrics");
+    if (json_is_object(metrics))
+        print_line("metrics: %s", json_text_at(metrics, "address"));
+    print_problem(metrics);
     print_list(status, "disks", print_disk);
     print_list(status, "targets", print_target);
     if (json_array_size(json_object_get(status, "subsystems")) > 0)
@@ -217,33 +262,75 @@ static void print_tree(const json_t *status) {
     print_list(status, "connections", print_connection);
 }
 
-static json_t *get_status(void) {
-    return control_call(json_pack("{sssb}", "command", "status", "digest", true));
+static json_t *ask(bool is_check, struct error *error) {
+    json_t *request = json_pack("{sssb}", "command", "status", "digest", true);
+    json_t *status = control_call_within(request, is_check ? CHECK_LIMIT_S : 0, error);
+    if (!status || json_object_get(status, "disks"))
+        return status;
+    fail(error, EIO, "%s", json_text_at(status, "error"));
+    json_decref(status);
+    return NULL;
 }
 
-static int run(int argc, char **argv) {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, OPTION_JSON}, STATE_OPTION, LAST_OPTIONS};
-    bool as_json = false;
-    while (next_control_option(&status_command, argc, argv, options) != OPTION_END)
-        as_json = true;
-    control_operand(&status_command, argc, argv, NULL);
-
-    json_t *earlier = get_status();
-    bool is_busy = json_array_size(json_object_get(earlier, "connections")) > 0;
-    if (is_busy)
+/* Rates need two reports. So does a check, because it is the first that makes an idle server look
+ * at its disks' files. */
+static json_t *get_status(bool is_check, struct error *error) {
+    json_t *earlier = ask(is_check, error);
+    if (!earlier)
+        return NULL;
+    bool asks_again = is_check || json_array_size(json_object_get(earlier, "connections")) > 0;
+    if (asks_again)
         usleep(SAMPLE_US);
-    json_t *status = is_busy ? get_status() : json_incref(earlier);
-    if (status)
+    json_t *status = asks_again ? ask(is_check, error) : json_incref(earlier);
+    if (status) {
         status_add_figures(status, earlier, false);
+        status_drop_histograms(status);
+        compare_with_file(json_object_get(status, "configuration"));
+    }
     json_decref(earlier);
-    if (!json_object_get(status, "disks"))
-        return control_print_reply(status);
-    status_drop_histograms(status);
-    compare_with_file(json_object_get(status, "configuration"));
+    return status;
+}
+
+static void print_json(const json_t *status) {
+    json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    putchar('\n');
+}
+
+static void print_verdict(const json_t *status) {
+    const json_t *problems = json_object_get(status, "problems"), *problem;
+    size_t index;
+    json_array_foreach(problems, index, problem) print_line("%s", json_text_at(problem, "message"));
+    if (json_array_size(problems) > 0)
+        return;
+    bool differs =
+        json_is_true(json_object_get(json_object_get(status, "configuration"), "differs"));
+    print_line("ok: everything is being served%s",
+               differs ? ", though a restart would change the configuration" : "");
+}
+
+static int check(bool as_json) {
+    struct error error;
+    json_t *status = get_status(true, &error);
+    json_t *problems = status ? status_problems(status) : status_problems_without_server(&error);
+    bool is_healthy = problems && json_array_size(problems) == 0;
+    if (!status)
+        status = json_object();
+    json_object_set_new(status, "problems", problems);
+    if (as_json)
+        print_json(status);
+    else
+        print_verdict(status);
+    json_decref(status);
+    return is_healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int show(bool as_json) {
+    struct error error;
+    json_t *status = get_status(false, &error);
+    if (!status)
+        return report_failure(EXIT_FAILURE, "%s", error.message);
     if (as_json) {
-        json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
-        putchar('\n');
+        print_json(status);
     } else {
         status_join_queues(status);
         print_tree(status);
@@ -252,14 +339,32 @@ static int run(int argc, char **argv) {
     return EXIT_SUCCESS;
 }
 
+static int run(int argc, char **argv) {
+    static const struct option options[] = {{"json", no_argument, NULL, OPTION_JSON},
+                                            {"check", no_argument, NULL, OPTION_CHECK},
+                                            STATE_OPTION,
+                                            LAST_OPTIONS};
+    bool as_json = false, is_check = false;
+    for (int option;
+         (option = next_control_option(&status_command, argc, argv, options)) != OPTION_END;) {
+        as_json |= option == OPTION_JSON;
+        is_check |= option == OPTION_CHECK;
+    }
+    control_operand(&status_command, argc, argv, NULL);
+    return is_check ? check(as_json) : show(as_json);
+}
+
 const struct command status_command = {
     .name = "status",
     .summary = "show a running server's disks, exports and connections",
     .help =
-        "Usage: penstock status [--json] [--state DIR]\n"
+        "Usage: penstock status [--check] [--json] [--state DIR]\n"
         "Shows disks, exports, NFS clients and connections, with their rates and latency, each\n"
         "RDMA connection's ledger, and whether the running configuration differs from the\n"
         "start-up file.\n\n"
+        "  --check                    print only what is wrong, and exit 1 if anything that is\n"
+        "                             configured is not being served, the start-up file is\n"
+        "                             invalid, or no server answers within 10 s\n"
         "  --json                     print JSON\n" STATE_OPTION_HELP,
     .run = run,
 };

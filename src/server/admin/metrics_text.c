@@ -24,7 +24,8 @@ struct metric_source {
     } labels[4];
 };
 
-static const struct metric_source whole = {0}, memory = {.list = "memory"};
+static const struct metric_source whole = {0}, memory = {.list = "memory"},
+                                  configuration = {.list = "configuration"};
 static const struct metric_source disks = {"disks", {{"disk", "name"}}},
                                   exports = {"exports", {{"export", "path"}}},
                                   nfs_clients = {"nfs_clients", {{"client", "address"}}},
@@ -83,9 +84,18 @@ static void write_number(FILE *out, const struct metric *metric, const json_t *e
         write_integer(out, metric, entry, json_integer_at(entry, metric->field));
 }
 
+static void write_seconds(FILE *out, const struct metric *metric, const json_t *entry) {
+    start_sample(out, metric, entry, "", NULL, NULL);
+    (void)fprintf(out, "%.3f\n", (double)json_integer_at(entry, metric->field) / SECOND_NS);
+}
+
 static void write_length(FILE *out, const struct metric *metric, const json_t *entry) {
     write_integer(out, metric, entry,
                   (json_int_t)json_array_size(json_object_get(entry, metric->field)));
+}
+
+static void write_is_set(FILE *out, const struct metric *metric, const json_t *entry) {
+    write_integer(out, metric, entry, json_is_string(json_object_get(entry, metric->field)));
 }
 
 static void write_uptime(FILE *out, const struct metric *metric, const json_t *status) {
@@ -175,6 +185,13 @@ static void write_ledger(FILE *out, const struct metric *metric, const json_t *c
 static const struct metric metrics[] = {
     {"build_info", "gauge", "Always 1, with the server's version.", &whole, write_version, NULL},
     {"uptime_seconds", "gauge", "The time since the server started.", &whole, write_uptime, NULL},
+    {"configuration_fallback", "gauge",
+     "1 if the last good configuration runs in place of the file.", &configuration, write_is_set,
+     "fallback_reason"},
+    {"configuration_unsaved", "gauge", "1 if the last good configuration could not be saved.",
+     &configuration, write_is_set, "last_good_problem"},
+    {"configuration_record_problems", "gauge", "Provisioned records that are not served.",
+     &configuration, write_length, "record_problems"},
     {"connections", "gauge", "Connections that have logged in.", &whole, write_length,
      "connections"},
     {"login_failures_total", "counter", "Logins and NFS calls that were refused.", &whole,
@@ -215,6 +232,8 @@ static const struct metric metrics[] = {
      "stalled"},
     {"disk_stalls_total", "counter", "Times that the store gave no answer for 5 s.", &disks,
      write_number, "stalls"},
+    {"disk_limited_seconds_total", "counter",
+     "The sum of the commands' waits for the disk's limits.", &disks, write_seconds, "limited_ns"},
     {"disk_allocated_bytes", "gauge", "The space that the disk's file takes.", &disks, write_number,
      "allocated_bytes"},
     {"export_online", "gauge", "1 if the export is served.", &exports, write_state, "online"},

@@ -62,6 +62,7 @@ static void add_counts(json_t *disk, const struct block_counts *counts) {
     json_set_count(disk, "written_bytes", traffic->written_bytes);
     json_set_count(disk, "errors", traffic->errors);
     json_set_count(disk, "aborts", traffic->aborts);
+    json_set_count(disk, "limited_ns", counts->limited_ns);
     status_add_latencies(disk, counts->latency_ns, counts->latencies);
     status_add_transfer_latencies(disk, &counts->read_latencies, &counts->write_latencies);
 }
@@ -222,6 +223,27 @@ static json_t *describe_memory(struct memory_budget *budget) {
     return memory;
 }
 
+static const char *message_if_any(const struct error *error) {
+    return error->code ? error->message : NULL;
+}
+
+/* The client reads the file, and then corrects `differs` and `problem`. */
+static json_t *describe_configuration(const struct statistics *statistics) {
+    const struct server *server = statistics->server;
+    json_t *configuration = json_object(), *record_problems = json_array();
+    json_set_text(configuration, "file", server->options.config_path);
+    json_object_set_new(configuration, "differs", json_boolean(server->was_changed));
+    json_set_text(configuration, "problem", NULL);
+    json_object_set_new(configuration, "fallback", json_boolean(server->fallback_reason.code));
+    json_set_text(configuration, "fallback_reason", message_if_any(&server->fallback_reason));
+    json_set_text(configuration, "last_good_problem", message_if_any(&server->last_good_problem));
+    const struct config *config = statistics->generation->config;
+    for (size_t index = 0; index < config->problem_count; index++)
+        json_array_append_new(record_problems, json_text(config->problems[index]));
+    json_object_set_new(configuration, "record_problems", record_problems);
+    return configuration;
+}
+
 static json_t *add_list(json_t *status, const char *name) {
     json_object_set_new(status, name, json_array());
     return json_object_get(status, name);
@@ -236,9 +258,7 @@ static json_t *describe_server(const struct statistics *statistics) {
     json_set_count(status, "pid", (uint64_t)getpid());
     json_set_count(status, "threads", shard_count);
     json_set_count(status, "uptime_ms", (monotonic_ns() - server->start_ns) / MILLISECOND_NS);
-    json_object_set_new(status, "configuration",
-                        json_pack("{sosbsn}", "file", json_text(server->options.config_path),
-                                  "differs", server->was_changed, "problem"));
+    json_object_set_new(status, "configuration", describe_configuration(statistics));
     json_object_set_new(status, "memory", describe_memory(server->runtime.budget));
     json_object_set_new(status, "metrics", describe_metrics(&server->metrics_listener));
     json_object_set_new(status, "login_failures", describe_login_failures());
