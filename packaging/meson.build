@@ -4,6 +4,9 @@ install_data('../CHANGELOG.md', install_dir: documents)
 install_data('penstock.yaml', '../examples/read_block.c', '../examples/poll_loop.c',
   install_dir: documents / 'examples',
 )
+install_data('monitoring/alerts.yaml', 'monitoring/dashboard.json',
+  install_dir: get_option('datadir') / 'penstock/monitoring',
+)
 install_data('completion.bash',
   rename: 'penstock',
   install_dir: get_option('datadir') / 'bash-completion/completions',
