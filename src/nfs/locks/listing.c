@@ -6,6 +6,10 @@ typedef bool add_lock_entry(void *context, const struct lock_entry *entry);
 static bool list_holder(const struct lock_holder *holder, add_lock_entry *add, void *context) {
     char path[PATH_MAX];
     (void)descriptor_location(holder->file->fd, path);
+    /* Linux gives this for a file that was opened by handle, and has not been looked up since its
+     * file system was mounted. */
+    if (strcmp(path, "/") == 0)
+        *path = '\0';
     struct lock_entry entry = {.owner = lock_owner_of(holder),
                                .client_name = {holder->client->name, holder->client->name_bytes},
                                .client_address = &holder->client->address,
