@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The OCF resource agent, under ocf-tester and by hand, and the recipe under Pacemaker's own tools.
+# The OCF resource agent, under ocf-tester and by hand.
 . "$(dirname "$0")/server_lib.sh"
 . "$ROOT/tests/support/peers.sh"
 
@@ -34,11 +34,11 @@ expect_agent() { # STATUS ACTION [REASON_REGEX]
 
 expect_released() {
     flock --nonblock main.state/lock true
-    expect_failure port_in_listen
+    expect_failure is_listening
     expect_agent 7 monitor
 }
 
-port_in_listen() {
+is_listening() {
     [[ -n $(ss -Hltn "sport = $PORT") ]]
 }
 
@@ -73,6 +73,7 @@ mistakes_get_their_status_and_reason() {
     OCF_RESKEY_state='' expect_agent 0 stop
     OCF_RESKEY_config=relative expect_agent 6 validate-all 'set config'
     OCF_RESKEY_binary=/missing expect_agent 5 start 'not installed'
+    OCF_RESKEY_log=/missing/log expect_agent 1 start 'cannot write /missing/log'
     OCF_RESKEY_options=--misspelt expect_agent 2 start 'refused its options'
     expect_agent 3 promote
     echo 'misspelt: 1' >>"$CONFIG"
@@ -87,7 +88,7 @@ a_busy_port_fails_the_start() {
     expect_agent 1 start 'exited with status 1; see .*agent.log'
 }
 
-a_bad_disk_or_file_fails_no_monitor() {
+a_bad_disk_or_file_is_no_outage() {
     make_store '{name: b, path: missing.img}'
     expect_agent 0 start
     expect_equal "$(status_of '.disks[1].state')" offline
@@ -95,6 +96,8 @@ a_bad_disk_or_file_fails_no_monitor() {
     echo 'misspelt: 1' >>"$CONFIG"
     expect_agent 0 monitor
     expect_agent 1 reload misspelt
+    expect_agent 0 stop
+    expect_agent 0 start
     has_size "$LUN/0" $((1 << 20))
 }
 
@@ -138,6 +141,20 @@ a_reused_process_id_is_left_alone() {
     expect_equal "$(end_process bystander KILL)" 137
 }
 
+# socat stands for journald, in a /run of the agent's own.
+the_log_goes_to_the_journal() {
+    make_store
+    mkdir -p fake-run/systemd/journal
+    start_process journal socat -u UNIX-LISTEN:fake-run/systemd/journal/stdout -
+    wait_until 30 test -S fake-run/systemd/journal/stdout
+    # shellcheck disable=SC2016
+    OCF_RESKEY_log='' unshare --mount --map-root-user sh -ec 'mount --bind fake-run /run; "$0" start' "$AGENT"
+    wait_until 30 grep -qx ready journal.out
+    expect_equal "$(head -n 1 journal.out)" penstock-main
+    expect_agent 0 stop
+    expect_released
+}
+
 has_failed() {
     ! "$AGENT" monitor
 }
@@ -164,10 +181,15 @@ check "ocf-tester passes" ocf_tester_passes
 check "a node without the store is only stopped" a_node_without_the_store_is_only_stopped
 check "mistakes get their status and reason" mistakes_get_their_status_and_reason
 check "a busy port fails the start" a_busy_port_fails_the_start
-check "a bad disk or file fails no monitor" a_bad_disk_or_file_fails_no_monitor
+check "a bad disk or file fails no monitor or start" a_bad_disk_or_file_is_no_outage
 check "reload applies the file" reload_applies_the_file
 check "a hung server fails its monitor, and stop kills it" a_hung_server_fails_and_is_killed
 check "a server that was started by hand is found" a_server_that_was_started_by_hand_is_found
 check "a reused process id is left alone" a_reused_process_id_is_left_alone
+if command -v systemd-cat >/dev/null; then
+    check "the log goes to the journal" the_log_goes_to_the_journal
+else
+    skip "the log goes to the journal" "systemd is not installed"
+fi
 check "a crash loses no reservation, and writes are not cached" a_crash_loses_no_reservation_or_write
 finish
