@@ -55,9 +55,13 @@ completion_and_manual_know_the_commands() {
 }
 
 unit_is_sound() {
-    expect_equal "$(systemd-analyze verify --man=no prefix/lib/systemd/system/penstock.service 2>&1 |
-        grep penstock)" ""
-    systemd-analyze security --offline=true --threshold=50 prefix/lib/systemd/system/penstock.service
+    local unit units=prefix/lib/systemd/system
+    for unit in "$units"/penstock{,@fast,-srp-attach}.service; do
+        expect_equal "$(systemd-analyze verify --man=no "$unit" 2>&1 | grep penstock)" ""
+        systemd-analyze security --offline=true --threshold=50 "$unit"
+    done
+    expect_match "$(<$units/penstock@.service)" '^ExecStart=.* /etc/penstock/%i.yaml --state /var/lib/penstock-%i'
+    prefix/lib/ocf/resource.d/penstock/penstock meta-data >/dev/null
 }
 
 packages_work() {
