@@ -218,11 +218,11 @@ mend_second_path() {
 
 # Runs until $SCRATCH/enough exists.
 # Each pass has a pattern of its own, so that a lost write cannot hide behind an earlier one.
-verify_until_told() { # DISK SIZE
+verify_until_told() { # DISK SIZE [FIO_OPTION...]
     local pass=0
     until [[ -e $SCRATCH/enough ]]; do
         run_fio --name=load --filename="$1" --direct=1 --ioengine=libaio --iodepth=16 \
             --rw=randwrite --bs=64k --size="$2" --verify=pattern \
-            --verify_pattern="\"pass$((++pass))\"%o" || return
+            --verify_pattern="\"pass$((++pass))\"%o" "${@:3}" || return
     done
 }
