@@ -36,7 +36,7 @@ bool catalog_portal_address(const struct catalog_portal *portal, const struct ad
     return address_covers(&portal->address, address);
 }
 
-static bool has_name(const struct host_rule *rule, const char *name) {
+bool host_rule_has_name(const struct host_rule *rule, const char *name) {
     for (size_t i = 0; i < rule->name_count; i++)
         if (strcasecmp(rule->names[i], name) == 0)
             return true;
@@ -50,11 +50,26 @@ static bool has_address(const struct host_rule *rule, const struct address *remo
     return rule->network_count == 0;
 }
 
-static bool has_portal(const struct host_rule *rule, const struct catalog_portal *portal) {
+bool host_rule_has_portal(const struct host_rule *rule, const struct catalog_portal *portal) {
     for (size_t i = 0; i < rule->tag_count; i++)
         if (rule->tags[i] == portal->tag)
             return true;
     return rule->tag_count == 0;
+}
+
+static bool has_network(const struct host_rule *rule, const struct network *network) {
+    for (size_t i = 0; i < rule->network_count; i++)
+        if (rule->networks[i].prefix_bits <= network->prefix_bits &&
+            network_contains(&rule->networks[i], &network->base))
+            return true;
+    return false;
+}
+
+bool host_rule_covers_networks(const struct host_rule *rule, const struct host_rule *other) {
+    size_t count = 0;
+    for (size_t i = 0; i < other->network_count; i++)
+        count += has_network(rule, &other->networks[i]);
+    return rule->network_count == 0 || (count > 0 && count == other->network_count);
 }
 
 /* Leaves `refusal` alone if no rule has the name. */
@@ -64,7 +79,7 @@ static const struct host_rule *admit_as(const struct catalog_target *target,
                                         const char *cannot_authenticate, const char **refusal) {
     for (size_t i = 0; i < target->rule_count; i++) {
         const struct host_rule *rule = &target->rules[i];
-        if (!has_name(rule, name) || !has_portal(rule, portal))
+        if (!host_rule_has_name(rule, name) || !host_rule_has_portal(rule, portal))
             continue;
         if (!has_address(rule, remote))
             *refusal = "its address is not among those allowed for it";

@@ -54,6 +54,11 @@ struct host_rule {
     struct disk_map map;
 };
 
+bool host_rule_has_name(const struct host_rule *rule, const char *name); /* "*" is only itself */
+bool host_rule_has_portal(const struct host_rule *rule, const struct catalog_portal *portal);
+/* Whether `rule` admits every address that `other` does. */
+bool host_rule_covers_networks(const struct host_rule *rule, const struct host_rule *other);
+
 struct catalog_target {
     const char *name;
     uint64_t guid;        /* for protocols whose hosts choose a target by number */

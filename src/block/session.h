@@ -23,6 +23,10 @@ void block_session_close(struct block_session *session, void (*closed)(void *con
 bool block_session_would_be_repointed(const struct block_session *session,
                                       const struct disk_map *map);
 
+/* Calls `note` for each number that the session once had and has no longer. */
+void block_session_each_former_number(const struct block_session *session,
+                                      void (*note)(void *context, uint16_t number), void *context);
+
 /* Moves a session to a new catalog, in which its portal has the same tag and relative port. It
  * aborts the commands of disks that have left the map, and raises the events that are due.
  *

@@ -58,12 +58,15 @@ struct config_disk {
     struct config_port_group *port_groups;
     size_t designators_count, port_groups_count;
 
-    const struct config *owner;
+    struct config *owner;
     enum disk_kind kind;
     const char *location;            /* the path to open, if there is one */
     const char *normalized_location; /* the same, made absolute for finding duplicates */
     uint64_t size_bytes;             /* the least size; with `capacity`, also the most */
     bool may_create, never_shares;
+    bool is_provisioned; /* by a command, and not by the file */
+    const char
+        *staged_path; /* a finished file that is still to be renamed to `location`, or NULL */
     const struct config_target *subsystem; /* the first that has it as a namespace, or NULL */
     enum direct_io direct_io;
     struct block_disk_options options; /* `serial` is NULL and `naa` zero unless they were set */
@@ -86,6 +89,13 @@ struct config_lun {
     uint16_t number;
     size_t disk_index;
     bool is_read_only;
+};
+
+/* A LUN without its settings. */
+struct host_lun {
+    uint16_t number;
+    bool is_read_only;
+    uint32_t disk_index;
 };
 
 struct config_account {
@@ -112,6 +122,9 @@ struct config_initiator {
     size_t luns_count;
 
     struct host_rule rule; /* all but its LUN map */
+    /* For a host that has mapped disks: those and the file's, in order, in place of `luns`. */
+    const struct host_lun *all_luns;
+    size_t all_lun_count;
 };
 
 /* A SCSI target or an NVMe subsystem. Validation sorts every list of LUNs by number. */
@@ -192,13 +205,21 @@ struct config {
     struct setting_set disk_names;
     const struct outline **outlines; /* its parsed files, in order of digest */
     size_t outline_count;
+    unsigned reference_count;
+
+    /* These are set only in the result of config_merge. */
+    struct config *base;
+    struct provisions *provisions;
+    void (*release_provisions)(struct provisions *provisions);
     const char **problems; /* why some of what commands have provisioned is not being served */
     size_t problem_count;
 };
 
 /* An empty configuration, or NULL without memory. */
 struct config *config_create(void);
+/* Drops a reference, and frees it with the last. Only one thread may count its references. */
 void config_destroy(struct config *config);
+struct config *config_retain(struct config *config);
 
 /* NULL if there is none. `likely_index` is tried first, and may be any number. */
 const struct config_disk *config_find_disk(const struct config *config, const char *name,

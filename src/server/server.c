@@ -62,7 +62,7 @@ static bool stop(struct server *server, bool *is_quiet) {
         exports_stop(server, &exports);
         server_await_uninterrupted(server, is_true, &exports.is_done, FLUSHING_NS);
     }
-    *is_quiet = disks_are_quiet && exports.is_done;
+    *is_quiet = disks_are_quiet && exports.is_done && server->file_job_count == 0;
     bool exports_are_synced = !server->services.nfs || (exports.is_done && !exports.has_failed);
     if (!exports_are_synced)
         log_error("the exports were not synced; clients will send their uncommitted writes again");
@@ -181,7 +181,7 @@ static bool start_runtime(struct server *server, struct error *error) {
 /* Without a configuration file nothing is retried, so a disk that did not open ends the server. One
  * that only needs `penstock accept` does not, because that command needs a running server. */
 static bool disks_are_online(const struct generation *generation, struct error *error) {
-    for (size_t index = 0; index < generation->config->disks_count; index++) {
+    for (size_t index = 0; index < generation->base->disks_count; index++) {
         const struct disk *disk = generation->disks[index];
         if (disk->is_online || disk_awaits_acceptance(disk))
             continue;

@@ -114,6 +114,13 @@ bool state_file_remove(const char *path, struct error *error) {
     return sync_parent_directory(path, error);
 }
 
+void state_file_discard(const char *path) {
+    char reserve[PATH_MAX];
+    unlink(path);
+    if (name_beside(reserve, path, "reserve"))
+        unlink(reserve);
+}
+
 /* Reads to the end instead of trusting a size, so that a pipe works too. */
 static char *read_to_end(FILE *file, const char *path, size_t limit_bytes, size_t *length_bytes,
                          struct error *error) {

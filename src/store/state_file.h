@@ -19,6 +19,9 @@ char *state_file_read(const char *path, size_t limit_bytes, size_t *length_bytes
 /* Durably. A file that is already missing is no failure. */
 bool state_file_remove(const char *path, struct error *error);
 
+/* Removes a file that nothing will read again, and its reserve. A crash may bring them back. */
+void state_file_discard(const char *path);
+
 /* Makes a directory, and any missing parent, for its owner alone. One that exists is no failure. */
 bool make_private_directory(const char *path, struct error *error);
 

@@ -91,6 +91,12 @@ bool block_session_would_be_repointed(const struct block_session *session,
     return false;
 }
 
+void block_session_each_former_number(const struct block_session *session,
+                                      void (*note)(void *context, uint16_t number), void *context) {
+    for (size_t i = 0; i < session->former_mapping_count; i++)
+        note(context, session->former_mappings[i].number);
+}
+
 /* A host keeps its device for a number that has left the map, so that number must not come back
  * with another disk either. False without memory. */
 static bool remember_former_mappings(struct block_session *session, const struct disk_map *map) {

@@ -18,6 +18,7 @@ static const struct subcommand subcommands[] = {
         {"physical-block-size", "settings.physical_block_size", ARGUMENT_TEXT, false},
         {"direct", "settings.direct", ARGUMENT_TRUE, false},
         {"read-only", "settings.read_only", ARGUMENT_TRUE, false},
+        {"raw", "raw", ARGUMENT_TRUE, false},
         LIMITS}},
     {.name = "map", .arguments = {
         NAME, TARGET_AND_HOST,
@@ -64,9 +65,10 @@ const struct command disk_command = {
             "  --physical-block-size SIZE what hosts align to\n"
             "  --direct                   bypass the page cache\n"
             "  --read-only                for every host\n"
+            "  --raw                      serve a file that looks like qcow2 as plain bytes\n"
             "create and limit:\n"
-            "  --max-iops N|none          the most commands in a second\n"
-            "  --max-mib-per-s N|none     the most MiB in a second\n"
+            "  --max-iops N               the most commands in a second, or 0 for no limit\n"
+            "  --max-mib-per-s N          the most MiB in a second, or 0 for no limit\n"
             "map:\n"
             "  --lun N                    the LUN or NSID (the one that was free longest)\n"
             "  --read-only                for this host\n"

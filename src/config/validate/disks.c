@@ -253,7 +253,7 @@ static int compare_eui64s(const void *a, const void *b) {
     return compare_identifiers(a, b, eui64, unique_ids.eui64);
 }
 
-static int compare_paths(const void *a, const void *b) {
+int compare_disk_paths(const void *a, const void *b) {
     return strcmp(container_of(a, struct config_disk, path)->normalized_location,
                   container_of(b, struct config_disk, path)->normalized_location);
 }
@@ -273,7 +273,8 @@ static int compare_images(const void *a, const void *b) {
 bool validate_disks(struct validation *validation) {
     struct config *config = validation->config;
     struct error *error = validation->error;
-    struct setting_set paths = {.compare = compare_paths}, devices = {.compare = compare_devices},
+    struct setting_set paths = {.compare = compare_disk_paths},
+                       devices = {.compare = compare_devices},
                        serials = {.compare = compare_settings}, naas = {.compare = compare_naas},
                        images = {.compare = compare_images}, uuids = {.compare = compare_uuids},
                        nguids = {.compare = compare_nguids}, eui64s = {.compare = compare_eui64s};

@@ -47,6 +47,14 @@ static bool admit_same_hosts(const struct export_client *a, const struct export_
     return a->from.prefix_bits == b->from.prefix_bits && network_contains(&a->from, &b->from.base);
 }
 
+const struct export_client *find_export_client(const struct export_description *export,
+                                               const struct export_client *client) {
+    for (size_t index = 0; index < export->client_count; index++)
+        if (admit_same_hosts(client, &export->clients[index]))
+            return &export->clients[index];
+    return NULL;
+}
+
 /* Each item of a `from` becomes an entry of its own. */
 struct client_list {
     struct export_client *clients;

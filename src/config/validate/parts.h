@@ -21,6 +21,17 @@ bool validate_dhchap(struct validation *validation, struct config_authentication
 bool validate_luns(struct validation *validation, const struct config_target *target,
                    struct config_lun *luns, size_t count);
 
+/* For a target that has a Ceph disk. */
+bool validate_gateway_ports(struct validation *validation, const struct config_target *target,
+                            const struct place *disk_place);
+
+/* Orders the `path` settings of validated disks by where they lead. */
+int compare_disk_paths(const void *a, const void *b);
+
+/* The export's entry for the same hosts as `client`, or NULL. */
+const struct export_client *find_export_client(const struct export_description *export,
+                                               const struct export_client *client);
+
 /* "target" or "subsystem", for messages. */
 static inline const char *target_noun(const struct config_target *target) {
     return target->is_subsystem ? "subsystem" : "target";

@@ -148,25 +148,30 @@ static const struct config_lun *find_shared_disk(const struct config *config,
 
 /* Each gateway of a Ceph disk numbers its ports in a range of 256 of its own, so a larger number
  * would belong to another gateway. */
-static bool ports_suit_gateways(struct validation *validation, const struct config_target *target) {
-    const struct config *config = validation->config;
-    const struct config_lun *shared = find_shared_disk(config, target->luns, target->luns_count);
-    for (size_t index = 0; !shared && index < target->initiators_count; index++)
-        shared = find_shared_disk(config, target->initiators[index].luns,
-                                  target->initiators[index].luns_count);
-    for (size_t index = 0; shared && index < target->portals_count; index++) {
+bool validate_gateway_ports(struct validation *validation, const struct config_target *target,
+                            const struct place *disk_place) {
+    for (size_t index = 0; index < target->portals_count; index++) {
         const struct config_portal *portal = &target->portals[index];
         if (portal->catalog_entry.tag > UINT8_MAX ||
             portal->catalog_entry.relative_port % SRP_RELATIVE_PORT_BASE > UINT8_MAX)
             return fail_at(validation->error, &portal->place,
                            "the gateways of an rbd disk%s number their ports 256 apart; give this "
                            "portal %s",
-                           place_text(&shared->place).text,
+                           place_text(disk_place).text,
                            target->is_subsystem
                                ? "a relative_port below 256"
                                : "a tag below 256, and likewise any relative_port");
     }
     return true;
+}
+
+static bool ports_suit_gateways(struct validation *validation, const struct config_target *target) {
+    const struct config *config = validation->config;
+    const struct config_lun *shared = find_shared_disk(config, target->luns, target->luns_count);
+    for (size_t index = 0; !shared && index < target->initiators_count; index++)
+        shared = find_shared_disk(config, target->initiators[index].luns,
+                                  target->initiators[index].luns_count);
+    return !shared || validate_gateway_ports(validation, target, &shared->place);
 }
 
 static bool check_target_name(const struct config_target *target, struct error *error) {

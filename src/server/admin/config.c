@@ -2,6 +2,7 @@
  * supply is written out, so that the file gives hosts the same disks on any server. */
 #include "block/observe.h"
 #include "config/print.h"
+#include "config/provision/merge.h"
 #include "server/admin/action.h"
 
 #include <stdlib.h>
@@ -64,6 +65,8 @@ static bool pin_options(struct config *printed, const struct server_options *opt
 
 static bool pin(struct config *printed, const struct server *server, struct arena *arena) {
     const struct generation *generation = server->generation;
+    if (!config_spell_out_luns(generation->config))
+        return false;
     *printed = *generation->config;
     printed->disks = copy_of(arena, printed->disks, printed->disks_count, sizeof *printed->disks);
     printed->targets =

@@ -7,6 +7,7 @@
 #include "server/admin/trace.h"
 #include "server/instance/readiness.h"
 #include "server/instance/reconfigure.h"
+#include "server/provision/actions.h"
 
 #include <errno.h>
 #include <string.h>
@@ -36,6 +37,9 @@ static bool dispatch(struct action *action, const char *command) {
     for (size_t index = 0; index < array_length(table); index++)
         if (strcmp(command, table[index].command) == 0)
             return table[index].run(action);
+    action_function *provisioning = provision_find_action(command);
+    if (provisioning)
+        return provisioning(action);
     return fail(&action->error, EINVAL,
                 "the running server does not know this command; restart it with this version");
 }

@@ -109,22 +109,6 @@ static json_t *describe_gateways(struct cluster *cluster) {
     return list;
 }
 
-static void add_unique_id(json_t *disk, const char *key, const uint8_t *id, size_t id_bytes) {
-    json_set_text(disk, key,
-                  is_all_zero(id, id_bytes) ? NULL : hexadecimal_text(id, id_bytes).text);
-}
-
-static void add_identity(json_t *entry, const struct disk *disk) {
-    bool is_known = !identity_comes_from_store(disk->config);
-    const struct disk_unique_ids *ids =
-        is_known ? &disk->identity.unique_ids : &disk->config->options.unique_ids;
-    json_set_text(entry, "serial", is_known ? disk->identity.serial : NULL);
-    json_set_text(entry, "naa", is_known ? naa_text(disk->identity.naa).text : NULL);
-    add_unique_id(entry, "uuid", ids->uuid, sizeof ids->uuid);
-    add_unique_id(entry, "nguid", ids->nguid, sizeof ids->nguid);
-    add_unique_id(entry, "eui64", ids->eui64, sizeof ids->eui64);
-}
-
 static json_t *describe_disk(struct disk *disk, const struct disk_statistics *totals) {
     const struct config_disk *config = disk->config;
     const char *state = disk->is_online && !disk_has_fault(disk) ? "online" : "offline";
@@ -148,7 +132,7 @@ static json_t *describe_disk(struct disk *disk, const struct disk_statistics *to
     json_set_text(entry, "path", config->kind == DISK_RBD ? config->rbd.text : config->location);
     json_set_text(entry, "state", state);
     json_set_text(entry, "problem", problem);
-    add_identity(entry, disk);
+    identity_add_to_json(entry, config, &disk->identity);
     if (config->kind == DISK_RBD)
         json_object_set_new(entry, "gateways", describe_gateways(disk->cluster));
     add_block_report(entry, disk->block, config);

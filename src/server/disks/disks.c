@@ -35,11 +35,14 @@ struct disk_state {
     struct list_node node;
     bool wants_open, wants_flush, wants_clear, wants_measure, wants_extend, had_last_flush;
     bool wants_accept;
+    bool wants_destroy;    /* it then holds a reference to the owner of its `config` */
+    uint64_t wanted_bytes; /* by disk_grow */
     bool is_lost; /* It has a fault or has left its cluster, so its store must be closed. */
 
     /* While a step is running, only that step may touch these. */
     const struct disk_step *step;
-    const struct config_disk *config;
+    const struct config_disk *config; /* with a reference to its owner */
+    uint64_t least_bytes;
     struct store *store;
     struct job job;
     struct disk_call call;
@@ -74,6 +77,10 @@ static bool is_open_file(const struct disk_state *state) {
     return state->disk.is_online && state->disk.config->kind == DISK_FILE;
 }
 
+static bool is_retried(const struct disk_state *state) {
+    return state->all->runtime->retries || state->disk.config->is_provisioned;
+}
+
 static void keep_failure(struct disk_state *state, const struct error *error) {
     state->failure = malloc(sizeof *error);
     if (state->failure)
@@ -97,7 +104,7 @@ static void append_remedy(struct error *error, const struct disk_state *state,
                           const struct config_disk *config, bool arose_while_served) {
     const char *otherwise =
         arose_while_served ? "; put that right and restart the server, or" : "; put that right, or";
-    if (error->code == ENOEXEC && state->all->runtime->retries)
+    if (error->code == ENOEXEC && is_retried(state))
         otherwise = ", or";
     else if (error->code != EMEDIUMTYPE)
         return;
@@ -186,17 +193,18 @@ static void run_open(struct disk_state *state) {
     if (!state->fault && open_and_attach(state, &error))
         return;
     close_store(state);
-    append_remedy(&error, state, state->config, state->fault != NULL);
     keep_failure(state, &error);
 }
 
 static void finish_open(struct disk_state *state) {
     struct disk *disk = &state->disk;
     const struct store *store = state->store;
-    bool had_failed = disk->failure != NULL, retries = state->all->runtime->retries;
+    bool had_failed = disk->failure != NULL, retries = is_retried(state);
+    if (state->failure && !disk->is_on_trial)
+        append_remedy(state->failure, state, state->config, state->fault != NULL);
     free(state->fault);
     state->fault = NULL;
-    if (publish_failure(state) && (retries || disk_awaits_acceptance(disk)))
+    if (publish_failure(state) && !disk->is_on_trial && (retries || disk_awaits_acceptance(disk)))
         log_warning("the disk '%s' is offline, and will be retried: %s", name_of(state),
                     disk->failure->message);
     if (!store) {
@@ -251,7 +259,7 @@ static void run_extend(struct disk_state *state) {
     struct error error;
     if ((config->may_create &&
          !disk_record_creation(&state->all->runtime->state, config->location, &error)) ||
-        !file_store_extend(state->store, config->size_bytes, &error))
+        !file_store_extend(state->store, state->least_bytes, &error))
         keep_failure(state, &error);
     run_measure(state);
 }
@@ -369,8 +377,11 @@ static const struct disk_step *choose_step(struct disk_state *state) {
         return &flushing;
     if (disk->cluster && disk->cluster->size_bytes > disk->size_bytes)
         return &measuring;
-    if (take(&state->wants_extend) && is_open_file(state))
+    if (take(&state->wants_extend) && is_open_file(state)) {
+        state->least_bytes = max64(disk->config->size_bytes, state->wanted_bytes);
+        state->wanted_bytes = 0;
         return &extending;
+    }
     return take(&state->wants_measure) && is_open_file(state) ? &measuring : NULL;
 }
 
@@ -383,6 +394,7 @@ static void advance(struct disk_state *state) {
         return;
     disks->busy_count++;
     state->config = state->disk.config;
+    config_retain(state->config->owner);
     if (state->step->call)
         reactors_call_disk(disks->runtime->reactors, &state->call, state->step->call,
                            state->disk.block);
@@ -391,12 +403,28 @@ static void advance(struct disk_state *state) {
                    disks->runtime->control, &state->job);
 }
 
+static void free_disk(struct disk_state *state) {
+    struct disk *disk = &state->disk;
+    struct config *owner = disk->config->owner;
+    list_remove(&state->node);
+    state->all->count--;
+    state->all->file_count -= disk->config->kind == DISK_FILE;
+    block_disk_destroy(disk->block);
+    close_store(state);
+    free(disk->failure);
+    free(state);
+    config_destroy(owner);
+}
+
 static void finish_step(struct disk_state *state) {
     if (state->step->finish)
         state->step->finish(state);
     state->step = NULL;
     state->all->busy_count--;
+    config_destroy(state->config->owner);
     advance(state);
+    if (state->wants_destroy && !state->step)
+        free_disk(state);
 }
 
 static void run_job(struct job *job) {
@@ -505,6 +533,11 @@ void disk_extend(struct disk *disk) {
     advance(state_of(disk));
 }
 
+void disk_grow(struct disk *disk, uint64_t least_bytes) {
+    state_of(disk)->wanted_bytes = least_bytes;
+    disk_extend(disk);
+}
+
 bool disk_is_idle(const struct disk *disk) {
     return !state_of(disk)->step;
 }
@@ -572,13 +605,10 @@ struct disk *disk_create(struct disks *disks, const struct config_disk *config,
 
 void disk_destroy(struct disk *disk) {
     struct disk_state *state = state_of(disk);
-    list_remove(&state->node);
-    state->all->count--;
-    state->all->file_count -= disk->config->kind == DISK_FILE;
-    block_disk_destroy(disk->block);
-    close_store(state);
-    free(disk->failure);
-    free(state);
+    config_retain(disk->config->owner);
+    state->wants_destroy = true;
+    if (!state->step)
+        free_disk(state);
 }
 
 struct disks *disks_create(const struct runtime *runtime, struct error *error) {

@@ -24,6 +24,7 @@ struct disk {
     enum disk_desired_state desired_state;
     bool is_online;
     bool is_block_device;       /* when it was last online */
+    bool is_on_trial;           /* it is being created, and is dropped unless it opens */
     struct error *failure;      /* why it did not open or grow, or NULL */
     int flush_code, clear_code; /* errno values of its latest flush and clearing of reservations */
     uint64_t size_bytes;
@@ -55,7 +56,8 @@ void disks_check_soon(struct disks *disks);
 
 struct disk *disk_create(struct disks *disks, const struct config_disk *config,
                          struct error *error);
-void disk_destroy(struct disk *disk); /* while it is idle, and no session maps it */
+/* Once no session maps it. One that is not idle is freed when it becomes so. */
+void disk_destroy(struct disk *disk);
 
 /* Setting DISK_SERVED again retries a failed open at once. */
 void disk_set_desired_state(struct disk *disk, enum disk_desired_state desired_state);
@@ -82,5 +84,7 @@ void disk_clear_reservations(struct disk *disk);
  * recorded as created. */
 void disk_extend(struct disk *disk);
 
-/* A disk that is not idle may still be reading an earlier generation's `config`. */
+/* Grows the file to at least that size. */
+void disk_grow(struct disk *disk, uint64_t least_bytes);
+
 bool disk_is_idle(const struct disk *disk);

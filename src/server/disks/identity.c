@@ -56,6 +56,23 @@ struct derived_identity identify_disk(const struct config_disk *disk, const uint
     return identity;
 }
 
+static void add_unique_id(json_t *disk, const char *key, const uint8_t *id, size_t id_bytes) {
+    json_set_text(disk, key,
+                  is_all_zero(id, id_bytes) ? NULL : hexadecimal_text(id, id_bytes).text);
+}
+
+void identity_add_to_json(json_t *entry, const struct config_disk *config,
+                          const struct derived_identity *identity) {
+    bool is_known = !identity_comes_from_store(config);
+    const struct disk_unique_ids *ids =
+        is_known ? &identity->unique_ids : &config->options.unique_ids;
+    json_set_text(entry, "serial", is_known ? identity->serial : NULL);
+    json_set_text(entry, "naa", is_known ? naa_text(identity->naa).text : NULL);
+    add_unique_id(entry, "uuid", ids->uuid, sizeof ids->uuid);
+    add_unique_id(entry, "nguid", ids->nguid, sizeof ids->nguid);
+    add_unique_id(entry, "eui64", ids->eui64, sizeof ids->eui64);
+}
+
 struct disk_origin identify_origin(const struct config_disk *disk, const uint8_t *server_id) {
     uint8_t server[DIGEST_BYTES], place[DIGEST_BYTES];
     derive_digest(server, "origin", server_id, "");

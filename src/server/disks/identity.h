@@ -1,7 +1,7 @@
 /* The identities that hosts see. Hosts store them, so no derivation here may ever change. */
 #pragma once
 
-#include "base/text.h"
+#include "base/json.h"
 #include "config/config.h"
 
 enum { DIGEST_BYTES = 32 };
@@ -20,6 +20,10 @@ struct derived_identity identify_disk(const struct config_disk *disk, const uint
 static inline bool identity_comes_from_store(const struct config_disk *disk) {
     return disk->kind == DISK_RBD && !disk->serial.text && !disk->naa.text;
 }
+
+/* Sets the members that hold a disk's identifiers, to null for those that it lacks. */
+void identity_add_to_json(json_t *entry, const struct config_disk *config,
+                          const struct derived_identity *identity);
 
 /* Identifies the server and the place that hold a disk's data. A RAM disk gets a new origin each
  * time, because its content is new too. */

@@ -88,6 +88,10 @@ static bool take_as_replacement(struct medium_record *record, const char *path) 
     return true;
 }
 
+void medium_forget(const struct state *state, const struct derived_identity *identity) {
+    state_file_discard(record_path(state, identity).text);
+}
+
 void medium_note_replacement(const struct state *state, const struct derived_identity *identity,
                              const struct config_disk *config) {
     struct medium_record record;

@@ -27,6 +27,8 @@ bool medium_load(const struct state *state, const struct derived_identity *ident
 bool medium_save(const struct state *state, const struct derived_identity *identity,
                  const struct medium_record *record);
 
+void medium_forget(const struct state *state, const struct derived_identity *identity);
+
 /* Records the file that is now at the disk's path as one that must not be served. */
 void medium_note_replacement(const struct state *state, const struct derived_identity *identity,
                              const struct config_disk *config);

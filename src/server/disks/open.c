@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,6 +21,16 @@ void disks_make_state_directories(const struct runtime *runtime) {
         log_warning("%s", error.message);
 }
 
+static struct state_path reservations_path(const struct state *state, const uint8_t *naa) {
+    return state_path(state, "reservations/%s", naa_text(naa).text);
+}
+
+void disk_forget_identity(const struct state *state, const struct derived_identity *identity) {
+    struct state_path reservations = reservations_path(state, identity->naa);
+    state_file_discard(reservations.text);
+    medium_forget(state, identity);
+}
+
 struct block_disk *disk_create_block(const struct runtime *runtime,
                                      const struct config_disk *config,
                                      const struct derived_identity *identity, struct error *error) {
@@ -29,8 +40,7 @@ struct block_disk *disk_create_block(const struct runtime *runtime,
         options.serial = identity->serial;
         memcpy(options.naa, identity->naa, sizeof options.naa);
     }
-    struct state_path reservations =
-        state_path(&runtime->state, "reservations/%s", naa_text(options.naa).text);
+    struct state_path reservations = reservations_path(&runtime->state, options.naa);
     if (config->kind != DISK_RAM && config->kind != DISK_RBD)
         options.reservation_path = reservations.text;
     options.keeps_every_reservation = runtime->may_fail_over && options.reservation_path;
@@ -110,8 +120,9 @@ static enum file_history history_of(const struct state *state, const char *path)
 static struct store *open_file(const struct runtime *runtime, const struct config_disk *config,
                                const char *location, const struct medium_record *known,
                                bool accepts, struct error *error) {
-    enum file_history history =
-        known->size_bytes ? FILE_SERVED : history_of(&runtime->state, config->location);
+    enum file_history history = known->size_bytes || config->staged_path
+                                    ? FILE_SERVED
+                                    : history_of(&runtime->state, config->location);
     uint32_t block_bytes =
         config->options.block_bytes ? config->options.block_bytes : known->block_bytes;
     struct file_store_options options = {
@@ -164,12 +175,33 @@ static bool may_follow(const void *context, const char *link, struct error *erro
     return true;
 }
 
+bool disk_resolve_path(const struct config_disk *config, char location[PATH_MAX],
+                       struct error *error) {
+    return path_resolve(config->location, may_follow, config->owner, location, error);
+}
+
+/* The disk's record is written before its file gets its name, so a crash cannot leave a file that
+ * belongs to no disk. Once hosts have had the disk, a missing file is a fault like any other. */
+static bool finish_staged_file(const struct config_disk *config, struct error *error) {
+    struct stat found;
+    if (lstat(config->staged_path, &found) != 0)
+        return true;
+    if (lstat(config->location, &found) == 0)
+        return fail(error, EEXIST, "%.200s has appeared since the copy began; move it away",
+                    config->location);
+    if (rename(config->staged_path, config->location) != 0)
+        return fail_errno(error, "cannot rename %.200s", config->staged_path);
+    return sync_parent_directory(config->location, error);
+}
+
 /* An NFS client must not be able to turn a disk's path to a file outside its export. */
 static struct store *open_path(const struct runtime *runtime, const struct config_disk *config,
                                const struct medium_record *known, bool accepts,
                                struct error *error) {
     char room[PATH_MAX], *location = config->owner->exports_count ? room : NULL;
-    if (location && !path_resolve(config->location, may_follow, config->owner, location, error))
+    if (location && !disk_resolve_path(config, location, error))
+        return NULL;
+    if (config->staged_path && !known->size_bytes && !finish_staged_file(config, error))
         return NULL;
     if (config->kind == DISK_PASSTHROUGH)
         return sg_device_open(location ? location : config->location, error);

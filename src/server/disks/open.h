@@ -31,3 +31,10 @@ enum file_loss disk_find_loss(const struct state *state, const char *path,
  * Blocks. Any thread may call it. */
 struct store *disk_open_store(const struct runtime *runtime, const struct config_disk *config,
                               const struct medium_record *known, bool accepts, struct error *error);
+
+/* Resolves a disk's path, but follows no symbolic link that an NFS client could have written. */
+bool disk_resolve_path(const struct config_disk *config, char location[PATH_MAX],
+                       struct error *error);
+
+/* Removes what the state directory holds for an identity that will never be used again. */
+void disk_forget_identity(const struct state *state, const struct derived_identity *identity);

@@ -14,6 +14,24 @@ static bool build_lun_map(struct disk_map *map, struct arena *arena, struct disk
     return true;
 }
 
+static bool build_merged_map(struct disk_map *map, struct arena *arena, struct disk *const *disks,
+                             const struct host_lun *luns, size_t count) {
+    map->entries = arena_array(arena, count, sizeof *map->entries);
+    map->count = count;
+    for (size_t index = 0; map->entries && index < count; index++)
+        map->entries[index] = (struct disk_mapping){luns[index].number, luns[index].is_read_only,
+                                                    disks[luns[index].disk_index]->block};
+    return map->entries != NULL;
+}
+
+static bool build_rule_map(struct disk_map *map, struct arena *arena, struct disk *const *disks,
+                           const struct config_initiator *initiator) {
+    if (initiator->all_luns)
+        return build_merged_map(map, arena, disks, initiator->all_luns, initiator->all_lun_count);
+    return !initiator->luns ||
+           build_lun_map(map, arena, disks, initiator->luns, initiator->luns_count);
+}
+
 static bool build_target(struct catalog_target *target, struct arena *arena,
                          struct disk *const *disks, const struct config_target *config) {
     struct disk_map common;
@@ -32,8 +50,7 @@ static bool build_target(struct catalog_target *target, struct arena *arena,
         struct host_rule *rule = &target->rules[index];
         *rule = initiator->rule;
         rule->map = common;
-        if (initiator->luns &&
-            !build_lun_map(&rule->map, arena, disks, initiator->luns, initiator->luns_count))
+        if (!build_rule_map(&rule->map, arena, disks, initiator))
             return false;
     }
     return true;
@@ -43,13 +60,13 @@ bool generation_build_catalog(struct generation *generation, const struct runtim
     const struct config *config = generation->config;
     struct catalog *catalog = &generation->catalog;
     struct catalog_target *targets = arena_array(
-        config->arena, config->targets_count + config->subsystems_count, sizeof *targets);
+        generation->arena, config->targets_count + config->subsystems_count, sizeof *targets);
     if (!targets)
         return false;
     catalog->targets = targets;
     catalog->target_count = config->targets_count + config->subsystems_count;
     for (size_t index = 0; index < config->targets_count; index++) {
-        if (!build_target(&targets[index], config->arena, generation->disks,
+        if (!build_target(&targets[index], generation->arena, generation->disks,
                           &config->targets[index]))
             return false;
         targets[index].guid =
@@ -57,7 +74,8 @@ bool generation_build_catalog(struct generation *generation, const struct runtim
     }
     for (size_t index = 0; index < config->subsystems_count; index++) {
         struct catalog_target *subsystem = &targets[config->targets_count + index];
-        if (!build_target(subsystem, config->arena, generation->disks, &config->subsystems[index]))
+        if (!build_target(subsystem, generation->arena, generation->disks,
+                          &config->subsystems[index]))
             return false;
         subsystem->settings = &config->subsystems[index].nvme;
     }

@@ -1,7 +1,10 @@
 #include "server/generation/generation.h"
 
 #include "base/bytes.h"
+#include "base/log.h"
+#include "config/provision/merge.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -145,7 +148,7 @@ static bool refuse_duplicate_identities(const struct generation *generation,
                                         int (*compare)(const void *, const void *),
                                         const char *keys, struct error *error) {
     size_t count = generation->config->disks_count;
-    struct disk **sorted = arena_array(generation->config->arena, count, sizeof *sorted);
+    struct disk **sorted = arena_array(generation->arena, count, sizeof *sorted);
     if (!sorted)
         return fail_for_memory(error);
     memcpy((void *)sorted, (void *)generation->disks, count * sizeof *sorted);
@@ -182,7 +185,8 @@ static bool gather_disks(struct generation *generation, const struct generation 
         disk->generation_count++;
         generation->disks[index] = disk;
     }
-    if (!has_new_disk)
+    /* A command gives a new disk a random identity. */
+    if (!has_new_disk || (running && running->base == generation->base))
         return true;
     return refuse_duplicate_identities(generation, compare_serials, "serial or naa", error) &&
            refuse_duplicate_identities(generation, compare_naas, "serial or naa", error) &&
@@ -190,32 +194,88 @@ static bool gather_disks(struct generation *generation, const struct generation 
            refuse_duplicate_identities(generation, compare_nguids, "nguid", error);
 }
 
-struct generation *generation_create(struct config *config, const struct generation *running,
-                                     const struct runtime *runtime, struct disks *disks,
-                                     struct error *error) {
-    struct generation *generation = arena_array(config->arena, 1, sizeof *generation);
-    struct disk **list = arena_array(config->arena, config->disks_count, sizeof *list);
-    if (!generation || !list) {
-        config_destroy(config);
+static bool has_problem(const struct config *config, const char *problem) {
+    for (size_t index = 0; index < config->problem_count; index++)
+        if (strcmp(config->problems[index], problem) == 0)
+            return true;
+    return false;
+}
+
+/* A starting server serves what it can. A running one takes no change that stops it serving more.
+ */
+static bool check_problems(const struct config *config, const struct generation *running,
+                           struct error *error) {
+    for (size_t index = 0; index < config->problem_count; index++) {
+        if (!running)
+            log_error("%s", config->problems[index]);
+        else if (!has_problem(running->config, config->problems[index]))
+            return fail(error, EINVAL, "%s", config->problems[index]);
+    }
+    return true;
+}
+
+static bool build(struct generation *generation, const struct generation *running,
+                  const struct runtime *runtime, struct disks *disks, struct error *error) {
+    bool was_merged = running && running->base == generation->base;
+    generation->config = (was_merged ? config_merge_again : config_merge)(
+        generation->base, generation->provisions, error);
+    if (!generation->config || !check_problems(generation->config, running, error))
+        return false;
+    generation->disks = (struct disk **)arena_array(
+        generation->arena, generation->config->disks_count, sizeof(struct disk *));
+    if (!generation->disks)
+        return fail_for_memory(error);
+    return gather_disks(generation, running, disks, error) &&
+           (generation_build_catalog(generation, runtime) || fail_for_memory(error));
+}
+
+/* Takes `base` and `provisions` over. */
+static struct generation *create(struct config *base, struct provisions *provisions,
+                                 const struct generation *running, const struct runtime *runtime,
+                                 struct disks *disks, struct error *error) {
+    struct arena *arena = arena_create();
+    struct generation *generation = arena ? arena_array(arena, 1, sizeof *generation) : NULL;
+    if (!generation) {
+        if (arena)
+            arena_destroy(arena);
+        provisions_release(provisions);
+        config_destroy(base);
         fail_for_memory(error);
         return NULL;
     }
-    *generation = (struct generation){.base = config, .config = config, .disks = list};
-    if (gather_disks(generation, running, disks, error)) {
-        if (generation_build_catalog(generation, runtime))
-            return generation;
-        fail_for_memory(error);
-    }
+    *generation = (struct generation){.base = base, .provisions = provisions, .arena = arena};
+    if (build(generation, running, runtime, disks, error))
+        return generation;
     generation_destroy(generation);
     return NULL;
 }
 
+struct generation *generation_create(struct config *config, const struct generation *running,
+                                     const struct runtime *runtime, struct disks *disks,
+                                     struct error *error) {
+    struct provisions *provisions = running ? provisions_retain(running->provisions)
+                                            : provisions_load(runtime->state.directory, error);
+    if (provisions)
+        return create(config, provisions, running, runtime, disks, error);
+    config_destroy(config);
+    return NULL;
+}
+
+struct generation *generation_derive(const struct generation *running,
+                                     struct provisions *provisions, const struct runtime *runtime,
+                                     struct disks *disks, struct error *error) {
+    return create(config_retain(running->base), provisions, running, runtime, disks, error);
+}
+
 void generation_destroy(struct generation *generation) {
-    for (size_t index = 0; index < generation->config->disks_count; index++) {
+    for (size_t index = 0; generation->disks && index < generation->config->disks_count; index++) {
         struct disk *disk = generation->disks[index];
         if (disk && --disk->generation_count == 0)
             disk_destroy(disk);
     }
     list_remove(&generation->node);
     config_destroy(generation->config);
+    config_destroy(generation->base);
+    provisions_release(generation->provisions);
+    arena_destroy(generation->arena);
 }

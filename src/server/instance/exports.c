@@ -39,7 +39,7 @@ static void create(void *context) {
                                                    .workers = runtime->workers,
                                                    .io = runtime->io},
                                          .loop = runtime->control};
-    if (!runtime->retries && !are_directories(call->config, call->error))
+    if (!runtime->retries && !are_directories(call->server->generation->base, call->error))
         return;
     if (!make_private_directory(directory.text, call->error))
         log_warning("%s", call->error->message);

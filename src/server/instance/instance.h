@@ -23,7 +23,8 @@ struct server {
     struct metrics *metrics; /* NULL until the first scrape */
     struct trace *trace;     /* the one that is running, or NULL */
     uint64_t start_ns;
-    bool was_changed; /* an `apply` has changed the configuration since the start */
+    unsigned file_job_count; /* of provisioning commands, even those that gave up waiting */
+    bool was_changed;        /* an `apply` has changed the configuration since the start */
     /* Why it runs the last good configuration, and why that could not be saved. Each has the code 0
      * unless that is so. */
     struct error fallback_reason, last_good_problem;

@@ -64,9 +64,19 @@ static void update_disk(struct disk *disk, const struct config_disk *wanted) {
     disk->config = wanted;
     if (wanted->size_bytes > old->size_bytes || (wanted->may_create && !old->may_create))
         disk_extend(disk);
-    /* Setting it again retries a disk that is offline. */
-    if (disk->desired_state == DISK_SERVED)
-        disk_set_desired_state(disk, DISK_SERVED);
+}
+
+static void adopt_generation(struct server *server, struct generation *next) {
+    for (size_t index = 0; index < next->config->disks_count; index++)
+        update_disk(next->disks[index], &next->config->disks[index]);
+    list_append(&server->earlier_generations, &server->generation->node);
+    server->generation = next;
+}
+
+static void retry_offline_disks(const struct generation *generation) {
+    for (size_t index = 0; index < generation->config->disks_count; index++)
+        if (generation->disks[index]->desired_state == DISK_SERVED)
+            disk_set_desired_state(generation->disks[index], DISK_SERVED);
 }
 
 static bool are_released(const void *context) {
@@ -92,15 +102,34 @@ void server_free_earlier_generations(struct server *server) {
         generation_destroy(container_of(node, struct generation, node));
 }
 
-void server_reclaim_generations(struct server *server) {
+/* Moves every connection to the newest catalog. True if nothing points into an earlier one. */
+static bool move_connections(struct server *server) {
     atomic_bool has_stale_peer = false;
     server_for_each_shard(server, reconfigure_peers, &has_stale_peer);
-    if (has_stale_peer || server->report_count > 0 || !disks_are_idle(server->disks)) {
+    return !has_stale_peer && server->report_count == 0;
+}
+
+static bool publish_catalog(struct server *server) {
+    services_set_catalog(&server->services, &server->generation->catalog);
+    listeners_note_catalog(server->listeners);
+    return move_connections(server);
+}
+
+void server_reclaim_generations(struct server *server) {
+    if (!list_is_empty(&server->earlier_generations) && !move_connections(server)) {
         timer_start(server->runtime.control, &server->reclaim, RETRY_NS);
         return;
     }
     server_free_earlier_generations(server);
     malloc_trim(0);
+}
+
+/* The heap is trimmed later, because the next command would only have to fault it in again. */
+void server_switch_provisions(struct server *server, struct generation *next) {
+    adopt_generation(server, next);
+    if (publish_catalog(server))
+        server_free_earlier_generations(server);
+    timer_start(server->runtime.control, &server->reclaim, RETRY_NS);
 }
 
 /* Removed disks close before new ones open, because a new one may be the same file. Both happen
@@ -116,18 +145,13 @@ void server_switch_generation(struct server *server, struct generation *next) {
             disk_set_desired_state(successor, DISK_OFFLINE);
         disk_set_desired_state(disk, DISK_REMOVED);
     }
-    for (size_t index = 0; index < next->config->disks_count; index++)
-        update_disk(next->disks[index], &next->config->disks[index]);
-    list_append(&server->earlier_generations, &old->node);
-    server->generation = next;
+    adopt_generation(server, next);
+    retry_offline_disks(next);
     server_set_memory_limit(server, next->config);
     /* If some disk is slow, hosts that have been removed must not keep their access meanwhile. */
     if (server_await(server, are_released, old, CATALOG_DELAY_NS))
         server_start_disks(server, CATALOG_DELAY_NS);
-    services_set_catalog(&server->services, &next->catalog);
-    listeners_note_catalog(server->listeners);
-    atomic_bool has_stale_peer = false;
-    server_for_each_shard(server, reconfigure_peers, &has_stale_peer);
+    publish_catalog(server);
     server_await(server, are_released, old, REMOVAL_NS);
     server_open_disks(server);
     server_reclaim_generations(server);

@@ -13,6 +13,10 @@ bool server_set_endpoints(struct server *server, const struct config *config, st
  * connection its catalog. */
 void server_switch_generation(struct server *server, struct generation *next);
 
+/* The same, for a generation that differs only in what was provisioned. It waits for no disk: open
+ * the new one first, and close the deleted one. */
+void server_switch_provisions(struct server *server, struct generation *next);
+
 /* Frees the earlier generations if nothing points into them, and otherwise tries again later. */
 void server_reclaim_generations(struct server *server);
 

@@ -1,4 +1,4 @@
-#include "server/admin/action.h"
+#include "server/instance/action.h"
 
 #include <stdarg.h>
 #include <stdio.h>
