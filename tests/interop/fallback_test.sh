@@ -107,6 +107,21 @@ the_copy_follows_each_apply() {
     expect_failure admits "$HOST2"
 }
 
+provisioned_disks_survive_a_fallback() {
+    serve_afresh "$A" "$A0"
+    "$PENSTOCK" disk create b --path b.img --size 2M --state main.state
+    "$PENSTOCK" disk map b --target "$TARGET" --host "$HOST1" --lun 1 --state main.state
+    kill_server main
+    write_config "$A, {name: b, ram: 1M}" "$A0"
+    serve
+    expect_match "$(status_of .configuration.fallback_reason)" "another disk named 'b'"
+    expect_status 1 control status --check
+    expect_equal "$(iscsi-readcapacity16 -s -i "$HOST1" "$LUN/1")" 2097152
+    write_config "$A" "$A0"
+    control apply "$CONFIG"
+    control status --check
+}
+
 an_untrustworthy_copy_is_not_started() {
     expect_refusal 2 'needs --config' serve ram:1M --fallback
     serve_afresh "$A" "$A0"
@@ -149,6 +164,8 @@ check "each kind of mistake starts the last good configuration, which needs no o
     every_kind_of_mistake_falls_back
 check "systemd is told, and a good apply or SIGHUP ends the fallback" a_good_apply_or_sighup_ends_it
 check "the copy follows each apply, and no dry run or refusal" the_copy_follows_each_apply
+check "provisioned disks are served in a fallback, and status --check fails" \
+    provisioned_disks_survive_a_fallback
 check "a missing, cut or later copy is not started" an_untrustworthy_copy_is_not_started
 check "a copy that cannot be replaced is removed, and serving goes on" \
     a_copy_that_cannot_be_replaced_is_removed

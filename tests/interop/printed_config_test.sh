@@ -99,6 +99,36 @@ secrets_are_withheld_unless_asked_for() {
     admits "$HOST2" v%the-filed-secret@
 }
 
+luns_of() { # HOST [USER%SECRET@]
+    iscsi-ls -s -i "$1" "iscsi://${2:-}127.0.0.1:$PORT" | sed -n 's/^Lun:\([0-9]*\).*/\1/p' | xargs
+}
+
+what_commands_provisioned_is_printed() {
+    local before
+    rm -rf main.state ./*.img
+    mkdir -p share
+    echo the-mapped-secret >secret
+    write_config '{name: a, path: a.img, size: 1M, create: true}' '{lun: 0, disk: a}' "{name: $HOST1}"
+    echo "nfs: {port: $(free_port), rdma_port: $(free_port)}" >>"$CONFIG"
+    start_server main --config "$CONFIG"
+    "$PENSTOCK" disk create b --path b.img --size 2M --state main.state
+    "$PENSTOCK" disk map b --target "$TARGET" --host "$HOST1" --lun 4 --state main.state
+    "$PENSTOCK" disk map b --target "$TARGET" --host "$HOST2" --lun 5 --chap-user u --chap-secret-file secret --state main.state
+    "$PENSTOCK" export add "$SCRATCH/share" --client 127.0.0.1 --listen 127.0.0.1 --state main.state
+    before=$(status_of "[$IDENTITIES, .exports[].path]")
+    expect_no_match "$(control config)" the-mapped-secret
+    expect_no_match "$(<main.state/last-good.yaml)" b.img
+    control config --secrets >printed.yaml
+    hold host "$HOST1"
+    expect_no_match "$(control apply printed.yaml)" '^!'
+    control config --secrets | cmp - printed.yaml
+    end_process host
+    serve_the_output --secrets
+    expect_equal "$(status_of "[$IDENTITIES, .exports[].path]")" "$before"
+    expect_equal "$(luns_of "$HOST1"), $(luns_of "$HOST2" u%the-mapped-secret@)" '0 4, 5'
+    expect_failure iscsi-inq -i "$HOST2" "$LUN/5"
+}
+
 a_public_secret_file_earns_a_warning() {
     local warning='warning: .*penstock.yaml:7: every user may read the secret in .*/secret'
     echo the-filed-secret >secret
@@ -132,6 +162,7 @@ check "identities and block sizes hold, and no missing file is made" \
     identities_hold_and_nothing_is_made_blank
 check "applying the output disturbs no host" applying_the_output_disturbs_no_host
 check "secrets are withheld unless asked for, and still demanded" secrets_are_withheld_unless_asked_for
+check "what commands have provisioned is printed too" what_commands_provisioned_is_printed
 check "a secret's file that every user may read earns a warning" a_public_secret_file_earns_a_warning
 check "text that is not UTF-8, and a full output, are failures" failures_are_reported
 finish
