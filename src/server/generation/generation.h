@@ -41,5 +41,9 @@ struct disk *generation_resolve_disk(const struct generation *generation, const 
  * NULL if it keeps the disk. */
 const char *generation_change_to(const struct generation *generation, const struct disk *disk);
 
+/* identities.c: fails with EINVAL if two disks have one identity. It reads only the `config` and
+ * `identity` of each. */
+bool generation_check_identities(const struct generation *generation, struct error *error);
+
 /* catalog.c: false without memory. */
 bool generation_build_catalog(struct generation *generation, const struct runtime *runtime);
