@@ -3,12 +3,14 @@
 #include "base/crc32c.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -110,4 +112,22 @@ struct partial_name partial_name(const char *name, size_t name_bytes, uint64_t t
 bool partial_name_is_like(const struct partial_name *partial, const char *other) {
     return strlen(other) == strlen(partial->text) &&
            strncmp(other, partial->text, strlen(other) - 2 * sizeof(uint64_t)) == 0;
+}
+
+void partial_name_remove_stale(int directory_fd, const struct partial_name *partial) {
+    int fd = openat(directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
+    for (struct dirent *entry; directory && (entry = readdir(directory));) {
+        if (!partial_name_is_like(partial, entry->d_name))
+            continue;
+        int left_fd = openat(fd, entry->d_name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (left_fd >= 0 && flock(left_fd, LOCK_EX | LOCK_NB) == 0)
+            unlinkat(fd, entry->d_name, 0);
+        if (left_fd >= 0)
+            close(left_fd);
+    }
+    if (directory)
+        closedir(directory);
+    else if (fd >= 0)
+        close(fd);
 }

@@ -46,3 +46,7 @@ struct partial_name {
 
 struct partial_name partial_name(const char *name, size_t name_bytes, uint64_t token);
 bool partial_name_is_like(const struct partial_name *partial, const char *other);
+
+/* Removes the others like it. Their writers hold a flock, so one without is from a program that was
+ * killed. It blocks. */
+void partial_name_remove_stale(int directory_fd, const struct partial_name *partial);

@@ -23,8 +23,10 @@ void block_snapshot_end(struct block_snapshot *snapshot, block_disk_done *done, 
 
 /* These are for the copier, which is one thread. It reads each range from the store itself. */
 
-/* The range to copy next, or an empty one at the end. It is at most about `step_bytes` long. */
-struct byte_range block_snapshot_next(struct block_snapshot *snapshot, uint64_t step_bytes);
+/* The range to copy next, or an empty one at the end. It is at most about `step_bytes` long, and
+ * `is_wanted` if a write is waiting for it. */
+struct byte_range block_snapshot_next(struct block_snapshot *snapshot, uint64_t step_bytes,
+                                      bool *is_wanted);
 /* The copier needs the disk no more for this range, which starts where block_snapshot_next said.
  * It may be longer. */
 void block_snapshot_release(struct block_snapshot *snapshot, struct byte_range range);

@@ -33,6 +33,7 @@ cli_sources += files(
   'copy/replace.c',
   'provision/disk.c',
   'provision/export.c',
+  'provision/freeze.c',
   'provision/request.c',
   'selftest/machine.c',
   'selftest/ram_server.c',

@@ -301,6 +301,8 @@ enum server_outcome server_run(struct config *config, const struct server_option
     };
     list_init(&server.earlier_generations);
     list_init(&server.requests);
+    list_init(&server.freezes);
+    list_init(&server.clones);
     struct error error;
     enum server_outcome outcome = serve(&server, config, &error);
     if (outcome != SERVER_STOPPED && options->embedding)

@@ -229,6 +229,13 @@ static bool share_range(struct file_store *store, const struct store_request *re
            is_intact(source);
 }
 
+int file_store_share_with(struct store *base, int fd, uint64_t offset_bytes,
+                          uint64_t length_bytes) {
+    const struct file_store *store = container_of(base, struct file_store, base);
+    return backing_share(&(struct backing){.fd = fd}, offset_bytes, length_bytes, &store->backing,
+                         offset_bytes);
+}
+
 /* The file is checked after an extent is mapped, because a part that was truncated looks like a
  * hole. */
 static int do_range(struct file_store *store, struct store_request *request) {

@@ -40,6 +40,8 @@ bool file_store_extend(struct store *base, uint64_t least_bytes, struct error *e
 bool file_store_was_replaced(struct store *base);       /* and has not been put back */
 int64_t file_store_allocated_bytes(struct store *base); /* see backing_allocated_bytes */
 int file_store_sync(struct store *base);
+/* Makes the same range of another file share the store's blocks. For a store with `sharing`. */
+int file_store_share_with(struct store *base, int fd, uint64_t offset_bytes, uint64_t length_bytes);
 /* Measures the file, and checks it for faults. The size that it gives, at most `limit_bytes`, is
  * served from then on, so a later truncation below it is a fault. */
 int file_store_measure(struct store *base, uint64_t limit_bytes, uint64_t *size_bytes);

@@ -2,6 +2,7 @@ core_sources += files(
   'backing.c',
   'backing_sync.c',
   'claim.c',
+  'clone_file.c',
   'file.c',
   'file_io.c',
   'group_sync.c',

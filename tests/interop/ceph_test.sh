@@ -201,10 +201,24 @@ compare_and_write_is_offered_only_where_it_works() {
     expect_match "$report" 'COMPAREANDWRITE is not implemented'
 }
 
+only_a_lone_gateway_freezes_and_clones() {
+    two_gateways cloned
+    qemu-io -f raw -c 'write -q -P 7 5M 2M' "$(url b)"
+    local name
+    name=$("$PENSTOCK" status --state a.state --json | jq -r '.disks[0].name')
+    expect_match "$("$PENSTOCK" disk freeze --state a.state "$name" -- true 2>&1 || true)" 'rbd snap create'
+    stop_server b
+    wait_until 60 "$PENSTOCK" disk freeze --state a.state "$name" -- true
+    "$PENSTOCK" disk clone --state a.state "$name" copy --path cloned.img
+    cmp cloned.img <(in_ceph rbd export --no-progress cloned -)
+    (($(du -m cloned.img | cut -f1) <= 3))
+}
+
 start_ceph || exit
 check "a write through one gateway is read through the other" a_write_through_one_is_read_through_the_other
 check "hosts see one disk and two ports, across restarts" hosts_see_one_disk_and_two_ports
 check "holes and growth reach both gateways" holes_and_growth_reach_both
+check "only a lone gateway freezes and clones" only_a_lone_gateway_freezes_and_clones
 check "the multipath, reservation and COMPARE AND WRITE tests pass" conformance_passes_over_both
 check "two hosts count up, and no increment is lost" no_increment_is_lost
 check "verified writes survive kill -9 of a gateway" writes_survive_a_gateway KILL

@@ -10,6 +10,7 @@ foreach name : [
   'library_user',
   'nlm_client',
   'nvme_user',
+  'ordered_writer',
   'seeded_files',
   'seeded_locks',
 ]

@@ -108,7 +108,9 @@ static void take_batch(struct block_snapshot *snapshot) {
     snapshot->batch_index = 0;
 }
 
-struct byte_range block_snapshot_next(struct block_snapshot *snapshot, uint64_t step_bytes) {
+struct byte_range block_snapshot_next(struct block_snapshot *snapshot, uint64_t step_bytes,
+                                      bool *is_wanted) {
+    *is_wanted = true;
     snapshot->step_count++;
     struct byte_range range = next_in_batch(snapshot, step_bytes);
     if (range.length_bytes)
@@ -118,6 +120,7 @@ struct byte_range block_snapshot_next(struct block_snapshot *snapshot, uint64_t 
     range = next_in_batch(snapshot, step_bytes);
     if (range.length_bytes)
         return range;
+    *is_wanted = false;
     struct byte_range rest = {snapshot->next_part << snapshot->part_shift, snapshot->size_bytes};
     range = first_uncopied(snapshot, rest, step_bytes);
     if (range.length_bytes)

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cli/copy/job.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -103,25 +102,6 @@ static bool open_directory(struct copy_end *end) {
     return end->directory_fd >= 0 || copy_fail_errno(end, "open the directory of");
 }
 
-/* A copy holds a lock on its partial file, so one without is from a copy that was killed. */
-static void remove_stale_partials(const struct copy_end *end, const struct partial_name *partial) {
-    int fd = openat(end->directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *directory = fd >= 0 ? fdopendir(fd) : NULL;
-    for (struct dirent *entry; directory && (entry = readdir(directory));) {
-        if (!partial_name_is_like(partial, entry->d_name))
-            continue;
-        int left_fd = openat(fd, entry->d_name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-        if (left_fd >= 0 && flock(left_fd, LOCK_EX | LOCK_NB) == 0)
-            unlinkat(fd, entry->d_name, 0);
-        if (left_fd >= 0)
-            close(left_fd);
-    }
-    if (directory)
-        closedir(directory);
-    else if (fd >= 0)
-        close(fd);
-}
-
 static struct partial_name partial_name_of(const struct copy_end *end) {
     return partial_name(end->file_name, strlen(end->file_name), end->path_operation.token);
 }
@@ -129,7 +109,7 @@ static struct partial_name partial_name_of(const struct copy_end *end) {
 static bool create_partial(struct copy_end *end) {
     struct partial_name partial = partial_name_of(end);
     mode_t mode = end->replaces ? 0600 : 0666;
-    remove_stale_partials(end, &partial);
+    partial_name_remove_stale(end->directory_fd, &partial);
     end->fd = openat(end->directory_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (end->fd < 0 && errno == EOPNOTSUPP) {
         end->fd =

@@ -1,5 +1,10 @@
 /* `penstock disk`: provisions one disk of a running server. */
+#include "cli/provision/freeze.h"
 #include "cli/provision/request.h"
+
+static int freeze(int argc, char **argv) {
+    return run_freeze(&disk_command, argc, argv);
+}
 
 /* clang-format off */
 #define NAME {"NAME", "name", ARGUMENT_TEXT, true}
@@ -36,6 +41,13 @@ static const struct subcommand subcommands[] = {
         NAME, TARGET_AND_HOST, {"forget-host", "forget_host", ARGUMENT_TRUE, false}}},
     {.name = "resize", .arguments = {NAME, {"size", "size", ARGUMENT_TEXT, true}}},
     {.name = "limit", .arguments = {NAME, LIMITS}},
+    {.name = "clone", .arguments = {
+        NAME, {"NEW_NAME", "settings.name", ARGUMENT_TEXT, true},
+        {"path", "settings.path", ARGUMENT_PATH, true},
+        {"direct", "settings.direct", ARGUMENT_TRUE, false},
+        {"read-only", "settings.read_only", ARGUMENT_TRUE, false},
+        LIMITS}},
+    {.name = "freeze", .run = freeze},
     {.name = "delete", .arguments = {NAME, {"remove-file", "remove_file", ARGUMENT_TRUE, false}}},
     {.name = "show", .arguments = {{"NAME", "name", ARGUMENT_TEXT, false}}},
     {.name = NULL},
@@ -54,6 +66,8 @@ const struct command disk_command = {
             "       penstock disk unmap NAME --target IQN|NQN --host HOST [--forget-host]\n"
             "       penstock disk resize NAME --size SIZE\n"
             "       penstock disk limit NAME [--max-iops N] [--max-mib-per-s N]\n"
+            "       penstock disk clone NAME NEW_NAME --path FILE [OPTION]...\n"
+            "       penstock disk freeze NAME [--timeout SECONDS] -- COMMAND...\n"
             "       penstock disk delete NAME [--remove-file]\n"
             "       penstock disk show [NAME]\n"
             "Changes one disk of a running server, and keeps the result in its state directory.\n"
@@ -79,8 +93,12 @@ const struct command disk_command = {
             "  --replace-access           replace the host's earlier networks and secrets\n"
             "unmap:\n"
             "  --forget-host              after the host's last disk, stop admitting it\n"
+            "clone copies a disk in use, as it is at one moment, to a new file and disk.\n"
+            "It takes --path, --direct, --read-only and the limits, as create does.\n"
+            "freeze holds and flushes a disk's writes while COMMAND runs, and exits as that does:\n"
+            "  --timeout SECONDS          thaw, and fail, after 1 to 20 seconds (10)\n"
             "delete:\n"
             "  --remove-file              also remove the file, and all its data\n"
-            "All:\n" JSON_OPTION_HELP STATE_OPTION_HELP,
+            "All but freeze:\n" JSON_OPTION_HELP "All:\n" STATE_OPTION_HELP,
     .run = run,
 };

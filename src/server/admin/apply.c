@@ -88,12 +88,27 @@ static void switch_to(struct action *action, struct generation *next, struct rem
     print_problems(action);
 }
 
+/* No --force overrules this, because the command that pins a disk is using its store. */
+static bool check_pinned_disks(struct action *action, const struct generation *next) {
+    const struct generation *running = action->server->generation;
+    for (size_t index = 0; index < running->config->disks_count; index++) {
+        const struct disk *disk = running->disks[index];
+        if (disk->pin_count > 0 &&
+            (generation_change_to(next, disk) ||
+             config_find_disk(next->config, disk->config->name.text, index)->size_bytes >
+                 disk->size_bytes))
+            return disk_check_unpinned(disk, &action->error);
+    }
+    return true;
+}
+
 bool apply_action(struct action *action) {
     struct generation *next = apply_start_report(action) ? load_generation(action) : NULL;
     if (!next)
         return false;
     struct remade_disks remade = {0};
-    bool succeeded = list_changes(action, next) && apply_check_impact(action, next) &&
+    bool succeeded = list_changes(action, next) && check_pinned_disks(action, next) &&
+                     apply_check_impact(action, next) &&
                      apply_check_creations(action, next, &remade);
     bool is_dry_run = has_flag(action, "dry_run");
     if (!succeeded && action->error.code == EBUSY) {

@@ -8,11 +8,14 @@
 
 enum { CONTROL_REQUEST_BYTES_MAX = 16384 };
 
+enum { FREEZE_SECONDS_MAX = 20 }; /* that a request may ask for */
+
 struct control_socket;
 
 struct control_request {
     json_t *body;
     bool is_abandoned;     /* the client has gone */
+    bool is_kept;          /* its action goes on, and will finish it or queue it again */
     struct list_node node; /* for the handler's own use */
 };
 

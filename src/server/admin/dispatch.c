@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "server/admin/action.h"
+#include "server/admin/backup/backup.h"
 #include "server/admin/control.h"
 #include "server/admin/status.h"
 #include "server/admin/trace.h"
@@ -19,6 +20,8 @@ void actions_receive(void *context, struct control_request *request) {
         status_reply(server, request);
     else if (strcmp(command, "trace") == 0)
         trace_start(server, request);
+    else if (strcmp(command, "disk thaw") == 0)
+        freeze_thaw(server, request);
     else
         list_append(&server->requests, &request->node);
 }
@@ -28,6 +31,7 @@ static bool dispatch(struct action *action, const char *command) {
         const char *command;
         bool (*run)(struct action *action);
     } table[] = {
+        {"disk freeze", freeze_action},    {"disk clone", clone_action},
         {"apply", apply_action},           {"offline", offline_action},
         {"online", online_action},         {"flush", flush_action},
         {"disconnect", disconnect_action}, {"reservations", reservations_action},
@@ -45,9 +49,11 @@ static bool dispatch(struct action *action, const char *command) {
 }
 
 /* Runs an action, and returns the reply for its client. */
-static json_t *perform(struct server *server, const json_t *request) {
+static json_t *perform(struct server *server, const json_t *request,
+                       struct control_request *origin) {
     struct action action = {.server = server,
                             .request = request,
+                            .origin = origin,
                             .lines = json_array(),
                             .failure_status = ACTION_FAILED};
     const char *command = json_text_at(request, "command");
@@ -68,7 +74,7 @@ static void reload(struct server *server) {
     }
     notify_systemd("RELOADING=1");
     json_t *request = json_pack("{ssso}", "command", "apply", "file", json_text(path));
-    json_decref(perform(server, request));
+    json_decref(perform(server, request, NULL));
     json_decref(request);
     notify_systemd("READY=1");
 }
@@ -90,8 +96,12 @@ void actions_run(struct server *server) {
             struct control_request *request =
                 container_of(list_pop(&server->requests), struct control_request, node);
             /* Whoever interrupted a command that was still waiting does not want it any more. */
-            control_request_finish(request,
-                                   request->is_abandoned ? NULL : perform(server, request->body));
+            bool is_wanted = !request->is_abandoned || request->is_kept;
+            json_t *reply = is_wanted ? perform(server, request->body, request) : NULL;
+            if (request->is_kept)
+                json_decref(reply);
+            else
+                control_request_finish(request, reply);
         }
     }
 }

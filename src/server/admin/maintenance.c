@@ -69,6 +69,8 @@ bool offline_action(struct action *action) {
         return false;
     if (!disk)
         return export_offline_action(action, export);
+    if (!disk_check_unpinned(disk, &action->error))
+        return false;
     disk_set_desired_state(disk, DISK_OFFLINE);
     if (!await_disk(action, disk))
         return false;

@@ -62,7 +62,7 @@ struct disks {
     struct timer check, watch_clusters;
     bool is_stopping;
     struct list all, faults;
-    size_t count, file_count, busy_count;
+    size_t count, file_count, busy_count, pin_count;
 };
 
 static struct disk_state *state_of(const struct disk *disk) {
@@ -355,7 +355,7 @@ static const struct disk_step *choose_step(struct disk_state *state) {
     if (state->is_lost || (state->all->is_stopping && disk->config->kind == DISK_RBD)) {
         if (disk->is_online)
             return &detaching;
-        return state->store ? &closing : NULL;
+        return state->store && !disk->pin_count ? &closing : NULL;
     }
     if (state->all->is_stopping) {
         if (!is_open_file(state) || state->had_last_flush)
@@ -369,7 +369,7 @@ static const struct disk_step *choose_step(struct disk_state *state) {
         bool keeps_content = disk->desired_state == DISK_OFFLINE && disk->config->kind == DISK_RAM;
         if (disk->is_online)
             return &detaching;
-        return state->store && !keeps_content ? &closing : NULL;
+        return state->store && !keeps_content && !disk->pin_count ? &closing : NULL;
     }
     if (!disk->is_online)
         return take(&state->wants_open) ? prepare_opening(state) : NULL;
@@ -538,12 +538,36 @@ void disk_grow(struct disk *disk, uint64_t least_bytes) {
     disk_extend(disk);
 }
 
+struct store *disk_pin(struct disk *disk, const char *pinned_for) {
+    struct disk_state *state = state_of(disk);
+    if (!disk->is_online || disk->desired_state != DISK_SERVED || state->step == &detaching ||
+        disk_has_fault(disk) || state->is_lost)
+        return NULL;
+    bool differs = disk->pin_count > 0 && strcmp(disk->pinned_for, pinned_for) != 0;
+    disk->pinned_for = differs ? "frozen or being cloned" : pinned_for;
+    disk->pin_count++;
+    state->all->pin_count++;
+    return state->store;
+}
+
+void disk_unpin(struct disk *disk) {
+    disk->pin_count--;
+    state_of(disk)->all->pin_count--;
+    advance(state_of(disk));
+}
+
+bool disk_check_unpinned(const struct disk *disk, struct error *error) {
+    return disk->pin_count == 0 ||
+           fail(error, EBUSY, "the disk '%s' is %s; wait for that command, or interrupt it",
+                disk->config->name.text, disk->pinned_for);
+}
+
 bool disk_is_idle(const struct disk *disk) {
     return !state_of(disk)->step;
 }
 
 bool disks_are_idle(const struct disks *disks) {
-    return disks->busy_count == 0;
+    return disks->busy_count == 0 && !(disks->is_stopping && disks->pin_count > 0);
 }
 
 bool disks_have_finished_opening(const struct disks *disks) {

@@ -41,6 +41,7 @@ void disks_destroy(struct disks *disks); /* after disk_destroy for each disk */
 
 /* Ends retries and the watch for growth, and flushes every disk. */
 void disks_stop(struct disks *disks);
+/* A pinned disk counts as busy once the server is stopping. */
 bool disks_are_idle(const struct disks *disks);
 /* Like disks_are_idle, but it ignores removed disks, and Ceph disks whose open is being retried,
  * which can take long. */
@@ -86,5 +87,13 @@ void disk_extend(struct disk *disk);
 
 /* Grows the file to at least that size. */
 void disk_grow(struct disk *disk, uint64_t least_bytes);
+
+/* Returns the disk's store, or NULL if it is not being served. The store then stays open until
+ * disk_unpin, even if a fault takes the disk offline. */
+struct store *disk_pin(struct disk *disk, const char *pinned_for);
+void disk_unpin(struct disk *disk);
+
+/* Fails with EBUSY if it is pinned. */
+bool disk_check_unpinned(const struct disk *disk, struct error *error);
 
 bool disk_is_idle(const struct disk *disk);

@@ -189,7 +189,10 @@ static bool finish_staged_file(const struct config_disk *config, struct error *e
     if (lstat(config->location, &found) == 0)
         return fail(error, EEXIST, "%.200s has appeared since the copy began; move it away",
                     config->location);
-    if (rename(config->staged_path, config->location) != 0)
+    /* NFS and some FUSE file systems lack the flag, and have only the check above. */
+    if (renameat2(AT_FDCWD, config->staged_path, AT_FDCWD, config->location, RENAME_NOREPLACE) !=
+            0 &&
+        (errno != EINVAL || rename(config->staged_path, config->location) != 0))
         return fail_errno(error, "cannot rename %.200s", config->staged_path);
     return sync_parent_directory(config->location, error);
 }

@@ -10,8 +10,9 @@ enum { ACTION_FAILED = 1, ACTION_REFUSED = 2 }; /* the client's exit status */
 struct action {
     struct server *server;
     const json_t *request;
-    json_t *lines;  /* for the client's output */
-    json_t *result; /* of a command that lists something, or NULL */
+    struct control_request *origin; /* NULL for SIGHUP */
+    json_t *lines;                  /* for the client's output */
+    json_t *result;                 /* of a command that lists something, or NULL */
     int failure_status;
     struct error error;
 };

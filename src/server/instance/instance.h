@@ -36,7 +36,8 @@ struct server {
      * generation. */
     unsigned report_count;
 
-    struct list requests; /* control requests that wait for their turn */
+    struct list requests;        /* control requests that wait for their turn */
+    struct list freezes, clones; /* see admin/backup */
     bool must_stop, must_reload, must_reclaim;
 
     /* Flushes what it can and ends the process, when a blocking call hangs during a stop. */

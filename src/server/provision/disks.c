@@ -31,12 +31,6 @@ static bool check_online(struct action *action, struct disk *disk) {
                                                     : "it is slow to open");
 }
 
-static bool check_not_pinned(struct action *action, const struct disk *disk) {
-    return disk->pin_count == 0 ||
-           fail(&action->error, EBUSY, "the disk '%s' is %s; repeat the command afterwards",
-                disk->config->name.text, disk->pinned_for);
-}
-
 static bool refuse_disk_of_file(struct action *action, const struct config_disk *disk) {
     return fail(&action->error, EEXIST,
                 "the disk '%.200s' belongs to the configuration, which commands never edit; %s",
@@ -282,7 +276,7 @@ bool disk_resize_action(struct action *action) {
                     "the disk '%s' has %s, and is never shrunk, because that would lose data", name,
                     size_text(old_bytes).text);
     if (size_bytes > old_bytes &&
-        (!check_not_pinned(action, disk) || !grow(action, disk, size_bytes)))
+        (!disk_check_unpinned(disk, &action->error) || !grow(action, disk, size_bytes)))
         return false;
     action->result = describe_disk_with_mappings(action->server->generation, disk);
     return action_conclude(action, disk->size_bytes > old_bytes, "the disk '%s' has %s", name,
@@ -349,7 +343,8 @@ static bool check_host_records(struct action *action) {
 static bool delete_disk(struct action *action, struct disk *disk, const struct provision *record) {
     struct record_change change;
     if (!check_not_mapped(action, record->key.name) || !check_host_records(action) ||
-        !check_not_pinned(action, disk) || !change_prepare(&change, action, &record->key, NULL))
+        !disk_check_unpinned(disk, &action->error) ||
+        !change_prepare(&change, action, &record->key, NULL))
         return false;
     enum disk_desired_state earlier_state = disk->desired_state;
     if (!close_and_remove(&change, disk, request_text(action, "remove_file") != NULL)) {

@@ -35,7 +35,7 @@ static void end(struct copier *copier) {
 
 /* Hosts get a turn between the copier's choice of a range and its read. */
 static bool step(struct copier *copier) {
-    struct byte_range range = block_snapshot_next(copier->snapshot, STEP_BYTES);
+    struct byte_range range = block_snapshot_next(copier->snapshot, STEP_BYTES, &(bool){false});
     rig_run_until_idle();
     memcpy(copier->copy + range.offset_bytes, rig->stores[0].bytes + range.offset_bytes,
            range.length_bytes);
