@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -32,10 +33,17 @@ static bool make_safe_to_map(const struct backing *backing) {
            fcntl(backing->fd, F_SETFL, fcntl(backing->fd, F_GETFL) | O_NOATIME) == 0;
 }
 
+/* The second descriptor only makes syncs quicker, so it must not take the place of a disk's first.
+ * The kernel gives out the lowest free descriptor. */
+static bool has_spare_descriptors(const struct backing *backing) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)backing->fd < limit.rlim_cur / 8;
+}
+
 void backing_sync_init(struct backing_sync *sync, const struct backing *backing, bool is_local) {
     *sync = (struct backing_sync){.fd = backing->fd, .error_fd = -1};
     pthread_mutex_init(&sync->lock, NULL);
-    if (is_local && !backing->is_read_only && !backing->is_direct)
+    if (is_local && !backing->is_read_only && !backing->is_direct && has_spare_descriptors(backing))
         sync->error_fd = open(descriptor_path(backing->fd).text, O_RDONLY | O_CLOEXEC);
     sync->may_overlap = sync->error_fd >= 0;
     sync->takes_ranges = sync->may_overlap && takes_ranges(backing) && make_safe_to_map(backing);

@@ -43,15 +43,6 @@ metric_is() { # SERIES VALUE
     [[ $(metric "$1") == "$2" ]]
 }
 
-# This server's syncs wait or fail as held_sync.c describes.
-start_with_held_syncs() { # ARGUMENT...
-    local sanitiser
-    sanitiser=$(ldd "$PENSTOCK" | awk '/lib[at]san/ { print $3 ":" }')
-    rm -f {hold,fail}{,_fsync}
-    SERVER_WRAPPER="env LD_PRELOAD=$sanitiser$BUILD/tests/interop/held_sync.so" \
-        start_server main --config "$CONFIG" "$@"
-}
-
 # expect_problems KINDS REGEX...: the check fails for exactly those kinds, as text and as JSON.
 expect_problems() {
     local regex

@@ -65,6 +65,15 @@ status_of() { # JQ_FILTER
     control status --json | jq -r "$1"
 }
 
+# This server's syncs wait or fail as held_sync.c describes.
+start_with_held_syncs() { # ARGUMENT...
+    local sanitiser
+    sanitiser=$(ldd "$PENSTOCK" | awk '/lib[at]san/ { print $3 ":" }')
+    rm -f {hold,fail}{,_fsync}
+    SERVER_WRAPPER="env LD_PRELOAD=$sanitiser$BUILD/tests/interop/held_sync.so" \
+        start_server main --config "$CONFIG" "$@"
+}
+
 run_session() { # NAME HOST
     exec "$BUILD/tests/interop/held_session" "127.0.0.1:$PORT" "$TARGET" "$2" <>"$1.in" 1<>"$1.answers"
 }

@@ -6,8 +6,11 @@
 #include "server/provision/show.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 enum { SERIAL_BYTES = 16, SECTOR_BYTES = 512 };
 
@@ -135,6 +138,21 @@ static bool check_path_is_free(struct action *action, const struct config_disk *
     return true;
 }
 
+/* Connections are refused once two thirds of the descriptors are in use, so disks stop before that.
+ * The kernel gives out the lowest free descriptor. */
+static bool check_descriptors(struct action *action) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    int fd = fcntl(action->server->runtime.state.lock_fd, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0)
+        close(fd);
+    return (fd >= 0 && (rlim_t)fd < limit.rlim_cur / 5 * 3) ||
+           fail(&action->error, EMFILE,
+                "three fifths of the server's %ju descriptors are in use, and hosts need the rest; "
+                "raise the limit (ulimit -n, LimitNOFILE), and restart the server",
+                (uintmax_t)limit.rlim_cur);
+}
+
 /* A disk that has been resized since still counts as the one that this size created. */
 static bool check_record(struct action *action, const struct provision *wanted, uint64_t size_bytes,
                          bool *exists) {
@@ -145,7 +163,8 @@ static bool check_record(struct action *action, const struct provision *wanted, 
         return false;
     *exists = disk != NULL;
     if (!disk)
-        return check_path_is_free(action, wanted->disk) && check_not_mapped(action, name);
+        return check_path_is_free(action, wanted->disk) && check_not_mapped(action, name) &&
+               check_descriptors(action);
     const char *difference = contradiction(record, wanted);
     if (!difference && size_bytes && size_bytes != disk->size_bytes &&
         size_bytes != (uint64_t)json_integer_at(record->document, "created_bytes"))

@@ -1,0 +1,214 @@
+#!/usr/bin/env bash
+# `penstock disk map` and `penstock export add` give a disk or directory to one host, and no other.
+. "$(dirname "$0")/provision_lib.sh"
+
+HOST3=iqn.2026-12.com.example:host3
+DHCHAP=DHHC-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:
+R='{name: r, ram: 1M}' R0='{lun: 0, disk: r}'
+AT=(--target "$TARGET" --host "$HOST1")
+LUNS_CHANGED=02/06/3f0e
+
+a_new_host_gets_only_its_disk() {
+    serve "$R" "$R0" "{name: $HOST2}"
+    create a
+    expect_equal "$(map a "$HOST1")" 0
+    expect_disk_at "$HOST1" 0 a
+    expect_disk_at "$HOST2" 0 r
+    expect_equal "$(luns_of "$HOST1"); $(luns_of "$HOST2"); $(luns_of "$HOST3")" '0; 0; '
+}
+
+a_host_keeps_what_the_file_gives() { # INITIATORS
+    serve "$R" "$R0" "$1"
+    create a
+    expect_equal "$(map a "${HOST1^^}")" 1
+    expect_equal "$(luns_of "$HOST1"); $(luns_of "$HOST2")" '0 1; 0'
+    expect_field '[.changed, .lun, (.urls | length)]' '[false,0,2]' disk map r "${AT[@]}"
+    refuses 1 'the configuration gives the disk' disk unmap r "${AT[@]}"
+    write_whole_config "$R" '{lun: 1, disk: r}' "$1"
+    refuses 2 "penstock.yaml:6: 'penstock disk map' gave .* the disk 'a' as number 1" apply "$CONFIG" --force
+}
+
+the_files_conditions_still_apply() { # NAME
+    serve "$R" '' "{name: '$1', chap: {user: u, secret: twelve-or-more}}"
+    create a
+    map a "$HOST1"
+    expect_failure serial_seen_by "$HOST1" "$LUN/0"
+    serial_seen_by "$HOST1" "iscsi://u%twelve-or-more@${LUN#*//}/0"
+    write_whole_config "$R"
+    refuses 2 'no longer admits it' apply "$CONFIG" --force
+    crash_and_restart
+    expect_failure serial_seen_by "$HOST1" "$LUN/0"
+    expect_status 1 control status --check
+    unmap a "$HOST1"
+    control status --check
+}
+
+networks_and_secrets_guard_a_host() {
+    local chap=(--chap-user u --chap-secret-file secret)
+    serve '' '' "{name: $HOST2}"
+    create a
+    create b
+    printf '\xef\xbb\xbfhush-hush-hush-1\r\n\r\n' >secret
+    changes disk map a "${AT[@]}" "${chap[@]}" --from 127.0.0.0/8
+    changes disk map b "${AT[@]}"
+    rm secret
+    crash_and_restart
+    expect_failure serial_seen_by "$HOST1" "$LUN/1"
+    serial_seen_by "$HOST1" "iscsi://u%hush-hush-hush-1@${LUN#*//}/1"
+    echo hush-hush-hush-2 >secret
+    refuses 1 'add --replace-access' disk map a "${AT[@]}" "${chap[@]}"
+    refuses 1 'add --replace-access' disk map a "${AT[@]}" --from 127.0.0.1
+    refuses 1 'the configuration admits' disk map a --target "$TARGET" --host "$HOST2" "${chap[@]}"
+    changes disk map a "${AT[@]}" "${chap[@]}" --replace-access
+    serial_seen_by "$HOST1" "iscsi://u%hush-hush-hush-2@${LUN#*//}/1"
+    map a "$HOST3" --from 192.0.2.0/24
+    expect_failure serial_seen_by "$HOST3" "$LUN/0"
+    expect_no_match "$(server_log main; control config; ask disk show; control status --json)" hush
+    expect_equal "$(find main.state/provisioned -perm /077)" ""
+}
+
+bad_mappings_change_nothing() {
+    serve
+    create a
+    create b
+    map a "$HOST1" --lun 3
+    refuses 1 "has the disk 'a' as LUN 3, writable" disk map a "${AT[@]}" --lun 4
+    refuses 1 "has the disk 'a' as LUN 3, writable" disk map a "${AT[@]}" --read-only
+    refuses 1 'already has another disk as LUN 3' disk map b "${AT[@]}" --lun 3
+    refuses 1 'no target or subsystem' disk map b --target iqn.2026-12.x:y --host "$HOST1"
+    refuses 1 'there is no disk' disk map c "${AT[@]}"
+    refuses 2 'from 0 to 16383' disk map b "${AT[@]}" --lun 16384
+    refuses 2 'from 1 to 65535' disk map b --target "$NQN" --host "$NVME_HOST" --lun 0
+    refuses 2 'must be an iSCSI name' disk map b --target "$TARGET" --host host1
+    refuses 2 'name one host' disk map b --target "$TARGET" --host '*'
+    refuses 2 'an address or a network' disk map b --target "$TARGET" --host "$HOST2" --from nowhere
+}
+
+a_host_that_never_logs_out() {
+    serve
+    create a
+    create b
+    map a "$HOST1"
+    hold one "$HOST1"
+    map b "$HOST1" --read-only
+    expect_answers one 'write 0' "$LUNS_CHANGED" good
+    expect_answers one 'ready 1' 02/06/2900 good
+    expect_answers one 'write 1' 02/07/2700
+    refuses 1 'has other disks' disk unmap b "${AT[@]}" --forget-host
+    unmap b "$HOST1"
+    ask disk delete b
+    expect_answers one 'write 0' "$LUNS_CHANGED" good
+    unmap a "$HOST1"
+    expect_answers one 'write 0' 02/05/2500
+    changes disk unmap a "${AT[@]}" --forget-host
+    expect_answers one 'ready 0' lost
+}
+
+gets_the_number_longest_free() {
+    local luns='' lun
+    for lun in {0..252}; do luns+="{lun: $lun, disk: r}, "; done
+    serve "$R" "$luns" "{name: $HOST1}"
+    for lun in a b c d; do create $lun; done
+    expect_equal "$(map a "$HOST1") $(map b "$HOST1")" '253 254'
+    unmap b "$HOST1"
+    unmap a "$HOST1"
+    crash_and_restart
+    expect_equal "$(for lun in a b c d; do map $lun "$HOST1"; done | xargs)" '255 254 253 256'
+}
+
+avoids_a_number_that_apply_took() {
+    serve "$R" "$R0, {lun: 1, disk: r}" "{name: $HOST1}"
+    hold one "$HOST1"
+    write_whole_config "$R" "$R0" "{name: $HOST1}"
+    control apply "$CONFIG" --force
+    create a
+    expect_equal "$(map a "$HOST1")" 2
+}
+
+an_nvme_host_gets_a_namespace() {
+    local answer url
+    serve
+    create a
+    echo "$DHCHAP" >secret
+    answer=$(ask disk map a --target "$NQN" --host "$NVME_HOST" --dhchap-secret-file secret)
+    expect_equal "$(jq -c '[.nsid, .lun, (.urls | length)]' <<<"$answer")" '[1,null,2]'
+    for url in $(jq -r '.urls[]' <<<"$answer"); do
+        "$PENSTOCK" compare "$url?host_nqn=$NVME_HOST&secret_file=secret" a.img
+        expect_failure "$PENSTOCK" info "$url?host_nqn=$NVME_HOST"
+        expect_failure "$PENSTOCK" info "$url?host_nqn=${NVME_HOST}0&secret_file=secret"
+    done
+    refuses 2 'chap does not apply' disk map a --target "$NQN" --host h --chap-user u --chap-secret-file secret
+}
+
+read_share() { # DIRECTORY
+    timeout 60 nfs-cat "nfs://127.0.0.1$SCRATCH/$1/file?nfsport=$NFS_PORT&mountport=$NFS_PORT"
+}
+
+make_share() { # DIRECTORY
+    chmod go+x "$SCRATCH"
+    mkdir -m 755 "$1"
+    echo text >"$1/file"
+    chmod 644 "$1/file"
+}
+
+an_export_comes_and_goes() {
+    local add=(export add share.d/ --client 127.0.0.1 --insecure --listen 127.0.0.1)
+    serve
+    make_share share.d
+    changes "${add[@]}"
+    expect_equal "$(read_share share.d)" text
+    changes export add share.d --client 192.0.2.0/24 --client 198.51.100.7 --read-only
+    refuses 1 'add --replace-access' "${add[@]}" --read-only
+    refuses 1 'its --name differs' "${add[@]}" --name /other
+    refuses 1 'cannot export' export add absent.d --client 127.0.0.1
+    refuses 2 'must be an address or a network' export add share.d --client 300.1.1.1/99
+    changes "${add[@]}" --read-only --replace-access
+    crash_and_restart
+    expect_field '[.clients[] | [.from, .read_only]]' \
+        '[["127.0.0.1/32",true],["192.0.2.0/24",true],["198.51.100.7/32",true]]' export show share.d
+    control apply "$CONFIG"
+    expect_equal "$(read_share share.d)" text
+    changes export remove share.d --client 127.0.0.1/32
+    expect_failure read_share share.d
+    changes export remove share.d
+    expect_field .exports '[]' export show
+}
+
+a_client_is_added_to_the_files_export() {
+    make_share share.d
+    serve '' '' '' "{path: $SCRATCH/share.d, listen: [127.0.0.1], clients: [{from: 192.0.2.1}]}"
+    expect_failure read_share share.d
+    changes export add share.d --client 127.0.0.1 --insecure
+    expect_equal "$(read_share share.d)" text
+    expect_field .changed false export add share.d --client 192.0.2.1
+    refuses 1 'the configuration exports' export add share.d --client 192.0.2.1 --read-only
+    refuses 1 'the configuration exports' export remove share.d
+    write_whole_config
+    refuses 2 'which the configuration lacks' apply "$CONFIG"
+    crash_and_restart
+    expect_field .exports '[]' export show
+    changes export remove share.d
+}
+
+a_taken_port_changes_nothing() {
+    make_share share.d
+    start_server other ram:1M --port "$NFS_PORT"
+    serve
+    refuses 1 "127.0.0.1:$NFS_PORT" export add share.d --client 127.0.0.1 --listen 127.0.0.1
+}
+
+check "a host that the file does not admit gets only its mapped disk" a_new_host_gets_only_its_disk
+check "a host in a shared entry gets its disk alone" a_host_keeps_what_the_file_gives "{names: [$HOST1, $HOST2]}"
+check "a host that is admitted as anyone gets its disk alone" a_host_keeps_what_the_file_gives "{name: '*'}"
+check "a host keeps needing the secret of its own entry" the_files_conditions_still_apply "$HOST1"
+check "a host keeps needing the secret of the entry for anyone" the_files_conditions_still_apply '*'
+check "networks and secrets guard a host, and are never shown" networks_and_secrets_guard_a_host
+check "a wrong mapping changes nothing" bad_mappings_change_nothing
+check "disks come and go under a host that never logs out" a_host_that_never_logs_out
+check "a host gets the number that it has gone longest without, below 256" gets_the_number_longest_free
+check "a number that apply took from a connected host is not given out" avoids_a_number_that_apply_took
+check "an NVMe host gets a namespace, behind its secret" an_nvme_host_gets_a_namespace
+check "an export and its clients come and go, as libnfs sees" an_export_comes_and_goes
+check "a client can be added to an export of the file" a_client_is_added_to_the_files_export
+check "an export whose port is taken is not added" a_taken_port_changes_nothing
+finish
