@@ -161,24 +161,15 @@ serve() {
 }
 
 # They all arrive while the server is paused, so that none can time out before the last has come.
-a_65th_control_connection_is_refused() {
-    local number
+a_1025th_control_connection_is_refused() {
     serve
-    : >clients
-    kill -s STOP "$(process_id main)"
-    for number in {1..65}; do
-        socat -d -d -u UNIX-CONNECT:main.state/control - 2>>clients &
-    done
-    wait_until 60 has_waiting_clients 64
-    kill -s CONT "$(process_id main)"
+    # shellcheck disable=SC2016 # Perl expands it.
+    start_process clients prlimit --nofile=2048: perl -MIO::Socket::UNIX -e \
+        '@all = map { IO::Socket::UNIX->new("main.state/control") or die } 1 .. 1025; sleep'
     wait_until 60 logged 'one too many'
     stop_server main
     expect_equal "$(server_log main | grep -c 'one too many')" 1
-    wait
-}
-
-has_waiting_clients() { # COUNT
-    (($(grep -c 'starting data transfer' clients) >= $1))
+    end_process clients >/dev/null
 }
 
 a_33rd_metrics_connection_is_refused() {
@@ -370,7 +361,7 @@ check "a configuration is valid at each limit, and refused beyond" configuration
 check "an import works at each limit, and is refused beyond" import_has_limits
 check "an import drops only networks within earlier ones" an_import_drops_only_networks_within_earlier_ones
 check "options are refused beyond their limits" options_have_limits
-check "a 65th control connection is refused" a_65th_control_connection_is_refused
+check "a 1,025th control connection is refused" a_1025th_control_connection_is_refused
 check "a control request stops at 16 KiB" a_control_request_stops_at_16_kib
 check "a 33rd metrics connection is refused" a_33rd_metrics_connection_is_refused
 check "silent connections end after 10 s" silent_connections_end_after_10_seconds

@@ -230,10 +230,14 @@ a_hung_disk_delays_no_command() {
     map slow "$HOST1"
     hold one "$HOST1"
     touch hold
-    echo 'write 0' 1<>one.in
+    echo $'write 0\nwrite 0' 1<>one.in
     wait_until 60 has_command_in_flight
     unmap slow "$HOST1"
-    for round in 1 2 3; do cycle "d$round"; done
+    for round in 1 2 3; do
+        create "d$round"
+        map "d$round" "$HOST1"
+        ask disk resize "d$round" --size 5M
+    done
     rm hold
     ask disk delete slow
 }

@@ -9,7 +9,11 @@ export NVME_HOST
 
 after_case() { # STATUS
     (($1 == 0)) || show_logs
-    stop_all_servers && rm -rf main.state ./*.img ./*.d
+    local status=0
+    rm -f hold
+    stop_all_servers || status=1
+    rm -rf main.state ./*.img ./*.d
+    return "$status"
 }
 
 # As write_config, but with a subsystem too, and by default with no initiator.

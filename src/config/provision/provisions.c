@@ -17,15 +17,15 @@
 
 /* ---- The files ---- */
 
-struct record_path {
+struct provision_path {
     char text[PATH_MAX];
 };
 
-static struct record_path path_of(const char *state_directory, enum provision_kind kind,
-                                  const char *file_name) {
+static struct provision_path path_of(const char *state_directory, enum provision_kind kind,
+                                     const char *file_name) {
     static const char *const folders[] = {
         [PROVISION_DISK] = "disks", [PROVISION_HOST] = "hosts", [PROVISION_EXPORT] = "exports"};
-    struct record_path path;
+    struct provision_path path;
     (void)snprintf(path.text, sizeof path.text, "%s/provisioned/%s/%s", state_directory,
                    folders[kind], file_name);
     return path;
@@ -39,8 +39,8 @@ static void hash_name(SHA256_CTX *context, const char *name, bool ignores_case) 
 }
 
 /* A name may hold any character, so the file is named by a digest. */
-static struct record_path path_for_key(const char *state_directory,
-                                       const struct provision_key *key) {
+static struct provision_path path_for_key(const char *state_directory,
+                                          const struct provision_key *key) {
     uint8_t digest[SHA256_DIGEST_LENGTH];
     char file_name[NAME_MAX];
     SHA256_CTX context;
@@ -56,7 +56,7 @@ static struct record_path path_for_key(const char *state_directory,
 
 bool provision_store(const char *state_directory, const struct provision_key *key,
                      const struct provision *record, struct error *error) {
-    struct record_path path = path_for_key(state_directory, key);
+    struct provision_path path = path_for_key(state_directory, key);
     if (!make_private_directory(path_of(state_directory, key->kind, "").text, error))
         return false;
     if (!record)
@@ -106,7 +106,7 @@ static struct provision *read_record(const char *state_directory, enum provision
 
 const char *provisions_damage(const struct provisions *provisions, const char *state_directory,
                               const struct provision_key *key) {
-    struct record_path wanted =
+    struct provision_path wanted =
         key->name ? path_for_key(state_directory, key) : path_of(state_directory, key->kind, "");
     const char *path;
     json_t *reason;
@@ -210,7 +210,7 @@ static int compare_records(const void *a, const void *b) {
 
 static bool load_record(struct provisions *set, const char *state_directory,
                         enum provision_kind kind, const char *file_name, struct error *error) {
-    struct record_path path = path_of(state_directory, kind, file_name);
+    struct provision_path path = path_of(state_directory, kind, file_name);
     struct provision *record = read_record(state_directory, kind, path.text, error);
     if (record) {
         set->lists[kind][set->counts[kind]++] = record;
@@ -230,7 +230,7 @@ struct provisions *provisions_load(const char *state_directory, struct error *er
     size_t counts[PROVISION_KINDS] = {0};
     bool is_loaded = true;
     for (unsigned kind = 0; is_loaded && kind < PROVISION_KINDS; kind++) {
-        struct record_path folder = path_of(state_directory, kind, "");
+        struct provision_path folder = path_of(state_directory, kind, "");
         int count = scandir(folder.text, &entries[kind], is_record_file, NULL);
         is_loaded =
             count >= 0 || errno == ENOENT || fail_errno(error, "cannot read %s", folder.text);

@@ -346,7 +346,7 @@ static bool close_and_remove(struct record_change *change, struct disk *disk, bo
                     "the disk '%s' was not flushed: %s; its file may lack writes, so check its "
                     "device, and then repeat the command",
                     disk->config->name.text, flush_failure_text(disk->flush_code));
-    enum file_removal removal =
+    enum disk_file_removal removal =
         disk_awaits_acceptance(disk) ? FILE_MUST_BE_MISSING : FILE_IS_REMOVED;
     return provision_remove_file(action, disk->config, removes_file ? removal : FILE_STAYS) &&
            change_store(change);

@@ -19,7 +19,7 @@ struct file_job {
     const struct config_disk *disk; /* with a reference to its owner, or NULL */
     char path[PATH_MAX];
     uint64_t size_bytes;
-    enum file_removal removal;
+    enum disk_file_removal removal;
 
     bool has_succeeded, is_new;
     struct error error;
@@ -196,7 +196,7 @@ bool provision_make_file(struct action *action, const struct config_disk *disk, 
 }
 
 bool provision_remove_file(struct action *action, const struct config_disk *disk,
-                           enum file_removal removal) {
+                           enum disk_file_removal removal) {
     struct file_job job = {.run = remove_file, .disk = disk, .removal = removal};
     return removal == FILE_STAYS || run_file_job(action, &job, disk->location);
 }

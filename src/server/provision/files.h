@@ -8,7 +8,7 @@
 bool provision_make_file(struct action *action, const struct config_disk *disk, uint64_t size_bytes,
                          bool *is_new);
 
-enum file_removal {
+enum disk_file_removal {
     FILE_STAYS,
     FILE_COULD_BE_REMOVED, /* it only checks that the path names a file, or nothing */
     FILE_IS_REMOVED,
@@ -16,7 +16,7 @@ enum file_removal {
 };
 
 bool provision_remove_file(struct action *action, const struct config_disk *disk,
-                           enum file_removal removal);
+                           enum disk_file_removal removal);
 
 /* Removes what the state directory holds for a disk that is gone. */
 void provision_forget_disk(struct server *server, const struct derived_identity *identity);
