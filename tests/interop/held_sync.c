@@ -2,7 +2,7 @@
  *   hold    they wait until it has gone
  *   fail    they fail
  *   taken   they succeed whatever happens, as when another caller has been given their error
- * "hold_fsync" and "fail_fsync" do as the first two for fsync, which NFS and the state files use. */
+ * "hold_fsync" and "fail_fsync" do the same for fsync, which NFS uses. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>

@@ -49,8 +49,7 @@ static void print_configuration(const json_t *configuration) {
             "    FALLBACK: the server runs its last good configuration, because at its start: %s",
             json_text_at(configuration, "fallback_reason"));
     if (*json_text_at(configuration, "last_good_problem"))
-        print_line("    %s",
-                   json_text_at(configuration, "last_good_problem"));
+        print_line("    %s", json_text_at(configuration, "last_good_problem"));
     size_t index;
     json_t *text;
     json_array_foreach(json_object_get(configuration, "record_problems"), index, text)
