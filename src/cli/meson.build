@@ -19,6 +19,7 @@ cli_sources += files(
   'admin/nfs_lists.c',
   'admin/status.c',
   'admin/status_check.c',
+  'admin/status_file.c',
   'admin/top.c',
   'admin/trace.c',
   'copy/changes.c',

@@ -66,6 +66,50 @@ a_server_on_its_fallback_fails() {
     metric_is configuration_unsaved 1
 }
 
+provision_b() {
+    rm -f b.img
+    serve "$METRICS_KEY"
+    control_disk create b --path "$SCRATCH/b.img" --size 1M
+    control_disk map b --target "$TARGET" --host "$HOST1"
+    cp "$CONFIG" good.yaml
+}
+
+control_disk() { # SUBCOMMAND ARGUMENT...
+    "$PENSTOCK" disk "$@" --state main.state
+}
+
+a_file_that_contradicts_a_record_is_invalid() {
+    provision_b
+    expect_no_problem
+    expect_equal "$(status_of '[.configuration.differs, (.disks | length)] | tojson')" '[false,2]'
+    write_config "$A, {name: c, ram: 1M}" "$A0"
+    expect_no_problem
+    write_config "$A, {name: b, ram: 1M}" "$A0"
+    expect_problems configuration "file is invalid: .*'b'"
+    sed "s/$TARGET/$TARGET-2/" good.yaml >"$CONFIG"
+    expect_problems configuration "file is invalid: .*$TARGET"
+}
+
+a_record_that_is_not_served_fails() {
+    provision_b
+    metric_is configuration_record_problems 0
+    stop_server main
+    sed -i "s/$TARGET/$TARGET-2/" "$CONFIG"
+    start_server main --config "$CONFIG"
+    expect_problems record "record is not served: .*$TARGET"
+    metric_is configuration_record_problems 1
+    add_to_config 'memory: 1G'
+    expect_problems record
+    cp good.yaml "$CONFIG"
+    control apply "$CONFIG"
+    expect_no_problem
+    stop_server main
+    find main.state/provisioned/hosts -type f -exec truncate -s 9 {} +
+    start_server main --config "$CONFIG"
+    add_to_config 'memory: 1G'
+    expect_problems record
+}
+
 an_idle_server_notices_a_deleted_file() {
     serve
     rm a.img
@@ -175,6 +219,8 @@ a_bad_metrics_address_is_refused() {
 check "every cause is named, until it is cured" every_cause_is_named_until_it_is_cured
 check "an invalid file fails the check, and a changed one does not" an_invalid_file_fails_and_a_changed_one_does_not
 check "a server on its fallback fails the check" a_server_on_its_fallback_fails
+check "a file that contradicts a record is invalid" a_file_that_contradicts_a_record_is_invalid
+check "a record that is not served fails the check" a_record_that_is_not_served_fails
 check "an idle server notices a deleted file" an_idle_server_notices_a_deleted_file
 check "a missing or silent server fails the check" a_missing_or_silent_server_fails
 check "apply adds, moves and removes metrics" apply_adds_moves_and_removes_metrics

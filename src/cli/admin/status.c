@@ -1,10 +1,8 @@
 /* `penstock status`: prints a running server's report, as text or JSON. */
-#include "base/log.h"
 #include "base/text.h"
 #include "cli/admin/control.h"
 #include "cli/admin/status_check.h"
-#include "config/difference.h"
-#include "config/load/load.h"
+#include "cli/admin/status_file.h"
 
 #include <errno.h>
 #include <string.h>
@@ -12,24 +10,6 @@
 
 enum { OPTION_JSON = OPTION_FIRST_CONTROL, OPTION_CHECK };
 enum { SAMPLE_US = 250000, CHECK_LIMIT_S = 10 };
-
-/* Replaces the digest, which depends on secrets, by whether the start-up file still gives it. */
-static void compare_with_file(json_t *configuration) {
-    const char *path = json_text_at(configuration, "file");
-    uint8_t digest[CONFIG_DIGEST_BYTES];
-    struct error error;
-    log_set_sink(NULL); /* its warnings were logged when it was applied */
-    struct config *config = *path ? config_reload(path, NULL, &error) : NULL;
-    if (*path) {
-        bool is_same = config && config_digest(config, digest) &&
-                       strcmp(hexadecimal_text(digest, sizeof digest).text,
-                              json_text_at(configuration, "digest")) == 0;
-        json_object_set_new(configuration, "differs", json_boolean(!is_same));
-        json_object_set_new(configuration, "problem", json_text(config ? NULL : error.message));
-    }
-    json_object_del(configuration, "digest");
-    config_destroy(config);
-}
 
 static void print_problem(const json_t *entry) {
     if (*json_text_at(entry, "problem"))
@@ -284,7 +264,7 @@ static json_t *get_status(bool is_check, struct error *error) {
     if (status) {
         status_add_figures(status, earlier, false);
         status_drop_histograms(status);
-        compare_with_file(json_object_get(status, "configuration"));
+        status_compare_with_file(json_object_get(status, "configuration"));
     }
     json_decref(earlier);
     return status;

@@ -1,5 +1,6 @@
 /* The limits of pass-through, with /dev/null posing as a SCSI generic device. Once it is open, a
  * socket takes its place, and a thread answers the commands that are written there. */
+#include "block/observe.h"
 #include "store/sg_device.h"
 #include "support/gate.h"
 #include "unit/scsi/rig.h"
@@ -9,6 +10,7 @@
 #include <linux/major.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -19,7 +21,7 @@ enum { TYPE_OF_DISK = 0, TYPE_OF_TAPE = 1, HOST_TIMED_OUT = 3, UNUSED_MINOR = 0x
 static struct mock_device {
     int type, transfer_bytes, segments;
     bool times_out;
-    atomic_uint timeout_ms;
+    atomic_uint timeout_ms, sense_key; /* with a key, every command fails */
     struct gate gate;
     int sockets[2];
     pthread_t thread;
@@ -66,6 +68,12 @@ static void *run_device(void *unused) {
             device.timeout_ms = header->timeout;
             header->host_status = device.times_out ? HOST_TIMED_OUT : 0;
             header->resid = (int)header->dxfer_len;
+            if (device.sense_key) {
+                const uint8_t sense[18] = {0x70, 0, (uint8_t)device.sense_key, [7] = 10};
+                header->status = SCSI_STATUS_CHECK_CONDITION;
+                header->sb_len_wr = sizeof sense;
+                memcpy(header->sbp, sense, sizeof sense);
+            }
             send(device.sockets[1], header, sizeof *header, 0);
         }
     }
@@ -134,11 +142,31 @@ static void a_command_has_2_minutes_on_a_disk_and_4_hours_elsewhere(void **state
     expect_timeout(TYPE_OF_TAPE, 4 * 60);
 }
 
+static uint64_t failures_after_a_read(struct host *host, unsigned sense_key) {
+    device.sense_key = sense_key;
+    read_block(host, 0, 0);
+    struct block_disk_report *report = block_disk_describe(rig->disks[0]);
+    uint64_t count = report->io_failures;
+    free(report);
+    return count;
+}
+
+static void only_the_devices_own_faults_are_store_failures(void **state) {
+    struct host *host = plug_in(TYPE_OF_DISK, MIB, 128);
+    assert_int_equal(failures_after_a_read(host, SCSI_KEY_ILLEGAL_REQUEST), 0);
+    assert_int_equal(failures_after_a_read(host, SCSI_KEY_MEDIUM_ERROR), 1);
+    assert_int_equal(failures_after_a_read(host, SCSI_KEY_HARDWARE_ERROR), 2);
+    device.times_out = true;
+    assert_int_equal(failures_after_a_read(host, 0), 3);
+    unplug();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_transfer_stops_at_the_devices_limit_or_8_mib),
         cmocka_unit_test(a_command_has_2_minutes_on_a_disk_and_4_hours_elsewhere),
         cmocka_unit_test(a_ninth_command_waits),
+        cmocka_unit_test(only_the_devices_own_faults_are_store_failures),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
