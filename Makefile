@@ -2,8 +2,10 @@
 
 PORT ?= 3260
 PREFIX ?= /usr/local
+# A compiler that we have never met may warn of anything, so only tests and CI stop at a warning.
+WERROR ?= false
 
-.PHONY: all run test lint lab bench fuzz coverage soak install deb clean distclean
+.PHONY: all run test lint lab portability bench fuzz coverage soak install deb rpm clean distclean
 
 all: build/build.ninja
 	ninja -C build
@@ -22,6 +24,10 @@ lint:
 lab:
 	@scripts/install-packages build test lab
 	@tests/lab/run
+
+portability:
+	@scripts/install-packages build test rpm portability
+	@tests/portability/run
 
 bench: all
 	@scripts/install-packages test lab bench
@@ -50,6 +56,10 @@ deb: build/build.ninja
 	ninja -C build
 	packaging/build-deb
 
+rpm:
+	@scripts/install-packages build rpm
+	packaging/build-rpm
+
 clean:
 	rm -rf build
 
@@ -58,24 +68,25 @@ distclean: clean
 
 build/build.ninja:
 	@scripts/install-packages build
-	meson setup build
+	meson setup build -Dwerror=$(WERROR)
 
 build/asan/build.ninja: SANITISERS = address,undefined
 build/tsan/build.ninja: SANITISERS = thread
 build/asan/build.ninja build/tsan/build.ninja:
 	@scripts/install-packages build test
-	meson setup $(@D) -Dtests=true -Doptimization=1 -Db_sanitize=$(SANITISERS) >/dev/null
+	meson setup $(@D) -Dtests=true -Dwerror=true -Doptimization=1 -Db_sanitize=$(SANITISERS) \
+		>/dev/null
 
 # For long runs of the simulator: tests, with the optimiser and no sanitiser.
 build/simulator/build.ninja:
 	@scripts/install-packages build test
-	meson setup $(@D) -Dtests=true >/dev/null
+	meson setup $(@D) -Dtests=true -Dwerror=true >/dev/null
 
 build/coverage/build.ninja:
-	meson setup $(@D) -Dtests=true -Doptimization=0 -Db_coverage=true -Dwerror=false \
+	meson setup $(@D) -Dtests=true -Doptimization=0 -Db_coverage=true \
 		-Dc_args=-fprofile-update=atomic >/dev/null
 
 FUZZ_FLAGS = -fsanitize=fuzzer-no-link -ftrivial-auto-var-init=pattern
 build/fuzz/build.ninja:
 	CC=clang meson setup $(@D) -Dtests=true -Doptimization=1 -Db_sanitize=address,undefined \
-		-Db_lundef=false -Dwerror=false -Dc_args='$(FUZZ_FLAGS)' >/dev/null
+		-Db_lundef=false -Dc_args='$(FUZZ_FLAGS)' >/dev/null

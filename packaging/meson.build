@@ -13,22 +13,25 @@ install_data('completion.bash',
 )
 
 # penstock@NAME is one of several servers on a machine. It differs only in these words.
-foreach unit, words : {
-  'penstock.service': ['Penstock storage server', 'penstock', 'penstock'],
-  'penstock@.service': ['Penstock storage server %i', '%i', 'penstock-%i'],
-}
-  configure_file(
-    input: 'penstock.service.in',
-    output: unit,
-    configuration: {
-      'bindir': get_option('prefix') / get_option('bindir'),
-      'description': words[0],
-      'config_name': words[1],
-      'state_name': words[2],
-    },
-    install_dir: 'lib/systemd/system',
-  )
-endforeach
+# Without libsystemd, the server could never tell these units that it is ready.
+if systemd.found()
+  foreach unit, words : {
+    'penstock.service': ['Penstock storage server', 'penstock', 'penstock'],
+    'penstock@.service': ['Penstock storage server %i', '%i', 'penstock-%i'],
+  }
+    configure_file(
+      input: 'penstock.service.in',
+      output: unit,
+      configuration: {
+        'bindir': get_option('prefix') / get_option('bindir'),
+        'description': words[0],
+        'config_name': words[1],
+        'state_name': words[2],
+      },
+      install_dir: 'lib/systemd/system',
+    )
+  endforeach
+endif
 
 # Pacemaker looks for agents only under /usr/lib/ocf, whatever the library directory is.
 install_data('ocf/penstock', install_dir: 'lib/ocf/resource.d/penstock', install_mode: 'rwxr-xr-x')
@@ -56,7 +59,7 @@ if find_program('scdoc', required: false).found() and meson.can_run_host_binarie
     'libpenstock.3': files('../docs/reference/library.md'),
     'penstock.yaml.5': files('../docs/reference/configuration.md'),
   }
-    custom_target(
+    custom_target(page,
       output: page,
       input: source,
       command: [find_program('manual'), page, '@INPUT@', get_option('prefix') / documents],
