@@ -60,7 +60,7 @@ unit_is_sound() {
         expect_equal "$(systemd-analyze verify --man=no "$unit" 2>&1 | grep penstock)" ""
         systemd-analyze security --offline=true --threshold=50 "$unit"
     done
-    expect_match "$(<$units/penstock@.service)" '^ExecStart=.* /etc/penstock/%i.yaml --state /var/lib/penstock-%i'
+    expect_match "$(<"$units/penstock@.service")" '^ExecStart=.* /etc/penstock/%i.yaml --state /var/lib/penstock-%i'
     prefix/lib/ocf/resource.d/penstock/penstock meta-data >/dev/null
 }
 
@@ -88,6 +88,38 @@ upgrade_never_touches_the_service() {
     expect_equal "$(sort -u calls)" daemon-reload
 }
 
+removal_stops_every_unit() {
+    local unit
+    PATH=$SCRATCH/mock:$PATH unshare --mount --map-root-user bash -ec '
+        mount -t tmpfs run /run && mkdir -p /run/systemd/system
+        control/prerm remove'
+    for unit in root/lib/systemd/system/*; do
+        unit=${unit##*/}
+        expect_match "$(<calls)" "^stop.* ${unit/@/@[*]}"
+        expect_match "$(<calls)" "^disable.* $unit"
+    done
+}
+
+lintian_finds_no_error() {
+    lintian --no-cfg --no-override --fail-on error "$ROOT"/build/*.deb
+}
+
+symbols_match_the_program() {
+    local id
+    id=$(readelf --notes root/usr/bin/penstock | awk '/Build ID:/ { print $3 }')
+    expect_match "$(nm "root/usr/lib/debug/.build-id/${id:0:2}/${id:2}.debug")" ' main$'
+}
+
+an_unpackaged_file_is_an_error() {
+    local output
+    # shellcheck disable=SC2016
+    printf '#!/bin/bash\n%s "$@" && touch "${!#}/usr/bin/stray"\n' "$(command -v meson)" |
+        install -D /dev/stdin stray/meson
+    output=$(PATH=$SCRATCH/stray:$PATH expect_status 1 \
+        flock "$ROOT/Makefile" "$ROOT/packaging/build-deb" 2>&1)
+    expect_match "$output" 'in no package: ./usr/bin/stray'
+}
+
 check "make install: the server, library, plugin and manuals work" make_install_works
 check "completion and the manual know the commands" completion_and_manual_know_the_commands
 if command -v systemd-analyze >/dev/null; then
@@ -97,4 +129,8 @@ else
 fi
 check "make deb: the packages work" packages_work
 check "installing and upgrading never start or stop the service" upgrade_never_touches_the_service
+check "removing the package stops and disables each of its units" removal_stops_every_unit
+check "penstock-dbg has the program's symbols" symbols_match_the_program
+check "lintian finds no error in the packages" lintian_finds_no_error
+check "a file that no package takes stops make deb" an_unpackaged_file_is_an_error
 finish
