@@ -16,6 +16,7 @@ core_sources += files(
   'memory/budget.c',
   'memory/growth.c',
   'net/address.c',
+  'net/kept.c',
   'net/outbox.c',
   'net/pdu_stream.c',
   'net/socket.c',

@@ -20,3 +20,9 @@ unsigned block_server_shard_count(const struct block_server *server);
  * any session opens. It is 0 otherwise. */
 void block_server_set_gateway_digest(struct block_server *server, uint32_t id_digest);
 uint32_t block_server_gateway_digest(const struct block_server *server);
+
+/* From any thread. While changes are refused, a host that would change a disk's reservations,
+ * settings or port groups is told that the disk is busy. Once those that had begun have ended too,
+ * no host can gain a reservation. */
+void block_server_refuse_changes(struct block_server *server, bool refuses);
+bool block_server_has_changes(const struct block_server *server);

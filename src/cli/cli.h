@@ -20,6 +20,7 @@ struct command {
 extern const struct command info_command, copy_command, compare_command, bench_command;
 extern const struct command serve_command, check_command, doctor_command, selftest_command;
 extern const struct command disk_command, export_command;
+extern const struct command restart_command;
 extern const struct command import_command, clients_command, locks_command;
 extern const struct command config_command;
 extern const struct command status_command, top_command, trace_command, apply_command;

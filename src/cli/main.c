@@ -33,6 +33,7 @@ static const struct command *const commands[] = {
     &flush_command,
     &disconnect_command,
     &reservations_command,
+    &restart_command,
     &disk_command,
     &export_command,
     NULL,

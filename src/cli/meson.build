@@ -17,6 +17,7 @@ cli_sources += files(
   'admin/figures.c',
   'admin/maintenance.c',
   'admin/nfs_lists.c',
+  'admin/restart.c',
   'admin/status.c',
   'admin/status_check.c',
   'admin/status_file.c',

@@ -4,7 +4,9 @@
 #include "config/load/flags.h"
 #include "config/load/load.h"
 #include "config/validate/validate.h"
+#include "server/runtime/handover.h"
 #include "server/server.h"
+#include "server/takeover_check.h"
 
 #include <errno.h>
 
@@ -174,8 +176,17 @@ static struct config *configure(struct invocation *invocation, struct arena *are
     return NULL;
 }
 
-static int serve(struct arena *arena, int argc, char **argv) {
-    struct invocation invocation = {0};
+/* For a running server that is asked to restart. An invalid file fails even with --fallback. */
+static int check_takeover(struct invocation *invocation, struct arena *arena) {
+    struct error error;
+    struct config *config = configure(invocation, arena, &error);
+    bool is_ready = config && takeover_check(config, &invocation->server, &error);
+    config_destroy(config);
+    return takeover_answer(is_ready ? NULL : &error);
+}
+
+static int serve(struct arena *arena, json_t *handover, int argc, char **argv) {
+    struct invocation invocation = {.server = {.arguments = argv, .handover = handover}};
     struct serve_flags *flags = &invocation.flags;
     struct words *lists[] = {&flags->disks, &flags->exports, &flags->listen, &flags->allow};
     for (size_t index = 0; index < array_length(lists); index++) {
@@ -192,11 +203,15 @@ static int serve(struct arena *arena, int argc, char **argv) {
                                           "access rules go in the file; move them there");
     if (invocation.server.falls_back && !invocation.server.config_path)
         return report_failure(EXIT_USAGE, "--fallback needs --config FILE");
+    if (handover_is_check(handover))
+        return check_takeover(&invocation, arena);
 
     struct error error;
     struct config *config = configure(&invocation, arena, &error);
-    if (!config && (!invocation.server.falls_back || error.code == ENOMEM))
+    if (!config && (!invocation.server.falls_back || error.code == ENOMEM)) {
+        handover_return(handover, argv, &error);
         return report_failure(EXIT_USAGE, "%s", error.message);
+    }
     invocation.server.config_error = config ? NULL : &error;
     enum server_outcome outcome = server_run(config, &invocation.server);
     if (outcome == SERVER_MISCONFIGURED)
@@ -205,11 +220,17 @@ static int serve(struct arena *arena, int argc, char **argv) {
 }
 
 static int run(int argc, char **argv) {
-    static struct arena *arena; /* static, because a usage error exits */
+    /* These are static, because a usage error exits. */
+    static struct arena *arena;
+    static json_t *handover;
+    struct error error;
+    if (!handover_receive(&handover, &error))
+        return report_failure(EXIT_FAILURE, "%s", error.message);
     arena = arena_create();
     if (!arena)
         return report_failure(EXIT_FAILURE, "there is not enough memory");
-    int status = serve(arena, argc, argv);
+    int status = serve(arena, handover, argc, argv);
+    json_decref(handover);
     arena_destroy(arena);
     return status;
 }

@@ -59,6 +59,7 @@ core_sources += files(
   'resolver/memo.c',
   'resolver/resolver.c',
   'listing.c',
+  'records.c',
   'nlm/calls.c',
   'nlm/grace.c',
   'nlm/grants.c',

@@ -20,6 +20,9 @@ struct nfs_server_options {
 struct nfs_server *nfs_server_create(const struct nfs_server_options *options, struct error *error);
 void nfs_server_destroy(struct nfs_server *server);
 
+/* Whether a server could start on these records. It blocks, and changes nothing. */
+bool nfs_check_records(const char *state_directory, struct error *error);
+
 /* As file_layer_set_exports. Locks that were taken through a removed export are released. */
 bool nfs_server_set_exports(struct nfs_server *server, const struct export_description *exports,
                             size_t count, struct error *error);

@@ -334,6 +334,7 @@ enum nvme_feature {
 
 /* The result of an event request. Its third byte names the log page to read. */
 enum nvme_event_result {
+    NVME_EVENT_PERSISTENT_ERROR = 0x010300, /* its host should reset the controller */
     NVME_EVENT_NAMESPACES = 0x040002,
     NVME_EVENT_ANA = 0x0c0302,
     NVME_EVENT_DISCOVERY = 0x70f002,

@@ -14,6 +14,8 @@
 #include "server/instance/memory.h"
 #include "server/instance/readiness.h"
 #include "server/instance/reconfigure.h"
+#include "server/replacement.h"
+#include "server/runtime/handover.h"
 #include "store/cluster.h"
 #include "store/rbd.h"
 
@@ -53,7 +55,8 @@ static bool stop(struct server *server, bool *is_quiet) {
         listeners_close(server->listeners);
     if (!disks)
         return true;
-    reactors_close_peers(reactors, "the server is stopping");
+    reactors_close_peers(reactors,
+                         server->successor ? "the server is restarting" : "the server is stopping");
     if (!server_await_uninterrupted(server, is_drained, reactors, DRAINING_NS))
         log_warning("some commands have not ended; flushing the disks without them");
     disks_stop(disks);
@@ -151,7 +154,8 @@ static bool start_runtime(struct server *server, struct error *error) {
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
     if ((!server->options.embedding && !log_writer_start(error)) ||
-        !state_open(&runtime->state, server->options.state_directory, error))
+        !state_open(&runtime->state, server->options.state_directory,
+                    handover_duplicate(server->options.handover, "lock"), error))
         return false;
     runtime->control = loop_create(error);
     if (!runtime->control || !watch_for_stop(server, error))
@@ -200,15 +204,35 @@ static bool start_services(struct server *server, struct error *error) {
     if (!services_start(&server->services, runtime->block, &server->generation->catalog, error) ||
         !exports_prepare(server, config, error) || !exports_set(server, config, error))
         return false;
+    replacement_restore_exports(server);
     server->listeners = listeners_create(runtime, server->disks, &server->services, error);
     if (!server->listeners || !listeners_set(server->listeners, config, error))
         return false;
     listeners_note_catalog(server->listeners);
     if (!metrics_start(server, error))
         return false;
-    server->control =
-        control_open(&runtime->state, runtime->control, actions_receive, server, error);
+    server->control = control_open(&runtime->state, runtime->control,
+                                   handover_duplicate(server->options.handover, "control"),
+                                   actions_receive, server, error);
     return server->control != NULL;
+}
+
+static void announce(const struct server *server) {
+    log_writer_flush();
+    announce_targets(stdout, &server->generation->catalog);
+    announce_exports(stdout, server->generation->config);
+    puts("ready");
+    (void)fflush(stdout);
+}
+
+/* Nothing is freed, because the hosts are waiting. If a thread is still in a store, the kernel runs
+ * the new program only once it has left, so no old write can land after a new one. */
+static _Noreturn void restart(struct server *server) {
+    bool is_quiet;
+    notify_systemd("RELOADING=1");
+    replacement_dismiss_hosts(server);
+    replacement_execute(server, stop(server, &is_quiet));
+    exit_without_cleanup(server, false);
 }
 
 /* Listening comes last, so that a host which reconnects never finds its disk still opening. */
@@ -220,6 +244,7 @@ static enum server_outcome serve(struct server *server, struct config *config,
     }
     if (!server_create_first_generation(server, config, error))
         return error->code == EINVAL ? SERVER_MISCONFIGURED : SERVER_FAILED;
+    replacement_restore_disks(server);
     server_open_disks(server);
     if (server->must_stop)
         return SERVER_STOPPED;
@@ -234,13 +259,14 @@ static enum server_outcome serve(struct server *server, struct config *config,
         actions_run(server);
         return SERVER_STOPPED;
     }
-    log_writer_flush();
-    announce_targets(stdout, &server->generation->catalog);
-    announce_exports(stdout, server->generation->config);
-    puts("ready");
-    (void)fflush(stdout);
+    /* Whoever read the first program's output may have stopped reading. */
+    if (!server->options.handover)
+        announce(server);
     notify_systemd("READY=1");
+    replacement_finish(server);
     actions_run(server);
+    if (server->successor)
+        restart(server);
     notify_systemd("STOPPING=1");
     return SERVER_STOPPED;
 }
@@ -292,7 +318,7 @@ enum server_outcome server_run(struct config *config, const struct server_option
         .options = *options,
         .runtime = {.rdma = options->rdma,
                     .may_fail_over = options->may_fail_over,
-                    .retries = options->config_path != NULL,
+                    .retries = options->config_path || options->handover,
                     .is_embedded = options->embedding != NULL},
         .signals.fd = -1,
         .stop_and_exit = stop_and_exit,
@@ -309,8 +335,10 @@ enum server_outcome server_run(struct config *config, const struct server_option
         options->embedding->error = error;
     else if (outcome != SERVER_STOPPED)
         log_error("%s", error.message);
-    bool is_quiet;
-    if (!stop(&server, &is_quiet))
+    bool is_quiet, was_flushed = stop(&server, &is_quiet);
+    if (outcome != SERVER_STOPPED)
+        handover_return(options->handover, options->arguments, &error);
+    if (!was_flushed)
         outcome = SERVER_FAILED;
     if (!is_quiet)
         exit_without_cleanup(&server, outcome == SERVER_STOPPED);

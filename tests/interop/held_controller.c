@@ -6,6 +6,7 @@
  *   write LBA VALUE    "good", or the status
  *   read LBA           The block's first byte, or the status
  *   reserve            Registers, and takes a Write Exclusive reservation, both persistent
+ *   register           Registers, without PTPL
  *   unregister
  */
 #include "nvme/wire.h"
@@ -123,6 +124,8 @@ static unsigned perform_io(const char *line) {
     const uint32_t persist = UINT32_C(3) << 30;
     if (strcmp(line, "unregister\n") == 0)
         return change_reservation(NVME_RESERVATION_REGISTER, UNREGISTER, KEY, 0);
+    if (strcmp(line, "register\n") == 0)
+        return change_reservation(NVME_RESERVATION_REGISTER, 0, 0, KEY);
     if (strcmp(line, "reserve\n") == 0) {
         unsigned status = change_reservation(NVME_RESERVATION_REGISTER, persist, 0, KEY);
         return status ? status

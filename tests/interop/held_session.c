@@ -1,6 +1,6 @@
 /* held_session PORTAL TARGET HOST: a libiscsi session that never reconnects. It answers each line
  * of its input, "ready LUN", "write LUN", "unmap LUN" (the first 64 MiB), "reserve LUN" or
- * "reserve-without-aptpl LUN", with "good", the status and sense, or "lost". */
+ * "reserve-without-aptpl LUN", with "good", the status and sense, or "lost". "hold LUN" is RESERVE. */
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
 #include <stdbool.h>
@@ -30,6 +30,8 @@ static struct scsi_task *perform(struct iscsi_context *iscsi, const char *line) 
         return iscsi_unmap_sync(iscsi, lun, 0, 0, &(struct unmap_list){0, 64 * 2048}, 1);
     if (strncmp(line, "reserve", 7) == 0)
         return reserve(iscsi, lun, !strstr(line, "without-aptpl"));
+    if (strncmp(line, "hold", 4) == 0)
+        return iscsi_reserve6_sync(iscsi, lun);
     return iscsi_testunitready_sync(iscsi, lun);
 }
 

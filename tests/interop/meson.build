@@ -13,6 +13,7 @@ foreach name : [
   'ordered_writer',
   'seeded_files',
   'seeded_locks',
+  'steady_writer',
 ]
   interop_programs += executable(name, name + '.c', dependencies: test_dependency)
 endforeach

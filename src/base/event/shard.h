@@ -26,6 +26,9 @@ struct peer {
     /* Moves the connection to the current configuration, or closes it. It is called again until it
      * returns true, which means that it no longer points into an older one. May be NULL. */
     bool (*reconfigure)(struct peer *peer);
+    /* Before a restart, asks the host to come back at once. It is called again, with the time since
+     * the first call, until it returns true: the connection may then be closed. May be NULL. */
+    bool (*dismiss)(struct peer *peer, uint64_t waited_ns);
     struct list_node node;
 };
 

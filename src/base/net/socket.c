@@ -1,6 +1,7 @@
 #include "base/net/socket.h"
 
 #include "base/log.h"
+#include "base/net/kept.h"
 #include "base/random.h"
 
 #include <errno.h>
@@ -207,21 +208,23 @@ static const char *listen_failure_advice(int code) {
     }
 }
 
+static bool bind_and_listen(int fd, const struct address *address) {
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->any.sa_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+    return bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0;
+}
+
 bool tcp_listener_open(struct tcp_listener *listener, struct loop *loop,
                        const struct address *address, struct error *error) {
-    int fd = open_socket(address);
+    int kept_fd = kept_duplicate(SOCK_STREAM, address);
+    int fd = kept_fd >= 0 ? kept_fd : open_socket(address);
     listener->loop = loop;
     listener->watch = (struct watch){.ready = accept_waiting, .fd = fd};
     listener->pause = (struct timer){.expired = resume_accepting};
-    if (fd >= 0) {
-        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-        if (address->any.sa_family == AF_INET6)
-            set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-        if (bind(fd, &address->any, address_bytes(address)) == 0 && listen(fd, SOMAXCONN) == 0 &&
-            socket_local_address(fd, &listener->address) &&
-            loop_watch(loop, &listener->watch, EPOLLIN))
-            return true;
-    }
+    if (fd >= 0 && (kept_fd >= 0 || bind_and_listen(fd, address)) &&
+        socket_local_address(fd, &listener->address) && loop_watch(loop, &listener->watch, EPOLLIN))
+        return true;
     int code = errno;
     if (fd >= 0)
         close(fd);
@@ -234,5 +237,5 @@ void tcp_listener_close(struct tcp_listener *listener) {
         return;
     timer_cancel(listener->loop, &listener->pause);
     loop_unwatch(listener->loop, &listener->watch);
-    close(listener->watch.fd);
+    kept_add_or_close(listener->watch.fd);
 }

@@ -31,7 +31,8 @@ struct tcp_listener {
     struct timer pause; /* while the process is out of descriptors */
 };
 
-/* An IPv6 wildcard takes IPv6 alone, so that an IPv4 one can stand beside it. */
+/* An IPv6 wildcard takes IPv6 alone, so that an IPv4 one can stand beside it. Both calls follow
+ * base/net/kept.h, so the socket may outlast the program. */
 bool tcp_listener_open(struct tcp_listener *listener, struct loop *loop,
                        const struct address *address, struct error *error);
 void tcp_listener_close(struct tcp_listener *listener);

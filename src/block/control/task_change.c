@@ -26,6 +26,7 @@ static bool edit_for_task(struct state_change *change, struct draft *draft) {
 static void done_for_task(struct state_change *change) {
     struct task_change *own = container_of(change, struct task_change, change);
     struct block_task *task = own->task;
+    change->barrier.disk->server->change_count--;
     task->store_state = STORE_STATE_IO;
     if (change->code == ENOMEM)
         task_end(task, BLOCK_BUSY);
@@ -47,8 +48,11 @@ static void await_change(UNUSED struct block_task *task) {
 void task_change_state(struct block_task *task, enum hold hold,
                        bool (*edit)(struct block_task *task, struct draft *draft),
                        void (*next)(struct block_task *task, const struct draft *draft)) {
-    struct task_change *own = malloc(sizeof *own);
+    struct block_server *server = task->path->disk->server;
+    server->change_count++; /* first, so that whoever sets the flag next sees this change */
+    struct task_change *own = server->refuses_changes ? NULL : malloc(sizeof *own);
     if (!own) {
+        server->change_count--;
         task_end(task, BLOCK_BUSY);
         return;
     }

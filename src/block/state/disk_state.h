@@ -37,6 +37,8 @@ struct block_server {
     struct workers *workers;
     struct list nexuses;
     uint32_t gateway_digest;
+    atomic_bool refuses_changes;
+    atomic_uint change_count; /* that hosts have asked for, and that have not ended */
     unsigned shard_count;
     struct server_shard shards[];
 };

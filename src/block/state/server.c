@@ -33,6 +33,14 @@ unsigned block_server_shard_count(const struct block_server *server) {
     return server->shard_count;
 }
 
+void block_server_refuse_changes(struct block_server *server, bool refuses) {
+    server->refuses_changes = refuses;
+}
+
+bool block_server_has_changes(const struct block_server *server) {
+    return server->change_count > 0;
+}
+
 void disk_changed(struct block_disk *disk) {
     struct block_server *server = disk->server;
     atomic_fetch_add(&disk->generation, 1);

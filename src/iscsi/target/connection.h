@@ -143,6 +143,7 @@ struct iscsi_connection {
     char description[160];       /* the transport and what limits it, for the log */
     uint16_t tsih, cid;
     bool is_discovery, logged_in, ping_is_out;
+    bool is_dismissed, was_pinged_since_dismissal;
 
     struct iscsi_login login;
 

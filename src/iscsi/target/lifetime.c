@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define DISMISSAL_NS (250 * MILLISECOND_NS) /* for a host to read that it should come back */
+
 /* ---- Freeing ---- */
 
 static void log_end(const struct iscsi_connection *connection) {
@@ -117,6 +119,30 @@ static void close_peer(struct peer *peer, const char *reason) {
     iscsi_connection_close(container_of(peer, struct iscsi_connection, peer), reason);
 }
 
+/* Linux would otherwise wait for its DefaultTime2Wait, which is 2 s, and a login cannot lower that.
+ * The message's Time2Wait and Time2Retain are 0 (RFC 7143 section 11.9.1). Over iSER it takes one
+ * of the receives that a host keeps for such messages. A ping then shows that the host has read it.
+ */
+static bool dismiss(struct peer *peer, uint64_t waited_ns) {
+    enum { DROPPING_ALL_CONNECTIONS = 3 };
+    struct iscsi_connection *connection = container_of(peer, struct iscsi_connection, peer);
+    if (connection->phase != PHASE_FULL_FEATURE || connection->is_discovery)
+        return true;
+    if (!connection->is_dismissed) {
+        uint8_t header[ISCSI_HEADER_BYTES];
+        iscsi_start_header(header, ISCSI_ASYNC_MESSAGE, ISCSI_FINAL, ISCSI_NO_TAG);
+        header[ISCSI_ASYNC_EVENT] = DROPPING_ALL_CONNECTIONS;
+        connection->is_dismissed = true;
+        connection->mover->send(connection, header, NULL, 0);
+        return false;
+    }
+    if (!connection->ping_is_out && connection->was_pinged_since_dismissal)
+        return true;
+    connection->was_pinged_since_dismissal |= !connection->ping_is_out;
+    iscsi_announce_command_window(connection);
+    return waited_ns >= DISMISSAL_NS;
+}
+
 /* ---- Timeouts ---- */
 
 /* A session's timer runs only while it is busy, so an idle one costs no wake-up. */
@@ -175,6 +201,7 @@ void iscsi_connection_start(struct iscsi_connection *connection, const struct is
     connection->host.peer = &connection->peer;
     connection->host.protocol = mover->protocol;
     connection->peer.close = close_peer;
+    connection->peer.dismiss = dismiss;
     connection->peer.describe = iscsi_connection_describe;
     connection->peer.reconfigure = iscsi_connection_reconfigure;
     list_init(&connection->spare_tasks);

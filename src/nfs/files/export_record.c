@@ -31,6 +31,11 @@ static bool read_record(const char *record, char path[PATH_MAX], struct error *e
            fail(error, EINVAL, "%s is damaged, or from a later release: delete it", record);
 }
 
+bool export_record_check(const char *record, struct error *error) {
+    char path[PATH_MAX];
+    return read_record(record, path, error);
+}
+
 static bool is_mount_point(const char *path) {
     struct statx status;
     return statx(AT_FDCWD, path, 0, 0, &status) == 0 &&

@@ -5,6 +5,9 @@
 
 #include <limits.h>
 
+/* Whether the file of any of these records can be read. */
+bool export_record_check(const char *record, struct error *error);
+
 /* Fails, with the cure, if the file system that should hold the export is not mounted: by
  * /etc/fstab, or because it was mounted when the export was last served. */
 bool export_record_check_mounted(const struct export_tree *tree, struct error *error);

@@ -32,10 +32,14 @@ struct record_path {
     char text[PATH_MAX];
 };
 
-static struct record_path path_of(const struct nlm_server *server, uint64_t id) {
+static struct record_path path_in(const char *directory, uint64_t id) {
     struct record_path path;
-    (void)snprintf(path.text, sizeof path.text, "%s/%016" PRIx64, server->directory, id);
+    (void)snprintf(path.text, sizeof path.text, "%s/%016" PRIx64, directory, id);
     return path;
+}
+
+static struct record_path path_of(const struct nlm_server *server, uint64_t id) {
+    return path_in(server->directory, id);
 }
 
 static bool overwrite(const char *path, off_t offset_bytes, const void *bytes, size_t length_bytes,
@@ -69,6 +73,7 @@ static bool get_address(struct xdr_reader *reader, struct address *address) {
     return address_parse(address, text.text, 0);
 }
 
+/* With no `server` it only checks the record. */
 static bool add_host(struct nlm_server *server, uint64_t id, const uint8_t *head,
                      struct xdr_reader *reader) {
     char boot_id[NLM_BOOT_ID_BYTES];
@@ -81,8 +86,8 @@ static bool add_host(struct nlm_server *server, uint64_t id, const uint8_t *head
         return false;
     uint32_t scope = xdr_get32(reader);
     struct xdr_bytes name = xdr_get_opaque(reader, NLM_OBJECT_BYTES_MAX);
-    if (reader->failed)
-        return false;
+    if (reader->failed || !server)
+        return !reader->failed;
     if (address.any.sa_family == AF_INET6)
         address.v6.sin6_scope_id = local.v6.sin6_scope_id = scope;
     bool is_this_boot = server->boot_id[0] && memcmp(boot_id, server->boot_id, sizeof boot_id) == 0;
@@ -107,12 +112,13 @@ static bool add_host(struct nlm_server *server, uint64_t id, const uint8_t *head
     return true;
 }
 
-static bool load(struct nlm_server *server, uint64_t id, struct error *error) {
-    struct record_path path = path_of(server, id);
+static bool load(const char *directory, struct nlm_server *server, uint64_t id,
+                 struct error *error) {
+    struct record_path path = path_in(directory, id);
     size_t length_bytes;
     char *bytes = state_file_read(path.text, RECORD_BYTES_MAX, &length_bytes, error);
     if (!bytes)
-        return false;
+        return error->code == ENOENT; /* a running server may have just removed it */
     struct xdr_reader reader = xdr_reader((const uint8_t *)bytes, length_bytes);
     bool is_whole = add_host(server, id, (const uint8_t *)bytes, &reader);
     free(bytes);
@@ -132,20 +138,28 @@ static void read_boot_id(struct nlm_server *server) {
     free(text);
 }
 
-bool nlm_records_load(struct nlm_server *server, struct error *error) {
-    read_boot_id(server);
-    DIR *directory = opendir(server->directory);
+static bool load_all(const char *path, struct nlm_server *server, struct error *error) {
+    DIR *directory = opendir(path);
     if (!directory)
-        return errno == ENOENT || fail_errno(error, "cannot read %.300s", server->directory);
+        return errno == ENOENT || fail_errno(error, "cannot read %.300s", path);
     bool is_loaded = true;
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
     for (const struct dirent *entry; is_loaded && (entry = readdir(directory));) {
         size_t digit_count = strspn(entry->d_name, "0123456789abcdef");
         if (digit_count == RECORD_NAME_BYTES && !entry->d_name[digit_count])
-            is_loaded = load(server, strtoull(entry->d_name, NULL, 16), error);
+            is_loaded = load(path, server, strtoull(entry->d_name, NULL, 16), error);
     }
     closedir(directory);
     return is_loaded;
+}
+
+bool nlm_records_check(const char *directory, struct error *error) {
+    return load_all(directory, NULL, error);
+}
+
+bool nlm_records_load(struct nlm_server *server, struct error *error) {
+    read_boot_id(server);
+    return load_all(server->directory, server, error);
 }
 
 static bool store(struct nlm_host *host, uint32_t digest, uint32_t state) {

@@ -35,6 +35,9 @@ struct nlm_options {
  * period. */
 struct nlm_server *nlm_create(const struct nlm_options *options, struct error *error);
 
+/* Whether nlm_create could read this folder of records. It blocks, and changes nothing. */
+bool nlm_records_check(const char *directory, struct error *error);
+
 struct rpc_program nlm_program(struct nlm_server *server);
 struct rpc_dialer *nlm_dialer(struct nlm_server *server);
 

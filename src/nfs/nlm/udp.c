@@ -2,6 +2,7 @@
 #include "nfs/nlm/private.h"
 
 #include "base/log.h"
+#include "base/net/kept.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -136,8 +137,11 @@ static void socket_ready(struct watch *watch, uint32_t events UNUSED) {
 static bool open_socket(struct nlm_socket *udp) {
     const struct address *address = &udp->address;
     int on = 1;
+    udp->watch = (struct watch){.ready = socket_ready, .fd = kept_duplicate(SOCK_DGRAM, address)};
+    if (udp->watch.fd >= 0)
+        return loop_watch(udp->server->loop, &udp->watch, EPOLLIN);
     int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    udp->watch = (struct watch){.ready = socket_ready, .fd = fd};
+    udp->watch.fd = fd;
     if (fd < 0)
         return false;
     setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof on);
@@ -154,7 +158,7 @@ static bool open_socket(struct nlm_socket *udp) {
 static void close_socket(struct nlm_socket *udp) {
     loop_unwatch(udp->server->loop, &udp->watch);
     if (udp->watch.fd >= 0)
-        close(udp->watch.fd);
+        kept_add_or_close(udp->watch.fd);
     udp->watch.fd = -1;
     list_remove(&udp->node);
     end_use(udp);

@@ -61,26 +61,38 @@ static bool add_reclaimer(struct nfs4_server *server, uint32_t held, struct xdr_
     return true;
 }
 
-bool nfs4_records_load(struct nfs4_server *server, struct error *error) {
+/* With no `server` it only checks the file. A missing one has no records. */
+static bool read_records(const char *path, struct nfs4_server *server, uint32_t *count,
+                         struct error *error) {
     size_t length_bytes;
-    state_file_reserve(server->records_path);
-    char *bytes = state_file_read(server->records_path, RECORDS_BYTES_MAX, &length_bytes, error);
+    char *bytes = state_file_read(path, RECORDS_BYTES_MAX, &length_bytes, error);
     if (!bytes)
         return error->code == ENOENT;
     struct xdr_reader reader = xdr_reader((const uint8_t *)bytes, length_bytes);
     bool is_whole = xdr_get32(&reader) == RECORDS_VERSION;
-    uint32_t count = xdr_get32(&reader);
-    for (uint32_t index = 0; is_whole && index < count; index++) {
+    *count = xdr_get32(&reader);
+    for (uint32_t index = 0; is_whole && index < *count; index++) {
         uint32_t held = xdr_get32(&reader);
         struct xdr_bytes owner = xdr_get_opaque(&reader, NFS4_OPAQUE_BYTES_MAX);
-        is_whole = !reader.failed && add_reclaimer(server, held, owner);
+        is_whole = !reader.failed && (!server || add_reclaimer(server, held, owner));
     }
     free(bytes);
-    if (!is_whole || reader.failed)
-        return fail(error, EINVAL,
-                    "%s is damaged, or from a later release: delete it, at the cost of the locks "
-                    "that NFS clients hold",
-                    server->records_path);
+    return (is_whole && !reader.failed) ||
+           fail(error, EINVAL,
+                "%s is damaged, or from a later release: delete it, at the cost of the locks that "
+                "NFS clients hold",
+                path);
+}
+
+bool nfs4_records_check(const char *path, struct error *error) {
+    return read_records(path, NULL, &(uint32_t){0}, error);
+}
+
+bool nfs4_records_load(struct nfs4_server *server, struct error *error) {
+    uint32_t count = 0;
+    state_file_reserve(server->records_path);
+    if (!read_records(server->records_path, server, &count, error))
+        return false;
     sum_reclaimable(server);
     server->grace_end_ns = server->now_ns() + server->lease_seconds * SECOND_NS;
     if (count)

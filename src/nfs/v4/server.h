@@ -21,6 +21,9 @@ struct nfs4_options {
  * period are checked when a call depends on them. */
 struct nfs4_server *nfs4_create(const struct nfs4_options *options, struct error *error);
 
+/* Whether nfs4_create could read this file of clients. It blocks, and changes nothing. */
+bool nfs4_records_check(const char *path, struct error *error);
+
 /* Takes away the lock stateids of files whose exports are no longer served, so that their clients
  * learn that the locks are gone. Opens with deny modes go too, since nobody could close them. It
  * never blocks. */

@@ -1,5 +1,7 @@
 #include "nvme/host/events.h"
 
+#include <errno.h>
+
 static struct nvme_event_watch *watch_of(struct nvme_request *request) {
     return container_of(request, struct nvme_event_watch, request);
 }
@@ -16,6 +18,10 @@ static void event_came(struct nvme_request *request) {
     struct nvme_event_watch *watch = watch_of(request);
     if (nvme_request_status(request) != NVME_SUCCESS)
         return;
+    if ((uint32_t)request->result == NVME_EVENT_PERSISTENT_ERROR) {
+        nvme_host_queue_fail(watch->admin, ECONNRESET, "the controller asked to be reset");
+        return;
+    }
     if ((uint32_t)request->result != NVME_EVENT_NAMESPACES) {
         nvme_event_watch_start(watch);
         return;

@@ -181,6 +181,15 @@ void nvme_controller_end_io_queues(struct nvme_queue *queue, const char *reason)
     pthread_mutex_unlock(&queue->service->lock);
 }
 
+unsigned nvme_controller_queue_count(const struct nvme_queue *queue) {
+    unsigned count = 0;
+    pthread_mutex_lock(&queue->service->lock);
+    for (size_t id = 0; id <= NVME_IO_QUEUES_MAX; id++)
+        count += queue->controller->queues[id] != NULL;
+    pthread_mutex_unlock(&queue->service->lock);
+    return count;
+}
+
 bool nvme_controller_end_other(struct nvme_queue *queue, uint16_t id) {
     bool has_queues = false;
     pthread_mutex_lock(&queue->service->lock);

@@ -58,6 +58,7 @@ struct nvme_admin {
     struct nvme_reservation_notice notices[NVME_RESERVATION_NOTICES_MAX]; /* oldest first */
     size_t unread_notice_count;
     uint32_t discovery_checksum;
+    unsigned queue_count_at_dismissal; /* 0 until its host is asked to reset it */
 };
 
 struct nvme_controller {
@@ -114,6 +115,7 @@ bool nvme_controller_end_other(struct nvme_queue *queue, uint16_t id);
 /* Grants up to `count` I/O queues, and returns how many. 0 if one has connected already. */
 uint16_t nvme_controller_grant_queues(struct nvme_queue *queue, uint32_t count);
 
+unsigned nvme_controller_queue_count(const struct nvme_queue *queue); /* with the admin queue */
 void nvme_controller_sum_traffic(const struct nvme_queue *queue, struct nvme_traffic *sum);
 
 /* For any of its queues. It reads the clock, because the shard may have stalled in this turn. */

@@ -4,9 +4,14 @@
 #include "block/peer_report.h"
 #include "nvme/target/admin/admin.h"
 #include "nvme/target/authentication.h"
+#include "rdma/channel.h"
 
 #include <errno.h>
 #include <inttypes.h>
+
+/* Before a restart, how long a host may take to begin its reset, and to end it. */
+#define RESET_START_NS SECOND_NS
+#define RESET_END_NS (5 * SECOND_NS)
 
 static struct nvme_queue *queue_of_host(struct host_connection *host) {
     return container_of(host, struct nvme_queue, host);
@@ -85,6 +90,28 @@ void nvme_queue_mover_closed(struct nvme_queue *queue, int code, const char *rea
 
 static void close_peer(struct peer *peer, const char *reason) {
     nvme_queue_close(container_of(peer, struct nvme_queue, peer), reason);
+}
+
+/* Linux waits for its reconnect_delay after it has lost a connection, but not after a reset, which
+ * it makes when a controller reports a persistent error. It then ends the connections itself. It
+ * must be left to finish, because a command of the reset that is never answered costs it a minute.
+ * Through an adapter it would dial before the new program listens, so there it is not asked. */
+static bool dismiss(struct peer *peer, uint64_t waited_ns) {
+    struct nvme_queue *queue = container_of(peer, struct nvme_queue, peer);
+    if (queue->phase != QUEUE_CONNECTED || queue->id || queue->is_discovery ||
+        (queue->channel && channel_pair(queue->channel)->is_on_adapter))
+        return true;
+    struct nvme_admin *admin = nvme_admin_of(queue);
+    unsigned queue_count = nvme_controller_queue_count(queue);
+    if (!admin->queue_count_at_dismissal) {
+        if (!admin->event_request_count)
+            return true;
+        admin->queue_count_at_dismissal = queue_count;
+        nvme_event_raise(queue, ON_END);
+    }
+    bool is_resetting =
+        queue_count < admin->queue_count_at_dismissal || !(admin->status & NVME_CSTS_READY);
+    return waited_ns >= (is_resetting ? RESET_END_NS : RESET_START_NS);
 }
 
 /* ---- Timeouts ---- */
@@ -193,6 +220,7 @@ void nvme_queue_start(struct nvme_queue *queue, const struct nvme_mover *mover,
     queue->host.peer = &queue->peer;
     queue->host.protocol = mover->protocol;
     queue->peer.close = close_peer;
+    queue->peer.dismiss = dismiss;
     queue->peer.describe = describe;
     queue->peer.reconfigure = reconfigure;
     list_init(&queue->free_commands);

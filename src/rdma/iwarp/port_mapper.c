@@ -1,5 +1,6 @@
 #include "rdma/iwarp/port_mapper.h"
 
+#include "base/net/kept.h"
 #include "rdma/iwarp/port_wire.h"
 
 #include <string.h>
@@ -72,12 +73,15 @@ static bool set_options(int fd, sa_family_t family) {
 static void try_to_open_socket(struct mapped_port *port) {
     struct address address = port->address;
     address_set_port(&address, PORT_MAPPER_UDP_PORT);
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = kept_duplicate(SOCK_DGRAM, &address);
+    bool is_bound = fd >= 0;
+    if (!is_bound)
+        fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return;
     port->watch = (struct watch){.ready = answer, .fd = fd};
     if (!set_options(fd, address.any.sa_family) ||
-        bind(fd, &address.any, address_bytes(&address)) != 0 ||
+        (!is_bound && bind(fd, &address.any, address_bytes(&address)) != 0) ||
         !loop_watch(port->mapper->loop, &port->watch, EPOLLIN))
         close(fd);
 }
@@ -86,7 +90,7 @@ static void close_socket(struct mapped_port *port) {
     if (!port->watch.registered)
         return;
     loop_unwatch(port->mapper->loop, &port->watch);
-    close(port->watch.fd);
+    kept_add_or_close(port->watch.fd);
 }
 
 /* Any socket answers for every listener. A socket on one address would keep a wildcard from being

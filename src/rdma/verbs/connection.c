@@ -1,6 +1,7 @@
 /* Listening, dialling and ending, through RDMA/CM. Each pair has an event channel of its own, so
  * that it can live on any loop. */
 #include "base/log.h"
+#include "base/net/kept.h"
 #include "base/text.h"
 #include "rdma/verbs/pair.h"
 #include "rdma/verbs/removal.h"
@@ -60,9 +61,11 @@ static void destroy(struct queue_pair *base) {
     verbs_stop(pair);
     verbs_destroy_queues(pair);
     verbs_release_device(pair);
-    if (pair->id)
+    if (pair->id && !pair->is_kept)
         rdma_destroy_id(pair->id);
-    if (pair->events)
+    if (pair->is_kept)
+        kept_add(pair->events->fd);
+    else if (pair->events)
         rdma_destroy_event_channel(pair->events);
     queued_free(&pair->queued);
     free(pair);

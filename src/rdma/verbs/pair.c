@@ -1,6 +1,14 @@
 /* Ends a queue pair. The data path and the connection setup both do that through these calls. */
 #include "rdma/verbs/pair.h"
 
+#include <stdatomic.h>
+
+static atomic_bool keeps_connections;
+
+void verbs_keep_connections(void) {
+    keeps_connections = true;
+}
+
 void verbs_release_memory_window(struct verbs_memory_window *memory_window) {
     if (memory_window->handle)
         ibv_dealloc_mw(memory_window->handle);
@@ -21,7 +29,9 @@ static void stop_queues(struct verbs_pair *pair) {
 void verbs_stop(struct verbs_pair *pair) {
     if (!pair->id)
         return;
-    if (pair->is_connecting)
+    if (pair->is_connecting && keeps_connections && !pair->queued.pair.limits.is_iwarp)
+        pair->is_kept = true;
+    else if (pair->is_connecting)
         rdma_disconnect(pair->id);
     pair->is_connecting = false;
     loop_unwatch(pair->queued.loop, &pair->event_watch);

@@ -46,6 +46,7 @@ struct verbs_pair {
     struct verbs_device *device;
     struct watch event_watch;
     bool is_initiator, is_connecting;
+    bool is_kept; /* its peer has not been told of its end: see verbs_keep_connections */
     uint32_t peer_reads_out;
     int rejection_status; /* on iWARP: the event's status when a program, not TCP, refused */
     char device_name[IBV_SYSFS_NAME_MAX];

@@ -99,3 +99,9 @@ uint64_t verbs_locked_quota_bytes(void);
  * libibverbs then leaks them unless the environment says otherwise. This sets that variable, so
  * call it before any thread starts and before any other use of verbs. */
 void verbs_allow_freeing_after_reset(void);
+
+/* For a process that is about to run another program, which cannot inherit an RDMA listener. From
+ * now on, a connection on InfiniBand or RoCE ends without a word to its peer, which would dial at
+ * once, be refused, and wait for seconds. Its descriptor goes to base/net/kept.h, and the kernel
+ * tells the peer when that is closed. On iWARP, destroying the queues already tells it. */
+void verbs_keep_connections(void);

@@ -34,6 +34,7 @@ struct control_client {
     struct control_request request;
     struct control_socket *control;
     struct stream *stream;
+    int fd; /* the stream's */
     struct timer deadline;
     struct list_node node;
     bool is_handled;
@@ -156,23 +157,41 @@ static bool is_owner(int fd) {
            (peer.uid == 0 || peer.uid == geteuid());
 }
 
-static void admit(struct control_socket *control, int fd) {
+static struct control_client *admit(struct control_socket *control, int fd) {
     static const struct stream_handler handler = {.received = received, .closed = closed};
     struct control_client *client =
         is_owner(fd) && control->client_count < CLIENTS_MAX ? calloc(1, sizeof *client) : NULL;
     if (!client) {
         log_warning("refused a control connection: it is another user's, or one too many");
         close(fd);
-        return;
+        return NULL;
     }
     client->control = control;
+    client->fd = fd;
     client->deadline.expired = time_out;
     list_append(&control->clients, &client->node);
     control->client_count++;
     timer_start(control->loop, &client->deadline, REQUEST_NS);
     client->stream = stream_create(control->loop, fd, &handler, client);
-    if (!client->stream)
-        free_client(client);
+    if (client->stream)
+        return client;
+    free_client(client);
+    return NULL;
+}
+
+struct control_request *control_adopt(struct control_socket *control, int fd, json_t *body) {
+    struct control_client *client = fd >= 0 ? admit(control, fd) : NULL;
+    if (!client)
+        return NULL;
+    timer_cancel(control->loop, &client->deadline);
+    client->request.body = json_incref(body);
+    client->is_handled = true;
+    return &client->request;
+}
+
+int control_request_descriptor(const struct control_request *request) {
+    const struct control_client *client = container_of(request, struct control_client, request);
+    return client->stream ? client->fd : -1;
 }
 
 static void resume_accepting(struct timer *pause) {
@@ -191,7 +210,7 @@ static void accept_client(struct watch *watch, uint32_t events UNUSED) {
     }
 }
 
-struct control_socket *control_open(const struct state *state, struct loop *loop,
+struct control_socket *control_open(const struct state *state, struct loop *loop, int listening_fd,
                                     void (*handle)(void *context, struct control_request *request),
                                     void *context, struct error *error) {
     struct control_socket *control = malloc(sizeof *control);
@@ -206,8 +225,11 @@ struct control_socket *control_open(const struct state *state, struct loop *loop
                                        .handle = handle,
                                        .context = context};
     list_init(&control->clients);
-    unlink(control->path.text); /* we hold the lock, so it is a dead server's */
-    control->watch.fd = open_socket(state->directory, SOCK_NONBLOCK, bind);
+    control->watch.fd = listening_fd;
+    if (listening_fd < 0) {
+        unlink(control->path.text); /* we hold the lock, so it is a dead server's */
+        control->watch.fd = open_socket(state->directory, SOCK_NONBLOCK, bind);
+    }
     if (control->watch.fd >= 0 && listen(control->watch.fd, CLIENTS_MAX) == 0 &&
         loop_watch(loop, &control->watch, EPOLLIN))
         return control;
@@ -216,11 +238,23 @@ struct control_socket *control_open(const struct state *state, struct loop *loop
     return NULL;
 }
 
+void control_stop_accepting(struct control_socket *control) {
+    timer_cancel(control->loop, &control->pause);
+    loop_unwatch(control->loop, &control->watch);
+}
+
+unsigned control_client_count(const struct control_socket *control) {
+    return control->client_count;
+}
+
+int control_descriptor(const struct control_socket *control) {
+    return control->watch.fd;
+}
+
 void control_close(struct control_socket *control) {
     for (struct list_node *node; (node = list_pop(&control->clients));)
         free_client(container_of(node, struct control_client, node));
-    timer_cancel(control->loop, &control->pause);
-    loop_unwatch(control->loop, &control->watch);
+    control_stop_accepting(control);
     if (control->watch.fd >= 0)
         close(control->watch.fd);
     unlink(control->path.text);

@@ -4,6 +4,7 @@
 #include "server/admin/action.h"
 #include "server/admin/backup/backup.h"
 #include "server/admin/control.h"
+#include "server/admin/restart.h"
 #include "server/admin/status.h"
 #include "server/admin/trace.h"
 #include "server/instance/readiness.h"
@@ -16,6 +17,10 @@
 void actions_receive(void *context, struct control_request *request) {
     struct server *server = context;
     const char *command = json_text_at(request->body, "command");
+    if (server->successor) {
+        list_append(&server->requests, &request->node);
+        return;
+    }
     if (strcmp(command, "status") == 0)
         status_reply(server, request);
     else if (strcmp(command, "trace") == 0)
@@ -37,6 +42,7 @@ static bool dispatch(struct action *action, const char *command) {
         {"disconnect", disconnect_action}, {"reservations", reservations_action},
         {"accept", accept_action},         {"clients", clients_action},
         {"locks", locks_action},           {"config", config_action},
+        {"restart", restart_action},
     };
     for (size_t index = 0; index < array_length(table); index++)
         if (strcmp(command, table[index].command) == 0)
@@ -45,7 +51,7 @@ static bool dispatch(struct action *action, const char *command) {
     if (provisioning)
         return provisioning(action);
     return fail(&action->error, EINVAL,
-                "the running server does not know this command; restart it with this version");
+                "the running server does not know this command; stop it, and start this version");
 }
 
 /* Runs an action, and returns the reply for its client. */
@@ -85,7 +91,7 @@ static bool has_work(const void *context) {
 }
 
 void actions_run(struct server *server) {
-    while (server_await(server, has_work, server, LOOP_FOREVER) && !server->must_stop) {
+    while (!server->successor && server_await(server, has_work, server, LOOP_FOREVER) && !server->must_stop) {
         if (server->must_reload) {
             server->must_reload = false;
             reload(server);
@@ -98,7 +104,9 @@ void actions_run(struct server *server) {
             /* Whoever interrupted a command that was still waiting does not want it any more. */
             bool is_wanted = !request->is_abandoned || request->is_kept;
             json_t *reply = is_wanted ? perform(server, request->body, request) : NULL;
-            if (request->is_kept)
+            if (server->successor)
+                list_prepend(&server->requests, &request->node);
+            if (request->is_kept || server->successor)
                 json_decref(reply);
             else
                 control_request_finish(request, reply);

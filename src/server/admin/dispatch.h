@@ -11,5 +11,6 @@ struct control_request;
 /* The control socket's handler. `context` is the server. */
 void actions_receive(void *context, struct control_request *request);
 
-/* The main thread's work while the server runs. It returns when the server is told to stop. */
+/* The main thread's work while the server runs. It returns when the server is told to stop, or has
+ * a `successor`. */
 void actions_run(struct server *server);

@@ -506,6 +506,28 @@ void disk_forget_faults(struct disk *disk) {
     disk_faults_forget(&state_of(disk)->all->faults, disk, false);
 }
 
+bool disk_has_failed_flush(const struct disk *disk, struct error *cause) {
+    const struct disk_state *state = state_of(disk);
+    const struct error *fault = disk_faults_find_failed_flush(&state->all->faults, disk);
+    if (fault)
+        *cause = *fault;
+    else if (is_open_file(state) && (state->step || disk->flush_code))
+        fail(cause, EIO,
+             "its last flush before the restart failed (%s), so cached writes may be lost; check "
+             "its device, and then run 'penstock offline' and 'penstock online'",
+             state->step ? "it did not answer" : flush_failure_text(disk->flush_code));
+    else
+        return false;
+    return true;
+}
+
+void disk_note_failed_flush(struct disk *disk, const char *cause) {
+    struct error error;
+    fail(&error, EIO, "%s", cause);
+    if (disk->config->location)
+        disk_faults_add(&state_of(disk)->all->faults, disk, FILE_SYNC_FAILED, &error);
+}
+
 bool disk_has_fault(struct disk *disk) {
     struct disk_state *state = state_of(disk);
     bool has_fault = detect_fault(state);

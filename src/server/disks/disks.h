@@ -71,6 +71,11 @@ void disk_forget_failed_flush(struct disk *disk);
 /* For a new disk at the path of one that went offline with a fault. */
 void disk_forget_faults(struct disk *disk);
 
+/* After disks_stop: whether hosts' writes to it may have been lost. The next program is told, and
+ * keeps the disk offline until the administrator has been told too. */
+bool disk_has_failed_flush(const struct disk *disk, struct error *cause);
+void disk_note_failed_flush(struct disk *disk, const char *cause);
+
 /* Whether a disk that `is_online` has just stopped serving. Then `failure` says why. */
 bool disk_has_fault(struct disk *disk);
 bool disk_awaits_acceptance(const struct disk *disk);

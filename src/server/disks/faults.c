@@ -33,13 +33,23 @@ static bool concerns(const struct disk_fault *fault, const struct disk *disk) {
            (path && strcmp(fault->path, path) == 0);
 }
 
-const struct error *disk_faults_find(const struct list *faults, const struct disk *disk) {
+static const struct error *find(const struct list *faults, const struct disk *disk,
+                                bool only_failed_flushes) {
     list_each (node, faults) {
         const struct disk_fault *fault = container_of(node, struct disk_fault, node);
-        if (concerns(fault, disk))
+        if (concerns(fault, disk) && (!only_failed_flushes || fault->kind == FILE_SYNC_FAILED))
             return &fault->cause;
     }
     return NULL;
+}
+
+const struct error *disk_faults_find(const struct list *faults, const struct disk *disk) {
+    return find(faults, disk, false);
+}
+
+const struct error *disk_faults_find_failed_flush(const struct list *faults,
+                                                  const struct disk *disk) {
+    return find(faults, disk, true);
 }
 
 void disk_faults_forget(struct list *faults, const struct disk *disk, bool only_failed_flushes) {

@@ -1,6 +1,7 @@
 #include "server/instance/exports.h"
 
 #include "base/log.h"
+#include "nfs/nlm/server.h"
 #include "nfs/server.h"
 #include "store/state_file.h"
 
@@ -119,5 +120,9 @@ void exports_stop(struct server *server, struct exports_stop *stop) {
     stop->pending_count = reactors_count(server->runtime.reactors);
     stop->message.deliver = note_done;
     server_for_each_shard(server, stop_shard, stop);
-    nfs_server_register(server->services.nfs, NULL, 0);
+    /* A version 3 client asks rpcbind when it reconnects, so a restart leaves the entries there. */
+    if (server->successor)
+        nlm_listen_on_udp(nfs_server_nlm(server->services.nfs), NULL, 0);
+    else
+        nfs_server_register(server->services.nfs, NULL, 0);
 }

@@ -39,6 +39,9 @@ struct server {
     struct list requests;        /* control requests that wait for their turn */
     struct list freezes, clones; /* see admin/backup */
     bool must_stop, must_reload, must_reclaim;
+    /* The hand-over to the next program, once a restart can no longer be refused. Every request
+     * then waits for that program. */
+    struct json_t *successor;
 
     /* Flushes what it can and ends the process, when a blocking call hangs during a stop. */
     void (*stop_and_exit)(struct server *server);

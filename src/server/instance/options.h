@@ -23,5 +23,7 @@ struct server_options {
     bool has_metrics;
     struct address metrics_address;
     const char *config_path; /* absolute; NULL if the command line is the configuration */
+    char *const *arguments;  /* from "serve" on, for a restart */
+    struct json_t *handover; /* from the program that this one replaces, or NULL */
     struct server_embedding *embedding; /* NULL for `penstock serve` */
 };

@@ -167,13 +167,21 @@ static bool load_server_id(struct state *state, struct error *error) {
     return true;
 }
 
-bool state_open(struct state *state, const char *directory, struct error *error) {
-    state->lock_fd = -1;
-    if (state_locate(state, directory, error) && take_lock(state, error) &&
+bool state_open(struct state *state, const char *directory, int lock_fd, struct error *error) {
+    state->lock_fd = lock_fd;
+    if (state_locate(state, directory, error) && (lock_fd >= 0 || take_lock(state, error)) &&
         load_server_id(state, error))
         return true;
     state_close(state);
     return false;
+}
+
+bool state_inspect(struct state *state, const char *directory, struct error *error) {
+    state->lock_fd = -1;
+    return state_locate(state, directory, error) &&
+           (read_server_file(state, state_path(state, "server.json").text, error) ||
+            (error->code == ENOENT &&
+             read_server_file(state, state_path(state, "server-spare.json").text, error)));
 }
 
 void state_close(struct state *state) {

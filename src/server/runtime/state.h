@@ -17,9 +17,13 @@ struct state {
     int64_t records_since_s;
 };
 
-/* Creates what is missing, and takes the lock. A NULL `directory` is this user's default. */
-bool state_open(struct state *state, const char *directory, struct error *error);
+/* Creates what is missing, and takes the lock. A NULL `directory` is this user's default. `lock_fd`
+ * is -1, or a descriptor that has the lock already, which is taken over. */
+bool state_open(struct state *state, const char *directory, int lock_fd, struct error *error);
 void state_close(struct state *state);
+
+/* Reads the server id of a directory that another process has open. It changes nothing. */
+bool state_inspect(struct state *state, const char *directory, struct error *error);
 
 /* Only fills in `directory`. */
 bool state_locate(struct state *state, const char *given, struct error *error);

@@ -30,7 +30,7 @@ struct nvme_subsystem nvme_subsystem_of(const struct nvme_queue *queue);
 
 /* ---- events.c ---- */
 
-enum nvme_event { ON_NAMESPACES, ON_ANA, ON_DISCOVERY, ON_RESERVATION, NVME_EVENT_KINDS };
+enum nvme_event { ON_END, ON_NAMESPACES, ON_ANA, ON_DISCOVERY, ON_RESERVATION, NVME_EVENT_KINDS };
 
 nvme_server nvme_serve_event_request;
 void nvme_event_raise(struct nvme_queue *queue, enum nvme_event event);

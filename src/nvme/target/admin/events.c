@@ -7,6 +7,7 @@ static const struct event_kind {
     enum nvme_event_result result;
     uint32_t enabled_by; /* 0 if it is always enabled */
 } kinds[NVME_EVENT_KINDS] = {
+    [ON_END] = {NVME_EVENT_PERSISTENT_ERROR, 0},
     [ON_NAMESPACES] = {NVME_EVENT_NAMESPACES, NVME_EVENTS_NAMESPACES},
     [ON_ANA] = {NVME_EVENT_ANA, NVME_EVENTS_ANA},
     [ON_DISCOVERY] = {NVME_EVENT_DISCOVERY, NVME_EVENTS_DISCOVERY},
