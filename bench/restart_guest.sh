@@ -19,7 +19,7 @@ measure() { # PROTOCOL LABEL restart|stop_and_start
 }
 
 with_host() { # PROTOCOL DELAY_SECONDS COMMAND...
-    start_writer "$1" "$2"
+    start_writer "$1" "$(attach "$1" "$2")"
     "${@:3}"
     stop_writer "$1"
     detach_everything

@@ -36,7 +36,7 @@ endif
 # Pacemaker looks for agents only under /usr/lib/ocf, whatever the library directory is.
 install_data('ocf/penstock', install_dir: 'lib/ocf/resource.d/penstock', install_mode: 'rwxr-xr-x')
 
-install_data('srp/srp-attach',
+install_data('after-upgrade', 'srp/srp-attach',
   install_dir: get_option('libexecdir') / 'penstock',
   install_mode: 'rwxr-xr-x',
 )

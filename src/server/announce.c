@@ -47,7 +47,8 @@ static void announce_nvme(FILE *out, unsigned protocol, const struct catalog_por
                           const struct lun_numbers *numbers) {
     const char *transport = protocol == PROTOCOL_NVME_RDMA ? "rdma" : "tcp";
     print_urls(out, protocol, portal, target, numbers);
-    (void)fprintf(out, "nvme connect -t %s -a %s -s %u -n ", transport,
+    /* Linux's default delay would make each lost connection a pause of 10 s. */
+    (void)fprintf(out, "nvme connect -t %s -a %s -s %u --reconnect-delay=1 -n ", transport,
                   address_host_text(reachable).text, address_port(reachable));
     print_shell_word(out, target->name, PLAIN_CHARACTERS ":");
     (void)fputc('\n', out);
@@ -69,7 +70,10 @@ static void announce_portal(FILE *out, const struct catalog_target *target,
         char guid[sizeof "0123456789abcdef"];
         (void)snprintf(guid, sizeof guid, "%016" PRIx64, target->guid);
         print_urls(out, PROTOCOL_SRP, portal, target, numbers);
-        /* What a Linux host writes to /sys/class/infiniband_srp/PORT/add_target. */
+        /* What a Linux host writes to /sys/class/infiniband_srp/PORT/add_target. That text cannot
+         * shorten its delay of 10 s before it reconnects, so a command does that first. */
+        (void)fputs("modprobe ib_srp && echo 1 >/sys/module/ib_srp/parameters/reconnect_delay\n",
+                    out);
         (void)fprintf(out, "id_ext=%s,ioc_guid=%s,dest=%s\n", guid, guid,
                       address_text(&reachable).text);
     }

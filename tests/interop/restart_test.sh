@@ -85,7 +85,7 @@ the_installed_program_takes_over() {
     metrics_port=$(free_port)
     serve_export --nvme-port "$(free_port)" --srp-port "$(free_port)" \
         --metrics "127.0.0.1:$metrics_port" 9>inherited
-    sockets=$(listening_sockets) before=$(descriptors | grep -v inherited)
+    sockets=$(listening_sockets) before=$(descriptors | grep -vE "inherited|^pipe") # the harness leaves a pipe
     expect_equal "$(wc -l <<<"$sockets")" 7
     serial=$(serial_of "$(server_url main iscsi)")
     for _ in 1 2; do

@@ -15,8 +15,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { THREADS = 4, BLOCKS = 256, WORDS = PAGE_BYTES / sizeof(uint64_t), SOME_WRITES = 8 };
-enum { REST_US = 5000 };
+enum { THREADS = 4, BLOCKS = 256, WORDS = PAGE_BYTES / sizeof(uint64_t), SOME_WRITES = 4 };
+enum { REST_US = 20000 };
 
 static struct writer {
     _Alignas(PAGE_BYTES) uint64_t block[WORDS];

@@ -55,10 +55,10 @@ options_serve_both_ways() {
     start_server main ram:1M ram:2M --port "$PORT" --nvme-port "$NVME_PORT"
     expect_equal "$(server_output main | grep ^nvme)" "$RDMA/$default/1
 $RDMA/$default/2
-nvme connect -t rdma -a 127.0.0.1 -s $NVME_PORT -n $default
+nvme connect -t rdma -a 127.0.0.1 -s $NVME_PORT --reconnect-delay=1 -n $default
 $TCP/$default/1
 $TCP/$default/2
-nvme connect -t tcp -a 127.0.0.1 -s $NVME_PORT -n $default"
+nvme connect -t tcp -a 127.0.0.1 -s $NVME_PORT --reconnect-delay=1 -n $default"
     head -c 2M /dev/urandom >data
     "$PENSTOCK" copy data "$TCP/$default/2"
     "$PENSTOCK" compare data "$RDMA/$default/2"

@@ -6,17 +6,11 @@ TARGET=iqn.2026-12.test:restart
 SUBSYSTEM=nqn.2026-12.test:restart
 GUID=0002c90300a1b2c3
 
-# Each block protocol writes to a disk of its own.
+# Each block protocol writes to a disk of its own: one NVMe transport at a time, and three for SCSI.
 serve_every_protocol() {
-    at_server truncate -s 8M "$SCRATCH"/{0..4}.img
-    serve_export main "$SCRATCH"/{0..4}.img --name "$TARGET" --nqn "$SUBSYSTEM" --nvme-port 4420 \
+    at_server truncate -s 8M "$SCRATCH"/{0..3}.img
+    serve_export main "$SCRATCH"/{0..3}.img --name "$TARGET" --nqn "$SUBSYSTEM" --nvme-port 4420 \
         --srp-port 5555 --srp-guid "$GUID"
-}
-
-# Linux merges two connections to one subsystem, so use one NVMe transport at a time.
-attach_nvme() { # TRANSPORT DELAY_SECONDS
-    nvme_connect "$1" "$ADDRESS:4420" "$SUBSYSTEM" --reconnect-delay="$2" >/dev/null
-    find_namespace 4
 }
 
 # attach PROTOCOL DELAY_SECONDS: prints a file to write. The delay is what the host would wait before
@@ -32,7 +26,10 @@ attach() {
         echo "$2" >/sys/module/ib_srp/parameters/reconnect_delay
         srp_login "$RDMA_DEVICE" "$ADDRESS:5555" "$GUID" && find_disk 2 1 ib_srp
         ;;
-    nvme-*) attach_nvme "${1#nvme-}" "$2" ;;
+    nvme-*)
+        nvme_connect "${1#nvme-}" "$ADDRESS:4420" "$SUBSYSTEM" --reconnect-delay="$2" >/dev/null &&
+            find_namespace 4
+        ;;
     nfs*-rdma) mount_export "$version" "/mnt/$1" && echo "/mnt/$1/$1" ;;
     nfs*-tcp)
         [[ $version != 3 ]] || version+=,mountport=2049,mountproto=tcp
@@ -42,11 +39,9 @@ attach() {
     esac
 }
 
-start_writer() { # PROTOCOL DELAY_SECONDS
-    local file
-    file=$(attach "$@")
+start_writer() { # PROTOCOL FILE
     rm -f "$SCRATCH/$1.enough"
-    start_process "$1" "$BUILD/tests/interop/steady_writer" "$file" "$SCRATCH/$1.enough"
+    start_process "$1" "$BUILD/tests/interop/steady_writer" "$2" "$SCRATCH/$1.enough"
     wait_until 60 grep -q busy "$SCRATCH/$1.out"
 }
 

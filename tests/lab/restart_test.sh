@@ -14,12 +14,14 @@ tear_down() {
 
 hosts_come_back() { # FABRIC PROTOCOL:DELAY_SECONDS...
     local host
+    local -A files
     use_fabric "$1"
     serve_every_protocol
-    for host in "${@:2}"; do start_writer "${host%:*}" "${host#*:}"; done
+    for host in "${@:2}"; do files[${host%:*}]=$(attach "${host%:*}" "${host#*:}"); done
+    for host in "${!files[@]}"; do start_writer "$host" "${files[$host]}"; done
     control restart
-    for host in "${@:2}"; do echo "${host%:*} waited $(longest_wait_ms "${host%:*}") ms"; done
-    for host in "${@:2}"; do stop_writer "${host%:*}"; done
+    for host in "${!files[@]}"; do longest_wait_ms "$host"; done
+    for host in "${!files[@]}"; do stop_writer "$host"; done
     expect_no_kernel_message 'I/O error|Failed reconnect|reconnect attempt .* failed|timeout'
 }
 
