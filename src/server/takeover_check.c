@@ -5,6 +5,7 @@
 #include "config/setting.h"
 #include "nfs/server.h"
 #include "server/disks/medium.h"
+#include "server/instance/preflight.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -55,11 +56,12 @@ static bool check_disk_records(const struct state *state, const char *folder,
     return is_sound;
 }
 
-bool takeover_check(const struct config *config UNUSED, const struct server_options *options,
+bool takeover_check(struct config *config, const struct server_options *options,
                     struct error *error) {
     struct state state;
     return state_inspect(&state, options->state_directory, error) &&
            check_server_id(&state, options->handover, error) &&
+           server_would_start(config, &state, error) &&
            check_disk_records(&state, "media", check_medium, error) &&
            check_disk_records(&state, "reservations", check_reservations, error) &&
            nfs_check_records(state_path(&state, "nfs").text, error);

@@ -6,7 +6,7 @@
 
 /* Whether this program could take over from the server that sent `options->handover`. It reads
  * every kind of record in that server's state directory, and changes nothing. */
-bool takeover_check(const struct config *config, const struct server_options *options,
+bool takeover_check(struct config *config, const struct server_options *options,
                     struct error *error);
 
 /* Tells that server, on standard output. `failure` is NULL for yes. Returns the exit status. */

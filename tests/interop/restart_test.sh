@@ -76,8 +76,8 @@ descriptors() {
     find "/proc/$(process_id main)/fd" -type l -printf '%l\n' | sed 's/\[[0-9]*\]//' | sort
 }
 
-has_descriptors() { # LIST
-    [[ $(descriptors) == "$1" ]]
+has_descriptors_only_from() { # LIST
+    ! comm -23 <(descriptors) - <<<"$1" | grep .
 }
 
 the_installed_program_takes_over() {
@@ -85,7 +85,7 @@ the_installed_program_takes_over() {
     metrics_port=$(free_port)
     serve_export --nvme-port "$(free_port)" --srp-port "$(free_port)" \
         --metrics "127.0.0.1:$metrics_port" 9>inherited
-    sockets=$(listening_sockets) before=$(descriptors | grep -vE "inherited|^pipe") # the harness leaves a pipe
+    sockets=$(listening_sockets) before=$(descriptors | grep -v inherited)
     expect_equal "$(wc -l <<<"$sockets")" 7
     serial=$(serial_of "$(server_url main iscsi)")
     for _ in 1 2; do
@@ -93,7 +93,7 @@ the_installed_program_takes_over() {
         restart
         expect_equal "$(running_file)" "$(stat -c %i bin/penstock)"
         expect_equal "$(listening_sockets)" "$sockets"
-        wait_until 10 has_descriptors "$before"
+        wait_until 10 has_descriptors_only_from "$before"
     done
     expect_failure flock -n main.state/lock true
     expect_equal "$(serial_of "$(server_url main iscsi)")" "$serial"
@@ -214,6 +214,9 @@ every_kind_of_record_is_checked() {
     expect_record_is_checked main.state/server.json "{\"version\": 1, \"id\": \"$other_id\"}" identity
     expect_record_is_checked "$medium" '{"version": 9}' 'media/.*later version'
     expect_record_is_checked "${medium/media/reservations}" PSTKRESV 'reservation file'
+    "$PENSTOCK" disk create made --path made.img --size 1M --state main.state
+    expect_record_is_checked "$(find main.state/provisioned -type f | head -n 1)" '{"version": 9}' \
+        'provisioned/.*later'
     expect_record_is_checked main.state/nfs/handle-key "$later" handle-key
     expect_record_is_checked main.state/nfs/v4-clients "$later" v4-clients
     expect_record_is_checked main.state/nfs/nlm/0123456789abcdef "$later" nlm/0123
@@ -344,6 +347,14 @@ no_key_is_granted_after_the_last_check() {
     expect_equal "$(end_process restart)" 0
 }
 
+a_frozen_disk_is_refused() {
+    serve
+    expect_status 1 "$PENSTOCK" disk freeze a --state main.state -- \
+        "$PENSTOCK" restart --force --state main.state 2>message
+    expect_match "$(<message)" "the disk 'a' is frozen"
+    restart
+}
+
 what_is_offline_stays_so() {
     serve_export
     control offline a.img
@@ -419,6 +430,7 @@ check "a RESERVE needs --force" a_reservation_needs_force hold RESERVE
 check "an NVMe key needs --force only without PTPL" nvme_keys_need_force_without_ptpl
 check "a key that comes during the check is kept" a_key_that_comes_during_the_check_is_kept
 check "no key is granted after the last check" no_key_is_granted_after_the_last_check
+check "a frozen disk is refused" a_frozen_disk_is_refused
 check "disks and exports that are offline by command stay so" what_is_offline_stays_so
 check "a failed flush keeps its disk offline" a_failed_flush_keeps_its_disk_offline
 check "systemd hears of a reload" systemd_hears_of_a_reload

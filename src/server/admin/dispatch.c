@@ -91,7 +91,8 @@ static bool has_work(const void *context) {
 }
 
 void actions_run(struct server *server) {
-    while (!server->successor && server_await(server, has_work, server, LOOP_FOREVER) && !server->must_stop) {
+    while (!server->successor && server_await(server, has_work, server, LOOP_FOREVER) &&
+           !server->must_stop) {
         if (server->must_reload) {
             server->must_reload = false;
             reload(server);
