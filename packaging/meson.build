@@ -7,6 +7,7 @@ install_data('penstock.yaml', '../examples/read_block.c', '../examples/poll_loop
 install_data('monitoring/alerts.yaml', 'monitoring/dashboard.json',
   install_dir: get_option('datadir') / 'penstock/monitoring',
 )
+install_subdir('../examples/ansible', install_dir: documents / 'examples')
 install_data('completion.bash',
   rename: 'penstock',
   install_dir: get_option('datadir') / 'bash-completion/completions',
