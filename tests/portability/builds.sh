@@ -50,22 +50,26 @@ tests_compile_with_the_newest() {
     xargs -0 -P "$(nproc)" -I {} sh -c '{} -include stdlib.h' <../commands
 }
 
-check_with_conda() { # NAME COMMAND...
+# A mirror drops a suite some time after its support ends.
+check_with_toolchain() { # NAME DEBIAN_SUITE COMMAND...
+    case_selected "$1" || return 0
     if ! command -v micromamba >/dev/null; then
         skip "$1" "micromamba is not installed"
     elif [[ $(uname -m) != x86_64 ]]; then
         skip "$1" "the compilers are for x86-64"
+    elif ! meson_from "$2" >/dev/null; then
+        skip "$1" "the mirror does not offer Debian $2"
     else
-        check "$@"
+        check "$1" "${@:3}"
     fi
 }
 
 check "Clang builds a program that works" builds_and_works clang clang
-check_with_conda "GCC 11, RHEL 9's headers and Meson 0.56 build a program that works" \
-    builds_as_on_rhel_9
-check_with_conda "GCC 16 and the next Debian's libraries build a program that works" \
-    builds_with_the_newest
-check_with_conda "the tests compile with GCC 16 and the next Debian's headers" \
-    tests_compile_with_the_newest
+check_with_toolchain "GCC 11, RHEL 9's headers and Meson 0.56 build a program that works" \
+    bullseye builds_as_on_rhel_9
+check_with_toolchain "GCC 16 and the next Debian's libraries build a program that works" \
+    forky builds_with_the_newest
+check_with_toolchain "the tests compile with GCC 16 and the next Debian's headers" \
+    forky tests_compile_with_the_newest
 check_rpm_cases
 finish
