@@ -214,16 +214,20 @@ struct store_sharing backing_sharing(const struct backing *backing, uint32_t blo
     return (struct store_sharing){0};
 }
 
+bool backing_fail_to_create(const char *path, struct error *error) {
+    int code = errno;
+    const char *hint = code == EROFS ? path_read_only_hint(path) : NULL;
+    return fail(error, code, "cannot create %.300s: %s%s", path, errno_text(code),
+                hint ? hint : "; check its directory");
+}
+
 bool backing_create(const char *path, const char *location, struct error *error) {
     int fd = open_at(path, location, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    int code = fd < 0 ? errno : 0;
     if (fd >= 0)
         close(fd);
-    if (code == 0 || code == EEXIST)
-        return sync_parent_directory(path, error);
-    const char *hint = code == EROFS ? path_read_only_hint(path) : NULL;
-    return fail(error, code, "cannot create the disk %s: %s%s", path, errno_text(code),
-                hint ? hint : "; check its directory");
+    else if (errno != EEXIST)
+        return backing_fail_to_create(path, error);
+    return sync_parent_directory(path, error);
 }
 
 int backing_measure(const struct backing *backing, uint64_t *size_bytes) {

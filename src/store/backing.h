@@ -43,6 +43,9 @@ struct store_sharing backing_sharing(const struct backing *backing, uint32_t blo
 /* Makes an empty file for its owner alone, unless something is there already. */
 bool backing_create(const char *path, const char *location, struct error *error);
 
+/* Explains, from errno, why a disk's file could not be created. Returns false. */
+bool backing_fail_to_create(const char *path, struct error *error);
+
 /* The space that a file takes in its file system. -1 for a device, or if it cannot be told. */
 int64_t backing_allocated_bytes(const struct backing *backing);
 

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "store/backing.h"
 #include "store/state_file.h"
 
 #include <errno.h>
@@ -58,8 +59,7 @@ bool clone_file_create(struct clone_file *file, const char *location, uint64_t s
                     "%.300s exists, and a clone replaces nothing; give another --path", file->path);
     return (errno == ENOENT && open_directory(file, location) && open_staged(file) &&
             ftruncate(file->fd, (off_t)size_bytes) == 0) ||
-           fail(error, errno, "cannot create %.300s: %s; check its directory", file->path,
-                errno_text(errno));
+           backing_fail_to_create(file->path, error);
 }
 
 static bool has_room(const struct clone_file *file, size_t length_bytes, struct error *error) {

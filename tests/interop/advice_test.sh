@@ -125,7 +125,11 @@ read_only_paths_point_to_the_unit() {
     write_config "{name: b, path: $top/b.img, create: true, size: 1M}" '' \
         "exports: [{path: $top, clients: [{from: 127.0.0.1}]}]"
     start_server main --config config.yaml
-    has_logged main "cannot create the disk .*$hint"
+    has_logged main "cannot create $top/b.img.*$hint"
+    expect_match "$("$PENSTOCK" disk create c --path "$top/c.img" --size 1M --state main.state 2>&1)" "$hint"
+    truncate -s 1M source.img
+    "$PENSTOCK" disk create source --path source.img --state main.state
+    expect_match "$("$PENSTOCK" disk clone source c --path "$top/c.img" --state main.state 2>&1)" "$hint"
     has_logged main "clients cannot write to the export $top; .*$hint"
     stop_server main
     write_config '' '' "exports: [{path: $top, clients: [{from: 127.0.0.1, read_only: true}]}]"

@@ -1,6 +1,7 @@
 /* Reads a configuration file, and merges into it the files that it includes. */
 #include "config/load/load.h"
 
+#include "base/hash/digest.h"
 #include "base/text.h"
 #include "config/load/hosts.h"
 #include "config/load/outline.h"
@@ -14,9 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#define OPENSSL_SUPPRESS_DEPRECATED /* the newer interface loads megabytes */
-#include <openssl/sha.h>
 
 enum { INCLUDED_FILES_MAX = 16384 };
 
@@ -64,10 +62,7 @@ static const struct outline *obtain_outline(struct config_loader *loader, const 
                                             const char *text, size_t length_bytes) {
     struct arena *arena = loader->config->arena;
     uint8_t digest[OUTLINE_DIGEST_BYTES];
-    SHA256_CTX context;
-    SHA256_Init(&context);
-    SHA256_Update(&context, text, length_bytes);
-    SHA256_Final(digest, &context);
+    sha256_digest(digest, text, length_bytes);
     const struct outline *known = find_outline(loader->earlier, digest);
     if (known) {
         void *copy = arena_array(arena, 1, known->size_bytes);

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "server/disks/open.h"
 #include "server/provision/change.h"
+#include "store/backing.h"
 #include "store/claim.h"
 #include "store/state_file.h"
 
@@ -36,8 +37,7 @@ struct file_job {
 static bool set_size(struct file_job *job, int flags) {
     int fd = path_open_resolved(job->path, O_WRONLY | O_CLOEXEC | flags, flags ? 0600 : 0);
     if (fd < 0)
-        return fail(&job->error, errno, "cannot create %.300s: %s; check its directory", job->path,
-                    errno_text(errno));
+        return backing_fail_to_create(job->path, &job->error);
     job->is_new = flags != 0;
     bool is_made = (ftruncate(fd, (off_t)job->size_bytes) == 0 && fsync(fd) == 0) ||
                    fail_errno(&job->error, "cannot give %.300s a size of %s", job->path,
