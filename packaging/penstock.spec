@@ -80,10 +80,11 @@ install -D -m 600 packaging/penstock.yaml %{buildroot}%{_sysconfdir}/penstock/pe
 %check
 build/penstock check packaging/penstock.yaml
 
-# Hosts lose their disks while the server is down, so only the administrator starts or restarts it.
+# Hosts lose their disks while the server is down, so an upgrade restarts it only in place.
 # Removal leaves /var/lib/penstock, which holds the disks' identities.
 %post
 [ ! -d /run/systemd/system ] || systemctl daemon-reload || :
+[ "$1" = 1 ] || %{_libexecdir}/penstock/after-upgrade || :
 
 %preun
 if [ "$1" = 0 ] && [ -d /run/systemd/system ]; then

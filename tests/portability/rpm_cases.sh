@@ -48,16 +48,19 @@ run_scriptlet() { # TAG COUNT
     rpm --query --package --queryformat "%{$1}" "$(rpm_of penstock)" >scriptlet
     # shellcheck disable=SC2016
     PATH=$SCRATCH/mock:$PATH unshare --mount --map-root-user bash -ec '
-        mount -t tmpfs run /run && mkdir -p /run/systemd/system && sh -e scriptlet "$0"' "$2"
+        mount -t tmpfs run /run && mkdir -p /run/systemd/system
+        mount --bind root/usr/libexec /usr/libexec && sh -e scriptlet "$0"' "$2"
 }
 
 only_removal_stops_the_units() {
     local unit
     run_scriptlet POSTIN 1
+    expect_equal "$(<calls)" daemon-reload
     run_scriptlet POSTIN 2
     run_scriptlet PREUN 1
     run_scriptlet POSTUN 1
-    expect_equal "$(sort -u calls)" daemon-reload
+    # after-upgrade looks for running servers.
+    expect_equal "$(cut -d' ' -f1 calls | sort -u | xargs)" 'daemon-reload list-units'
     run_scriptlet PREUN 0
     for unit in root/usr/lib/systemd/system/*; do
         unit=${unit##*/}
@@ -84,7 +87,8 @@ check_rpm_cases() {
     check "RPM: the configuration is private, and an upgrade keeps it" \
         configuration_is_private_and_never_replaced
     check "RPM: the spec requires the packages that make installs" spec_requires_what_make_installs
-    check "RPM: only removal stops the units" only_removal_stops_the_units
+    check "RPM: an upgrade restarts in place, and only removal stops the units" \
+        only_removal_stops_the_units
     check "RPM: rpmlint finds no error" rpmlint_finds_no_error
     check "RPM: a file that no package takes is an error" an_unpackaged_file_is_an_error
 }
