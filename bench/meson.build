@@ -12,3 +12,8 @@ executable('buffer_reads', 'buffer_reads.c', dependencies: client_dependency,
   build_by_default: false)
 executable('lock_times', 'lock_times.c', dependencies: dependency('threads'),
   build_by_default: false)
+executable('steady_writer', '../tests/interop/steady_writer.c', '../src/base/clock.c',
+  include_directories: include_directories('../src'),
+  dependencies: dependency('threads'),
+  build_by_default: false,
+)

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The guest's half of restart_bench.sh. Each figure is the longest that a read or write waited.
 . "$ROOT/bench/guest_lib.sh"
+WRITER=$BUILD/bench/steady_writer
 . "$ROOT/tests/lab/restart_lib.sh"
 
 restart() {
@@ -13,7 +14,6 @@ stop_and_start() {
 }
 
 measure() { # PROTOCOL LABEL restart|stop_and_start
-    longest_wait_ms "$1" >/dev/null
     "$3"
     record "$FABRIC: $2, ms" "$3" "$(longest_wait_ms "$1")"
 }

@@ -1,6 +1,7 @@
 /* held_session PORTAL TARGET HOST: a libiscsi session that never reconnects. It answers each line
  * of its input, "ready LUN", "write LUN", "unmap LUN" (the first 64 MiB), "reserve LUN" or
- * "reserve-without-aptpl LUN", with "good", the status and sense, or "lost". "hold LUN" is RESERVE. */
+ * "reserve-without-aptpl LUN", with "good", the status and sense, or "lost". "hold LUN" is RESERVE.
+ */
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
 #include <stdbool.h>

@@ -239,6 +239,7 @@ expect_return_to_the_old_program() { # REGEX CHECK TAKEOVER
 # The next reader of the configuration gets once.yaml, and any later one the real file.
 read_once() {
     mv penstock.yaml real.yaml && mkfifo penstock.yaml
+    # shellcheck disable=SC2094 # The pipe is open by the time that it is replaced.
     { mv real.yaml penstock.yaml && cat once.yaml; } >penstock.yaml &
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# An upgrade under systemd: the packages' script, with a mock of systemctl, and the unit's sandbox.
+# What an upgrade meets on a real machine: the packages' script, with a mock of systemctl, the unit's
+# sandbox, and rpcbind.
 . "$(dirname "$0")/lib.sh"
 . "$ROOT/tests/support/peers.sh"
 
@@ -9,11 +10,12 @@ if ((EUID != 0)) || ! unshare --net --mount true 2>/dev/null; then
     skip "an upgrade under systemd" "it needs root, for a private /etc and /var/lib"
     finish
 fi
+PEERS=$(peer_root nfs-common rpcbind) || exit
 enter_private_network "$@"
 cd "$SCRATCH" || exit
 mkdir bin upper work
 mount -t overlay -o "lowerdir=/etc,upperdir=upper,workdir=work" etc /etc
-for directory in /run /var/lib; do mount -t tmpfs private "$directory"; done
+mount -t tmpfs lib /var/lib
 mkdir -p /run/systemd/system /etc/penstock
 # shellcheck disable=SC2016 # The script expands it.
 printf '#!/bin/sh\n[ "$1" = list-units ] && cat %s/units\n' "$SCRATCH" | install /dev/stdin bin/systemctl
@@ -92,6 +94,29 @@ a_restart_can_be_forbidden() { # FILE
     expect_match "$(<output)" 'penstock restart'
 }
 
+udp_sockets() {
+    ss -Hlunep | grep "pid=$(process_id main)," | awk '{ print $4, $7 }' | grep -E ':(2049|3935) ' | sort
+}
+
+udp_sockets_and_rpcbinds_entries_stay() {
+    local sockets
+    hide_iwpmd
+    ip address add 192.0.2.1/32 dev lo
+    start_rpcbind "$PEERS"
+    mkdir export
+    cp "$PENSTOCK" program
+    PENSTOCK=./program start_server main --export export --listen 192.0.2.1 --allow all --rdma builtin
+    sockets=$(udp_sockets)
+    expect_equal "$(grep -c ino: <<<"$sockets")" 3
+    printf '#!/bin/bash\nLD_LIBRARY_PATH=%q %q -p >listed\nexec %q "$@"\n' \
+        "$PEERS/usr/lib/x86_64-linux-gnu" "$PEERS/usr/sbin/rpcinfo" "$PENSTOCK" |
+        install /dev/stdin program
+    penstock restart --state main.state
+    expect_equal "$(udp_sockets)" "$sockets"
+    expect_match "$(<listed)" '100003 +3 +tcp +2049'
+    expect_no_match "$(server_log main)" 'warning.*(rpcbind|UDP)'
+}
+
 allowed_calls() { # NAME...
     local name
     for name; do
@@ -120,6 +145,7 @@ a_restart_keeps_within_the_unit() {
 }
 
 check "an upgrade restarts only the servers that lose and change nothing" only_safe_servers_restart
+check "UDP sockets and rpcbind's entries stay" udp_sockets_and_rpcbinds_entries_stay
 check "an older server is left running" an_older_server_is_left_running
 check "a file forbids the restart" a_restart_can_be_forbidden /etc/penstock/no-restart-on-upgrade
 if [[ -e /usr/sbin/policy-rc.d ]]; then

@@ -5,6 +5,7 @@
 TARGET=iqn.2026-12.test:restart
 SUBSYSTEM=nqn.2026-12.test:restart
 GUID=0002c90300a1b2c3
+WRITER=${WRITER:-$BUILD/tests/interop/steady_writer}
 
 # Each block protocol writes to a disk of its own: one NVMe transport at a time, and three for SCSI.
 serve_every_protocol() {
@@ -33,7 +34,7 @@ attach() {
     nfs*-rdma) mount_export "$version" "/mnt/$1" && echo "/mnt/$1/$1" ;;
     nfs*-tcp)
         [[ $version != 3 ]] || version+=,mountport=2049,mountproto=tcp
-        mount --mkdir -t nfs -o "vers=$version,port=2049,nolock" "$ADDRESS:$EXPORT" "/mnt/$1" &&
+        mount --mkdir -t nfs -o "vers=$version,proto=tcp,port=2049,nolock" "$ADDRESS:$EXPORT" "/mnt/$1" &&
             echo "/mnt/$1/$1"
         ;;
     esac
@@ -41,7 +42,7 @@ attach() {
 
 start_writer() { # PROTOCOL FILE
     rm -f "$SCRATCH/$1.enough"
-    start_process "$1" "$BUILD/tests/interop/steady_writer" "$2" "$SCRATCH/$1.enough"
+    start_process "$1" "$WRITER" "$2" "$SCRATCH/$1.enough"
     wait_until 60 grep -q busy "$SCRATCH/$1.out"
 }
 

@@ -22,6 +22,7 @@ hosts_come_back() { # FABRIC PROTOCOL:DELAY_SECONDS...
     control restart
     for host in "${!files[@]}"; do longest_wait_ms "$host"; done
     for host in "${!files[@]}"; do stop_writer "$host"; done
+    [[ $* != *nfs4* ]] || at_server has_logged main 'the grace period is over'
     expect_no_kernel_message 'I/O error|Failed reconnect|reconnect attempt .* failed|timeout'
 }
 
