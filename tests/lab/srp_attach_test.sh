@@ -54,6 +54,7 @@ it_waits_attaches_once_and_comes_back() { # FABRIC
     wait_until 60 has_said 'cannot attach'
     serve_srp
     wait_until 60 has_said ': attached'
+    expect_equal "$(cat /sys/class/srp_remote_ports/*/reconnect_delay)" off
     expect_disk_works
 
     expect_equal "$(end_process attach)" 0
@@ -93,6 +94,17 @@ it_waits_for_an_address_and_then_rests() {
     has_logins 2
 }
 
+it_shortens_the_default_reconnect_delay() {
+    use_fabric siw
+    echo "siw0-1 id_ext=$GUID,ioc_guid=$GUID,dest=$ADDRESS:5555" >"$SCRATCH/targets"
+    modprobe ib_srp
+    serve_srp
+    start_attaching
+    wait_until 60 has_said ': attached'
+    expect_equal "$(cat /sys/class/srp_remote_ports/*/reconnect_delay)" 1
+}
+
+check "siw: it shortens Linux's default delay before reconnecting" it_shortens_the_default_reconnect_delay
 for fabric in siw rxe; do
     check "$fabric: it waits for the driver and the server, attaches once, and comes back" \
         it_waits_attaches_once_and_comes_back $fabric
