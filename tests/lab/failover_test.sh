@@ -273,12 +273,19 @@ there_and_back() { # TRANSPORT
     finish_work
 }
 
-# The old node's sm-notify runs when it has booted again, and names the service address.
+# At boot, sm-notify tells clients to reclaim once more, in the name of the service address.
+boot_statd() { # NODE
+    # shellcheck disable=SC2016
+    expect_match "$(on_machine "$1" sh -ec 'kill "$(cat /run/rpc.statd.pid)"
+        while [ -s /run/rpc.statd.pid ]; do sleep 0.1; done
+        sm-notify -f -d 2>&1 && rpc.statd --no-notify >/dev/null 2>&1')" 'notified successfully'
+}
+
 a_node_vanishes_and_boots() { # TRANSPORT
     begin "$1"
     expect_move_unnoticed silence two
     expect_locks_conflict 150
-    expect_match "$(on_machine one sm-notify -f -d 2>&1)" 'succeeded|Host .* notified successfully'
+    boot_statd one
     MOVE_COUNT=rebooted
     expect_work_goes_on
     expect_locks_conflict 60
