@@ -27,7 +27,7 @@ bool access_must_wait(struct block_task *task, struct path *path, enum store_act
     if (!is_held)
         return false;
     if (channel->is_frozen && is_new_write(task) && quota_is_needed_elsewhere(task)) {
-        task_end(task, BLOCK_QUEUE_FULL);
+        quota_refuse(task);
         return true;
     }
     task_wait_in(task, &channel->held_tasks);

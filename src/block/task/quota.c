@@ -76,7 +76,7 @@ bool quota_is_needed_elsewhere(const struct block_task *task) {
 static bool wait_or_refuse(struct block_task *task) {
     struct path *path = task->path;
     if (has_quota(path) && quota_is_stalled(path) && !path->passthrough)
-        return task_end(task, BLOCK_QUEUE_FULL);
+        return quota_refuse(task);
     task_wait_in(task, &path->dormant_tasks);
     late_writes_watch(task->session);
     quota_watch_for_stalls(task->session);

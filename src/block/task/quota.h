@@ -30,6 +30,13 @@ static inline void quota_note_arrival(const struct block_task *task) {
  * instead, if this says that the host needs their credits for another disk. */
 bool quota_is_needed_elsewhere(const struct block_task *task);
 
+/* Ends such a command. It is not counted as a read or a write, since its host will send it again.
+ */
+static inline bool quota_refuse(struct block_task *task) {
+    task->kind = TASK_OTHER;
+    return task_end(task, BLOCK_QUEUE_FULL);
+}
+
 /* Whether a path may take this much more of the pool now. */
 bool quota_allows_buffer(const struct path *path, size_t size_bytes);
 

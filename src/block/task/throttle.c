@@ -194,7 +194,7 @@ void throttle_withdraw(struct block_task *task) {
 static void start_waiting(struct block_task *task, struct path *path, enum store_action action,
                           struct byte_range range) {
     if (!task->has_passed_limit && quota_is_needed_elsewhere(task))
-        task_end(task, BLOCK_QUEUE_FULL);
+        quota_refuse(task);
     else if (action_writes(action))
         late_write_expect(task, path->disk, range);
     else if (task->writes_to && !task->held_disk)
@@ -208,7 +208,7 @@ static bool take_answer(struct block_task *task) {
                        quota_is_needed_elsewhere(task));
     drop_ticket(task);
     task->has_passed_limit = true;
-    return !is_refused || task_end(task, BLOCK_QUEUE_FULL);
+    return !is_refused || quota_refuse(task);
 }
 
 bool throttle_admit(struct block_task *task, struct path *path, enum store_action action,

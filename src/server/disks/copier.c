@@ -69,8 +69,9 @@ static bool call_shard(struct copier *copier, void (*run)(struct message *)) {
     loop_post(copier->copy->shard->loop, &copier->message);
     while (sem_wait(&copier->answered) != 0) {
     }
-    return copier->code == 0 || fail(copier->error, copier->code, "cannot read the disk '%s': %s",
-                                     block_disk_name(copier->copy->disk), flush_failure_text(copier->code));
+    return copier->code == 0 ||
+           fail(copier->error, copier->code, "cannot read the disk '%s': %s",
+                block_disk_name(copier->copy->disk), flush_failure_text(copier->code));
 }
 
 static bool ask_store(struct copier *copier, enum store_action action, struct byte_range range) {

@@ -149,6 +149,7 @@ static void credits_are_left_for_another_disk_only_while_it_is_in_use(void **sta
     assert_in_range(report.tasks[AWAITS_LIMIT], 1, RIG_COMMANDS * 3 / 4);
     assert_true(load.refused_count > 0);
     assert_in_range(load.done_count, 205, 211);
+    assert_in_range(report.traffic.reads, load.done_count, load.done_count + 2);
     end_loads(&load, 1);
 }
 
