@@ -204,12 +204,10 @@ compare_and_write_is_offered_only_where_it_works() {
 only_a_lone_gateway_freezes_and_clones() {
     two_gateways cloned
     qemu-io -f raw -c 'write -q -P 7 5M 2M' "$(url b)"
-    local name
-    name=$("$PENSTOCK" status --state a.state --json | jq -r '.disks[0].name')
-    expect_match "$("$PENSTOCK" disk freeze --state a.state "$name" -- true 2>&1 || true)" 'rbd snap create'
+    expect_match "$("$PENSTOCK" disk freeze --state a.state image -- true 2>&1 || true)" 'rbd snap create'
     stop_server b
-    wait_until 60 "$PENSTOCK" disk freeze --state a.state "$name" -- true
-    "$PENSTOCK" disk clone --state a.state "$name" copy --path cloned.img
+    wait_until 60 "$PENSTOCK" disk freeze --state a.state image -- true
+    "$PENSTOCK" disk clone --state a.state image copy --path cloned.img
     cmp cloned.img <(in_ceph rbd export --no-progress cloned -)
     (($(du -m cloned.img | cut -f1) <= 3))
 }

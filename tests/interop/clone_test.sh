@@ -43,7 +43,7 @@ clones_are_prefixes() {
 }
 
 a_file_is_cloned_at_one_moment() { # DIRECTORY DESTINATION SHARED_BYTES_REGEX [KEYS]
-    fill "$1/a.img" 32
+    fill "$1/a.img" "${FILE_MIB:-32}"
     serve_disks "path: $1/a.img, write_cache: true${4:+, $4}"
     clones_are_prefixes "$2" "$3"
     stop_server main
@@ -195,18 +195,20 @@ mounted() {
     fi
 }
 
+FILE_MIB=72 # more than one step of sharing
 for kind in xfs btrfs; do
     mounted $kind || continue
     at=mounts/$kind
-    check "$kind: a clone shares every block" a_file_is_cloned_at_one_moment "$at" "$at" $((32 << 20))
+    check "$kind: a clone shares every block" a_file_is_cloned_at_one_moment "$at" "$at" $((FILE_MIB << 20))
     check "$kind: a clone elsewhere is copied" a_file_is_cloned_at_one_moment "$at" . 0
     if [[ $kind == xfs ]]; then
         check "xfs: a direct disk's clone shares every block" \
-            a_file_is_cloned_at_one_moment "$at" "$at" $((32 << 20)) "direct: true, block_size: 4096"
+            a_file_is_cloned_at_one_moment "$at" "$at" $((FILE_MIB << 20)) "direct: true, block_size: 4096"
         check "xfs: share_blocks is obeyed" a_file_is_cloned_at_one_moment "$at" "$at" 0 "share_blocks: false"
     fi
     remove_file_system "$at"
 done
+FILE_MIB=32
 if mounted tmpfs 32M; then
     check "a full file system fails the clone, and no write" a_full_file_system_fails_no_write mounts/tmpfs
     remove_file_system mounts/tmpfs

@@ -104,6 +104,7 @@ a_frozen_disk_is_not_taken_away() {
     serve_disks "$FILE_DISK"
     start_freeze outer a --timeout 20
     expect_refusal 1 "'a' is frozen" offline --state main.state a
+    expect_match "$(control restart --force 2>&1 || true)" "'a' is frozen"
     configure "$FILE_DISK, block_size: 4096"
     expect_match "$(control apply --force "$CONFIG" 2>&1 || true)" "'a' is frozen"
     configure "${FILE_DISK/16M/32M}"
@@ -122,6 +123,17 @@ a_stop_of_the_server_is_not_trusted() {
     stop_server main
     expect_end stopped 1
     expect_match "$(cat stopped.log)" 'not to be trusted'
+}
+
+overlapping_freezes_hold_for_20_s_at_most() {
+    serve_disks "$FILE_DISK"
+    start_freeze early a --timeout 20
+    sleep 10
+    start_freeze late a --timeout 20
+    touch early.go
+    expect_end early 0
+    expect_end late 1
+    expect_match "$(cat late.log)" 'thawed after (10\.0|[0-9]\.[0-9]) s'
 }
 
 # At 1 MiB/s this load would take a minute.
@@ -163,6 +175,11 @@ check "the caller's death thaws the disk" the_callers_death_thaws
 check "other disks, commands and freezes go on" other_work_goes_on_from_inside
 check "a frozen disk is not reopened, resized or taken offline" a_frozen_disk_is_not_taken_away
 check "a freeze that a stop cuts short is not trusted" a_stop_of_the_server_is_not_trusted
+if [[ -n ${SLOW:-} ]]; then
+    check "overlapping freezes hold for 20 s at most" overlapping_freezes_hold_for_20_s_at_most
+else
+    skip "overlapping freezes hold for 20 s at most" "it runs with SLOW=1"
+fi
 check "a limit binds both protocols, and changes without reopening" a_limit_changes_without_reopening
 check "bad limits are refused" bad_limits_are_refused
 finish

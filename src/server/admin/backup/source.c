@@ -8,7 +8,14 @@
 static bool check_no_other_gateway(const struct disk *disk, struct error *error) {
     struct cluster *cluster = disk->cluster;
     struct cluster_gateway gateways[CLUSTER_GATEWAYS_MAX];
-    size_t count = cluster ? cluster->operations->gateways(cluster, gateways) : 0;
+    if (!cluster)
+        return true;
+    if (cluster->has_unread_gateways || !cluster->operations->holds_lease(cluster))
+        return fail(error, EBUSY,
+                    "another gateway may have begun to serve the disk '%s', and its writes cannot "
+                    "be held from here; use 'rbd snap create', or try again in a few seconds",
+                    disk->config->name.text);
+    size_t count = cluster->operations->gateways(cluster, gateways);
     for (size_t index = 0; index < count; index++)
         if (gateways[index].is_serving && gateways[index].number != cluster->gateway_number)
             return fail(error, EBUSY,
