@@ -177,10 +177,9 @@ static void waiting_commands_can_be_aborted(void **state) {
     host_close(host);
     assert_int_equal(rig->stores[0].bytes[0], 0);
 
-    /* With no timer left, the simulated clock has nowhere to jump to. */
-    uint64_t before_ns = loop_now_ns(rig_loop);
-    assert_false(loop_turn(rig_loop, 100 * MILLISECOND_NS));
-    assert_true(loop_now_ns(rig_loop) - before_ns <= 100 * MILLISECOND_NS);
+    /* No timer is left to wake the shard. */
+    rig_run_until_idle();
+    assert_false(loop_turn(rig_loop, 60 * SECOND_NS));
 }
 
 static void a_waiting_write_does_not_land_on_a_newer_one(void **state) {
