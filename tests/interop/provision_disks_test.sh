@@ -74,6 +74,8 @@ contradictions_change_nothing() {
     refuses 2 'must be UTF-8' disk create b --path $'\xff.img' --size 1M
     refuses 2 'needs --path' disk create b
     expect_match "$(ask disk show b 2>/dev/null || true)" '^\{"error": "there is no disk'
+    expect_no_match "$(server_log main)" 'show failed'
+    expect_equal "$(control disk --json show a | jq -r .name)" a
 }
 
 a_disk_that_does_not_open_is_not_created() {

@@ -147,16 +147,29 @@ static int print_as_json(json_t *reply) {
     return control_print_reply(reply);
 }
 
+/* Options may come before the subcommand, which this moves in front of them. */
+static void put_subcommand_first(int argc, char **argv) {
+    int index = 1;
+    while (index < argc && argv[index][0] == '-')
+        index += strcmp(argv[index], "--state") == 0 ? 2 : 1;
+    if (index >= argc)
+        return;
+    char *name = argv[index];
+    memmove((void *)&argv[2], (void *)&argv[1], (size_t)(index - 1) * sizeof *argv);
+    argv[1] = name;
+}
+
 int run_subcommand(const struct command *command, const struct subcommand *table, int argc,
                    char **argv) {
     static const struct option options[] = {STATE_OPTION, LAST_OPTIONS};
     const struct subcommand *subcommand = table;
+    put_subcommand_first(argc, argv);
     while (subcommand->name && (argc < 2 || strcmp(subcommand->name, argv[1]) != 0))
         subcommand++;
     if (!subcommand->name) {
         if (argc == 2)
             next_option(command, argc, argv, options); /* it answers --help */
-        exit_with_usage_error("%s needs a subcommand first; 'penstock %s --help' lists them",
+        exit_with_usage_error("%s needs one of the subcommands that 'penstock %s --help' lists",
                               command->name, command->name);
     }
     if (subcommand->run)

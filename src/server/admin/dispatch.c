@@ -65,9 +65,11 @@ static json_t *perform(struct server *server, const json_t *request,
     const char *command = json_text_at(request, "command");
     if (dispatch(&action, command))
         return json_pack("{soso*}", "lines", action.lines, "result", action.result);
-    log_warning("%s failed%s: %s", command,
-                strcmp(command, "apply") == 0 ? ", and nothing was changed" : "",
-                action.error.message);
+    /* A driver asks to be shown a disk in order to learn whether it exists. */
+    if (!strstr(command, " show"))
+        log_warning("%s failed%s: %s", command,
+                    strcmp(command, "apply") == 0 ? ", and nothing was changed" : "",
+                    action.error.message);
     return json_pack("{soso*sosi}", "lines", action.lines, "result", action.result, "error",
                      json_text(action.error.message), "status", action.failure_status);
 }
