@@ -115,9 +115,13 @@ int penstock_poll(struct penstock *disk, int timeout_ms) {
     return (int)min_size(disk->ended_count, INT_MAX);
 }
 
+/* Only the first call makes it readable, or a program that asks before each wait would never sleep.
+ */
 int penstock_descriptor(struct penstock *disk) {
-    disk->is_polled_outside = true;
-    handle_request_turn(disk);
+    if (!disk->is_polled_outside) {
+        disk->is_polled_outside = true;
+        handle_request_turn(disk);
+    }
     return loop_descriptor(disk->loop);
 }
 

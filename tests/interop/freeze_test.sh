@@ -156,6 +156,27 @@ a_limit_changes_without_reopening() {
     (($(status_of '.disks[0].reads') - before <= 100 * (SECONDS - started + 1) + 11))
 }
 
+neither_end_spins_while_it_waits() {
+    serve_disks "ram: 64M, max_mib_per_s: 1"
+    start_process slow "$PENSTOCK" copy "$LUN/0" slow.img
+    wait_until 60 waiting_for limit
+    local name
+    for name in slow main; do
+        wait_until 20 is_mostly_asleep "$(process_id "$name")"
+    done
+}
+
+used_ticks() { # PID
+    awk '{ print $14 + $15 }' "/proc/$1/stat"
+}
+
+is_mostly_asleep() { # PID
+    local before
+    before=$(used_ticks "$1")
+    sleep 0.5
+    (($(used_ticks "$1") - before <= 2))
+}
+
 bad_limits_are_refused() {
     local keys
     for keys in 'max_iops: 9' 'max_iops: -1' 'max_iops: 10000001' 'max_mib_per_s: 1.5'; do
@@ -181,5 +202,6 @@ else
     skip "overlapping freezes hold for 20 s at most" "it runs with SLOW=1"
 fi
 check "a limit binds both protocols, and changes without reopening" a_limit_changes_without_reopening
+check "neither a copy nor the server spins at a limit" neither_end_spins_while_it_waits
 check "bad limits are refused" bad_limits_are_refused
 finish
