@@ -7,6 +7,8 @@ DHCHAP=DHHC-1:01:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:
 R='{name: r, ram: 1M}' R0='{lun: 0, disk: r}'
 AT=(--target "$TARGET" --host "$HOST1")
 LUNS_CHANGED=02/06/3f0e
+CHAP=(--chap-user u --chap-secret-file chap.secret) WRITTEN_CHAP='chap: {user: u, secret: twelve-or-more}'
+echo twelve-or-more >chap.secret
 
 a_new_host_gets_only_its_disk() {
     serve "$R" "$R0" "{name: $HOST2}"
@@ -29,7 +31,7 @@ a_host_keeps_what_the_file_gives() { # INITIATORS
 }
 
 the_files_conditions_still_apply() { # NAME
-    serve "$R" '' "{name: '$1', chap: {user: u, secret: twelve-or-more}}"
+    serve "$R" '' "{name: '$1', $WRITTEN_CHAP}"
     create a
     map a "$HOST1"
     expect_failure serial_seen_by "$HOST1" "$LUN/0"
@@ -65,6 +67,85 @@ networks_and_secrets_guard_a_host() {
     expect_failure serial_seen_by "$HOST3" "$LUN/0"
     expect_no_match "$(server_log main; control config; ask disk show; control status --json)" hush
     expect_equal "$(find main.state/provisioned -perm /077)" ""
+}
+
+a_host_without_disks_keeps_its_secret() {
+    serve
+    create a
+    map a "$HOST1" "${CHAP[@]}"
+    unmap a "$HOST1"
+    refuses 1 'add --replace-access' disk map a "${AT[@]}" --from 127.0.0.0/8
+    expect_equal "$(map a "$HOST1")" 1
+    expect_failure serial_seen_by "$HOST1" "$LUN/1"
+}
+
+anyone_does_not_stand_in_for_a_lost_entry() {
+    serve '' '' "{name: $HOST1, $WRITTEN_CHAP}, {name: '*'}"
+    create a
+    map a "$HOST1"
+    write_whole_config '' '' "{name: '*'}"
+    refuses 2 'no longer admits it' apply "$CONFIG" --force
+    crash_and_restart
+    expect_failure serial_seen_by "$HOST1" "$LUN/0"
+    refuses 1 'add --replace-access' disk map a "${AT[@]}"
+    changes disk map a "${AT[@]}" --replace-access
+    expect_disk_at "$HOST1" 0 a
+}
+
+the_file_cannot_loosen_a_mapping() {
+    local entry
+    serve
+    create a
+    map a "$HOST1" "${CHAP[@]}" --from 127.0.0.0/8
+    for entry in 'from: [127.0.0.1]' "$WRITTEN_CHAP" "from: [127.0.0.1], $WRITTEN_CHAP, chap_optional: true"; do
+        write_whole_config '' '' "{names: [$HOST2, $HOST1], $entry}"
+        refuses 2 "penstock.yaml:7: .* admits $HOST1 more freely" apply "$CONFIG" --force
+    done
+    write_whole_config '' '' "{name: $HOST1, from: [127.0.0.1], chap: {user: v, secret: another-long-one}}"
+    control apply "$CONFIG"
+    serial_seen_by "$HOST1" "iscsi://v%another-long-one@${LUN#*//}/0"
+    changes disk map a "${AT[@]}" --replace-access
+    write_whole_config '' '' "{name: $HOST1}"
+    control apply "$CONFIG"
+    expect_disk_at "$HOST1" 0 a
+}
+
+an_earlier_admission_does_not_come_back() {
+    serve
+    create a
+    create b
+    map a "$HOST1"
+    write_whole_config '' '' "{name: $HOST1, $WRITTEN_CHAP}"
+    control apply "$CONFIG"
+    expect_field .changed false disk map a "${AT[@]}"
+    map b "$HOST1"
+    write_whole_config
+    refuses 2 'no longer admits it' apply "$CONFIG" --force
+}
+
+options_must_hold_for_every_entry() {
+    serve '' '' "{name: $HOST1, from: [192.0.2.0/24], $WRITTEN_CHAP}, {name: $HOST1, from: [127.0.0.0/8]}"
+    create a
+    refuses 1 'the configuration admits' disk map a "${AT[@]}" "${CHAP[@]}"
+    refuses 1 'the configuration admits' disk map a "${AT[@]}" --from 192.0.2.0/24
+    refuses 1 'the configuration admits' disk map a "${AT[@]}" --from 0.0.0.0/0
+    changes disk map a "${AT[@]}" --from 127.0.0.0/8 --from 192.0.2.0/24
+}
+
+# The host still has a device for LUN 0, so no other disk may take that number.
+leaving_the_entry_for_anyone_needs_consent() { # INITIATORS
+    serve "$R" "$R0" "$1"
+    create a
+    refuses 1 "would lose the disk 'r'.*--replace-access" disk map a "${AT[@]}" "${CHAP[@]}"
+    expect_equal "$(map a "$HOST1" "${CHAP[@]}" --replace-access)" 1
+    expect_field '[.mappings[].host]' '["*"]' disk show r
+}
+
+a_secret_keeps_what_anyone_has() {
+    serve "$R" "$R0" "{name: '*', from: [192.0.2.0/24], luns: []}, {name: '*'}"
+    create a
+    expect_equal "$(map a "$HOST1" "${CHAP[@]}" --from 127.0.0.0/8)" 1
+    expect_field '[.mappings[].host]' "[\"*\",\"$HOST1\"]" disk show r
 }
 
 bad_mappings_change_nothing() {
@@ -108,12 +189,12 @@ gets_the_number_longest_free() {
     local luns='' lun
     for lun in {0..252}; do luns+="{lun: $lun, disk: r}, "; done
     serve "$R" "$luns" "{name: $HOST1}"
-    for lun in a b c d; do create $lun; done
+    for lun in a b c d; do create "$lun"; done
     expect_equal "$(map a "$HOST1") $(map b "$HOST1")" '253 254'
     unmap b "$HOST1"
     unmap a "$HOST1"
     crash_and_restart
-    expect_equal "$(for lun in a b c d; do map $lun "$HOST1"; done | xargs)" '255 254 253 256'
+    expect_equal "$(for lun in a b c d; do map "$lun" "$HOST1"; done | xargs)" '255 254 253 256'
 }
 
 avoids_a_number_that_apply_took() {
@@ -190,6 +271,29 @@ a_client_is_added_to_the_files_export() {
     changes export remove share.d
 }
 
+the_file_cannot_widen_an_export() {
+    local options
+    make_share share.d
+    serve
+    ask export add share.d --client '*' --listen 127.0.0.1
+    for options in 'listen: [0.0.0.0]' 'listen: [127.0.0.1], '{'crossmnt: true','name: /other','fsid: x'}; do
+        write_whole_config '' '' '' "{path: $SCRATCH/share.d, $options, clients: [{from: 192.0.2.1}]}"
+        refuses 2 "penstock.yaml:10: 'penstock export add' .* with another" apply "$CONFIG"
+    done
+    write_whole_config '' '' '' "{path: $SCRATCH/share.d, listen: [127.0.0.1], clients: [{from: 192.0.2.1}]}"
+    control apply "$CONFIG"
+    expect_field '[.clients[].from]' '["192.0.2.1/32","*"]' export show share.d
+}
+
+private_exports_stay_on_loopback() {
+    make_share share.d
+    write_whole_config
+    echo 'private_exports: true' >>"$CONFIG"
+    start
+    refuses 1 'only users of this machine' export add share.d --client 192.0.2.1
+    changes export add share.d --client 127.0.0.1 --listen 127.0.0.1
+}
+
 a_taken_port_changes_nothing() {
     make_share share.d
     start_server other ram:1M --port "$NFS_PORT"
@@ -203,6 +307,16 @@ check "a host that is admitted as anyone gets its disk alone" a_host_keeps_what_
 check "a host keeps needing the secret of its own entry" the_files_conditions_still_apply "$HOST1"
 check "a host keeps needing the secret of the entry for anyone" the_files_conditions_still_apply '*'
 check "networks and secrets guard a host, and are never shown" networks_and_secrets_guard_a_host
+check "a host that has no disk left keeps needing its secret" a_host_without_disks_keeps_its_secret
+check "the entry for anyone does not get a host's disks when its own entry goes" anyone_does_not_stand_in_for_a_lost_entry
+check "the file cannot admit a host to its mapped disks more freely" the_file_cannot_loosen_a_mapping
+check "a disk that was mapped under the file's secret is not served without it" an_earlier_admission_does_not_come_back
+check "a network or secret must hold for every entry of the host" options_must_hold_for_every_entry
+check "a host loses the LUNs behind anyone's secret only by consent, and not their numbers" \
+    leaving_the_entry_for_anyone_needs_consent "{name: '*', $WRITTEN_CHAP}"
+check "a host does not get the LUNs of an entry for anyone that an earlier one overrules" \
+    leaving_the_entry_for_anyone_needs_consent "{name: '*', from: [127.0.0.1], luns: []}, {name: '*'}"
+check "a host that is given a secret keeps the LUNs that anyone has" a_secret_keeps_what_anyone_has
 check "a wrong mapping changes nothing" bad_mappings_change_nothing
 check "disks come and go under a host that never logs out" a_host_that_never_logs_out
 check "a host gets the number that it has gone longest without, below 256" gets_the_number_longest_free
@@ -210,5 +324,7 @@ check "a number that apply took from a connected host is not given out" avoids_a
 check "an NVMe host gets a namespace, behind its secret" an_nvme_host_gets_a_namespace
 check "an export and its clients come and go, as libnfs sees" an_export_comes_and_goes
 check "a client can be added to an export of the file" a_client_is_added_to_the_files_export
+check "the file cannot serve a command's clients elsewhere or otherwise" the_file_cannot_widen_an_export
+check "a server whose exports are private refuses one for other machines" private_exports_stay_on_loopback
 check "an export whose port is taken is not added" a_taken_port_changes_nothing
 finish

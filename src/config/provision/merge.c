@@ -64,13 +64,45 @@ static bool check_paths(const struct config *config, struct error *error) {
 
 /* ---- Exports ---- */
 
+bool has_same_addresses(const struct export_description *a, const struct export_description *b) {
+    size_t same_count = 0;
+    for (size_t first = 0; first < a->listen_count; first++)
+        for (size_t second = 0; second < b->listen_count; second++)
+            same_count += address_covers(&a->listen[first], &b->listen[second]) &&
+                          address_covers(&b->listen[second], &a->listen[first]);
+    return same_count >= max_size(a->listen_count, b->listen_count);
+}
+
+/* The key by which an export would serve other files, handles or addresses, or NULL. */
+static const char *difference_between(const struct export_description *a,
+                                      const struct export_description *b) {
+    if (!has_same_addresses(a, b))
+        return "listen";
+    if (a->crossmnt != b->crossmnt)
+        return "crossmnt";
+    if (strcmp(a->name, b->name) != 0)
+        return "name";
+    return strcmp(a->fsid ? a->fsid : "", b->fsid ? b->fsid : "") != 0 ? "fsid" : NULL;
+}
+
 static bool add_clients(struct config_merge *merge, struct config_export *export,
-                        const struct config_export *recorded) {
+                        const struct provision *record) {
+    const struct config_export *recorded = record->export;
+    const char *key =
+        record->extends_file ? NULL : difference_between(&export->nfs, &recorded->nfs);
     export->clients = merge_copy(merge, export->clients, export->clients_count,
                                  recorded->clients_count, sizeof *export->clients);
-    for (size_t index = 0; export->clients && index < recorded->clients_count; index++)
-        if (!find_export_client(&export->nfs, &recorded->nfs.clients[index]))
-            export->clients[export->clients_count++] = recorded->clients[index];
+    for (size_t index = 0; export->clients && index < recorded->clients_count; index++) {
+        const struct export_client *client = &recorded->nfs.clients[index];
+        if (find_export_client(&export->nfs, client))
+            continue;
+        if (key)
+            return fail_at(merge->error, &export->place,
+                           "'penstock export add' gave %.200s to %.100s with another '%s'; make "
+                           "them agree, or use 'penstock export remove'",
+                           record->key.name, export_client_text(client).text, key);
+        export->clients[export->clients_count++] = recorded->clients[index];
+    }
     return export->clients != NULL;
 }
 
@@ -78,7 +110,7 @@ static bool merge_export(struct config_merge *merge, const struct provision *rec
     struct config *config = merge->config;
     for (size_t index = 0; index < config->base->exports_count; index++)
         if (strcmp(config->exports[index].path.text, record->key.name) == 0)
-            return add_clients(merge, &config->exports[index], record->export);
+            return add_clients(merge, &config->exports[index], record);
     if (record->extends_file)
         return merge_note_problem(
             merge, json_sprintf("'penstock export add' gave clients to %s, which the configuration "

@@ -22,10 +22,19 @@ bool config_spell_out_luns(struct config *merged);
 /* A target or subsystem, or NULL. */
 struct config_target *config_find_target(const struct config *config, const char *name);
 
-/* The entry for "*" whose LUNs a host keeps when `own` admits it instead: the first that would
- * admit it wherever `own` does. NULL if there is none. */
+/* Whether the entry is for "*", and admits some address that `own` does. */
+bool admits_anyone_near(const struct config_initiator *entry, const struct config_initiator *own);
+
+/* The entry for "*" whose LUNs a host keeps when `own` admits it instead: the one that would admit
+ * it, with no secret, wherever `own` does. NULL if there is none. */
 const struct config_initiator *entry_for_anyone(const struct config_target *target,
                                                 const struct config_initiator *own);
+
+/* Whether `rule` admits no network that `other` refuses, and demands a secret if `other` does. */
+bool is_as_strict_as(const struct host_rule *rule, const struct host_rule *other);
+
+/* Whether the two are served on the same addresses. */
+bool has_same_addresses(const struct export_description *a, const struct export_description *b);
 
 /* The LUNs that the file gives to an entry's hosts. */
 static inline const struct config_lun *luns_of_entry(const struct config_target *target,

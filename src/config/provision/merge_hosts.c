@@ -1,8 +1,8 @@
 /* Gives each host that has mapped disks entries of its own in its target.
  *
  * A host that the file names gets a copy of each entry that names it, so that it keeps that entry's
- * networks, secrets and LUNs. One that relies on "*" gets a copy of each entry for "*". Any other
- * is admitted by the entry in its record. */
+ * networks, secrets and LUNs. One that was mapped under "*" gets a copy of each entry for "*". Any
+ * other is admitted by the entry in its record, if that has one. */
 #include "config/provision/merge_parts.h"
 #include "config/validate/parts.h"
 
@@ -37,15 +37,39 @@ struct config_target *config_find_target(const struct config *config, const char
     return NULL;
 }
 
+static bool share_an_address(const struct host_rule *a, const struct host_rule *b) {
+    for (size_t first = 0; first < a->network_count; first++)
+        for (size_t second = 0; second < b->network_count; second++)
+            if (network_contains(&a->networks[first], &b->networks[second].base) ||
+                network_contains(&b->networks[second], &a->networks[first].base))
+                return true;
+    return a->network_count == 0 || b->network_count == 0;
+}
+
+bool admits_anyone_near(const struct config_initiator *entry, const struct config_initiator *own) {
+    return host_rule_has_name(&entry->rule, "*") && share_an_address(&entry->rule, &own->rule);
+}
+
+/* Entries are tried in turn, so only the first can decide for all of the host's addresses. */
 const struct config_initiator *entry_for_anyone(const struct config_target *target,
                                                 const struct config_initiator *own) {
     for (size_t index = 0; index < target->initiators_count; index++) {
         const struct config_initiator *entry = &target->initiators[index];
-        if (host_rule_has_name(&entry->rule, "*") && !entry->tags && !entry->rule.account.user &&
-            host_rule_covers_networks(&entry->rule, &own->rule))
-            return entry;
+        if (!admits_anyone_near(entry, own))
+            continue;
+        bool is_open = !entry->tags && !entry->rule.account.user;
+        return is_open && host_rule_covers_networks(&entry->rule, &own->rule) ? entry : NULL;
     }
     return NULL;
+}
+
+static bool demands_secret(const struct host_rule *rule) {
+    return rule->account.user && !rule->account.is_optional;
+}
+
+bool is_as_strict_as(const struct host_rule *rule, const struct host_rule *other) {
+    return host_rule_covers_networks(other, rule) &&
+           (demands_secret(rule) || !demands_secret(other));
 }
 
 /* ---- A host's LUNs ---- */
@@ -198,6 +222,17 @@ static int compare_host_name(const void *name, const void *host) {
     return strcasecmp(name, ((const struct mapped_host *)host)->record->key.name);
 }
 
+/* The file may replace the networks and secret that guard a host's disks, but not drop them. */
+static bool check_admission(struct target_merge *merge, const struct provision *record,
+                            const struct config_initiator *written) {
+    return record->extends_file || record->lun_count == 0 ||
+           is_as_strict_as(&written->rule, &record->host->rule) ||
+           fail_at(merge->all->error, &written->place,
+                   "this entry admits %s more freely than 'penstock disk map' did; give it a "
+                   "secret and 'from' as that had, or first map with --replace-access",
+                   record->key.name);
+}
+
 /* Gives the hosts of a written entry that have records their copies, and keeps it for the others.
  */
 static bool split_entry(struct target_merge *merge, const struct config_initiator *written) {
@@ -210,7 +245,8 @@ static bool split_entry(struct target_merge *merge, const struct config_initiato
     for (size_t index = 0; index < count; index++) {
         struct mapped_host *host = bsearch(names[index].text, merge->hosts, merge->host_count,
                                            sizeof *host, compare_host_name);
-        if (host && !add_host_entry(merge, host, written, written))
+        if (host && !(check_admission(merge, host->record, written) &&
+                      add_host_entry(merge, host, written, written)))
             return false;
         if (host)
             continue;
@@ -240,7 +276,7 @@ static bool add_unnamed_host(struct target_merge *merge, struct mapped_host *hos
     const struct provision *record = host->record;
     if (!record->extends_file)
         return add_host_entry(merge, host, record->host, entry_for_anyone(written, record->host));
-    for (size_t index = 0; index < written->initiators_count; index++) {
+    for (size_t index = 0; record->extends_anyone && index < written->initiators_count; index++) {
         const struct config_initiator *entry = &written->initiators[index];
         if (host_rule_has_name(&entry->rule, "*") && !add_host_entry(merge, host, entry, entry))
             return false;
@@ -259,7 +295,7 @@ static bool merge_target(struct config_merge *all, struct provision *const *reco
         return fail_for_memory(all->error);
     for (size_t index = 0; index < count; index++) {
         const struct provision *record = records[index];
-        if (!merge.target || merge.target->is_subsystem != record->is_for_subsystem) {
+        if (!merge.written || merge.written->is_subsystem != record->is_for_subsystem) {
             if (!note_unserved_host(all, record, "which the configuration lacks"))
                 return false;
         } else if (record->lun_count > 0 || !record->extends_file) {
@@ -268,7 +304,7 @@ static bool merge_target(struct config_merge *all, struct provision *const *reco
                 return false;
         }
     }
-    if (!merge.target || merge.host_count == 0)
+    if (merge.host_count == 0)
         return true;
     merge.target->initiators = NULL;
     merge.target->initiators_count = 0;

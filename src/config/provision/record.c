@@ -128,6 +128,7 @@ static bool read_luns(struct provision *record, struct error *error) {
 static bool read_host(struct provision *record, struct error *error) {
     json_t *document = record->document;
     record->is_for_subsystem = json_is_true(json_object_get(document, "is_subsystem"));
+    record->extends_anyone = json_is_true(json_object_get(document, "extends_anyone"));
     record->key.target = json_text_at(document, "target");
     struct config_target target = {.name.text = record->key.target,
                                    .is_subsystem = record->is_for_subsystem};

@@ -34,6 +34,7 @@ struct provision {
     /* Whether the record only adds to the file's entry for this host or export, and so admits
      * nobody without that. */
     bool extends_file;
+    bool extends_anyone; /* that entry may be one for "*", and need not name the host */
     bool is_for_subsystem;
     struct provisioned_lun *luns; /* a host's, in order of number */
     size_t lun_count;

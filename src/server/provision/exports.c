@@ -1,5 +1,6 @@
 #include "server/provision/exports.h"
 
+#include "config/provision/merge.h"
 #include "config/validate/parts.h"
 #include "server/generation/urls.h"
 #include "server/instance/reconfigure.h"
@@ -179,16 +180,6 @@ static bool replace_record(const struct export_request *request, json_t *documen
     return false;
 }
 
-static bool has_same_addresses(const struct export_description *a,
-                               const struct export_description *b) {
-    size_t same_count = 0;
-    for (size_t first = 0; first < a->listen_count; first++)
-        for (size_t second = 0; second < b->listen_count; second++)
-            same_count += address_covers(&a->listen[first], &b->listen[second]) &&
-                          address_covers(&b->listen[second], &a->listen[first]);
-    return same_count >= max_size(a->listen_count, b->listen_count);
-}
-
 /* The option that contradicts the export, or NULL. One that was not given contradicts nothing. */
 static const char *contradiction(const struct export_description *has,
                                  const struct config_export *asked) {
@@ -253,6 +244,18 @@ static json_t *document_to_add_to(const struct export_request *request) {
     return document;
 }
 
+/* Other machines would be refused, whatever the export's clients are. */
+static bool check_privacy(const struct export_request *request) {
+    const struct export_description *asked = &request->asked->export->nfs;
+    bool is_private = request->action->server->generation->base->private_uses & USE_NFS_TCP;
+    for (size_t index = 0; is_private && index < asked->listen_count; index++)
+        if (!address_is_loopback(&asked->listen[index]))
+            return fail(&request->action->error, EACCES,
+                        "this server's exports admit only users of this machine; add --listen "
+                        "127.0.0.1, or serve with --allow or without private_exports");
+    return true;
+}
+
 static bool add(const struct export_request *request) {
     struct action *action = request->action;
     const char *path = request->asked->key.name;
@@ -268,7 +271,8 @@ static bool add(const struct export_request *request) {
                     "lacks; use 'penstock export remove' first",
                     path);
     json_t *document = document_to_add_to(request);
-    bool is_allowed = running || provision_check_directory(action, path);
+    bool is_allowed =
+        running || (check_privacy(request) && provision_check_directory(action, path));
     for (size_t index = 0; is_allowed && index < request->asked->export->clients_count; index++)
         is_allowed = add_client(request, clients_of(document), index);
     bool has_changed = request->old ? !json_equal(document, request->old->document)

@@ -16,11 +16,19 @@ struct mapping_request {
     const char *disk_name;
     struct provision_key key;
     const struct config_target *target; /* as the file has it, or NULL */
+    bool is_named;                      /* some entry of that names the host */
     const struct provision *old;        /* the host's record, or NULL */
     /* A record with no disks, that admits the host as the command's options do. */
     struct provision *asked;
     const struct provision *access; /* whichever of those two is to admit the host */
 };
+
+static bool has_entry_for(const struct config_target *target, const char *name) {
+    for (size_t index = 0; index < target->initiators_count; index++)
+        if (host_rule_has_name(&target->initiators[index].rule, name))
+            return true;
+    return false;
+}
 
 static bool open_request(struct mapping_request *request, struct action *action) {
     *request =
@@ -29,6 +37,7 @@ static bool open_request(struct mapping_request *request, struct action *action)
                                  .key = {PROVISION_HOST, json_text_at(action->request, "host"),
                                          json_text_at(action->request, "target")}};
     request->target = config_find_target(action->server->generation->base, request->key.target);
+    request->is_named = request->target && has_entry_for(request->target, request->key.name);
     return action_find_record(action, &request->key, &request->old);
 }
 
@@ -45,23 +54,16 @@ static const char *number_word(const struct config_target *target) {
 
 /* ---- What the file gives the host ---- */
 
-static bool has_entry_for(const struct config_target *target, const char *name) {
-    for (size_t index = 0; index < target->initiators_count; index++)
-        if (host_rule_has_name(&target->initiators[index].rule, name))
-            return true;
-    return false;
-}
-
 /* The file's next entry whose LUNs the host gets, or NULL. `entry` is NULL for the first. */
 static const struct config_initiator *next_entry(const struct mapping_request *request,
                                                  const struct config_initiator *entry) {
     const struct config_target *target = request->target;
-    bool is_named = has_entry_for(target, request->key.name);
-    if (!is_named && request->access && !request->access->extends_file)
+    const char *name = request->is_named ? request->key.name : "*";
+    if (!request->is_named && request->access && !request->access->extends_file)
         return entry ? NULL : entry_for_anyone(target, request->access->host);
     for (size_t index = entry ? (size_t)(entry - target->initiators) + 1 : 0;
          index < target->initiators_count; index++)
-        if (host_rule_has_name(&target->initiators[index].rule, is_named ? request->key.name : "*"))
+        if (host_rule_has_name(&target->initiators[index].rule, name))
             return &target->initiators[index];
     return NULL;
 }
@@ -87,53 +89,109 @@ static bool has_account(const struct catalog_account *account,
 }
 
 /* An option that was not given contradicts nothing. */
-static bool admits_as_asked(const struct host_rule *rule, const struct host_rule *asked) {
-    return (asked->network_count == 0 ||
-            (host_rule_covers_networks(rule, asked) && host_rule_covers_networks(asked, rule))) &&
-           has_account(&rule->account, &asked->account) &&
+static bool admits_only_as_asked(const struct host_rule *rule, const struct host_rule *asked) {
+    return host_rule_covers_networks(asked, rule) && has_account(&rule->account, &asked->account) &&
            has_account(&rule->mutual_account, &asked->mutual_account);
+}
+
+static bool admits_as_asked(const struct host_rule *rule, const struct host_rule *asked) {
+    return admits_only_as_asked(rule, asked) &&
+           (asked->network_count == 0 || host_rule_covers_networks(rule, asked));
+}
+
+static bool file_admits_network(const struct mapping_request *request, struct network network) {
+    for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));)
+        if (host_rule_covers_networks(
+                &entry->rule, &(struct host_rule){.networks = &network, .network_count = 1}))
+            return true;
+    return false;
+}
+
+/* The disk is served through each of the host's entries, so the options must hold for all. */
+static bool file_admits_as_asked(const struct mapping_request *request) {
+    const struct host_rule *asked = &request->asked->host->rule;
+    for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));)
+        if (!admits_only_as_asked(&entry->rule, asked))
+            return false;
+    for (size_t index = 0; index < asked->network_count; index++)
+        if (!file_admits_network(request, asked->networks[index]))
+            return false;
+    return true;
+}
+
+static bool drops_access(const struct action *action) {
+    return request_text(action, "replace_access") && !json_object_get(action->request, "access");
+}
+
+/* Only then may the record go on admitting the host, should the file's entries go. */
+static bool file_repeats_access(const struct mapping_request *request) {
+    const struct host_rule *recorded = &request->old->host->rule;
+    for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));)
+        if (entry->tags || !is_as_strict_as(&entry->rule, recorded) ||
+            !is_as_strict_as(recorded, &entry->rule))
+            return false;
+    return !request->old->extends_file && admits_as_asked(recorded, &request->asked->host->rule);
 }
 
 static struct provision *make_asked_record(const struct mapping_request *request) {
     const struct config_target *target = request->target;
     const json_t *options = json_object_get(request->action->request, "access");
-    bool extends_file =
-        has_entry_for(target, request->key.name) || (!options && has_entry_for(target, "*"));
+    bool extends_anyone = !request->is_named && !options && has_entry_for(target, "*");
     json_t *host = options ? json_deep_copy(options) : json_object();
     json_set_text(host, "name", request->key.name);
     return action_make_record(request->action, PROVISION_HOST,
-                              json_pack("{sisssbsbsos[]s[]}", "version", PROVISION_VERSION,
+                              json_pack("{sisssbsbsbsos[]s[]}", "version", PROVISION_VERSION,
                                         "target", target->name.text, "is_subsystem",
-                                        target->is_subsystem, "extends_file", extends_file, "host",
-                                        host, "luns", "freed"));
+                                        target->is_subsystem, "extends_file",
+                                        request->is_named || extends_anyone, "extends_anyone",
+                                        extends_anyone, "host", host, "luns", "freed"));
+}
+
+/* A host with an entry of its own is no longer admitted as anyone, and may be using those disks. */
+static bool check_nothing_is_lost(const struct mapping_request *request) {
+    const struct config_target *target = request->target;
+    const struct provision *asked = request->asked;
+    if (asked->extends_file || entry_for_anyone(target, asked->host))
+        return true;
+    for (size_t index = 0; index < target->initiators_count; index++) {
+        size_t count;
+        const struct config_lun *luns = luns_of_entry(target, &target->initiators[index], &count);
+        if (count > 0 && admits_anyone_near(&target->initiators[index], asked->host))
+            return fail(&request->action->error, EEXIST,
+                        "with these networks and secrets, %s would lose the disk '%.80s', which "
+                        "the entry for \"*\" gives it; leave them out, or add --replace-access",
+                        request->key.name, luns[0].disk.text);
+    }
+    return true;
 }
 
 static bool choose_access(struct mapping_request *request) {
     struct action *action = request->action;
-    const struct provision *old = request->old;
-    const struct host_rule *asked = &request->asked->host->rule;
+    const struct provision *old = request->old, *asked = request->asked;
     bool fits = old && old->is_for_subsystem == request->target->is_subsystem;
-    request->access = fits ? old : request->asked;
-    if (has_entry_for(request->target, request->key.name)) {
-        for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));)
-            if (admits_as_asked(&entry->rule, asked))
-                return true;
-        return fail(
-            &action->error, EEXIST,
-            "the configuration admits %s with other networks or secrets; change them there, "
-            "or leave out those options",
-            request->key.name);
+    request->access = asked;
+    if (old && !fits && old->lun_count > 0)
+        return fail(&action->error, EEXIST,
+                    "%s was given disks while %s had another protocol; unmap those first",
+                    request->key.name, request->key.target);
+    if (request->is_named) {
+        if (fits && file_repeats_access(request) && !drops_access(action))
+            request->access = old;
+        return file_admits_as_asked(request) ||
+               fail(&action->error, EEXIST,
+                    "the configuration admits %s with other networks or secrets; change them "
+                    "there, or leave out those options",
+                    request->key.name);
     }
-    if (!old)
+    if (request_text(action, "replace_access"))
         return true;
-    bool agrees = fits && admits_as_asked(&old->host->rule, asked) &&
-                  (!old->extends_file || request->asked->extends_file);
-    if (agrees && !request_text(action, "replace_access"))
-        return true;
-    request->access = request->asked;
-    return old->lun_count == 0 || (fits && request_text(action, "replace_access")) ||
+    if (!fits || (old->extends_file && old->lun_count == 0))
+        return check_nothing_is_lost(request);
+    request->access = old;
+    return (old->extends_file ? old->extends_anyone && asked->extends_anyone
+                              : admits_as_asked(&old->host->rule, &asked->host->rule)) ||
            fail(&action->error, EEXIST,
-                "%s is admitted with other networks or secrets; repeat those, or add "
+                "%s was admitted with other networks or secrets; repeat those, or add "
                 "--replace-access",
                 request->key.name);
 }
@@ -180,16 +238,24 @@ static bool replace_record(const struct mapping_request *request, json_t *docume
 
 /* ---- Mapping ---- */
 
-static void mark_taken_numbers(const struct mapping_request *request,
-                               struct host_numbers *numbers) {
+static void mark_entry(const struct config_target *target, const struct config_initiator *entry,
+                       enum number_use use, struct host_numbers *numbers) {
+    size_t count;
+    const struct config_lun *luns = luns_of_entry(target, entry, &count);
+    for (size_t index = 0; index < count; index++)
+        numbers->uses[luns[index].number] = use;
+}
+
+/* A host that the file does not name may have devices from being admitted as anyone. */
+static void mark_numbers(const struct mapping_request *request, struct host_numbers *numbers) {
+    const struct config_target *target = request->target;
+    for (size_t index = 0; !request->is_named && index < target->initiators_count; index++)
+        if (host_rule_has_name(&target->initiators[index].rule, "*"))
+            mark_entry(target, &target->initiators[index], NUMBER_WITHDRAWN, numbers);
     for (size_t index = 0; request->old && index < request->old->lun_count; index++)
         numbers->uses[request->old->luns[index].number] = NUMBER_TAKEN;
-    for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));) {
-        size_t count;
-        const struct config_lun *luns = luns_of_entry(request->target, entry, &count);
-        for (size_t index = 0; index < count; index++)
-            numbers->uses[luns[index].number] = NUMBER_TAKEN;
-    }
+    for (const struct config_initiator *entry = NULL; (entry = next_entry(request, entry));)
+        mark_entry(target, entry, NUMBER_TAKEN, numbers);
 }
 
 static bool settle_number(const struct mapping_request *request, uint16_t *number) {
@@ -200,7 +266,7 @@ static bool settle_number(const struct mapping_request *request, uint16_t *numbe
     numbers->least = request->target->is_subsystem;
     numbers->most = request->target->is_subsystem ? NVME_NSID_MAX : SCSI_LUN_MAX;
     numbers->freed = request->old ? json_object_get(request->old->document, "freed") : NULL;
-    mark_taken_numbers(request, numbers);
+    mark_numbers(request, numbers);
     bool is_settled;
     if (request_text(action, "lun"))
         is_settled = numbers->uses[*number] != NUMBER_TAKEN ||
@@ -278,6 +344,12 @@ static bool report_mapping(const struct mapping_request *request, uint16_t numbe
     return true;
 }
 
+/* A command that is repeated changes nothing, even if the file has since named its host. */
+static bool repeats_recorded_access(const struct mapping_request *request) {
+    return request->is_named && request->old && !drops_access(request->action) &&
+           admits_as_asked(&request->old->host->rule, &request->asked->host->rule);
+}
+
 static bool map(struct mapping_request *request) {
     struct provisioned_lun lun;
     bool exists = false;
@@ -288,7 +360,7 @@ static bool map(struct mapping_request *request) {
     json_t *document = copy_document(request);
     bool is_same =
         request->old ? json_equal(document, request->old->document) : request->access->extends_file;
-    if (exists && is_same) {
+    if (exists && (is_same || repeats_recorded_access(request))) {
         json_decref(document);
         return report_mapping(request, lun.number, false);
     }
@@ -342,7 +414,8 @@ bool disk_unmap_action(struct action *action) {
                     "the configuration gives the disk '%.200s' to %.230s; remove it there, and use "
                     "'penstock apply'",
                     request.disk_name, request.key.name);
-    const struct provisioned_lun *lun = provision_find_lun(request.old, request.disk_name);
+    const struct provisioned_lun *lun =
+        request.old ? provision_find_lun(request.old, request.disk_name) : NULL;
     bool forgets = request.old && request_text(action, "forget_host"), has_changed = lun || forgets;
     if (has_changed && !(forgets ? forget_host(&request, lun) : remove_lun(&request, lun)))
         return false;

@@ -8,7 +8,7 @@
 enum number_use {
     NUMBER_UNUSED,
     NUMBER_FREED,     /* by `disk unmap` */
-    NUMBER_WITHDRAWN, /* by `apply`, from a connection that is still there */
+    NUMBER_WITHDRAWN, /* by `apply` from a live connection, or with the entry for "*" */
     NUMBER_TAKEN,
 };
 
