@@ -20,6 +20,7 @@ core_sources += files(
   'admin/status.c',
   'admin/status_connection.c',
   'admin/status_counts.c',
+  'admin/status_disks.c',
   'admin/status_nfs.c',
   'admin/trace.c',
   'admin/trace_record.c',

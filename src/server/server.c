@@ -164,6 +164,7 @@ static bool start_runtime(struct server *server, struct error *error) {
     if (!runtime->workers)
         return false;
     work_queue_init(&server->work_queue, runtime->workers, 1);
+    work_queue_init(&server->status_queue, runtime->workers, 1);
     runtime->io = file_io_create(true, error);
     if (!runtime->io)
         return false;
@@ -271,8 +272,9 @@ static enum server_outcome serve(struct server *server, struct config *config,
     return SERVER_STOPPED;
 }
 
-static bool has_no_report(const void *server) {
-    return ((const struct server *)server)->report_count == 0;
+static bool has_no_report(const void *context) {
+    const struct server *server = context;
+    return server->report_count == 0 && server->status_job_count == 0;
 }
 
 /* Status is served for as long as possible, because it shows why a stop is slow. */

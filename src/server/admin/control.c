@@ -91,13 +91,19 @@ static void free_client(struct control_client *client) {
     free(client);
 }
 
-void control_request_send(struct control_request *request, json_t *line) {
+void control_request_send_text(struct control_request *request, const char *line,
+                               size_t length_bytes) {
     struct control_client *client = container_of(request, struct control_client, request);
-    char *text = client->stream ? json_dumps(line, JSON_COMPACT) : NULL;
-    if (text) {
-        stream_copy(client->stream, text, strlen(text));
-        stream_copy(client->stream, "\n", 1);
-    }
+    if (!client->stream)
+        return;
+    stream_copy(client->stream, line, length_bytes);
+    stream_copy(client->stream, "\n", 1);
+}
+
+void control_request_send(struct control_request *request, json_t *line) {
+    char *text = request->is_abandoned ? NULL : json_dumps(line, JSON_COMPACT);
+    if (text)
+        control_request_send_text(request, text, strlen(text));
     free(text);
     json_decref(line);
 }

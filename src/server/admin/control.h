@@ -29,6 +29,9 @@ void control_close(struct control_socket *control); /* frees every request, fini
 /* Both take the line over. A NULL line, as from a failed json_pack, sends nothing. */
 void control_request_send(struct control_request *request, json_t *line);
 void control_request_finish(struct control_request *request, json_t *last_line);
+/* For a line that is JSON already, and lacks its newline. */
+void control_request_send_text(struct control_request *request, const char *line,
+                               size_t length_bytes);
 size_t control_request_backlog_bytes(const struct control_request *request);
 
 /* For a restart. New clients wait in the socket's backlog, and the next program adopts those whose

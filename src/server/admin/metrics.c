@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "server/admin/status.h"
 
-#include <malloc.h>
 #include <microhttpd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +17,6 @@ enum { CONNECTIONS_MAX = 32, IDLE_SECONDS = 30 };
 /* The text of one status. It is freed when the last scrape that was given it ends. */
 struct metrics_page {
     struct metrics *metrics;
-    json_t *status;
-    struct job writing;
     char *text;
     size_t length_bytes;
     unsigned reader_count;
@@ -31,7 +28,6 @@ struct metrics {
     struct MHD_Daemon *daemon;
     struct watch watch;
     struct timer timer, next_collection;
-    struct work_queue work_queue;
     /* Scrapes that wait for the next collection, and those that wait for the present one. */
     struct list waiting, collecting;
     struct list pages; /* the newest first */
@@ -95,51 +91,27 @@ static void schedule_collection(struct metrics *metrics) {
                     max64(metrics->pause_until_ns, now_ns) - now_ns);
 }
 
-/* The main thread also accepts connections, so the next collection waits for as long as this took.
- */
+/* The next collection waits for as long as this took, so that scrapes cannot keep a core busy. */
 static void end_collection(struct metrics *metrics, struct metrics_page *page) {
     metrics->pause_until_ns = 2 * monotonic_ns() - metrics->collection_start_ns;
     resume_scrapes(metrics, &metrics->collecting, page);
     schedule_collection(metrics);
 }
 
-static void write_page(struct job *job) {
-    struct metrics_page *page = container_of(job, struct metrics_page, writing);
-    FILE *out = open_memstream(&page->text, &page->length_bytes);
-    if (out) {
-        metrics_write(out, page->status);
-        if (fclose(out) != 0)
-            page->length_bytes = 0;
-    }
-    json_decref(page->status);
-    if (page->length_bytes > MIB)
-        malloc_trim(0);
-}
-
-static void page_written(struct job *job) {
-    struct metrics_page *page = container_of(job, struct metrics_page, writing);
-    struct metrics *metrics = page->metrics;
-    metrics->server->report_count--;
-    metrics->text_bytes += page->length_bytes;
-    list_prepend(&metrics->pages, &page->node);
-    end_collection(metrics, page->length_bytes ? page : NULL);
-    release_page(page);
-}
-
-static void status_collected(void *context, json_t *status) {
+static void page_written(void *context, char *text, size_t length_bytes) {
     struct metrics *metrics = context;
-    struct metrics_page *page = status ? malloc(sizeof *page) : NULL;
+    struct metrics_page *page = text ? malloc(sizeof *page) : NULL;
     if (!page) {
-        json_decref(status);
+        free(text);
         end_collection(metrics, NULL);
         return;
     }
-    *page = (struct metrics_page){.metrics = metrics,
-                                  .status = status,
-                                  .writing = {.run = write_page, .done = page_written},
-                                  .reader_count = 1};
-    metrics->server->report_count++; /* so that a stop waits for it */
-    job_submit(&metrics->work_queue, metrics->server->runtime.control, &page->writing);
+    *page = (struct metrics_page){
+        .metrics = metrics, .text = text, .length_bytes = length_bytes, .reader_count = 1};
+    metrics->text_bytes += length_bytes;
+    list_prepend(&metrics->pages, &page->node);
+    end_collection(metrics, page);
+    release_page(page);
 }
 
 static void start_collection(struct timer *timer) {
@@ -151,7 +123,8 @@ static void start_collection(struct timer *timer) {
     }
     list_splice(&metrics->collecting, &metrics->waiting);
     metrics->collection_start_ns = monotonic_ns();
-    if (!status_collect(metrics->server, status_collected, metrics))
+    struct status_order order = {.write = metrics_write, .done = page_written, .context = metrics};
+    if (!status_collect(metrics->server, order))
         end_collection(metrics, NULL);
 }
 
@@ -237,7 +210,6 @@ static struct metrics *create(struct server *server, struct error *error) {
                                 .watch.ready = run_for_event,
                                 .timer.expired = run_for_timer,
                                 .next_collection.expired = start_collection};
-    work_queue_init(&metrics->work_queue, server->runtime.workers, 1);
     list_init(&metrics->waiting);
     list_init(&metrics->collecting);
     list_init(&metrics->pages);

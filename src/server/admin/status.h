@@ -5,10 +5,16 @@
 #include "server/admin/control.h"
 #include "server/instance/instance.h"
 
-/* Collects statistics from every shard, and then calls `done`, which takes the status over. That is
- * NULL without memory. False, with no call, if it cannot start. */
-bool status_collect(struct server *server, void (*done)(void *context, json_t *status),
-                    void *context);
+struct status_order {
+    void (*write)(FILE *out, const json_t *status); /* on a worker */
+    /* On the main thread. It takes the text over, which is NULL without memory. */
+    void (*done)(void *context, char *text, size_t length_bytes);
+    void *context;
+    bool wants_digest; /* with which a client can tell whether a file holds the configuration */
+};
+
+/* Collects statistics from every shard, and writes them. False, with no call, if it cannot start. */
+bool status_collect(struct server *server, struct status_order order);
 
 /* Serves `penstock status`. */
 void status_reply(struct server *server, struct control_request *request);

@@ -32,9 +32,11 @@ struct server {
     struct list earlier_generations; /* oldest first */
     struct timer reclaim, heap_trim;
     struct message connections_closed;
-    /* Status reports, metrics pages and trace rounds in progress. Each may be reading an earlier
+    /* Collections of status and trace rounds in progress. Each may be reading an earlier
      * generation. */
     unsigned report_count;
+    struct work_queue status_queue; /* writes each status that has been collected */
+    unsigned status_job_count;
 
     struct list requests;        /* control requests that wait for their turn */
     struct list freezes, clones; /* see admin/backup */
