@@ -115,7 +115,7 @@ struct config_authentication {
 /* An initiator of a target, or a host of a subsystem, whose accounts are DH-HMAC-CHAP secrets. */
 struct config_initiator {
     struct place place;
-    struct setting name, *names, *from, *tags;
+    struct setting name, *names, *from, *tags, join;
     size_t names_count, from_count, tags_count;
     struct config_authentication authentication;
     struct config_lun *luns; /* NULL takes the target's; an empty list is not NULL */

@@ -128,6 +128,7 @@ static const struct field initiator_fields[] = {
     NAMED_FLAG(config_initiator, "chap_optional", authentication.chap_optional),
     SECTION(config_initiator, "mutual_chap", authentication.mutual_chap, account_fields),
     LIST(config_initiator, luns, lun),
+    FLAG(config_initiator, join),
     LAST_FIELD,
 };
 static const struct schema initiator = ENTRY(config_initiator, initiator_fields);
@@ -171,6 +172,7 @@ static const struct field host_fields[] = {
     SECTION(config_initiator, "dhchap", authentication.chap, dhchap_fields),
     SECTION(config_initiator, "mutual_dhchap", authentication.mutual_chap, dhchap_fields),
     NAMED_LIST(config_initiator, "namespaces", luns, namespace),
+    FLAG(config_initiator, join),
     LAST_FIELD,
 };
 static const struct schema host = ENTRY(config_initiator, host_fields);

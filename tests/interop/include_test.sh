@@ -26,7 +26,7 @@ luns_of() { # HOST [USER%SECRET@]
 }
 
 files_add_luns_to_one_host() {
-    local from='from: [127.0.0.1]'
+    local from='from: [127.0.0.1], join: true'
     write_main "{name: $HOST1, $CHAP}"
     drop_in 1 "{name: ${HOST1^^}, luns: [{lun: 1, disk: b}]}, {name: $HOST2, $from, luns: [{lun: 7, disk: b}]}"
     drop_in 2 "{name: $HOST1, $CHAP, luns: [{lun: 2, disk: c}, {lun: 1, disk: b, read_only: no}]}"
@@ -45,8 +45,9 @@ files_add_luns_to_one_host() {
 contradictions_name_both_files() {
     write_main "{name: $HOST2}"
     drop_in 1 "{name: $HOST1, $CHAP, luns: [{lun: 1, disk: b}]}"
-    for entry in 'luns: [{lun: 01, disk: c}]' 'luns: [{lun: 1, disk: b, read_only: yes}]' \
-        "${CHAP/first/other}" "$CHAP, chap_optional: true" 'from: [127.0.0.1]'; do
+    for entry in "$CHAP, luns: [{lun: 01, disk: c}]" "$CHAP, luns: [{lun: 1, disk: b, read_only: yes}]" \
+        "${CHAP/first/other}" "$CHAP, chap_optional: true" 'from: [127.0.0.1]' \
+        "$CHAP, join: false" 'luns: [{lun: 2, disk: c}]'; do
         drop_in 2 "{name: $HOST1, $entry}"
         expect_refusal 2 'conf.d/2.yaml:1: .*conf.d/1.yaml:1' check "$CONFIG"
         expect_no_match "$(<refusal.err)" -secret
@@ -57,14 +58,16 @@ contradictions_name_both_files() {
 
 entries_that_are_tried_in_turn_keep_their_meaning() {
     local from='from: [127.0.0.1]'
-    write_main "{name: $HOST1, $from, luns: [{lun: 1, disk: b}]}, {name: '*', $from, $CHAP}"
-    drop_in 1 "{name: $HOST1, $from, luns: [{lun: 1, disk: c}]}"
-    drop_in 2 "{name: $HOST1, $from, $CHAP}"
+    write_main "{name: $HOST1, $from, luns: [{lun: 1, disk: b}]}, {name: $HOST2, $from, luns: []},
+        {name: '*', $from, $CHAP}"
+    drop_in 1 "{name: $HOST1, $from, luns: [{lun: 2, disk: c}]}, {name: $HOST2, $from}"
+    drop_in 2 "{name: $HOST1, $from, $CHAP, join: false}"
     drop_in 3 "{name: $HOST1, luns: [{lun: 3, disk: c}]}, {name: '*', $from, luns: []}"
     start_server main --config "$CONFIG"
-    logged 'warning: .*1.yaml:1: .*penstock.yaml:7.*no effect'
-    logged 'warning: .*2.yaml:1: .*penstock.yaml:7.*no effect'
     expect_equal "$(luns_of "$HOST1")" 1
+    expect_no_match "$(luns_of "$HOST2")" '[0-9]'
+    logged 'warning: .*1.yaml:1: .*penstock.yaml:7.*join: true'
+    expect_no_match "$(server_log main)" 2.yaml
     expect_equal "$(control config | grep -c 'name: "\*"')" 2
 }
 
@@ -104,6 +107,7 @@ $target luns: [{lun: 1, disk: nothing}]}]
 $target portals: [$PORTAL]}]
 $target portals: [{listen: 127.0.0.2}]}]
 $target initiators: [{name: nonsense}]}]
+$target initiators: [{name: $HOST2, join: perhaps}]}]
 $target initiators: [{luns: []}, {names: []}]}]
 $target initiators: [{name: $HOST2, tags: [9]}]}]
 $target initiators: [{name: $HOST1, luns: [{lun: x, disk: b}]}]}]
@@ -125,9 +129,16 @@ END
     expect_refusal 2 'cannot open .*conf.d/bad.yaml' check "$CONFIG"
 }
 
+a_secret_in_place_of_withheld_is_not_shown() {
+    write_main "{name: $HOST1, ${CHAP/secret:/withheld:}}"
+    expect_refusal 2 'penstock.yaml:7: withheld must be' check "$CONFIG"
+    expect_no_match "$(<refusal.err)" first-secret
+}
+
+check "a secret that is written after withheld is not shown" a_secret_in_place_of_withheld_is_not_shown
 check "several files give one host its LUNs" files_add_luns_to_one_host
 check "entries that contradict each other name both files" contradictions_name_both_files
-check "entries with networks are tried in turn, as before" \
+check "entries with networks are tried in turn, unless they ask to be joined" \
     entries_that_are_tried_in_turn_keep_their_meaning
 check "every kind of mistake in an included file names that file" every_mistake_names_its_file
 finish

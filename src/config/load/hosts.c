@@ -1,8 +1,5 @@
 #include "config/load/hosts.h"
 
-#include "base/log.h"
-#include "config/names.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,22 +82,17 @@ static bool has_authentication(const struct config_initiator *entry) {
     return given->chap || given->mutual_chap || given->more_chap || given->chap_optional.text;
 }
 
-/* Several entries with `from` or `tags` may name one host, and are tried in turn. */
-static bool may_repeat(const struct config_initiator *entry) {
-    return entry->from || entry->tags;
-}
-
-/* An SRP host passes over an entry with `chap`, so a later one without it is there for that host.
- */
-static bool is_for_srp(const struct joined_entry *joined, const struct config_initiator *later) {
-    if (!may_repeat(later) || !has_authentication(joined->entry) || has_authentication(later))
-        return false;
-    for (size_t index = 0; index < name_count_of(later); index++) {
-        const char *name = names_of(later)[index].text;
-        if (strcmp(name, "*") == 0 || is_srp_host_name(name))
-            return true;
-    }
-    return false;
+/* Entries with `from` or `tags` are tried in turn, so an earlier one may be there to overrule a
+ * later one. Joining those unasked would give the host more than its administrator meant. */
+static bool wants_joining(const struct config_initiator *first,
+                          const struct config_initiator *later) {
+    bool is_wanted = !later->from && !later->tags;
+    if (!is_wanted && !later->join.text)
+        warn_at(&later->place,
+                "the host %.80s has an entry with the same from and tags at %s:%u, which is tried "
+                "first; add 'join: true' here to give it the disks of both, or 'join: false'",
+                names_of(later)->text, first->place.file, first->place.line);
+    return setting_flag(&later->join, &is_wanted, &(struct error){0}) && is_wanted;
 }
 
 static int compare_numbers(const void *a, const void *b) {
@@ -153,19 +145,20 @@ static bool make_own_list(struct joined_entry *joined) {
     return add_luns(joined, luns, count);
 }
 
-/* Where entries may repeat, joining must not change how the host logs in. */
+/* An entry may rely on another's authentication only if that is in the file which has the
+ * portals. Any other file may be removed with its disk, and the host would then need no secret. */
 static bool check_authentication(const struct joined_entry *joined,
                                  const struct config_initiator *later) {
     const struct config_initiator *entry = joined->entry;
-    if (!has_authentication(later) || (!has_authentication(entry) && !may_repeat(entry)) ||
+    const struct config_target *target = joined->target;
+    bool stays = target->portals_count == 0 || entry->place.file == target->portals->place.file;
+    if ((stays && !has_authentication(later)) ||
         same_authentication(&entry->authentication, &later->authentication, joined->arena))
         return true;
-    const struct place *place =
-        entry->authentication.chap ? &entry->authentication.chap->place : &entry->place;
     return fail_at(joined->error, &later->place,
-                   "the host %.80s has other authentication at %s:%u; give it in the first entry "
-                   "alone, or make the two agree",
-                   names_of(later)->text, place->file, place->line);
+                   "the host %.80s has other authentication at %s:%u; make the two agree, or give "
+                   "it only in the file that has the portals",
+                   names_of(later)->text, entry->place.file, entry->place.line);
 }
 
 static bool check_luns(const struct joined_entry *joined, const struct config_initiator *later) {
@@ -187,20 +180,15 @@ static bool check_luns(const struct joined_entry *joined, const struct config_in
 static bool join(struct joined_entry *joined, struct config_initiator *later) {
     struct config_initiator *entry = joined->entry;
     if (later->place.file == joined->last_file || !names_of(later) || !name_count_of(later) ||
-        (later->name.text && later->names) || is_for_srp(joined, later))
+        (later->name.text && later->names) || !wants_joining(entry, later))
         return true;
     bool has_luns = entry->luns || later->luns;
     if (has_luns && !make_own_list(joined))
         return false;
-    if (!check_authentication(joined, later) || (has_luns && !check_luns(joined, later))) {
-        if (may_repeat(later))
-            log_warning("%s. Until then, this entry has no effect", joined->error->message);
-        return may_repeat(later);
-    }
+    if (!check_authentication(joined, later) || (has_luns && !check_luns(joined, later)))
+        return false;
     size_t count;
     const struct config_lun *luns = luns_of(joined, later, &count);
-    if (!has_authentication(entry))
-        entry->authentication = later->authentication;
     joined->last_file = later->place.file;
     later->place.file = NULL;
     return !has_luns || add_luns(joined, luns, count);

@@ -97,6 +97,7 @@ bool validate_initiators(struct validation *validation, struct config_target *ta
     for (size_t index = 0; valid && index < target->initiators_count; index++) {
         struct config_initiator *initiator = &target->initiators[index];
         valid = read_names(validation, target, initiator, &names) &&
+                setting_flag(&initiator->join, &(bool){false}, validation->error) &&
                 read_networks(validation, initiator) && read_tags(validation, target, initiator) &&
                 (target->is_subsystem
                      ? validate_dhchap(validation, &initiator->authentication)

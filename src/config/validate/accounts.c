@@ -58,8 +58,12 @@ static const char *invent_secret(struct validation *validation,
 static const char *read_secret(struct validation *validation, struct config_account *written,
                                const char *what) {
     bool is_withheld = false;
-    if (!setting_flag(&written->withheld, &is_withheld, validation->error))
+    /* The message leaves the value out, since it is likely to be the secret. */
+    if (!setting_flag(&written->withheld, &is_withheld, validation->error)) {
+        fail_at(validation->error, &written->withheld.place,
+                "withheld must be true or false; to give the secret, write secret in its place");
         return NULL;
+    }
     if (!!written->secret.text + !!written->secret_file.text + is_withheld != 1) {
         fail_at(validation->error, &written->place,
                 "%s needs exactly one of secret and secret_file%s", what,
