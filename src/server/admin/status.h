@@ -13,7 +13,8 @@ struct status_order {
     bool wants_digest; /* with which a client can tell whether a file holds the configuration */
 };
 
-/* Collects statistics from every shard, and writes them. False, with no call, if it cannot start. */
+/* Collects statistics from every shard, and writes them. False, with no call, if it cannot start.
+ */
 bool status_collect(struct server *server, struct status_order order);
 
 /* Serves `penstock status`. */
