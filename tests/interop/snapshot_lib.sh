@@ -71,5 +71,5 @@ can_write() { # LUN
 }
 
 waiting_for() { # STATE
-    (($(status_of "[.. | objects | .$1? | numbers] | add") > 0))
+    (($(status_of "[.. | objects | .$1? | numbers] | add // 0") > 0))
 }
