@@ -1,6 +1,7 @@
 /* `penstock check`: validates a configuration file. */
 #include "cli/cli.h"
 #include "config/load/load.h"
+#include "config/validate/validate.h"
 
 #include <stdio.h>
 
@@ -18,6 +19,7 @@ static int run(int argc, char **argv) {
     struct config *config = config_load(argv[optind], &error);
     if (!config)
         return report_failure(EXIT_USAGE, "%s", error.message);
+    config_report_closed(config, config_log_warning, NULL);
     printf("valid: %zu disk%s, %zu target%s, %zu export%s", config->disks_count,
            plural(config->disks_count), config->targets_count, plural(config->targets_count),
            config->exports_count, plural(config->exports_count));

@@ -202,6 +202,8 @@ struct config {
     struct address metrics_address; /* if `metrics` is set */
     uint16_t nfs_port, nfs_rdma_port;
     unsigned private_uses; /* endpoints with these admit only the server's own user and root */
+    size_t withheld_count; /* of its secrets */
+    struct place withheld_place; /* of the last of those */
     struct setting_set disk_names;
     const struct outline **outlines; /* its parsed files, in order of digest */
     size_t outline_count;

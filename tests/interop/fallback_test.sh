@@ -122,6 +122,27 @@ provisioned_disks_survive_a_fallback() {
     control status --check
 }
 
+a_file_that_strands_a_mapped_disk_falls_back() {
+    serve_afresh "$A" "$A0" ' '
+    logged 'warning: .*has no initiators'
+    "$PENSTOCK" disk create b --path b.img --size 2M --state main.state
+    "$PENSTOCK" disk map b --target "$TARGET" --host "$HOST1" --lun 1 --state main.state
+    expect_equal "$(control apply "$CONFIG" 2>&1)" 'no difference'
+    kill_server main
+    sed -i "s/$TARGET/${TARGET}typo/" "$CONFIG"
+    for _ in 1 2; do
+        serve
+        expect_match "$(status_of .configuration.fallback_reason)" "$TARGET"
+        expect_equal "$(iscsi-readcapacity16 -s -i "$HOST1" "$LUN/1")" 2097152
+        expect_no_match "$(server_log main)" 'has no initiators'
+        kill_server main
+    done
+    start_server main --config "$CONFIG" # which is how to insist on the file
+    kill_server main
+    serve
+    expect_equal "$(status_of '.configuration | [.fallback, (.record_problems | length)] | tojson')" '[false,1]'
+}
+
 an_untrustworthy_copy_is_not_started() {
     expect_refusal 2 'needs --config' serve ram:1M --fallback
     serve_afresh "$A" "$A0"
@@ -166,6 +187,7 @@ check "systemd is told, and a good apply or SIGHUP ends the fallback" a_good_app
 check "the copy follows each apply, and no dry run or refusal" the_copy_follows_each_apply
 check "provisioned disks are served in a fallback, and status --check fails" \
     provisioned_disks_survive_a_fallback
+check "a file that strands a mapped disk falls back" a_file_that_strands_a_mapped_disk_falls_back
 check "a missing, cut or later copy is not started" an_untrustworthy_copy_is_not_started
 check "a copy that cannot be replaced is removed, and serving goes on" \
     a_copy_that_cannot_be_replaced_is_removed

@@ -152,6 +152,27 @@ failures_are_reported() {
     expect_status 1 control config >/dev/full
 }
 
+applying_the_output_locks_no_host_out() {
+    rm -rf main.state
+    write_config '' '' ' '
+    start_server main --config "$CONFIG"
+    (umask 077 && echo the-mapped-secret >mapped.secret)
+    "$PENSTOCK" disk create m --path m.img --size 1M --state main.state
+    "$PENSTOCK" disk map m --target "$TARGET" --host "$HOST1" --lun 0 --chap-user u \
+        --chap-secret-file mapped.secret --state main.state
+    control config >printed.yaml
+    expect_status 2 control apply printed.yaml 2>message
+    expect_match "$(<message)" 'printed.yaml:[0-9]+: .*could not log in again'
+    control config --secrets >printed.yaml
+    control apply printed.yaml
+    control apply "$CONFIG" --json >report
+    expect_match "$(jq -r '.warnings[]' report)" "^the disk 'm' is still served.*disk delete"
+    expect_match "$(jq -r '.warnings[]' report)" "^the host '$HOST1' is still served.*disk unmap"
+    iscsi-inq -i "$HOST1" "${LUN/\/\////u%the-mapped-secret@}/0"
+}
+
+check "applying the output locks no host out, and undoing that says what stays" \
+    applying_the_output_locks_no_host_out
 check "a server started by options prints a file that serves the same" options_become_a_file
 if setpriv --reuid=2001 true 2>/dev/null; then
     check "the file keeps other users out as the options did" other_users_stay_out

@@ -110,6 +110,21 @@ a_record_that_is_not_served_fails() {
     expect_problems record
 }
 
+a_disk_that_is_being_deleted_is_no_problem() {
+    rm -rf ./*.img main.state
+    write_config "$A" "$A0"
+    start_with_held_syncs
+    control_disk create b --path "$SCRATCH/b.img" --size 1M
+    touch hold_fsync
+    start_process delete control_disk delete b --remove-file
+    wait_until 30 test ! -e b.img
+    expect_no_problem
+    expect_failure process_ended delete
+    rm hold_fsync
+    wait_until 30 process_ended delete
+    expect_equal "$(end_process delete)" 0
+}
+
 an_idle_server_notices_a_deleted_file() {
     serve
     rm a.img
@@ -221,6 +236,7 @@ check "an invalid file fails the check, and a changed one does not" an_invalid_f
 check "a server on its fallback fails the check" a_server_on_its_fallback_fails
 check "a file that contradicts a record is invalid" a_file_that_contradicts_a_record_is_invalid
 check "a record that is not served fails the check" a_record_that_is_not_served_fails
+check "a disk that is being deleted is no problem" a_disk_that_is_being_deleted_is_no_problem
 check "an idle server notices a deleted file" an_idle_server_notices_a_deleted_file
 check "a missing or silent server fails the check" a_missing_or_silent_server_fails
 check "apply adds, moves and removes metrics" apply_adds_moves_and_removes_metrics

@@ -8,12 +8,12 @@ write_disks() { # EXTRA_DISK
     add_to_config "$METRICS_KEY"
 }
 
-# The file has 201 disks, and one more is sometimes provisioned.
+# Of the 201 disks in the file, one may be closing. One more is sometimes provisioned.
 report_until_done() { # COMMAND...
     local count
     until [[ -e finished ]]; do
         count=$("$@")
-        ((count == 201 || count == 202)) || fail "a report has $count disks"
+        ((count >= 200 && count <= 202)) || fail "a report has $count disks"
     done
 }
 

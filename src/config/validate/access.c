@@ -91,9 +91,6 @@ bool validate_initiators(struct validation *validation, struct config_target *ta
     bool valid = within_limit(
         validation, target->initiators, target->initiators_count, CONFIG_INITIATORS_MAX,
         target->is_subsystem ? "hosts in one subsystem" : "initiators in one target");
-    if (target->initiators_count == 0)
-        warn_at(&target->place, "the %s %s has no %s, so it admits nobody", target_noun(target),
-                target->name.text, target->is_subsystem ? "hosts" : "initiators");
     for (size_t index = 0; valid && index < target->initiators_count; index++) {
         struct config_initiator *initiator = &target->initiators[index];
         valid = read_names(validation, target, initiator, &names) &&

@@ -46,6 +46,8 @@ static const char *invent_secret(struct validation *validation,
                                  const struct config_account *written) {
     warn_at(&written->place, "this secret is withheld, so nobody can authenticate with it; give "
                              "secret or secret_file in place of withheld");
+    validation->config->withheld_count++;
+    validation->config->withheld_place = written->place;
     char *secret = arena_array(validation->config->arena, DHCHAP_INVENTED_BYTES, 1);
     if (secret)
         dhchap_invent_secret(secret);

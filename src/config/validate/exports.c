@@ -91,9 +91,6 @@ static bool read_clients(struct validation *validation, struct config_export *ex
                            "remove some",
                            CONFIG_CLIENTS_MAX);
     }
-    if (count == 0)
-        warn_at(&export->place, "the export %s has no clients, so it admits nobody",
-                export->path.text);
     struct client_list list = {
         .clients = arena_array(validation->config->arena, count, sizeof *list.clients)};
     if (!list.clients)

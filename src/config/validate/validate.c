@@ -1,5 +1,6 @@
 #include "config/validate/validate.h"
 
+#include "base/log.h"
 #include "base/memory/budget.h"
 #include "config/validate/parts.h"
 
@@ -60,4 +61,39 @@ bool config_validate(struct config *config, struct error *error) {
         !validate_privacy(config, &config->private_exports, USE_NFS_TCP | USE_NFS_RDMA, error))
         return false;
     return !config->discovery || validate_authentication(&validation, config->discovery);
+}
+
+void config_log_warning(void *context UNUSED, const char *warning) {
+    log_warning("%s", warning);
+}
+
+static void report_closed_targets(const struct config_target *targets, size_t count,
+                                  warning_handler *report, void *context) {
+    for (size_t index = 0; index < count; index++) {
+        const struct config_target *target = &targets[index];
+        struct error warning;
+        if (target->initiators_count > 0)
+            continue;
+        fail_at(&warning, &target->place,
+                "the %s %s has no %s, so it admits only hosts that 'penstock disk map' names",
+                target_noun(target), target->name.text,
+                target->is_subsystem ? "hosts" : "initiators");
+        report(context, warning.message);
+    }
+}
+
+void config_report_closed(const struct config *config, warning_handler *report, void *context) {
+    report_closed_targets(config->targets, config->targets_count, report, context);
+    report_closed_targets(config->subsystems, config->subsystems_count, report, context);
+    for (size_t index = 0; index < config->exports_count; index++) {
+        const struct config_export *export = &config->exports[index];
+        struct error warning;
+        if (export->nfs.client_count > 0)
+            continue;
+        fail_at(&warning, &export->place,
+                "the export %s has no clients, so it admits only those that 'penstock export add' "
+                "names",
+                export->path.text);
+        report(context, warning.message);
+    }
 }

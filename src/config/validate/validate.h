@@ -6,3 +6,9 @@
 /* Call it once. It reads secret files, but touches no disk and no address. Warnings go to the log.
  */
 bool config_validate(struct config *config, struct error *error);
+
+/* Reports each target, subsystem and export that admits nobody. Validation does not, because
+ * commands may have admitted hosts that the file lacks. */
+typedef void warning_handler(void *context, const char *warning);
+void config_report_closed(const struct config *config, warning_handler *report, void *context);
+warning_handler config_log_warning;

@@ -56,6 +56,15 @@ static bool list_changes(struct action *action, const struct generation *next) {
     return true;
 }
 
+/* A connected host would not notice until it next logs in, perhaps much later. */
+static bool check_secrets(const struct config *config, const struct config *running,
+                          struct error *error) {
+    return config->withheld_count <= running->withheld_count ||
+           fail_at(error, &config->withheld_place,
+                   "this secret is withheld, so its host could not log in again; give secret or "
+                   "secret_file, or print the file with 'penstock config --secrets'");
+}
+
 static struct generation *load_generation(struct action *action) {
     struct server *server = action->server;
     struct loading loading = {.path = json_text_at(action->request, "file"),
@@ -63,7 +72,9 @@ static struct generation *load_generation(struct action *action) {
                               .error = &action->error};
     server_run_blocking(server, load, &loading);
     struct generation *next = NULL;
-    if (loading.config)
+    if (loading.config && !check_secrets(loading.config, loading.running, &action->error))
+        config_destroy(loading.config);
+    else if (loading.config)
         next = generation_create(loading.config, server->generation, &server->runtime,
                                  server->disks, &action->error);
     if (!next)
@@ -110,6 +121,7 @@ bool apply_action(struct action *action) {
     bool succeeded = list_changes(action, next) && check_pinned_disks(action, next) &&
                      apply_check_impact(action, next) &&
                      apply_check_creations(action, next, &remade);
+    apply_warn_of_records(action, next);
     bool is_dry_run = has_flag(action, "dry_run");
     if (!succeeded && action->error.code == EBUSY) {
         json_set_text(action->result, "refusal", action->error.message);

@@ -9,6 +9,9 @@ bool apply_start_report(struct action *action);
 /* Prints a line that starts with "!", and adds it to the result's "warnings" or "problems". */
 void apply_report(struct action *action, const char *list, const char *format, ...) PRINTF_LIKE(3);
 
+/* Warns where the records of commands, or the lack of any, make the file mean less than it says. */
+void apply_warn_of_records(struct action *action, const struct generation *next);
+
 /* apply_impact.c: whether `--force DISK` named a disk of this generation. */
 bool apply_names_disk(const struct action *action, const struct generation *generation,
                       const struct disk *disk);

@@ -176,8 +176,9 @@ static void complete_status(struct statistics *statistics) {
     const struct config *config = statistics->config;
     json_t *status = statistics->status, *disks = json_object_get(status, "disks");
     for (size_t index = 0; index < config->disks_count; index++)
-        json_array_append_new(
-            disks, disk_sample_describe(&statistics->disks[index], &config->disks[index]));
+        if (!statistics->disks[index].is_removed)
+            json_array_append_new(
+                disks, disk_sample_describe(&statistics->disks[index], &config->disks[index]));
     describe_targets(json_object_get(status, "targets"), config->targets, config->targets_count);
     describe_targets(json_object_get(status, "subsystems"), config->subsystems,
                      config->subsystems_count);

@@ -20,9 +20,14 @@ static json_t *describe_gateways(struct cluster *cluster) {
 }
 
 void disk_sample_take(struct disk_sample *sample, struct disk *disk) {
+    sample->is_removed = disk->desired_state == DISK_REMOVED && sample->silence_ns < STORE_STALL_NS;
+    if (sample->is_removed)
+        return;
     sample->state = disk->is_online && !disk_has_fault(disk) ? "online" : "offline";
     const char *problem = disk->failure ? disk->failure->message : NULL;
     char silence[64];
+    if (!problem && !disk->is_online)
+        problem = "it is still being opened";
     if (disk->cluster && !disk->cluster->operations->holds_lease(disk->cluster)) {
         sample->state = "offline";
         problem = "this gateway is cut off from Ceph";

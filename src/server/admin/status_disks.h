@@ -10,6 +10,8 @@ struct disk_sample {
     struct block_counts counts;
     uint64_t silence_ns;
 
+    bool
+        is_removed; /* so that it is not reported as offline while it closes; nothing else is set */
     const char *kind, *state; /* constants */
     char *problem;
     struct derived_identity identity;

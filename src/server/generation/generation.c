@@ -140,17 +140,22 @@ static bool has_problem(const struct config *config, const char *problem) {
     return false;
 }
 
+bool generation_serves_records_of(const struct generation *generation,
+                                  const struct generation *other, struct error *error) {
+    const struct config *config = generation->config;
+    for (size_t index = 0; index < config->problem_count; index++)
+        if (!has_problem(other->config, config->problems[index]))
+            return fail(error, EINVAL, "%s", config->problems[index]);
+    return true;
+}
+
 /* A starting server serves what it can. A running one takes no change that stops it serving more.
  */
-static bool check_problems(const struct config *config, const struct generation *running,
+static bool check_problems(const struct generation *generation, const struct generation *running,
                            struct error *error) {
-    for (size_t index = 0; index < config->problem_count; index++) {
-        if (!running)
-            log_error("%s", config->problems[index]);
-        else if (!has_problem(running->config, config->problems[index]))
-            return fail(error, EINVAL, "%s", config->problems[index]);
-    }
-    return true;
+    for (size_t index = 0; !running && index < generation->config->problem_count; index++)
+        log_error("%s", generation->config->problems[index]);
+    return !running || generation_serves_records_of(generation, running, error);
 }
 
 static bool build(struct generation *generation, const struct generation *running,
@@ -158,7 +163,7 @@ static bool build(struct generation *generation, const struct generation *runnin
     bool was_merged = running && running->base == generation->base;
     generation->config = (was_merged ? config_merge_again : config_merge)(
         generation->base, generation->provisions, error);
-    if (!generation->config || !check_problems(generation->config, running, error))
+    if (!generation->config || !check_problems(generation, running, error))
         return false;
     generation->disks = (struct disk **)arena_array(
         generation->arena, generation->config->disks_count, sizeof(struct disk *));

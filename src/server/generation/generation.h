@@ -31,6 +31,10 @@ struct generation *generation_derive(const struct generation *running,
                                      struct disks *disks, struct error *error);
 void generation_destroy(struct generation *generation);
 
+/* Fails with EINVAL if it leaves out a provisioned record that `other` serves. */
+bool generation_serves_records_of(const struct generation *generation,
+                                  const struct generation *other, struct error *error);
+
 struct disk *generation_find_disk(const struct generation *generation, const char *name);
 
 /* The disk that a user means by a word; `path` is that word as an absolute path. */

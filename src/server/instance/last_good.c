@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "config/load/load.h"
 #include "config/print.h"
+#include "config/validate/validate.h"
 #include "server/instance/readiness.h"
 #include "store/state_file.h"
 
@@ -116,11 +117,9 @@ static struct config *load_copy(const char *path, struct error *error) {
     return is_whole ? config_load(path, error) : NULL;
 }
 
-static bool create_generation(struct server *server, struct config *config, struct error *error) {
-    if (config)
-        server->generation =
-            generation_create(config, NULL, &server->runtime, server->disks, error);
-    return server->generation != NULL;
+static struct generation *generation_of(struct server *server, struct config *config,
+                                        struct error *error) {
+    return config ? generation_create(config, NULL, &server->runtime, server->disks, error) : NULL;
 }
 
 static void announce_fallback(const struct server *server, const char *path) {
@@ -134,23 +133,43 @@ static void announce_fallback(const struct server *server, const char *path) {
     notify_systemd(status);
 }
 
-bool server_create_first_generation(struct server *server, struct config *config,
-                                    struct error *error) {
-    bool was_loaded = config != NULL;
-    if (!was_loaded)
-        *error = *server->options.config_error;
-    if (create_generation(server, config, error))
-        return true;
-    if (!server->options.falls_back || (was_loaded && error->code != EINVAL))
-        return false;
+static bool leaves_out_records(const struct generation *generation) {
+    return generation->config->problem_count > json_object_size(generation->provisions->damaged);
+}
+
+/* `own` is the file's generation, or NULL if the file is invalid for the reason in `error`. As for
+ * `apply`, a file is invalid too if it leaves out a provisioned record that the copy serves. */
+static struct generation *choose_generation(struct server *server, struct generation *own,
+                                            struct error *error) {
     struct state_path path = state_path(&server->runtime.state, FILE_NAME);
     struct error failure;
-    error->code = EINVAL;
-    if (!create_generation(server, load_copy(path.text, &failure), &failure)) {
+    struct generation *good = generation_of(server, load_copy(path.text, &failure), &failure);
+    if (!good) {
         log_error("cannot fall back to the last good configuration: %s", failure.message);
-        return false;
+        return own;
     }
+    if (own && generation_serves_records_of(own, good, error)) {
+        generation_destroy(good);
+        return own;
+    }
+    if (own)
+        generation_destroy(own);
     server->fallback_reason = *error;
     announce_fallback(server, path.text);
-    return true;
+    return good;
+}
+
+bool server_create_first_generation(struct server *server, struct config *config,
+                                    struct error *error) {
+    if (!config) {
+        *error = *server->options.config_error;
+        error->code = EINVAL;
+    }
+    struct generation *own = generation_of(server, config, error);
+    bool is_suspect = own ? leaves_out_records(own) : error->code == EINVAL;
+    server->generation =
+        is_suspect && server->options.falls_back ? choose_generation(server, own, error) : own;
+    if (server->generation)
+        config_report_closed(server->generation->config, config_log_warning, NULL);
+    return server->generation != NULL;
 }
