@@ -59,6 +59,7 @@ contradictions_change_nothing() {
     refuses 1 'its --path differs' disk create a --path other.img --size 4M
     refuses 1 'its --size differs' disk create a --path a.img --size 8M
     refuses 1 'its --block-size differs' disk create a --path a.img --block-size 4096
+    refuses 1 'its --read-only differs' disk create a --path a.img --read-only
     refuses 1 "a.img is the disk 'a'" disk create b --path a.img
     refuses 1 'belongs to the configuration' disk create own --path other.img --size 1M
     refuses 1 'belongs to the configuration' disk delete own
@@ -126,6 +127,46 @@ only_the_disks_own_file_is_removed() {
     expect_refusal 1 'may not be the file that the disk had' disk delete a --remove-file --state main.state
     changes disk delete a
     expect_equal "$(cat a.img)" precious
+}
+
+a_locked_file_is_not_removed() {
+    serve
+    create a
+    control offline a
+    expect_status 1 flock a.img "$PENSTOCK" disk delete a --remove-file --state main.state
+    [[ -e a.img ]]
+    changes disk delete a --remove-file
+}
+
+# The clone's disk cannot open without media/, and finds that out before its file is renamed.
+a_failed_clone_removes_only_its_own_file() {
+    write_whole_config
+    start_with_held_syncs
+    create a
+    touch hold
+    start_process cloning "$PENSTOCK" disk clone a c --path c.img --state main.state
+    wait_until 60 is_copying
+    echo precious >c.img
+    mv main.state/media media.d
+    touch main.state/media
+    rm hold
+    wait_until 60 process_ended cloning
+    expect_equal "$(end_process cloning) $(cat c.img)" '1 precious'
+}
+
+is_copying() {
+    find "/proc/$(process_id main)/fd" -lname "$SCRATCH/#*" -o -lname '*.penstock-partial-*' | grep -q .
+}
+
+a_failed_flush_is_reported_by_delete() {
+    write_whole_config
+    start_with_held_syncs
+    create a
+    touch fail
+    expect_refusal 1 'was not flushed' disk delete a --state main.state
+    rm fail
+    changes disk delete a
+    create a
 }
 
 apply_leaves_them_alone() {
@@ -224,6 +265,16 @@ a_damaged_record_costs_one_disk() {
     expect_refusal 1 'written by a later version' serve --config "$CONFIG" --state main.state --fallback
 }
 
+a_damaged_host_record_keeps_its_disks() {
+    serve
+    create a
+    map a "$HOST1"
+    truncate -s 20 main.state/provisioned/hosts/*
+    crash_and_restart
+    refuses 1 'the disk may be mapped' disk delete a --remove-file
+    refuses 1 'cannot be used' disk map a --target "$TARGET" --host "$HOST1"
+}
+
 a_hung_disk_delays_no_command() {
     local round
     write_whole_config
@@ -280,6 +331,10 @@ check "a disk that does not open is not created" a_disk_that_does_not_open_is_no
 check "a command whose record cannot be stored changes nothing" an_unwritable_state_directory_changes_nothing
 check "repeating create does not replace a lost file by a blank one" a_lost_file_never_comes_back_blank
 check "--remove-file removes only the file that the disk had" only_the_disks_own_file_is_removed
+check "--remove-file leaves a file that something else has locked" a_locked_file_is_not_removed
+check "a clone that fails leaves a file that has appeared at its path" a_failed_clone_removes_only_its_own_file
+check "delete reports a failed flush, and succeeds when it is repeated" a_failed_flush_is_reported_by_delete
+check "a disk is not deleted while a host's record cannot be read" a_damaged_host_record_keeps_its_disks
 check "apply leaves provisioned disks alone, and refuses to contradict them" apply_leaves_them_alone
 check "the printed configuration serves the same, with or without the records" the_printed_configuration_serves_the_same
 check "80 concurrent jobs all succeed" concurrent_jobs_all_succeed

@@ -46,9 +46,10 @@ static bool refuse_disk_of_file(struct action *action, const struct config_disk 
 static bool find_own_disk(struct action *action, const char *name, struct disk **disk,
                           const struct provision **record) {
     *disk = generation_find_disk(action->server->generation, name);
-    if (*disk && !(*disk)->config->is_provisioned)
-        return refuse_disk_of_file(action, (*disk)->config);
-    return action_find_record(action, &(struct provision_key){PROVISION_DISK, name, ""}, record);
+    if (!action_find_record(action, &(struct provision_key){PROVISION_DISK, name, ""}, record))
+        return false;
+    return !*disk || (*disk)->config->is_provisioned ||
+           refuse_disk_of_file(action, (*disk)->config);
 }
 
 static bool find_existing_disk(struct action *action, struct disk **disk,
@@ -229,9 +230,7 @@ static bool serve_new_disk(struct action *action, struct provision *record, uint
         (!is_staged && !change_store(&change))) {
         if (is_ready && is_staged)
             change_undo_store(&change);
-        bool was_renamed =
-            is_ready && is_staged && !(disk->failure && disk->failure->code == EEXIST);
-        undo_creation(&change, disk, is_new_file || was_renamed);
+        undo_creation(&change, disk, is_new_file || (is_ready && is_staged));
         return false;
     }
     disk->is_on_trial = false;

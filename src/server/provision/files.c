@@ -90,9 +90,13 @@ static bool unlink_unless_used(struct file_job *job, const struct stat *found) {
     return is_removed && sync_parent_directory(job->path, &job->error);
 }
 
+/* Until a clone's file has been renamed, whatever is at the disk's path belongs to someone else. */
 static bool remove_file(struct file_job *job) {
-    const char *path = job->disk->location;
+    struct config_disk disk = *job->disk;
     struct stat found;
+    if (disk.staged_path && lstat(disk.staged_path, &found) == 0)
+        disk.location = disk.staged_path;
+    const char *path = disk.location;
     if (lstat(path, &found) != 0)
         return errno == ENOENT || fail_errno(&job->error, "cannot reach %.300s", path);
     if (!S_ISREG(found.st_mode))
@@ -105,8 +109,7 @@ static bool remove_file(struct file_job *job) {
                     "leave out --remove-file",
                     path);
     return job->removal == FILE_COULD_BE_REMOVED ||
-           (disk_resolve_path(job->disk, job->path, &job->error) &&
-            unlink_unless_used(job, &found));
+           (disk_resolve_path(&disk, job->path, &job->error) && unlink_unless_used(job, &found));
 }
 
 static bool check_directory(struct file_job *job) {
