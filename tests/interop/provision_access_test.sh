@@ -148,6 +148,20 @@ a_secret_keeps_what_anyone_has() {
     expect_field '[.mappings[].host]' "[\"*\",\"$HOST1\"]" disk show r
 }
 
+the_file_cannot_make_a_mapping_writable() {
+    serve "$R" '' "{name: $HOST1}"
+    map r "$HOST1" --read-only
+    write_whole_config "$R" "$R0" "{name: $HOST1}"
+    refuses 2 'as number 0, read-only, which this entry contradicts' apply "$CONFIG" --force
+}
+
+the_file_cannot_repeat_a_namespace() {
+    serve "$R"
+    ask disk map r --target "$NQN" --host "$NVME_HOST"
+    sed -i '/^subsystems/s/}]$/, namespaces: [{nsid: 2, disk: r}], hosts: [{name: "*"}]}]/' "$CONFIG"
+    refuses 2 "the disk 'r' as number 1, which this entry contradicts" apply "$CONFIG"
+}
+
 bad_mappings_change_nothing() {
     serve
     create a
@@ -240,6 +254,7 @@ an_export_comes_and_goes() {
     expect_equal "$(read_share share.d)" text
     changes export add share.d --client 192.0.2.0/24 --client 198.51.100.7 --read-only
     refuses 1 'add --replace-access' "${add[@]}" --read-only
+    refuses 1 'add --replace-access' "${add[@]}" --no-root-squash
     refuses 1 'its --name differs' "${add[@]}" --name /other
     refuses 1 'cannot export' export add absent.d --client 127.0.0.1
     refuses 2 'must be an address or a network' export add share.d --client 300.1.1.1/99
@@ -316,6 +331,10 @@ check "a host loses the LUNs behind anyone's secret only by consent, and not the
     leaving_the_entry_for_anyone_needs_consent "{name: '*', $WRITTEN_CHAP}"
 check "a host does not get the LUNs of an entry for anyone that an earlier one overrules" \
     leaving_the_entry_for_anyone_needs_consent "{name: '*', from: [127.0.0.1], luns: []}, {name: '*'}"
+check "a host does not get the LUNs that anyone has at some portals only" \
+    leaving_the_entry_for_anyone_needs_consent "{name: '*', tags: [1]}"
+check "the file cannot make a read-only mapping writable" the_file_cannot_make_a_mapping_writable
+check "the file cannot give a host its mapped disk as a second namespace" the_file_cannot_repeat_a_namespace
 check "a host that is given a secret keeps the LUNs that anyone has" a_secret_keeps_what_anyone_has
 check "a wrong mapping changes nothing" bad_mappings_change_nothing
 check "disks come and go under a host that never logs out" a_host_that_never_logs_out

@@ -23,7 +23,7 @@ bool config_spell_out_luns(struct config *merged);
 struct config_target *config_find_target(const struct config *config, const char *name);
 
 /* Whether the entry is for "*", and admits some address that `own` does. */
-bool admits_anyone_near(const struct config_initiator *entry, const struct config_initiator *own);
+bool may_admit_as_anyone(const struct config_initiator *entry, const struct config_initiator *own);
 
 /* The entry for "*" whose LUNs a host keeps when `own` admits it instead: the one that would admit
  * it, with no secret, wherever `own` does. NULL if there is none. */

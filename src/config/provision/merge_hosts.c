@@ -46,7 +46,7 @@ static bool share_an_address(const struct host_rule *a, const struct host_rule *
     return a->network_count == 0 || b->network_count == 0;
 }
 
-bool admits_anyone_near(const struct config_initiator *entry, const struct config_initiator *own) {
+bool may_admit_as_anyone(const struct config_initiator *entry, const struct config_initiator *own) {
     return host_rule_has_name(&entry->rule, "*") && share_an_address(&entry->rule, &own->rule);
 }
 
@@ -55,7 +55,7 @@ const struct config_initiator *entry_for_anyone(const struct config_target *targ
                                                 const struct config_initiator *own) {
     for (size_t index = 0; index < target->initiators_count; index++) {
         const struct config_initiator *entry = &target->initiators[index];
-        if (!admits_anyone_near(entry, own))
+        if (!may_admit_as_anyone(entry, own))
             continue;
         bool is_open = !entry->tags && !entry->rule.account.user;
         return is_open && host_rule_covers_networks(&entry->rule, &own->rule) ? entry : NULL;

@@ -156,7 +156,7 @@ static bool check_nothing_is_lost(const struct mapping_request *request) {
     for (size_t index = 0; index < target->initiators_count; index++) {
         size_t count;
         const struct config_lun *luns = luns_of_entry(target, &target->initiators[index], &count);
-        if (count > 0 && admits_anyone_near(&target->initiators[index], asked->host))
+        if (count > 0 && may_admit_as_anyone(&target->initiators[index], asked->host))
             return fail(&request->action->error, EEXIST,
                         "with these networks and secrets, %s would lose the disk '%.80s', which "
                         "the entry for \"*\" gives it; leave them out, or add --replace-access",
