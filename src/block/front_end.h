@@ -63,6 +63,9 @@ struct block_front_end {
     /* For a task that has not been dispatched: what its command could overwrite, unchecked. False
      * if the host sends no data with it. */
     bool (*written_range)(const struct block_task *task, struct byte_range *range);
+    /* Whether a command that waits for a limit or a thaw may get BLOCK_QUEUE_FULL, to free its
+     * credit. Its host must then send it again for as long as that takes. NULL means always. */
+    bool (*may_refuse)(const struct block_task *task);
     /* Fills in the parts of a trace record that only the front end knows. */
     void (*describe)(const struct block_task *task, struct block_trace_record *record);
     void (*function_done)(void *request, enum function_result result);

@@ -17,6 +17,7 @@ void itl_destroy(struct itl_nexus *itl, struct update_waiter *waiter) {
     list_each (record, &itl->records)
         free(record);
     list_remove(&itl->nexus_node);
+    itl->nexus->disk_count--;
     list_remove(&itl->disk_node);
     free(itl);
 }

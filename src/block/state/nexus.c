@@ -55,6 +55,7 @@ struct itl_nexus *itl_obtain(struct nexus *nexus, struct block_disk *disk) {
     *itl = (struct itl_nexus){.nexus = nexus, .disk = disk, .events = 1U << EVENT_POWER_ON};
     list_init(&itl->records);
     list_append(&nexus->itl_nexuses, &itl->nexus_node);
+    nexus->disk_count++;
     list_append(&disk->itl_nexuses, &itl->disk_node);
     return itl;
 }

@@ -12,6 +12,7 @@ struct nexus {
     struct registrant id;
     unsigned session_count;
     struct list itl_nexuses;
+    _Atomic uint32_t disk_count; /* of those; it may be read without the lock */
     struct list_node node;
 
     /* See task/routes.c. The counts may be read without its lock. */

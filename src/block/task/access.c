@@ -14,10 +14,6 @@
 
 /* ---- Admission ---- */
 
-static bool is_new_write(const struct block_task *task) {
-    return task->kind == TASK_WRITE && !task->stored_bytes && !task->held_disk;
-}
-
 bool access_must_wait(struct block_task *task, struct path *path, enum store_action action,
                       struct byte_range range) {
     struct io_channel *channel = path->io_channel;
@@ -26,7 +22,8 @@ bool access_must_wait(struct block_task *task, struct path *path, enum store_act
         (action_writes(action) && (channel->is_frozen || snapshots_hold(channel, range)));
     if (!is_held)
         return false;
-    if (channel->is_frozen && is_new_write(task) && quota_is_needed_elsewhere(task)) {
+    if (channel->is_frozen && action_writes(action) && !task->has_written &&
+        quota_is_needed_elsewhere(task)) {
         quota_refuse(task);
         return true;
     }
@@ -78,6 +75,7 @@ static bool admit_write(struct block_task *task, struct path *path, struct byte_
         return false;
     }
     task->held_disk = NULL;
+    task->has_written = true;
     session_note_write(path);
     return true;
 }

@@ -2,6 +2,7 @@
  * is one such round to enter, one for each sweep, and one to leave. */
 #include "block/task/barrier.h"
 
+#include "block/task/quota.h"
 #include "block/task/range_lock.h"
 #include "block/task/zero_copy.h"
 
@@ -108,6 +109,12 @@ static void all_resumed(struct message *message) {
     barrier->left(barrier);
 }
 
+/* A frozen disk has no quota, and no write will end to tell that to its dormant tasks. */
+static void wake_dormant_tasks(struct io_channel *channel) {
+    list_each (node, &channel->paths)
+        quota_retry_soon(container_of(node, struct path, io_channel_node));
+}
+
 static void resume_shard(struct message *message) {
     struct io_channel *channel = container_of(message, struct io_channel, message);
     channel->is_holding = false;
@@ -115,6 +122,8 @@ static void resume_shard(struct message *message) {
     channel->is_frozen = channel->disk->freeze_count > 0;
     channel->is_guarded = channel->is_frozen || !list_is_empty(&channel->disk->snapshots);
     task_wake_all(&channel->held_tasks);
+    if (channel->is_frozen)
+        wake_dormant_tasks(channel);
     answer(channel, all_resumed);
 }
 

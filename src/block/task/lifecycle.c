@@ -208,7 +208,6 @@ void task_start(struct block_task *task) {
     struct block_session *session = task->session;
     task->advance = await_turn;
     task->arrival_ns = task->received_ns = session_now_ns(session);
-    quota_note_arrival(task);
     if (session->server_shard->tracer)
         trace_begin(task);
     if (session->closed)

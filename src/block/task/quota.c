@@ -3,8 +3,6 @@
 #include "block/task/late_writes.h"
 
 #define STALL_NS (2 * SECOND_NS)
-/* A disk counts as in use for this long after a command. */
-#define IN_USE_NS (10 * SECOND_NS)
 
 /* A RAM disk never stalls, and a session with one disk has no other to protect. */
 static bool has_quota(const struct path *path) {
@@ -63,14 +61,17 @@ static bool must_wait(const struct block_task *task) {
                          session->enabled_count - path->throttled_count, session->commands_max);
 }
 
-/* A host gives up on a command that is refused too often, so none is refused without need. */
+/* A host that has no credit left cannot say that it wants another disk, so credits are kept free
+ * beforehand. But not for a host that has only ever used one: QEMU logs in once for each disk, and
+ * gives up on a command that is refused too often. */
 bool quota_is_needed_elsewhere(const struct block_task *task) {
     const struct block_session *session = task->session;
     const struct path *path = task->path;
     if (session->map.count == 1 || path->enabled_count <= max32(session->commands_max * 3 / 4, 1))
         return false;
-    uint64_t used_ns = session->latest_path == path ? session->other_disk_ns : session->latest_ns;
-    return (used_ns && session_now_ns(session) - used_ns < IN_USE_NS) || quota_is_stalled(path);
+    bool (*may_refuse)(const struct block_task *) = session->front_end->may_refuse;
+    return quota_is_stalled(path) ||
+           (session->nexus->disk_count > 1 && (!may_refuse || may_refuse(task)));
 }
 
 static bool wait_or_refuse(struct block_task *task) {

@@ -17,17 +17,9 @@ void quota_disable(struct block_task *task); /* for every task, enabled or not, 
 
 bool quota_is_stalled(const struct path *path); /* for a path that has a task in progress */
 
-static inline void quota_note_arrival(const struct block_task *task) {
-    struct block_session *session = task->session;
-    if (session->latest_path != task->path)
-        session->other_disk_ns = session->latest_ns;
-    session->latest_path = task->path;
-    session->latest_ns = task->arrival_ns;
-}
-
-/* For a new command that would wait for its disk's limit, or for a thaw. Such commands do not count
- * towards the quota, or they would keep the disk's other commands dormant. They are refused
- * instead, if this says that the host needs their credits for another disk. */
+/* For a command that has changed nothing, and would wait for its disk's limit or for a thaw. Such
+ * commands do not count towards the quota, or they would keep the disk's other commands dormant.
+ * They are refused instead, if this says that the host may need their credits for another disk. */
 bool quota_is_needed_elsewhere(const struct block_task *task);
 
 /* Ends such a command. It is not counted as a read or a write, since its host will send it again.

@@ -144,9 +144,10 @@ bool route_follow_others(struct block_task *task) {
 
 /* ---- The session's timer ---- */
 
-/* Whether it waits for something that a write of another route would have to wait for too. */
+/* Whether it waits for something that a write of another route would have to wait for too. A write
+ * that was held keeps its `held_disk` while it then fetches its data. */
 static bool is_held_by_disk(const struct block_task *task) {
-    return task->in_store_count || task->held_disk ||
+    return task->in_store_count || (task->held_disk && task->wire_state != WIRE_RECEIVING) ||
            task_waits_in(task, &task->session->route_waiters);
 }
 

@@ -58,8 +58,6 @@ struct block_session {
     struct timer stall_timer;
     uint32_t enabled_count;
     bool has_stalled_disk;
-    const struct path *latest_path;    /* of its latest command; only ever compared */
-    uint64_t latest_ns, other_disk_ns; /* when that came, and the latest for any other disk */
 
     /* See late_writes.c. */
     struct timer late_timer;

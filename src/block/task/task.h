@@ -225,6 +225,7 @@ struct block_task {
     bool is_durable;       /* its writes must reach stable storage before it ends */
     bool syncs_at_end;     /* one flush makes them all durable, so none need be so by itself */
     bool uses_other_paths; /* it is a copy */
+    bool has_written;      /* to a disk, so it is too late to refuse it */
     bool has_passed_limit; /* of a disk, at least once */
     bool is_traced;
 

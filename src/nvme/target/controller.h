@@ -64,7 +64,7 @@ struct nvme_admin {
 struct nvme_controller {
     /* I/O queues read these without the lock. */
     _Atomic uint64_t deadline_ns; /* when it is lost, unless a Keep Alive comes; then 0 */
-    atomic_bool is_cache_disabled, takes_retry_delays;
+    atomic_bool is_cache_disabled, takes_retry_delays, has_read_ana_log;
 
     /* These do not change once another queue can find the controller. */
     uint16_t id, relative_port;

@@ -190,6 +190,12 @@ void nvme_task_start(struct nvme_command *command, const uint8_t *capsule_data) 
 
 /* ---- Sessions ---- */
 
+/* Linux fails a command after five refusals, unless it has native multipath. A limit needs none:
+ * commands keep ending, and Linux shares a queue out among the namespaces that want it. */
+static bool may_refuse(const struct block_task *task) {
+    return task->path->io_channel->is_frozen && nvme_command_of(task)->queue->has_multipath;
+}
+
 static const struct block_front_end front_end = {
     .dispatch = nvme_dispatch,
     .receive = receive_data,
@@ -199,6 +205,7 @@ static const struct block_front_end front_end = {
     .allows_zero_copy = allows_zero_copy,
     .release = release,
     .written_range = nvme_written_range,
+    .may_refuse = may_refuse,
     .describe = describe,
     .reasons = {.other_disk = "one of its namespaces now leads to another disk",
                 .other_file = "one of its namespaces now leads to another file or device",
@@ -207,6 +214,7 @@ static const struct block_front_end front_end = {
 
 bool nvme_session_open(struct nvme_queue *queue) {
     const struct host_access *access = &queue->host.access;
+    queue->has_multipath = queue->controller->has_read_ana_log;
     struct block_session_options options = {
         .front_end = &front_end,
         .context = queue,

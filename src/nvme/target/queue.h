@@ -163,6 +163,7 @@ struct nvme_queue {
     uint64_t command_count, claim_deadline_ns;
     struct nvme_traffic traffic;
     bool was_active, is_command_awaited, has_logged_in, is_discovery;
+    bool has_multipath; /* its host had read the ANA log by its login, which Linux does only then */
     bool has_wound_down, has_mover_closed, has_left_table, was_closed_by_fault;
     struct timer timer;
     struct deferred wind_down;

@@ -7,6 +7,7 @@ nvme_tests = [
   'nvme_controller',
   'nvme_end_controller',
   'nvme_events',
+  'nvme_held',
   'nvme_limits',
   'nvme_lost_controller',
   'rdma_failures',

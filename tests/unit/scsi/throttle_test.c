@@ -118,9 +118,8 @@ static void a_new_limit_reaches_waiting_commands(void **state) {
 
 static void a_waiting_command_holds_no_buffer_and_no_probe(void **state) {
     struct host *host = rig_host(rig, 0, 0, NULL);
-    struct load load = {host, 0, RIG_COMMANDS - 1, 4 * MIB, true};
+    struct load load = {host, 0, RIG_COMMANDS * 3 / 4, 4 * MIB, true};
     struct block_session_report report;
-    rig_pass(60 * SECOND_NS);
     limit(0, 0, 1);
     run_loads(&load, 1, SECOND_NS);
     block_session_describe(host->session, &report);
@@ -135,16 +134,13 @@ static void a_waiting_command_holds_no_buffer_and_no_probe(void **state) {
     end_loads(&load, 1);
 }
 
-static void credits_are_left_for_another_disk_only_while_it_is_in_use(void **state) {
+static void credits_are_left_for_the_hosts_other_disks(void **state) {
     struct host *host = rig_host(rig, 0, 0, NULL);
     struct load load = {host, 0, RIG_COMMANDS - 1, BLOCK};
     struct block_session_report report;
     rig_pass(60 * SECOND_NS);
     limit(0, 100, 0);
-    run_loads(&load, 1, SECOND_NS);
-    assert_int_equal(load.refused_count, 0);
-    expect(read_block(host, 1, 0), GOOD);
-    run_loads(&load, 1, SECOND_NS);
+    run_loads(&load, 1, 2 * SECOND_NS);
     block_session_describe(host->session, &report);
     assert_in_range(report.tasks[AWAITS_LIMIT], 1, RIG_COMMANDS * 3 / 4);
     assert_true(load.refused_count > 0);
@@ -262,7 +258,7 @@ int main(void) {
         RIG_TEST(hosts_get_equal_parts_whatever_their_queues),
         RIG_TEST(a_new_limit_reaches_waiting_commands),
         RIG_TEST(a_waiting_command_holds_no_buffer_and_no_probe),
-        RIG_TEST(credits_are_left_for_another_disk_only_while_it_is_in_use),
+        RIG_TEST(credits_are_left_for_the_hosts_other_disks),
         RIG_TEST(a_command_is_refused_before_its_host_times_out),
         RIG_TEST(waiting_commands_can_be_aborted),
         RIG_TEST(a_waiting_write_does_not_land_on_a_newer_one),

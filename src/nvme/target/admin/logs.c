@@ -91,6 +91,7 @@ static uint64_t write_ana(struct nvme_command *command, const struct nvme_page *
         at += NVME_ANA_GROUP_BYTES + 4 * nsid_count;
     }
     clear_event(command, ON_ANA);
+    command->queue->controller->has_read_ana_log = true;
     return NVME_ANA_HEADER_BYTES + (NVME_ANA_GROUP_BYTES + 4) * NVME_NAMESPACES_MAX;
 }
 

@@ -24,6 +24,7 @@ static void reset(struct nvme_queue *queue) {
     nvme_events_reset(queue);
     nvme_admin_of(queue)->status = 0;
     queue->controller->is_cache_disabled = queue->controller->takes_retry_delays = false;
+    queue->controller->has_read_ana_log = false;
 }
 
 /* False if a task will answer the command. */
