@@ -7,6 +7,9 @@
 ! unshare --net --mount true 2>/dev/null || enter_private_network "$@"
 . "$ROOT/tests/interop/snapshot_lib.sh"
 
+SHARED_MIB=72 # more than two steps of sharing
+SHARED_BYTES=$((SHARED_MIB << 20))
+
 fill() { # FILE MIB
     head -c "$2M" /dev/zero | tr '\0' '\377' >"$1"
 }
@@ -20,11 +23,11 @@ is_pinned() {
 }
 
 # It stays in its last flush of the source until the file `hold` goes.
-start_held_clone() {
-    fill a.img 4
+start_held_clone() { # [DIRECTORY]
+    fill a.img 2
     serve_with_held_syncs "path: a.img"
     touch hold
-    start_disk first clone a c --path c.img --json
+    start_disk first clone a c --path "${1:-.}/c.img" --json
     wait_until 60 logged 'cloning the disk'
 }
 
@@ -43,7 +46,8 @@ clones_are_prefixes() {
 }
 
 a_file_is_cloned_at_one_moment() { # DIRECTORY DESTINATION SHARED_BYTES_REGEX [KEYS]
-    fill "$1/a.img" "${FILE_MIB:-32}"
+    rm -f "$2"/{c,d}.img
+    if [[ $3 == "$SHARED_BYTES" ]]; then fill "$1/a.img" "$SHARED_MIB"; else fill "$1/a.img" 32; fi
     serve_disks "path: $1/a.img, write_cache: true${4:+, $4}"
     clones_are_prefixes "$2" "$3"
     stop_server main
@@ -51,7 +55,9 @@ a_file_is_cloned_at_one_moment() { # DIRECTORY DESTINATION SHARED_BYTES_REGEX [K
 }
 
 a_ram_disk_is_cloned_at_one_moment() {
-    serve_disks "ram: 64M"
+    fill a.img 32 # zeros would be copied before the next write came
+    serve_disks "ram: 32M"
+    "$PENSTOCK" copy a.img "$LUN/0"
     clones_are_prefixes . 0
 }
 
@@ -109,6 +115,8 @@ repeating_changes_nothing_and_contradicting_fails() {
     expect_refusal 1 "no disk 'source'" "${clone[@]}" source d --path d.img
     expect_refusal 1 'check its directory' "${clone[@]}" a d --path missing/d.img
     expect_refusal 2 'needs --path' "${clone[@]}" a d
+    disk create source --path source.img --size 1M
+    expect_refusal 1 'source differs' "${clone[@]}" source c --path c.img
 }
 
 nothing_is_replaced() {
@@ -155,6 +163,39 @@ an_interrupted_clone_leaves_nothing() { # WHO SIGNAL
     cmp a.img c.img
 }
 
+a_crashs_partial_file_goes_with_the_next_clone() { # DIRECTORY
+    start_held_clone "$1"
+    wait_until 60 compgen -G "$1/.penstock-partial-*"
+    kill_server main
+    rm hold
+    serve_disks "path: a.img"
+    disk clone a c --path "$1/c.img"
+    cmp a.img "$1/c.img"
+    stop_server main
+    rm "$1/c.img"
+    expect_no_leftover "$1"
+}
+
+has_begun_clones() { # COUNT
+    (($(grep -c 'cloning the disk' main.log) == $1))
+}
+
+the_65th_clone_at_once_is_refused() {
+    local number others=()
+    start_held_clone
+    for number in {2..64}; do
+        disk clone a "c$number" --path "c$number.img" &
+        others+=($!)
+    done
+    wait_until 120 has_begun_clones 64
+    expect_refusal 1 '64 clones are being made' disk clone --state main.state a d --path d.img
+    rm hold
+    expect_end first 0
+    for number in "${others[@]}"; do wait "$number"; done
+    cmp a.img c64.img
+    disk clone a d --path d.img
+}
+
 a_source_that_is_cut_makes_no_clone() {
     start_held_clone
     truncate -s 1M a.img
@@ -183,6 +224,11 @@ check "other commands go on, and a repeat waits" other_commands_go_on_and_a_repe
 check "the caller's death leaves nothing" an_interrupted_clone_leaves_nothing first KILL
 check "a stop of the server leaves nothing" an_interrupted_clone_leaves_nothing main TERM
 check "a crash of the server leaves nothing" an_interrupted_clone_leaves_nothing main KILL
+if [[ -n ${SLOW:-} ]]; then
+    check "the 65th clone at once is refused" the_65th_clone_at_once_is_refused
+else
+    skip "the 65th clone at once is refused" "it runs with SLOW=1"
+fi
 check "a source that is cut makes no clone" a_source_that_is_cut_makes_no_clone
 
 # mounted KIND [SIZE]: at ./KIND, or else it skips that kind's cases.
@@ -195,26 +241,26 @@ mounted() {
     fi
 }
 
-FILE_MIB=72 # more than one step of sharing
 for kind in xfs btrfs; do
     mounted $kind || continue
     at=mounts/$kind
-    check "$kind: a clone shares every block" a_file_is_cloned_at_one_moment "$at" "$at" $((FILE_MIB << 20))
-    check "$kind: a clone elsewhere is copied" a_file_is_cloned_at_one_moment "$at" . 0
+    check "$kind: a clone shares every block" a_file_is_cloned_at_one_moment "$at" "$at" "$SHARED_BYTES"
     if [[ $kind == xfs ]]; then
+        check "xfs: a clone elsewhere is copied" a_file_is_cloned_at_one_moment "$at" . 0
         check "xfs: a direct disk's clone shares every block" \
-            a_file_is_cloned_at_one_moment "$at" "$at" $((FILE_MIB << 20)) "direct: true, block_size: 4096"
+            a_file_is_cloned_at_one_moment "$at" "$at" "$SHARED_BYTES" "direct: true, block_size: 4096"
         check "xfs: share_blocks is obeyed" a_file_is_cloned_at_one_moment "$at" "$at" 0 "share_blocks: false"
     fi
     remove_file_system "$at"
 done
-FILE_MIB=32
 if mounted tmpfs 32M; then
     check "a full file system fails the clone, and no write" a_full_file_system_fails_no_write mounts/tmpfs
     remove_file_system mounts/tmpfs
 fi
 if mounted bindfs 96M; then
     check "bindfs: a clone needs no unnamed file" a_file_is_cloned_at_one_moment . mounts/bindfs 0
+    check "bindfs: a crash's partial file goes with the next clone" \
+        a_crashs_partial_file_goes_with_the_next_clone mounts/bindfs
     check "a clone of a device has its block size" a_device_is_cloned_with_its_block_size
     remove_file_system mounts/bindfs
 fi

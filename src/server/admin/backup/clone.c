@@ -210,6 +210,21 @@ static bool follow_or_start(struct action *action, json_t *settings) {
     return start_clone(action, settings);
 }
 
+/* A name may pass to another disk, so a clone's record has its source's identity too. A command may
+ * be repeated after the source has gone, and then only the name can be compared. */
+static json_t *describe_source(const struct action *action, const json_t *settings) {
+    const struct generation *generation = action->server->generation;
+    const char *name = json_text_at(action->request, "name");
+    const struct disk *disk = generation_resolve_disk(generation, name, "");
+    if (disk)
+        return json_pack("{ssss}", "name", name, "naa", naa_text(disk->identity.naa).text);
+    const struct provision *record = provisions_find(
+        generation->provisions,
+        &(struct provision_key){PROVISION_DISK, json_text_at(settings, "name"), ""});
+    const json_t *recorded = record ? json_object_get(record->document, "cloned_from") : NULL;
+    return json_pack("{sssO*}", "name", name, "naa", json_object_get(recorded, "naa"));
+}
+
 bool clone_action(struct action *action) {
     list_each (node, &action->server->clones) {
         struct clone *clone = container_of(node, struct clone, node);
@@ -222,7 +237,7 @@ bool clone_action(struct action *action) {
     json_t *settings = json_deep_copy(json_object_get(action->request, "settings"));
     bool exists = false;
     bool has_succeeded =
-        (json_object_set(settings, "cloned_from", json_object_get(action->request, "name")) == 0 ||
+        (json_object_set_new(settings, "cloned_from", describe_source(action, settings)) == 0 ||
          fail_for_memory(&action->error)) &&
         provision_check_disk(action, settings, &exists) &&
         (exists || follow_or_start(action, settings));
