@@ -12,7 +12,6 @@ STORE=/srv/store
 NETWORK_OF+=([one]=198.18.3 [two]=198.18.4)
 declare -A OWN_ADDRESS_OF=([one]=198.18.9.11 [two]=198.18.9.12)
 declare -A FILE_SYSTEM_OF=([one]=/dev/loop0 [two]=/dev/loop1) SHELF_OF=([one]=/dev/loop2 [two]=/dev/loop3)
-UNFLUSHED_MIB=8 # beyond the load
 
 # ---- The cluster ----
 
@@ -52,11 +51,14 @@ mount ${FILE_SYSTEM_OF[one]} $STORE
 mkdir $STORE/{state,share}
 cat >$STORE/penstock.yaml <<YAML
 version: 1
-disks: [{name: file, path: file.img, size: 16M, create: true}, {name: shelf, path: /run/shelf}]
+disks:
+  - {name: file, path: file.img, size: 16M, create: true}
+  - {name: shelf, path: /run/shelf}
+  - {name: quiet, path: quiet.img, size: 1M, create: true}
 targets:
   - name: $TARGET
     portals: [{listen: "$SERVICE:3260"}, {listen: "$SERVICE:5555", protocols: [srp]}]
-    luns: [{lun: 0, disk: file}, {lun: 1, disk: shelf}]
+    luns: [{lun: 0, disk: file}, {lun: 1, disk: shelf}, {lun: 2, disk: quiet}]
     initiators: [{name: "*"}]
 subsystems:
   - name: $SUBSYSTEM
@@ -103,16 +105,19 @@ stop_on() { # NODE
 crash() { # NODE
     local pid
     read -r pid _ < <(on_machine "$1" cat /run/resource-agents/penstock-main.pid)
-    kill -s KILL "$pid"
+    kill -s STOP "$pid" # Closing its files could start their write-back.
     on_machine "$1" xfs_io -x -c shutdown "$STORE"
+    kill -s KILL "$pid"
     expect_status 1 agent "$1" monitor
 }
 
+# The write has a disk of its own, where no load's flush can rescue it.
 move() { # clean|kill|silence NODE
     local old=$ACTIVE
-    sg_sync "$LUN" # By default, the session may now use the write cache.
-    head -c 256K /dev/urandom >"$SCRATCH/unflushed"
-    dd if="$SCRATCH/unflushed" of="$LUN" bs=1M seek="$UNFLUSHED_MIB" oflag=direct status=none
+    settle "$QUIET_LUN"
+    sg_sync "$QUIET_LUN" # By default, the session may now use the write cache.
+    head -c 1M /dev/urandom >"$SCRATCH/unflushed"
+    dd if="$SCRATCH/unflushed" of="$QUIET_LUN" bs=1M oflag=direct status=none
     [[ $1 != silence ]] || ip link set "$old" nomaster
     [[ $1 == clean ]] || crash "$old"
     stop_on "$old"
@@ -140,7 +145,7 @@ attach_hosts() { # TRANSPORT
     local version
     iscsi_login iser "$SERVICE:3260" "$TARGET"
     nvme_connect "$1" "$SERVICE:4420" "$SUBSYSTEM" >/dev/null
-    LUN=$(find_disk 0) FENCED_LUN=$(find_disk 1)
+    LUN=$(find_disk 0) FENCED_LUN=$(find_disk 1) QUIET_LUN=$(find_disk 2)
     NAMESPACE=$(find_namespace 1) FENCED_NAMESPACE=$(find_namespace 2)
     reserve_out "$LUN" --register --param-sark=0xa
     reserve_out "$LUN" --reserve --param-rk=0xa --prout-type=1
@@ -232,8 +237,7 @@ expect_move_unnoticed() { # clean|kill|silence NODE
     expect_work_goes_on
     diff <(echo "$KNOWN") <(what_hosts_know)
     expect_fenced
-    dd if="$LUN" bs=256K skip=$((UNFLUSHED_MIB * 4)) count=1 iflag=direct status=none |
-        cmp - "$SCRATCH/unflushed"
+    read_direct "$QUIET_LUN" 1 | cmp - "$SCRATCH/unflushed"
     agent "$ACTIVE" monitor
 }
 
