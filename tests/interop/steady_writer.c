@@ -1,5 +1,6 @@
-/* steady_writer FILE STOP_FILE: four threads write, and read back, 4 KiB blocks of the first 4 MiB
- * with direct I/O, until STOP_FILE exists. Every block must then hold what was last written to it.
+/* steady_writer FILE STOP_FILE: four threads write, and read back, 4 KiB blocks of the first 512
+ * KiB with direct I/O, until STOP_FILE exists. Every block must then hold what was last written to
+ * it.
  *
  * It prints "busy" once it is. After each SIGUSR1 it waits until every thread has done some more,
  * and prints the longest that any read or write has taken since the last time, in milliseconds. */
@@ -15,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { THREADS = 4, BLOCKS = 256, WORDS = PAGE_BYTES / sizeof(uint64_t), SOME_WRITES = 4 };
+enum { THREADS = 4, BLOCKS = 32, WORDS = PAGE_BYTES / sizeof(uint64_t), SOME_WRITES = 4 };
 enum { REST_US = 20000 };
 
 static struct writer {

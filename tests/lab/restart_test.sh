@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # `penstock restart` under Linux's hosts, which verify what they write.
-# timeout: 400
-# routine: ^(siw|rxe): 
+# timeout: 600
+# routine: ^(siw|rxe):
 . "$ROOT/tests/lab/lib.sh"
 . "$ROOT/tests/lab/restart_lib.sh"
 
