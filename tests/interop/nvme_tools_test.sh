@@ -204,7 +204,7 @@ an_offline_disk_is_waited_for() {
     serve_subsystem
     administer offline a
     expect_refusal 0 'offline' info "$(url tcp)"
-    expect_refusal 1 'offline' copy --timeout 1 "$(url tcp)" copied
+    expect_refusal 1 'offline' copy --timeout 4 "$(url tcp)" copied
     expect_no_match "$(<"$SCRATCH/complaint")" "$NQN.*$NQN"
     start_process copy "$PENSTOCK" copy "$(url tcp)" copied
     sleep 1

@@ -44,7 +44,7 @@ static struct toy {
     size_t stranded_count;
 
     /* What a test may change. */
-    bool refuses_fence, honours_fua, stalls_a_command;
+    bool refuses_fence, honours_fua, stalls_a_command, next_identify_kills_path;
     uint32_t zero_blocks_max;
     struct driver_result next_result; /* for the next command, unless its error is NULL */
 
@@ -154,6 +154,8 @@ static bool toy_release(struct driver *driver, struct error *error) {
 static void toy_identify(struct driver *driver) {
     assert_int_equal(toy.in_flight_count, 0);
     note("identify");
+    toy.path->is_dead |= toy.next_identify_kills_path;
+    toy.next_identify_kills_path = false;
     schedule(EVENT_IDENTIFY);
 }
 
@@ -430,6 +432,20 @@ static void a_request_times_out_when_every_path_is_dead(void **state) {
     assert_non_null(strstr(toy.journal, "write1 login2 login1 "));
 }
 
+static void a_write_whose_leading_flush_has_ended_may_wait_for_a_path(void **state) {
+    uint8_t block[BLOCK];
+    struct iovec vector = {block, sizeof block};
+    assert_int_equal(open_paths(2), 0);
+    assert_int_equal(perform((struct client_request){.operation = OPERATION_FLUSH}), 0);
+    toy.next_result = (struct driver_result){DRIVER_RETRY, .error = &(struct error){EIO, "reset"}};
+    assert_int_equal(perform((struct client_request){OPERATION_READ, 0, 0, BLOCK, &vector}), 0);
+    toy.next_result = (struct driver_result){DRIVER_GOOD, .disk_may_differ = true};
+    toy.next_identify_kills_path = true;
+    assert_int_equal(write_block(1, 0, 0), 0);
+    assert_non_null(strstr(toy.journal, "read1 flush1 identify1 login2 "));
+    assert_int_equal(toy.content[0], 1);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
@@ -445,6 +461,7 @@ int main(void) {
         TEST(a_stalled_command_is_aborted_and_sent_again),
         TEST(a_disk_that_may_differ_is_identified_before_the_next_write),
         TEST(a_request_times_out_when_every_path_is_dead),
+        TEST(a_write_whose_leading_flush_has_ended_may_wait_for_a_path),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -207,6 +207,8 @@ static void handle_leading_flush(struct remote_disk *disk, struct child_request 
     }
     if (status == DRIVER_FAILED && (result->error->code == EIO || result->error->code == ENOSPC))
         disk->leading_flush_error = *result->error;
+    if (!child->retrying_since_ns) /* which would count as overdue at the next tick */
+        child->retrying_since_ns = disk->clock.now_ns;
     list_prepend(&disk->retries, &child->node);
 }
 
