@@ -203,6 +203,16 @@ metrics_and_a_portal_can_swap_ports() {
     has_size "iscsi://127.0.0.1:$METRICS_PORT/$TARGET/0" 1048576
 }
 
+a_busy_metrics_port_keeps_no_disk_down() {
+    start_server other ram:1M --port "$METRICS_PORT"
+    serve "$METRICS_KEY"
+    has_size "$LUN/0" 1048576
+    expect_problems metrics 'in use'
+    stop_server other
+    wait_until 30 logged 'now serving metrics'
+    expect_metrics_on "$METRICS_PORT"
+}
+
 the_option_overrules_the_key() {
     local other
     other=$(free_port)
@@ -242,6 +252,7 @@ check "a missing or silent server fails the check" a_missing_or_silent_server_fa
 check "apply adds, moves and removes metrics" apply_adds_moves_and_removes_metrics
 check "a failed apply leaves metrics and portals alone" a_failed_apply_leaves_metrics_and_portals_alone
 check "metrics and a portal can swap ports" metrics_and_a_portal_can_swap_ports
+check "a busy metrics port keeps no disk down" a_busy_metrics_port_keeps_no_disk_down
 check "--metrics overrules the key" the_option_overrules_the_key
 check "a bad metrics address is refused" a_bad_metrics_address_is_refused
 finish

@@ -238,8 +238,14 @@ static void accepted(struct tcp_listener *tcp_listener, int fd) {
 bool metrics_start(struct server *server, struct error *error) {
     server->metrics_listener =
         (struct metrics_listener){.runtime = &server->runtime, .tcp_listener.accepted = accepted};
-    return metrics_listener_set(&server->metrics_listener,
-                                server_metrics_address(server, server->generation->config), error);
+    if (metrics_listener_set(&server->metrics_listener,
+                             server_metrics_address(server, server->generation->config), error))
+        return true;
+    if (!server->runtime.retries)
+        return false;
+    /* No disk stays down for the sake of metrics. */
+    log_error("%s; it will be retried", error->message);
+    return true;
 }
 
 void metrics_stop(struct server *server) {
