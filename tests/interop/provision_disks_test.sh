@@ -295,6 +295,20 @@ a_hung_disk_delays_no_command() {
     ask disk delete slow
 }
 
+# Each retry of a missing disk hangs in reading its record, which is a pipe that nobody writes to.
+many_hung_disks_delay_no_command() {
+    local disks='' name pipes=() status=0
+    for name in h{1..32}; do disks+="{name: $name, path: $name.img}, "; done
+    serve "$disks"
+    mapfile -t pipes < <(ask disk show | jq -r '"main.state/media/" + .disks[].naa')
+    create early
+    mkfifo "${pipes[@]}"
+    sleep 3 # for the next check
+    cycle a && cycle early || status=1
+    for name in "${pipes[@]}"; do rm "$name" 3<>"$name"; done
+    expect_equal "$status" 0
+}
+
 has_command_in_flight() {
     (($(status_of '[.connections[].in_flight] | add') > 0))
 }
@@ -341,6 +355,7 @@ check "80 concurrent jobs all succeed" concurrent_jobs_all_succeed
 check "after a crash at any moment the commands can be repeated" a_crash_at_any_moment_can_be_repeated
 check "a damaged record costs one disk, and a later version's stops the server" a_damaged_record_costs_one_disk
 check "a hung disk delays no command on another" a_hung_disk_delays_no_command
+check "disks that hang in every thread of the checks delay no command" many_hung_disks_delay_no_command
 check "disks are refused before they take the descriptors that hosts need" disks_leave_descriptors_for_hosts
 check "a server that was started without a file provisions too" a_server_of_flags_provisions_too
 finish

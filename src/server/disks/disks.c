@@ -16,6 +16,9 @@
 #include <string.h>
 
 enum { DISK_THREADS_MAX = 32 };
+/* Periodic checks take turns, and have this many threads more. So however many of them hang, a
+ * command finds a free thread, and does not find its own disk queued behind them. */
+enum { CHECKS_MAX = 32 };
 /* Added to the time between checks, so that their cost does not grow with the number of disks. */
 #define CHECK_DELAY_PER_DISK_NS (10 * MILLISECOND_NS)
 
@@ -32,7 +35,8 @@ struct disk_step {
 struct disk_state {
     struct disk disk;
     struct disks *all;
-    struct list_node node;
+    struct list_node node, check_node;
+    bool is_being_checked;
     bool wants_open, wants_flush, wants_clear, wants_measure, wants_extend, had_last_flush;
     bool wants_accept;
     bool wants_destroy;    /* it then holds a reference to the owner of its `config` */
@@ -61,8 +65,8 @@ struct disks {
     struct work_queue work_queue, flush_work_queue;
     struct timer check, watch_clusters;
     bool is_stopping;
-    struct list all, faults;
-    size_t count, file_count, busy_count, pin_count;
+    struct list all, faults, awaiting_check;
+    size_t count, file_count, busy_count, pin_count, check_count;
 };
 
 static struct disk_state *state_of(const struct disk *disk) {
@@ -407,6 +411,7 @@ static void free_disk(struct disk_state *state) {
     struct disk *disk = &state->disk;
     struct config *owner = disk->config->owner;
     list_remove(&state->node);
+    list_remove(&state->check_node);
     state->all->count--;
     state->all->file_count -= disk->config->kind == DISK_FILE;
     block_disk_destroy(disk->block);
@@ -416,15 +421,32 @@ static void free_disk(struct disk_state *state) {
     config_destroy(owner);
 }
 
+static void start_checks(struct disks *disks) {
+    while (disks->check_count < CHECKS_MAX && !list_is_empty(&disks->awaiting_check)) {
+        struct disk_state *state =
+            container_of(list_pop(&disks->awaiting_check), struct disk_state, check_node);
+        state->wants_measure = true;
+        if (state->step)
+            continue;
+        state->wants_open = true;
+        advance(state);
+        state->is_being_checked = state->step != NULL;
+        disks->check_count += state->is_being_checked;
+    }
+}
+
 static void finish_step(struct disk_state *state) {
+    struct disks *disks = state->all;
     if (state->step->finish)
         state->step->finish(state);
     state->step = NULL;
-    state->all->busy_count--;
+    disks->busy_count--;
+    disks->check_count -= take(&state->is_being_checked);
     config_destroy(state->config->owner);
     advance(state);
     if (state->wants_destroy && !state->step)
         free_disk(state);
+    start_checks(disks);
 }
 
 static void run_job(struct job *job) {
@@ -442,19 +464,21 @@ static void finish_call(struct disk_call *call) {
     finish_step(state);
 }
 
-static void check_disks(struct disks *disks, bool measures) {
+/* A fault needs no thread to be noticed, so it does not wait for the disk's turn. */
+static void check_disks(struct disks *disks) {
     list_each (node, &disks->all) {
         struct disk_state *state = container_of(node, struct disk_state, node);
-        state->wants_open = !state->step;
-        state->wants_measure = measures;
         advance(state);
+        if (!list_is_linked(&state->check_node))
+            list_append(&disks->awaiting_check, &state->check_node);
     }
+    start_checks(disks);
 }
 
 /* The check that follows the last host's departure still measures, to find what that host wrote. */
 static void check_again(struct timer *timer) {
     struct disks *disks = container_of(timer, struct disks, check);
-    check_disks(disks, true);
+    check_disks(disks);
     if (disks->file_count > 0 && reactors_have_peers(disks->runtime->reactors))
         schedule_check(disks);
 }
@@ -480,7 +504,7 @@ static void watch_clusters(struct timer *timer) {
 void disks_check_soon(struct disks *disks) {
     if (disks->file_count == 0 || disks->check.running)
         return;
-    check_disks(disks, true);
+    check_disks(disks);
     schedule_check(disks);
 }
 
@@ -608,7 +632,8 @@ bool disks_have_finished_opening(const struct disks *disks) {
 void disks_stop(struct disks *disks) {
     disks->is_stopping = true;
     timer_cancel(disks->runtime->control, &disks->check);
-    check_disks(disks, false);
+    list_each (node, &disks->all)
+        advance(container_of(node, struct disk_state, node));
 }
 
 bool disks_report_flush(const struct disks *disks) {
@@ -669,7 +694,8 @@ struct disks *disks_create(const struct runtime *runtime, struct error *error) {
     disks->watch_clusters.expired = watch_clusters;
     list_init(&disks->all);
     list_init(&disks->faults);
-    work_queue_init(&disks->work_queue, runtime->workers, DISK_THREADS_MAX);
+    list_init(&disks->awaiting_check);
+    work_queue_init(&disks->work_queue, runtime->workers, DISK_THREADS_MAX + CHECKS_MAX);
     work_queue_init(&disks->flush_work_queue, runtime->workers, DISK_THREADS_MAX);
     return disks;
 }
