@@ -174,7 +174,7 @@ apply_leaves_them_alone() {
     create a
     map a "$HOST1"
     hold one "$HOST1"
-    expect_equal "$(control apply "$CONFIG" 2>/dev/null)" 'no difference'
+    expect_equal "$(control apply "$CONFIG" --json | jq -c .changes)" '[]'
     write_whole_config '{name: r, ram: 1M}'
     control apply "$CONFIG"
     expect_answers one 'write 0' good
