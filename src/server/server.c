@@ -65,7 +65,8 @@ static bool stop(struct server *server, bool *is_quiet) {
         exports_stop(server, &exports);
         server_await_uninterrupted(server, is_true, &exports.is_done, FLUSHING_NS);
     }
-    *is_quiet = disks_are_quiet && exports.is_done && server->file_job_count == 0;
+    *is_quiet = disks_are_quiet && exports.is_done && server->file_job_count == 0 &&
+                !exports_are_being_checked(server);
     bool exports_are_synced = !server->services.nfs || (exports.is_done && !exports.has_failed);
     if (!exports_are_synced)
         log_error("the exports were not synced; clients will send their uncommitted writes again");

@@ -132,6 +132,22 @@ an_idle_server_notices_a_deleted_file() {
     expect_problems disk 'was deleted'
 }
 
+an_export_is_checked_without_any_client() {
+    rm -rf a.img main.state
+    mkdir late
+    write_config "$A" "$A0"
+    add_export "$SCRATCH/late/files"
+    start_server main --config "$CONFIG"
+    expect_problems export 'late/files.* is offline'
+    mkdir late/files
+    wait_until 30 control status --check
+    mv late/files late/moved
+    wait_until 30 expect_status 1 control status --check
+    expect_problems export 'is offline: .*No such file.*; put its directory back'
+    mv late/moved late/files
+    wait_until 30 control status --check
+}
+
 a_missing_or_silent_server_fails() {
     rm -rf main.state
     expect_problems server 'no server is running'
@@ -248,6 +264,7 @@ check "a file that contradicts a record is invalid" a_file_that_contradicts_a_re
 check "a record that is not served fails the check" a_record_that_is_not_served_fails
 check "a disk that is being deleted is no problem" a_disk_that_is_being_deleted_is_no_problem
 check "an idle server notices a deleted file" an_idle_server_notices_a_deleted_file
+check "an export is checked without any client" an_export_is_checked_without_any_client
 check "a missing or silent server fails the check" a_missing_or_silent_server_fails
 check "apply adds, moves and removes metrics" apply_adds_moves_and_removes_metrics
 check "a failed apply leaves metrics and portals alone" a_failed_apply_leaves_metrics_and_portals_alone

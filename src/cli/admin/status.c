@@ -252,7 +252,7 @@ static json_t *ask(bool is_check, struct error *error) {
 }
 
 /* Rates need two reports. So does a check, because it is the first that makes an idle server look
- * at its disks' files. */
+ * at its disks' files and its exports' directories. */
 static json_t *get_status(bool is_check, struct error *error) {
     json_t *earlier = ask(is_check, error);
     if (!earlier)

@@ -42,6 +42,11 @@ enum export_state file_layer_export_state(struct file_layer *layer, size_t index
                : state;
 }
 
+int file_layer_export_path_code(struct file_layer *layer, size_t index) {
+    const struct export_entry *entry = export_at(layer, index);
+    return entry && entry->tree->state != EXPORT_OFFLINE ? entry->tree->path_code : 0;
+}
+
 bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure) {
     const struct export_entry *entry = export_at(layer, index);
     if (!entry)

@@ -73,6 +73,7 @@ static int bring_online(struct export_tree *tree) {
         pthread_mutex_unlock(&tree->location_lock);
         return EAGAIN;
     }
+    tree->path_code = 0;
     tree->state = own_volume(tree)->detects_inode_reuse ? EXPORT_ONLINE : EXPORT_READ_ONLY;
     if (tree->reported_offline)
         log_info("export %s is online", tree->path);
@@ -264,6 +265,39 @@ void export_tree_open(struct export_tree *tree) {
     pthread_mutex_lock(&tree->lock);
     bring_online(tree);
     pthread_mutex_unlock(&tree->lock);
+}
+
+/* An open export is only looked at, so that a report never takes it from clients that use it. */
+static void check_tree(struct job *job) {
+    struct export_tree *tree = container_of(job, struct export_tree, check);
+    struct stat status;
+    if (tree->state == EXPORT_OFFLINE)
+        export_tree_open(tree);
+    else
+        tree->path_code = stat(tree->path, &status) == 0 ? 0 : errno;
+}
+
+static void finish_check(struct job *job) {
+    struct export_tree *tree = container_of(job, struct export_tree, check);
+    tree->is_being_checked = false;
+    tree->layer->check_count--;
+}
+
+void file_layer_check_exports(struct file_layer *layer, struct loop *loop) {
+    const struct export_entry *entry;
+    for (size_t index = 0; (entry = export_at(layer, index)); index++) {
+        struct export_tree *tree = entry->tree;
+        if (tree->is_being_checked || tree->rpc.is_paused)
+            continue;
+        tree->is_being_checked = true;
+        tree->check = (struct job){.run = check_tree, .done = finish_check};
+        layer->check_count++;
+        job_submit(&layer->check_queue, loop, &tree->check);
+    }
+}
+
+bool file_layer_is_checking(const struct file_layer *layer) {
+    return layer->check_count > 0;
 }
 
 void export_tree_retire(struct export_tree *tree) {

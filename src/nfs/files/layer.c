@@ -66,6 +66,7 @@ struct file_layer *file_layer_create(const struct file_layer_options *options,
     random_secret(&verifier, sizeof verifier);
     atomic_init(&layer->verifier, verifier);
     layer->workers = options->workers;
+    work_queue_init(&layer->check_queue, layer->workers, EXPORT_CHECK_THREADS_MAX);
     layer->io = options->io;
     layer->never_open_by_handle = options->never_open_by_handle;
     limit_descriptors(layer);

@@ -56,6 +56,14 @@ enum export_state file_layer_export_state(struct file_layer *layer, size_t index
 /* Why it was last found offline. False if it never was. */
 bool file_layer_export_failure(struct file_layer *layer, size_t index, struct error *failure);
 
+/* An export's state follows its clients' calls, and it may have none. So this has workers open the
+ * exports that are offline, and look for the directories of the others. Call these two on one loop,
+ * and do not destroy the layer while it is checking. */
+void file_layer_check_exports(struct file_layer *layer, struct loop *loop);
+bool file_layer_is_checking(const struct file_layer *layer);
+/* 0, or the errno value with which the latest check missed an open export's directory. */
+int file_layer_export_path_code(struct file_layer *layer, size_t index);
+
 /* How long a call waits for a lookup of its host or its user, before it is told to try again. It
  * outlasts the C library's first attempt to reach a name server. */
 #define FILE_LOOKUP_WAIT_NS (8 * SECOND_NS)

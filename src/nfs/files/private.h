@@ -31,6 +31,8 @@ struct export_table {
     _Atomic(const struct export_entry *) entries[EXPORTS_MAX], by_id[EXPORTS_MAX];
 };
 
+enum { EXPORT_CHECK_THREADS_MAX = 4 };
+
 struct file_layer {
     char *state_directory;
     struct workers *workers;
@@ -45,6 +47,8 @@ struct file_layer {
     struct export_table tables[2];
     struct list trees; /* every export_tree that has ever been served */
     uint32_t tree_count;
+    struct work_queue check_queue; /* for file_layer_check_exports */
+    size_t check_count;
     struct path_table *paths;
     struct resolver *resolver;
     struct memo recent_clients, recent_groups, recent_refusals;

@@ -62,6 +62,10 @@ struct export_tree {
     struct rpc_export rpc;
     atomic_size_t holder_count; /* its volumes and the shards' open files, until they are closed */
 
+    struct job check; /* see file_layer_check_exports */
+    bool is_being_checked;
+    atomic_int path_code; /* an errno value, if the latest check found nothing at its path */
+
     pthread_mutex_t location_lock; /* never held while blocking */
     char *location;                /* its real path when last opened, or NULL */
     struct error failure;          /* why it last failed to open */

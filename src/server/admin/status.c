@@ -9,6 +9,7 @@
 #include "config/difference.h"
 #include "server/admin/status_disks.h"
 #include "server/admin/status_nfs.h"
+#include "server/instance/exports.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -247,6 +248,7 @@ bool status_collect(struct server *server, struct status_order order) {
     pthread_mutex_init(&statistics->lock, NULL);
     server->report_count++;
     disks_check_soon(server->disks); /* for a later report, so that no report waits for a disk */
+    exports_check_soon(server);
     reactors_for_each(server->runtime.reactors, &statistics->iteration);
     return true;
 }

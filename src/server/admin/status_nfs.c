@@ -144,6 +144,13 @@ static void add_state(json_t *entry, struct file_layer *layer, size_t index,
         problem = "it is read-only: " EXPORT_READ_ONLY_REASON;
     else if (found == EXPORT_OFFLINE && file_layer_export_failure(layer, index, &failure))
         problem = failure.message;
+    int code = file_layer_export_path_code(layer, index);
+    if (code) {
+        fail(&failure, code, "no client can mount it: %s; put its directory back",
+             errno_text(code));
+        state = "offline";
+        problem = failure.message;
+    }
     if (totals->export->is_paused) {
         state = "offline";
         problem = "it was taken offline; 'penstock online' serves it again";

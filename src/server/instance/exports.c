@@ -94,6 +94,16 @@ bool exports_set(struct server *server, const struct config *config, struct erro
     return call.succeeded;
 }
 
+/* An embedded server is spared, because it cannot exit while a check runs. */
+void exports_check_soon(struct server *server) {
+    if (server->services.nfs && !server->must_stop && !server->options.embedding)
+        file_layer_check_exports(nfs_server_files(server->services.nfs), server->runtime.control);
+}
+
+bool exports_are_being_checked(const struct server *server) {
+    return server->services.nfs && file_layer_is_checking(nfs_server_files(server->services.nfs));
+}
+
 static void note_done(struct message *message) {
     container_of(message, struct exports_stop, message)->is_done = true;
 }

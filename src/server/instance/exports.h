@@ -11,6 +11,11 @@ bool exports_prepare(struct server *server, const struct config *config, struct 
 /* Replaces the exports with those of `config`. On failure they stay as they were. */
 bool exports_set(struct server *server, const struct config *config, struct error *error);
 
+/* Starts a check of the exports' directories, for a later report. The service must not be destroyed
+ * while one runs. */
+void exports_check_soon(struct server *server);
+bool exports_are_being_checked(const struct server *server);
+
 /* Once the shards have no peers: syncs what was written. The caller awaits `is_done`. */
 struct exports_stop {
     struct loop *control;
