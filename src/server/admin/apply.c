@@ -121,7 +121,8 @@ bool apply_action(struct action *action) {
     bool succeeded = list_changes(action, next) && check_pinned_disks(action, next) &&
                      apply_check_impact(action, next) &&
                      apply_check_creations(action, next, &remade);
-    apply_warn_of_records(action, next);
+    if (json_array_size(json_object_get(action->result, "changes")) > 0)
+        apply_warn_of_records(action, next);
     bool is_dry_run = has_flag(action, "dry_run");
     if (!succeeded && action->error.code == EBUSY) {
         json_set_text(action->result, "refusal", action->error.message);
