@@ -66,6 +66,8 @@ contradictions_change_nothing() {
     refuses 1 'add --size to make it' disk create b --path b.img
     refuses 1 'leave out --size' disk create b --path found.img --size 1M
     refuses 1 'cannot create .*check its directory' disk create b --path no/b.img --size 1M
+    create fixed --read-only
+    refuses 1 'has only 4 MiB; grow it first' disk resize fixed --size 8M
     refuses 1 'never shrunk' disk resize a --size 1M
     refuses 1 "is mapped to $HOST1" disk delete a --remove-file
     refuses 1 'there is no disk' disk resize b --size 1M

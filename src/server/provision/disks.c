@@ -263,12 +263,13 @@ bool disk_create_action(struct action *action) {
 /* ---- Resizing and limiting ---- */
 
 static bool grow(struct action *action, struct disk *disk, uint64_t size_bytes) {
-    disk_grow(disk, disk->is_block_device ? 0 : size_bytes);
+    bool is_only_measured = disk->is_block_device || disk->config->options.read_only;
+    disk_grow(disk, is_only_measured ? 0 : size_bytes);
     if (!await_disk(action, disk) || !check_online(action, disk))
         return false;
     if (disk->size_bytes >= size_bytes)
         return true;
-    if (disk->is_block_device || !disk->failure)
+    if (is_only_measured || !disk->failure)
         return fail(&action->error, ENOSPC, "%.200s has only %s; grow it first",
                     disk->config->location, size_text(disk->size_bytes).text);
     /* The disk is as it was, so the failure is the command's alone. */
