@@ -84,7 +84,38 @@ a_limited_namespace_leaves_the_other_alone() {
     stop_after_clean_nvme_run
 }
 
+holds_many_writes() {
+    (($(control status --json | jq '[.. | objects | .barrier? | numbers] | add // 0') >= 90))
+}
+
+# flood_in_a_freeze FROZEN_DEVICE OTHER_DEVICE: the freeze fails unless the other is written in it.
+flood_in_a_freeze() {
+    disk freeze a --timeout 20 -- \
+        sh -c "touch $SCRATCH/is-frozen; until [ -e $SCRATCH/may-thaw ]; do sleep 0.1; done" &
+    local freeze=$! flood
+    run_fio --name=flood --filename="$1" --direct=1 --rw=randwrite --ioengine=libaio --iodepth=256 \
+        --size=1m --verify=xxhash --exec_prerun="until [ -e $SCRATCH/is-frozen ]; do sleep 0.1; done" &
+    flood=$!
+    wait_until 20 holds_many_writes
+    dd if=/dev/zero of="$2" count=1 oflag=direct status=none
+    touch "$SCRATCH/may-thaw"
+    wait "$freeze"
+    wait "$flood"
+}
+
+a_flooded_namespace_leaves_the_other_alone() {
+    use_nvme_fabric rxe
+    serve_subsystem "[{name: a, ram: 8M}, {name: b, ram: 8M}]" "[{nsid: 1, disk: a}, {nsid: 2, disk: b}]"
+    connect --nr-io-queues 1
+    local frozen other
+    frozen=$(find_namespace 1) other=$(find_namespace 2)
+    sleep 35 # until Linux keeps no part of the queue for the other
+    flood_in_a_freeze "$frozen" "$other"
+    stop_after_clean_nvme_run
+}
+
 check "rxe: a busy ext4 is whole when frozen or cloned" a_busy_file_system_is_copied_whole
 check "rxe: a volume is snapshotted in a freeze" a_volume_is_snapshotted_in_a_freeze
 check "tcp: a limited namespace leaves the other alone" a_limited_namespace_leaves_the_other_alone
+check "rxe: a flood of held writes leaves the other namespace alone" a_flooded_namespace_leaves_the_other_alone
 finish
