@@ -48,7 +48,8 @@ clones_are_prefixes() {
 a_file_is_cloned_at_one_moment() { # DIRECTORY DESTINATION SHARED_BYTES_REGEX [KEYS]
     rm -f "$2"/{c,d}.img
     if [[ $3 == "$SHARED_BYTES" ]]; then fill "$1/a.img" "$SHARED_MIB"; else fill "$1/a.img" 32; fi
-    serve_disks "path: $1/a.img, write_cache: true${4:+, $4}"
+    touch slow_share # or no write might come between two steps
+    serve_with_held_syncs "path: $1/a.img, write_cache: true${4:+, $4}"
     clones_are_prefixes "$2" "$3"
     stop_server main
     rm "$1/a.img" "$2"/{c,d}.img

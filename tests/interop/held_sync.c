@@ -2,8 +2,12 @@
  *   hold    they wait until it has gone
  *   fail    they fail
  *   taken   they succeed whatever happens, as when another caller has been given their error
- * "hold_fsync" and "fail_fsync" do the same for fsync, which NFS uses. */
+ * "hold_fsync" and "fail_fsync" do the same for fsync, which NFS uses.
+ * With "slow_share", a long reflink first waits a little, as on a fragmented file. */
 #include <errno.h>
+#include <linux/fs.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -30,4 +34,15 @@ __attribute__((visibility("default"))) int fsync(int __fd) {
 
 __attribute__((visibility("default"))) int msync(void *__addr, size_t __len, int __flags) {
     return sync_as_told(SYS_msync, (long)__addr, (long)__len, __flags);
+}
+
+__attribute__((visibility("default"))) int ioctl(int __fd, unsigned long __request, ...) {
+    va_list arguments;
+    va_start(arguments, __request);
+    const struct file_clone_range *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    if (__request == FICLONERANGE && argument->src_length >= 8 << 20 &&
+        access("slow_share", F_OK) == 0)
+        usleep(50000);
+    return (int)syscall(SYS_ioctl, __fd, __request, argument);
 }
