@@ -7,6 +7,9 @@
 ! unshare --net --mount true 2>/dev/null || enter_private_network "$@"
 . "$ROOT/tests/interop/snapshot_lib.sh"
 
+# The other cases take the threads through nothing that these do not.
+[[ $BUILD != */tsan ]] || : "${CASES:=prefix|xfs: a clone shares|go on|death|stop of|is cut}"
+
 SHARED_MIB=72 # more than two steps of sharing
 SHARED_BYTES=$((SHARED_MIB << 20))
 

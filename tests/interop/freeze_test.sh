@@ -3,6 +3,9 @@
 # `penstock disk freeze`, and limits that `apply` changes.
 . "$(dirname "$0")/snapshot_lib.sh"
 
+# The other cases take the threads through nothing that these do not.
+[[ $BUILD != */tsan ]] || : "${CASES:=one moment|failed flush|death|go on|stop cuts|binds}"
+
 FILE_DISK="path: a.img, size: 16M, create: true"
 
 # It stays frozen until the file NAME.go exists.
