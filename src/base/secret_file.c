@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { FIRST_LINE_BYTES_MAX = 511 };
 
@@ -50,4 +51,9 @@ enum secret_file_result secret_file_read(struct secret_file *file, const char *p
     file->content[length_bytes] = '\0';
     file->secret = find_secret(file->content, length_bytes, rule);
     return file->secret ? SECRET_FILE_GOOD : SECRET_FILE_MALFORMED;
+}
+
+bool secret_file_is_public(const char *path) {
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & S_IROTH;
 }

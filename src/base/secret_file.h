@@ -27,3 +27,6 @@ struct secret_file {
 /* It blocks. The file may be a pipe. */
 enum secret_file_result secret_file_read(struct secret_file *file, const char *path,
                                          enum secret_file_rule rule, struct error *error);
+
+/* Whether every user may read it. */
+bool secret_file_is_public(const char *path);

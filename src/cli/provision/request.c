@@ -1,9 +1,11 @@
 #include "cli/provision/request.h"
 
+#include "base/log.h"
 #include "base/secret_file.h"
 
 #include <ctype.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -26,7 +28,23 @@ static json_t *exact_text(const struct argument *argument, const char *text) {
     return string;
 }
 
-/* ".." is kept, because after a symbolic link only the kernel knows where it leads. */
+/* Resolves a path as far as its last "..", so that it does not depend on a directory that it only
+ * passes through. After a symbolic link, only the kernel knows where ".." leads. Takes it over. */
+static json_t *resolve_parents(json_t *path) {
+    const char *text = json_string_value(path), *rest = text;
+    for (const char *next; (next = strstr(rest, "/../"));)
+        rest = next + strlen("/..");
+    char *start = strndup(text, (size_t)(rest - text)), directory[PATH_MAX];
+    json_t *resolved = start && realpath(start, directory)
+                           ? json_sprintf("%s%s", directory[1] ? directory : "", rest)
+                           : NULL;
+    free(start);
+    if (!resolved)
+        return path;
+    json_decref(path);
+    return resolved;
+}
+
 static json_t *exact_path(const struct argument *argument, const char *path) {
     json_decref(exact_text(argument, path));
     char directory[PATH_MAX];
@@ -38,7 +56,7 @@ static json_t *exact_path(const struct argument *argument, const char *path) {
         exit_with_usage_error("cannot name the current directory; give %s%s as an absolute path",
                               dashes_of(argument), argument->name);
     if (strstr(path, "../"))
-        return absolute;
+        return resolve_parents(absolute);
     json_decref(absolute);
     return absolute_path_of(path);
 }
@@ -47,14 +65,16 @@ static json_t *read_secret(const char *path) {
     struct secret_file file;
     struct error error;
     enum secret_file_result result = secret_file_read(&file, path, SECRET_ALONE, &error);
-    if (result == SECRET_FILE_MALFORMED)
+    json_t *secret = result == SECRET_FILE_GOOD ? json_string(file.secret) : NULL;
+    if (result == SECRET_FILE_MALFORMED || (result == SECRET_FILE_GOOD && !secret))
         exit_with_usage_error("%s must hold the secret alone, on one line, in UTF-8", path);
     if (result != SECRET_FILE_GOOD)
         exit_with_usage_error("%s", error.message);
     if (isblank((unsigned char)file.secret[0]) ||
         isblank((unsigned char)file.secret[strlen(file.secret) - 1]))
         exit_with_usage_error("the secret in %s starts or ends with a space; remove it", path);
-    json_t *secret = json_string(file.secret);
+    if (secret_file_is_public(path))
+        log_warning("every user may read the secret in %s; use 'chmod o-r' on it", path);
     explicit_bzero(&file, sizeof file);
     return secret;
 }

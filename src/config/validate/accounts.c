@@ -4,13 +4,11 @@
 #include "nvme/dhchap_secret.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 enum { ADVISED_SECRET_BYTES = 12 };
 
 static void warn_if_public(const struct setting *setting) {
-    struct stat file;
-    if (stat(setting->text, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & S_IROTH)
+    if (secret_file_is_public(setting->text))
         warn_at(&setting->place, "every user may read the secret in %.300s; use 'chmod o-r' on it",
                 setting->text);
 }

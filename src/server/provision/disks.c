@@ -210,7 +210,8 @@ static void undo_creation(struct record_change *change, struct disk *disk, bool 
     struct action quiet = {.server = change->action->server};
     disk_set_desired_state(disk, DISK_REMOVED);
     if (change->action->error.code != ETIMEDOUT && await_disk(&quiet, disk)) {
-        provision_remove_file(&quiet, disk->config, removes_file ? FILE_IS_REMOVED : FILE_STAYS);
+        provision_remove_file(&quiet, disk->config, removes_file ? FILE_IS_REMOVED : FILE_STAYS,
+                              NULL);
         provision_forget_disk(quiet.server, &disk->identity);
     }
     change_abandon(change);
@@ -332,10 +333,11 @@ bool disk_limit_action(struct action *action) {
 /* ---- Deleting ---- */
 
 /* The file goes before the record, so that after a crash the command can be repeated. */
-static bool close_and_remove(struct record_change *change, struct disk *disk, bool removes_file) {
+static bool close_and_remove(struct record_change *change, struct disk *disk, bool removes_file,
+                             bool *is_file_removed) {
     struct action *action = change->action;
     if (!provision_remove_file(action, disk->config,
-                               removes_file ? FILE_COULD_BE_REMOVED : FILE_STAYS))
+                               removes_file ? FILE_COULD_BE_REMOVED : FILE_STAYS, NULL))
         return false;
     bool keeps_writes = disk->is_online && !disk_has_fault(disk) && !removes_file;
     disk_set_desired_state(disk, DISK_REMOVED);
@@ -348,7 +350,8 @@ static bool close_and_remove(struct record_change *change, struct disk *disk, bo
                     disk->config->name.text, flush_failure_text(disk->flush_code));
     enum disk_file_removal removal =
         disk_awaits_acceptance(disk) ? FILE_MUST_BE_MISSING : FILE_IS_REMOVED;
-    return provision_remove_file(action, disk->config, removes_file ? removal : FILE_STAYS) &&
+    return provision_remove_file(action, disk->config, removes_file ? removal : FILE_STAYS,
+                                 is_file_removed) &&
            change_store(change);
 }
 
@@ -359,14 +362,16 @@ static bool check_host_records(struct action *action) {
     return !damage || fail(&action->error, EIO, "the disk may be mapped, and %s", damage);
 }
 
-static bool delete_disk(struct action *action, struct disk *disk, const struct provision *record) {
+static bool delete_disk(struct action *action, struct disk *disk, const struct provision *record,
+                        bool *is_file_removed) {
     struct record_change change;
     if (!check_not_mapped(action, record->key.name) || !check_host_records(action) ||
         !disk_check_unpinned(disk, &action->error) ||
         !change_prepare(&change, action, &record->key, NULL))
         return false;
     enum disk_desired_state earlier_state = disk->desired_state;
-    if (!close_and_remove(&change, disk, request_text(action, "remove_file") != NULL)) {
+    if (!close_and_remove(&change, disk, request_text(action, "remove_file") != NULL,
+                          is_file_removed)) {
         disk_set_desired_state(disk, earlier_state);
         change_abandon(&change);
         return false;
@@ -383,12 +388,15 @@ bool disk_delete_action(struct action *action) {
     struct disk *disk;
     if (!find_own_disk(action, name, &disk, &record))
         return false;
-    bool exists = disk != NULL;
-    if (exists && !delete_disk(action, disk, record))
+    bool exists = disk != NULL, is_file_removed = false;
+    if (exists && !delete_disk(action, disk, record, &is_file_removed))
         return false;
-    action->result = json_pack("{ss}", "name", name);
+    action->result = json_pack("{sssb}", "name", name, "file_removed", is_file_removed);
     return action_conclude(action, exists, "the disk '%.200s' %s", name,
-                           !exists                               ? "does not exist"
-                           : request_text(action, "remove_file") ? "was deleted, with its file"
-                                                                 : "was deleted, but not its file");
+                           !exists           ? "does not exist"
+                           : is_file_removed ? "was deleted, with its file"
+                           : request_text(action, "remove_file")
+                               ? "was deleted, but no file was at its path; if the file has moved "
+                                 "or is not mounted, remove it yourself"
+                               : "was deleted, but not its file");
 }

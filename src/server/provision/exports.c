@@ -127,9 +127,25 @@ static void print_export(struct action *action, const json_t *export) {
     }
 }
 
+/* To say that it is not exported would mislead, since clients mount it. */
+static bool check_is_no_name(const struct export_request *request) {
+    const struct config *config = request->action->server->generation->config;
+    const char *path = request->asked->key.name;
+    if (request->old || request->written)
+        return true;
+    for (size_t index = 0; index < config->exports_count; index++)
+        if (strcmp(config->exports[index].nfs.name, path) == 0)
+            return fail(&request->action->error, EINVAL,
+                        "%.200s is the name of the export %.200s; give that path", path,
+                        config->exports[index].path.text);
+    return true;
+}
+
 static bool show_one(const struct export_request *request) {
     struct action *action = request->action;
     const char *path = request->asked->key.name;
+    if (!check_is_no_name(request))
+        return false;
     if (!find_export(action->server->generation->config, path))
         return fail(&action->error, ENOENT,
                     "%.300s is not exported; 'penstock export show' lists the exports", path);
@@ -295,6 +311,8 @@ static bool remove_clients(const struct export_request *request) {
     struct action *action = request->action;
     const struct export_description *asked = &request->asked->export->nfs;
     bool removes_all = !json_object_get(action->request, "clients"), has_changed = false;
+    if (!check_is_no_name(request))
+        return false;
     if (removes_all && request->written)
         return refuse_written(request, "its clients");
     for (size_t index = 0; index < asked->client_count; index++)

@@ -21,8 +21,9 @@ struct file_job {
     char path[PATH_MAX];
     uint64_t size_bytes;
     enum disk_file_removal removal;
+    json_t *closed_disks; /* the path of each by its name, or NULL; the job owns it */
 
-    bool has_succeeded, is_new;
+    bool has_succeeded, is_new, is_removed;
     struct error error;
     int removed_fd;
 
@@ -49,6 +50,26 @@ static bool set_size(struct file_job *job, int flags) {
     return is_made;
 }
 
+static bool is_same_store(const struct stat *a, const struct stat *b) {
+    if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
+        return a->st_rdev == b->st_rdev;
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* An open disk's lock keeps its file from being served under another name. A closed one has none.
+ */
+static bool check_closed_disks(struct file_job *job, const struct stat *found) {
+    const char *name;
+    json_t *path;
+    struct stat other;
+    json_object_foreach(job->closed_disks, name, path) {
+        if (stat(json_string_value(path), &other) == 0 && is_same_store(found, &other))
+            return fail(&job->error, EEXIST, "%.200s is the disk '%.200s'; give another --path",
+                        job->disk->location, name);
+    }
+    return true;
+}
+
 /* A device is measured when it is opened. A file is empty if a crash came just after it was made.
  */
 static bool make_file(struct file_job *job) {
@@ -63,6 +84,8 @@ static bool make_file(struct file_job *job) {
                         job->path);
         return set_size(job, O_CREAT | O_EXCL);
     }
+    if (!check_closed_disks(job, &found))
+        return false;
     if (!S_ISREG(found.st_mode) || job->size_bytes == 0 ||
         (uint64_t)found.st_size == job->size_bytes)
         return true;
@@ -83,11 +106,11 @@ static bool unlink_unless_used(struct file_job *job, const struct stat *found) {
         return fail_errno(&job->error, "cannot open %.300s", job->path);
     if (!claim_take(job->removed_fd, job->path, found, is_read_only, &job->error))
         return false;
-    bool is_removed =
+    job->is_removed =
         !job->is_abandoned &&
         (unlink(job->path) == 0 || fail_errno(&job->error, "cannot remove %s", job->path));
     claim_release(found);
-    return is_removed && sync_parent_directory(job->path, &job->error);
+    return job->is_removed && sync_parent_directory(job->path, &job->error);
 }
 
 /* Until a clone's file has been renamed, whatever is at the disk's path belongs to someone else. */
@@ -142,6 +165,8 @@ static void release_job(struct file_job *job) {
     if (job->disk)
         config_destroy(job->disk->owner);
     job->disk = NULL;
+    json_decref(job->closed_disks);
+    job->closed_disks = NULL;
     if (job->removed_fd < 0) {
         job->server->file_job_count--;
         free(job);
@@ -162,12 +187,14 @@ static bool is_done(const void *job) {
     return ((const struct file_job *)job)->is_done;
 }
 
-/* Runs a copy of `wanted`, whose `is_new` it then sets. */
+/* Runs a copy of `wanted`, whose `is_new` and `is_removed` it then sets. */
 static bool run_file_job(struct action *action, struct file_job *wanted, const char *path) {
     struct server *server = action->server;
     struct file_job *job = malloc(sizeof *job);
-    if (!job)
+    if (!job) {
+        json_decref(wanted->closed_disks);
         return fail_for_memory(&action->error);
+    }
     *job = *wanted;
     job->server = server;
     job->removed_fd = -1;
@@ -186,22 +213,41 @@ static bool run_file_job(struct action *action, struct file_job *wanted, const c
     else if (!(has_succeeded = job->has_succeeded))
         action->error = job->error;
     wanted->is_new = has_succeeded && job->is_new;
+    wanted->is_removed = has_succeeded && job->is_removed;
     release_job(job);
     return has_succeeded;
 }
 
+/* Unchecked strings, because a path need not be UTF-8. */
+static json_t *list_closed_disks(const struct generation *generation) {
+    json_t *paths = json_object();
+    for (size_t index = 0; index < generation->config->disks_count; index++) {
+        const struct config_disk *disk = &generation->config->disks[index];
+        if (disk->location && !generation->disks[index]->is_online)
+            json_object_set_new_nocheck(paths, disk->name.text,
+                                        json_string_nocheck(disk->location));
+    }
+    return paths;
+}
+
 bool provision_make_file(struct action *action, const struct config_disk *disk, uint64_t size_bytes,
                          bool *is_new) {
-    struct file_job job = {.run = make_file, .disk = disk, .size_bytes = size_bytes};
+    struct file_job job = {.run = make_file,
+                           .disk = disk,
+                           .size_bytes = size_bytes,
+                           .closed_disks = list_closed_disks(action->server->generation)};
     bool is_made = run_file_job(action, &job, disk->location);
     *is_new = job.is_new;
     return is_made;
 }
 
 bool provision_remove_file(struct action *action, const struct config_disk *disk,
-                           enum disk_file_removal removal) {
+                           enum disk_file_removal removal, bool *is_removed) {
     struct file_job job = {.run = remove_file, .disk = disk, .removal = removal};
-    return removal == FILE_STAYS || run_file_job(action, &job, disk->location);
+    bool has_succeeded = removal == FILE_STAYS || run_file_job(action, &job, disk->location);
+    if (is_removed)
+        *is_removed = job.is_removed;
+    return has_succeeded;
 }
 
 bool provision_check_directory(struct action *action, const char *path) {
