@@ -199,6 +199,22 @@ a_host_that_never_logs_out() {
     expect_answers one 'ready 0' lost
 }
 
+a_forgotten_host_does_not_get_its_number_again() {
+    serve
+    create a
+    create b
+    echo a-long-enough-secret >secret
+    map a "$HOST1" --chap-user old --chap-secret-file secret
+    changes disk unmap a "${AT[@]}" --forget-host
+    expect_failure grep -r -e a-long-enough-secret main.state/provisioned
+    expect_no_match "$(control config)" "$HOST1"
+    crash_and_restart
+    control status --check
+    expect_field '[.lun, .warning]' '[1,null]' disk map b "${AT[@]}"
+    expect_equal "$(luns_of "$HOST1")" 1
+    expect_match "$(ask disk map a "${AT[@]}" --lun 0 | jq -r .warning)" 'has had LUN 0 before'
+}
+
 gets_the_number_longest_free() {
     local luns='' lun
     for lun in {0..252}; do luns+="{lun: $lun, disk: r}, "; done
@@ -346,4 +362,5 @@ check "a client can be added to an export of the file" a_client_is_added_to_the_
 check "the file cannot serve a command's clients elsewhere or otherwise" the_file_cannot_widen_an_export
 check "a server whose exports are private refuses one for other machines" private_exports_stay_on_loopback
 check "an export whose port is taken is not added" a_taken_port_changes_nothing
+check "a forgotten host does not get its number again" a_forgotten_host_does_not_get_its_number_again
 finish

@@ -52,8 +52,9 @@ void apply_warn_of_records(struct action *action, const struct generation *next)
                                 [PROVISION_EXPORT] = {"export", "export remove"}};
     for (unsigned kind = 0; kind < PROVISION_KINDS; kind++) {
         for (size_t index = 0; index < next->provisions->counts[kind]; index++) {
-            const struct provision_key *key = &next->provisions->lists[kind][index]->key;
-            if (has_entry_for(action->server->generation->base, key) &&
+            const struct provision *record = next->provisions->lists[kind][index];
+            const struct provision_key *key = &record->key;
+            if (!record->extends_file && has_entry_for(action->server->generation->base, key) &&
                 !has_entry_for(next->base, key))
                 apply_report(action, "warnings",
                              "the %s '%s' is still served, because a command added it; to end "

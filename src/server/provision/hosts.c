@@ -350,6 +350,23 @@ static bool repeats_recorded_access(const struct mapping_request *request) {
            admits_as_asked(&request->old->host->rule, &request->asked->host->rule);
 }
 
+static bool has_had_number(const struct provision *record, uint16_t number) {
+    const json_t *freed = record ? json_object_get(record->document, "freed") : NULL;
+    for (size_t index = 0; index < json_array_size(freed); index++)
+        if (json_integer_value(json_array_get(freed, index)) == number)
+            return true;
+    return false;
+}
+
+static void warn_of_reuse(const struct mapping_request *request, uint16_t number) {
+    json_t *warning = json_sprintf("%s has had %s %u before; if it still holds that device, it "
+                                   "may write to this disk as if it were the earlier one",
+                                   request->key.name, number_word(request->target), number);
+    if (warning)
+        action_print(request->action, "! warning: %s", json_string_value(warning));
+    json_object_set_new(request->action->result, "warning", warning);
+}
+
 static bool map(struct mapping_request *request) {
     struct provisioned_lun lun;
     bool exists = false;
@@ -364,8 +381,14 @@ static bool map(struct mapping_request *request) {
         json_decref(document);
         return report_mapping(request, lun.number, false);
     }
-    return replace_record(request, document, exists || add_lun(document, request->old, &lun)) &&
-           report_mapping(request, lun.number, true);
+    bool is_reused =
+        !exists && request_text(request->action, "lun") && has_had_number(request->old, lun.number);
+    if (!replace_record(request, document, exists || add_lun(document, request->old, &lun)))
+        return false;
+    report_mapping(request, lun.number, true);
+    if (is_reused)
+        warn_of_reuse(request, lun.number);
+    return true;
 }
 
 bool disk_map_action(struct action *action) {
@@ -384,12 +407,27 @@ bool disk_map_action(struct action *action) {
 
 /* ---- Unmapping ---- */
 
+static bool free_number(json_t *document, const struct provisioned_lun *lun) {
+    return json_array_append_new(json_object_get(document, "freed"), json_integer(lun->number)) ==
+           0;
+}
+
+static bool is_forgotten(const struct provision *record) {
+    return record->extends_file && !record->extends_anyone && record->lun_count == 0;
+}
+
+/* A record that admits nobody stays, because the host may still hold devices for its numbers. */
 static bool forget_host(const struct mapping_request *request, const struct provisioned_lun *lun) {
-    if (request->old->lun_count > (lun != NULL))
+    const struct provision *old = request->old;
+    if (old->lun_count > (lun != NULL))
         return fail(&request->action->error, EBUSY,
                     "%s has other disks there; unmap those first, or leave out --forget-host",
                     request->key.name);
-    return change_record(request->action, &request->key, NULL);
+    json_t *document =
+        json_pack("{sisssbsbsbs{ss}s[]so}", "version", PROVISION_VERSION, "target", old->key.target,
+                  "is_subsystem", old->is_for_subsystem, "extends_file", true, "extends_anyone",
+                  false, "host", "name", old->key.name, "luns", "freed", list_of(old, "freed"));
+    return replace_record(request, document, document && (!lun || free_number(document, lun)));
 }
 
 static bool remove_lun(const struct mapping_request *request, const struct provisioned_lun *lun) {
@@ -397,8 +435,7 @@ static bool remove_lun(const struct mapping_request *request, const struct provi
     return replace_record(request, document,
                           json_array_remove(json_object_get(document, "luns"),
                                             (size_t)(lun - request->old->luns)) == 0 &&
-                              json_array_append_new(json_object_get(document, "freed"),
-                                                    json_integer(lun->number)) == 0);
+                              free_number(document, lun));
 }
 
 /* It also works where the configuration has lost the disk or the target. */
@@ -416,7 +453,8 @@ bool disk_unmap_action(struct action *action) {
                     request.disk_name, request.key.name);
     const struct provisioned_lun *lun =
         request.old ? provision_find_lun(request.old, request.disk_name) : NULL;
-    bool forgets = request.old && request_text(action, "forget_host"), has_changed = lun || forgets;
+    bool forgets = request.old && !is_forgotten(request.old) && request_text(action, "forget_host");
+    bool has_changed = lun || forgets;
     if (has_changed && !(forgets ? forget_host(&request, lun) : remove_lun(&request, lun)))
         return false;
     action->result = json_pack("{ssssss}", "name", request.disk_name, "target", request.key.target,
