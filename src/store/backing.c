@@ -34,7 +34,8 @@ static bool explain_open_failure(const char *path, struct error *error) {
     if (code == ENOENT && is_device_path(path))
         cure = "; check its name with 'lsblk', or attach or activate the device";
     else if (code == ENOENT)
-        cure = "; check the path, or make a new disk with 'truncate -s SIZE FILE'";
+        cure = "; check the path, and that its file system is mounted, or for a new and blank disk "
+               "use 'truncate -s SIZE FILE'";
     else if (code == EACCES || code == EPERM)
         cure = "; give this user permission to read and write it";
     else if (code == EROFS && !(cure = path_read_only_hint(path)))

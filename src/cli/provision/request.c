@@ -156,8 +156,6 @@ static json_t *parse(const struct command *command, const struct subcommand *sub
 
 /* A failure's message goes to standard error too, as it does without --json. */
 static int print_as_json(json_t *reply) {
-    if (!reply)
-        return EXIT_FAILURE;
     if (!json_object_get(reply, "result"))
         json_object_set_new(reply, "result",
                             json_pack("{ss}", "error", json_text_at(reply, "error")));
@@ -195,6 +193,10 @@ int run_subcommand(const struct command *command, const struct subcommand *table
     if (subcommand->run)
         return subcommand->run(argc - 1, argv + 1);
     bool wants_json = false;
-    json_t *reply = control_call(parse(command, subcommand, argc - 1, argv + 1, &wants_json));
+    struct error error;
+    json_t *request = parse(command, subcommand, argc - 1, argv + 1, &wants_json),
+           *reply = control_call_within(request, 0, &error);
+    if (!reply)
+        reply = json_pack("{sosi}", "error", json_text(error.message), "status", EXIT_FAILURE);
     return wants_json ? print_as_json(reply) : control_print_reply(reply);
 }

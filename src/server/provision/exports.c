@@ -331,7 +331,8 @@ static bool remove_clients(const struct export_request *request) {
             return false;
     }
     set_result(action, asked->path);
-    return action_conclude(action, has_changed, "%.900s is not exported%s", asked->path,
+    return action_conclude(action, has_changed, "%.900s is %s exported%s", asked->path,
+                           has_changed ? "no longer" : "not",
                            removes_all ? "" : " to those clients");
 }
 

@@ -358,13 +358,22 @@ static bool has_had_number(const struct provision *record, uint16_t number) {
     return false;
 }
 
-static void warn_of_reuse(const struct mapping_request *request, uint16_t number) {
-    json_t *warning = json_sprintf("%s has had %s %u before; if it still holds that device, it "
-                                   "may write to this disk as if it were the earlier one",
-                                   request->key.name, number_word(request->target), number);
-    if (warning)
-        action_print(request->action, "! warning: %s", json_string_value(warning));
-    json_object_set_new(request->action->result, "warning", warning);
+static bool drops_secret(const struct mapping_request *request) {
+    return request->old && request->old->host->rule.account.user && !request->is_named &&
+           !request->access->host->rule.account.user;
+}
+
+/* What a mapping is about to put at risk, or NULL. */
+static json_t *find_warning(const struct mapping_request *request, uint16_t number, bool is_new) {
+    if (drops_secret(request))
+        return json_sprintf("%s no longer needs a secret of its own; to keep one, give it with "
+                            "--replace-access",
+                            request->key.name);
+    if (is_new && request_text(request->action, "lun") && has_had_number(request->old, number))
+        return json_sprintf("%s has had %s %u before; if it still holds that device, it may write "
+                            "to this disk as if it were the earlier one",
+                            request->key.name, number_word(request->target), number);
+    return NULL;
 }
 
 static bool map(struct mapping_request *request) {
@@ -381,14 +390,16 @@ static bool map(struct mapping_request *request) {
         json_decref(document);
         return report_mapping(request, lun.number, false);
     }
-    bool is_reused =
-        !exists && request_text(request->action, "lun") && has_had_number(request->old, lun.number);
-    if (!replace_record(request, document, exists || add_lun(document, request->old, &lun)))
-        return false;
-    report_mapping(request, lun.number, true);
-    if (is_reused)
-        warn_of_reuse(request, lun.number);
-    return true;
+    json_t *warning = find_warning(request, lun.number, !exists);
+    bool is_mapped =
+        replace_record(request, document, exists || add_lun(document, request->old, &lun)) &&
+        report_mapping(request, lun.number, true);
+    if (is_mapped && warning) {
+        action_print(request->action, "! warning: %s", json_string_value(warning));
+        json_object_set(request->action->result, "warning", warning);
+    }
+    json_decref(warning);
+    return is_mapped;
 }
 
 bool disk_map_action(struct action *action) {
@@ -459,7 +470,8 @@ bool disk_unmap_action(struct action *action) {
         return false;
     action->result = json_pack("{ssssss}", "name", request.disk_name, "target", request.key.target,
                                "host", request.key.name);
-    return action_conclude(action, has_changed, "%.230s does not have the disk '%.200s' at %s%s",
-                           request.key.name, request.disk_name, request.key.target,
+    return action_conclude(action, has_changed, "%.230s %s the disk '%.200s' at %s%s",
+                           request.key.name, lun ? "no longer has" : "does not have",
+                           request.disk_name, request.key.target,
                            forgets ? ", and is forgotten" : "");
 }
