@@ -101,6 +101,36 @@ writes_survive_a_gateway() { # KILL|STOP
     qemu-io -f raw -c 'read -q -P 90 0 128k' "$(url a)"
 }
 
+# The gateways have a RAM disk too, which needs --force.
+restart_gateway() { # GATEWAY
+    expect_no_match "$("$PENSTOCK" restart --force --state "$1.state")" "'image'"
+    is_online "$1"
+}
+
+a_restart_needs_no_fencing() {
+    two_gateways restarted
+    start_process host "$USER_PROGRAM" rewrite stop 60 "$(url a iser)"
+    wait_until 60 grep -q busy host.out
+    restart_gateway a
+    restart_gateway b
+    touch stop
+    wait_until 120 process_ended host
+    expect_equal "$(end_process host)" 0
+    io b 'read -q -P 90 0 128k'
+    expect_no_match "$(server_log a && server_log b)" fencing
+}
+
+a_restart_gives_up_the_exclusive_lock() {
+    in_ceph rbd create --size 8M relocked
+    gateway a relocked
+    wait_until 60 is_online a
+    io a 'write -q -P 3 0 4k'
+    restart_gateway a
+    io a 'write -q -P 4 4k 4k'
+    io a 'read -q -P 3 0 4k'
+    expect_equal "$(in_ceph rbd status --format json relocked | jq '.watchers | length')" 1
+}
+
 a_gateway_that_is_cut_off_stops_answering_for_the_disk() {
     local osd
     read -r _ osd <ceph/pids
@@ -221,6 +251,8 @@ check "the multipath, reservation and COMPARE AND WRITE tests pass" conformance_
 check "two hosts count up, and no increment is lost" no_increment_is_lost
 check "verified writes survive kill -9 of a gateway" writes_survive_a_gateway KILL
 check "a paused gateway's late writes do not land" writes_survive_a_gateway STOP
+check "verified writes survive penstock restart, and nobody is fenced" a_restart_needs_no_fencing
+check "penstock restart gives up an exclusive lock" a_restart_gives_up_the_exclusive_lock
 check "a gateway that is cut off stops serving" a_gateway_that_is_cut_off_stops_answering_for_the_disk
 check "exclusive-lock admits one gateway, until the cure" exclusive_lock_admits_one_gateway_until_the_printed_cure
 check "a shrunken image is offline until accepted" a_shrunken_image_is_offline_until_accepted
