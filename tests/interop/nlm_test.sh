@@ -191,6 +191,50 @@ clients_reclaim_after_a_crash() {
     gets granted two lock
 }
 
+control() { # COMMAND ARGUMENT...
+    "$PENSTOCK" "$1" --state main.state "${@:2}"
+}
+
+was_told() { # MACHINE COUNT
+    (($(grep -c . "$1.told" 2>/dev/null) + 0 >= $2))
+}
+
+# The second restart comes before the client has reclaimed.
+clients_reclaim_after_a_restart() {
+    local count
+    start_everything
+    gets granted one lock
+    for count in 1 2; do
+        control restart
+        is_registered
+        wait_until 30 was_told one "$count"
+        gets grace two lock
+    done
+    gets granted one reclaim
+    wait_until 30 gets denied two lock
+}
+
+expect_no_restart() {
+    expect_status 1 control restart 2>message
+    expect_match "$(<message)" "would lose the locks in the offline export '$EXPORT'"
+}
+
+locks_that_could_not_be_reclaimed_prevent_a_restart() {
+    start_everything
+    gets granted one lock
+    control offline "$EXPORT"
+    expect_no_restart
+    control online "$EXPORT"
+    gets denied two lock
+    mv "$EXPORT" moved
+    expect_no_restart
+    expect_failure gets denied two lock # its MOUNT call makes the server notice
+    expect_no_restart
+    mv moved "$EXPORT"
+    gets denied two lock
+    control restart
+}
+
 doctor_says() { # EXTENDED_REGEX
     printf 'version: 1\nexports: [{path: %s, listen: [0.0.0.0], clients: [{from: 127.0.0.1}]}]\n' \
         "$EXPORT" >doctor.yaml
@@ -246,6 +290,9 @@ check "a waiter is granted its lock over UDP" a_waiter_is_granted_over_udp
 check "locks and notification work over IPv6" it_works_over_ipv6
 check "only a client's real reboot releases its locks" only_a_real_reboot_releases_locks
 check "clients reclaim after a crash, once rpcbind lists the server" clients_reclaim_after_a_crash
+check "clients reclaim after penstock restart" clients_reclaim_after_a_restart
+check "locks that could not be reclaimed prevent a restart" \
+    locks_that_could_not_be_reclaimed_prevent_a_restart
 check "a late rpcbind and statd are explained, and told" late_services_are_explained_and_told
 check "NLM's entry is taken back after a mount" the_entry_is_taken_back_after_a_mount
 check "an ordinary user is told of another lockd" an_ordinary_user_is_told_of_the_kernels_lockd

@@ -6,11 +6,12 @@
 
 DISK='{name: a, path: a.img, size: 1M, create: true}'
 SUBSYSTEM=nqn.2026-12.test:store
+NFS_PORT=$(free_port)
 VERSION=$("$PENSTOCK" --version)
 
 after_case() { # STATUS
     (($1 == 0)) || show_logs
-    rm -f hold fail
+    rm -f hold hold_fsync fail
     stop_all_servers && find "$SCRATCH" -mindepth 1 ! -name case-output -delete
 }
 
@@ -44,7 +45,7 @@ serve_with_held_syncs() {
 serve_export() { # [ARGUMENT...]
     mkdir -p export
     truncate -s 1M a.img
-    start_installed a.img --port "$PORT" --export export --nfs-port "$(free_port)" \
+    start_installed a.img --port "$PORT" --export export --nfs-port "$NFS_PORT" \
         --nfs-rdma-port "$(free_port)" "$@"
 }
 
@@ -391,6 +392,57 @@ a_hung_disk_is_refused() {
     restart
 }
 
+feed_writer() { # MIB_BEFORE
+    timeout 30 head -c 8M /dev/urandom >&8
+    wait_until 30 eval "find export -type f -size +$1M | grep -q ."
+}
+
+# The client dies before it commits, so no call waits for the file system.
+serve_hung_export() {
+    ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$BUILD/tests/interop/held_sync.so \
+        serve_export --name "$TARGET" --insecure
+    hold first "$HOST1"
+    chmod 777 export
+    mkfifo data
+    exec 8<>data
+    start_process writer "$PENSTOCK" copy data "nfs://127.0.0.1:$NFS_PORT$SCRATCH/export/file"
+    feed_writer 0
+    touch hold_fsync
+    feed_writer 8
+    end_process writer KILL
+}
+
+disks_are_served_while_an_export_is_synced() {
+    serve_hung_export
+    start_process restart control restart
+    sleep 1 # a restart that did not wait would have closed the connection by now
+    expect_answers first 'ready 0' good
+    expect_failure logged 'restarting with'
+    rm hold_fsync
+    wait_until 30 process_ended restart
+    expect_equal "$(end_process restart)" 0
+}
+
+a_hung_export_is_refused() {
+    serve_hung_export
+    expect_no_restart "storage of '$SCRATCH/export' has not finished its work" --force
+    rm hold_fsync
+    restart
+}
+
+metrics_follow_the_file() {
+    local first second port
+    first=$(free_port) second=$(free_port)
+    serve
+    for port in "$first" "$second"; do
+        sed -i '/^metrics:/d' "$CONFIG"
+        echo "metrics: 127.0.0.1:$port" >>"$CONFIG"
+        restart
+        expect_match "$(curl -s "http://127.0.0.1:$port/metrics")" penstock_
+    done
+    expect_failure port_is_listening "$first"
+}
+
 systemd_hears_of_a_reload() {
     start_process manager socat -u UNIX-RECV:notify -
     wait_until 30 test -S notify
@@ -434,13 +486,17 @@ check "no key is granted after the last check" no_key_is_granted_after_the_last_
 check "a frozen disk is refused" a_frozen_disk_is_refused
 check "disks and exports that are offline by command stay so" what_is_offline_stays_so
 check "a failed flush keeps its disk offline" a_failed_flush_keeps_its_disk_offline
+check "disks are served while an export is synced" disks_are_served_while_an_export_is_synced
+check "metrics follow the file through restarts" metrics_follow_the_file
 check "systemd hears of a reload" systemd_hears_of_a_reload
 check "a stop during the restart is obeyed" a_stop_during_the_restart_is_obeyed
 if [[ -n ${SLOW:-} ]]; then
     check "a check that hangs is ended" a_check_that_hangs_is_ended
     check "a hung disk is refused" a_hung_disk_is_refused
+    check "a hung export is refused" a_hung_export_is_refused
 else
     skip "a check that hangs is ended" "it takes 10 s; set SLOW=1"
     skip "a hung disk is refused" "it takes 20 s; set SLOW=1"
+    skip "a hung export is refused" "it takes 20 s; set SLOW=1"
 fi
 finish

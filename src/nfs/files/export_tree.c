@@ -268,13 +268,16 @@ void export_tree_open(struct export_tree *tree) {
 }
 
 /* An open export is only looked at, so that a report never takes it from clients that use it. */
-static void check_tree(struct job *job) {
-    struct export_tree *tree = container_of(job, struct export_tree, check);
+void export_tree_check(struct export_tree *tree) {
     struct stat status;
     if (tree->state == EXPORT_OFFLINE)
         export_tree_open(tree);
     else
         tree->path_code = stat(tree->path, &status) == 0 ? 0 : errno;
+}
+
+static void check_tree(struct job *job) {
+    export_tree_check(container_of(job, struct export_tree, check));
 }
 
 static void finish_check(struct job *job) {

@@ -63,7 +63,8 @@ struct export_tree {
     atomic_size_t holder_count; /* its volumes and the shards' open files, until they are closed */
 
     struct job check; /* see file_layer_check_exports */
-    bool is_being_checked;
+    struct job probe; /* see export_start_probe */
+    bool is_being_checked, is_being_probed;
     atomic_int path_code; /* an errno value, if the latest check found nothing at its path */
 
     pthread_mutex_t location_lock; /* never held while blocking */
@@ -80,6 +81,7 @@ struct export_tree {
 struct export_tree *export_tree_create(struct file_layer *layer, uint64_t id, const char *path);
 void export_tree_free(struct export_tree *tree);
 void export_tree_open(struct export_tree *tree);   /* a failure leaves it offline */
+void export_tree_check(struct export_tree *tree);  /* see file_layer_check_exports */
 void export_tree_retire(struct export_tree *tree); /* lets go of its file systems */
 
 /* Does the same for a paused export, after it has synced them. Returns 0 or an errno value. */

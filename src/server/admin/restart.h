@@ -12,12 +12,12 @@ bool restart_check_program(struct action *action, const char *path);
 
 /* restart_risks.c */
 
-/* Fails if a restart would cut some work short or, unless it is forced, lose something. If
- * `prints_losses`, it lists what a forced one loses. */
-bool restart_check_losses(struct action *action, bool prints_losses);
+/* Fails if a restart would cut some work short or, unless it is forced, lose something. The last
+ * check follows restart_check_stores, and lists what a forced restart loses. */
+bool restart_check_losses(struct action *action, bool is_last);
 
-/* Flushes the disks while they are still served, which shortens the hosts' pause. Fails if a disk
- * or an export does not answer, since no program can replace one that waits for it. */
+/* Flushes the disks and exports while they are still served, which shortens the hosts' pause. Fails
+ * if a disk or an export does not answer, since no program can replace one that waits for it. */
 bool restart_check_stores(struct action *action);
 
 static inline bool restart_is_forced(const struct action *action) {

@@ -51,24 +51,38 @@ static bool list_disk_losses(struct loss_list *losses, const struct disk *disk,
     return true;
 }
 
-/* Clients cannot reclaim a lock while its export is offline. */
-static void list_export_losses(struct loss_list *losses, struct nfs_server *nfs) {
-    const struct rpc_export *export;
-    for (size_t index = 0; (export = file_layer_rpc_export(nfs_server_files(nfs), index)); index++)
-        if (export->is_paused && lock_count_in_export(nfs_server_locks(nfs), export->path) > 0)
-            note_loss(losses, "the locks in the offline export", export->path);
+static struct rpc_export *export_at_index(const struct server *server, size_t index) {
+    struct nfs_server *nfs = server->services.nfs;
+    return nfs ? file_layer_rpc_export(nfs_server_files(nfs), index) : NULL;
 }
 
-bool restart_check_losses(struct action *action, bool prints_losses) {
+static bool is_export_missing(struct file_layer *layer, size_t index) {
+    return file_layer_export_state(layer, index) == EXPORT_OFFLINE ||
+           file_layer_export_path_code(layer, index) != 0;
+}
+
+/* Clients cannot reclaim a lock while its export is offline. Until the exports have been probed,
+ * one that seems to be missing may be back. */
+static void list_export_losses(struct loss_list *losses, const struct server *server,
+                               bool were_probed) {
+    struct nfs_server *nfs = server->services.nfs;
+    const struct rpc_export *export;
+    for (size_t index = 0; (export = export_at_index(server, index)); index++) {
+        bool is_offline =
+            export->is_paused || (were_probed && is_export_missing(nfs_server_files(nfs), index));
+        if (is_offline && lock_count_in_export(nfs_server_locks(nfs), export->path) > 0)
+            note_loss(losses, "the locks in the offline export", export->path);
+    }
+}
+
+bool restart_check_losses(struct action *action, bool is_last) {
     const struct server *server = action->server;
     struct loss_list losses = {.lines = json_array()};
     bool is_listed = true, is_forced = restart_is_forced(action);
     for (size_t index = 0; is_listed && index < server->generation->config->disks_count; index++)
         is_listed = list_disk_losses(&losses, server->generation->disks[index], &action->error);
-    if (server->services.nfs)
-        list_export_losses(&losses, server->services.nfs);
-    for (size_t index = 0; is_listed && (prints_losses || !is_forced) && index < losses.count;
-         index++)
+    list_export_losses(&losses, server, is_last);
+    for (size_t index = 0; is_listed && (is_last || !is_forced) && index < losses.count; index++)
         action_print(action, "! this %s %s", is_forced ? "loses" : "would lose",
                      json_string_value(json_array_get(losses.lines, index)));
     json_decref(losses.lines);
@@ -108,6 +122,15 @@ static void search_shard(void *context, struct shard *shard) {
                        search);
 }
 
+static void search_stores(struct server *server, struct stall_search *search) {
+    const struct rpc_export *export;
+    search->name = NULL;
+    for (size_t index = 0; (export = export_at_index(server, index)); index++)
+        if (export_is_being_probed(export))
+            search->name = export->path;
+    server_for_each_shard(server, search_shard, search);
+}
+
 static bool are_disks_idle(const void *disks) {
     return disks_are_idle(disks);
 }
@@ -126,20 +149,22 @@ bool restart_check_stores(struct action *action) {
     for (size_t index = 0; index < generation->config->disks_count; index++)
         if (generation->disks[index]->is_online)
             disk_flush(generation->disks[index]);
+    struct rpc_export *export;
+    for (size_t index = 0; (export = export_at_index(server, index)); index++)
+        export_start_probe(export, server->runtime.control);
     if (!server_await(server, are_disks_idle, server->disks, STORES_NS))
         search.name = name_of_busy_disk(generation);
     else
-        server_for_each_shard(server, search_shard, &search);
+        search_stores(server, &search);
     while (search.name && !server->must_stop && monotonic_ns() - search.start_ns < STORES_NS) {
         loop_turn(server->runtime.control, POLL_NS);
-        search.name = NULL;
-        server_for_each_shard(server, search_shard, &search);
+        search_stores(server, &search);
     }
     if (server->must_stop)
         return fail(&action->error, EINTR, "the server is stopping");
     return !search.name ||
            fail(&action->error, ETIMEDOUT,
                 "the storage of '%.200s' has not finished its work in %u seconds, and would hold "
-                "up every other; restart once 'penstock status' shows that it answers",
+                "up every other; restart once it answers",
                 search.name, (unsigned)(STORES_NS / SECOND_NS));
 }

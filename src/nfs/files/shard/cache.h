@@ -16,6 +16,7 @@ struct file_writer {
     struct list_node node;
     unsigned references; /* under the layer's writers_lock */
     struct file_layer *layer;
+    const struct export_tree *tree;
     struct nfs_handle handle;
     uint64_t fsid, fileid;
     int fd;
@@ -100,3 +101,6 @@ int open_writer(struct file_transfer *transfer);
 
 /* Drops a reference. The last one syncs what was written, and returns whether that worked. */
 bool writer_release(struct file_layer *layer, struct file_writer *writer);
+
+/* Syncs each file that is open for writing in the tree. A failure changes the write verifier. */
+void writers_sync(struct export_tree *tree);

@@ -17,3 +17,9 @@ void export_reopen(struct rpc_export *export);
 
 /* Files that were in use are closed within seconds. This does not know of the lock manager's. */
 bool export_holds_descriptors(const struct rpc_export *export);
+
+/* Has a worker find out whether the export's file system answers, even if it is paused, and sync
+ * what clients have written. That counts as a check (see file_layer_check_exports), so call these
+ * two on the loop of the checks. */
+void export_start_probe(struct rpc_export *export, struct loop *loop);
+bool export_is_being_probed(const struct rpc_export *export);

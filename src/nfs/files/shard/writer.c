@@ -1,6 +1,8 @@
 /* The one descriptor through which all shards write a file. write.c says why there is only one. */
 #include "nfs/files/shard/cache.h"
 
+#include "nfs/files/volume.h"
+
 #include <stdlib.h>
 
 static int sync_writer(struct group_sync *group, bool only_data) {
@@ -23,6 +25,7 @@ static struct file_writer *hold_writer(struct file_layer *layer, const struct fi
     if (writer) {
         *writer = (struct file_writer){.references = 1,
                                        .layer = layer,
+                                       .tree = file->entry->tree,
                                        .handle = file->handle,
                                        .fsid = file->attributes.fsid,
                                        .fileid = file->attributes.fileid,
@@ -86,4 +89,34 @@ bool writer_release(struct file_layer *layer, struct file_writer *writer) {
         free(writer);
     }
     return synced;
+}
+
+/* The tree's first writer in the bucket that comes after `node`, with a reference, or NULL. */
+static struct file_writer *hold_next_writer(struct export_tree *tree, struct list *bucket,
+                                            const struct list_node *node) {
+    struct file_writer *found = NULL;
+    pthread_mutex_lock(&tree->layer->writers_lock);
+    for (struct list_node *next = node->next; !found && next != &bucket->ends; next = next->next) {
+        struct file_writer *writer = container_of(next, struct file_writer, node);
+        if (writer->tree == tree) {
+            writer->references++;
+            found = writer;
+        }
+    }
+    pthread_mutex_unlock(&tree->layer->writers_lock);
+    return found;
+}
+
+/* A writer that is not dirty is synced too, because a sync of it may be running and may hang. */
+void writers_sync(struct export_tree *tree) {
+    for (size_t index = 0; index < WRITER_BUCKETS; index++) {
+        struct list *bucket = &tree->layer->writers[index];
+        struct file_writer *writer = hold_next_writer(tree, bucket, &bucket->ends);
+        while (writer) {
+            group_sync_now(&writer->sync, false);
+            struct file_writer *next = hold_next_writer(tree, bucket, &writer->node);
+            writer_release(tree->layer, writer);
+            writer = next;
+        }
+    }
 }
