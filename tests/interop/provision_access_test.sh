@@ -62,6 +62,8 @@ networks_and_secrets_guard_a_host() {
     refuses 1 'add --replace-access' disk map a "${AT[@]}" --from 127.0.0.1
     refuses 1 'the configuration admits' disk map a --target "$TARGET" --host "$HOST2" "${chap[@]}"
     changes disk map a "${AT[@]}" "${chap[@]}" --replace-access
+    changes disk map a "${AT[@]}" --from 127.0.0.1 --replace-access
+    expect_failure serial_seen_by "$HOST1" "$LUN/1"
     serial_seen_by "$HOST1" "iscsi://u%hush-hush-hush-2@${LUN#*//}/1"
     map a "$HOST3" --from 192.0.2.0/24
     expect_failure serial_seen_by "$HOST3" "$LUN/0"
@@ -175,6 +177,8 @@ bad_mappings_change_nothing() {
     refuses 2 'from 0 to 16383' disk map b "${AT[@]}" --lun 16384
     refuses 2 'from 1 to 65535' disk map b --target "$NQN" --host "$NVME_HOST" --lun 0
     refuses 2 'must be an iSCSI name' disk map b --target "$TARGET" --host host1
+    refuses 2 "give --host the host's NQN" disk map b --target "$NQN" --host "$HOST1"
+    refuses 2 'give both --chap-user and' disk map b --target "$TARGET" --host "$HOST2" --chap-user u
     refuses 2 'name one host' disk map b --target "$TARGET" --host '*'
     refuses 2 'an address or a network' disk map b --target "$TARGET" --host "$HOST2" --from nowhere
 }
@@ -197,6 +201,7 @@ a_host_that_never_logs_out() {
     expect_answers one 'write 0' 02/05/2500
     changes disk unmap a "${AT[@]}" --forget-host
     expect_answers one 'ready 0' lost
+    expect_match "$(ask disk map a "${AT[@]}" | jq -r '.warnings[]')" "any machine that gives the host's name"
 }
 
 a_forgotten_host_does_not_get_its_number_again() {
@@ -210,9 +215,9 @@ a_forgotten_host_does_not_get_its_number_again() {
     expect_no_match "$(control config)" "$HOST1"
     crash_and_restart
     control status --check
-    expect_field '[.lun, .warning]' '[1,null]' disk map b "${AT[@]}"
+    expect_field '[.lun, .warnings]' '[1,[]]' disk map b "${AT[@]}" --from 127.0.0.1
     expect_equal "$(luns_of "$HOST1")" 1
-    expect_match "$(ask disk map a "${AT[@]}" --lun 0 | jq -r .warning)" 'has had LUN 0 before'
+    expect_match "$(ask disk map a "${AT[@]}" --lun 0 | jq -r '.warnings[]')" 'has had LUN 0 before'
 }
 
 gets_the_number_longest_free() {
@@ -248,7 +253,7 @@ an_nvme_host_gets_a_namespace() {
         expect_failure "$PENSTOCK" info "$url?host_nqn=$NVME_HOST"
         expect_failure "$PENSTOCK" info "$url?host_nqn=${NVME_HOST}0&secret_file=secret"
     done
-    refuses 2 'chap does not apply' disk map a --target "$NQN" --host h --chap-user u --chap-secret-file secret
+    refuses 2 'takes secrets as --dhchap-secret-file' disk map a --target "$NQN" --host h --chap-user u --chap-secret-file secret
 }
 
 read_share() { # DIRECTORY

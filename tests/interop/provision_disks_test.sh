@@ -112,7 +112,7 @@ a_lost_file_never_comes_back_blank() {
     stop_server main
     rm a.img
     start
-    refuses 1 "the disk 'a' is offline" disk create a --path a.img --size 4M
+    refuses 1 "the disk 'a' is offline.*mount or restore it" disk create a --path a.img --size 4M
     changes disk delete a --remove-file
     create a
 }

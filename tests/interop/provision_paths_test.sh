@@ -69,16 +69,7 @@ a_secrets_file_is_checked() {
     expect_no_match "$(control "${arguments[@]}" 2>&1)" 'every user'
 }
 
-a_script_is_told_of_a_dropped_secret_and_a_missing_server() {
-    local at=(disk map a --target "$TARGET" --host "$TENANT")
-    serve
-    create a
-    echo a-long-enough-secret >secret
-    expect_field .warning null "${at[@]}" --chap-user tenant --chap-secret-file secret
-    expect_match "$(ask "${at[@]}" --from 127.0.0.1 --replace-access | jq -r .warning)" \
-        'no longer needs a secret'
-    expect_field .warning null "${at[@]}" --from 127.0.0.0/8 --replace-access
-    stop_server main
+a_script_is_told_of_a_missing_server() {
     expect_status 1 ask disk show >answer
     expect_match "$(jq -r .error answer)" 'no server is running'
 }
@@ -88,5 +79,5 @@ check "a disk outlasts the directory that it was made from" a_disk_outlasts_the_
 check "delete says whether it removed a file" delete_says_whether_it_removed_a_file
 check "an export's name is not taken for a path that is not exported" an_exports_name_is_not_taken_for_a_path_that_is_not_exported
 check "a secret's file is checked" a_secrets_file_is_checked
-check "a script is told of a dropped secret and a missing server" a_script_is_told_of_a_dropped_secret_and_a_missing_server
+check "a script is told of a missing server" a_script_is_told_of_a_missing_server
 finish

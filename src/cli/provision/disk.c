@@ -90,7 +90,7 @@ const struct command disk_command = {
             "  --chap-user USER, --chap-secret-file FILE\n"
             "  --mutual-chap-user USER, --mutual-chap-secret-file FILE\n"
             "  --dhchap-secret-file FILE, --mutual-dhchap-secret-file FILE\n"
-            "  --replace-access           replace the host's earlier networks and secrets\n"
+            "  --replace-access           let those replace the host's earlier ones\n"
             "unmap:\n"
             "  --forget-host              after the host's last disk, stop admitting it\n"
             "clone copies a disk in use, as it is at one moment, to a new file and disk.\n"

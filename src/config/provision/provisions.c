@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define OPENSSL_SUPPRESS_DEPRECATED /* the newer interface loads megabytes */
 #include <openssl/sha.h>
@@ -57,6 +58,10 @@ static struct provision_path path_for_key(const char *state_directory,
 bool provision_store(const char *state_directory, const struct provision_key *key,
                      const struct provision *record, struct error *error) {
     struct provision_path path = path_for_key(state_directory, key);
+    /* The folders are made as they are needed, which must not make a new state directory. */
+    if (access(state_directory, F_OK) != 0)
+        return fail(error, errno, "the state directory %s has gone: %s; put it back",
+                    state_directory, errno_text(errno));
     if (!make_private_directory(path_of(state_directory, key->kind, "").text, error))
         return false;
     if (!record)

@@ -66,8 +66,9 @@ void identity_add_to_json(json_t *entry, const struct config_disk *config,
     bool is_known = !identity_comes_from_store(config);
     const struct disk_unique_ids *ids =
         is_known ? &identity->unique_ids : &config->options.unique_ids;
+    struct hexadecimal_text naa = naa_text(identity->naa);
     json_set_text(entry, "serial", is_known ? identity->serial : NULL);
-    json_set_text(entry, "naa", is_known ? naa_text(identity->naa).text : NULL);
+    json_set_text(entry, "naa", is_known ? naa.text : NULL);
     add_unique_id(entry, "uuid", ids->uuid, sizeof ids->uuid);
     add_unique_id(entry, "nguid", ids->nguid, sizeof ids->nguid);
     add_unique_id(entry, "eui64", ids->eui64, sizeof ids->eui64);

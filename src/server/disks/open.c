@@ -139,10 +139,16 @@ static struct store *open_file(const struct runtime *runtime, const struct confi
         .shard_count = reactors_count(runtime->reactors),
         .io = runtime->io,
         .workers = runtime->workers};
-    return config->may_create
-               ? open_or_create(&runtime->state, &options,
-                                known->path_digest == medium_path_digest(config->location), error)
-               : file_store_open(&options, error);
+    if (config->may_create)
+        return open_or_create(&runtime->state, &options,
+                              known->path_digest == medium_path_digest(config->location), error);
+    struct store *store = file_store_open(&options, error);
+    /* The usual advice would have a blank file served in its place. */
+    if (!store && error->code == ENOENT && known->size_bytes && !is_device_path(config->location))
+        fail(error, ENOENT,
+             "cannot open the disk %s: %s; hosts have had it, so mount or restore it",
+             config->location, errno_text(ENOENT));
+    return store;
 }
 
 static struct store *open_image(const struct runtime *runtime, const struct config_disk *config,

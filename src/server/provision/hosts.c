@@ -21,6 +21,7 @@ struct mapping_request {
     /* A record with no disks, that admits the host as the command's options do. */
     struct provision *asked;
     const struct provision *access; /* whichever of those two is to admit the host */
+    bool reuses_number;             /* --lun names one that the host has had before */
 };
 
 static bool has_entry_for(const struct config_target *target, const char *name) {
@@ -133,12 +134,52 @@ static bool file_repeats_access(const struct mapping_request *request) {
     return !request->old->extends_file && admits_as_asked(recorded, &request->asked->host->rule);
 }
 
+static bool check_options(const struct mapping_request *request, json_t *options) {
+    struct action *action = request->action;
+    const char *key;
+    json_t *option;
+    action->failure_status = ACTION_REFUSED;
+    if (request->target->is_subsystem && !request->is_named &&
+        strncasecmp(request->key.name, "iqn.", 4) == 0)
+        return fail(&action->error, EINVAL,
+                    "%s is an NVMe subsystem; give --host the host's NQN, from /etc/nvme/hostnqn",
+                    request->key.target);
+    json_object_foreach(options, key, option) {
+        if (!json_is_object(option))
+            continue;
+        if (!strstr(key, "dhchap") == request->target->is_subsystem)
+            return fail(&action->error, EINVAL, "%s takes secrets as %s", request->key.target,
+                        request->target->is_subsystem ? "--dhchap-secret-file"
+                                                      : "--chap-user and --chap-secret-file");
+        if (!request->target->is_subsystem && json_object_size(option) < 2)
+            return fail(&action->error, EINVAL, "give both --%schap-user and --%schap-secret-file",
+                        *key == 'm' ? "mutual-" : "", *key == 'm' ? "mutual-" : "");
+    }
+    action->failure_status = ACTION_FAILED;
+    return true;
+}
+
+/* Whether --replace-access changes the host's own entry. It keeps what it does not name, so that a
+ * new network does not take away the secret. */
+static bool updates_own_entry(const struct mapping_request *request) {
+    const struct provision *old = request->old;
+    return request_text(request->action, "replace_access") && !request->is_named && old &&
+           !old->extends_file && old->is_for_subsystem == request->target->is_subsystem;
+}
+
 static struct provision *make_asked_record(const struct mapping_request *request) {
     const struct config_target *target = request->target;
-    const json_t *options = json_object_get(request->action->request, "access");
-    bool extends_anyone = !request->is_named && !options && has_entry_for(target, "*");
-    json_t *host = options ? json_deep_copy(options) : json_object();
-    json_set_text(host, "name", request->key.name);
+    json_t *options = json_object_get(request->action->request, "access");
+    if (!check_options(request, options))
+        return NULL;
+    bool is_update = updates_own_entry(request);
+    bool extends_anyone =
+        !request->is_named && !options && !is_update && has_entry_for(target, "*");
+    json_t *host =
+        is_update ? json_copy(json_object_get(request->old->document, "host")) : json_object();
+    json_object_update(host, options);
+    if (!is_update)
+        json_set_text(host, "name", request->key.name);
     return action_make_record(request->action, PROVISION_HOST,
                               json_pack("{sisssbsbsbsos[]s[]}", "version", PROVISION_VERSION,
                                         "target", target->name.text, "is_subsystem",
@@ -258,7 +299,7 @@ static void mark_numbers(const struct mapping_request *request, struct host_numb
         mark_entry(target, entry, NUMBER_TAKEN, numbers);
 }
 
-static bool settle_number(const struct mapping_request *request, uint16_t *number) {
+static bool settle_number(struct mapping_request *request, uint16_t *number) {
     struct action *action = request->action;
     struct host_numbers *numbers = calloc(1, sizeof *numbers);
     if (!numbers)
@@ -267,6 +308,8 @@ static bool settle_number(const struct mapping_request *request, uint16_t *numbe
     numbers->most = request->target->is_subsystem ? NVME_NSID_MAX : SCSI_LUN_MAX;
     numbers->freed = request->old ? json_object_get(request->old->document, "freed") : NULL;
     mark_numbers(request, numbers);
+    mark_former_numbers(action->server, &request->key, numbers);
+    request->reuses_number = request_text(action, "lun") && numbers->uses[*number] != NUMBER_UNUSED;
     bool is_settled;
     if (request_text(action, "lun"))
         is_settled = numbers->uses[*number] != NUMBER_TAKEN ||
@@ -274,7 +317,7 @@ static bool settle_number(const struct mapping_request *request, uint16_t *numbe
                           "%s already has another disk as %s %u; unmap that, or leave out --lun",
                           request->key.name, number_word(request->target), *number);
     else
-        is_settled = choose_number(action->server, &request->key, numbers, number) ||
+        is_settled = choose_number(numbers, number) ||
                      fail(&action->error, ENOSPC, "%s has no free number left; use another target",
                           request->key.name);
     free(numbers);
@@ -314,6 +357,27 @@ static bool find_existing_lun(const struct mapping_request *request, struct prov
     return true;
 }
 
+static void report_warnings(const struct mapping_request *request, uint16_t number,
+                            bool has_changed) {
+    const struct provision *record =
+        provisions_find(request->action->server->generation->provisions, &request->key);
+    json_t *warnings = json_array();
+    if (request->reuses_number)
+        json_array_append_new(
+            warnings, json_sprintf("the host has had %s %u before; if it still holds a device for "
+                                   "another disk there, its writes will reach this disk",
+                                   number_word(request->target), number));
+    if (has_changed && record && !request->is_named && !record->extends_file &&
+        record->host->rule.network_count == 0 && !record->host->rule.account.user)
+        json_array_append_new(warnings,
+                              json_string("any machine that gives the host's name gets "
+                                          "this disk; to stop that, repeat the command "
+                                          "with --replace-access, and --from or a secret"));
+    for (size_t index = 0; index < json_array_size(warnings); index++)
+        action_print(request->action, "! %s", json_string_value(json_array_get(warnings, index)));
+    json_object_set_new(request->action->result, "warnings", warnings);
+}
+
 /* The result is the disk's description, with the fields of this one mapping beside the rest. */
 static bool report_mapping(const struct mapping_request *request, uint16_t number,
                            bool has_changed) {
@@ -332,15 +396,13 @@ static bool report_mapping(const struct mapping_request *request, uint16_t numbe
             (strcasecmp(host, request->key.name) == 0 || (!found && strcmp(host, "*") == 0)))
             found = mapping;
     }
-    bool is_read_only = json_is_true(json_object_get(action->result, "read_only"));
     json_object_update(action->result, found);
     json_set_text(action->result, "host", request->key.name);
-    if (is_read_only)
-        json_object_set_new(action->result, "read_only", json_true());
     action_conclude(action, has_changed, "%s has the disk '%.200s' as %s %u of %s",
                     request->key.name, request->disk_name, number_word(request->target), number,
                     request->key.target);
     action_print_urls(action, found);
+    report_warnings(request, number, has_changed);
     return true;
 }
 
@@ -348,32 +410,6 @@ static bool report_mapping(const struct mapping_request *request, uint16_t numbe
 static bool repeats_recorded_access(const struct mapping_request *request) {
     return request->is_named && request->old && !drops_access(request->action) &&
            admits_as_asked(&request->old->host->rule, &request->asked->host->rule);
-}
-
-static bool has_had_number(const struct provision *record, uint16_t number) {
-    const json_t *freed = record ? json_object_get(record->document, "freed") : NULL;
-    for (size_t index = 0; index < json_array_size(freed); index++)
-        if (json_integer_value(json_array_get(freed, index)) == number)
-            return true;
-    return false;
-}
-
-static bool drops_secret(const struct mapping_request *request) {
-    return request->old && request->old->host->rule.account.user && !request->is_named &&
-           !request->access->host->rule.account.user;
-}
-
-/* What a mapping is about to put at risk, or NULL. */
-static json_t *find_warning(const struct mapping_request *request, uint16_t number, bool is_new) {
-    if (drops_secret(request))
-        return json_sprintf("%s no longer needs a secret of its own; to keep one, give it with "
-                            "--replace-access",
-                            request->key.name);
-    if (is_new && request_text(request->action, "lun") && has_had_number(request->old, number))
-        return json_sprintf("%s has had %s %u before; if it still holds that device, it may write "
-                            "to this disk as if it were the earlier one",
-                            request->key.name, number_word(request->target), number);
-    return NULL;
 }
 
 static bool map(struct mapping_request *request) {
@@ -390,16 +426,8 @@ static bool map(struct mapping_request *request) {
         json_decref(document);
         return report_mapping(request, lun.number, false);
     }
-    json_t *warning = find_warning(request, lun.number, !exists);
-    bool is_mapped =
-        replace_record(request, document, exists || add_lun(document, request->old, &lun)) &&
-        report_mapping(request, lun.number, true);
-    if (is_mapped && warning) {
-        action_print(request->action, "! warning: %s", json_string_value(warning));
-        json_object_set(request->action->result, "warning", warning);
-    }
-    json_decref(warning);
-    return is_mapped;
+    return replace_record(request, document, exists || add_lun(document, request->old, &lun)) &&
+           report_mapping(request, lun.number, true);
 }
 
 bool disk_map_action(struct action *action) {
@@ -418,35 +446,27 @@ bool disk_map_action(struct action *action) {
 
 /* ---- Unmapping ---- */
 
-static bool free_number(json_t *document, const struct provisioned_lun *lun) {
-    return json_array_append_new(json_object_get(document, "freed"), json_integer(lun->number)) ==
-           0;
-}
-
-static bool is_forgotten(const struct provision *record) {
-    return record->extends_file && !record->extends_anyone && record->lun_count == 0;
-}
-
-/* A record that admits nobody stays, because the host may still hold devices for its numbers. */
-static bool forget_host(const struct mapping_request *request, const struct provisioned_lun *lun) {
+/* A forgotten host's record stays, and admits nobody. It keeps the numbers that the host has lost,
+ * because the host may come back with its old devices. */
+static bool unmap(const struct mapping_request *request, const struct provisioned_lun *lun,
+                  bool forgets) {
     const struct provision *old = request->old;
-    if (old->lun_count > (lun != NULL))
+    if (forgets && old->lun_count > (lun != NULL))
         return fail(&request->action->error, EBUSY,
                     "%s has other disks there; unmap those first, or leave out --forget-host",
                     request->key.name);
-    json_t *document =
-        json_pack("{sisssbsbsbs{ss}s[]so}", "version", PROVISION_VERSION, "target", old->key.target,
-                  "is_subsystem", old->is_for_subsystem, "extends_file", true, "extends_anyone",
-                  false, "host", "name", old->key.name, "luns", "freed", list_of(old, "freed"));
-    return replace_record(request, document, document && (!lun || free_number(document, lun)));
-}
-
-static bool remove_lun(const struct mapping_request *request, const struct provisioned_lun *lun) {
     json_t *document = copy_document(request);
-    return replace_record(request, document,
-                          json_array_remove(json_object_get(document, "luns"),
-                                            (size_t)(lun - request->old->luns)) == 0 &&
-                              free_number(document, lun));
+    bool is_whole =
+        !forgets || json_object_update_new(document, json_pack("{sbsbs{ss}}", "extends_file", true,
+                                                               "extends_anyone", false, "host",
+                                                               "name", old->key.name)) == 0;
+    if (lun)
+        is_whole =
+            is_whole &&
+            json_array_remove(json_object_get(document, "luns"), (size_t)(lun - old->luns)) == 0 &&
+            json_array_append_new(json_object_get(document, "freed"), json_integer(lun->number)) ==
+                0;
+    return replace_record(request, document, is_whole);
 }
 
 /* It also works where the configuration has lost the disk or the target. */
@@ -464,9 +484,9 @@ bool disk_unmap_action(struct action *action) {
                     request.disk_name, request.key.name);
     const struct provisioned_lun *lun =
         request.old ? provision_find_lun(request.old, request.disk_name) : NULL;
-    bool forgets = request.old && !is_forgotten(request.old) && request_text(action, "forget_host");
-    bool has_changed = lun || forgets;
-    if (has_changed && !(forgets ? forget_host(&request, lun) : remove_lun(&request, lun)))
+    bool forgets = request.old && request_text(action, "forget_host");
+    bool has_changed = lun || (forgets && !request.old->extends_file);
+    if ((has_changed || (forgets && request.old->lun_count > 0)) && !unmap(&request, lun, forgets))
         return false;
     action->result = json_pack("{ssssss}", "name", request.disk_name, "target", request.key.target,
                                "host", request.key.name);

@@ -60,12 +60,15 @@ static bool choose_up_to(const struct host_numbers *numbers, unsigned most, uint
            find_lowest(numbers, most, NUMBER_WITHDRAWN, number);
 }
 
-bool choose_number(struct server *server, const struct provision_key *host,
-                   struct host_numbers *numbers, uint16_t *number) {
+void mark_former_numbers(struct server *server, const struct provision_key *host,
+                         struct host_numbers *numbers) {
     for (size_t index = 0; index < json_array_size(numbers->freed); index++)
         if (numbers->uses[freed_number(numbers, index)] == NUMBER_UNUSED)
             numbers->uses[freed_number(numbers, index)] = NUMBER_FREED;
     server_for_each_shard(server, ask_sessions, &(struct number_search){host, numbers});
+}
+
+bool choose_number(const struct host_numbers *numbers, uint16_t *number) {
     return choose_up_to(numbers, SMALL_NUMBER_MAX, number) ||
            choose_up_to(numbers, numbers->most, number);
 }

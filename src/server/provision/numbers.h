@@ -18,6 +18,9 @@ struct host_numbers {
     _Atomic uint8_t uses[UINT16_MAX + 1];
 };
 
-/* Once the taken numbers are marked in `uses`. False if none is free. */
-bool choose_number(struct server *server, const struct provision_key *host,
-                   struct host_numbers *numbers, uint16_t *number);
+/* Once the taken numbers are marked in `uses`. */
+void mark_former_numbers(struct server *server, const struct provision_key *host,
+                         struct host_numbers *numbers);
+
+/* After that. False if none is free. */
+bool choose_number(const struct host_numbers *numbers, uint16_t *number);

@@ -14,6 +14,7 @@
 struct shown_disk {
     const struct block_disk *block;
     json_t *mappings;
+    bool is_read_only;
 };
 
 struct disk_listing {
@@ -79,8 +80,10 @@ static void add_urls(json_t *urls, const struct disk_listing *listing,
 }
 
 /* Several rules may name one host, for different networks or portals. */
-static json_t *find_or_add_mapping(json_t *mappings, const struct catalog_target *target,
-                                   const char *host, const struct disk_mapping *lun) {
+static json_t *find_or_add_mapping(const struct shown_disk *disk,
+                                   const struct catalog_target *target, const char *host,
+                                   const struct disk_mapping *lun) {
+    json_t *mappings = disk->mappings;
     const char *number_key = target->settings ? "nsid" : "lun";
     for (size_t index = json_array_size(mappings); index-- > 0;) {
         json_t *mapping = json_array_get(mappings, index);
@@ -89,8 +92,9 @@ static json_t *find_or_add_mapping(json_t *mappings, const struct catalog_target
             json_integer_at(mapping, number_key) == lun->number)
             return mapping;
     }
-    json_t *mapping = json_pack("{sssssisbs[]}", "target", target->name, "host", host, number_key,
-                                lun->number, "read_only", lun->read_only, "urls");
+    json_t *mapping =
+        json_pack("{sssssisbs[]}", "target", target->name, "host", host, number_key, lun->number,
+                  "read_only", lun->read_only || disk->is_read_only, "urls");
     return json_array_append_new(mappings, mapping) == 0 ? mapping : NULL;
 }
 
@@ -102,7 +106,7 @@ static void add_rule(const struct disk_listing *listing, const struct catalog_ta
             bsearch(&(struct shown_disk){.block = lun->disk}, listing->disks, listing->count,
                     sizeof *disk, compare_blocks);
         for (size_t name = 0; disk && name < rule->name_count; name++) {
-            json_t *mapping = find_or_add_mapping(disk->mappings, target, rule->names[name], lun);
+            json_t *mapping = find_or_add_mapping(disk, target, rule->names[name], lun);
             add_urls(json_object_get(mapping, "urls"), listing, target, rule, rule->names[name],
                      lun->number);
         }
@@ -118,7 +122,8 @@ static json_t *describe_disks(const struct catalog *catalog, struct disk *const 
         json_t *entry = describe_disk(disks[index]);
         bool is_added = json_array_append_new(list, entry) == 0;
         listing.disks[index] = (struct shown_disk){
-            disks[index]->block, is_added ? json_object_get(entry, "mappings") : NULL};
+            disks[index]->block, is_added ? json_object_get(entry, "mappings") : NULL,
+            disks[index]->config->options.read_only};
     }
     if (list) {
         qsort(listing.disks, count, sizeof *listing.disks, compare_blocks);
