@@ -49,9 +49,17 @@ iscsi_logout() {
     timeout 60 iscsiadm -m session --logout >/dev/null
 }
 
+# Linux goes on refusing a second login for a moment after the first has vanished from sysfs.
 srp_login() { # RDMA_DEVICE ADDRESS:PORT GUID [,MORE=OPTIONS]
+    local complaint port=/sys/class/infiniband_srp/srp-$1-1/add_target
     [[ -d /sys/module/ib_srp ]] || modprobe ib_srp
-    echo "id_ext=$3,ioc_guid=$3,dest=$2${4:-}" >"/sys/class/infiniband_srp/srp-$1-1/add_target"
+    for _ in {1..50}; do
+        complaint=$({ echo "id_ext=$3,ioc_guid=$3,dest=$2${4:-}" >"$port"; } 2>&1) && return
+        [[ $complaint == *'File exists' ]] || break
+        sleep 0.1
+    done
+    echo "$complaint" >&2
+    return 1
 }
 
 no_srp_hosts() {
