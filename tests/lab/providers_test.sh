@@ -131,6 +131,23 @@ the_builtin_client_follows_iwpmd() {
     done
 }
 
+# siw misses a first message that comes just after its MPA reply. To make that likely, the client
+# takes the server's processor as soon as it can run.
+every_connection_is_served() {
+    local setting=/sys/kernel/debug/sched/preempt status=0
+    use_fabric siw-inside
+    PROVIDER=verbs
+    [[ -e $setting ]] || mount -t debugfs none /sys/kernel/debug
+    SERVER_WRAPPER='taskset -c 0 chrt --idle 0' serve main ram:1M --name "$TARGET" --iser-port 3261
+    echo full >"$setting"
+    for _ in {1..50}; do
+        taskset -c 0 "$PENSTOCK" info "$(server_url main iser)" --rdma verbs >/dev/null || status=$?
+    done
+    echo voluntary >"$setting"
+    expect_equal "$status" 0
+}
+
+check "siw: every connection of the verbs client is served" every_connection_is_served
 check "verbs serve iSER and SRP on an iWARP device" verbs_serve_an_iwarp_device
 check "siw on loopback: bursts of replies keep their CRCs" bursts_of_replies_keep_their_crcs
 check "the built-in client writes to siw" the_builtin_client_writes_to_siw

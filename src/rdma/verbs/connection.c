@@ -139,6 +139,7 @@ static void take_event(struct verbs_pair *pair, enum rdma_cm_event_type type, in
             verbs_end(pair, error.code, error.message);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
+        verbs_start_wakeups(pair);
         queued_establish(&pair->queued);
         break;
     case RDMA_CM_EVENT_REJECTED:

@@ -8,4 +8,5 @@ core_sources += files(
   'pair.c',
   'queues.c',
   'removal.c',
+  'wakeup.c',
 )

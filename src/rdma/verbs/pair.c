@@ -34,6 +34,8 @@ void verbs_stop(struct verbs_pair *pair) {
     else if (pair->is_connecting)
         rdma_disconnect(pair->id);
     pair->is_connecting = false;
+    if (pair->wakeup.running)
+        timer_cancel(pair->queued.loop, &pair->wakeup);
     loop_unwatch(pair->queued.loop, &pair->event_watch);
     stop_queues(pair);
 }

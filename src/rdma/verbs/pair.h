@@ -57,6 +57,8 @@ struct verbs_pair {
     struct watch completion_watch;
     struct poller poller;
     bool is_armed;
+    struct timer wakeup;
+    unsigned wakeup_count;
     uint64_t completed_end, completed_reads_end; /* just past the latest such request */
     bool sends_invalidations;
     unsigned invalidation_flags; /* the flags of a completion that mean it invalidated a key */
@@ -110,6 +112,10 @@ void verbs_end_pairs_on(const char *device_file_name); /* from any thread */
 void verbs_stop(struct verbs_pair *pair);
 void verbs_end(struct verbs_pair *pair, int code, const char *reason);
 void verbs_release_memory_window(struct verbs_memory_window *memory_window);
+
+/* wakeup.c. The second is for a pair that has just been established. */
+uint32_t verbs_wakeup_slots(const struct verbs_pair *pair);
+void verbs_start_wakeups(struct verbs_pair *pair);
 
 /* queues.c */
 bool verbs_create_queues(struct verbs_pair *pair, struct error *error);

@@ -282,12 +282,13 @@ static void notified(struct watch *watch, UNUSED uint32_t events) {
 /* No query tells how much inline data a queue pair can have, so less is tried until one fits. */
 static bool create_queue_pair(struct verbs_pair *pair) {
     uint32_t *inline_bytes = &pair->queued.pair.limits.inline_bytes;
+    uint32_t send_slots = pair->queued.sizes.send_slots + verbs_wakeup_slots(pair);
     for (;; *inline_bytes -= INLINE_STEP_BYTES) {
         struct ibv_qp_init_attr attributes = {
             .send_cq = pair->completions,
             .recv_cq = pair->completions,
             .qp_type = IBV_QPT_RC,
-            .cap = {.max_send_wr = pair->queued.sizes.send_slots,
+            .cap = {.max_send_wr = send_slots,
                     .max_recv_wr = pair->queued.sizes.receive_slots,
                     .max_send_sge = 1,
                     .max_recv_sge = 1,
@@ -296,7 +297,7 @@ static bool create_queue_pair(struct verbs_pair *pair) {
         if (rdma_create_qp(pair->id, pair->domain, &attributes) == 0) {
             *inline_bytes = min32(*inline_bytes, attributes.cap.max_inline_data);
             errno = ENOSPC;
-            return attributes.cap.max_send_wr >= pair->queued.sizes.send_slots &&
+            return attributes.cap.max_send_wr >= send_slots &&
                    attributes.cap.max_recv_wr >= pair->queued.sizes.receive_slots;
         }
         if (*inline_bytes == 0)
