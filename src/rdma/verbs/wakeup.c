@@ -12,9 +12,7 @@ uint32_t verbs_wakeup_slots(const struct verbs_pair *pair) {
 
 static void wake_responder(struct timer *timer) {
     struct verbs_pair *pair = container_of(timer, struct verbs_pair, wakeup);
-    struct ibv_sge nothing = {0};
-    struct ibv_send_wr request = {.sg_list = &nothing, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE},
-                       *refused;
+    struct ibv_send_wr request = {.opcode = IBV_WR_RDMA_WRITE}, *refused;
     if (pair->queued.receives_finished == 0 &&
         ibv_post_send(pair->id->qp, &request, &refused) == 0 && ++pair->wakeup_count < WAKEUPS_MAX)
         timer_start(pair->queued.loop, timer, FIRST_WAKEUP_NS << (2 * pair->wakeup_count));
