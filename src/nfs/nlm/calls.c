@@ -207,7 +207,8 @@ static bool prepare_lock(struct nlm_call *call) {
     struct nlm_host *host = call->task.host;
     if (call->arguments.is_reclaim) {
         call->is_late_reclaim = !host->may_reclaim;
-        host->has_reclaimed |= host->may_reclaim;
+        if (host->may_reclaim) /* once that has ended, a worker reads this */
+            host->has_reclaimed = true;
         return call->request.is_reclaim = true;
     }
     call->status = NLM4_DENIED_NOLOCKS;
