@@ -187,7 +187,8 @@ controller_is_one_entry() {
     exec 3<>"/dev/tcp/127.0.0.1/$metrics_port"
     printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3
     expect_equal "$(grep -c '^penstock_connection_commands_total.*protocol="nvme-rdma"' <&3)" 2
-    expect_equal "$(control disconnect "$NVME_HOST")" 'ended 2 connections'
+    # A host that loses one queue may close the other before that one's thread has looked at it.
+    expect_match "$(control disconnect "$NVME_HOST")" '^ended (2 connections|1 connection)$'
 }
 
 trace_speaks_nvme() {
