@@ -18,17 +18,20 @@ struct exports_call {
     bool succeeded;
 };
 
+bool exports_check_directory(const char *path, struct error *error) {
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return fail(error, errno, "cannot export %.300s: %s; check the path", path,
+                    errno_text(errno));
+    return S_ISDIR(found.st_mode) ||
+           fail(error, ENOTDIR, "%.300s is not a directory; serve a file or device as a disk",
+                path);
+}
+
 static bool are_directories(const struct config *config, struct error *error) {
-    for (size_t index = 0; index < config->exports_count; index++) {
-        const char *path = config->exports[index].nfs.path;
-        struct stat found;
-        if (stat(path, &found) != 0)
-            return fail(error, errno, "cannot export %s: %s; check the path", path,
-                        errno_text(errno));
-        if (!S_ISDIR(found.st_mode))
-            return fail(error, ENOTDIR, "%s is not a directory; serve a file or device as a disk",
-                        path);
-    }
+    for (size_t index = 0; index < config->exports_count; index++)
+        if (!exports_check_directory(config->exports[index].nfs.path, error))
+            return false;
     return true;
 }
 

@@ -5,6 +5,8 @@
 
 #include <stdatomic.h>
 
+bool exports_check_directory(const char *path, struct error *error); /* it blocks */
+
 /* Creates the service if `config` has the first export. Call it before any NFS port is opened. */
 bool exports_prepare(struct server *server, const struct config *config, struct error *error);
 

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "server/disks/open.h"
+#include "server/instance/exports.h"
 #include "server/provision/change.h"
 #include "store/backing.h"
 #include "store/claim.h"
@@ -53,7 +54,7 @@ static bool set_size(struct file_job *job, int flags) {
 static bool is_same_store(const struct stat *a, const struct stat *b) {
     if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
         return a->st_rdev == b->st_rdev;
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+    return is_same_file(a, b);
 }
 
 /* An open disk's lock keeps its file from being served under another name. A closed one has none.
@@ -136,13 +137,7 @@ static bool remove_file(struct file_job *job) {
 }
 
 static bool check_directory(struct file_job *job) {
-    struct stat found;
-    if (stat(job->path, &found) != 0)
-        return fail(&job->error, errno, "cannot export %.300s: %s; check the path", job->path,
-                    errno_text(errno));
-    return S_ISDIR(found.st_mode) ||
-           fail(&job->error, ENOTDIR, "%.300s is not a directory; serve a file as a disk",
-                job->path);
+    return exports_check_directory(job->path, &job->error);
 }
 
 static void run_job(struct job *base) {
